@@ -1,0 +1,72 @@
+"""The benchmark's command line. A suite is a module with `WORKLOADS` and `run(names, settings)`."""
+
+import argparse
+import importlib
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks.harness import Settings
+
+SUITES = ("kernel_svm",)
+PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
+
+
+def main() -> None:
+    suites = {name: importlib.import_module(f"benchmarks.{name}") for name in SUITES}
+    listing = "\n".join(f"  {name}: {' '.join(s.WORKLOADS)}" for name, s in suites.items())
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="Time widemargin beside its peers.",
+        epilog=f"suites and their workloads:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("data", type=Path, help="the data folder; docs/benchmarks.md gives its layout")
+    add("names", nargs="*", metavar="NAME", help="suites or workloads to run (default: all)")
+    add("--threads", type=int, default=os.cpu_count(), help="threads for every library")
+    add("--repeats", type=int, default=3, help="turns that each library takes")
+    add("--dtype", choices=("float32", "float64"), default="float32", help="type of the input")
+    add("--skip", action="append", default=[], metavar="LIBRARY", help="leave a library out")
+    add("--once", action="append", default=[], metavar="LIBRARY", help="give a slow one one turn")
+    add("--keep", type=Path, metavar="FOLDER", help="store the --once runs there, and reuse them")
+    args = parser.parse_args()
+
+    known = {*suites, *(name for suite in suites.values() for name in suite.WORKLOADS)}
+    if unknown := sorted(set(args.names) - known):
+        parser.error(f"no suite or workload is called {', '.join(unknown)}; see --help")
+    if not args.data.is_dir():
+        parser.error(f"{args.data} is not a folder")
+    settings = Settings(
+        args.data,
+        args.threads,
+        args.repeats,
+        args.dtype,
+        frozenset(args.skip),
+        frozenset(args.once),
+        args.keep,
+    )
+    print(f"{_processor()}, {settings.threads} threads, Python {platform.python_version()}")
+    print(", ".join(_installed_versions()))
+    for title, suite in suites.items():
+        everything = not args.names or title in args.names
+        if names := [name for name in suite.WORKLOADS if everything or name in args.names]:
+            suite.run(names, settings)
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _installed_versions() -> list[str]:
+    installed = {package.name.lower(): package.version for package in metadata.distributions()}
+    return [f"{name} {installed[name]}" for name in PACKAGES if name in installed]
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Estimators: each validates its input, poses a problem and keeps the result."""

@@ -1,0 +1,1 @@
+"""What estimators and maps share: input checks, parameter checks and saved state."""

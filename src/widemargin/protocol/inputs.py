@@ -1,0 +1,149 @@
+"""Checks on features, labels and weights. Above here, a matrix is an array or canonical CSR."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from widemargin.runtime.errors import InputError
+
+MAX_CLASSES = 5000
+_FEW_CLASSES = 100  # up to here, even one row per class is taken at its word
+
+
+class Labels(NamedTuple):
+    """Classes in sorted order, each row's position among them, and the weights."""
+
+    classes: np.ndarray
+    codes: np.ndarray
+    sample_weight: np.ndarray
+    class_weight: np.ndarray
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Each row's sample weight times its class weight."""
+        return self.sample_weight * self.class_weight[self.codes]
+
+
+def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """A finite, numeric, two-dimensional array or CSR matrix, in the caller's own number type.
+
+    It may be the caller's own memory, read-only or strided: never write to it. `reset` records
+    the number and the names of the features at fit; otherwise X is checked against them.
+    """
+    if not reset and _is_plain_batch(estimator, X):
+        return X
+    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric")
+    if not sp.issparse(X):
+        if X.dtype.kind == "O":
+            X = check_array(X, dtype=np.float64)
+        return X
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    if X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[1]:
+        raise InputError("X is not a valid sparse matrix: a column index is outside its shape.")
+    return X
+
+
+def _is_plain_batch(estimator: Any, X: Any) -> bool:
+    """True of a small, clean array, for which the general checks would cost more than the model."""
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.dtype.kind == "f"
+        and 0 < X.size <= 100_000
+        and X.shape[1] == getattr(estimator, "n_features_in_", None)
+        and not hasattr(estimator, "feature_names_in_")
+        and bool(np.isfinite(X).all())
+    )
+
+
+def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+    """One finite, non-negative float64 weight per row, not all zero, in a new array."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
+    )
+    if weights.shape != (n_rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    if weights.min() < 0:
+        row = int(np.argmax(weights < 0))
+        raise InputError(f"sample_weight must not be negative, but row {row} has {weights[row]:g}.")
+    if not weights.any():
+        raise InputError("Every sample weight is zero, so there is nothing to learn from.")
+    return weights
+
+
+def check_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> Labels:
+    """Encode class labels. At least two classes have weight; others may have none."""
+    if y is None:
+        raise InputError("This classifier requires y to be passed, but the target y is None.")
+    y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise InputError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
+        )
+    classes, codes = _encode(y)
+    if len(classes) < 2:
+        raise InputError(
+            f"y holds one class only, {classes.tolist()[0]!r}; a classifier needs at least two."
+        )
+    sample_weight = check_sample_weight(sample_weight, n_rows)
+    totals = np.bincount(codes, sample_weight, len(classes))
+    per_class = _class_weights(class_weight, classes, totals)
+    if np.count_nonzero(totals * per_class) < 2:
+        raise InputError(
+            "The weights leave one class at most with a weight above zero; "
+            "a classifier needs at least two."
+        )
+    return Labels(classes, codes, sample_weight, per_class)
+
+
+def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    assert_all_finite(y, input_name="y")
+    try:
+        classes, codes = np.unique(y, return_inverse=True)
+    except TypeError as error:
+        raise InputError(
+            "The labels in y are of mixed types, or some are missing; make them all text or all "
+            "whole numbers."
+        ) from error
+    count = len(classes)
+    if count > MAX_CLASSES or (count > _FEW_CLASSES and count > 0.9 * len(y)):
+        raise InputError(
+            f"y has {count:,} different labels in {len(y):,} rows, so it looks continuous, or like "
+            f"an identifier. To predict a number, use regression. (The limit is {MAX_CLASSES:,} "
+            "classes.)"
+        )
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(np.repeat(classes, 2))
+    return classes, codes
+
+
+def _class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        share = totals.sum() / np.count_nonzero(totals)
+        return np.divide(share, totals, out=np.zeros(len(classes)), where=totals > 0)
+    if not isinstance(class_weight, Mapping):
+        raise InputError(
+            f"class_weight must be None, 'balanced' or a dict by label; got {class_weight!r}."
+        )
+    labels = classes.tolist()
+    # A fold may lack a class, so extra keys are a mistake only if some class has no weight.
+    unknown = [key for key in class_weight if key not in labels]
+    if unknown and any(label not in class_weight for label in labels):
+        raise InputError(f"class_weight names {unknown}, but the classes are {labels}.")
+    weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise InputError(f"class_weight must be finite and not negative; got {class_weight!r}.")
+    return weights

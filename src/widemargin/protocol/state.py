@@ -1,0 +1,69 @@
+"""How a fitted estimator names what the model file keeps of it.
+
+The keys of a state are part of the file format: they outlive any attribute's name. Its values are
+None, booleans, numbers, text, arrays, CSR matrices, kernels, certificates, other estimators, and
+lists, tuples and dicts of these. Constructor parameters, `n_features_in_` and `feature_names_in_`
+are saved beside the state, and are set before it is imported.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.runtime.errors import ModelFileError
+
+Value = TypeVar("Value")
+
+
+@runtime_checkable
+class Saveable(Protocol):
+    def _export_state(self) -> dict[str, Any]: ...
+
+    def _import_state(self, state: "SavedState") -> None: ...
+
+
+class SavedState:
+    """A state read from a file. Nothing in it is trusted, so every access says what it expects."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = values
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def value(self, key: str, kind: type[Value] | tuple[type, ...]) -> Value:
+        self.require(key in self._values, f"{key} is missing")
+        value = self._values[key]
+        self.require(isinstance(value, kind), f"{key} has the wrong type")
+        return value
+
+    def array(
+        self, key: str, shape: tuple[int | None, ...], kinds: str = "f", *, sparse: bool = False
+    ) -> Any:
+        """An array of this shape (None is any length) and of one of these NumPy dtype kinds.
+
+        Floats must be finite. `sparse` also allows a CSR matrix.
+        """
+        array: Any = self.value(key, (np.ndarray, sp.csr_array, sp.csr_matrix))
+        fits = array.ndim == len(shape) and all(
+            wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)
+        )
+        self.require(fits, f"{key} has shape {array.shape}, which does not fit the other arrays")
+        self.require(sparse or not sp.issparse(array), f"{key} is sparse")
+        self.require(array.dtype.kind in kinds, f"{key} holds {array.dtype}")
+        if array.dtype.kind == "f":
+            numbers = array.data if sp.issparse(array) else array
+            self.require(np.isfinite(numbers).all(), f"{key} holds NaN or infinity")
+        return array
+
+    def classes(self, key: str = "classes") -> np.ndarray:
+        classes = self.array(key, (None,), "biufUO")
+        self.require(len(classes) >= 2, "it has fewer than two classes")
+        return classes
+
+    @staticmethod
+    def require(condition: Any, problem: str) -> None:
+        if not condition:
+            raise ModelFileError(problem)

@@ -1,0 +1,1 @@
+"""What every layer stands on: compilation, threads, memory, progress and errors."""

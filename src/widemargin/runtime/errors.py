@@ -1,0 +1,9 @@
+"""Errors that the user can mend. The command line prints these without a traceback."""
+
+
+class InputError(ValueError):
+    """Data, a file or an option cannot be used. The message gives the cause and the remedy."""
+
+
+class ModelFileError(InputError):
+    """A model cannot be saved, or a file is not a whole, readable model."""

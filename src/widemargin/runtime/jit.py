@@ -1,0 +1,87 @@
+"""The one decorator for compiled loops."""
+
+import contextlib
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar, overload
+
+import numba
+from numba.core.caching import FunctionCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent.parent
+_OWN_IMPORT = re.compile(rb"^from widemargin([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+@overload
+def jit(function: Function, /) -> Function: ...
+@overload
+def jit(
+    *, fastmath: Iterable[str] = (), inline: bool = False
+) -> Callable[[Function], Function]: ...
+def jit(function: Any = None, /, *, fastmath: Iterable[str] = (), inline: bool = False) -> Any:
+    """Compile on first call, release the GIL, and cache on disk wherever that is possible.
+
+    `fastmath` names the LLVM flags that the loop needs, such as "reassoc" for a vector sum.
+    `inline` marks a helper that only compiled code calls: it gets no Python entry point.
+    """
+    if function is None:
+        return functools.partial(jit, fastmath=fastmath, inline=inline)
+    compiled = numba.njit(
+        function,
+        nogil=True,
+        error_model="numpy",
+        fastmath=set(fastmath) or False,
+        forceinline=inline,
+        no_cpython_wrapper=inline and not numba.config.DISABLE_JIT,
+        no_cfunc_wrapper=True,
+    )
+    if not inline:
+        with contextlib.suppress(RuntimeError, OSError):  # nothing is writable
+            compiled._cache = _SafeCache(function)
+    return compiled
+
+
+class _SafeCache(FunctionCache):
+    """Numba's cache, which also notices edited callees and never makes a call fail."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        sources = _sources_digest(Path(self._py_func.__code__.co_filename))
+        return *super()._index_key(signature, codegen), sources, numba.config.BOUNDSCHECK
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            found = super().load_overload(signature, context)
+        except Exception:  # a damaged cache is as good as none
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+        # Two processes that compile at once can file their code under each other's signature.
+        if found is not None and tuple(found.signature.args) != tuple(signature):
+            return None
+        return found
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with contextlib.suppress(Exception):  # a full disk, or a damaged index
+            super().save_overload(signature, data)
+
+
+@functools.cache
+def _sources_digest(start: Path) -> str:
+    """A hash of a source file and of every file of this package that it imports, at any depth."""
+    texts: dict[Path, bytes] = {}
+    pending = [start]
+    while pending:
+        path = pending.pop()
+        if path in texts or not path.is_file():
+            continue
+        texts[path] = path.read_bytes()
+        for module, names in _OWN_IMPORT.findall(texts[path]):
+            home = _PACKAGE.joinpath(*module.decode().split("."))
+            pending.append(home.with_suffix(".py"))
+            pending += [home / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
+    return hashlib.sha256(b"".join(sorted(texts.values()))).hexdigest()

@@ -1,0 +1,85 @@
+"""The cores and the memory that this process may really use."""
+
+import functools
+import math
+import os
+from pathlib import Path
+
+_CGROUP = Path("/sys/fs/cgroup")
+_ASSUMED_MEMORY = 4 << 30
+
+
+def available_cores() -> int:
+    """The least of the affinity mask, the container's quota and OMP_NUM_THREADS.
+
+    joblib sets that variable in its workers, so nested fits share the machine.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    bounds = [cores, _cpu_quota(), int(requested) if requested.isdecimal() else None]
+    return min((bound for bound in bounds if bound), default=1)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Threads for an `n_jobs` parameter: None and -1 are all cores, -2 all but one, and so on."""
+    if n_jobs is None:
+        return available_cores()
+    return int(n_jobs) if n_jobs > 0 else max(1, available_cores() + 1 + int(n_jobs))
+
+
+def available_memory() -> int:
+    """Bytes that can still be allocated, within the container's limit if there is one."""
+    bounds = [_free_system_memory()]
+    for folder in _own_cgroups():
+        for limit, usage in (
+            ("memory.max", "memory.current"),
+            ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
+        ):
+            if most := _numbers(folder / limit):
+                statistics = (folder / limit).with_name("memory.stat")
+                reclaimable = _named_number(statistics, "inactive_file") or 0
+                bounds.append(max(0, most[0] - sum(_numbers(folder / usage)) + reclaimable))
+    return min(bounds)
+
+
+def _free_system_memory() -> int:
+    kilobytes = _named_number(Path("/proc/meminfo"), "MemAvailable:")
+    if kilobytes is not None:
+        return kilobytes * 1024
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    except (AttributeError, ValueError, OSError):
+        return _ASSUMED_MEMORY
+
+
+@functools.cache
+def _cpu_quota() -> int | None:
+    quotas = [_numbers(folder / "cpu.max") for folder in _own_cgroups()]
+    quotas.append(
+        [n for f in ("quota", "period") for n in _numbers(_CGROUP / f"cpu/cpu.cfs_{f}_us")]
+    )
+    return min((math.ceil(q[0] / q[1]) for q in quotas if len(q) == 2), default=None)
+
+
+@functools.cache
+def _own_cgroups() -> tuple[Path, ...]:
+    """This process's control group and those above it; any of them may set a limit."""
+    lines = _text(Path("/proc/self/cgroup")).splitlines()
+    own = Path(next((line[4:] for line in lines if line.startswith("0::/")), ""))
+    return tuple(_CGROUP / folder for folder in (own, *own.parents))
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(word) for word in _text(path).split() if word.isdecimal()]
+
+
+def _named_number(path: Path, name: str) -> int | None:
+    words = _text(path).split()
+    return int(words[words.index(name) + 1]) if name in words else None
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

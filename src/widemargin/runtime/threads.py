@@ -1,0 +1,130 @@
+"""One thread pool for the process, over loops that release the GIL.
+
+There is one level of parallelism at a time: BLAS is held to one thread under the pool, and a
+`parallel_map` inside another runs serially. Tasks must be short, or call `checkpoint`, for Ctrl-C
+to be prompt.
+"""
+
+import contextlib
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 1024
+
+
+class _CancelledError(Exception):
+    """Another task of the same `parallel_map` failed or was interrupted."""
+
+
+class _ThreadState(threading.local):
+    failures: list[BaseException] | None = None  # of the parallel_map that this thread works for
+
+
+class _ProcessState:
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(_MOST_THREADS, "widemargin")  # threads start on demand
+        self.blas_lock = threading.Lock()
+        self.blas_holders = 0
+        self.blas_limit: Any = None
+
+
+_thread = _ThreadState()
+_process = _ProcessState()
+
+
+def parallel_map(
+    task: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
+    """`[task(item) for item in items]`, on up to `threads` threads, the caller's among them."""
+    if threads <= 1 or len(items) <= 1 or _thread.failures is not None:
+        results = []
+        for item in items:
+            checkpoint()
+            results.append(task(item))
+        return results
+
+    slots: list[Any] = [None] * len(items)
+    tickets = itertools.count()
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            _thread.failures = failures
+            while not failures and (ticket := next(tickets)) < len(items):
+                slots[ticket] = task(items[ticket])
+        except BaseException as error:
+            failures.append(error)
+        finally:
+            _thread.failures = None
+
+    helpers = []
+    with single_threaded_blas():
+        try:
+            for _ in range(min(threads, len(items)) - 1):
+                helpers.append(_process.pool.submit(work))
+            work()
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+        except BaseException as error:
+            failures.append(error)
+            wait(helpers)
+    if failures:
+        raise next((f for f in failures if isinstance(f, KeyboardInterrupt)), failures[0])
+    return slots
+
+
+def checkpoint() -> None:
+    """Leave the current task if its `parallel_map` has failed elsewhere, as on Ctrl-C."""
+    if _thread.failures:
+        raise _CancelledError
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` that cover `range(length)`."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Holders are counted, so that overlapping fits restore it once."""
+    state = _process
+    with state.blas_lock:
+        if state.blas_holders == 0:
+            state.blas_limit = _blas_controller().limit(limits=1)
+        state.blas_holders += 1
+    try:
+        yield
+    finally:
+        with state.blas_lock:
+            state.blas_holders -= 1
+            if state.blas_holders == 0:
+                state.blas_limit.restore_original_limits()
+
+
+@functools.cache
+def _blas_controller() -> Any:
+    import scipy.linalg  # noqa: F401  (SciPy ships its own BLAS, which must be loaded to be seen)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, and none of their holds on BLAS."""
+    global _process
+    if _process.blas_holders:
+        _process.blas_limit.restore_original_limits()
+    _process = _ProcessState()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,1 @@
+"""Optimisation algorithms: arrays in, a `Solution` out."""

@@ -1,0 +1,76 @@
+"""What every convex solver returns."""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+class Stop(enum.Enum):
+    """Why a solver returned."""
+
+    CONVERGED = enum.auto()
+    ITERATION_LIMIT = enum.auto()
+    TIME_LIMIT = enum.auto()
+    STALLED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Proof of how near a model is to the optimum: `dual <= optimum <= primal`.
+
+    Attributes:
+        primal: The objective of the model, summed over sub-problems.
+        dual: A lower bound on the optimum, summed likewise.
+        gap: `(primal - dual) / primal` of the worst sub-problem. NaN where no bound exists, as
+            for an indefinite kernel.
+        precision: "float32" or "float64", the type of the products behind these figures.
+        converged: Whether every sub-problem reached `tol`.
+    """
+
+    primal: float
+    dual: float
+    gap: float
+    precision: str
+    converged: bool
+
+    @classmethod
+    def of(cls, primal: float, dual: float, precision: str, converged: bool) -> "Certificate":
+        """The certificate of one problem. A NaN `dual` says that there is no bound."""
+        if math.isnan(primal) or math.isnan(dual):
+            gap = math.nan
+        else:
+            gap = max(0.0, primal - dual) / (abs(primal) or abs(dual) or 1.0)
+        return cls(float(primal), float(dual), float(gap), precision, bool(converged))
+
+    @classmethod
+    def combined(cls, parts: Sequence["Certificate"]) -> "Certificate":
+        return cls(
+            primal=sum(part.primal for part in parts),
+            dual=sum(part.dual for part in parts),
+            gap=float(np.max([part.gap for part in parts])),
+            precision=min(part.precision for part in parts),
+            converged=all(part.converged for part in parts),
+        )
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A solver's answer.
+
+    Attributes:
+        coef: For a kernel problem, one signed coefficient per row. For a linear one, a row of
+            weights per output.
+        intercept: A number for a kernel problem; one per output for a linear one.
+        state: Whatever else the solver needs to start again from here.
+    """
+
+    coef: np.ndarray
+    intercept: Any
+    certificate: Certificate
+    iterations: int
+    stop: Stop
+    state: Any = None
