@@ -28,9 +28,14 @@ def jit(function: Any = None, /, *, fastmath: Iterable[str] = (), inline: bool =
 
     `fastmath` names the LLVM flags that the loop needs, such as "reassoc" for a vector sum.
     `inline` marks a helper that only compiled code calls: it gets no Python entry point.
+
+    A closure over compiled helpers and plain constants is cached under their names, which is
+    how one loop is specialised for several formulas.
     """
     if function is None:
         return functools.partial(jit, fastmath=fastmath, inline=inline)
+    for captured in _captured(function):
+        function.__qualname__ += "_" + getattr(captured, "__name__", str(captured))
     compiled = numba.njit(
         function,
         nogil=True,
@@ -50,8 +55,10 @@ class _SafeCache(FunctionCache):
     """Numba's cache, which also notices edited callees and never makes a call fail."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        sources = _sources_digest(Path(self._py_func.__code__.co_filename))
-        return *super()._index_key(signature, codegen), sources, numba.config.BOUNDSCHECK
+        helpers = [c.py_func for c in _captured(self._py_func) if hasattr(c, "py_func")]
+        files = [Path(function.__code__.co_filename) for function in (self._py_func, *helpers)]
+        sources = tuple(map(_sources_digest, files))
+        return signature, codegen.magic_tuple(), sources, numba.config.BOUNDSCHECK
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -68,6 +75,10 @@ class _SafeCache(FunctionCache):
     def save_overload(self, signature: Any, data: Any) -> None:
         with contextlib.suppress(Exception):  # a full disk, or a damaged index
             super().save_overload(signature, data)
+
+
+def _captured(function: Any) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or ()]
 
 
 @functools.cache

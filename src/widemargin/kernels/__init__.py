@@ -1,0 +1,35 @@
+"""Kernels as immutable values: `k(A, B)` is a block, and `+`, `*` and `.on(columns)` combine them."""
+
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.standard import (
+    RBF,
+    AdditiveChi2,
+    Angular,
+    Cosine,
+    ExpChi2,
+    Exponential,
+    Hellinger,
+    Intersection,
+    Laplacian,
+    Linear,
+    NegChi2,
+    Polynomial,
+    Sigmoid,
+)
+
+__all__ = [
+    "RBF",
+    "AdditiveChi2",
+    "Angular",
+    "Cosine",
+    "ExpChi2",
+    "Exponential",
+    "Hellinger",
+    "Intersection",
+    "Kernel",
+    "Laplacian",
+    "Linear",
+    "NegChi2",
+    "Polynomial",
+    "Sigmoid",
+]

@@ -1,0 +1,50 @@
+"""Kernels by name, for estimators, the command line and the model file."""
+
+import dataclasses
+from typing import Any
+
+from widemargin.kernels import composite, standard
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.external import FunctionKernel, Precomputed
+from widemargin.runtime.errors import InputError
+
+BY_NAME: dict[str, type[Kernel]] = {
+    "linear": standard.Linear,
+    "poly": standard.Polynomial,
+    "rbf": standard.RBF,
+    "sigmoid": standard.Sigmoid,
+    "laplacian": standard.Laplacian,
+    "exponential": standard.Exponential,
+    "cosine": standard.Cosine,
+    "hellinger": standard.Hellinger,
+    "intersection": standard.Intersection,
+    "additive_chi2": standard.AdditiveChi2,
+    "neg_chi2": standard.NegChi2,
+    "exp_chi2": standard.ExpChi2,
+    "chi2": standard.ExpChi2,
+    "angular": standard.Angular,
+    "precomputed": Precomputed,
+}
+
+_COMPOSITES = (composite.Sum, composite.Product, composite.Scaled, composite.OnColumns)
+SAVEABLE: dict[str, type[Kernel]] = {k.__name__: k for k in (*BY_NAME.values(), *_COMPOSITES)}
+
+
+def as_kernel(kernel: Any, **parameters: Any) -> Kernel:
+    """The kernel that an estimator's `kernel` stands for.
+
+    A name takes whichever of `parameters` (gamma, degree, coef0) it has. An object ignores them.
+    """
+    if isinstance(kernel, Kernel):
+        return kernel
+    if isinstance(kernel, str) and kernel in BY_NAME:
+        names = {field.name for field in dataclasses.fields(BY_NAME[kernel])}
+        return BY_NAME[kernel](**{name: parameters[name] for name in names & parameters.keys()})
+    if isinstance(kernel, type) and issubclass(kernel, Kernel):
+        raise InputError(f"kernel is the class {kernel.__name__}; pass {kernel.__name__}() instead.")
+    if callable(kernel):
+        return FunctionKernel(kernel)
+    raise InputError(
+        f"kernel must be one of {', '.join(BY_NAME)}, a kernel object or a function of two "
+        f"batches; got {kernel!r}."
+    )

@@ -1,0 +1,130 @@
+"""A kernel at work: bound to a data set and a precision, it computes one tile on one thread."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.runtime.threads import spans
+
+_TILE_VALUES = 1 << 17  # a tile of float32 that stays in the second-level cache
+_DIAGONAL_ROWS = 16
+
+
+class Points:
+    """Some rows of a prepared data set. Indexing copies no features."""
+
+    __slots__ = ("index", "store")
+
+    def __init__(self, store: Any, index: np.ndarray) -> None:
+        self.store = store
+        self.index = index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, which: Any) -> "Points":
+        return Points(self.store, self.index[which])
+
+
+class Rounding(NamedTuple):
+    """Estimates of the largest kernel value and of the rounding error in one."""
+
+    size: float
+    error: float
+
+    def within_range(self, dtype: np.dtype, *magnitudes: float) -> "Rounding":
+        """With an infinite error if the type lacks the range for the size or the `magnitudes`."""
+        usable = math.isfinite(self.error) and (
+            dtype == np.float64 or all(1e-18 < x < 1e18 for x in (self.size, *magnitudes))
+        )
+        return self if usable else Rounding(self.size, math.inf)
+
+
+class Evaluator(ABC):
+    """Computes kernel values between points, of which one side must come from the bound data.
+
+    Attributes:
+        dtype: The type of the values.
+        cost: Roughly the nanoseconds that one value takes. It sizes tiles and picks strategies.
+        concurrent: Whether several threads may call it at once.
+        largest_tile: The most rows that either side of a tile should have.
+    """
+
+    dtype: np.dtype
+    cost: float
+    concurrent = True
+    largest_tile = 1024
+
+    def points(self, X: Any) -> Points:
+        return Points(self.prepare(X), np.arange(row_count(X)))
+
+    def prepare(self, X: Any) -> Any:
+        """The rows of X in whatever form `block` works on."""
+        return X
+
+    def gathered(self, points: Points) -> Points:
+        """The same points, laid out for many passes in this order."""
+        return points
+
+    @abstractmethod
+    def block(self, a: Points, b: Points, out: np.ndarray) -> None:
+        """Write k(a, b) to the C-contiguous `out`."""
+
+    def new_block(self, a: Points, b: Points) -> np.ndarray:
+        out = np.empty((len(a), len(b)), self.dtype)
+        self.block(a, b, out)
+        return out
+
+    def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
+        """Add k(a, b) @ coef, for a vector or a matrix of coefficients, to the float64 `out`."""
+        coef = coef.astype(self.dtype, copy=False)
+        for part in spans(len(b), max(512, _TILE_VALUES // max(1, len(a)))):
+            out += self.new_block(a, b[part]) @ coef[part]
+
+    def diagonal(self, points: Points) -> np.ndarray:
+        """k(x, x) for each point."""
+        parts = [points[part] for part in spans(len(points), _DIAGONAL_ROWS)]
+        return np.concatenate([self.new_block(part, part).diagonal() for part in parts])
+
+    @abstractmethod
+    def rounding(self, points: Points) -> Rounding:
+        """For kernel values among these points. The error is infinite if the type cannot serve."""
+
+
+class TileByTile(Evaluator):
+    """Prepares rows only as a tile needs them, so that narrow input is never widened whole."""
+
+    largest_tile = 512
+
+    def __init__(self, inner: Evaluator) -> None:
+        self._inner = inner
+        self.dtype, self.cost = inner.dtype, inner.cost
+
+    def block(self, a: Points, b: Points, out: np.ndarray) -> None:
+        for columns in spans(len(b), self.largest_tile):
+            ready = self._ready(b[columns])
+            for rows in spans(len(a), self.largest_tile):
+                out[rows, columns] = self._inner.new_block(self._ready(a[rows]), ready)
+
+    def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
+        for rows in spans(len(a), self.largest_tile):
+            ready = self._ready(a[rows])
+            for part in spans(len(b), self.largest_tile):
+                self._inner.add_product(ready, self._ready(b[part]), coef[part], out[rows])
+
+    def diagonal(self, points: Points) -> np.ndarray:
+        parts = spans(len(points), self.largest_tile)
+        return np.concatenate([self._inner.diagonal(self._ready(points[p])) for p in parts])
+
+    def rounding(self, points: Points) -> Rounding:
+        parts = spans(len(points), self.largest_tile)
+        return Rounding(*np.max([self._inner.rounding(self._ready(points[p])) for p in parts], 0))
+
+    def _ready(self, points: Points) -> Points:
+        return self._inner.points(points.store[points.index])
+
+
+def row_count(X: Any) -> int:
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)

@@ -1,0 +1,169 @@
+"""The compiled loops behind the built-in kernels, specialised for each formula.
+
+The panel loop transposes a few rows of `b` into a panel that stays in the first-level cache, one
+lane per row, and streams the rows of `a` past it. Sums stay in registers through the link and, for
+a product, through the multiplication by the coefficients, so no kernel value reaches memory.
+"""
+
+import functools
+from typing import Any
+
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import item, lane_count, load, maximum, multiply_add, store, total, zeros
+
+PANEL_BYTES = 256  # eight AVX2 registers: enough independent sums to hide an addition's latency
+PANEL_FEATURES = 96  # dense features per pass, so that a panel takes 24 kB
+LINK_BYTES = 128
+
+
+@functools.cache
+def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool) -> Any:
+    """The loop for one formula.
+
+    `expanded` turns the sum of similarities into a distance. `paired` says that the term takes two
+    features at a time.
+    """
+
+    @jit
+    def loop(
+        a: Any,
+        a_rows: Any,
+        b: Any,
+        b_rows: Any,
+        width: int,
+        constants: Any,
+        work: Any,
+        slots: Any,
+        coef: Any,
+        sums: Any,
+        block: Any,
+    ) -> None:
+        """Add k(a, b) @ coef to `sums` if there are coefficients, else write k(a, b) to `block`.
+
+        `work` holds three vectors (b's own terms, coefficients, a spare), then for wide dense rows
+        a partial sum per row of `a`, then the panel. `slots` is -1 for every feature, and is left
+        so; meanwhile it gives the place in the panel of each feature that the panel has.
+        """
+        a_values, a_indices, a_starts, a_own = a
+        b_values, b_indices, b_starts, b_own = b
+        scale, offset, degree, tiny = constants
+        zero = zeros(work, PANEL_BYTES)
+        lanes = lane_count(zero)
+        step = width if sparse else PANEL_FEATURES
+        partial = 3 * lanes
+        panel = partial + (len(a_rows) * lanes if width > step else 0)
+
+        for first in range(0, len(b_rows), lanes):
+            count = min(lanes, len(b_rows) - first)
+            store(work, 0, zero)
+            store(work, lanes, zero)
+            for lane in range(count):
+                work[lane] = item(b_own, item(b_rows, first + lane))
+                if len(coef):
+                    work[lanes + lane] = item(coef, first + lane)
+
+            for begin in range(0, width, step):
+                depth = min(step, width - begin)
+                if sparse:
+                    used = panel
+                    for lane in range(count):
+                        row = item(b_rows, first + lane)
+                        for entry in range(item(b_starts, row), item(b_starts, row + 1)):
+                            feature = item(b_indices, entry)
+                            if item(slots, feature) < 0:
+                                slots[feature] = used
+                                store(work, used, zero)
+                                used += lanes
+                            work[item(slots, feature) + lane] = item(b_values, entry)
+                else:
+                    if count < lanes:
+                        for feature in range(depth):
+                            store(work, panel + feature * lanes, zero)
+                    for lane in range(count):
+                        start = item(b_rows, first + lane) * width + begin
+                        for feature in range(depth):
+                            work[panel + feature * lanes + lane] = item(b_values, start + feature)
+
+                for i in range(len(a_rows)):
+                    row = item(a_rows, i)
+                    x = zero
+                    if sparse:
+                        for entry in range(item(a_starts, row), item(a_starts, row + 1)):
+                            slot = item(slots, item(a_indices, entry))
+                            if slot >= 0:
+                                column = load(work, slot, PANEL_BYTES)
+                                x = term(x, item(a_values, entry), column, tiny)
+                    else:
+                        start = row * width + begin
+                        for feature in range(0, depth, 2 if paired else 1):
+                            value = item(a_values, start + feature)
+                            column = load(work, panel + feature * lanes, PANEL_BYTES)
+                            if not paired:
+                                x = term(x, value, column, tiny)
+                            elif feature + 1 < depth:
+                                following = load(work, panel + (feature + 1) * lanes, PANEL_BYTES)
+                                next_value = item(a_values, start + feature + 1)
+                                x = term(x, value, column, next_value, following)
+                            else:
+                                x = term(x, value, column, 0.0, zero)
+                        if begin > 0:
+                            x = x + load(work, partial + i * lanes, PANEL_BYTES)
+                        if begin + depth < width:
+                            store(work, partial + i * lanes, x)
+                            continue
+                    if expanded:
+                        own = load(work, 0, PANEL_BYTES) + item(a_own, row)
+                        x = maximum(0, multiply_add(x, -2, own))
+                    x = link(x, scale, offset, degree)
+                    if len(coef):
+                        sums[i] += total(x * load(work, lanes, PANEL_BYTES))
+                    elif count == lanes:
+                        store(block, i * len(b_rows) + first, x)
+                    else:
+                        store(work, 2 * lanes, x)
+                        for lane in range(count):
+                            block[i * len(b_rows) + first + lane] = item(work, 2 * lanes + lane)
+
+            if sparse:
+                for lane in range(count):
+                    row = item(b_rows, first + lane)
+                    for entry in range(item(b_starts, row), item(b_starts, row + 1)):
+                        slots[item(b_indices, entry)] = -1
+
+    return loop
+
+
+@functools.cache
+def link_loop(link: Any, expanded: bool) -> Any:
+    """The loop that turns a block of inner products into kernel values, in place."""
+
+    @jit
+    def loop(block: Any, a_own: Any, b_own: Any, constants: Any, spare: Any) -> None:
+        """`block` is flat. `spare` has room for two vectors, and serves each row's ragged end."""
+        scale, offset, degree, _ = constants
+        lanes = lane_count(zeros(block, LINK_BYTES))
+        columns = len(b_own)
+        ragged = columns % lanes
+        for lane in range(ragged):
+            spare[lanes + lane] = item(b_own, columns - ragged + lane)
+        for i in range(len(a_own)):
+            for first in range(0, columns, lanes):
+                start = i * columns + first
+                whole = first + lanes <= columns
+                if whole:
+                    x, own = load(block, start, LINK_BYTES), load(b_own, first, LINK_BYTES)
+                else:
+                    for lane in range(ragged):
+                        spare[lane] = item(block, start + lane)
+                    x, own = load(spare, 0, LINK_BYTES), load(spare, lanes, LINK_BYTES)
+                if expanded:
+                    x = maximum(0, multiply_add(x, -2, own + item(a_own, i)))
+                x = link(x, scale, offset, degree)
+                if whole:
+                    store(block, start, x)
+                else:
+                    store(spare, 0, x)
+                    for lane in range(ragged):
+                        block[start + lane] = item(spare, lane)
+
+    return loop
