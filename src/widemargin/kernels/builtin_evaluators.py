@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import formulas
-from widemargin.kernels.evaluator import Evaluator, Points, Rounding, TileByTile
+from widemargin.kernels.evaluator import Evaluator, Points, PreparingEvaluator, Rounding, TileByTile
 from widemargin.kernels.formulas import Formula
 from widemargin.kernels.layout import Layout, Rows
 from widemargin.kernels.loops import LINK_BYTES, PANEL_BYTES, PANEL_FEATURES, link_loop, panel_loop
@@ -32,7 +32,7 @@ def evaluator_for(formula: Formula, X: Any, dtype: Any) -> Evaluator:
     return evaluator
 
 
-class _FormulaEvaluator(Evaluator):
+class _FormulaEvaluator(PreparingEvaluator):
     expanded: bool
 
     def __init__(self, formula: Formula, layout: Layout, dtype: np.dtype) -> None:

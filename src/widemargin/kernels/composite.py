@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, Rounding
+from widemargin.kernels.evaluator import Evaluator, Points, PreparingEvaluator, Rounding
 from widemargin.kernels.operands import NegativeValueError, plain_number
 from widemargin.runtime.errors import InputError
 
@@ -162,7 +162,7 @@ def _select(X: Any, positions: np.ndarray) -> Any:
     return X[:, positions].sorted_indices() if sp.issparse(X) else X[:, positions]
 
 
-class _Combination(Evaluator):
+class _Combination(PreparingEvaluator):
     """`factor` times the parts' values joined by `join`, on the given columns."""
 
     def __init__(
@@ -179,7 +179,7 @@ class _Combination(Evaluator):
 
     def prepare(self, X: Any) -> list[Any]:
         X = X if self._columns is None else _select(X, self._columns)
-        return [part.prepare(X) for part in self._parts]
+        return [part.points(X).store for part in self._parts]
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
         (first, *first_points), *others = self._split(a, b)

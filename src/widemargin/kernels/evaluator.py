@@ -57,12 +57,9 @@ class Evaluator(ABC):
     concurrent = True
     largest_tile = 1024
 
-    def points(self, X: Any) -> Points:
-        return Points(self.prepare(X), np.arange(row_count(X)))
-
-    def prepare(self, X: Any) -> Any:
-        """The rows of X in whatever form `block` works on."""
-        return X
+    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+        """Some rows of X (a slice or positions), in whatever form `block` works on."""
+        return Points(X, np.arange(*rows.indices(row_count(X))) if isinstance(rows, slice) else rows)
 
     def gathered(self, points: Points) -> Points:
         """The same points, laid out for many passes in this order."""
@@ -91,6 +88,17 @@ class Evaluator(ABC):
     @abstractmethod
     def rounding(self, points: Points) -> Rounding:
         """For kernel values among these points. The error is infinite if the type cannot serve."""
+
+
+class PreparingEvaluator(Evaluator):
+    """One that converts the rows once, as their points are made."""
+
+    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+        X = X if isinstance(rows, slice) and rows == slice(None) else X[rows]
+        return Points(self.prepare(X), np.arange(X.shape[0]))
+
+    @abstractmethod
+    def prepare(self, X: Any) -> Any: ...
 
 
 class TileByTile(Evaluator):
@@ -123,7 +131,7 @@ class TileByTile(Evaluator):
         return Rounding(*np.max([self._inner.rounding(self._ready(points[p])) for p in parts], 0))
 
     def _ready(self, points: Points) -> Points:
-        return self._inner.points(points.store[points.index])
+        return self._inner.points(points.store, points.index)
 
 
 def row_count(X: Any) -> int:

@@ -65,7 +65,8 @@ def item(typing: Any, array: Any, index: Any) -> Any:
     """`array[index]` without the test for a negative index."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args, 1))
+        address = _address(context, builder, signature, args, 1)
+        return context.unpack_value(builder, array.dtype, address)
 
     return array.dtype(array, index), build
 

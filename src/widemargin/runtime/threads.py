@@ -1,8 +1,8 @@
 """One thread pool for the process, over loops that release the GIL.
 
-There is one level of parallelism at a time: BLAS is held to one thread under the pool, and a
-`parallel_map` inside another runs serially. Tasks must be short, or call `checkpoint`, for Ctrl-C
-to be prompt.
+Threads are never oversubscribed: BLAS is held to one thread under the pool, and a `parallel_map`
+inside another gets only the threads that the outer one has left idle. Tasks must be short, or call
+`checkpoint`, for Ctrl-C to be prompt.
 """
 
 import contextlib
@@ -24,8 +24,27 @@ class _CancelledError(Exception):
     """Another task of the same `parallel_map` failed or was interrupted."""
 
 
+class _Team:
+    """The threads of one outermost `parallel_map`, and of every one inside it."""
+
+    def __init__(self, threads: int) -> None:
+        self.idle = threads - 1
+        self.failures: list[BaseException] = []
+        self._lock = threading.Lock()
+
+    def hire(self, wanted: int) -> int:
+        with self._lock:
+            hired = max(0, min(wanted, self.idle))
+            self.idle -= hired
+        return hired
+
+    def release(self, count: int) -> None:
+        with self._lock:
+            self.idle += count
+
+
 class _ThreadState(threading.local):
-    failures: list[BaseException] | None = None  # of the parallel_map that this thread works for
+    team: _Team | None = None
 
 
 class _ProcessState:
@@ -44,7 +63,12 @@ def parallel_map(
     task: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> list[Result]:
     """`[task(item) for item in items]`, on up to `threads` threads, the caller's among them."""
-    if threads <= 1 or len(items) <= 1 or _thread.failures is not None:
+    outer = _thread.team
+    team, hired = outer, 0
+    if threads > 1 and len(items) > 1:
+        team = outer or _Team(threads)
+        hired = team.hire(min(threads, len(items)) - 1)
+    if team is None or hired == 0:
         results = []
         for item in items:
             checkpoint()
@@ -52,39 +76,44 @@ def parallel_map(
         return results
 
     slots: list[Any] = [None] * len(items)
-    tickets = itertools.count()
-    failures: list[BaseException] = []
+    tickets, finishers = itertools.count(), itertools.count()
 
     def work() -> None:
+        previous = _thread.team
         try:
-            _thread.failures = failures
-            while not failures and (ticket := next(tickets)) < len(items):
+            _thread.team = team
+            while not team.failures and (ticket := next(tickets)) < len(items):
                 slots[ticket] = task(items[ticket])
         except BaseException as error:
-            failures.append(error)
+            team.failures.append(error)
         finally:
-            _thread.failures = None
+            _thread.team = previous
+            if next(finishers) < hired:  # the last to finish hands its place back to the caller
+                team.release(1)
 
     helpers = []
     with single_threaded_blas():
         try:
-            for _ in range(min(threads, len(items)) - 1):
+            for _ in range(hired):
                 helpers.append(_process.pool.submit(work))
             work()
             for helper in helpers:
-                if not helper.cancel():
+                if helper.cancel():
+                    work()  # it never started, and there is nothing left but to count it out
+                else:
                     helper.result()
         except BaseException as error:
-            failures.append(error)
+            team.failures.append(error)
             wait(helpers)
-    if failures:
-        raise next((f for f in failures if isinstance(f, KeyboardInterrupt)), failures[0])
+    if team.failures:
+        interrupts = [error for error in team.failures if isinstance(error, KeyboardInterrupt)]
+        raise (interrupts or team.failures)[0]
     return slots
 
 
 def checkpoint() -> None:
     """Leave the current task if its `parallel_map` has failed elsewhere, as on Ctrl-C."""
-    if _thread.failures:
+    if _thread.team is not None and _thread.team.failures:
         raise _CancelledError
 
 

@@ -1,0 +1,66 @@
+"""A training set's kernel matrix, which is never formed, in either precision."""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.kernels import tiles
+from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.kernels.evaluator import Evaluator, Points, Rounding
+
+_CURVATURE_SAMPLE = 128
+
+
+class Prepared(NamedTuple):
+    evaluator: Evaluator
+    points: Points
+    rounding: Rounding
+
+
+class KernelMatrix:
+    """Sub-problems on any threads share one, so that the rows are prepared once per precision."""
+
+    def __init__(self, kernel: Kernel, X: Any) -> None:
+        self.kernel, self.X = kernel, X
+        self._evaluators: dict[np.dtype, Evaluator] = {}
+        self._prepared: dict[np.dtype, Prepared] = {}
+        self._lock = threading.RLock()
+
+    def evaluator(self, dtype: Any) -> Evaluator:
+        with self._lock:
+            if (dtype := np.dtype(dtype)) not in self._evaluators:
+                self._evaluators[dtype] = self.kernel.bind(self.X, dtype)
+            return self._evaluators[dtype]
+
+    def prepared(self, dtype: Any) -> Prepared:
+        with self._lock:
+            if (dtype := np.dtype(dtype)) not in self._prepared:
+                evaluator = self.evaluator(dtype)
+                points = evaluator.points(self.X)
+                self._prepared[dtype] = Prepared(evaluator, points, evaluator.rounding(points))
+            return self._prepared[dtype]
+
+    def exact_product(
+        self, rows: np.ndarray, columns: np.ndarray, coef: np.ndarray, threads: int
+    ) -> np.ndarray:
+        """K[rows, columns] @ coef in float64, preparing those rows alone."""
+        evaluator = self.evaluator(np.float64)
+        a, b = (evaluator.points(self.X, which) for which in (rows, columns))
+        return tiles.product(evaluator, a, b, coef, threads)
+
+    def is_convex_on(self, rows: np.ndarray) -> bool:
+        """Whether the matrix curves upwards along vectors that sum to zero.
+
+        For a kernel that the user supplied, this is judged on a sample of `rows`.
+        """
+        if self.kernel.definiteness is not Definiteness.UNKNOWN or len(rows) < 2:
+            return self.kernel.definiteness is not Definiteness.INDEFINITE
+        evaluator = self.evaluator(np.float64)
+        sample = evaluator.points(self.X, rows[:: -(-len(rows) // _CURVATURE_SAMPLE)])
+        half = len(sample) // 2
+        block = np.vstack([evaluator.new_block(p, sample) for p in (sample[:half], sample[half:])])
+        rounding = 1e-6 * len(block) * np.abs(block).max()  # the user may have worked in float32
+        block -= block.mean(axis=0)
+        block -= block.mean(axis=1, keepdims=True)
+        return bool(np.linalg.eigvalsh(block)[0] >= -rounding)
