@@ -50,6 +50,11 @@ class Kernel(ABC):
         """Whether the data may be a list of anything, rather than a matrix."""
         return False
 
+    @property
+    def is_resolved(self) -> bool:
+        """Whether every `gamma` is a number."""
+        return not any(isinstance(value, str) for value in self.get_params().values())
+
     @abstractmethod
     def bind(self, X: Any, dtype: Any) -> Evaluator:
         """An evaluator for blocks with X's rows on one side. X has passed `check`."""

@@ -121,10 +121,10 @@ class _PanelEvaluator(_FormulaEvaluator):
     def _run(self, a: Points, b: Points, coef: Any, sums: Any, block: Any) -> None:
         lanes, width = PANEL_BYTES // self.dtype.itemsize, self.layout.width
         if self.layout.sparse:
-            vectors, slots = min(width, len(b.store.values)), np.full(width, -1, np.int64)
+            vectors, slots = min(width, len(b.store.values)), np.zeros(width, np.int64)
         else:
             vectors, slots = PANEL_FEATURES + (len(a) if width > PANEL_FEATURES else 0), _NO_SLOTS
-        work = aligned_empty((3 + vectors) * lanes, self.dtype)
+        work = aligned_empty((4 + vectors) * lanes, self.dtype)
         self._loop_for(a, b)(
             tuple(a.store), a.index, tuple(b.store), b.index,
             width, self._constants, work, slots, coef, sums, block,

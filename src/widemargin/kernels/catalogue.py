@@ -41,7 +41,9 @@ def as_kernel(kernel: Any, **parameters: Any) -> Kernel:
         names = {field.name for field in dataclasses.fields(BY_NAME[kernel])}
         return BY_NAME[kernel](**{name: parameters[name] for name in names & parameters.keys()})
     if isinstance(kernel, type) and issubclass(kernel, Kernel):
-        raise InputError(f"kernel is the class {kernel.__name__}; pass {kernel.__name__}() instead.")
+        raise InputError(
+            f"kernel is the class {kernel.__name__}; pass {kernel.__name__}() instead."
+        )
     if callable(kernel):
         return FunctionKernel(kernel)
     raise InputError(

@@ -117,7 +117,7 @@ class OnColumns(_Composite):
                 raise error.at_column(int(positions[error.column])) from None
 
     def resolved(self, X: Any, weights: np.ndarray, threads: int) -> Kernel:
-        if not any(isinstance(value, str) for value in self.kernel.get_params().values()):
+        if self.is_resolved:
             return self
         return super().resolved(_select(X, self._positions(X.shape[1])), weights, threads)
 

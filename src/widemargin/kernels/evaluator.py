@@ -59,7 +59,9 @@ class Evaluator(ABC):
 
     def points(self, X: Any, rows: Any = slice(None)) -> Points:
         """Some rows of X (a slice or positions), in whatever form `block` works on."""
-        return Points(X, np.arange(*rows.indices(row_count(X))) if isinstance(rows, slice) else rows)
+        return Points(
+            X, np.arange(*rows.indices(row_count(X))) if isinstance(rows, slice) else rows
+        )
 
     def gathered(self, points: Points) -> Points:
         """The same points, laid out for many passes in this order."""

@@ -137,12 +137,12 @@ def _as_csr(X: Any) -> Any:
 
 
 def _dense_centre(sample: np.ndarray) -> np.ndarray | None:
-    """The mean, if it is far from the origin beside the spread."""
+    """The mean, if it lies further from the origin than the rows do from it."""
     sample = sample.astype(np.float64)
     with np.errstate(over="ignore", invalid="ignore"):
         mean = sample.sum(axis=0) / len(sample)
         sample -= mean
-        return mean if mean @ mean > 4 * np.vdot(sample, sample) / len(sample) else None
+        return mean if mean @ mean > np.vdot(sample, sample) / len(sample) else None
 
 
 def _sparse_centre(sample: Any) -> Any:

@@ -9,11 +9,21 @@ import functools
 from typing import Any
 
 from widemargin.runtime.jit import jit
-from widemargin.runtime.simd import item, lane_count, load, maximum, multiply_add, store, total, zeros
+from widemargin.runtime.simd import (
+    item,
+    lane_count,
+    load,
+    maximum,
+    multiply_add,
+    store,
+    total,
+    zeros,
+)
 
 PANEL_BYTES = 256  # eight AVX2 registers: enough independent sums to hide an addition's latency
 PANEL_FEATURES = 96  # dense features per pass, so that a panel takes 24 kB
 LINK_BYTES = 128
+_BRANCHLESS_UP_TO = 1024  # features; with few, adding zeros beats a mispredicted branch
 
 
 @functools.cache
@@ -40,9 +50,9 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
     ) -> None:
         """Add k(a, b) @ coef to `sums` if there are coefficients, else write k(a, b) to `block`.
 
-        `work` holds three vectors (b's own terms, coefficients, a spare), then for wide dense rows
-        a partial sum per row of `a`, then the panel. `slots` is -1 for every feature, and is left
-        so; meanwhile it gives the place in the panel of each feature that the panel has.
+        `work` holds four vectors (zeros, b's own terms, coefficients, a spare), then for wide dense
+        rows a partial sum per row of `a`, then the panel. `slots` gives each sparse feature's place
+        in `work`. It is all zeros on entry and on return.
         """
         a_values, a_indices, a_starts, a_own = a
         b_values, b_indices, b_starts, b_own = b
@@ -50,17 +60,18 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
         zero = zeros(work, PANEL_BYTES)
         lanes = lane_count(zero)
         step = width if sparse else PANEL_FEATURES
-        partial = 3 * lanes
+        own_terms, weights, spare, partial = lanes, 2 * lanes, 3 * lanes, 4 * lanes
         panel = partial + (len(a_rows) * lanes if width > step else 0)
+        store(work, 0, zero)
 
         for first in range(0, len(b_rows), lanes):
             count = min(lanes, len(b_rows) - first)
-            store(work, 0, zero)
-            store(work, lanes, zero)
+            store(work, own_terms, zero)
+            store(work, weights, zero)
             for lane in range(count):
-                work[lane] = item(b_own, item(b_rows, first + lane))
+                work[own_terms + lane] = item(b_own, item(b_rows, first + lane))
                 if len(coef):
-                    work[lanes + lane] = item(coef, first + lane)
+                    work[weights + lane] = item(coef, first + lane)
 
             for begin in range(0, width, step):
                 depth = min(step, width - begin)
@@ -70,7 +81,7 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
                         row = item(b_rows, first + lane)
                         for entry in range(item(b_starts, row), item(b_starts, row + 1)):
                             feature = item(b_indices, entry)
-                            if item(slots, feature) < 0:
+                            if item(slots, feature) == 0:
                                 slots[feature] = used
                                 store(work, used, zero)
                                 used += lanes
@@ -90,7 +101,7 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
                     if sparse:
                         for entry in range(item(a_starts, row), item(a_starts, row + 1)):
                             slot = item(slots, item(a_indices, entry))
-                            if slot >= 0:
+                            if slot or width <= _BRANCHLESS_UP_TO:
                                 column = load(work, slot, PANEL_BYTES)
                                 x = term(x, item(a_values, entry), column, tiny)
                     else:
@@ -112,23 +123,23 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
                             store(work, partial + i * lanes, x)
                             continue
                     if expanded:
-                        own = load(work, 0, PANEL_BYTES) + item(a_own, row)
+                        own = load(work, own_terms, PANEL_BYTES) + item(a_own, row)
                         x = maximum(0, multiply_add(x, -2, own))
                     x = link(x, scale, offset, degree)
                     if len(coef):
-                        sums[i] += total(x * load(work, lanes, PANEL_BYTES))
+                        sums[i] += total(x * load(work, weights, PANEL_BYTES))
                     elif count == lanes:
                         store(block, i * len(b_rows) + first, x)
                     else:
-                        store(work, 2 * lanes, x)
+                        store(work, spare, x)
                         for lane in range(count):
-                            block[i * len(b_rows) + first + lane] = item(work, 2 * lanes + lane)
+                            block[i * len(b_rows) + first + lane] = item(work, spare + lane)
 
             if sparse:
                 for lane in range(count):
                     row = item(b_rows, first + lane)
                     for entry in range(item(b_starts, row), item(b_starts, row + 1)):
-                        slots[item(b_indices, entry)] = -1
+                        slots[item(b_indices, entry)] = 0
 
     return loop
 

@@ -24,7 +24,7 @@ from widemargin.kernels.formulas import (
     root_decay,
     tanh,
 )
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.layout import far_centre, sample_rows, to_dense
 from widemargin.kernels.operands import plain_number
 from widemargin.runtime.errors import InputError
 
@@ -78,6 +78,27 @@ class Linear(FormulaKernel):
     @property
     def formula(self) -> Formula:
         return Formula(EUCLIDEAN)
+
+
+@dataclass(frozen=True, eq=False)
+class CentredLinear(FormulaKernel):
+    """<x - c, z - c>, which a model with a free intercept can fit in place of `Linear`."""
+
+    origin: Any
+
+    @staticmethod
+    def centre(X: Any) -> Any:
+        """A value for c, as a vector or one sparse row. None where the origin is near enough."""
+        return far_centre(sample_rows(X))
+
+    @property
+    def formula(self) -> Formula:
+        return Formula(EUCLIDEAN, row_map=self._shifted)
+
+    def _shifted(self, X: Any) -> Any:
+        if sp.issparse(X):
+            return X - sp.csr_array(self.origin.reshape(1, -1))[np.zeros(X.shape[0], np.intp)]
+        return X - to_dense(self.origin)
 
 
 @dataclass(frozen=True)

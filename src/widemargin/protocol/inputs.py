@@ -1,6 +1,7 @@
 """Checks on features, labels and weights. Above here, a matrix is an array or canonical CSR."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,18 @@ class Labels(NamedTuple):
     def weights(self) -> np.ndarray:
         """Each row's sample weight times its class weight."""
         return self.sample_weight * self.class_weight[self.codes]
+
+
+@contextlib.contextmanager
+def unchanged_on_failure(estimator: Any) -> Iterator[None]:
+    """Around a fit: bad input or Ctrl-C leaves the estimator as it was, fitted or not."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        vars(estimator).clear()
+        vars(estimator).update(before)
+        raise
 
 
 def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:

@@ -1,0 +1,90 @@
+"""Sums of kernel values over stored vectors, which is how every kernel model predicts."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels import tiles
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.external import Precomputed
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.threads import checkpoint, spans
+
+_TILE_COLUMNS = 1024
+_MOST_SUMS = 1 << 20  # held for one tile of queries
+
+
+class Expansion:
+    """For each query x and each group of vectors, sum_j coef[j] k(x, vector_j).
+
+    Each kernel value is computed once, whatever the number of columns of `coef`. The precision is
+    fixed here, so that a query's result does not depend on the others in its batch.
+
+    Args:
+        vectors: Their rows; for a precomputed kernel, their positions among the training rows.
+        coef: One row for each vector.
+        group_sizes: The vectors are in consecutive groups of these sizes, which are summed apart.
+    """
+
+    def __init__(
+        self, kernel: Kernel, vectors: Any, coef: np.ndarray, group_sizes: Sequence[int], dtype: Any
+    ) -> None:
+        self._arguments = (kernel, vectors, coef, group_sizes)
+        self._shape = (len(group_sizes), coef.shape[1])
+        self._evaluator: Evaluator | None = None
+        if len(coef) == 0:
+            return
+        self._evaluator = evaluator = kernel.bind(vectors, dtype)
+        is_matrix = isinstance(kernel, Precomputed)
+        self._points = evaluator.points(None, vectors) if is_matrix else evaluator.points(vectors)
+        self._coef = np.ascontiguousarray(coef, np.float64 if self._shape == (1, 1) else dtype)
+        ends = list(itertools.accumulate(map(int, group_sizes), initial=0))
+        self._groups = list(itertools.pairwise(ends))
+
+    def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
+        """Join `finish(sums)` over tiles of X, where `sums` is (groups, queries, columns)."""
+        count, evaluator = row_count(X), self._evaluator
+        groups, columns = self._shape
+        most = max(1, _MOST_SUMS // (groups * columns))
+        if evaluator is None:
+            sizes = [part.stop - part.start for part in spans(count, most)]
+            return np.concatenate([finish(np.zeros((groups, size, columns))) for size in sizes])
+        parts = tiles.row_spans(evaluator, count, evaluator.cost * len(self._points))
+        if self._shape != (1, 1):
+            parts = spans(count, min(parts[0].stop, most, 512))
+        results = tiles.run_tiles(evaluator, lambda p: finish(self._sums(X, p)), parts, threads)
+        return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def _sums(self, X: Any, rows: Any) -> np.ndarray:
+        evaluator = self._evaluator
+        assert evaluator is not None
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = self._unchecked_sums(evaluator, evaluator.points(X, rows))
+        if not np.isfinite(sums).all():
+            lost = np.flatnonzero(~np.isfinite(sums).all(axis=(0, 2)))
+            positions = np.arange(row_count(X))[rows][lost]
+            if evaluator.dtype == np.float64:
+                raise InputError(
+                    f"Row {positions[0]} (counting from 0) is so large that the kernel overflows."
+                )
+            sums[:, lost] = Expansion(*self._arguments, np.float64)._sums(X, positions)
+        return sums
+
+    def _unchecked_sums(self, evaluator: Evaluator, queries: Points) -> np.ndarray:
+        groups, columns = self._shape
+        sums = np.zeros((groups, len(queries), columns))
+        if self._shape == (1, 1):
+            tiles.add_product(evaluator, queries, self._points, self._coef[:, 0], sums.reshape(-1))
+            return sums
+        for part in spans(len(self._points), _TILE_COLUMNS):
+            checkpoint()
+            block = evaluator.new_block(queries, self._points[part])
+            for group, (start, stop) in enumerate(self._groups):
+                start, stop = max(start, part.start), min(stop, part.stop)
+                if start < stop:
+                    own = block[:, start - part.start : stop - part.start]
+                    sums[group] += own @ self._coef[start:stop]
+        return sums

@@ -1,0 +1,99 @@
+"""The scores of a fitted one-vs-one kernel model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.expansion import Expansion
+from widemargin.kernels.layout import to_dense
+from widemargin.kernels.standard import Linear
+from widemargin.models.voting import class_pairs
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.jit import jit
+from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+
+_TILE_VALUES = 1 << 18
+
+
+class PairScorer:
+    """`coef` is (classes - 1, vectors), for vectors in the order of their classes."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        vectors: Any,
+        coef: np.ndarray,
+        per_class: np.ndarray,
+        intercepts: np.ndarray,
+        dtype: Any,
+    ) -> None:
+        self._intercepts, self._weights = np.array(intercepts, np.float64), None
+        if isinstance(kernel, Linear) and len(intercepts) <= coef.shape[1]:
+            self._weights = linear_weights(vectors, coef, per_class).T
+            return
+        groups = [coef.shape[1]] if len(intercepts) == 1 else per_class.tolist()
+        self._expansion = Expansion(kernel, vectors, coef.T, groups, dtype)
+
+    def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
+        """Join `finish(scores)` over tiles of X, where `scores` is (queries, pairs)."""
+        if self._weights is None:
+            return self._expansion.evaluate(X, lambda sums: finish(self._scores(sums)), threads)
+
+        def tile(part: slice) -> Any:
+            with np.errstate(over="ignore", invalid="ignore"):
+                scores = to_dense(X[part] @ self._weights) + self._intercepts
+            if not np.isfinite(scores).all():
+                raise InputError("X is so large that the scores overflow.")
+            return finish(scores)
+
+        per_row = X.size // X.shape[0] + len(self._intercepts)
+        parts = spans(X.shape[0], max(1, _TILE_VALUES // per_row))
+        with single_threaded_blas():
+            return np.concatenate(parallel_map(tile, parts, threads))
+
+    def _scores(self, sums: np.ndarray) -> np.ndarray:
+        if len(self._intercepts) == 1:
+            return sums[0] + self._intercepts
+        scores = np.empty((sums.shape[1], len(self._intercepts)))
+        _join_classes(sums, self._intercepts, scores)
+        return scores
+
+
+def linear_weights(vectors: Any, coef: np.ndarray, per_class: np.ndarray) -> Any:
+    """Each pair's weight vector under the linear kernel, in float64, and sparse if `vectors` is."""
+    pairs = class_pairs(len(per_class))
+    owners = np.repeat(np.arange(len(per_class)), per_class)
+    pair_of = np.zeros((len(per_class), len(per_class)), np.intp)
+    pair_of[pairs[:, 0], pairs[:, 1]] = pair_of[pairs[:, 1], pairs[:, 0]] = np.arange(len(pairs))
+    lines, used = coef.nonzero()
+    rivals = lines + (lines >= owners[used])
+    by_pair = sp.csc_array(
+        (coef[lines, used], (pair_of[owners[used], rivals], used)), (len(pairs), len(owners))
+    )
+    if sp.issparse(vectors):
+        # Multiply over the features in use: SciPy's product allocates for every column there is.
+        features, columns = np.unique(vectors.indices, return_inverse=True)
+        shape = (len(owners), max(1, len(features)))
+        compact = by_pair.tocsr() @ sp.csr_array((vectors.data, columns, vectors.indptr), shape)
+        compact.sort_indices()
+        arrays = (compact.data, features[compact.indices], compact.indptr)
+        return type(vectors)(arrays, (len(pairs), vectors.shape[1]))
+    weights = np.zeros((len(pairs), vectors.shape[1]))
+    for part in spans(len(owners), max(1, _TILE_VALUES // vectors.shape[1])):
+        weights += by_pair[:, part] @ vectors[part].astype(np.float64)
+    return weights
+
+
+@jit
+def _join_classes(sums: Any, intercepts: Any, scores: Any) -> None:
+    """A pair's score is what each of its classes' vectors contribute against the other."""
+    for row in range(len(scores)):
+        pair = 0
+        for first in range(len(sums)):
+            for second in range(first + 1, len(sums)):
+                both = sums[first, row, second - 1] + sums[second, row, first]
+                scores[row, pair] = both + intercepts[pair]
+                pair += 1

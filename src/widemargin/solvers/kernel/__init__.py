@@ -1,0 +1,1 @@
+"""The block solver: one quadratic program behind every kernel SVM."""

@@ -1,0 +1,65 @@
+"""Many programs under one budget of threads, memory and time, such as a classifier's pairs."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+
+from widemargin.runtime.progress import Monitor
+from widemargin.runtime.threads import parallel_map
+from widemargin.solvers.kernel import block
+from widemargin.solvers.kernel.problem import Effort, Program, Start
+from widemargin.solvers.solution import Solution, Stop
+
+_TURNS = 3
+
+
+def solve_all(
+    count: int,
+    pose: Callable[[int], tuple[Program, Start | None]],
+    keep: Callable[[int, Program, Solution], None],
+    effort: Effort,
+) -> None:
+    """Solve `pose(0)` to `pose(count - 1)`, and hand each solution to `keep`, on any thread.
+
+    Programs are posed only when their turn comes, so that few are in memory at once. Under a time
+    limit each gets a share, so that none is left untouched; those cut short then resume in what
+    time the others did not need, and are handed to `keep` again.
+    """
+    abreast = min(effort.threads, count)
+    monitors = effort.monitor.split(count)
+    deadline = effort.monitor.deadline
+    unfinished: dict[int, Solution] = {}
+
+    def solve(turn: tuple[int, int]) -> None:
+        index, waiting = turn
+        program, start = pose(index)
+        earlier, max_iter = unfinished.pop(index, None), effort.max_iter
+        if earlier is not None:
+            start = earlier.state
+            max_iter = None if max_iter is None else max_iter - earlier.iterations
+        share = min(1.0, abreast / waiting) * (deadline - time.monotonic())
+        own = dataclasses.replace(
+            effort,
+            max_iter=max_iter,
+            cache_bytes=effort.cache_bytes // abreast,
+            monitor=Monitor(time.monotonic() + share, monitors[index].report),
+        )
+        solution = block.solve(program, own, start)
+        if earlier is not None:
+            solution = dataclasses.replace(
+                solution, iterations=solution.iterations + earlier.iterations
+            )
+        if solution.stop is Stop.TIME_LIMIT:
+            unfinished[index] = solution
+        else:
+            monitors[index].report(1.0, "")
+        keep(index, program, solution)
+
+    indices = list(range(count))
+    for _ in range(_TURNS if math.isfinite(deadline) else 1):
+        turns = [(index, len(indices) - place) for place, index in enumerate(indices)]
+        parallel_map(solve, turns, effort.threads)
+        if len(indices) <= abreast or effort.monitor.seconds_left() <= 0:
+            break
+        indices = sorted(unfinished)

@@ -1,0 +1,281 @@
+"""The block solver, for the program and the symbols of `problem.py`.
+
+Each round picks a working set, solves it roughly by SMO, and updates the float64 gradient from the
+variables that moved (Joachims, "Making large-scale SVM learning practical", 1999; Wen and others,
+"ThunderSVM", JMLR 2018). It stops when the KKT violation of all variables is within `tol`, and a
+run on float32 kernel values has passed its audit; one that fails goes on in float64.
+
+A cold start on a cheap kernel first takes the rows in random chunks, as an online solver would.
+Greedy selection from zero picks violators that lie together and undo each other's work.
+"""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.progress import log_progress
+from widemargin.solvers.kernel import audit, face, smo
+from widemargin.solvers.kernel.problem import Effort, Program, Start
+from widemargin.solvers.kernel.row_cache import FEWEST_ROWS, CachedRows
+from widemargin.solvers.kernel.rows import (
+    SMALLEST_WORKING_SET,
+    RecomputedRows,
+    StoredRows,
+    add_rows,
+)
+from widemargin.solvers.kernel.selection import Selector
+from widemargin.solvers.kernel.shrinking import Survey, Variables
+from widemargin.solvers.solution import Certificate, Solution, Stop
+
+_STORE_WHOLE_UP_TO = 1.5e6  # nanoseconds to compute the matrix
+_CACHE_ABOVE = 2.0  # nanoseconds for one kernel value
+
+_INNER_SHARE = 0.05  # a working set is solved until its violation has fallen to this share
+_STEPS_PER_VARIABLE = 20  # in one round
+_STEP_COST = 0.5  # nanoseconds for each variable of the working set
+_IDLE_ROUNDS = 30  # without progress, after which a run has stalled
+_FINISHING_ROUNDS = 12
+
+# The first pass. Its distances are shares of the violation at zero.
+_NEW_SUPPORT_PER_ROUND = 1200
+_FIRST_PASS_GOAL = 0.15
+_FIRST_PASS_REACH = 0.175
+
+
+def solve(program: Program, effort: Effort, start: Start | None = None) -> Solution:
+    """The solution's `state` is a `Start` from which the same program can be resumed."""
+    return _Run(program, effort, start).solve()
+
+
+class _Run:
+    def __init__(self, program: Program, effort: Effort, start: Start | None) -> None:
+        self.program, self.effort = program, effort
+        count = len(program.rows)
+        self.max_steps = max(10**7, 300 * count) if effort.max_iter is None else effort.max_iter
+        self.steps = 0
+        self.newton_credit = 0.0  # nanoseconds spent in SMO rounds that ran out of steps
+        self.audited_noise = 0.0
+        self.update_seconds, self.update_values = 0.0, 1
+        self.selector: Selector | None = None
+        self._use(_first_precision(program, effort))
+        self.variables = self._starting_variables(start or Start(np.zeros(count)))
+
+    def solve(self) -> Solution:
+        is_large = len(self.variables.beta) > 2 * SMALLEST_WORKING_SET
+        is_cheap = type(self.rows) is RecomputedRows
+        if is_large and is_cheap and self.effort.shrinking and not self.variables.beta.any():
+            self._first_pass()
+        stop = self._iterate()
+        self.variables.bring_all_back(self.rows)
+
+        program, beta, gradient = self.program, self.variables.beta, self.variables.gradient
+        intercept = program.intercept(beta, gradient)
+        primal, dual = program.objectives(beta, gradient, intercept)
+        if not program.matrix.is_convex_on(program.rows[beta != 0]):
+            dual = math.nan
+        certificate = Certificate.of(primal, dual, self.dtype.name, stop is Stop.CONVERGED)
+        return Solution(beta, intercept, certificate, self.steps, stop, Start(beta, gradient))
+
+    def _first_pass(self) -> None:
+        variables, count = self.variables, len(self.variables.beta)
+        scale = variables.survey().violation
+        goal, reach = _FIRST_PASS_GOAL * scale, _FIRST_PASS_REACH * scale
+        variables.hold_back(np.random.default_rng(0).permutation(count))
+        seen, size, rounds = 0, SMALLEST_WORKING_SET, 1
+        while seen < count and self._limit_reached(0.3 * seen / count, scale) is None:
+            chunk = variables.admit(size, self.rows)
+            seen += len(chunk)
+            for _ in range(rounds):
+                survey = variables.survey()
+                if survey.violation > goal:
+                    self._round(survey, goal, shrink=False)
+            level = variables.survey().level
+            variables.set_aside(level - reach, level + reach)
+            rounds = 1 + int(np.count_nonzero(variables.beta)) // (10 * _NEW_SUPPORT_PER_ROUND)
+            support_share = max(1, int(np.count_nonzero(variables.beta[chunk]))) / len(chunk)
+            size = min(seen, int(rounds * _NEW_SUPPORT_PER_ROUND / support_share))
+        variables.bring_all_back(self.rows)
+
+    def _iterate(self) -> Stop:
+        effort, tol = self.effort, self.effort.tol
+        first, best, progress = 0.0, math.inf, 0.3 if self.steps else 0.0
+        idle, finishing = 0, 0
+        while True:
+            survey = self.variables.survey()
+            violation, noise = survey.violation, self._noise()
+            first = max(first, violation)
+            goal = min(tol, 1e-14 + 4 * noise) if effort.finish else tol
+            finishing += violation <= tol
+            done = violation <= (goal if finishing <= _FINISHING_ROUNDS else tol)
+            stuck = idle >= _IDLE_ROUNDS or (self.dtype == np.float64 and violation < noise / 10)
+
+            if (done or stuck) and self.variables.is_shrunk:
+                self.variables.bring_all_back(self.rows)
+                best, idle = math.inf, 0
+                continue
+            in_doubt = done or stuck or (violation < noise and noise > 2 * self.audited_noise)
+            sound = not in_doubt or self._is_sound(noise)
+            if (not sound or (stuck and not done)) and self._may_promote():
+                self._promote()
+                best, idle = math.inf, 0
+                continue
+            if done or stuck:
+                return Stop.CONVERGED if violation <= tol and sound else Stop.STALLED
+            progress = max(progress, 0.95 * log_progress(first, violation, tol))
+            if (limit := self._limit_reached(progress, violation)) is not None:
+                met = violation <= tol and not self.variables.is_shrunk and self._is_sound(noise)
+                return Stop.CONVERGED if met else limit
+
+            gained = self._round(survey, goal, effort.shrinking)
+            idle = 0 if violation < best or gained else idle + 1
+            best = min(best, violation)
+
+    def _round(self, survey: Survey, goal: float, shrink: bool) -> bool:
+        """Solve one working set. True if the objective fell by more than its rounding error."""
+        variables, rows = self.variables, self.rows
+        working = self._working_set(survey, shrink)
+        gradient, beta, lower, upper = (array[working] for array in variables.arrays)
+        gradient -= survey.middle
+        before, block = beta.copy(), rows.block(working)
+
+        is_all = len(working) == len(variables.active) and (shrink or not variables.is_shrunk)
+        share = 1e3 * float(np.finfo(self.dtype).eps) if is_all else _INNER_SHARE
+        tolerance = max(0.9 * goal, share * survey.violation)
+        most = min(_STEPS_PER_VARIABLE * max(len(working), 100), self.max_steps - self.steps)
+        steps = smo.optimise(block, gradient, beta, lower, upper, tolerance, most)
+        self.steps += steps
+        if steps == most and self.steps < self.max_steps:
+            self.newton_credit += steps * len(working) * _STEP_COST
+            self._newton(block, gradient, beta - before, beta, lower, upper)
+
+        change = beta - before
+        moved = change.nonzero()[0]
+        if len(moved) == 0:
+            return False
+        started = time.perf_counter()
+        update = rows.product(variables.active, working[moved], change[moved])
+        self.update_seconds += time.perf_counter() - started
+        self.update_values += len(update) * len(moved)
+        if not np.isfinite(update).all():
+            raise _overflow()
+        variables.beta[working] = beta
+        variables.gradient[variables.active] += update
+        gain = -float(change @ (gradient + variables.gradient[working] - survey.middle)) / 2
+        return gain > 1e-15 * float(np.abs(beta).sum())
+
+    def _working_set(self, survey: Survey, shrink: bool) -> np.ndarray:
+        variables, rows = self.variables, self.rows
+        if isinstance(rows, StoredRows):
+            return variables.active
+        size = rows.working_size(variables.count_unsettled(survey.level))
+        if shrink and len(variables.active) > size:
+            variables.set_aside(survey.low, survey.high)
+        rows.restrict(variables.active)
+        if len(variables.active) <= size and not isinstance(rows, CachedRows):
+            return variables.active
+        self.selector = self.selector or Selector(len(variables.beta))
+        return self.selector.choose(
+            variables.active, variables.arrays, survey.low, survey.high,
+            size, rows.slots, rows.admissions(),
+        )  # fmt: skip
+
+    def _newton(
+        self,
+        block: np.ndarray,
+        old_gradient: np.ndarray,
+        change: np.ndarray,
+        beta: np.ndarray,
+        lower: np.ndarray,
+        upper: np.ndarray,
+    ) -> None:
+        """Descend on the free variables, once SMO has spent as long as that would take."""
+        size, free = len(beta), int(np.count_nonzero((lower < beta) & (beta < upper)))
+        if free <= face.MOST_FREE and self.newton_credit >= face.nanoseconds(free):
+            self.newton_credit = 0.0
+            gradient = old_gradient.copy()
+            add_rows(block, size, np.arange(size), change, 0, gradient)
+            face.descend(block[: size * size].reshape(size, size), gradient, beta, lower, upper)
+
+    def _limit_reached(self, progress: float, violation: float) -> Stop | None:
+        monitor = self.effort.monitor
+        monitor.tick(progress, f"KKT violation {violation:.1e}")
+        if self.steps >= self.max_steps:
+            return Stop.ITERATION_LIMIT
+        if math.isinf(monitor.deadline):
+            return None
+        # The intercept and the gap need every gradient, so leave the time to bring them all back.
+        per_value = self.update_seconds / self.update_values
+        if isinstance(self.rows, CachedRows) and self.rows.is_narrowed:
+            per_value = max(per_value, 1e-9 * self.rows.evaluator.cost / self.effort.threads)
+        owed = self.variables.values_owed() * per_value
+        return Stop.TIME_LIMIT if monitor.seconds_left() <= owed else None
+
+    def _use(self, dtype: Any) -> None:
+        """Take kernel values in this precision from now on."""
+        evaluator, points, self.rounding = self.program.matrix.prepared(dtype)
+        if math.isinf(self.rounding.error):
+            raise _overflow()
+        self.dtype = evaluator.dtype
+        count, budget = len(self.program.rows), self.effort.cache_bytes
+        fitting_rows = budget // (count * self.dtype.itemsize)
+        kind: type[RecomputedRows] = RecomputedRows
+        if count * count * evaluator.cost <= _STORE_WHOLE_UP_TO and (
+            count <= max(fitting_rows, SMALLEST_WORKING_SET)
+        ):
+            kind = StoredRows
+        elif evaluator.cost > _CACHE_ABOVE and fitting_rows >= FEWEST_ROWS:
+            kind = CachedRows
+        self.rows = kind(evaluator, points[self.program.rows], self.effort.threads, budget)
+
+    def _starting_variables(self, start: Start) -> Variables:
+        program, beta, support = self.program, start.beta.copy(), start.beta.nonzero()[0]
+        if start.gradient is not None:
+            return Variables(program, beta, start.gradient.copy())
+        if len(support) == 0:
+            return Variables(program, beta, program.linear.copy())
+        scores = self.rows.product(np.arange(len(beta)), support, beta[support])
+        if start.stretch > 1 and (start.stretch + 1) * (beta @ scores) < -2 * (
+            beta @ program.linear
+        ):
+            beta, scores = program.clip(beta * start.stretch), scores * start.stretch
+        return Variables(program, beta, scores + program.linear)
+
+    def _noise(self) -> float:
+        """A guess at the gradient's rounding error: up to 3 times too low, often far too high."""
+        return self.rounding.error * math.sqrt(self.variables.beta @ self.variables.beta)
+
+    def _is_sound(self, noise: float) -> bool:
+        """Whether the gradient is accurate enough for `tol` to mean anything."""
+        self.audited_noise, tol = noise, self.effort.tol
+        if self.dtype == np.float64:
+            return noise < 10 * tol or noise < 1e-9
+        if 10 * noise < tol:
+            return True
+        return audit.gradient_error(self.program, self.variables, self.effort.threads) <= tol / 2
+
+    def _may_promote(self) -> bool:
+        return self.dtype == np.float32 and self.effort.precision == "auto"
+
+    def _promote(self) -> None:
+        del self.rows  # the float32 cache goes before the float64 one comes
+        self._use(np.float64)
+        self.variables = self._starting_variables(Start(self.variables.beta))
+
+
+def _first_precision(program: Program, effort: Effort) -> Any:
+    if effort.precision != "auto":
+        return effort.precision
+    if effort.finish or not program.matrix.evaluator(np.float32).concurrent:
+        return np.float64
+    too_coarse = 10 * program.matrix.prepared(np.float32).rounding.error > effort.tol
+    return np.float64 if too_coarse else np.float32
+
+
+def _overflow() -> InputError:
+    return InputError(
+        "The kernel's values are beyond the range of floating point. Scale the features "
+        "(StandardScaler, or --scale), or lower gamma or degree."
+    )

@@ -1,0 +1,144 @@
+"""Kernel rows kept within a byte budget, for kernels that are dear to compute.
+
+A row is computed only once its variable has moved. Rows span the cache's columns: all variables at
+first. Under memory pressure the columns narrow to the active variables, so that more rows fit.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels import tiles
+from widemargin.kernels.evaluator import Evaluator, Points
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import item
+from widemargin.runtime.threads import spans
+from widemargin.solvers.kernel.rows import RecomputedRows, add_rows
+
+FEWEST_ROWS = 16  # a smaller cache is not worth keeping
+_READ_COST = 0.4  # nanoseconds for one cached value
+_MOST_AT_ONCE = 256  # new rows in one pass
+_NARROW_AT = 0.7  # share of the columns still active
+ADMIT = [64, 8, 256]
+BLOCK = [512]
+
+
+class CachedRows(RecomputedRows):
+    def __init__(self, evaluator: Evaluator, points: Points, threads: int, budget: int) -> None:
+        super().__init__(
+            evaluator, points, threads, min(budget // 8, BLOCK[0] ** 2 * evaluator.dtype.itemsize)
+        )
+        count, budget = len(points), max(budget - self._buffer.nbytes, budget // 2)
+        # Untouched pages cost nothing, so memory grows only with the rows that are stored.
+        self._table = np.empty(
+            min(count * count, budget // evaluator.dtype.itemsize), evaluator.dtype
+        )
+        self.slots = np.empty(count, np.int64)
+        self._clock = 0
+        self._start_over(np.arange(count))
+
+    @property
+    def is_narrowed(self) -> bool:
+        return len(self._columns) < len(self.points)
+
+    def admissions(self) -> int:
+        """Few at a time, since a violator found early often ends up no support vector."""
+        return min(max(ADMIT[0], self._filled // ADMIT[1]), ADMIT[2])
+
+    def restrict(self, active: np.ndarray) -> None:
+        places = self._places[active]
+        if places.min() < 0:
+            self._start_over(active)
+        elif self._filled == len(self._owners) and len(active) < _NARROW_AT * len(self._columns):
+            self._narrow(active, places)
+
+    def block(self, working: np.ndarray) -> np.ndarray:
+        size, slots, places = len(working), self.slots[working], self._places[working]
+        if places.min() < 0:
+            return super().block(working)
+        square = self._square(size)
+        _gather(self._table, len(self._columns), slots, places, self._buffer, size)
+        missing = np.flatnonzero(slots < 0)
+        if len(missing):
+            fresh = np.empty((len(missing), size), self.evaluator.dtype)
+            points = self.points[working]
+            tiles.fill_block(self.evaluator, points[missing], points, fresh, self.threads)
+            square[missing] = fresh
+        self._clock += 1
+        self._last_used[slots[slots >= 0]] = self._clock
+        return self._buffer
+
+    def product(self, wanted: np.ndarray, changed: np.ndarray, change: np.ndarray) -> np.ndarray:
+        places = self._places[wanted]
+        if places.min() < 0:
+            return super().product(wanted, changed, change)
+        out = np.zeros(len(self._columns))
+        missing = self.slots[changed] < 0
+        self._clock += 1
+        self._add(changed[~missing], change[~missing], out, compute=False)
+        changed, change = changed[missing], change[missing]
+        for part in spans(len(changed), min(_MOST_AT_ONCE, len(self._owners))):
+            self._make_room(changed[part])
+            self._add(changed[part], change[part], out, compute=True)
+        return out[places]
+
+    def _add(self, rows: np.ndarray, weights: np.ndarray, out: np.ndarray, compute: bool) -> None:
+        """out += weights @ K[rows, columns]. With `compute`, each tile is first made and stored."""
+        if len(rows) == 0:
+            return
+        slots, stride = self.slots[rows], len(self._columns)
+        self._last_used[slots] = self._clock
+        cost = (self.evaluator.cost if compute else _READ_COST) * len(rows)
+        if compute:
+            points = self.evaluator.gathered(self.points[rows])
+            table = self._table[: len(self._owners) * stride].reshape(-1, stride)
+
+        def add(part: slice) -> None:
+            if compute:
+                table[slots, part] = self.evaluator.new_block(points, self._column_points[part])
+            add_rows(self._table, stride, slots, weights, part.start, out[part])
+
+        parts = tiles.row_spans(self.evaluator, stride, cost)
+        tiles.run_tiles(self.evaluator, add, parts, self.threads)
+
+    def _make_room(self, rows: np.ndarray) -> None:
+        """Give these rows the slots that are empty, or else the least recently used."""
+        if self._filled + len(rows) <= len(self._owners):
+            slots = np.arange(self._filled, self._filled + len(rows))
+        else:
+            slots = np.argsort(self._last_used, kind="stable")[: len(rows)]
+            evicted = self._owners[slots]
+            self.slots[evicted[evicted >= 0]] = -1
+        self._filled = min(self._filled + len(rows), len(self._owners))
+        self._owners[slots], self.slots[rows] = rows, slots
+
+    def _start_over(self, columns: np.ndarray) -> None:
+        self._columns = columns
+        self._column_points = self.evaluator.gathered(self.points[columns])
+        self._places = np.full(len(self.points), -1)
+        self._places[columns] = np.arange(len(columns))
+        capacity = min(len(self.points), len(self._table) // len(columns))
+        self._owners = np.full(capacity, -1)
+        self._last_used = np.full(capacity, -1)
+        self._filled = 0
+        self.slots[:] = -1
+
+    def _narrow(self, active: np.ndarray, places: np.ndarray) -> None:
+        """Keep the active rows and columns. Values only move down, so no copy is needed."""
+        kept = np.flatnonzero(np.isin(self._owners, active))
+        owners, last_used = self._owners[kept], self._last_used[kept]
+        _gather(self._table, len(self._columns), kept, places, self._table, len(active))
+        del self._column_points  # before its successor is made
+        self._start_over(active)
+        self._make_room(owners)
+        self._last_used[: len(kept)] = last_used
+
+
+@jit
+def _gather(table: Any, stride: int, slots: Any, places: Any, out: Any, out_stride: int) -> None:
+    """out[i, j] = table[slots[i], places[j]], for each slot that is not negative."""
+    for i in range(len(slots)):
+        start = item(slots, i) * stride
+        if start >= 0:
+            for j in range(len(places)):
+                out[i * out_stride + j] = item(table, start + item(places, j))

@@ -1,0 +1,98 @@
+"""Where the solver's kernel values come from: stored whole, recomputed, or cached by row.
+
+Variables are named by their positions in the program, in increasing order.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels import tiles
+from widemargin.kernels.evaluator import Evaluator, Points
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import aligned_empty, item
+from widemargin.solvers.kernel.smo import OVERHANG
+
+_NO_SLOTS = np.empty(0, np.int64)
+SMALLEST_WORKING_SET = 512
+LARGEST_WORKING_SET = 3072
+
+
+class RecomputedRows:
+    """For cheap kernels, where computing a value again is as quick as fetching it from memory.
+
+    Attributes:
+        slots: Where each row is cached, or -1. Empty where rows are not cached.
+        largest: The most variables that a working set may have, for its block to fit the budget.
+    """
+
+    slots = _NO_SLOTS
+
+    def __init__(self, evaluator: Evaluator, points: Points, threads: int, budget: int) -> None:
+        self.evaluator, self.points, self.threads = evaluator, points, threads
+        fitting = math.isqrt(budget // evaluator.dtype.itemsize)
+        self.largest = min(
+            len(points), max(SMALLEST_WORKING_SET, min(fitting, LARGEST_WORKING_SET))
+        )
+        self._buffer = aligned_empty(self.largest**2 + OVERHANG, evaluator.dtype)
+
+    def working_size(self, unsettled: int) -> int:
+        """Room for all that are free or on the wrong side, and some to balance their moves."""
+        return min(max(SMALLEST_WORKING_SET, 3 * unsettled // 128 * 64), self.largest)
+
+    def admissions(self) -> int:
+        """How many rows without a slot may enter one working set."""
+        return self.largest
+
+    def restrict(self, active: np.ndarray) -> None:
+        """Learn that, for now, mostly these variables will be asked about."""
+
+    def block(self, working: np.ndarray) -> np.ndarray:
+        """K[working, working], flat and with its overhang. It lasts until the next call."""
+        points = self.points[working]
+        tiles.fill_block(self.evaluator, points, points, self._square(len(working)), self.threads)
+        return self._buffer
+
+    def product(self, wanted: np.ndarray, changed: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """K[wanted, changed] @ change."""
+        a, b = self.points[wanted], self.points[changed]
+        return tiles.product(self.evaluator, a, b, change, self.threads)
+
+    def _square(self, size: int) -> np.ndarray:
+        self._buffer[size * size : size * size + OVERHANG] = 0
+        return self._buffer[: size * size].reshape(size, size)
+
+
+class StoredRows(RecomputedRows):
+    """For programs so small that they are one working set."""
+
+    def __init__(self, evaluator: Evaluator, points: Points, threads: int, budget: int) -> None:
+        super().__init__(evaluator, points, threads, budget)
+        super().block(np.arange(len(points)))
+
+    def block(self, working: np.ndarray) -> np.ndarray:
+        return self._buffer
+
+    def product(self, wanted: np.ndarray, changed: np.ndarray, change: np.ndarray) -> np.ndarray:
+        out = np.zeros(len(self.points))
+        add_rows(self._buffer, len(out), changed, change, 0, out)
+        return out
+
+
+@jit
+def add_rows(table: Any, stride: int, rows: Any, weights: Any, first: int, out: Any) -> None:
+    """out += weights @ table[rows, first:], in float64, four rows to each pass over `out`."""
+    last = len(rows) - 1
+    for k in range(0, len(rows), 4):
+        r0 = item(rows, k) * stride + first
+        r1 = item(rows, k + 1) * stride + first if k + 1 <= last else r0
+        r2 = item(rows, k + 2) * stride + first if k + 2 <= last else r0
+        r3 = item(rows, k + 3) * stride + first if k + 3 <= last else r0
+        w0 = item(weights, k)
+        w1 = item(weights, k + 1) if k + 1 <= last else 0.0
+        w2 = item(weights, k + 2) if k + 2 <= last else 0.0
+        w3 = item(weights, k + 3) if k + 3 <= last else 0.0
+        for j in range(len(out)):
+            pair = w0 * item(table, r0 + j) + w1 * item(table, r1 + j)
+            out[j] += pair + (w2 * item(table, r2 + j) + w3 * item(table, r3 + j))
