@@ -1,0 +1,104 @@
+"""A path or standard input as plain bytes. The content, not the name, says how it is packed."""
+
+import bz2
+import codecs
+import contextlib
+import gzip
+import io
+import lzma
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.files import FilePath
+
+MAX_LINE_BYTES = 256 << 20
+
+_HEAD_BYTES = 1024
+_UNPACKERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+}
+
+
+class Source(NamedTuple):
+    """An unpacked input: its name for messages, its first bytes, and a stream of all the rest."""
+
+    name: str
+    head: bytes
+    rest: IO[bytes]
+
+    def seekable(self) -> IO[bytes]:
+        """The whole input as a file that can seek. Anything but a plain file is read to memory."""
+        if isinstance(self.rest, io.BufferedReader) and self.rest.seekable():
+            return self.rest
+        return io.BytesIO(self.head + self.rest.read())
+
+
+class LongLineError(Exception):
+    """The line after the blocks yielded so far is longer than `MAX_LINE_BYTES`."""
+
+
+@contextlib.contextmanager
+def open_source(path: FilePath) -> Iterator[Source]:
+    """Open a file, or standard input for "-", and undo gzip, bzip2 or xz."""
+    piped = os.fspath(path) == "-"
+    name = "standard input" if piped else os.fspath(path)
+    try:
+        with contextlib.ExitStack() as stack:
+            stream = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
+            head = stream.read(_HEAD_BYTES)
+            for magic, unpack in _UNPACKERS.items():
+                if head.startswith(magic):
+                    stream = stack.enter_context(unpack(_Rejoined(head, stream)))
+                    head = stream.read(_HEAD_BYTES)
+                    break
+            yield Source(name, head, stream)
+    except (OSError, EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
+        raise InputError(f"{name} is damaged or cut short ({error}). Copy it again.") from error
+
+
+def line_blocks(source: Source, size: int) -> Iterator[bytes]:
+    """UTF-8 text in blocks of about `size` bytes. Each holds whole lines and ends with LF or CR."""
+    pending: list[Any] = []
+    waiting = 0
+    for piece in _utf8_pieces(source, size):
+        # A final CR may be half of a CRLF, which must not count as two line ends.
+        cut = (piece.rfind(b"\n") + 1) or (piece.rfind(b"\r", 0, -1) + 1)
+        if cut:
+            yield b"".join([*pending, memoryview(piece)[:cut]])
+            pending, waiting = [], 0
+        pending.append(piece[cut:])
+        waiting += len(piece) - cut
+        if waiting > MAX_LINE_BYTES:
+            raise LongLineError
+    if waiting:
+        yield b"".join([*pending, b"\n"])
+
+
+def _utf8_pieces(source: Source, size: int) -> Iterator[bytes]:
+    stream = _Rejoined(source.head, source.rest)
+    pieces = iter(lambda: stream.read(size), b"")
+    if source.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return (text.encode() for text in codecs.iterdecode(pieces, "utf-16"))
+    return pieces
+
+
+class _Rejoined:
+    """A stream with the bytes that were read to identify it put back in front. Pipes can't seek."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = head, rest
+
+    def read(self, size: int) -> bytes:
+        if not self._head:
+            return self._rest.read(size)
+        piece, self._head = self._head[:size], self._head[size:]
+        return piece + self._rest.read(size - len(piece))
