@@ -24,8 +24,12 @@ __all__ = [*_HOMES, *_PACKAGES]
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
+    from widemargin.readers.svmlight import read_svmlight as read_svmlight
+    from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
+    from widemargin.storage.model_file import load as load
+    from widemargin.storage.model_file import save as save
 
 
 def __getattr__(name: str) -> Any:

@@ -84,7 +84,7 @@ def _from_svmlight(
         last = base + X.shape[1] - 1
         shifted = base == 0 and not parsed.has_index_zero and highest == last + 1
         warnings.warn(
-            f"{source.name}: ignored {lost:,} values outside the model's features, {base} to {last}."
+            f"{source.name}: ignored {lost:,} values of features outside {base} to {last}."
             + (" If this file numbers its features from 1, add --index-base 1." if shifted else ""),
             stacklevel=2,
         )

@@ -1,0 +1,159 @@
+"""The steps that `widemargin train` puts in front of an estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.protocol.inputs import check_features
+from widemargin.protocol.parameters import check_choice
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import available_memory
+from widemargin.runtime.threads import spans
+
+_TILE_VALUES = 1 << 18
+
+
+class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class FileInput(_Step):
+    """Passes rows through unchanged, and remembers the conventions of the training file.
+
+    Args:
+        index_base: The number of its first feature, if it numbered them.
+        spellings: How it wrote each class, such as `{1: "+1"}`.
+    """
+
+    def __init__(self, index_base: int | None = None, spellings: Any = None) -> None:
+        self.index_base = index_base
+        self.spellings = spellings
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        check_features(self, X, reset=True)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return check_features(self, X, reset=False)
+
+    def _export_state(self) -> dict[str, Any]:
+        return {}
+
+    def _import_state(self, state: SavedState) -> None:
+        state.require(self.index_base in (None, 0, 1), "the index base is not 0 or 1")
+        texts = {} if self.spellings is None else self.spellings
+        state.require(all(isinstance(text, str) for text in texts.values()), "a label is not text")
+
+
+class Scaler(_Step):
+    """Maps each column x to (x - centre) / spread. Zeros that sparse input omits are values too.
+
+    A column with no spread in training becomes 0, as in LIBSVM's svm-scale.
+
+    Args:
+        method: "minmax" maps the training range to [-1, 1], and "standard" gives mean 0 and
+            variance 1; both give dense output. "maxabs" divides by the largest magnitude, so
+            signs are kept and sparse input stays sparse.
+
+    Attributes:
+        columns_: The columns that have a spread. Storing only these keeps very wide data cheap.
+        centre_, spread_: One value for each of those.
+    """
+
+    def __init__(self, method: str = "standard") -> None:
+        self.method = method
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        check_choice("method", self.method, _METHODS)
+        X = check_features(self, X, reset=True)
+        if sp.issparse(X):
+            columns, indices = np.unique(X.indices, return_inverse=True)
+            parts = (X.data.astype(np.float64), indices, X.indptr)
+            X = sp.csr_matrix(parts, shape=(X.shape[0], len(columns)))
+        else:
+            columns = np.arange(X.shape[1])
+        low, high = _range(X)
+        if self.method == "maxabs":
+            centre, spread = np.zeros(len(columns)), np.maximum(-low, high)
+        elif self.method == "minmax":
+            centre, spread = low / 2 + high / 2, high / 2 - low / 2
+        else:
+            self._check_room(X.shape[0], np.float32)
+            centre, spread = _mean_and_deviation(X, low, high)
+        varies = spread > 0
+        self.columns_ = columns[varies].astype(np.int64)
+        self.centre_, self.spread_ = centre[varies], spread[varies]
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        X = check_features(self, X, reset=False)
+        dtype = np.result_type(X.dtype, np.float32)  # float32 for bytes and short integers too
+        if sp.issparse(X) and self.method == "maxabs":
+            place = np.searchsorted(self.columns_, X.indices)
+            known = np.append(self.columns_, -1)[place] == X.indices
+            data = (known * X.data / np.append(self.spread_, 1.0)[place]).astype(dtype)
+            return type(X)((data, X.indices.copy(), X.indptr.copy()), shape=X.shape)
+        self._check_room(X.shape[0], dtype)
+        centre, spread = np.zeros(X.shape[1]), np.full(X.shape[1], np.inf)
+        centre[self.columns_], spread[self.columns_] = self.centre_, self.spread_
+        scaled = np.empty(X.shape, dtype)
+        for rows in _tiles(X):
+            scaled[rows] = (_dense(X[rows]) - centre) / spread
+        return scaled
+
+    def _check_room(self, n_rows: int, dtype: Any) -> None:
+        size = (n_rows * np.dtype(dtype).itemsize + 32) * self.n_features_in_
+        if size > 1 << 26 and size > available_memory() // 2:
+            raise InputError(
+                f"{self.method} scaling makes the data dense, and {n_rows:,} rows of "
+                f"{self.n_features_in_:,} features would need {size / 1e9:,.1f} GB or more. "
+                "Use --scale maxabs, which keeps sparse data sparse."
+            )
+
+    def _export_state(self) -> dict[str, Any]:
+        return {"columns": self.columns_, "centre": self.centre_, "spread": self.spread_}
+
+    def _import_state(self, state: SavedState) -> None:
+        check_choice("method", self.method, _METHODS)
+        self.columns_ = state.array("columns", (None,), "i")
+        self.centre_ = state.array("centre", self.columns_.shape)
+        self.spread_ = state.array("spread", self.columns_.shape)
+        fence = np.concatenate([[-1], self.columns_, [self.n_features_in_]])
+        state.require((fence[:-1] < fence[1:]).all(), "the scaled columns are not valid")
+        state.require((self.spread_ > 0).all(), "a column's spread is not positive")
+
+
+_METHODS = ("standard", "minmax", "maxabs")
+
+
+def _range(X: Any) -> tuple[np.ndarray, np.ndarray]:
+    if sp.issparse(X):
+        X = X.tocsc()
+    return _dense(X.min(axis=0)).ravel(), _dense(X.max(axis=0)).ravel()
+
+
+def _mean_and_deviation(X: Any, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In units of each column's range, so that neither an offset nor 1e200 spoils the squares."""
+    unit = np.where(high > low, high - low, 1.0)
+    tiles, n_rows = _tiles(X), X.shape[0]
+    mean = sum(((_dense(X[rows]) - low) / unit).sum(axis=0) for rows in tiles) / n_rows
+    squares = sum((((_dense(X[rows]) - low) / unit - mean) ** 2).sum(axis=0) for rows in tiles)
+    return low + unit * mean, unit * np.sqrt(squares / n_rows)
+
+
+def _tiles(X: Any) -> list[slice]:
+    return spans(X.shape[0], max(1, _TILE_VALUES // max(1, X.shape[1])))
+
+
+def _dense(X: Any) -> np.ndarray:
+    return np.asarray(X.toarray() if sp.issparse(X) else X, dtype=np.float64)

@@ -1,0 +1,80 @@
+"""The entry point: the list of commands, and the one place where errors become exit codes."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from widemargin import __version__
+from widemargin.cli import evaluate, inspect, predict, train, warmup
+from widemargin.cli.printing import notify
+from widemargin.runtime.errors import InputError
+
+_BAD_INPUT, _FAILURE, _INTERRUPTED = 2, 1, 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.command()(train.train)
+app.command()(predict.predict)
+app.command(cls=evaluate.EvaluateCommand)(evaluate.evaluate)
+app.command()(inspect.inspect)
+app.command()(warmup.warmup)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"widemargin {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _widemargin(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Train support vector machines fast, with a proof of how near they are to the optimum.
+
+    Start with: widemargin train DATA
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command and exit."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="widemargin")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    except Exception as error:
+        if os.environ.get("WIDEMARGIN_DEBUG"):
+            raise
+        notify("error", _explanation(error))
+        sys.exit(_BAD_INPUT if isinstance(error, InputError) else _FAILURE)
+    sys.exit(0)
+
+
+def _explanation(error: Exception) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return f"Out of memory. {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}{f': {error.filename}' if error.filename else ''}."
+    return f"{type(error).__name__}: {error} (set WIDEMARGIN_DEBUG=1 to see where)"
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    notify("warning", str(message))

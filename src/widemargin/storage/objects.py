@@ -1,0 +1,148 @@
+"""The classes that a model file may hold, and how each is taken apart and put together.
+
+A file names a class by a key of the tables here. Nothing is ever imported by a name from a file.
+"""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+import widemargin
+from widemargin.auto.steps import FileInput, Scaler
+from widemargin.kernels.catalogue import SAVEABLE
+from widemargin.protocol.state import Saveable, SavedState
+from widemargin.runtime.errors import ModelFileError
+from widemargin.solvers.solution import Certificate
+from widemargin.storage import transformers
+
+_ESTIMATOR_PACKAGES = ("maps", "vision")
+_CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
+_LISTED: dict[str, type] = {
+    "Certificate": Certificate,
+    "auto.FileInput": FileInput,
+    "auto.Scaler": Scaler,
+    **{f"kernels.{name}": cls for name, cls in SAVEABLE.items()},
+    **{f"sklearn.{cls.__name__}": cls for cls in _CONTAINERS},
+}
+_require = SavedState.require
+
+Values = dict[str, Any]
+
+
+def take_apart(thing: Any) -> tuple[str, Values, Values | None]:
+    """The class's name in a file, the constructor's arguments, and what fitting has added."""
+    cls = type(thing)
+    name = _name_of(thing)
+    if dataclasses.is_dataclass(thing):
+        return name, {f.name: getattr(thing, f.name) for f in dataclasses.fields(cls) if f.init}, {}
+    parameters = thing.get_params(deep=False)
+    if cls in _CONTAINERS:
+        parameters.pop("memory", None)  # a folder of pickles, which a file must not point at
+        return name, parameters, {}
+    if not _is_fitted(thing):
+        return name, parameters, None
+    fitted = {
+        "n_features": getattr(thing, "n_features_in_", None),
+        "feature_names": getattr(thing, "feature_names_in_", None),
+    }
+    state = thing._export_state() if isinstance(thing, Saveable) else transformers.export(thing)
+    return name, parameters, {**fitted, "state": state}
+
+
+def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
+    """The inverse of `take_apart`. Parameters that an older file lacks take their defaults."""
+    cls = _class_named(name)
+    upgrade = "If a newer widemargin or scikit-learn wrote it, upgrade"
+    if cls is None:
+        raise ModelFileError(f"it holds {name[:80]!r}, which is not a listed class. {upgrade}")
+    unknown = sorted(set(parameters) - (set(inspect.signature(cls).parameters) - {"memory"}))
+    _require(not unknown, f"{name} has no parameter {unknown}. {upgrade}")
+    thing = cls(**parameters)
+    if cls in _CONTAINERS:
+        _check_steps(parameters[_CONTAINERS[cls]])
+    elif cls is Certificate:
+        for field in dataclasses.fields(thing):
+            SavedState(parameters).value(field.name, field.type)  # type: ignore[arg-type]
+    elif fitted and not dataclasses.is_dataclass(thing):
+        _restore(thing, SavedState(fitted))
+    return thing
+
+
+def check_model(model: Any) -> None:
+    """A file's one value must be a listed estimator that is ready to use."""
+    _name_of(model)
+    _require(hasattr(model, "fit"), f"a {type(model).__name__} alone is not a model")
+    if type(model) not in _CONTAINERS:
+        _require(_is_fitted(model), f"this {type(model).__name__} is not fitted. Call fit first")
+        return
+    for _, step in getattr(model, _CONTAINERS[type(model)]):
+        if not (step is None or isinstance(step, str)):
+            check_model(step)
+
+
+def _restore(estimator: Any, fitted: SavedState) -> None:
+    n_features: int | None = fitted.value("n_features", (int, np.integer, type(None)))
+    if n_features is not None:
+        _require(0 <= n_features < 2**63, "the number of features is not valid")
+        estimator.n_features_in_ = n_features
+    if fitted.value("feature_names", object) is not None:
+        estimator.feature_names_in_ = fitted.array("feature_names", (n_features,), "O")
+    state = SavedState(fitted.value("state", dict))
+    if isinstance(estimator, Saveable):
+        estimator._import_state(state)
+    else:
+        transformers.restore(estimator, state)
+
+
+def _check_steps(steps: Any) -> None:
+    _require(len(steps), "a pipeline has no steps")
+    for name, step in steps:
+        usable = hasattr(step, "fit") or step in (None, "passthrough", "drop")
+        _require(isinstance(name, str) and usable, "a pipeline has a step that is not an estimator")
+
+
+def _is_fitted(estimator: Any) -> bool:
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return False
+    return True
+
+
+def _class_named(name: str) -> type | None:
+    if name in _LISTED:
+        return _LISTED[name]
+    package, _, short = name.rpartition(".")
+    if package == "sklearn":
+        return transformers.class_named(short)
+    if package and not (package in _ESTIMATOR_PACKAGES and package in widemargin.__all__):
+        return None
+    home = getattr(widemargin, package) if package else widemargin
+    cls = getattr(home, short) if short in home.__all__ else None
+    return cls if isinstance(cls, type) and issubclass(cls, Saveable) else None
+
+
+def _name_of(thing: Any) -> str:
+    """The name under which this very class, not a subclass or a namesake, is listed."""
+    cls = type(thing)
+    own = cls.__module__.removeprefix("widemargin.").partition(".")[0]
+    candidates = [name for name, listed in _LISTED.items() if listed is cls]
+    for name in (*candidates, f"{own}.{cls.__name__}", cls.__name__):
+        if _class_named(name) is cls:
+            return name
+    if callable(thing):  # a function, or a kernel that is or wraps the user's code
+        raise ModelFileError(
+            f"the callable {getattr(thing, '__qualname__', None) or repr(thing)[:200]} is code, "
+            "which a model file never holds. For a kernel, use a name or a class of "
+            "widemargin.kernels"
+        )
+    raise ModelFileError(
+        f"{cls.__module__}.{cls.__qualname__} is not a class that a model file can hold. It takes "
+        "widemargin's estimators, and scikit-learn's Pipeline, FeatureUnion, "
+        f"{', '.join(transformers.NAMES)}"
+    )

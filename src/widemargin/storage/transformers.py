@@ -1,0 +1,85 @@
+"""The scikit-learn transformers that a model file holds, by their public fitted attributes."""
+
+import importlib
+from numbers import Real
+from typing import Any
+
+from widemargin.protocol.state import SavedState
+
+# Class -> its module, and the shape of each attribute: d is the number of features, k any other
+# length that they share, "" a number, and "*" a number or an array of d.
+_TABLE = {
+    "Binarizer": ("preprocessing", {}),
+    "MaxAbsScaler": ("preprocessing", {"scale_": "d", "max_abs_": "d", "n_samples_seen_": ""}),
+    "MinMaxScaler": (
+        "preprocessing",
+        dict.fromkeys(("min_", "scale_", "data_min_", "data_max_", "data_range_"), "d")
+        | {"n_samples_seen_": ""},
+    ),
+    "Normalizer": ("preprocessing", {}),
+    "PCA": (
+        "decomposition",
+        {"components_": "kd", "mean_": "d", "n_components_": "", "n_samples_": ""}
+        | dict.fromkeys(("explained_variance_", "explained_variance_ratio_"), "k")
+        | {"singular_values_": "k", "noise_variance_": ""},
+    ),
+    "QuantileTransformer": (
+        "preprocessing",
+        {"quantiles_": "kd", "references_": "k", "n_quantiles_": ""},
+    ),
+    "RobustScaler": ("preprocessing", {"center_": "d", "scale_": "d"}),
+    "StandardScaler": (
+        "preprocessing",
+        {"mean_": "d", "var_": "d", "scale_": "d", "n_samples_seen_": "*"},
+    ),
+    "TfidfTransformer": ("feature_extraction.text", {"idf_": "d"}),
+    "TruncatedSVD": (
+        "decomposition",
+        {"components_": "kd", "singular_values_": "k"}
+        | dict.fromkeys(("explained_variance_", "explained_variance_ratio_"), "k"),
+    ),
+    "VarianceThreshold": ("feature_selection", {"variances_": "d"}),
+}
+# Attributes that are None, or absent, unless one of these parameters is true.
+_SWITCHES = {
+    ("RobustScaler", "center_"): ("with_centering",),
+    ("RobustScaler", "scale_"): ("with_scaling",),
+    ("StandardScaler", "mean_"): ("with_mean", "with_std"),
+    ("StandardScaler", "var_"): ("with_std",),
+    ("StandardScaler", "scale_"): ("with_std",),
+    ("TfidfTransformer", "idf_"): ("use_idf",),
+}
+
+NAMES = tuple(_TABLE)
+
+
+def class_named(name: str) -> type | None:
+    if name not in _TABLE:
+        return None
+    return getattr(importlib.import_module(f"sklearn.{_TABLE[name][0]}"), name)
+
+
+def export(transformer: Any) -> dict[str, Any]:
+    shapes = _TABLE[type(transformer).__name__][1]
+    return {key: getattr(transformer, key) for key in shapes if hasattr(transformer, key)}
+
+
+def restore(transformer: Any, state: SavedState) -> None:
+    name = type(transformer).__name__
+    lengths = {"d": getattr(transformer, "n_features_in_", -1)}
+    for key, shape in _TABLE[name][1].items():
+        switches = _SWITCHES.get((name, key))
+        if switches and not any(getattr(transformer, switch) for switch in switches):
+            if key in state:
+                setattr(transformer, key, None)
+            continue
+        value: Any = state.value(key, object)
+        if shape == "*":
+            shape = "" if isinstance(value, Real) else "d"
+        if shape:  # not `state.array`: a column with no values has NaN statistics
+            fits = getattr(value, "ndim", None) == len(shape) and value.dtype.kind in "iuf"
+            fits = fits and value.shape == tuple(map(lengths.setdefault, shape, value.shape))
+        else:
+            fits = isinstance(value, Real)
+        state.require(fits, f"{name}'s {key} has the wrong shape or type")
+        setattr(transformer, key, value)
