@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from widemargin.auto.steps import FileInput, Scaler
+from widemargin.auto.steps import FileInput, ColumnScaler
 from widemargin.readers.dataset import Expected
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
@@ -63,7 +63,7 @@ def _batches(model: Any, X: Any) -> Iterator[tuple[slice, Any]]:
     """Rows in the form that the model takes, few enough that making them dense is harmless."""
     steps = steps_of(model)
     needs_dense = not all(get_tags(step).input_tags.sparse for step in steps)
-    makes_dense = any(isinstance(step, Scaler) and step.method != "maxabs" for step in steps)
+    makes_dense = any(isinstance(step, ColumnScaler) and step.method != "maxabs" for step in steps)
     size = _BATCH_ROWS
     if needs_dense or makes_dense or not sp.issparse(X):
         size = min(size, max(1, _BATCH_VALUES // X.shape[1]))

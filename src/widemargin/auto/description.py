@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.auto.applying import class_texts, expected_columns, steps_of
 from widemargin.auto.families import FAMILIES
-from widemargin.auto.steps import FileInput, Scaler
+from widemargin.auto.steps import FileInput, ColumnScaler
 from widemargin.kernels.catalogue import BY_NAME
 
 
@@ -21,7 +21,7 @@ def describe(model: Any) -> dict[str, Any]:
         "model": type(last).__name__,
         "parameters": last.get_params(deep=False),
         "steps": [type(step).__name__ for step in front if not isinstance(step, FileInput)],
-        "scale": next((step.method for step in front if isinstance(step, Scaler)), "none"),
+        "scale": next((step.method for step in front if isinstance(step, ColumnScaler)), "none"),
         "n_features": expected.n_features,
         "index_base": expected.index_base,
         "classes": class_texts(model) if hasattr(last, "classes_") else None,

@@ -54,7 +54,7 @@ class FileInput(_Step):
         state.require(all(isinstance(text, str) for text in texts.values()), "a label is not text")
 
 
-class Scaler(_Step):
+class ColumnScaler(_Step):
     """Maps each column x to (x - centre) / spread. Zeros that sparse input omits are values too.
 
     A column with no spread in training becomes 0, as in LIBSVM's svm-scale.

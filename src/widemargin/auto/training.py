@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 import widemargin
 from widemargin.auto.description import ignored_by_kernel
 from widemargin.auto.families import DEFAULT_FAMILY, FAMILIES, Family
-from widemargin.auto.steps import FileInput, Scaler
+from widemargin.auto.steps import FileInput, ColumnScaler
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.protocol.parameters import check_choice
 from widemargin.readers.dataset import Dataset
@@ -55,7 +55,7 @@ def train(
     steps = [("input", FileInput(data.index_base, spellings or None))]
     scale = choose_scaling(data.X, getattr(estimator, "kernel", None), scale)
     if scale != "none":
-        steps.append(("scale", Scaler(scale)))
+        steps.append(("scale", ColumnScaler(scale)))
     pipeline = Pipeline([*steps, ("model", estimator)])
     own = estimator.get_params(deep=False)
     passing = {

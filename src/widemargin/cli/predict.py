@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -85,7 +85,7 @@ def _csv_lines(labels: Sequence[str]) -> list[bytes]:
             escaped.append(label)
         line = io.StringIO()
         # A spreadsheet may split at a semicolon or a tab, and start a new cell after it.
-        quoting = csv.QUOTE_ALL if {";", "\t"} & set(label) else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_ALL if {";", "\t"} & set(label) else csv.QUOTE_MINIMAL
         csv.writer(line, quoting=quoting).writerow(["'" + label if is_formula else label])
         lines.append(line.getvalue().removesuffix("\r\n").encode(errors="replace") + b"\n")
     if escaped:

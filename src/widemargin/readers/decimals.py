@@ -76,12 +76,12 @@ def _nearest_float(digits: Any, power: int) -> float:
         return 0.0
     if not _LEAST_POWER <= power <= _GREATEST_POWER:
         return math.nan
-    zeros = _leading_zeros(digits)  # type: ignore[call-arg]
+    zeros = _leading_zeros(digits)
     word = digits << np.uint64(zeros)
     upper, lower = _POWERS[power - _LEAST_POWER, 0], _POWERS[power - _LEAST_POWER, 1]
-    carry = _high_product(word, lower)  # type: ignore[call-arg]
+    carry = _high_product(word, lower)
     low = word * upper + carry
-    high = _high_product(word, upper) + np.uint64(low < carry)  # type: ignore[call-arg]
+    high = _high_product(word, upper) + np.uint64(low < carry)
     top = np.int64(high >> np.uint64(63))
     spare = np.uint64(top + 9)
     mantissa: Any = np.int64(high >> spare)  # 53 bits, and one to round by
@@ -173,7 +173,7 @@ def _short_decimal(value: float) -> tuple[int, int]:
     fraction, exponent = math.frexp(value)
     power = 17 - (((exponent - 1) * 78913) >> 18)  # value * 10**power has 18 or 19 digits
     word = np.uint64(fraction * 2.0**53) << np.uint64(11)
-    high = _high_product(word, _POWERS[power - _LEAST_POWER, 0])  # type: ignore[call-arg]
+    high = _high_product(word, _POWERS[power - _LEAST_POWER, 0])
     full = int(np.int64(high >> np.uint64(63 - exponent - _binary_exponent(power))))
     dropped, unit = (4, 10_000) if full >= 10**18 else (3, 1000)
     digits = (full + unit // 2) // unit

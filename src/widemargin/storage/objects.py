@@ -13,7 +13,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
-from widemargin.auto.steps import FileInput, Scaler
+from widemargin.auto.steps import FileInput, ColumnScaler
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
@@ -25,7 +25,7 @@ _CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
 _LISTED: dict[str, type] = {
     "Certificate": Certificate,
     "auto.FileInput": FileInput,
-    "auto.Scaler": Scaler,
+    "auto.ColumnScaler": ColumnScaler,
     **{f"kernels.{name}": cls for name, cls in SAVEABLE.items()},
     **{f"sklearn.{cls.__name__}": cls for cls in _CONTAINERS},
 }

@@ -53,7 +53,8 @@ def encode(value: Any, arrays: list[np.ndarray], depth: int = 0) -> Any:
         tag = "csr_array" if isinstance(X, sp.csr_array) else "csr_matrix"
         return {tag: [[int(n) for n in X.shape], *map(nested, (X.data, X.indices, X.indptr))]}
     if isinstance(value, np.random.RandomState):
-        return {"random_state": [nested(item) for item in value.get_state()[1:]]}
+        _, *words = value.get_state()
+        return {"random_state": nested(words)}
     name, parameters, state = objects.take_apart(value)
     return {
         "object": {

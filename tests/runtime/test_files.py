@@ -1,0 +1,51 @@
+import os
+import threading
+
+import pytest
+
+from widemargin import InputError
+from widemargin.runtime.files import atomic_write, check_writable
+
+
+def write(path, content, then=None):
+    with atomic_write(path) as file:
+        file.write(content)
+        if then:
+            raise then
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+def test_a_failure_leaves_the_older_file_and_nothing_else(tmp_path, failure):
+    (tmp_path / "f").write_text("old")
+    with pytest.raises(failure):
+        write(tmp_path / "f", b"new", then=failure)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_link_and_the_older_files_mode_are_kept(tmp_path):
+    target, link = tmp_path / ("long" * 62), tmp_path / "link"
+    target.write_text("old")
+    target.chmod(0o600)
+    link.symlink_to(target)
+    write(link, b"new")
+    assert link.is_symlink()
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    pipe, received = tmp_path / "pipe", []
+    os.mkfifo(pipe)
+    reader = threading.Thread(target=lambda: received.append(pipe.read_bytes()), daemon=True)
+    reader.start()
+    write(pipe, b"new")
+    reader.join(10)
+    assert (received, pipe.is_fifo()) == ([b"new"], True)
+
+
+def test_an_unwritable_path_is_found_without_leaving_a_trace(tmp_path):
+    check_writable(tmp_path / "f")
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(InputError, match="folder does not exist"):
+        check_writable(tmp_path / "absent" / "f")
+    with pytest.raises(InputError, match="it is a folder"):
+        check_writable(tmp_path)
