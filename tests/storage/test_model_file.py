@@ -81,7 +81,7 @@ def test_a_loaded_model_is_the_saved_one(copied, form, y):
     assert np.array_equal(loaded.decision_function(X), model.decision_function(X))
     assert np.array_equal(loaded.predict(X), model.predict(X))
     assert loaded.classes_.dtype == y.dtype
-    assert repr(loaded.get_params()) == repr(model.get_params())
+    assert loaded.get_params() == model.get_params()
     assert loaded.certificate_ == model.certificate_
 
 
@@ -160,7 +160,8 @@ def my_kernel(A, B):
         (wm.SVC(kernel=2 * RBF()), "RBF"),
         (SVC(), "test_model_file.SVC"),
         (svm.SVC(), r"sklearn\.svm.*SVC"),
-        (make_pipeline(preprocessing.FunctionTransformer(), wm.SVC()), "FunctionTransformer"),
+        (make_pipeline(preprocessing.FunctionTransformer(np.log1p), wm.SVC()), "log1p"),
+        (make_pipeline(preprocessing.PowerTransformer(), wm.SVC()), "PowerTransformer"),
     ],
 )
 def test_anything_else_is_refused_by_name_and_the_older_file_stays(path, model, name):

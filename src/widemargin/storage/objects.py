@@ -138,8 +138,7 @@ def _name_of(thing: Any) -> str:
     if callable(thing):  # a function, or a kernel that is or wraps the user's code
         raise ModelFileError(
             f"the callable {getattr(thing, '__qualname__', None) or repr(thing)[:200]} is code, "
-            "which a model file never holds. For a kernel, use a name or a class of "
-            "widemargin.kernels"
+            "which a model file never holds. Use a built-in kernel or transformer instead"
         )
     raise ModelFileError(
         f"{cls.__module__}.{cls.__qualname__} is not a class that a model file can hold. It takes "

@@ -10,6 +10,7 @@ from widemargin.protocol.state import SavedState
 # length that they share, "" a number, and "*" a number or an array of d.
 _TABLE = {
     "Binarizer": ("preprocessing", {}),
+    "FunctionTransformer": ("preprocessing", {}),  # with no function: a union's "passthrough"
     "MaxAbsScaler": ("preprocessing", {"scale_": "d", "max_abs_": "d", "n_samples_seen_": ""}),
     "MinMaxScaler": (
         "preprocessing",
@@ -50,7 +51,7 @@ _SWITCHES = {
     ("TfidfTransformer", "idf_"): ("use_idf",),
 }
 
-NAMES = tuple(_TABLE)
+NAMES = tuple(name for name in _TABLE if name != "FunctionTransformer")
 
 
 def class_named(name: str) -> type | None:
