@@ -5,7 +5,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from widemargin import InputError
-from widemargin.auto.steps import FileInput, ColumnScaler
+from widemargin.auto.steps import ColumnScaler, FileInput
 
 ORACLES = {"standard": StandardScaler(), "minmax": MinMaxScaler((-1, 1)), "maxabs": MaxAbsScaler()}
 

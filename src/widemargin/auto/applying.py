@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from widemargin.auto.steps import FileInput, ColumnScaler
+from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.readers.dataset import Expected
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor

@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.auto.applying import class_texts, expected_columns, steps_of
 from widemargin.auto.families import FAMILIES
-from widemargin.auto.steps import FileInput, ColumnScaler
+from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.kernels.catalogue import BY_NAME
 
 

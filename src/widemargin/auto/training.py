@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline
 import widemargin
 from widemargin.auto.description import ignored_by_kernel
 from widemargin.auto.families import DEFAULT_FAMILY, FAMILIES, Family
-from widemargin.auto.steps import FileInput, ColumnScaler
+from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.protocol.parameters import check_choice
 from widemargin.readers.dataset import Dataset

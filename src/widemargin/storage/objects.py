@@ -13,7 +13,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
-from widemargin.auto.steps import FileInput, ColumnScaler
+from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
