@@ -64,6 +64,11 @@ def test_a_damaged_npz_is_refused_before_allocating(read):
         read(buffer.getvalue())
 
 
+def test_a_table_is_refused_with_the_way_to_convert_it(read):
+    with pytest.raises(InputError, match=r"line 1: .*convert it"):
+        read("width,kind\n3,a\n")
+
+
 def test_labels_keep_their_first_spelling_and_may_be_absent_for_prediction(read):
     assert read("\ufeff+1 1:1\n  007 1:2\n1 1:3\n").spellings == {1: "+1", 7: "007"}
     assert read("1:1 2:5\n3 2:2\n", need_labels=False).X.toarray().tolist() == [[1, 5], [0, 2]]

@@ -73,7 +73,15 @@ def _from_svmlight(
 ) -> Dataset:
     from widemargin.readers import svmlight  # npz files need no compiler
 
-    parsed = svmlight.parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
+    try:
+        parsed = svmlight.parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
+    except InputError as error:
+        if b":" in source.head or not source.head.strip():
+            raise
+        raise InputError(
+            f"{error} If this is a table or another format, convert it with "
+            "widemargin.write_svmlight(X, y, path) or numpy.savez(path, X=X, y=y)."
+        ) from error
     highest = parsed.X.shape[1] - 1
     if base is None:
         base = _index_base(source.name, parsed.has_index_zero, highest, expected)
