@@ -1,4 +1,4 @@
-"""Kernels as immutable values: `k(A, B)` is a block, and `+`, `*` and `.on(columns)` combine them."""
+"""Kernels as immutable values: `k(A, B)` is a block; `+`, `*` and `.on(columns)` combine them."""
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.standard import (

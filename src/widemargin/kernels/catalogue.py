@@ -26,7 +26,7 @@ BY_NAME: dict[str, type[Kernel]] = {
     "precomputed": Precomputed,
 }
 
-_COMPOSITES = (composite.Sum, composite.Product, composite.Scaled, composite.OnColumns)
+_COMPOSITES: list[Any] = [composite.Sum, composite.Product, composite.Scaled, composite.OnColumns]
 SAVEABLE: dict[str, type[Kernel]] = {k.__name__: k for k in (*BY_NAME.values(), *_COMPOSITES)}
 
 

@@ -151,7 +151,7 @@ def _plain_columns(columns: Any) -> tuple[Any, ...]:
         positions = np.flatnonzero(positions)
     if positions.ndim != 1 or positions.size == 0 or positions.dtype.kind not in "iu":
         raise InputError(
-            f"Columns must be positions, a range, a slice or a mask, and not empty; got {columns!r}."
+            f"Columns must be one or more positions, a range, a slice or a mask; got {columns!r}."
         )
     return tuple(positions.tolist())
 

@@ -89,7 +89,7 @@ class CentredLinear(FormulaKernel):
     @staticmethod
     def centre(X: Any) -> Any:
         """A value for c, as a vector or one sparse row. None where the origin is near enough."""
-        return far_centre(sample_rows(X))
+        return far_centre(sample_rows(X)) if X.shape[1] <= 1 << 24 else None
 
     @property
     def formula(self) -> Formula:

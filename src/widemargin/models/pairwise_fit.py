@@ -51,12 +51,12 @@ def fit_pairs(
     def places(index: int) -> tuple[np.ndarray, np.ndarray]:
         """Where a pair's coefficients stand in `coef`."""
         first, second = pairs[posed[index]].tolist()
-        lines = np.repeat([second - 1, first], [sizes[first], sizes[second]])
-        return lines, np.concatenate([members[first], members[second]])
+        rows = np.sort(np.concatenate([members[first], members[second]]), kind="stable")
+        return np.where(codes[rows] == first, second - 1, first), rows
 
     def pose(index: int) -> tuple[Program, Start | None]:
         lines, rows = places(index)
-        signs = np.where(codes[rows] == codes[rows[0]], 1.0, -1.0)
+        signs = np.where(codes[rows] == pairs[posed[index], 0], 1.0, -1.0)
         program = Program.classifier(matrix, rows, signs, costs[rows])
         return program, None if guess is None else Start.near(program, guess[lines, rows], growth)
 

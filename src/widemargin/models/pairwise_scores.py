@@ -31,9 +31,11 @@ class PairScorer:
         dtype: Any,
     ) -> None:
         self._intercepts, self._weights = np.array(intercepts, np.float64), None
-        if isinstance(kernel, Linear) and len(intercepts) <= coef.shape[1]:
-            self._weights = linear_weights(vectors, coef, per_class).T
-            return
+        if isinstance(kernel, Linear):
+            dtype = np.float64  # the fit may have been centred, and these vectors are not
+            if len(intercepts) * vectors.shape[1] <= max(_TILE_VALUES, 8 * vectors.size):
+                self._weights = to_dense(linear_weights(vectors, coef, per_class)).T.copy()
+                return
         groups = [coef.shape[1]] if len(intercepts) == 1 else per_class.tolist()
         self._expansion = Expansion(kernel, vectors, coef.T, groups, dtype)
 
@@ -44,7 +46,7 @@ class PairScorer:
 
         def tile(part: slice) -> Any:
             with np.errstate(over="ignore", invalid="ignore"):
-                scores = to_dense(X[part] @ self._weights) + self._intercepts
+                scores = X[part] @ self._weights + self._intercepts
             if not np.isfinite(scores).all():
                 raise InputError("X is so large that the scores overflow.")
             return finish(scores)

@@ -14,7 +14,7 @@ from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.kernels.standard import Linear, CentredLinear
+from widemargin.kernels.standard import CentredLinear, Linear
 from widemargin.models import voting
 from widemargin.models.kernel_base import KernelEstimator
 from widemargin.models.pairwise_fit import PairwiseFit, fit_pairs
@@ -318,7 +318,7 @@ class SVC(ClassifierMixin, KernelEstimator):
         count, width = len(self.classes_), getattr(self, "n_features_in_", 0)
         pairs = count * (count - 1) // 2
         self.class_weight_ = state.array("class_weight", (count,))
-        self.kernel_ = state.value("kernel", Kernel)  # type: ignore[type-abstract]
+        self.kernel_ = state.value("kernel", Kernel)
         self.shape_fit_ = (state.value("training_rows", int), width)
         self.support_ = state.array("support", (None,), "i")
         self.n_support_ = state.array("support_per_class", (count,), "i")

@@ -1,6 +1,6 @@
 """From one-vs-one scores to classes.
 
-Pairs are in LIBSVM's order, (0, 1), (0, 2), ..., (1, 2), ..., and a positive score favours the first.
+Pairs are in LIBSVM's order, (0, 1), (0, 2), ..., (1, 2), ...; a positive score favours the first.
 """
 
 from typing import Any

@@ -12,7 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -52,7 +52,7 @@ class _ProcessState:
         self.pool = ThreadPoolExecutor(_MOST_THREADS, "widemargin")  # threads start on demand
         self.blas_lock = threading.Lock()
         self.blas_holders = 0
-        self.blas_limit: Any = None
+        self.blas_threads: list[int] = []  # what to restore
 
 
 _thread = _ThreadState()
@@ -82,8 +82,9 @@ def parallel_map(
         previous = _thread.team
         try:
             _thread.team = team
-            while not team.failures and (ticket := next(tickets)) < len(items):
-                slots[ticket] = task(items[ticket])
+            with single_threaded_blas():  # some libraries keep the limit for each thread
+                while not team.failures and (ticket := next(tickets)) < len(items):
+                    slots[ticket] = task(items[ticket])
         except BaseException as error:
             team.failures.append(error)
         finally:
@@ -125,33 +126,61 @@ def spans(length: int, size: int) -> list[slice]:
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS to one thread. Holders are counted, so that overlapping fits restore it once."""
-    state = _process
+    state, blas = _process, _blas()
     with state.blas_lock:
         if state.blas_holders == 0:
-            state.blas_limit = _blas_controller().limit(limits=1)
+            state.blas_threads = _set_blas_threads(blas.shared, [1] * len(blas.shared))
         state.blas_holders += 1
+    own_threads = _set_blas_threads(blas.per_thread, [1] * len(blas.per_thread))
     try:
         yield
     finally:
+        _set_blas_threads(blas.per_thread, own_threads)
         with state.blas_lock:
             state.blas_holders -= 1
             if state.blas_holders == 0:
-                state.blas_limit.restore_original_limits()
+                _set_blas_threads(blas.shared, state.blas_threads)
+
+
+class _Blas(NamedTuple):
+    """The loaded libraries, by the reach of their thread limit, and a controller of none."""
+
+    shared: list[Any]
+    per_thread: list[Any]
+    empty: Any
 
 
 @functools.cache
-def _blas_controller() -> Any:
+def _blas() -> _Blas:
     import scipy.linalg  # noqa: F401  (SciPy ships its own BLAS, which must be loaded to be seen)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    controller = ThreadpoolController()
+    blas = _Blas([], [], controller.select(user_api=[]))
+    for library in controller.select(user_api="blas").lib_controllers:
+        kind = (library.internal_api, getattr(library, "threading_layer", None))
+        is_per_thread = kind[0] == "mkl" or kind == ("openblas", "openmp")
+        (blas.per_thread if is_per_thread else blas.shared).append(library)
+    return blas
+
+
+def _set_blas_threads(libraries: list[Any], counts: list[int]) -> list[int]:
+    """Returns the counts before."""
+    before = [library.num_threads for library in libraries]
+    if before != counts:
+        # threadpoolctl ignores all threads but the first to set a limit, until that one leaves a
+        # `with` block. The thread that restores may be another, so leave one at once.
+        with _blas().empty.limit():
+            for library, count in zip(libraries, counts, strict=True):
+                library.set_num_threads(count)
+    return before
 
 
 def _forget_threads() -> None:
     """A forked child has none of its parent's threads, and none of their holds on BLAS."""
     global _process
     if _process.blas_holders:
-        _process.blas_limit.restore_original_limits()
+        _set_blas_threads(_blas().shared, _process.blas_threads)
     _process = _ProcessState()
 
 

@@ -1,8 +1,8 @@
 """Newton steps on the free variables, for blocks so ill-conditioned that SMO crawls.
 
 The free variables move to the minimum over their face of the box. A variable that meets a bound on
-the way is fixed there, by a rank-one change of the inverse. The line search is exact, so the
-objective falls however inaccurate that inverse is.
+the way is fixed there, by a rank-one change of a square root R of the inverse curvature, R'R, which
+has half the digits to lose. The line search is exact, so the objective falls however rough R is.
 """
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from widemargin.runtime.threads import checkpoint
 
 MOST_FREE = 1500  # beyond, the inverse would hold up Ctrl-C
-_RIDGES = (1, 1e3, 1e6)  # multiples of the block's rounding error
-_MOST_WORK = 3e8  # multiplications, a fraction of a second
+_RIDGES = (1, 1e2, 1e4)  # multiples of the block's rounding error
+_INVERSIONS = 4
+_MOST_WORK = 1e8  # multiplications after one inversion
 
 
 def nanoseconds(free: int) -> float:
@@ -22,51 +23,62 @@ def nanoseconds(free: int) -> float:
 def descend(
     block: np.ndarray, gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> None:
-    """Improve `beta` in place. `gradient` is that at `beta`, and is not updated."""
-    free = np.flatnonzero((lower < beta) & (beta < upper))
-    if len(free) < 2:
-        return
-    curvature = block[np.ix_(free, free)].astype(np.float64)
-    rounding = float(np.finfo(block.dtype).eps) * np.abs(curvature).max() * len(free)
-    curvature -= curvature.mean(axis=0)  # only directions that sum to zero matter
-    curvature -= curvature.mean(axis=1, keepdims=True)
-    with np.errstate(all="ignore"):
-        inverse = _projected_inverse(curvature, rounding)
-        if inverse is not None:
-            beta[free] = _walk(
-                curvature, inverse, gradient[free], beta[free], lower[free], upper[free]
+    """Improve `beta` in place. `gradient` is that at `beta`, and stays right on the free set."""
+    for _ in range(_INVERSIONS):
+        free = np.flatnonzero((lower < beta) & (beta < upper))
+        if len(free) < 2:
+            return
+        curvature = block[np.ix_(free, free)].astype(np.float64)
+        rounding = float(np.finfo(block.dtype).eps) * len(free) * np.abs(curvature).max()
+        curvature -= curvature.mean(axis=0)  # only directions that sum to zero matter
+        curvature -= curvature.mean(axis=1, keepdims=True)
+        with np.errstate(all="ignore"):
+            root = _inverse_root(curvature, rounding)
+            if root is None:
+                return
+            moved, at_minimum = _walk(
+                curvature, root, gradient[free], beta[free], lower[free], upper[free]
             )
+        gradient[free] += curvature @ (moved - beta[free])
+        beta[free] = moved
+        if at_minimum:
+            return
 
 
-def _projected_inverse(curvature: np.ndarray, rounding: float) -> np.ndarray | None:
+def _inverse_root(curvature: np.ndarray, rounding: float) -> np.ndarray | None:
     size = len(curvature)
     along_ones = max(np.trace(curvature) / size, rounding) / size
     for ridge in _RIDGES:
-        shifted = curvature + along_ones + ridge * rounding * np.eye(size)
         try:
-            np.linalg.cholesky(shifted)  # fails where the kernel is indefinite
-            inverse = np.linalg.inv(shifted)
-        except np.linalg.LinAlgError:
+            factor = np.linalg.cholesky(curvature + along_ones + ridge * rounding * np.eye(size))
+            root = np.linalg.inv(factor)
+        except np.linalg.LinAlgError:  # the kernel may be indefinite
             continue
-        sums = inverse.sum(axis=1)
-        return inverse - np.outer(sums, sums / sums.sum())
+        _project_out(root, root.sum(axis=1))
+        return root
     return None
+
+
+def _project_out(root: np.ndarray, image: np.ndarray) -> None:
+    """Make every later direction orthogonal to the vector c whose `image` is R c."""
+    root -= np.outer(image / (image @ image), image @ root)
 
 
 def _walk(
     curvature: np.ndarray,
-    inverse: np.ndarray,
+    root: np.ndarray,
     gradient: np.ndarray,
     beta: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
-) -> np.ndarray:
+) -> tuple[np.ndarray, bool]:
+    """The new point, and whether a fresh inverse would be of no more use."""
     moving = np.ones(len(beta), bool)
     refinements = 3
-    for _ in range(int(_MOST_WORK / (3 * curvature.size))):
+    for _ in range(int(_MOST_WORK / (5 * curvature.size))):
         checkpoint()
         gradient = gradient - gradient[moving].mean()
-        direction = -(inverse @ gradient)
+        direction = -(root @ np.where(moving, gradient, 0)) @ root
         direction = np.where(moving, direction - direction[moving].mean(), 0)
         bent = curvature @ direction
         slope, bend = gradient @ direction, direction @ bent
@@ -80,9 +92,9 @@ def _walk(
         gradient = gradient + length * bent
         if length == room[first]:
             beta[first], moving[first] = bounds[first], False
-            inverse -= np.outer(inverse[first], inverse[first] / inverse[first, first])
+            _project_out(root, root[:, first])
         else:
             refinements -= 1
         if refinements == 0 or moving.sum() < 2:
             break
-    return beta
+    return beta, bool(moving.all())

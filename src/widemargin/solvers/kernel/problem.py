@@ -9,7 +9,7 @@ The KKT violation is the largest g among variables that can fall, less the small
 that can rise. It is at most zero at the optimum, where -b lies between the two.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Effort:
     shrinking: bool = True
     cache_bytes: int = 200 << 20
     threads: int = 1
-    monitor: Monitor = Monitor()
+    monitor: Monitor = field(default_factory=Monitor)
 
 
 @dataclass(frozen=True)

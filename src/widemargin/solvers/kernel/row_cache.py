@@ -19,22 +19,19 @@ FEWEST_ROWS = 16  # a smaller cache is not worth keeping
 _READ_COST = 0.4  # nanoseconds for one cached value
 _MOST_AT_ONCE = 256  # new rows in one pass
 _NARROW_AT = 0.7  # share of the columns still active
-ADMIT = [64, 8, 256]
-BLOCK = [512]
+_LARGEST_BLOCK = 4 << 20  # bytes; gathering a larger one from the rows costs more than it saves
 
 
 class CachedRows(RecomputedRows):
     def __init__(self, evaluator: Evaluator, points: Points, threads: int, budget: int) -> None:
-        super().__init__(
-            evaluator, points, threads, min(budget // 8, BLOCK[0] ** 2 * evaluator.dtype.itemsize)
-        )
+        super().__init__(evaluator, points, threads, min(budget // 8, _LARGEST_BLOCK))
         count, budget = len(points), max(budget - self._buffer.nbytes, budget // 2)
         # Untouched pages cost nothing, so memory grows only with the rows that are stored.
         self._table = np.empty(
             min(count * count, budget // evaluator.dtype.itemsize), evaluator.dtype
         )
         self.slots = np.empty(count, np.int64)
-        self._clock = 0
+        self._clock, self._filled = 0, 0
         self._start_over(np.arange(count))
 
     @property
@@ -43,7 +40,7 @@ class CachedRows(RecomputedRows):
 
     def admissions(self) -> int:
         """Few at a time, since a violator found early often ends up no support vector."""
-        return min(max(ADMIT[0], self._filled // ADMIT[1]), ADMIT[2])
+        return min(max(128, self._filled // 8), _MOST_AT_ONCE, 16 + len(self.points) // 12)
 
     def restrict(self, active: np.ndarray) -> None:
         places = self._places[active]

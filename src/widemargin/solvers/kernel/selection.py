@@ -24,7 +24,7 @@ class Selector:
     def choose(
         self,
         active: np.ndarray,
-        variables: tuple[np.ndarray, ...],
+        variables: tuple[Any, Any, Any, Any],
         low: float,
         high: float,
         size: int,

@@ -1,0 +1,106 @@
+"""Memory, threads, the clock and Ctrl-C."""
+
+import multiprocessing
+import signal
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_info
+
+from tests import oracles
+from widemargin import SVC
+from widemargin.solvers.kernel import smo
+
+
+def peak_bytes(call):
+    call()  # compile first
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("precision", ["auto", "float64"])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_narrow_input_is_never_widened_whole(dtype, precision):
+    random = np.random.default_rng(0)
+    y = np.arange(12_000) % 2
+    X = (random.random((12_000, 400)) * 9 + 100 * y[:, None] + 20).astype(dtype)
+    model = SVC(cache_size=2, precision=precision, n_jobs=1)
+    assert peak_bytes(lambda: model.fit(X, y).predict(X)) < 0.9 * 8 * X.size
+
+
+@pytest.mark.parametrize(("width", "classes"), [(5, 2), (80, 2), (80, 3)])
+def test_the_cache_size_holds_for_the_whole_fit(width, classes):
+    X, y = oracles.noisy_classes(4000, width, classes)
+    X = X.astype(np.float32)
+    small, large = (
+        peak_bytes(lambda size=size: SVC(cache_size=size, n_jobs=2).fit(X, y)) for size in (8, 200)
+    )
+    assert small < 8 * 2**20 + 3 * X.nbytes + 3e6 < large
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_max_time_leaves_a_usable_model_and_a_warning(classes):
+    X, y = oracles.noisy_classes(3000, classes=classes)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = SVC(max_time=1e-9).fit(X, y)
+    assert not model.certificate_.converged
+    assert model.certificate_.gap > 0.01
+    assert model.predict(X).shape == y.shape
+    ample = SVC(max_time=1e4).fit(X, y)
+    np.testing.assert_array_equal(ample.dual_coef_, SVC().fit(X, y).dual_coef_)
+
+
+@pytest.mark.parametrize("classes", [2, 6])
+def test_ctrl_c_stops_every_thread_within_a_few_rounds(classes, monkeypatch):
+    X, y = oracles.noisy_classes(12_000, classes=classes)
+    rounds, optimise = [], smo.optimise
+
+    def interrupting(*arguments):
+        rounds.append(None)
+        if len(rounds) == 2:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return optimise(*arguments)
+
+    monkeypatch.setattr(smo, "optimise", interrupting)
+    model, blas = SVC(n_jobs=2), threadpool_info()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, y)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert len(rounds) < 8
+    assert not hasattr(model, "classes_")
+    assert threadpool_info() == blas
+
+
+def fitted_scores(n_jobs):
+    X, y = oracles.noisy_classes(2400, 80, classes=3)
+    return SVC(n_jobs=n_jobs).fit(X, y).decision_function(X)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_threads_concurrent_fits_and_forks_all_give_one_result():
+    expected, blas = fitted_scores(1), threadpool_info()
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(fitted_scores, [2, 3, -1]))
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        results.append(child.apply_async(fitted_scores, [2]).get(120))
+    for found in results:
+        np.testing.assert_array_equal(found, expected)
+    assert threadpool_info() == blas
+
+
+def test_verbose_writes_to_stderr_alone(capsys):
+    SVC(verbose=True).fit(*oracles.noisy_classes(60, classes=3))
+    out, err = capsys.readouterr()
+    assert not out
+    assert "SVC: done" in err

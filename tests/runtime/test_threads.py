@@ -1,0 +1,85 @@
+import threading
+import time
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from widemargin.runtime import limits
+from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas
+
+
+def test_results_come_in_order():
+    assert parallel_map(lambda x: x * x, range(50), 4) == [x * x for x in range(50)]
+
+
+def test_nested_maps_use_idle_threads_and_no_more():
+    running, most, lock = 0, 0, threading.Lock()
+
+    def leaf(_):
+        nonlocal running, most
+        with lock:
+            running += 1
+            most = max(most, running)
+        time.sleep(0.005)
+        with lock:
+            running -= 1
+
+    parallel_map(lambda _: [parallel_map(leaf, range(6), 4) for _ in range(5)], range(2), 4)
+    assert 2 < most <= 4
+
+
+def test_a_failure_cancels_the_other_tasks_and_is_raised():
+    started = threading.Barrier(2)
+
+    def task(fails):
+        started.wait(10)
+        if fails:
+            raise ZeroDivisionError
+        for _ in range(10_000):
+            checkpoint()
+            time.sleep(0.001)
+        finished.append(True)
+
+    finished = []
+    with pytest.raises(ZeroDivisionError):
+        parallel_map(task, [False, True], 2)
+    assert not finished
+
+
+def test_blas_is_held_by_any_thread_and_restored_by_the_last():
+    def counts():
+        return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+
+    def hold():
+        with single_threaded_blas():
+            entered.set()
+            may_leave.wait(10)
+
+    with single_threaded_blas():
+        pass
+    with threadpool_limits(2):
+        pass
+    before, entered, may_leave = counts(), threading.Event(), threading.Event()
+    other = threading.Thread(target=hold)
+    other.start()
+    entered.wait(10)
+    assert counts() == {1}
+    with single_threaded_blas():
+        may_leave.set()
+        other.join()
+        assert counts() == {1}
+    assert counts() == before
+
+
+def test_n_jobs_follows_joblib_and_the_environment(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert [limits.thread_count(n_jobs) for n_jobs in (None, -1, -2, 5)] == [1, 1, 1, 5]
+
+
+def test_a_container_limits_cores_and_memory(tmp_path, monkeypatch):
+    files = {"cpu.max": "50000 100000", "memory.max": "9000", "memory.current": "5000"}
+    for name, text in (files | {"memory.stat": "anon 1\ninactive_file 300"}).items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(limits, "_own_cgroups", lambda: (tmp_path,))
+    monkeypatch.setattr(limits, "_cpu_quota", limits._cpu_quota.__wrapped__)
+    assert (limits.available_cores(), limits.available_memory()) == (1, 4300)
