@@ -1,0 +1,1 @@
+"""Regularised risk minimisation over linear functions."""

@@ -1,0 +1,69 @@
+"""The problem that every linear solver solves, for one or several outputs k:
+
+    minimise  l2/2 |w_k|^2 + l1 |w_k|_1 + sum_i costs_ik loss(targets_ik, <w_k, x_i> + b_k)
+
+Outputs are separate problems, except under a joint loss, which has one term per row for all of
+them. A penalised intercept is the weight of one more feature, whose value is `intercept_scaling`.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.runtime.progress import Monitor
+from widemargin.solvers.solution import Solution
+
+
+class Loss(enum.Enum):
+    """With y the target and f the score."""
+
+    HINGE = enum.auto()  # max(0, 1 - y f), for y = +1 or -1
+    SQUARED_HINGE = enum.auto()  # max(0, 1 - y f)^2
+    LOGISTIC = enum.auto()  # log(1 + exp(-y f))
+    SQUARED = enum.auto()  # (y - f)^2 / 2, for any real y
+    EPSILON_INSENSITIVE = enum.auto()  # max(0, |y - f| - epsilon)
+    SQUARED_EPSILON_INSENSITIVE = enum.auto()  # max(0, |y - f| - epsilon)^2
+    MULTINOMIAL = enum.auto()  # joint: log sum_k exp(f_k) - f_y, with y the +1 in the row
+    CRAMMER_SINGER = enum.auto()  # joint: max_k (f_k + [k != y]) - f_y
+
+
+class Intercept(enum.Enum):
+    NONE = enum.auto()
+    PENALIZED = enum.auto()
+    FREE = enum.auto()
+
+
+@dataclass(frozen=True)
+class LinearProblem:
+    """`X` is (n, d): an array or canonical CSR of any number type, and never written to.
+
+    `targets` is (n, K). `costs` is C times the weights, possibly zero: (n, K), or (n, 1) where
+    the outputs share them, as they always do under a joint loss.
+    """
+
+    X: Any
+    targets: np.ndarray
+    costs: np.ndarray
+    loss: Loss
+    l2: float = 1.0
+    l1: float = 0.0
+    intercept: Intercept = Intercept.FREE
+    intercept_scaling: float = 1.0
+    epsilon: float = 0.0
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far to solve, and with what. `tol` is the relative duality gap of every output.
+
+    `start` is an earlier solution of the same shape, by any solver; it may be ignored.
+    """
+
+    tol: float
+    max_iter: int | None = None
+    threads: int = 1
+    monitor: Monitor = Monitor()
+    start: Solution | None = None
+    seed: int = 0
