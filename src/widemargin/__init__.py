@@ -13,6 +13,7 @@ _HOMES = {
     "SVC": "models.svc",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
+    "NotSeparableError": "runtime.errors",
     "load": "storage.model_file",
     "save": "storage.model_file",
     "read_svmlight": "readers.svmlight",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from widemargin import kernels as kernels
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
+    from widemargin.runtime.errors import NotSeparableError as NotSeparableError
 
 
 def __getattr__(name: str) -> Any:

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ModelFileError(InputError):
     """A model cannot be saved, or a file is not a whole, readable model."""
+
+
+class NotSeparableError(InputError):
+    """A hard margin, `C=inf`, was asked for classes that cannot be separated."""
