@@ -16,6 +16,7 @@ from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
 from widemargin.solvers.solution import Certificate
 
 JOINT = (Loss.MULTINOMIAL, Loss.CRAMMER_SINGER)
+REGRESSION = (Loss.SQUARED, Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
 PIECEWISE_LINEAR = (Loss.HINGE, Loss.EPSILON_INSENSITIVE)
 
 
@@ -154,6 +155,14 @@ def lower_bounds(problem: LinearProblem, a: np.ndarray, v: np.ndarray) -> np.nda
         conjugate = np.zeros(len(v))
     terms = dual_terms(problem.loss, problem.targets, problem.costs, a, problem.epsilon)
     return terms.sum(axis=0) - (conjugate.sum() if joint else conjugate)
+
+
+def negligible(problem: LinearProblem) -> np.ndarray:
+    """For each output, the objective of an exact fit, up to rounding. It has no relative gap."""
+    if problem.loss not in REGRESSION:
+        return np.zeros(1 if problem.loss in JOINT else problem.targets.shape[1])
+    errors = values(problem.loss, 1e-13 * problem.targets, np.zeros(1))
+    return np.sum(problem.costs * errors, axis=0)
 
 
 def relative_gaps(primal: np.ndarray, dual: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ import numpy as np
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.solution import Solution
 
+ROUNDING_GAP = 1e-13  # a `tol` this small asks for all that float64 can give
+
 
 class Loss(enum.Enum):
     """With y the target and f the score."""
@@ -52,6 +54,7 @@ class LinearProblem:
     intercept: Intercept = Intercept.FREE
     intercept_scaling: float = 1.0
     epsilon: float = 0.0
+    nonnegative: bool = False  # keep the weights at or above zero; for the squared loss only
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,94 @@
+"""Which solver a linear problem goes to, by its loss, its penalty and the shape of its data."""
+
+import dataclasses
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.runtime.threads import parallel_map
+from widemargin.solvers.linear import (
+    crammer_singer,
+    hard_margin,
+    l1,
+    newton,
+    nonnegative,
+    sparse_l2,
+    wide,
+)
+from widemargin.solvers.linear.hessians import WIDEST
+from widemargin.solvers.linear.parts import joined, start_of
+from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, LinearProblem, Loss
+from widemargin.solvers.solution import Solution, Stop
+
+Solver = Callable[[LinearProblem, Effort], Solution]
+
+_SMALL = 100_000  # rows times features times outputs
+_NARROW = 256  # features, up to which a Hessian costs little
+
+
+def solver_for(problem: LinearProblem) -> Solver:
+    rows, features = problem.X.shape
+    if np.isinf(problem.costs).any():
+        return hard_margin.solve
+    if problem.nonnegative:
+        return nonnegative.solve
+    if problem.l1:
+        return l1.solve
+    if problem.loss is Loss.CRAMMER_SINGER:
+        return crammer_singer.solve
+    if sp.issparse(problem.X):
+        direct = problem.loss is Loss.SQUARED or features <= _NARROW
+        return newton.solve if direct else sparse_l2.solve
+    return wide.solve if rows <= WIDEST and features > max(1.5 * rows, _NARROW) else newton.solve
+
+
+def solve(problem: LinearProblem, effort: Effort) -> Solution:
+    """Solve to `effort.tol`, and further where that costs next to nothing."""
+    return _solve_towards(_goal(problem, effort.tol), problem, effort)
+
+
+def solve_pairs(problem: LinearProblem, effort: Effort) -> Solution:
+    """One-vs-one: an output for each pair of a one-vs-rest problem's, positive for the first."""
+    members = (problem.targets > 0).T
+    pairs = list(combinations(range(len(members)), 2))
+    goal, monitors = _goal(problem, effort.tol), effort.monitor.split(len(pairs))
+    # Each pair copies its rows, so K/2 pairs at once hold about one copy of the data.
+    side_by_side = effort.threads if len(members) >= 2 * effort.threads and not _small(problem) else 1
+
+    def one(place: int) -> Solution:
+        first, second = pairs[place]
+        rows = np.flatnonzero(members[first] | members[second])
+        targets, costs = problem.targets[rows, first, None], problem.costs[rows]
+        pair = dataclasses.replace(problem, X=problem.X[rows], targets=targets, costs=costs)
+        share = dataclasses.replace(
+            effort, monitor=monitors[place], start=start_of(effort.start, [place])
+        )
+        return dataclasses.replace(_solve_towards(goal, pair, share), state=None)
+
+    return joined(parallel_map(one, range(len(pairs)), side_by_side))
+
+
+def _small(problem: LinearProblem) -> bool:
+    rows, features = problem.X.shape
+    return bool(rows * features * problem.targets.shape[1] <= _SMALL)
+
+
+def _goal(problem: LinearProblem, tol: float) -> float:
+    """Ridge is expected to be exact; the error of its weights goes as the root of the gap."""
+    if _small(problem):
+        return min(tol, ROUNDING_GAP)
+    if problem.loss is not Loss.SQUARED:
+        return tol
+    if sp.issparse(problem.X):
+        return min(tol, max(tol**2, ROUNDING_GAP))
+    return min(tol, ROUNDING_GAP if problem.X.dtype == np.float64 else 1e-10)
+
+
+def _solve_towards(goal: float, problem: LinearProblem, effort: Effort) -> Solution:
+    solution = solver_for(problem)(problem, dataclasses.replace(effort, tol=goal))
+    if solution.certificate.converged or not solution.certificate.gap <= effort.tol:
+        return solution
+    certificate = dataclasses.replace(solution.certificate, converged=True)
+    return dataclasses.replace(solution, certificate=certificate, stop=Stop.CONVERGED)

@@ -1,0 +1,186 @@
+"""The design matrix, as the sums over rows that a primal solver asks for.
+
+Weights are (K, D): a row per output, the intercept last if there is one. Whatever belongs to the
+rows of X is (K, n). Each sum runs over fixed tiles in a fixed order, so it does not depend on the
+thread count, and a tile is converted only when it is read.
+"""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.threads import checkpoint, parallel_map, spans
+from widemargin.solvers.linear import lapack
+from widemargin.solvers.linear.problem import Intercept, LinearProblem
+
+TILE = 1 << 19  # values
+_MOST_TASKS = 64
+
+
+class Design:
+    """The rows of a problem, multiplied in float64.
+
+    Under a free intercept, dense columns that lie far from the origin are centred, which changes
+    nothing but the rounding error.
+    """
+
+    def __init__(self, problem: LinearProblem, threads: int) -> None:
+        self._X, self.threads = problem.X, threads
+        self.dtype: np.dtype = np.dtype(np.float64)
+        self.sparse = sp.issparse(self._X)
+        self.rows, self.features = self._X.shape
+        self.stored = self._X.nnz if self.sparse else self._X.size
+        free = problem.intercept is Intercept.FREE
+        self._constant = 1.0 if free else problem.intercept_scaling
+        self.width = self.features + (problem.intercept is not Intercept.NONE)
+        self.penalty = np.full(self.width, float(problem.l2))
+        if free:
+            self.penalty[-1] = 0.0
+
+        values = max(TILE, (8 if self.sparse else 64) * self.features)
+        tiles = spans(self.rows, min(max(values * self.rows // max(self.stored, 1), 1), 1 << 14))
+        self._tasks = shared_out(tiles, 1 + self.rows // (8 * problem.targets.shape[1]))
+        self._blocks = {tile.start: self._X[tile] for tile in tiles} if self.sparse else {}
+        self._centre: np.ndarray | None = None  # of the weights' coordinates
+        self._shift: np.ndarray | None = None  # what a tile of _X still has to lose
+        totals, squares = self._sum(self._moments)
+        if free and not self.sparse and np.any(totals / self.rows * totals > 0.99 * squares):
+            self._centre = self._shift = totals / self.rows
+            squares = self._sum(self._moments)[1]
+        require_finite(squares)
+        self.squares = np.append(squares, self.rows * self._constant**2)[: self.width]
+
+    def prepared(self, dtype: Any) -> "Design":
+        """The same rows for many passes in `dtype`: converted once, if one copy has room."""
+        other = copy.copy(self)
+        other.dtype = np.dtype(dtype)
+        X = self._X
+        if self.sparse or (X.dtype == dtype and X.flags.c_contiguous and self._shift is None):
+            return other
+        if other.dtype.itemsize <= X.itemsize or X.size <= TILE:
+            whole = np.empty(X.shape, dtype)
+            self._each(lambda tile: np.copyto(whole[tile], other._tile(tile)))
+            other._X, other._shift = whole, None
+        return other
+
+    def weights(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        if self._centre is not None:
+            intercept = intercept + coef @ self._centre
+        return np.column_stack([coef, intercept / self._constant])[:, : self.width].copy()
+
+    def model(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and intercepts, for the caller's own features."""
+        coef, intercept = weights[:, : self.features].copy(), self._offsets(weights)
+        return coef, intercept if self._centre is None else intercept - coef @ self._centre
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        """W X'."""
+        columns = np.ascontiguousarray(weights[:, : self.features].T, self.dtype)
+        offsets = self._offsets(weights)[:, None]
+        result = np.empty((len(weights), self.rows))
+        self._each(lambda tile: np.add((self._tile(tile) @ columns).T, offsets, result[:, tile]))
+        return result
+
+    def correlate(self, factors: np.ndarray) -> np.ndarray:
+        """A X: for each output, the sum of the rows times their factors."""
+
+        def part(tile: slice) -> np.ndarray:
+            block = factors[:, tile].astype(self.dtype, copy=False)
+            if self.stored > TILE and not self.sparse and self.features >= 32:
+                used = np.flatnonzero(block.any(axis=0))
+                if len(used) < block.shape[1] // 2:
+                    return block[:, used] @ self._convert(self._X[tile][used])
+            return block @ self._tile(tile)
+
+        result = np.empty((len(factors), self.width))
+        result[:, : self.features] = self._sum(part)
+        if self.width > self.features:
+            result[:, -1] = self._constant * factors.sum(axis=1)
+        return result
+
+    def add_gram(
+        self, total: np.ndarray, rows: np.ndarray, factors: np.ndarray, tasks: int = 1
+    ) -> None:
+        """Add the sum of `factors` x x' over some rows to the upper triangle of `total`."""
+        tasks = min(tasks, len(rows) // (2 * self.width), 4 * len(rows) * self.width // TILE)
+        if tasks > 1:
+
+            def part(span: slice) -> np.ndarray:
+                subtotal = np.zeros_like(total)
+                self.add_gram(subtotal, rows[span], factors[span])
+                return subtotal
+
+            parts = spans(len(rows), -(-len(rows) // (tasks - tasks % 2)))
+            for subtotal in parallel_map(part, parts, self.threads):
+                total += subtotal
+            return
+        for sign in (1.0, -1.0):
+            chosen = np.flatnonzero(sign * factors > 0)
+            for span in spans(len(chosen), max(256, TILE // 4 // self.width)):
+                checkpoint()
+                block = self._convert(self._X[rows[chosen[span]]])
+                scaled = np.empty((block.shape[0], self.width), total.dtype)
+                scaled[:, : self.features] = block.toarray() if self.sparse else block
+                scaled[:, self.features :] = self._constant
+                scaled *= np.sqrt(sign * factors[chosen[span], None]).astype(total.dtype)
+                lapack.add_gram(total, scaled, sign)
+
+    def _offsets(self, weights: np.ndarray) -> np.ndarray:
+        return self._constant * weights[:, self.features :].sum(axis=1)
+
+    def _tile(self, tile: slice) -> Any:
+        return self._convert(self._blocks[tile.start] if self.sparse else self._X[tile])
+
+    def _convert(self, block: Any) -> Any:
+        if self._shift is not None:
+            block = block - self._shift
+        return block.astype(self.dtype, copy=False)
+
+    def _moments(self, tile: slice) -> np.ndarray:
+        block = self._tile(tile)
+        ones = np.ones(block.shape[0])
+        squares = ones @ block.power(2) if self.sparse else np.einsum("ij,ij->j", block, block)
+        return np.array([ones @ block, squares])
+
+    def _each(self, visit: Callable[[slice], Any]) -> None:
+        fold(visit, self._tasks, self.threads, lambda first, second: None)
+
+    def _sum(self, part: Callable[[slice], np.ndarray]) -> np.ndarray:
+        return fold(part, self._tasks, self.threads)
+
+
+def shared_out(tiles: list[slice], tasks: int) -> list[list[slice]]:
+    """Runs of tiles for at most this many tasks, each of which holds one partial sum."""
+    return [tiles[run] for run in spans(len(tiles), -(-len(tiles) // min(tasks, _MOST_TASKS)))]
+
+
+def fold(
+    visit: Callable[[slice], Any],
+    tasks: list[list[slice]],
+    threads: int,
+    join: Callable[[Any, Any], Any] = functools.partial(np.add, dtype=np.float64),
+) -> Any:
+    """Visit every tile and join the results in order: by default, into a float64 sum."""
+
+    @np.errstate(all="ignore")  # an overflow shows in the result, where it is dealt with
+    def task(tiles: list[slice]) -> Any:
+        result = visit(tiles[0])
+        for tile in tiles[1:]:
+            checkpoint()
+            result = join(result, visit(tile))
+        return result
+
+    return functools.reduce(join, parallel_map(task, tasks, threads))
+
+
+def require_finite(values: np.ndarray) -> None:
+    if not np.isfinite(values).all():
+        raise InputError(
+            "The features, the targets or C are so large that their products overflow. "
+            "Scale them, for example with StandardScaler."
+        )

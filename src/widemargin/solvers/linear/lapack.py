@@ -1,0 +1,62 @@
+"""Symmetric matrices in place: SciPy's BLAS and LAPACK, called so that they release the GIL.
+
+SciPy's own wrappers hold it, and NumPy's copy their arguments and widen float32. Every matrix here
+is C-contiguous, and only its upper triangle is read or written.
+"""
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+
+def add_gram(total: np.ndarray, rows: np.ndarray, factor: float = 1.0) -> None:
+    """total += factor * rows' rows."""
+    count, size = rows.shape
+    _call("blas", "syrk", total.dtype, b"L", b"N", size, count, factor, rows, size, 1.0, total, size)
+
+
+def factorise(matrix: np.ndarray) -> bool:
+    """Overwrite with the Cholesky factor. False if the matrix is not positive definite."""
+    failure = ctypes.c_int()
+    size = len(matrix)
+    _call("lapack", "potrf", matrix.dtype, b"L", size, matrix, size, ctypes.byref(failure))
+    return failure.value == 0
+
+
+def solve(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Each row times the inverse of the factorised matrix."""
+    result = np.array(rows, dtype=factor.dtype, order="C")
+    count, size = result.shape
+    if count == 1:  # potrs would first repack the whole factor
+        for transpose in (b"N", b"T"):
+            _call("blas", "trsv", factor.dtype, b"L", transpose, b"N", size, factor, size, result, 1)
+    else:
+        unused = ctypes.byref(ctypes.c_int())
+        _call("lapack", "potrs", factor.dtype, b"L", size, count, factor, size, result, size, unused)
+    return result
+
+
+def _call(library: str, name: str, dtype: np.dtype, *arguments: Any) -> None:
+    """Fortran takes every argument by address."""
+    prefix, real = ("s", ctypes.c_float) if dtype == np.float32 else ("d", ctypes.c_double)
+    addresses = []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            if argument.dtype != dtype or not argument.flags.c_contiguous:
+                raise TypeError(f"{name} needs C-contiguous arrays of one type")
+            argument = argument.ctypes.data
+        elif isinstance(argument, int):
+            argument = ctypes.byref(ctypes.c_int(argument))
+        elif isinstance(argument, float):
+            argument = ctypes.byref(real(argument))
+        addresses.append(argument)
+    _routine(library, prefix + name, len(addresses))(*addresses)
+
+
+@functools.cache
+def _routine(library: str, name: str, arity: int) -> Any:
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)

@@ -1,0 +1,273 @@
+"""The loss term as Newton's method sees it: smooth, with its state in (K, n) arrays.
+
+With r = y - f, every loss that is made of pieces is one formula:
+
+    max over lo <= p <= hi of  p r - epsilon |p| - (p - anchor)^2 / (2 stiffness)
+
+The squared losses are this with anchor 0 and a fixed stiffness. The hinge and the
+epsilon-insensitive loss are its limit, which the augmented Lagrangian method reaches by moving the
+anchor to the maximiser and raising the stiffness (Rockafellar 1976; Yan and Li 2020).
+The dual point is the cost times p.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from widemargin.runtime.jit import jit
+from widemargin.runtime.threads import parallel_map
+from widemargin.solvers.linear.losses import PIECEWISE_LINEAR
+from widemargin.solvers.linear.problem import LinearProblem, Loss
+
+Probe = Callable[[float], tuple[float, float, float]]
+
+_SUMS = ("reassoc", "nsz", "contract")
+_SOFTEST = 0.5
+_STIFFENING = 3.0
+_MOST_STIFFENING = 1e12
+_ROWS_FOR_THREADS = 20_000
+
+
+class Risk:
+    """Separate outputs. `linearise` fills `duals` and `curvature`, which omits the stiffness."""
+
+    joint = False
+
+    def __init__(self, problem: LinearProblem, threads: int, anchors: Any = None) -> None:
+        self.loss, self._epsilon = problem.loss, float(problem.epsilon)
+        self.targets = np.array(problem.targets.T, np.float64, order="C")
+        self.costs = np.array(problem.costs.T, np.float64, order="C")
+        outputs, rows = shape = self.targets.shape
+        self.threads = threads if rows >= _ROWS_FOR_THREADS else 1
+        self.duals, self.curvature = np.zeros(shape), np.zeros(shape)
+        self.smoothed = self.loss in PIECEWISE_LINEAR
+        self._one_sided = self.loss in (Loss.HINGE, Loss.SQUARED_HINGE)
+        self._cap = 1.0 if self.smoothed else math.inf
+        squared = self.loss in (Loss.SQUARED_HINGE, Loss.SQUARED_EPSILON_INSENSITIVE)
+        self.stiffness = np.full(outputs, 2.0 if squared else _SOFTEST if self.smoothed else 1.0)
+        if self.loss is Loss.EPSILON_INSENSITIVE:
+            self.stiffness /= np.where(spread := self.targets.std(axis=1), spread, 1.0)
+        self._stiffest = self.stiffness * _MOST_STIFFENING
+        if self.smoothed and anchors is not None:
+            self.stiffness *= _STIFFENING
+        self.anchors = np.zeros(shape if self.smoothed else (1, rows))
+        if self.smoothed and isinstance(anchors, np.ndarray) and anchors.shape == shape:
+            self.anchors[:] = anchors
+
+    def linearise(self, outputs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The true risk of these outputs, and the part of their gap that is due to smoothing."""
+
+        def one(k: int) -> tuple[float, float]:
+            arrays = self.targets[k], self._row(self.costs, k), scores[k]
+            if self.loss is Loss.LOGISTIC:
+                return _linearise_logistic(*arrays, self.duals[k], self.curvature[k]), 0.0
+            return _linearise_pieces(*arrays, self.duals[k], self.curvature[k], *self._pieces(k))
+
+        risk, slack = np.array(parallel_map(one, outputs.tolist(), self.threads)).T
+        return risk, slack
+
+    def bend(self, outputs: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """The Hessian by the scores, times a change of the scores."""
+        bent = self.curvature[outputs]
+        bent *= moves
+        bent *= self.stiffness[outputs, None]
+        return bent
+
+    def probe(self, k: Any, scores: np.ndarray, moves: np.ndarray) -> Probe:
+        """The smooth risk and its two derivatives along a line."""
+        arrays = self.targets[k], self._row(self.costs, k), scores, moves
+        if self.loss is Loss.LOGISTIC:
+            return lambda step: _probe_logistic(*arrays, step)
+        pieces = self._pieces(k)
+        return lambda step: _probe_pieces(*arrays, step, *pieces)
+
+    def inner(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Each output's inner product. Joint outputs all get the sum."""
+        products = np.vecdot(first, second)
+        return np.full(len(products), products.sum()) if self.joint else products
+
+    def tighten(self, outputs: np.ndarray, scores: np.ndarray) -> None:
+        """One step of the method of multipliers.
+
+        It throws many curved rows past their bounds, and most would come back one by one. So the
+        next Newton step is a prediction, in which every row stays on the piece where it was.
+        """
+        for k in outputs:
+            costs = self._row(self.costs, k)
+            np.divide(self.duals[k], costs, out=self.anchors[k], where=costs > 0)
+            self.stiffness[k] = min(self.stiffness[k] * _STIFFENING, self._stiffest[k])
+            misses = self.targets[k] - scores[k]
+            if self._epsilon:
+                misses -= self._epsilon * np.sign(self.anchors[k])
+            self.duals[k] += self.stiffness[k] * self.curvature[k] * misses
+
+    def _pieces(self, k: int) -> tuple[np.ndarray, tuple[float, float, float, float]]:
+        other_side = 0.0 if self._one_sided else self._cap
+        shape = float(self.stiffness[k]), self._epsilon, self._cap, other_side
+        return self._row(self.anchors, k), shape
+
+    @staticmethod
+    def _row(array: np.ndarray, k: int) -> np.ndarray:
+        return array[k if len(array) > 1 else 0]
+
+
+class SoftmaxRisk(Risk):
+    """The multinomial loss. Its outputs move together, and `curvature` is only the diagonal."""
+
+    joint = True
+
+    def __init__(self, problem: LinearProblem, threads: int, anchors: Any = None) -> None:
+        super().__init__(problem, threads)
+        self._labels = self.targets.argmax(axis=0)
+        self._chances = np.zeros_like(self.duals)
+
+    def linearise(self, outputs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        arrays = self._chances, self.duals, self.curvature
+        risk = _linearise_softmax(self._labels, self.costs[0], scores, *arrays)
+        return np.full(len(outputs), risk), np.zeros(len(outputs))
+
+    def bend(self, outputs: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        bent = moves - np.einsum("kn,kn->n", self._chances, moves)
+        bent *= self._chances
+        bent *= self.costs
+        return bent
+
+    def probe(self, k: Any, scores: np.ndarray, moves: np.ndarray) -> Probe:
+        return lambda step: _probe_softmax(self._labels, self.costs[0], scores, moves, step)
+
+
+@jit(inline=True)
+def _maximiser(y: float, r: float, anchor: float, shape: Any) -> tuple[float, bool]:
+    """The best p, and whether it moves with r."""
+    stiffness, epsilon, own_side, other_side = shape
+    lo, hi = (-other_side, own_side) if y > 0 else (-own_side, other_side)
+    u, dead = anchor + stiffness * r, stiffness * epsilon
+    p = u - min(max(u, -dead), dead)
+    return min(max(p, lo), hi), (lo < p) & (p < hi) & (abs(u) >= dead)
+
+
+@jit(fastmath=_SUMS)
+def _linearise_pieces(
+    y: Any, costs: Any, f: Any, duals: Any, curvature: Any, anchors: Any, shape: Any
+) -> tuple[float, float]:
+    stiffness, epsilon, own_side, other_side = shape
+    risk = slack = 0.0
+    for i in range(len(y)):
+        r = y[i] - f[i]
+        p, curved = _maximiser(y[i], r, anchors[i], shape)
+        duals[i] = costs[i] * p
+        curvature[i] = costs[i] if curved else 0.0
+        if own_side > 1:
+            risk += costs[i] * p * p / (2 * stiffness)
+        else:
+            loss = max(abs(r) - epsilon, 0.0) * (own_side if y[i] * r > 0 else other_side)
+            risk += costs[i] * loss
+            slack += costs[i] * (loss - p * r + epsilon * abs(p))
+    return risk, slack
+
+
+@jit(fastmath=_SUMS)
+def _probe_pieces(
+    y: Any, costs: Any, f: Any, moves: Any, step: float, anchors: Any, shape: Any
+) -> tuple[float, float, float]:
+    stiffness, epsilon = shape[:2]
+    softness = 0.5 / stiffness
+    value = slope = bend = 0.0
+    for i in range(len(y)):
+        r = y[i] - f[i] - step * moves[i]
+        p, curved = _maximiser(y[i], r, anchors[i], shape)
+        value += costs[i] * (p * r - epsilon * abs(p) - softness * (p - anchors[i]) ** 2)
+        slope -= costs[i] * p * moves[i]
+        bend += costs[i] * moves[i] ** 2 if curved else 0.0
+    return value, slope, stiffness * bend
+
+
+@jit(inline=True)
+def _logistic(margin: float) -> tuple[float, float, float]:
+    """The loss, the chance of the wrong label, and the second derivative."""
+    small = math.exp(-abs(margin))
+    large = 1 / (1 + small)
+    wrong = small * large if margin > 0 else large
+    return math.log1p(small) + max(-margin, 0.0), wrong, small * large * large
+
+
+@jit
+def _linearise_logistic(y: Any, costs: Any, f: Any, duals: Any, curvature: Any) -> float:
+    risk = 0.0
+    for i in range(len(y)):
+        loss, wrong, bend = _logistic(y[i] * f[i])
+        risk += costs[i] * loss
+        duals[i] = costs[i] * y[i] * wrong
+        curvature[i] = costs[i] * bend
+    return risk
+
+
+@jit
+def _probe_logistic(
+    y: Any, costs: Any, f: Any, moves: Any, step: float
+) -> tuple[float, float, float]:
+    value = slope = bend = 0.0
+    for i in range(len(y)):
+        loss, wrong, second = _logistic(y[i] * (f[i] + step * moves[i]))
+        value += costs[i] * loss
+        slope -= costs[i] * y[i] * wrong * moves[i]
+        bend += costs[i] * second * moves[i] ** 2
+    return value, slope, bend
+
+
+@jit(inline=True)
+def _softmax(row: Any, label: int) -> tuple[float, float]:
+    """Turn scores into chances. Returns the loss and the chance of a wrong label."""
+    top = own = row[label]
+    for k in range(len(row)):
+        top = max(top, row[k])
+    others = 0.0
+    for k in range(len(row)):
+        row[k] = math.exp(row[k] - top)
+        others += row[k] if k != label else 0.0
+    loss = top - own + math.log1p(others + (row[label] - 1))
+    share = 1 / (others + row[label])
+    for k in range(len(row)):
+        row[k] *= share
+    return loss, others * share
+
+
+@jit
+def _linearise_softmax(
+    labels: Any, costs: Any, f: Any, chances: Any, duals: Any, curvature: Any
+) -> float:
+    risk = 0.0
+    row = np.empty(len(f))
+    for i in range(len(labels)):
+        for k in range(len(row)):
+            row[k] = f[k, i]
+        loss, wrong = _softmax(row, labels[i])
+        risk += costs[i] * loss
+        for k in range(len(row)):
+            own = k == labels[i]
+            chances[k, i] = row[k]
+            duals[k, i] = costs[i] * (wrong if own else -row[k])
+            curvature[k, i] = costs[i] * row[k] * (wrong if own else 1 - row[k])
+    return risk
+
+
+@jit
+def _probe_softmax(
+    labels: Any, costs: Any, f: Any, moves: Any, step: float
+) -> tuple[float, float, float]:
+    value = slope = bend = 0.0
+    row = np.empty(len(f))
+    for i in range(len(labels)):
+        for k in range(len(row)):
+            row[k] = f[k, i] + step * moves[k, i]
+        value += costs[i] * _softmax(row, labels[i])[0]
+        mean = square = 0.0
+        for k in range(len(row)):
+            move = moves[k, i] - moves[labels[i], i]
+            mean += row[k] * move
+            square += row[k] * move * move
+        slope += costs[i] * mean
+        bend += costs[i] * (square - mean * mean)
+    return value, slope, bend
