@@ -11,6 +11,11 @@ __version__ = "0.1.0"
 # Public name -> its module. The model file accepts the estimators that are listed here.
 _HOMES = {
     "SVC": "models.svc",
+    "LinearSVC": "models.linear.svc",
+    "LinearSVR": "models.linear.svr",
+    "LogisticRegression": "models.linear.logistic",
+    "Ridge": "models.linear.ridge",
+    "RidgeClassifier": "models.linear.ridge",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
     "NotSeparableError": "runtime.errors",
@@ -25,6 +30,11 @@ __all__ = [*_HOMES, *_PACKAGES]
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
+    from widemargin.models.linear.logistic import LogisticRegression as LogisticRegression
+    from widemargin.models.linear.ridge import Ridge as Ridge
+    from widemargin.models.linear.ridge import RidgeClassifier as RidgeClassifier
+    from widemargin.models.linear.svc import LinearSVC as LinearSVC
+    from widemargin.models.linear.svr import LinearSVR as LinearSVR
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError

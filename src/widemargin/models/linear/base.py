@@ -1,0 +1,233 @@
+"""What the linear estimators share: running a solver, scoring, and the saved state."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.protocol.inputs import Labels, check_features
+from widemargin.protocol.parameters import check_flags, check_number, check_resources
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.progress import monitored
+from widemargin.runtime.threads import parallel_map, spans
+from widemargin.solvers.linear import choose
+from widemargin.solvers.linear.design import TILE
+from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
+from widemargin.solvers.solution import Certificate, Solution, Stop
+
+NEVER = -1e30  # the intercept of a class that has no weight
+
+
+class LinearModel(BaseEstimator):
+    """A subclass's `fit` poses a `LinearProblem`, calls `_solve`, and shapes the attributes."""
+
+    coef_: Any
+    intercept_: Any
+    n_iter_: Any
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Check the common parameters. A fit that fails leaves the earlier model as it was."""
+        check_number("tol", self.tol, at_least=0)
+        check_number("max_iter", self.max_iter, at_least=0, integer=True, optional=True)
+        check_flags(self, "fit_intercept", "warm_start")
+        check_resources(self)
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _intercept(self, penalized: bool) -> dict[str, Any]:
+        """The intercept's part of a `LinearProblem`."""
+        if not self.fit_intercept:
+            return {"intercept": Intercept.NONE}
+        if not penalized:
+            return {"intercept": Intercept.FREE}
+        check_number("intercept_scaling", self.intercept_scaling, above=0)
+        return {"intercept": Intercept.PENALIZED, "intercept_scaling": self.intercept_scaling + 0.0}
+
+    def _solve(self, problem: LinearProblem, solver: choose.Solver = choose.solve) -> Solution:
+        seed = self.random_state or 0
+        if not (isinstance(seed, Integral) and seed >= 0):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        tol, threads = max(float(self.tol), ROUNDING_GAP), thread_count(self.n_jobs)
+        count = problem.targets.shape[1]
+        start = self._start(count * (count - 1) // 2 if solver is choose.solve_pairs else count)
+        with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
+            effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
+            solution = solver(problem, effort)
+        self.certificate_ = solution.certificate
+        self._solver_state = solution.state if self.warm_start else None
+        return dataclasses.replace(solution, iterations=max(solution.iterations, self.max_iter != 0))
+
+    def _start(self, outputs: int) -> Solution | None:
+        """The present model, if `warm_start` asks for it and it has the problem's shape."""
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        coef = np.array(_dense(self.coef_), np.float64, ndmin=2)
+        intercept = np.zeros(len(coef)) + getattr(self, "intercept_", 0.0) * self.fit_intercept
+        if coef.shape != (outputs, self.n_features_in_) or np.any(intercept == NEVER):
+            return None
+        unknown = Certificate.of(np.nan, np.nan, "float64", converged=False)
+        state = getattr(self, "_solver_state", None)
+        return Solution(coef, intercept, unknown, 0, Stop.CONVERGED, state)
+
+    def _scores(self, X: Any) -> np.ndarray:
+        """X coef' + intercept, (n, outputs), in float64 whatever the type of X."""
+        check_is_fitted(self)
+        X = check_features(self, X, reset=False)
+        columns = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
+        if sp.issparse(X) or X.size <= TILE:
+            return _dense(X @ columns) + self.intercept_
+        scores = np.empty((len(X), columns.shape[1]))
+
+        def fill(tile: slice) -> None:
+            scores[tile] = X[tile].astype(np.float64, copy=False) @ columns + self.intercept_
+
+        parallel_map(fill, spans(len(X), max(TILE // X.shape[1], 16)), thread_count(self.n_jobs))
+        return scores
+
+    def _export_state(self) -> dict[str, Any]:
+        return {
+            "coef": self.coef_,
+            "intercept": np.asarray(self.intercept_, np.float64).reshape(-1),
+            "scalar_intercept": np.ndim(self.intercept_) == 0,
+            "iterations": np.asarray(self.n_iter_).reshape(-1),
+            "certificate": self.certificate_,
+        }
+
+    def _import_state(self, state: SavedState) -> None:
+        flat = getattr(state.value("coef", object), "ndim", None) == 1
+        width = getattr(self, "n_features_in_", None)
+        self.coef_ = state.array("coef", (width,) if flat else (None, width), sparse=not flat)
+        outputs = 1 if flat else self.coef_.shape[0]
+        state.require(outputs and self._takes(outputs), "coef has the wrong number of rows")
+        if state.value("scalar_intercept", bool):
+            self.intercept_ = float(state.array("intercept", (1,))[0])
+        else:
+            self.intercept_ = state.array("intercept", (outputs,))
+        iterations = state.array("iterations", (None,), "iu")
+        state.require(len(iterations), "iterations is empty")
+        self.n_iter_ = self._iterations(int(iterations[0]), outputs)
+        self.certificate_ = state.value("certificate", Certificate)
+
+    def _takes(self, outputs: int) -> bool:
+        return outputs == 1
+
+    def _iterations(self, count: int, outputs: int) -> Any:
+        """`n_iter_`, in scikit-learn's shape."""
+        return count
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    def predict(self, X: Any) -> np.ndarray:
+        """The predicted targets."""
+        scores = self._scores(X)
+        return scores[:, 0] if self.coef_.ndim == 1 else scores
+
+    def _check_targets(self, y: Any, n_rows: int) -> np.ndarray:
+        if y is None:
+            raise InputError("This regressor requires y to be passed, but the target y is None.")
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        if len(y) != n_rows:
+            raise InputError(
+                f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
+            )
+        return y
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    """Classes without weight stay in `classes_`, but are no part of the problem."""
+
+    classes_: np.ndarray
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """A score for each class; with two classes, one score, positive for the second."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+    def _encode(self, labels: Labels, one_for_two: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """Which classes have weight, and a column of +1 and -1 for each of those."""
+        self.classes_ = labels.classes
+        present = np.flatnonzero(np.bincount(labels.codes, labels.weights))
+        codes = np.where(np.isin(labels.codes, present), labels.codes, present[0])
+        columns = present[1:] if len(present) == 2 and one_for_two else present
+        return present, np.where(codes[:, None] == columns, 1.0, -1.0)
+
+    def _keep(self, solution: Solution, present: np.ndarray, share: float = 1.0) -> None:
+        """One row per class. Where two of many have weight, each gets `share` of their score."""
+        rows = np.column_stack([solution.coef, solution.intercept])
+        if len(self.classes_) == 2:
+            rows = rows if len(rows) == 1 else rows[1:] - rows[:1]
+        elif len(present) < len(self.classes_):
+            fitted = np.vstack([-share * rows, share * rows]) if len(rows) == 1 else rows
+            rows = np.zeros((len(self.classes_), rows.shape[1]))
+            rows[:, -1], rows[present] = NEVER, fitted
+        self.coef_, self.intercept_ = rows[:, :-1].copy(), rows[:, -1].copy()
+        self.n_iter_ = self._iterations(solution.iterations, len(rows))
+
+    def _export_state(self) -> dict[str, Any]:
+        return super()._export_state() | {"classes": self.classes_}
+
+    def _import_state(self, state: SavedState) -> None:
+        self.classes_ = state.classes()
+        super()._import_state(state)
+
+    def _takes(self, outputs: int) -> bool:
+        return outputs == (1 if len(self.classes_) == 2 else len(self.classes_))
+
+
+class SparseCoefficients:
+    """For models whose L1 penalty leaves many zeros."""
+
+    coef_: Any
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        check_is_fitted(self)
+        self.coef_ = sp.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = _dense(self.coef_)
+        return self
+
+
+def costs_of(C: float, weights: np.ndarray) -> np.ndarray:
+    """C times the weights, as a column. A weight of zero wins over an infinite C."""
+    with np.errstate(over="ignore"):
+        costs = np.multiply(float(C), weights, out=np.zeros_like(weights), where=weights > 0)
+    if not costs.any() or (np.isinf(costs).any() and np.isfinite(C)):
+        raise InputError("C times the weights is too large or too small for a float; rescale them.")
+    return costs[:, None]
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
