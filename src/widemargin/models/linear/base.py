@@ -70,7 +70,9 @@ class LinearModel(BaseEstimator):
             solution = solver(problem, effort)
         self.certificate_ = solution.certificate
         self._solver_state = solution.state if self.warm_start else None
-        return dataclasses.replace(solution, iterations=max(solution.iterations, self.max_iter != 0))
+        return dataclasses.replace(
+            solution, iterations=max(solution.iterations, self.max_iter != 0)
+        )
 
     def _start(self, outputs: int) -> Solution | None:
         """The present model, if `warm_start` asks for it and it has the problem's shape."""

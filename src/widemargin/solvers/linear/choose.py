@@ -55,7 +55,9 @@ def solve_pairs(problem: LinearProblem, effort: Effort) -> Solution:
     pairs = list(combinations(range(len(members)), 2))
     goal, monitors = _goal(problem, effort.tol), effort.monitor.split(len(pairs))
     # Each pair copies its rows, so K/2 pairs at once hold about one copy of the data.
-    side_by_side = effort.threads if len(members) >= 2 * effort.threads and not _small(problem) else 1
+    # Small pairs are mostly Python, which threads only slow down.
+    large = 2 * problem.X.size / len(members) > _SMALL
+    side_by_side = effort.threads if large and len(members) >= 2 * effort.threads else 1
 
     def one(place: int) -> Solution:
         first, second = pairs[place]
@@ -83,7 +85,7 @@ def _goal(problem: LinearProblem, tol: float) -> float:
         return tol
     if sp.issparse(problem.X):
         return min(tol, max(tol**2, ROUNDING_GAP))
-    return min(tol, ROUNDING_GAP if problem.X.dtype == np.float64 else 1e-10)
+    return min(tol, max(tol / 100 if problem.X.dtype == np.float32 else 0, ROUNDING_GAP))
 
 
 def _solve_towards(goal: float, problem: LinearProblem, effort: Effort) -> Solution:

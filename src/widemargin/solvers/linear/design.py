@@ -30,11 +30,10 @@ class Design:
     """
 
     def __init__(self, problem: LinearProblem, threads: int) -> None:
-        self._X, self.threads = problem.X, threads
+        self.threads = threads
         self.dtype: np.dtype = np.dtype(np.float64)
-        self.sparse = sp.issparse(self._X)
-        self.rows, self.features = self._X.shape
-        self.stored = self._X.nnz if self.sparse else self._X.size
+        self.sparse = sp.issparse(problem.X)
+        self.features: int = problem.X.shape[1]
         free = problem.intercept is Intercept.FREE
         self._constant = 1.0 if free else problem.intercept_scaling
         self.width = self.features + (problem.intercept is not Intercept.NONE)
@@ -42,10 +41,7 @@ class Design:
         if free:
             self.penalty[-1] = 0.0
 
-        values = max(TILE, (8 if self.sparse else 64) * self.features)
-        tiles = spans(self.rows, min(max(values * self.rows // max(self.stored, 1), 1), 1 << 14))
-        self._tasks = shared_out(tiles, 1 + self.rows // (8 * problem.targets.shape[1]))
-        self._blocks = {tile.start: self._X[tile] for tile in tiles} if self.sparse else {}
+        self._lay_out(problem.X, problem.targets.shape[1])
         self._centre: np.ndarray | None = None  # of the weights' coordinates
         self._shift: np.ndarray | None = None  # what a tile of _X still has to lose
         totals, squares = self._sum(self._moments)
@@ -68,6 +64,12 @@ class Design:
             other._X, other._shift = whole, None
         return other
 
+    def subset(self, rows: np.ndarray) -> "Design":
+        """Some of the rows, for one output with the same weights."""
+        other = copy.copy(self)
+        other._lay_out(self._X if len(rows) == self.rows else self._X[rows], 1)
+        return other
+
     def weights(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         if self._centre is not None:
             intercept = intercept + coef @ self._centre
@@ -80,10 +82,17 @@ class Design:
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """W X'."""
-        columns = np.ascontiguousarray(weights[:, : self.features].T, self.dtype)
+        coef = np.asarray(
+            weights[:, : self.features], self.dtype, order="F" if self.sparse else "C"
+        )
         offsets = self._offsets(weights)[:, None]
         result = np.empty((len(weights), self.rows))
-        self._each(lambda tile: np.add((self._tile(tile) @ columns).T, offsets, result[:, tile]))
+
+        def fill(tile: slice) -> None:
+            block = self._tile(tile)
+            np.add((block @ coef.T).T if self.sparse else coef @ block.T, offsets, result[:, tile])
+
+        self._each(fill)
         return result
 
     def correlate(self, factors: np.ndarray) -> np.ndarray:
@@ -130,6 +139,15 @@ class Design:
                 scaled *= np.sqrt(sign * factors[chosen[span], None]).astype(total.dtype)
                 lapack.add_gram(total, scaled, sign)
 
+    def _lay_out(self, X: Any, outputs: int) -> None:
+        self._X = X
+        self.rows: int = X.shape[0]
+        self.stored: int = X.nnz if self.sparse else X.size
+        values = max(TILE, (8 if self.sparse else 64) * self.features)
+        tiles = spans(self.rows, min(max(values * self.rows // max(self.stored, 1), 1), 1 << 14))
+        self._tasks = shared_out(tiles, 1 + self.rows // (8 * outputs))
+        self._blocks = {tile.start: _sparse_rows(X, tile) for tile in tiles} if self.sparse else {}
+
     def _offsets(self, weights: np.ndarray) -> np.ndarray:
         return self._constant * weights[:, self.features :].sum(axis=1)
 
@@ -144,7 +162,10 @@ class Design:
     def _moments(self, tile: slice) -> np.ndarray:
         block = self._tile(tile)
         ones = np.ones(block.shape[0])
-        squares = ones @ block.power(2) if self.sparse else np.einsum("ij,ij->j", block, block)
+        if self.sparse:
+            squares = np.bincount(block.indices, block.data**2, self.features)
+        else:
+            squares = np.einsum("ij,ij->j", block, block)
         return np.array([ones @ block, squares])
 
     def _each(self, visit: Callable[[slice], Any]) -> None:
@@ -152,6 +173,17 @@ class Design:
 
     def _sum(self, part: Callable[[slice], np.ndarray]) -> np.ndarray:
         return fold(part, self._tasks, self.threads)
+
+
+def _sparse_rows(X: Any, tile: slice) -> Any:
+    """`X[tile]` on X's own indices, which SciPy would copy. That leaves room to widen float32."""
+    block = sp.csr_array((tile.stop - tile.start, X.shape[1]))
+    first, last = X.indptr[tile.start], X.indptr[tile.stop]
+    block.data, block.indices = X.data[first:last], X.indices[first:last]
+    block.indptr = X.indptr[tile.start : tile.stop + 1] - first
+    if X.dtype.itemsize >= 4:
+        block.data = block.data.astype(np.float64, copy=False)
+    return block
 
 
 def shared_out(tiles: list[slice], tasks: int) -> list[list[slice]]:

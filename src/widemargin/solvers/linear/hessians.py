@@ -22,9 +22,16 @@ MOST_BYTES = 1 << 30  # for the factors of the outputs that advance together
 _CALL = 3e6  # Python's share of a pass, in operations
 _SAMPLE_PASSES = 2.0
 _LASTING_PASSES = 24.0  # where curvature is all or nothing, a sum stays good for many steps
-_CREDIT = 40.0
+_CREDIT = 40.0  # passes that an outdated factor is expected to cost
 _SLOW_SOLVE = 12  # passes
+_FEWEST_ROWS = 2000
 _TASKS = 8
+_EXACT_ERROR, _USABLE_ERROR = 0.003, 0.05  # rounding error, relative to a pivot
+
+
+def _row_cost(width: int) -> float:
+    """Of gathering a row and adding it to a Hessian."""
+    return (width + 60.0) ** 2
 
 
 class _Factor:
@@ -37,6 +44,7 @@ class _Factor:
         self.exact = False
         self.fresh = False
         self.debt = 0.0
+        self._sharp = False
         self._gram = np.empty((0, 0), np.float32)
         self._weights: np.ndarray | float = 0.0
         self._peak: np.ndarray | float = 0.0  # the largest diagonal so far, which sets the error
@@ -60,12 +68,12 @@ class _Factor:
         if np.count_nonzero(change) < np.count_nonzero(weights):
             self._add(design, change, tasks)
             if self._factorise(stiffness, ridge):
-                return True
+                return self._sharp
         for precision in dict.fromkeys((dtype, np.dtype(np.float64))):
             self._gram, self._peak = np.zeros((design.width, design.width), precision), 0.0
             self._add(design, weights, tasks)
             if self._factorise(stiffness, ridge):
-                return True
+                return self._sharp
         for jitter in (1e-12, 1e-9, 1e-6, 1e-3):
             if self._factorise(stiffness, ridge + jitter * stiffness * self._peak):
                 break
@@ -88,9 +96,9 @@ class _Factor:
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal += ridge
         diagonal[diagonal == 0] = 1.0
-        noise = 300 * np.finfo(matrix.dtype).eps * stiffness * self._peak
-        if lapack.factorise(matrix) and np.all(diagonal**2 > noise):
-            self.cholesky = matrix
+        noise = np.finfo(matrix.dtype).eps * stiffness * self._peak
+        if lapack.factorise(matrix) and (error := (noise / diagonal**2).max()) < _USABLE_ERROR:
+            self.cholesky, self._sharp = matrix, error < _EXACT_ERROR
         return self.cholesky is not None
 
 
@@ -105,6 +113,7 @@ class Hessians:
         too_many = 8 * outputs * design.width**2 > MOST_BYTES
         self._always_shared = self._constant or (too_many and risk.joint)
         self._shared = self._always_shared or (from_zero and outputs > 1 and design.stored > 1e5)
+        self._started = False
         direct = self._constant and not design.sparse
         common = _Factor(math.inf if direct else self._budget(outputs))
         common.debt = math.inf if direct else 0.0
@@ -115,8 +124,9 @@ class Hessians:
     def renew(self, outputs: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         """Bring the factors that are due up to date. Returns which of them are exact."""
         risk, cost = self._risk, self._pass_cost(len(outputs))
-        if self._shared and not self._always_shared and self._factors[0].diagonal.size > 1:
+        if self._shared and self._started and not self._always_shared:
             self._split()
+        self._started = True
         if not self._shared:
             tasks = _TASKS // len(outputs)
 
@@ -129,7 +139,9 @@ class Hessians:
             exact = np.array(parallel_map(one, range(len(outputs)), threads))
             return exact & (not risk.joint)
         common = self._factors[0]
-        if not (self._constant and common.exact):
+        if not (
+            self._constant and common.budget > self._design.rows and common.cholesky is not None
+        ):
             mean = risk.stiffness[outputs] @ risk.curvature[outputs] / len(outputs)
             self._renew(common, mean, 1.0, ridge[0], cost * len(outputs), _TASKS)
         return np.full(len(outputs), common.exact and self._constant)
@@ -157,8 +169,7 @@ class Hessians:
 
     def patience(self, outputs: int) -> int:
         """The passes after which a solve should stop, so that its factor can be renewed."""
-        width = self._design.width
-        renewal = min(self._design.rows, self._budget(outputs)) * width**2 + width**3 / 2
+        renewal = self._renewal_cost(min(self._design.rows, self._budget(outputs)))
         return int(min(30 + renewal / self._pass_cost(outputs), 500))
 
     @np.errstate(all="ignore")
@@ -175,11 +186,11 @@ class Hessians:
         factor.exact = factor.fresh = False
         if width <= WIDEST:
             weights, rows = factor.plan(curvature, self._lottery)
-            if rows * width**2 + width**3 / 2 <= factor.debt + _CREDIT * pass_cost:
+            if self._renewal_cost(rows) <= factor.debt + _CREDIT * pass_cost:
                 faithful = factor.renew(design, weights, stiffness, ridge, tasks)
                 factor.exact = faithful and (weights is curvature or np.all(weights == curvature))
                 factor.fresh, factor.debt = True, 0.0
-        if factor.cholesky is None or self._shared:
+        if factor.cholesky is None:
             diagonal = ridge + stiffness * curvature.mean() * design.squares
             factor.diagonal = np.where(diagonal > 0, diagonal, 1.0)
         return factor.exact
@@ -195,8 +206,12 @@ class Hessians:
         per_value = 40 + 60 / outputs if design.sparse else 4 + 28 / outputs
         return per_value * design.stored + 300 * design.rows + _CALL
 
+    def _renewal_cost(self, rows: float) -> float:
+        width = self._design.width
+        return rows * _row_cost(width) + width**3 / 2
+
     def _budget(self, outputs: int) -> float:
         width = self._design.width
         lasting = self._risk.loss not in (Loss.LOGISTIC, Loss.MULTINOMIAL) and not self._shared
         passes = _LASTING_PASSES if lasting else _SAMPLE_PASSES
-        return max(4 * width, passes * self._pass_cost(outputs) / width**2)
+        return max(_FEWEST_ROWS, 4 * width, passes * self._pass_cost(outputs) / _row_cost(width))

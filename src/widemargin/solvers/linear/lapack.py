@@ -1,7 +1,7 @@
 """Symmetric matrices in place: SciPy's BLAS and LAPACK, called so that they release the GIL.
 
 SciPy's own wrappers hold it, and NumPy's copy their arguments and widen float32. Every matrix here
-is C-contiguous, and only its upper triangle is read or written.
+is C-contiguous, and only its upper triangle has meaning.
 """
 
 import ctypes
@@ -10,32 +10,48 @@ from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+_QUICK = 500_000  # operations, below which a call by address costs more than the work
 
 
 def add_gram(total: np.ndarray, rows: np.ndarray, factor: float = 1.0) -> None:
     """total += factor * rows' rows."""
     count, size = rows.shape
-    _call("blas", "syrk", total.dtype, b"L", b"N", size, count, factor, rows, size, 1.0, total, size)
+    if count * size * size <= _QUICK:
+        total += factor * (rows.T @ rows)
+        return
+    _call(
+        "blas", "syrk", total.dtype, b"L", b"N", size, count, factor, rows, size, 1.0, total, size
+    )
 
 
 def factorise(matrix: np.ndarray) -> bool:
     """Overwrite with the Cholesky factor. False if the matrix is not positive definite."""
     failure = ctypes.c_int()
     size = len(matrix)
+    if size**3 <= _QUICK and matrix.dtype == np.float64 and matrix.flags.c_contiguous:
+        return dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)[1] == 0
     _call("lapack", "potrf", matrix.dtype, b"L", size, matrix, size, ctypes.byref(failure))
     return failure.value == 0
 
 
 def solve(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Each row times the inverse of the factorised matrix."""
+    if rows.size * len(factor) <= _QUICK // 16 and factor.dtype == np.float64:
+        return dpotrs(factor.T, rows.T, lower=True)[0].T
     result = np.array(rows, dtype=factor.dtype, order="C")
     count, size = result.shape
     if count == 1:  # potrs would first repack the whole factor
         for transpose in (b"N", b"T"):
-            _call("blas", "trsv", factor.dtype, b"L", transpose, b"N", size, factor, size, result, 1)
+            _call(
+                "blas", "trsv", factor.dtype, b"L", transpose, b"N", size, factor, size, result, 1
+            )
     else:
         unused = ctypes.byref(ctypes.c_int())
-        _call("lapack", "potrs", factor.dtype, b"L", size, count, factor, size, result, size, unused)
+        _call(
+            "lapack", "potrs", factor.dtype, b"L", size, count, factor, size, result, size, unused
+        )
     return result
 
 

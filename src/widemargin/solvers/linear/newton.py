@@ -22,7 +22,7 @@ import numpy as np
 
 from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.solvers.linear import hessians, losses
+from widemargin.solvers.linear import hessians, interior, losses
 from widemargin.solvers.linear.design import TILE, Design, require_finite
 from widemargin.solvers.linear.hessians import Hessians
 from widemargin.solvers.linear.newton_step import Step, line_search, newton_step
@@ -35,6 +35,8 @@ _DEFAULT_STEPS = 1000
 _MOST_OUTPUTS = 64
 _SAMPLE_RATIO = 8
 _SAMPLE_STEPS = 5
+_SHORT = 0.25
+_SHORT_STEPS = 10.0
 _IDLE_STEPS = 4
 _IDLE_TIGHTENINGS = 8
 _INNER_SHARE = 0.1
@@ -73,7 +75,9 @@ def _rough_start(problem: LinearProblem, effort: Effort, design: Design) -> Solu
     if not problem.costs[rows].any(axis=0).all():
         return None
     costs = math.sqrt(_SAMPLE_RATIO) * problem.costs[rows]  # at full weight, a sample overfits
-    sample = dataclasses.replace(problem, X=problem.X[rows], targets=problem.targets[rows], costs=costs)
+    sample = dataclasses.replace(
+        problem, X=problem.X[rows], targets=problem.targets[rows], costs=costs
+    )
     quietly = Monitor(effort.monitor.deadline)
     return solve(sample, Effort(0.1, _SAMPLE_STEPS, effort.threads, quietly, seed=effort.seed))
 
@@ -99,6 +103,13 @@ class _Search:
         if self.risk.smoothed:
             self.best_weights, self.best_duals = self.weights.copy(), self.risk.duals.copy()
         self.steps = 0
+        self.limit = _DEFAULT_STEPS if effort.max_iter is None else effort.max_iter
+        self.dual = np.zeros(1 if self.risk.joint else count)  # the best bound, and its point
+        self.dual_point = np.zeros(problem.targets.shape)
+        pieces = problem.loss not in (Loss.LOGISTIC, Loss.MULTINOMIAL, Loss.SQUARED)
+        rescuable = pieces and problem.l2 and design.width <= hessians.WIDEST
+        allowed = _SHORT_STEPS + design.width / 40  # a rescue is dearer on wider data
+        self.short_steps_left = np.full(count, allowed if rescuable else math.inf)
         self.floor = np.broadcast_to(losses.negligible(problem), count)
         if not problem.l2 and problem.loss not in losses.REGRESSION:  # separable: no optimum
             self.floor = self.floor + 1e-8 * problem.costs[problem.costs > 0].min()
@@ -109,29 +120,34 @@ class _Search:
             aim = 1e-20  # the weights' error is the root of the gap, and one more step is cheap
         pending = np.arange(len(self.weights))
         design = self.exact.prepared(np.float32 if self._suits_float32() else np.float64)
+        factors = Hessians(design, self.risk, self.effort.seed, not self.weights[:, :-1].any())
         while True:
-            factors = Hessians(design, self.risk, self.effort.seed, not self.weights[:, :-1].any())
             before = self.steps
             stop = self._descend(design, factors, pending, aim)
-            primal, dual, duals = self._bounds(factors)
-            gaps = losses.relative_gaps(primal, dual)
+            crawling = np.flatnonzero(self.short_steps_left <= 0)
+            if len(crawling) and stop in (Stop.CONVERGED, Stop.STALLED):
+                self._rescue(crawling, aim)
+                stop = Stop.CONVERGED
+            primal = self._bounds(factors)
+            gaps = losses.relative_gaps(primal, self.dual)
             pending = np.flatnonzero(np.broadcast_to(~(gaps <= tol), len(self.weights)))
             if not len(pending) or stop in (Stop.ITERATION_LIMIT, Stop.TIME_LIMIT):
                 break
             if design.dtype == np.float32 and (stop is Stop.STALLED or aim < 0.5 * tol):
                 del design, factors  # with their copy of the data
                 design = self.exact.prepared(np.float64)
+                factors = Hessians(design, self.risk, self.effort.seed, from_zero=False)
             elif stop is Stop.STALLED or aim < 1e-18 or np.all(primal <= self.floor):
                 stop = Stop.STALLED
                 break
             else:
                 aim *= 0.1 if self.steps > before else 0.01
         require_finite(primal)
-        certificate = losses.certify(primal, dual, tol)
+        certificate = losses.certify(primal, self.dual, tol)
         stop = Stop.CONVERGED if certificate.converged else stop
         state = self.risk.anchors if self.risk.smoothed else None
         model = self.exact.model(self.best_weights)
-        return Solution(*model, certificate, self.steps, stop, state), duals
+        return Solution(*model, certificate, self.steps, stop, state), self.dual_point
 
     def _suits_float32(self) -> bool:
         design = self.exact
@@ -142,7 +158,7 @@ class _Search:
     def _descend(self, design: Design, factors: Hessians, live: np.ndarray, aim: float) -> Stop:
         """Step until the estimated gap of every output in `live` is below `aim`."""
         risk, l2, count = self.risk, self.problem.l2, len(self.weights)
-        limit = _DEFAULT_STEPS if self.effort.max_iter is None else self.effort.max_iter
+        monitor = self.effort.monitor
         rounding = 4 * np.finfo(design.dtype).eps ** (1.5 if design.dtype == np.float32 else 1)
         counted, pull = np.zeros_like(risk.duals), np.zeros_like(self.weights)  # a, and X'a
         upper, lower = np.full(count, math.inf), np.full(count, -math.inf)
@@ -171,20 +187,23 @@ class _Search:
                 gap = upper[live] - lower[live]
             improved = gap < 0.8 * record[live]
             record[live[improved]], idle_tightenings[live[improved]] = gap[improved], 0
-            idle[live] = np.where(improved | (decrease[live] > rounding * primal), 0, idle[live] + 1)
+            idle[live] = np.where(
+                improved | (decrease[live] > rounding * primal), 0, idle[live] + 1
+            )
             done = (gap <= aim * primal) | (primal <= self.floor[live])
             stuck = (idle[live] >= _IDLE_STEPS) | (idle_tightenings[live] > _IDLE_TIGHTENINGS)
             stuck |= ~np.isfinite(primal) | np.isnan(gap)
             if np.any(stuck & ~done):
                 stop = Stop.STALLED
-            going = ~(done | stuck)
+            self.short_steps_left[live[done]] = math.inf
+            going = ~(done | stuck | (self.short_steps_left[live] <= 0))
             if not going.any():
                 return stop
             live, primal, slack, gap = live[going], primal[going], slack[going], gap[going]
             worst = min(float(np.max(gap / primal)), 1.0)
-            if not self.effort.monitor.tick(log_progress(1.0, worst, aim), f"gap {worst:.1e}"):
+            if not monitor.tick(log_progress(1.0, worst, aim), f"gap {worst:.1e}"):
                 return Stop.TIME_LIMIT
-            if self.steps >= limit:
+            if self.steps >= self.limit:
                 return Stop.ITERATION_LIMIT
 
             if risk.smoothed:
@@ -196,11 +215,10 @@ class _Search:
                     idle[due], idle_tightenings[due] = 0, idle_tightenings[due] + 1
             gradient = design.penalty * self.weights[live] - pull[live]
             enough = 0.5 * l2 * aim * primal
-            step = newton_step(design, risk, factors, live, gradient, primal, enough)
+            step = newton_step(design, risk, factors, live, gradient, primal, enough, monitor)
             self._advance(live, step)
             decrease[live] = -risk.inner(gradient, step.direction) / 2
             self.steps += 1
-            if DEBUG: DEBUG(locals())
 
     def _keep_best(
         self,
@@ -227,14 +245,39 @@ class _Search:
             part, k = (slice(None),) * 2 if risk.joint else (place, live[place])
             probe = risk.probe(k, self.scores[k], step.moves[part])
             length = line_search(probe, slopes[place], bends[place])
+            self.short_steps_left[k] -= length < _SHORT
             if length:
                 self.weights[k] += length * step.direction[part]
                 self.scores[k] += length * step.moves[part]
 
         parallel_map(one, range(1 if risk.joint else len(live)), risk.threads)
 
-    def _bounds(self, factors: Hessians) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Both sides of the gap and the dual point, from scratch in float64."""
+    def _rescue(self, outputs: np.ndarray, aim: float) -> None:
+        """Hand these outputs to the interior-point method, once."""
+        self.short_steps_left[outputs] = math.inf
+
+        def one(k: int) -> int:
+            steps = self.steps
+
+            def go_on() -> bool:
+                nonlocal steps
+                steps += 1
+                return steps <= self.limit and self.effort.monitor.tick(0.5, "interior point")
+
+            problem = outputs_of(self.problem, self.effort, [k])[0]
+            point = interior.solve(problem, self.exact, self.scores[k], aim, go_on)
+            if point is not None:
+                self.best_weights[k], self.best_duals[k] = point
+                if self.risk.smoothed:
+                    self.risk.anchor_at(k, point.duals)
+            return min(steps, self.limit)
+
+        # Each holds a copy of some rows, so only a few go side by side.
+        threads = min(self.effort.threads, 2) if self.exact.stored > TILE // 8 else 1
+        self.steps = max(parallel_map(one, outputs.tolist(), threads))
+
+    def _bounds(self, factors: Hessians) -> np.ndarray:
+        """The primal values, and any better dual values, from scratch in float64."""
         problem, design, risk = self.problem, self.exact, self.risk
         every = np.arange(len(self.weights))
         coef, intercept = design.model(self.best_weights)
@@ -249,16 +292,22 @@ class _Search:
             duals = self.best_duals.T
             if problem.intercept is Intercept.FREE:
                 duals = losses.balanced(problem.loss, problem.targets, duals)
-            dual = losses.lower_bounds(problem, duals, design.correlate(duals.T)[:, : design.features])
+            dual = losses.lower_bounds(
+                problem, duals, design.correlate(duals.T)[:, : design.features]
+            )
         if problem.loss in losses.REGRESSION:
             dual = np.where(primal <= self.floor, primal, dual)
-        return primal, np.nan_to_num(dual, nan=0.0, posinf=0.0), duals
+        better = (dual >= self.dual) & (dual < math.inf)
+        self.dual = np.where(better, dual, self.dual)
+        np.copyto(self.dual_point, duals, where=better)
+        return primal
 
     def _stationary_duals(self, factors: Hessians, primal: np.ndarray) -> np.ndarray:
         """With no penalty a dual point needs X'a = 0, as the one after a linearised step has."""
         risk, every = self.risk, np.arange(len(self.weights))
         gradient = -self.exact.correlate(risk.duals)
-        step = newton_step(self.exact, risk, factors, every, gradient, primal, np.zeros(len(every)))
+        enough, monitor = np.zeros(len(every)), self.effort.monitor
+        step = newton_step(self.exact, risk, factors, every, gradient, primal, enough, monitor)
         duals = risk.duals - risk.bend(every, step.moves)
         if risk.loss is Loss.LOGISTIC:
             duals = risk.targets * np.clip(risk.targets * duals, 0, risk.costs)
@@ -277,4 +326,3 @@ class _Search:
         charge = 2 * np.sqrt(risk.inner(left, left) * risk.inner(size, size))
         terms = losses.dual_terms(problem.loss, problem.targets, problem.costs, duals)
         return terms.sum(axis=0) - charge[: terms.shape[1]]
-DEBUG=None

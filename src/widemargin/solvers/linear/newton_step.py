@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessians import Hessians
 from widemargin.solvers.linear.risks import Probe, Risk
@@ -27,6 +28,7 @@ def newton_step(
     gradient: np.ndarray,
     primal: np.ndarray,
     enough: np.ndarray,
+    monitor: Monitor,
 ) -> Step:
     """Solve H d = -g by preconditioned conjugate gradients, more tightly near the optimum.
 
@@ -59,6 +61,8 @@ def newton_step(
         passes[live] += 1
         going = ~exact[live] & (length > 0)
         if not going.any() or passes.max() >= factors.patience(len(outputs)):
+            break
+        if monitor.seconds_left() <= 0:
             break
         residual -= length[:, None] * (design.correlate(bent) + ridge[live] * search)
         divided = factors.divide(outputs[live], residual)

@@ -37,7 +37,9 @@ def solve(problem: LinearProblem, effort: Effort) -> Solution:
         hessian += np.diag(np.where(hessian.diagonal(), _JITTER * hessian.diagonal(), 1.0))
         bounded = np.arange(design.width) < design.features
         pulls = design.correlate(costs * problem.targets.T)
-        found, steps, stops = zip(*(_pivot(hessian, c, bounded, effort) for c in pulls), strict=True)
+        found, steps, stops = zip(
+            *(_pivot(hessian, c, bounded, effort) for c in pulls), strict=True
+        )
 
         weights = np.array(found)
         scores = design.scores(weights)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.linear.losses import PIECEWISE_LINEAR
@@ -24,6 +25,8 @@ from widemargin.solvers.linear.problem import LinearProblem, Loss
 Probe = Callable[[float], tuple[float, float, float]]
 
 _SUMS = ("reassoc", "nsz", "contract")
+_BLOCK = 256  # rows
+_LOG2_E = math.log2(math.e)
 _SOFTEST = 0.5
 _STIFFENING = 3.0
 _MOST_STIFFENING = 1e12
@@ -88,6 +91,10 @@ class Risk:
         products = np.vecdot(first, second)
         return np.full(len(products), products.sum()) if self.joint else products
 
+    def anchor_at(self, k: int, duals: np.ndarray) -> None:
+        costs = self._row(self.costs, k)
+        np.divide(duals, costs, out=self.anchors[k], where=costs > 0)
+
     def tighten(self, outputs: np.ndarray, scores: np.ndarray) -> None:
         """One step of the method of multipliers.
 
@@ -95,8 +102,7 @@ class Risk:
         next Newton step is a prediction, in which every row stays on the piece where it was.
         """
         for k in outputs:
-            costs = self._row(self.costs, k)
-            np.divide(self.duals[k], costs, out=self.anchors[k], where=costs > 0)
+            self.anchor_at(k, self.duals[k])
             self.stiffness[k] = min(self.stiffness[k] * _STIFFENING, self._stiffest[k])
             misses = self.targets[k] - scores[k]
             if self._epsilon:
@@ -139,13 +145,21 @@ class SoftmaxRisk(Risk):
 
 
 @jit(inline=True)
+def _clipped(x: float, lo: float, hi: float) -> float:
+    """Written so that it vectorises, and passes NaN on."""
+    x = lo if x < lo else x
+    return hi if x > hi else x
+
+
+@jit(inline=True)
 def _maximiser(y: float, r: float, anchor: float, shape: Any) -> tuple[float, bool]:
     """The best p, and whether it moves with r."""
     stiffness, epsilon, own_side, other_side = shape
-    lo, hi = (-other_side, own_side) if y > 0 else (-own_side, other_side)
+    lo = -other_side if y > 0 else -own_side
+    hi = own_side if y > 0 else other_side
     u, dead = anchor + stiffness * r, stiffness * epsilon
-    p = u - min(max(u, -dead), dead)
-    return min(max(p, lo), hi), (lo < p) & (p < hi) & (abs(u) >= dead)
+    p = u - _clipped(u, -dead, dead)
+    return _clipped(p, lo, hi), (lo < p) & (p < hi) & (abs(u) >= dead)
 
 
 @jit(fastmath=_SUMS)
@@ -158,11 +172,13 @@ def _linearise_pieces(
         r = y[i] - f[i]
         p, curved = _maximiser(y[i], r, anchors[i], shape)
         duals[i] = costs[i] * p
-        curvature[i] = costs[i] if curved else 0.0
+        curvature[i] = costs[i] * curved
         if own_side > 1:
             risk += costs[i] * p * p / (2 * stiffness)
         else:
-            loss = max(abs(r) - epsilon, 0.0) * (own_side if y[i] * r > 0 else other_side)
+            loss = _clipped(abs(r) - epsilon, 0.0, math.inf) * (
+                own_side if y[i] * r > 0 else other_side
+            )
             risk += costs[i] * loss
             slack += costs[i] * (loss - p * r + epsilon * abs(p))
     return risk, slack
@@ -178,9 +194,11 @@ def _probe_pieces(
     for i in range(len(y)):
         r = y[i] - f[i] - step * moves[i]
         p, curved = _maximiser(y[i], r, anchors[i], shape)
-        value += costs[i] * (p * r - epsilon * abs(p) - softness * (p - anchors[i]) ** 2)
+        value += costs[i] * (
+            p * r - epsilon * abs(p) - softness * (p - anchors[i]) * (p - anchors[i])
+        )
         slope -= costs[i] * p * moves[i]
-        bend += costs[i] * moves[i] ** 2 if curved else 0.0
+        bend += costs[i] * moves[i] * moves[i] * curved
     return value, slope, stiffness * bend
 
 
@@ -217,21 +235,37 @@ def _probe_logistic(
     return value, slope, bend
 
 
-@jit(inline=True)
-def _softmax(row: Any, label: int) -> tuple[float, float]:
-    """Turn scores into chances. Returns the loss and the chance of a wrong label."""
-    top = own = row[label]
-    for k in range(len(row)):
-        top = max(top, row[k])
-    others = 0.0
-    for k in range(len(row)):
-        row[k] = math.exp(row[k] - top)
-        others += row[k] if k != label else 0.0
-    loss = top - own + math.log1p(others + (row[label] - 1))
-    share = 1 / (others + row[label])
-    for k in range(len(row)):
-        row[k] *= share
-    return loss, others * share
+@jit
+def _softmax(labels: Any, f: Any, first: int, moves: Any, step: float, block: Any) -> Any:
+    """The chances of the rows from `first`, into the (K, _BLOCK) `block`.
+
+    Returns their losses and their chances of a wrong label.
+    """
+    count = min(_BLOCK, len(labels) - first)
+    top, others, losses = np.full(_BLOCK, -np.inf), np.zeros(_BLOCK), np.zeros(_BLOCK)
+    for k in range(len(f)):
+        scores, changes = f[k, first:], moves[k, first:]
+        for i in range(count):
+            block[k, i] = score = scores[i] + step * changes[i]
+            top[i] = score if score > top[i] else top[i]
+    for i in range(count):
+        losses[i] = top[i] - block[labels[first + i], i]
+    for k in range(len(f)):
+        row = block[k]
+        for i in range(0, count, 8):
+            below = simd.load(row, i, 64) - simd.load(top, i, 64)
+            simd.store(row, i, simd.exp2(below * _LOG2_E))
+        for i in range(count):
+            others[i] += row[i] * (labels[first + i] != k)
+    for i in range(count):
+        own = block[labels[first + i], i]
+        losses[i] += math.log1p(others[i] + (own - 1))
+        top[i] = 1 / (others[i] + own)
+        others[i] *= top[i]
+    for k in range(len(f)):
+        for i in range(count):
+            block[k, i] *= top[i]
+    return losses[:count], others[:count]
 
 
 @jit
@@ -239,17 +273,18 @@ def _linearise_softmax(
     labels: Any, costs: Any, f: Any, chances: Any, duals: Any, curvature: Any
 ) -> float:
     risk = 0.0
-    row = np.empty(len(f))
-    for i in range(len(labels)):
-        for k in range(len(row)):
-            row[k] = f[k, i]
-        loss, wrong = _softmax(row, labels[i])
-        risk += costs[i] * loss
-        for k in range(len(row)):
-            own = k == labels[i]
-            chances[k, i] = row[k]
-            duals[k, i] = costs[i] * (wrong if own else -row[k])
-            curvature[k, i] = costs[i] * row[k] * (wrong if own else 1 - row[k])
+    block = np.zeros((len(f), _BLOCK))
+    for first in range(0, len(labels), _BLOCK):
+        losses, wrong = _softmax(labels, f, first, f, 0.0, block)
+        for k in range(len(f)):
+            for i in range(len(losses)):
+                row, p = first + i, block[k, i]
+                own = k == labels[row]
+                chances[k, row] = p
+                duals[k, row] = costs[row] * (wrong[i] if own else -p)
+                curvature[k, row] = costs[row] * p * (wrong[i] if own else 1 - p)
+        for i in range(len(losses)):
+            risk += costs[first + i] * losses[i]
     return risk
 
 
@@ -258,16 +293,20 @@ def _probe_softmax(
     labels: Any, costs: Any, f: Any, moves: Any, step: float
 ) -> tuple[float, float, float]:
     value = slope = bend = 0.0
-    row = np.empty(len(f))
-    for i in range(len(labels)):
-        for k in range(len(row)):
-            row[k] = f[k, i] + step * moves[k, i]
-        value += costs[i] * _softmax(row, labels[i])[0]
-        mean = square = 0.0
-        for k in range(len(row)):
-            move = moves[k, i] - moves[labels[i], i]
-            mean += row[k] * move
-            square += row[k] * move * move
-        slope += costs[i] * mean
-        bend += costs[i] * (square - mean * mean)
+    block = np.zeros((len(f), _BLOCK))
+    own, mean, square = np.zeros(_BLOCK), np.zeros(_BLOCK), np.zeros(_BLOCK)
+    for first in range(0, len(labels), _BLOCK):
+        losses = _softmax(labels, f, first, moves, step, block)[0]
+        for i in range(len(losses)):
+            own[i], mean[i], square[i] = moves[labels[first + i], first + i], 0.0, 0.0
+        for k in range(len(f)):
+            changes = moves[k, first:]
+            for i in range(len(losses)):
+                move = changes[i] - own[i]
+                mean[i] += block[k, i] * move
+                square[i] += block[k, i] * move * move
+        for i in range(len(losses)):
+            value += costs[first + i] * losses[i]
+            slope += costs[first + i] * mean[i]
+            bend += costs[first + i] * (square[i] - mean[i] * mean[i])
     return value, slope, bend
