@@ -9,60 +9,131 @@ relative duality gap is `tol`, or hands over to Newton's method. The intercept i
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
 from widemargin.solvers.linear.bracket import Bracket, solve_outputs
-from widemargin.solvers.linear.lines import SUMS, Design, Lines, add, dot, shuffle
-from widemargin.solvers.linear.dual_descent import Coupling, Descent
+from widemargin.solvers.linear.dual_descent import (
+    ROW_COST,
+    SETTLED,
+    Agenda,
+    Coupling,
+    Descent,
+    plan_sweep,
+)
 from widemargin.solvers.linear.envelopes import project
+from widemargin.solvers.linear.lines import SUMS, Design, Lines, add, borrowing, dot
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
+
+_CACHE_LINE = 64
 
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
     design = Design.of_rows(problem, effort.threads)
-    return solve_outputs(lambda bracket: _RowDescent(bracket).run(), design, problem, effort)
+    return solve_outputs(lambda bracket: _ClassDescent(bracket).run(), design, problem, effort)
 
 
 class _Rivals(NamedTuple):
-    """Row i is swept over `classes[i, :counts[i]]`, of which the first is its own."""
+    """Row i is swept over `classes[i, :counts[i]]`: its own, then others in increasing order."""
 
     classes: np.ndarray
     counts: np.ndarray
 
 
-class _RowDescent(Descent):
+class _ClassDescent(Descent):
+    """Sweeps work on a `table` of the weights: by class for dense rows, and by feature for sparse.
+
+    Sparse sweeps wait on memory, so there one cache line serves many classes, in float32 if safe.
+    """
+
     def __init__(self, bracket: Bracket) -> None:
         self.own = bracket.targets > 0
         duals = np.where(self.own, 0, np.minimum(bracket.first_duals, 0))
         duals -= self.own * duals.sum(axis=0)
         mass = duals.max(axis=0)
         duals *= np.minimum(1, bracket.costs / np.where(mass > 0, mass, 1))
-        super().__init__(bracket, bracket.design.squared_norms(), duals)
+        super().__init__(bracket, bracket.design.squared_norms(), np.asfortranarray(duals))
 
-    def select(self, scores: np.ndarray) -> None:
-        raised = scores + ~self.own
-        used = self.duals != 0
-        level = np.min(
-            raised, axis=0, where=used | (self.own & ~used.any(axis=0)), initial=math.inf
-        )
-        chosen = used | self.own | (raised >= level - self.bracket.gap)
+    def unsettled(self, scores: np.ndarray) -> np.ndarray:
+        raised, used = scores + ~self.own, self.duals != 0
+        level = np.min(raised, axis=0, where=used | self.own & ~used.any(axis=0), initial=math.inf)
+        chosen = used | self.own | (raised >= level - self.reach)
         rank = np.ascontiguousarray((2 - self.own - chosen.astype(np.int8)).T)
         classes = np.argsort(rank, axis=1, kind="stable").astype(np.int32)
         self.rivals = _Rivals(classes, chosen.sum(axis=0))
-        self.rows = np.flatnonzero((self.rivals.counts > 1) & (self.bracket.costs[0] > 0))
-        self.reach = math.inf
+        self.table = self.weights
+        if self.bracket.design.lines.indices is not None:
+            single = self.bracket.effort.tol >= 1e-6 and 1e-9 < self.coupling.stiffness.max() < 1e9
+            self.table = _by_feature(self.weights, np.dtype(np.float32 if single else np.float64))
+        return (self.rivals.counts > 1) & (self.bracket.costs[0] > 0)
 
-    def sweep(self, goal: float, sweeps: int, budget: int) -> tuple[int, int, float]:
-        bracket = self.bracket
-        made, entries, gap, self.reach = _sweep_classes(
-            bracket.design.lines, bracket.costs[0], self.coupling, self.rows, self.rivals,
-            self.reach, goal, sweeps, budget, bracket.seed, self.duals, self.weights,
+    def sweep(
+        self, agenda: Agenda, goal: float, sweeps: int, budget: int
+    ) -> tuple[int, int, float, float]:
+        return _sweep_classes(
+            self.bracket.design.lines, self.bracket.costs[0], self.coupling, self.rivals, agenda,
+            self.reach, goal, sweeps, budget, self.duals.T, self.table, self.intercepts
         )  # fmt: skip
-        return made, entries, gap
+
+
+def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The transpose, with each row padded to whole cache lines."""
+    classes, features = weights.shape
+    width = classes + -classes % (_CACHE_LINE // dtype.itemsize)
+    table = simd.aligned_empty(features * width, dtype).reshape(features, width)
+    table[:, :classes], table[:, classes:] = weights.T, 0
+    return table
+
+
+@borrowing
+@jit(inline=True, fastmath=SUMS)
+def _score(
+    lines: Lines, indices: Any, row: int, classes: np.ndarray, table: np.ndarray, out: np.ndarray
+) -> None:
+    """Set `out[k]` to the row's product with the weights of class k, for `classes` at least."""
+    if indices is None:
+        for k in classes:
+            out[k] = dot(lines, row, table[k])
+        return
+    width, lanes, done = table.shape[1], simd.lane_count(simd.zeros(table, _CACHE_LINE)), -1
+    for k in classes:
+        first = k - k % lanes
+        if first == done or (done >= 0 and first == classes[0] - classes[0] % lanes):
+            continue
+        total, done = simd.zeros(table, _CACHE_LINE), first
+        for entry in range(lines.starts[row], lines.stops[row]):
+            block = simd.load(table, np.int64(indices[entry]) * width + first, _CACHE_LINE)
+            total = total + block * lines.values[entry]
+        simd.store(out, first, total)
+
+
+@borrowing
+@jit(inline=True, fastmath=SUMS)
+def _move(
+    lines: Lines, indices: Any, row: int, classes: np.ndarray, table: np.ndarray, by: np.ndarray
+) -> None:
+    """Add `by[k]` times the row to the weights of class k. It is zero outside `classes`."""
+    if indices is None:
+        for k in classes:
+            if by[k] != 0:
+                add(lines, row, by[k], table[k])
+        return
+    width = table.shape[1]
+    for k in classes:
+        if by[k] == 0:
+            continue
+        nothing = simd.zeros(table, _CACHE_LINE)
+        first = k - k % simd.lane_count(nothing)
+        factors = simd.load(by, first, _CACHE_LINE)
+        simd.store(by, first, nothing)
+        for entry in range(lines.starts[row], lines.stops[row]):
+            place = np.int64(indices[entry]) * width + first
+            block = simd.load(table, place, _CACHE_LINE)
+            simd.store(table, place, block + factors * lines.values[entry])
 
 
 @jit(fastmath=SUMS)
@@ -70,63 +141,66 @@ def _sweep_classes(
     lines: Lines,
     costs: np.ndarray,
     coupling: Coupling,
-    rows: np.ndarray,
     rivals: _Rivals,
+    agenda: Agenda,
     reach: float,
     goal: float,
     sweeps: int,
     budget: int,
-    seed: np.ndarray,
     duals: np.ndarray,
-    weights: np.ndarray,
+    table: np.ndarray,
+    intercepts: np.ndarray,
 ) -> tuple[int, int, float, float]:
-    """A class is dropped from a row if it is unused, and more than `reach` short of competing."""
-    made, entries, gap, value = 0, 0, np.inf, 0.0
-    point, raised, totals = np.empty(len(duals)), np.empty(len(duals)), np.empty(len(duals))
-    for k in range(len(duals)):
-        totals[k] = duals[k].sum()
+    """`duals` is (n, K). A class is dropped from a row if unused, and `reach` short of competing."""
+    made, spent, value, size = 0, 0, 0.0, len(intercepts)
+    point, raised, totals = np.empty(size), np.empty(size), np.zeros(size)
+    by_class = np.zeros(size + _CACHE_LINE, table.dtype)
     for row in range(len(costs)):
-        value += duals[rivals.classes[row, 0], row]
-    while made < sweeps and entries < budget and gap > goal:
-        shuffle(rows, len(rows), seed)
-        gap, squares, visited = 0.0, 0.0, 0
-        for row in rows:
-            classes, count, cost = rivals.classes[row], rivals.counts[row], costs[row]
-            if count == 1:
-                continue
-            step = min(1 / coupling.stiffness[row], 1e6 * cost)
+        for k in range(size):
+            totals[k] += duals[row, k]
+            value += max(duals[row, k], 0.0)
+    while True:
+        plan = plan_sweep(agenda, reach)
+        reach = plan.reach if plan.reach < np.inf else reach
+        gap = 2 * plan.slack / value if value > 0 else 0.0  # the optimum is at least `value` / 2
+        if made and (made >= sweeps or spent >= budget or not gap > goal):
+            return made, spent, gap, reach
+        for row in agenda.due[: plan.visits]:
+            count, cost = rivals.counts[row], costs[row]
+            classes, step = (
+                rivals.classes[row, :count],
+                min(1 / coupling.stiffness[row], 1e6 * cost),
+            )
+            spent += count * (np.int64(lines.stops[row] - lines.starts[row]) + ROW_COST)
+            _score(lines, lines.indices, row, classes, table, by_class)
             top, slack = -np.inf, 0.0
-            for m in range(count):
-                k = classes[m]
-                raised[m] = dot(lines, row, weights[k]) + weights[k, -1] + (m > 0)
-                point[m] = duals[k, row] - step * (raised[m] - raised[0])
+            for m, k in enumerate(classes):
+                raised[m] = by_class[k] + intercepts[k] + (m > 0)
+                point[m] = duals[row, k] - step * (raised[m] - raised[0])
                 top = max(top, raised[m])
-            entries += count * (np.int64(lines.stops[row] - lines.starts[row]) + 8)
             project(point, count, 0, cost)
-            value += point[0] - duals[classes[0], row]
+            value += point[0] - duals[row, classes[0]]
             level = raised[0] if point[0] < cost else np.inf
-            for m in range(count):
-                k = classes[m]
-                slack += (cost * (m == 0) - duals[k, row]) * (top - raised[m])
-                move = point[m] - duals[k, row]
-                if move != 0:
-                    add(lines, row, move * coupling.inverse_l2, weights[k])
-                    weights[k, -1] += coupling.rate * move
-                    totals[k] += move
-                    duals[k, row] = point[m]
+            by_class[:] = 0
+            for m, k in enumerate(classes):
+                slack += (cost * (m == 0) - duals[row, k]) * (top - raised[m])
+                move, duals[row, k] = point[m] - duals[row, k], point[m]
+                by_class[k] = move * coupling.inverse_l2
+                intercepts[k] += coupling.rate * move
+                totals[k] += move
                 if point[m] < 0:
                     level = min(level, raised[m])
+            _move(lines, lines.indices, row, classes, table, by_class)
             kept = 1
             for m in range(1, count):
                 if point[m] < 0 or raised[m] >= level - reach:
                     classes[kept] = classes[m]
                     kept += 1
-            rivals.counts[row] = kept
-            gap += slack
-            squares += (top - level) ** 2
-            visited += 1
-        for k in range(len(duals)):
-            weights[k, -1] += coupling.rate * (totals[k] - coupling.intercept_l2 * weights[k, -1])
-        gap = 2 * gap / value if value > 0 else 0.0  # the optimum is at least half of `value`
-        reach, made, entries = np.sqrt(squares / max(visited, 1)), made + 1, entries + len(rows)
-    return made, entries, gap, reach
+            at_corner = (
+                kept == 2 and point[0] == cost and raised[0] < level - reach and top == level
+            )
+            rivals.counts[row], agenda.slack[row] = kept, slack
+            agenda.violation[row] = SETTLED if kept == 1 or at_corner else top - level
+        for k in range(size):
+            intercepts[k] += coupling.rate * (totals[k] - coupling.intercept_l2 * intercepts[k])
+        made, spent = made + 1, spent + 2 * agenda.count[0] + ROW_COST

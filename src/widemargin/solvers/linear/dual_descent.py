@@ -1,15 +1,19 @@
-"""Dual coordinate descent with shrinking, one row at a time (Hsieh and others 2008).
+"""Dual coordinate descent, one row at a time (Hsieh and others 2008).
 
     maximise  sum_i dual_term_i(a_i) - |X'a|^2 / (2 l2),     with w = X'a / l2
 
 It is the fastest way to solve a well-conditioned problem and a hopeless one otherwise, so
 `proximal_newton` takes over when the duality gap stalls.
 
+Rows that have settled at a bound are dropped until the gap is next measured. The others are visited
+in proportion to how far they last were from optimal, since a few slow rows hold most of the gap.
+
 The intercept is the multiplier of a constraint on sum(a). It follows each change of a at a small
 `rate`, and is corrected after every sweep: the method of multipliers. That allows a free
 intercept, and spares a penalised one the stiffness of a feature that every row shares.
 """
 
+import abc
 import math
 from typing import NamedTuple
 
@@ -18,13 +22,16 @@ import numpy as np
 from widemargin.runtime.jit import jit
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import Bracket
-from widemargin.solvers.linear.lines import SUMS, Lines, add, dot, shuffle
 from widemargin.solvers.linear.envelopes import KINKED, Box, best_in_box
+from widemargin.solvers.linear.lines import SUMS, Lines, add, borrowing, dot, shuffle
 from widemargin.solvers.linear.quadratic_model import factorisation_cost
 from widemargin.solvers.solution import Stop
 
+ROW_COST = 16  # of a visit, beside the row's entries
+SETTLED = -1.0
 _SMALL = 2e6  # a factorisation that costs less than this is the better start
 _SLICE_ENTRIES = 1 << 25
+_SLOWEST_PACE = 0.05
 
 
 class Coupling(NamedTuple):
@@ -36,7 +43,51 @@ class Coupling(NamedTuple):
     intercept_l2: float
 
 
-class Descent:
+class Agenda(NamedTuple):
+    """Which rows to visit. A visit notes the row's `violation`, or `SETTLED`, and its `slack`."""
+
+    rows: np.ndarray  # the first `count[0]` are not settled
+    count: np.ndarray
+    due: np.ndarray
+    credit: np.ndarray
+    violation: np.ndarray  # in units of score; infinite before the first visit
+    slack: np.ndarray  # its share of the duality gap
+    seed: np.ndarray
+
+
+class Plan(NamedTuple):
+    visits: int  # of the first rows in `Agenda.due`
+    reach: float  # the typical violation, which is how far scores may yet move
+    slack: float
+
+
+@borrowing
+@jit
+def plan_sweep(agenda: Agenda, reach: float) -> Plan:
+    """`reach` is the last plan's."""
+    kept, visits, violators, squares, slack = 0, 0, 0, 0.0, 0.0
+    for slot in range(agenda.count[0]):
+        row = agenda.rows[slot]
+        violation = agenda.violation[row]
+        if violation == SETTLED:
+            continue
+        agenda.rows[kept] = row
+        kept += 1
+        violators += violation > 0
+        squares += violation**2
+        slack += agenda.slack[row]
+        pace = _SLOWEST_PACE + violation / reach
+        agenda.credit[row] += pace if pace < 1 and reach < np.inf else 1.0
+        if agenda.credit[row] >= 1:
+            agenda.credit[row] -= 1
+            agenda.due[visits] = row
+            visits += 1
+    agenda.count[0] = kept
+    shuffle(agenda.due, visits, agenda.seed)
+    return Plan(visits, math.sqrt(squares / max(violators, 1)), slack)
+
+
+class Descent(abc.ABC):
     """The loop around the sweeps. Subclasses say what a sweep is."""
 
     def __init__(self, bracket: Bracket, squared_norms: np.ndarray, duals: np.ndarray) -> None:
@@ -44,43 +95,65 @@ class Descent:
         stiffness = squared_norms / bracket.problem.l2
         rate = bracket.design.ones / (bracket.l2[-1] + 20 / (np.median(stiffness) or 1.0))
         self.coupling = Coupling(stiffness + rate, 1 / bracket.problem.l2, rate, bracket.l2[-1])
-        self.weights = bracket.design.correlations(duals) / bracket.problem.l2
-        self.weights[:, -1] = bracket.weights[:, -1]
+        self.intercepts = bracket.weights[:, -1].copy()
+        self.reach = math.inf
 
-    def select(self, scores: np.ndarray) -> None:
-        """Choose what to sweep, given exact scores."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def unsettled(self, scores: np.ndarray) -> np.ndarray:
+        """Prepare to sweep from `self.weights`, and say which rows may move."""
 
-    def sweep(self, goal: float, sweeps: int, budget: int) -> tuple[int, int, float]:
-        """Until the estimated gap is `goal`. Returns sweeps made, entries read, and that gap."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def sweep(
+        self, agenda: Agenda, goal: float, sweeps: int, budget: int
+    ) -> tuple[int, int, float, float]:
+        """Until the estimated gap is `goal`. Returns the sweeps, their cost, that gap and the reach."""
 
     def run(self) -> Stop:
         bracket, design = self.bracket, self.bracket.design
-        newton = factorisation_cost(design.shape[0], self.weights.size)
-        one_pass = design.entries * len(self.weights)
-        # What may be spent on dividing the gap by ten: about the cost of solving by Newton.
+        newton = factorisation_cost(design.shape[0], bracket.weights.size)
+        one_pass = (design.entries + ROW_COST * design.shape[0]) * len(self.duals)
+        # What may be spent on dividing the gap by ten, for Newton not to be the cheaper.
         steps = 30 if bracket.problem.loss in KINKED else 5
-        patience = steps * min(newton, 10 * one_pass) if newton > _SMALL else 0
-        spent, milestone, scores = 0, 1.0, design.scores(self.weights)
+        patience = steps * min(newton / 5, 10 * one_pass) if newton > _SMALL else 0
+        spent, milestone, scores = 0, 1.0, self._measure()
         while (stop := bracket.verdict()) is None:
             if spent >= patience:
-                return proximal_newton.minimise(bracket, self.duals)
-            self.select(scores)
+                return proximal_newton.minimise(bracket, bracket.duals)
+            agenda = self._agenda(self.unsettled(scores))
             estimate, allowance = math.inf, spent + max(patience / 4, one_pass)
-            goal = max(0.5 * bracket.effort.tol, 0.01 * bracket.gap)
+            goal = max(0.7 * bracket.effort.tol, 0.01 * bracket.gap)
             while estimate > goal and spent < allowance and not bracket.verdict():
                 budget = int(min(_SLICE_ENTRIES, allowance - spent)) + 1
-                sweeps, entries, estimate = self.sweep(goal, bracket.iterations_left(), budget)
+                sweeps, cost, estimate, self.reach = self.sweep(
+                    agenda, goal, bracket.iterations_left(), budget
+                )
                 bracket.iterations += sweeps
-                spent += entries
-            scores = design.scores(self.weights)
-            bracket.offer_model(self.weights, scores)
-            bracket.offer_duals(self.duals)
+                spent += cost
+            scores = self._measure()
             spent += one_pass
             if bracket.gap < milestone / 10:
                 spent, milestone = 0, bracket.gap
         return stop
+
+    def _agenda(self, unsettled: np.ndarray) -> Agenda:
+        rows, n = np.flatnonzero(unsettled), len(unsettled)
+        credit, violation, slack = np.zeros(n), np.full(n, math.inf), np.zeros(n)
+        count, due = np.array([len(rows)]), np.empty_like(rows)
+        return Agenda(rows, count, due, credit, violation, slack, self.bracket.seed)
+
+    def _measure(self) -> np.ndarray:
+        """Rebuild the weights from the dual point, offer both, and return the scores."""
+        bracket, design = self.bracket, self.bracket.design
+        if not self.duals.any():
+            self.weights = np.zeros(bracket.weights.shape)
+            return np.zeros(self.duals.shape) + self.intercepts[:, None]
+        self.weights = design.correlations(self.duals)
+        bracket.offer_duals(self.duals, self.weights)
+        self.weights *= self.coupling.inverse_l2
+        self.weights[:, -1] = self.intercepts
+        scores = design.scores(self.weights)
+        bracket.offer_model(self.weights, scores)
+        return scores
 
 
 class BoxDescent(Descent):
@@ -92,70 +165,79 @@ class BoxDescent(Descent):
             bracket, squared_norms, bracket.first_duals.clip(self.box.low, self.box.high)
         )
 
-    def select(self, scores: np.ndarray) -> None:
-        self.rows = np.flatnonzero(self.box.low < self.box.high)
-        self.reach = math.inf
+    def unsettled(self, scores: np.ndarray) -> np.ndarray:
+        return _may_move(self.box, scores[0], self.duals[0], self.reach)
 
-    def sweep(self, goal: float, sweeps: int, budget: int) -> tuple[int, int, float]:
-        bracket = self.bracket
-        made, entries, gap, active, self.reach = _sweep_rows(
-            bracket.design.lines, self.box, self.coupling, self.rows, self.reach, goal,
-            sweeps, budget, bracket.seed, self.duals[0], self.weights[0],
+    def sweep(
+        self, agenda: Agenda, goal: float, sweeps: int, budget: int
+    ) -> tuple[int, int, float, float]:
+        return _sweep_rows(
+            self.bracket.design.lines, self.box, self.coupling, agenda, self.reach, goal, sweeps,
+            budget, self.duals[0], self.weights[0], self.intercepts,
         )  # fmt: skip
-        self.rows = self.rows[:active]
-        return made, entries, gap
 
 
+@borrowing
+@jit(inline=True)
+def _is_settled(box: Box, row: int, score: float, dual: float, reach: float) -> bool:
+    """Whether a row would stay put even were its score off by `reach` either way."""
+    if best_in_box(box, row, score - reach, dual, 1.0) != dual:
+        return False
+    return best_in_box(box, row, score + reach, dual, 1.0) == dual
+
+
+@jit
+def _may_move(box: Box, scores: np.ndarray, duals: np.ndarray, reach: float) -> np.ndarray:
+    moving = np.empty(len(scores), np.bool_)
+    for row in range(len(scores)):
+        moving[row] = not _is_settled(box, row, scores[row], duals[row], reach)
+    return moving
+
+
+@borrowing
 @jit(fastmath=SUMS)
 def _sweep_rows(
     lines: Lines,
     box: Box,
     coupling: Coupling,
-    rows: np.ndarray,
+    agenda: Agenda,
     reach: float,
     goal: float,
     sweeps: int,
     budget: int,
-    seed: np.ndarray,
     duals: np.ndarray,
     weights: np.ndarray,
-) -> tuple[int, int, float, int, float]:
-    """A row is dropped if it would stay put even were its score off by `reach` either way."""
-    active, made, entries, gap = len(rows), 0, 0, np.inf
-    intercept, total, value = weights[-1], duals.sum(), 0.0
+    intercepts: np.ndarray,
+) -> tuple[int, int, float, float]:
+    made, cost, intercept, total, value = 0, 0, intercepts[0], 0.0, 0.0
     for row in range(len(duals)):
+        total += duals[row]
         value += duals[row] * box.targets[row] - box.epsilon * abs(duals[row])
-    while made < sweeps and entries < budget and gap > goal:
-        shuffle(rows, active, seed)
-        kept, gap, squares, moved = 0, 0.0, 0.0, 0
-        for slot in range(active):
-            row = rows[slot]
-            old, stiffness = duals[row], coupling.stiffness[row]
+    while True:
+        plan = plan_sweep(agenda, reach)
+        reach = plan.reach if plan.reach < np.inf else reach
+        gap = 2 * plan.slack / value if value > 0 else 0.0  # the optimum is at least `value` / 2
+        intercepts[0] = intercept
+        if made and (made >= sweeps or cost >= budget or not gap > goal):
+            return made, cost, gap, reach
+        for row in agenda.due[: plan.visits]:
+            old, stiffness, softness = duals[row], coupling.stiffness[row], box.softness[row]
             score = dot(lines, row, weights) + intercept
-            entries += np.int64(lines.stops[row] - lines.starts[row]) + 8
-            new = best_in_box(box, row, score, old, stiffness)
-            if new != old:
-                add(lines, row, (new - old) * coupling.inverse_l2, weights)
-                duals[row] = new
-                intercept += coupling.rate * (new - old)
-                total += new - old
-                value += (new - old) * box.targets[row] - box.epsilon * (abs(new) - abs(old))
-                violation = abs(new - old) * (stiffness + box.softness[row])
-                squares += violation**2
-                moved += 1
-                if box.softness[row] > 0:
-                    gap += violation**2 / (2 * box.softness[row])
-                else:
-                    gap += violation * min(box.high[row] - box.low[row], max(abs(old), abs(new)))
-            elif (
-                best_in_box(box, row, score - reach, old, stiffness) == old
-                and best_in_box(box, row, score + reach, old, stiffness) == old
-            ):
+            new = duals[row] = best_in_box(box, row, score, old, stiffness)
+            cost += np.int64(lines.stops[row] - lines.starts[row]) + ROW_COST
+            if new == old:
+                agenda.violation[row] = SETTLED if _is_settled(box, row, score, old, reach) else 0.0
+                agenda.slack[row] = 0.0
                 continue
-            rows[kept] = row
-            kept += 1
+            add(lines, row, (new - old) * coupling.inverse_l2, weights)
+            intercept += coupling.rate * (new - old)
+            total += new - old
+            value += (new - old) * box.targets[row] - box.epsilon * (abs(new) - abs(old))
+            violation = agenda.violation[row] = abs(new - old) * (stiffness + softness)
+            if softness > 0:
+                agenda.slack[row] = violation**2 / (2 * softness)
+            else:
+                room = (box.high[row] if new > old else box.low[row]) - old
+                agenda.slack[row] = violation * (abs(room) if abs(room) < np.inf else abs(new))
         intercept += coupling.rate * (total - coupling.intercept_l2 * intercept)
-        gap = 2 * gap / value if value > 0 else 0.0  # the optimum is at least half of `value`
-        active, reach, made = kept, np.sqrt(squares / max(moved, 1)), made + 1
-    weights[-1] = intercept
-    return made, entries, gap, active, reach
+        made, cost = made + 1, cost + 2 * agenda.count[0] + ROW_COST

@@ -16,6 +16,7 @@ from scipy.special import softmax
 from widemargin.runtime.jit import jit
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.bracket import Bracket
+from widemargin.solvers.linear.lines import borrowing
 from widemargin.solvers.linear.problem import Loss
 
 KINKED = (*losses.PIECEWISE_LINEAR, Loss.CRAMMER_SINGER)
@@ -64,6 +65,7 @@ class Box(NamedTuple):
         return cls(targets.copy(), low, high, softness, 0.0)
 
 
+@borrowing
 @jit(inline=True)
 def best_in_box(box: Box, row: int, score: float, anchor: float, stiffness: float) -> float:
     """The envelope's maximiser for one row, where `stiffness` is 1 / sigma."""
@@ -74,6 +76,7 @@ def best_in_box(box: Box, row: int, score: float, anchor: float, stiffness: floa
     return min(max(pull / (box.softness[row] + stiffness), box.low[row]), box.high[row])
 
 
+@borrowing
 @jit(inline=True)
 def project(point: np.ndarray, count: int, own: int, cost: float) -> None:
     """Move `point[:count]` to the nearest one that sums to 0, with all <= 0 but `own` <= `cost`.
@@ -153,6 +156,7 @@ class Envelope:
         return float(np.vdot(np.abs(duals) + np.abs(self.anchor), moved))
 
 
+@borrowing
 @jit
 def _box_duals(
     box: Box,

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import Function, jit
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
 
 SUMS = ("reassoc", "contract")
+_ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 _TASK_PRODUCTS = 1 << 21  # enough to be worth a thread
 _SLICE_PRODUCTS = 1 << 26  # few enough for Ctrl-C to be prompt
 _FAR = 100  # a column this many times its range from zero is moved to the origin
@@ -36,6 +37,15 @@ class Lines(NamedTuple):
         return int(self.stops.sum() - self.starts.sum())
 
 
+def borrowing(compiled: Function) -> Function:
+    """Marks a compiled function that allocates nothing, so that it counts no references.
+
+    Counts are atomic, and threads that share the data would otherwise fight over them at each row.
+    """
+    getattr(compiled, "targetoptions", {})["_nrt"] = False
+    return compiled
+
+
 @jit(inline=True)
 def position(indices: Any, start: Any, entry: Any) -> Any:
     """Where along its line an entry lies."""
@@ -44,14 +54,29 @@ def position(indices: Any, start: Any, entry: Any) -> Any:
     return np.uint64(indices[entry])
 
 
+@borrowing
 @jit(inline=True, fastmath=SUMS)
 def dot(lines: Lines, line: int, vector: np.ndarray) -> float:
-    start, total = lines.starts[line], 0.0
-    for entry in range(start, lines.stops[line]):
-        total += lines.values[entry] * vector[position(lines.indices, start, entry)]
-    return total
+    return _dot(lines.values, lines.indices, lines.starts[line], lines.stops[line], vector)
 
 
+@borrowing
+@jit(inline=True, fastmath=SUMS)
+def _dot(values: np.ndarray, indices: Any, start: Any, stop: Any, vector: np.ndarray) -> float:
+    first = second = third = fourth = 0.0
+    if indices is not None:  # gathers do not vectorise, so the sum is split by hand
+        while start + _FOUR <= stop:
+            first += values[start] * vector[indices[start]]
+            second += values[start + _ONE] * vector[indices[start + _ONE]]
+            third += values[start + _TWO] * vector[indices[start + _TWO]]
+            fourth += values[start + _THREE] * vector[indices[start + _THREE]]
+            start += _FOUR
+    for entry in range(start, stop):
+        first += values[entry] * vector[position(indices, start, entry)]
+    return (first + second) + (third + fourth)
+
+
+@borrowing
 @jit(inline=True, fastmath=SUMS)
 def add(lines: Lines, line: int, factor: float, vector: np.ndarray) -> None:
     start = lines.starts[line]
@@ -247,6 +272,7 @@ def _offsets(problem: LinearProblem) -> np.ndarray:
     return offsets
 
 
+@borrowing
 @jit(fastmath=SUMS)
 def _dot_lines(
     lines: Lines, first: int, last: int, vectors: np.ndarray, squared: bool, out: np.ndarray
@@ -263,6 +289,7 @@ def _dot_lines(
             out[k, line] = total
 
 
+@borrowing
 @jit(fastmath=SUMS)
 def _add_lines(
     lines: Lines, first: int, last: int, factors: np.ndarray, squared: bool, out: np.ndarray

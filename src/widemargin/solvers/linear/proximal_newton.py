@@ -20,6 +20,7 @@ from widemargin.solvers.solution import Stop
 _MOST_ROUNDS = 5000
 _IDLE_ROUNDS = 6
 _NEGLIGIBLE = 1e-14  # a share of the objective that rounding hides
+_SEPARATED = 1e-8  # a loss, in rows, that is taken for zero where nothing is penalised
 _FIRST_UNKNOWNS = 64
 
 
@@ -81,7 +82,7 @@ class _Newton:
         bracket.offer_model(self.weights, self.scores)
         if bracket.has_bound:
             bracket.offer_duals(duals, correlations)
-        elif bracket.primal <= 1e-3 * bracket.effort.tol * bracket.costs.mean():
+        elif bracket.primal <= _SEPARATED * bracket.costs[bracket.costs > 0].min():
             bracket.dual = bracket.primal  # the classes are separated, and the infimum is zero
         else:  # the Newton decrement, with room for an inexact step
             bracket.dual = max(0.0, bracket.primal - 100 * self.decrease)
@@ -116,6 +117,8 @@ class _Newton:
     def _smooth_step(self, curvature: Curvature, gradient: np.ndarray, duals: np.ndarray) -> None:
         accuracy = min(0.1, self.bracket.gap**0.25) if self.bracket.has_bound else 0.01
         step = self.stepper.smooth_step(curvature, gradient, self.envelope.peak().max(), accuracy)
+        if len(step) > 1:  # a joint loss does not see what all classes share
+            step -= step.mean(axis=0)
         ridge = self.bracket.l2 * step
         slope = self._slope(
             duals, self.design.scores(step), np.vdot(gradient, step), np.vdot(ridge, step)
