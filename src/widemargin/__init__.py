@@ -11,8 +11,14 @@ __version__ = "0.1.0"
 # Public name -> its module. The model file accepts the estimators that are listed here.
 _HOMES = {
     "SVC": "models.svc",
+    "LinearSVC": "models.linear.svc",
+    "LinearSVR": "models.linear.svr",
+    "LogisticRegression": "models.linear.logistic",
+    "Ridge": "models.linear.ridge",
+    "RidgeClassifier": "models.linear.ridge",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
+    "NotSeparableError": "runtime.errors",
     "load": "storage.model_file",
     "save": "storage.model_file",
     "read_svmlight": "readers.svmlight",
@@ -24,11 +30,17 @@ __all__ = [*_HOMES, *_PACKAGES]
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
+    from widemargin.models.linear.logistic import LogisticRegression as LogisticRegression
+    from widemargin.models.linear.ridge import Ridge as Ridge
+    from widemargin.models.linear.ridge import RidgeClassifier as RidgeClassifier
+    from widemargin.models.linear.svc import LinearSVC as LinearSVC
+    from widemargin.models.linear.svr import LinearSVR as LinearSVR
     from widemargin.models.svc import SVC as SVC
     from widemargin.readers.svmlight import read_svmlight as read_svmlight
     from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
+    from widemargin.runtime.errors import NotSeparableError as NotSeparableError
     from widemargin.storage.model_file import load as load
     from widemargin.storage.model_file import save as save
 
