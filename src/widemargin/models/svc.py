@@ -16,11 +16,11 @@ from widemargin.kernels.layout import to_dense
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import Linear, CentredLinear
 from widemargin.models import voting
-from widemargin.models.kernel_base import KernelEstimator
 from widemargin.models.pairwise_fit import PairwiseFit, fit_pairs
 from widemargin.models.pairwise_scores import PairScorer, linear_weights
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_labels, unchanged_on_failure
+from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
