@@ -11,6 +11,10 @@ __version__ = "0.1.0"
 # Public name -> its module. The model file accepts the estimators that are listed here.
 _HOMES = {
     "SVC": "models.svc",
+    "NuSVC": "models.svc",
+    "SVR": "models.svr",
+    "NuSVR": "models.svr",
+    "OneClassSVM": "models.one_class",
     "LinearSVC": "models.linear.svc",
     "LinearSVR": "models.linear.svr",
     "LogisticRegression": "models.linear.logistic",
@@ -35,7 +39,11 @@ if TYPE_CHECKING:
     from widemargin.models.linear.ridge import RidgeClassifier as RidgeClassifier
     from widemargin.models.linear.svc import LinearSVC as LinearSVC
     from widemargin.models.linear.svr import LinearSVR as LinearSVR
+    from widemargin.models.one_class import OneClassSVM as OneClassSVM
     from widemargin.models.svc import SVC as SVC
+    from widemargin.models.svc import NuSVC as NuSVC
+    from widemargin.models.svr import SVR as SVR
+    from widemargin.models.svr import NuSVR as NuSVR
     from widemargin.readers.svmlight import read_svmlight as read_svmlight
     from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight
     from widemargin.runtime.errors import InputError as InputError

@@ -1,21 +1,30 @@
-"""Fitting one two-class program for each pair of classes, with the result in LIBSVM's layout."""
+"""A kernel classifier's sub-problems: one for each pair of classes, for each class, or for all."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.voting import class_pairs
+from widemargin.solvers.kernel import block, crammer_singer, reductions
 from widemargin.solvers.kernel.batch import solve_all
-from widemargin.solvers.kernel.problem import Effort, Program, Start
+from widemargin.solvers.kernel.problem import Effort
+from widemargin.solvers.kernel.reductions import Guess, Reduction
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
+Reduce = Callable[[KernelMatrix, np.ndarray, np.ndarray, np.ndarray, Guess | None], Reduction]
 
-class PairwiseFit(NamedTuple):
-    """Scores are positive for the first class of a pair.
+_NEVER = -1e100  # the score of a class without weight, where scores are compared directly
+
+
+class Fit(NamedTuple):
+    """The solved sub-problems of one model.
 
     Attributes:
-        coef: (classes - 1, rows). A row's coefficients against each other class, in order.
+        coef: (outputs, rows). For pairs it is LIBSVM's layout, (classes - 1, rows): a row's
+            coefficients against each other class in order, positive for the first of a pair.
+        squared_norm: |w|^2, where there is one output.
     """
 
     coef: np.ndarray
@@ -23,6 +32,7 @@ class PairwiseFit(NamedTuple):
     iterations: np.ndarray
     certificates: list[Certificate]
     stops: list[Stop]
+    squared_norm: float = np.nan
 
 
 def fit_pairs(
@@ -33,38 +43,102 @@ def fit_pairs(
     effort: Effort,
     guess: np.ndarray | None = None,
     growth: float = 1.0,
-) -> PairwiseFit:
+    reduce: Reduce = reductions.classifier,
+) -> Fit:
     """`guess` is an earlier `coef`, from costs that were `growth` times smaller."""
     weighted = np.flatnonzero(costs)
     weighted = weighted[np.argsort(codes[weighted], kind="stable")]
     sizes = np.bincount(codes[weighted], minlength=n_classes)
     members = np.split(weighted, np.cumsum(sizes)[:-1])
-    pairs = class_pairs(n_classes)
-    present = (sizes > 0).astype(np.float64)
-    posed = np.flatnonzero(present[pairs].all(axis=1))
+    pairs, present = class_pairs(n_classes), (sizes > 0).astype(np.float64)
 
-    coef = np.zeros((n_classes - 1, len(codes)))
-    intercepts = present[pairs[:, 0]] - present[pairs[:, 1]]  # a class without weight always loses
-    iterations = np.zeros(len(pairs), np.int64)
-    outcomes: dict[int, tuple[Certificate, Stop]] = {}
-
-    def places(index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Where a pair's coefficients stand in `coef`."""
-        first, second = pairs[posed[index]].tolist()
+    def places(pair: int) -> tuple[np.ndarray, np.ndarray]:
+        first, second = pairs[pair].tolist()
         rows = np.sort(np.concatenate([members[first], members[second]]), kind="stable")
         return np.where(codes[rows] == first, second - 1, first), rows
 
-    def pose(index: int) -> tuple[Program, Start | None]:
-        lines, rows = places(index)
-        signs = np.where(codes[rows] == pairs[posed[index], 0], 1.0, -1.0)
-        program = Program.classifier(matrix, rows, signs, costs[rows])
-        return program, None if guess is None else Start.near(program, guess[lines, rows], growth)
+    def pose(pair: int) -> Reduction:
+        lines, rows = places(pair)
+        signs = np.where(codes[rows] == pairs[pair, 0], 1.0, -1.0)
+        own = None if guess is None else Guess(guess[lines, rows], growth)
+        return reduce(matrix, rows, signs, costs[rows], own)
 
-    def keep(index: int, program: Program, solution: Solution) -> None:
-        coef[places(index)] = solution.coef
-        intercepts[posed[index]], iterations[posed[index]] = solution.intercept, solution.iterations
-        outcomes[index] = solution.certificate, solution.stop
+    coef = np.zeros((n_classes - 1, len(codes)))
+    intercepts = present[pairs[:, 0]] - present[pairs[:, 1]]  # a class without weight always loses
+    posed = np.flatnonzero(present[pairs].all(axis=1)).tolist()
+    return fit_outputs(posed, pose, places, coef, intercepts, effort)
 
-    solve_all(len(posed), pose, keep, effort)
-    certificates, stops = zip(*(outcomes[index] for index in range(len(posed))), strict=True)
-    return PairwiseFit(coef, intercepts, iterations, list(certificates), list(stops))
+
+def fit_rests(
+    matrix: KernelMatrix,
+    codes: np.ndarray,
+    n_classes: int,
+    costs: np.ndarray,
+    effort: Effort,
+    guess: np.ndarray | None,
+    growth: float,
+    reduce: Reduce,
+) -> Fit:
+    """Each class against the rest."""
+    rows = np.flatnonzero(costs)
+
+    def pose(label: int) -> Reduction:
+        own = None if guess is None else Guess(guess[label, rows], growth)
+        return reduce(matrix, rows, np.where(codes[rows] == label, 1.0, -1.0), costs[rows], own)
+
+    coef, intercepts = np.zeros((n_classes, len(codes))), np.full(n_classes, _NEVER)
+    posed, share = np.unique(codes[rows]).tolist(), effort.finish or block.is_dear(matrix, effort)
+    return fit_outputs(posed, pose, lambda label: (label, rows), coef, intercepts, effort, share)
+
+
+def fit_jointly(
+    matrix: KernelMatrix,
+    codes: np.ndarray,
+    n_classes: int,
+    costs: np.ndarray,
+    effort: Effort,
+    guess: np.ndarray | None,
+    has_intercept: bool,
+) -> Fit:
+    """Crammer-Singer. Two classes give one output: the first's score less the second's."""
+    rows = np.flatnonzero(costs)
+    present, own_codes = np.unique(codes[rows], return_inverse=True)
+    if guess is not None:
+        guess = (np.vstack([guess, -guess]) / 2 if n_classes == 2 else guess)[np.ix_(present, rows)]
+    start = None if guess is None else Guess(guess.T)
+    solution = crammer_singer.solve(
+        matrix, rows, own_codes, costs[rows], float(has_intercept), effort, start
+    )
+    coef, intercepts = np.zeros((n_classes, len(codes))), np.full(n_classes, _NEVER)
+    coef[np.ix_(present, rows)], intercepts[present] = solution.coef.T, solution.intercept
+    squared_norm = np.nan
+    if n_classes == 2:
+        coef, intercepts = coef[:1] - coef[1:], intercepts[:1] - intercepts[1:]
+        scores = solution.state[:, 0] - solution.state[:, 1] + 1 - 2 * own_codes - intercepts[0]
+        squared_norm = float(coef[0, rows] @ scores)
+    iterations = np.full(len(intercepts), solution.iterations)
+    return Fit(coef, intercepts, iterations, [solution.certificate], [solution.stop], squared_norm)
+
+
+def fit_outputs(
+    posed: Sequence[int],
+    pose: Callable[[int], Reduction],
+    places: Callable[[int], tuple[np.ndarray | int, np.ndarray]],
+    coef: np.ndarray,
+    intercepts: np.ndarray,
+    effort: Effort,
+    share_rows: bool = False,
+) -> Fit:
+    """Solve the outputs that are `posed`, and write each at its `places` in `coef`."""
+    iterations = np.zeros(len(intercepts), np.int64)
+    outcomes: dict[int, tuple[Certificate, Stop, float]] = {}
+
+    def keep(index: int, model: Solution) -> None:
+        output = posed[index]
+        coef[places(output)] = model.coef
+        intercepts[output], iterations[output] = model.intercept, model.iterations
+        outcomes[index] = model.certificate, model.stop, model.state
+
+    solve_all(len(posed), lambda index: pose(posed[index]), keep, effort, share_rows)
+    certificates, stops, norms = zip(*(outcomes[index] for index in range(len(posed))), strict=True)
+    return Fit(coef, intercepts, iterations, list(certificates), list(stops), norms[0])

@@ -17,16 +17,27 @@ _SAMPLE = 32  # free variables, and as many others
 
 def gradient_error(program: Program, variables: Variables, threads: int) -> float:
     """An estimate of the largest error in the gradient of the active variables."""
-    active, support = variables.active, variables.beta.nonzero()[0]
-    beta = variables.beta[active]
-    free = active[(program.lower[active] < beta) & (beta < program.upper[active])]
-    sample = np.union1d(_spread(free), _spread(active))
-    exact = program.linear[sample] + program.matrix.exact_product(
-        program.rows[sample], program.rows[support], variables.beta[support], threads
+    active, beta = variables.active, variables.beta
+    free = active[((program.lower < beta) & (beta < program.upper))[active]]
+    sample = np.union1d(spread(free), spread(active))
+    rows = sample if program.row_of is None else program.row_of[sample]
+    coef = program.by_row(beta)
+    support = coef.nonzero()[0]
+    if len(support) == 0:
+        return 0.0
+    scores = program.matrix.exact_product(
+        program.rows[rows], program.rows[support], coef[support], threads
     )
-    errors = exact - variables.gradient[sample]
+    exact = program.linear[sample] + np.where(rows < 0, 0, scores)
+    if program.ridge is not None:
+        exact += program.ridge[sample] * beta[sample]
+    return largest_error(exact - variables.true_gradient()[sample])
+
+
+def largest_error(errors: np.ndarray) -> float:
+    """From a sample of them."""
     return max(1.5 * float(np.abs(errors).max()), 4 * math.sqrt(errors @ errors / len(errors)))
 
 
-def _spread(values: np.ndarray) -> np.ndarray:
+def spread(values: np.ndarray) -> np.ndarray:
     return values[:: max(1, math.ceil(len(values) / _SAMPLE))]

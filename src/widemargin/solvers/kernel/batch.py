@@ -4,11 +4,13 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.kernel import block
-from widemargin.solvers.kernel.problem import Effort, Program, Start
+from widemargin.solvers.kernel.problem import Effort
+from widemargin.solvers.kernel.reductions import Reduction
 from widemargin.solvers.solution import Solution, Stop
 
 _TURNS = 3
@@ -16,24 +18,28 @@ _TURNS = 3
 
 def solve_all(
     count: int,
-    pose: Callable[[int], tuple[Program, Start | None]],
-    keep: Callable[[int, Program, Solution], None],
+    pose: Callable[[int], Reduction],
+    keep: Callable[[int, Solution], None],
     effort: Effort,
+    share_rows: bool = False,
 ) -> None:
     """Solve `pose(0)` to `pose(count - 1)`, and hand each solution to `keep`, on any thread.
 
     Programs are posed only when their turn comes, so that few are in memory at once. Under a time
     limit each gets a share, so that none is left untouched; those cut short then resume in what
     time the others did not need, and are handed to `keep` again.
+
+    With `share_rows`, the programs differ only in their signs, and take turns on one row cache.
     """
-    abreast = min(effort.threads, count)
+    abreast = 1 if share_rows else min(effort.threads, count)
+    shared: dict[Any, Any] | None = {} if share_rows else None
     monitors = effort.monitor.split(count)
     deadline = effort.monitor.deadline
     unfinished: dict[int, Solution] = {}
 
     def solve(turn: tuple[int, int]) -> None:
         index, waiting = turn
-        program, start = pose(index)
+        program, start, read = pose(index)
         earlier, max_iter = unfinished.pop(index, None), effort.max_iter
         if earlier is not None:
             start = earlier.state
@@ -45,7 +51,7 @@ def solve_all(
             cache_bytes=effort.cache_bytes // abreast,
             monitor=Monitor(time.monotonic() + share, monitors[index].report),
         )
-        solution = block.solve(program, own, start)
+        solution = block.solve(program, own, start, shared)
         if earlier is not None:
             solution = dataclasses.replace(
                 solution, iterations=solution.iterations + earlier.iterations
@@ -54,12 +60,12 @@ def solve_all(
             unfinished[index] = solution
         else:
             monitors[index].report(1.0, "")
-        keep(index, program, solution)
+        keep(index, read(solution))
 
     indices = list(range(count))
     for _ in range(_TURNS if math.isfinite(deadline) else 1):
         turns = [(index, len(indices) - place) for place, index in enumerate(indices)]
-        parallel_map(solve, turns, effort.threads)
+        parallel_map(solve, turns, 1 if share_rows else effort.threads)
         if len(indices) <= abreast or effort.monitor.seconds_left() <= 0:
             break
         indices = sorted(unfinished)

@@ -15,13 +15,15 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import log_progress
-from widemargin.solvers.kernel import audit, face, smo
+from widemargin.solvers.kernel import audit, face, hard_margin, smo
 from widemargin.solvers.kernel.problem import Effort, Program, Start
 from widemargin.solvers.kernel.row_cache import FEWEST_ROWS, CachedRows
 from widemargin.solvers.kernel.rows import (
     SMALLEST_WORKING_SET,
+    MappedRows,
     RecomputedRows,
     StoredRows,
     add_rows,
@@ -45,36 +47,48 @@ _FIRST_PASS_GOAL = 0.15
 _FIRST_PASS_REACH = 0.175
 
 
-def solve(program: Program, effort: Effort, start: Start | None = None) -> Solution:
-    """The solution's `state` is a `Start` from which the same program can be resumed."""
-    return _Run(program, effort, start).solve()
+def solve(
+    program: Program,
+    effort: Effort,
+    start: Start | None = None,
+    shared: dict[Any, Any] | None = None,
+) -> Solution:
+    """The solution's `state` is a `Start` from which the same program can be resumed.
+
+    Programs with the same matrix, rows and ridge may be solved one after another with one `shared`
+    dict, in which the kernel values that they keep are handed on.
+    """
+    return _Run(program, effort, start, {} if shared is None else shared).solve()
 
 
 class _Run:
-    def __init__(self, program: Program, effort: Effort, start: Start | None) -> None:
-        self.program, self.effort = program, effort
-        count = len(program.rows)
+    def __init__(
+        self, program: Program, effort: Effort, start: Start | None, shared: dict[Any, Any]
+    ) -> None:
+        self.program, self.effort, self.shared = program, effort, shared
+        count = len(program.linear)
+        self.least_noise = 1e-15 * float(np.abs(program.linear).max())
         self.max_steps = max(10**7, 300 * count) if effort.max_iter is None else effort.max_iter
         self.steps = 0
         self.newton_credit = 0.0  # nanoseconds spent in SMO rounds that ran out of steps
         self.audited_noise = 0.0
         self.update_seconds, self.update_values = 0.0, 1
         self.selector: Selector | None = None
-        self._use(_first_precision(program, effort))
+        self._use(shared.get("dtype") or first_precision(program.matrix, effort, program.hard))
         self.variables = self._starting_variables(start or Start(np.zeros(count)))
 
     def solve(self) -> Solution:
         is_large = len(self.variables.beta) > 2 * SMALLEST_WORKING_SET
-        is_cheap = type(self.rows) is RecomputedRows
+        is_cheap = not (self.is_cached or isinstance(self.rows, StoredRows))
         if is_large and is_cheap and self.effort.shrinking and not self.variables.beta.any():
             self._first_pass()
         stop = self._iterate()
         self.variables.bring_all_back(self.rows)
 
-        program, beta, gradient = self.program, self.variables.beta, self.variables.gradient
+        program, beta, gradient = self.program, self.variables.beta, self.variables.true_gradient()
         intercept = program.intercept(beta, gradient)
         primal, dual = program.objectives(beta, gradient, intercept)
-        if not program.matrix.is_convex_on(program.rows[beta != 0]):
+        if not program.matrix.is_convex_on(program.rows[program.by_row(beta) != 0]):
             dual = math.nan
         certificate = Certificate.of(primal, dual, self.dtype.name, stop is Stop.CONVERGED)
         return Solution(beta, intercept, certificate, self.steps, stop, Start(beta, gradient))
@@ -82,8 +96,10 @@ class _Run:
     def _first_pass(self) -> None:
         variables, count = self.variables, len(self.variables.beta)
         scale = variables.survey().violation
+        if not scale > self.effort.tol:
+            return
         goal, reach = _FIRST_PASS_GOAL * scale, _FIRST_PASS_REACH * scale
-        variables.hold_back(np.random.default_rng(0).permutation(count))
+        variables.hold_back(_random_order(self.program))
         seen, size, rounds = 0, SMALLEST_WORKING_SET, 1
         while seen < count and self._limit_reached(0.3 * seen / count, scale) is None:
             chunk = variables.admit(size, self.rows)
@@ -107,10 +123,12 @@ class _Run:
             survey = self.variables.survey()
             violation, noise = survey.violation, self._noise()
             first = max(first, violation)
-            goal = min(tol, 1e-14 + 4 * noise) if effort.finish else tol
+            goal = min(tol, 10 * self.least_noise + 4 * noise) if effort.finish else tol
             finishing += violation <= tol
             done = violation <= (goal if finishing <= _FINISHING_ROUNDS else tol)
-            stuck = idle >= _IDLE_ROUNDS or (self.dtype == np.float64 and violation < noise / 10)
+            stuck = idle >= _IDLE_ROUNDS or (
+                self.dtype == np.float64 and violation < noise / 10 + self.least_noise
+            )
 
             if (done or stuck) and self.variables.is_shrunk:
                 self.variables.bring_all_back(self.rows)
@@ -145,11 +163,12 @@ class _Run:
         share = 1e3 * float(np.finfo(self.dtype).eps) if is_all else _INNER_SHARE
         tolerance = max(0.9 * goal, share * survey.violation)
         most = min(_STEPS_PER_VARIABLE * max(len(working), 100), self.max_steps - self.steps)
-        steps = smo.optimise(block, gradient, beta, lower, upper, tolerance, most)
+        groups = () if self.program.second_group is None else (self.program.second_group[working],)
+        steps = smo.optimise(block, gradient, beta, lower, upper, tolerance, most, *groups)
         self.steps += steps
         if steps == most and self.steps < self.max_steps:
             self.newton_credit += steps * len(working) * _STEP_COST
-            self._newton(block, gradient, beta - before, beta, lower, upper)
+            self._newton(block, gradient, beta - before, beta, lower, upper, *groups)
 
         change = beta - before
         moved = change.nonzero()[0]
@@ -160,11 +179,13 @@ class _Run:
         self.update_seconds += time.perf_counter() - started
         self.update_values += len(update) * len(moved)
         if not np.isfinite(update).all():
-            raise _overflow()
+            raise overflow_error()
         variables.beta[working] = beta
         variables.gradient[variables.active] += update
         gain = -float(change @ (gradient + variables.gradient[working] - survey.middle)) / 2
-        return gain > 1e-15 * float(np.abs(beta).sum())
+        if self.program.hard:
+            hard_margin.stretch(self.program, variables, self.rounding.size)
+        return gain > (1e-15 * abs(survey.violation) + self.least_noise) * float(np.abs(beta).sum())
 
     def _working_set(self, survey: Survey, shrink: bool) -> np.ndarray:
         variables, rows = self.variables, self.rows
@@ -174,7 +195,7 @@ class _Run:
         if shrink and len(variables.active) > size:
             variables.set_aside(survey.low, survey.high)
         rows.restrict(variables.active)
-        if len(variables.active) <= size and not isinstance(rows, CachedRows):
+        if len(variables.active) <= size and not self.is_cached:
             return variables.active
         self.selector = self.selector or Selector(len(variables.beta))
         return self.selector.choose(
@@ -190,6 +211,7 @@ class _Run:
         beta: np.ndarray,
         lower: np.ndarray,
         upper: np.ndarray,
+        second_group: np.ndarray | None = None,
     ) -> None:
         """Descend on the free variables, once SMO has spent as long as that would take."""
         size, free = len(beta), int(np.count_nonzero((lower < beta) & (beta < upper)))
@@ -197,7 +219,9 @@ class _Run:
             self.newton_credit = 0.0
             gradient = old_gradient.copy()
             add_rows(block, size, np.arange(size), change, 0, gradient)
-            face.descend(block[: size * size].reshape(size, size), gradient, beta, lower, upper)
+            face.descend(
+                block[: size * size].reshape(size, size), gradient, beta, lower, upper, second_group
+            )
 
     def _limit_reached(self, progress: float, violation: float) -> Stop | None:
         monitor = self.effort.monitor
@@ -208,27 +232,32 @@ class _Run:
             return None
         # The intercept and the gap need every gradient, so leave the time to bring them all back.
         per_value = self.update_seconds / self.update_values
-        if isinstance(self.rows, CachedRows) and self.rows.is_narrowed:
+        if self.rows.is_narrowed:
             per_value = max(per_value, 1e-9 * self.rows.evaluator.cost / self.effort.threads)
         owed = self.variables.values_owed() * per_value
         return Stop.TIME_LIMIT if monitor.seconds_left() <= owed else None
 
     def _use(self, dtype: Any) -> None:
         """Take kernel values in this precision from now on."""
-        evaluator, points, self.rounding = self.program.matrix.prepared(dtype)
+        program, budget = self.program, self.effort.cache_bytes
+        evaluator, points, self.rounding = program.matrix.prepared(dtype)
         if math.isinf(self.rounding.error):
-            raise _overflow()
-        self.dtype = evaluator.dtype
-        count, budget = len(self.program.rows), self.effort.cache_bytes
+            raise overflow_error()
+        self.dtype, count = evaluator.dtype, len(program.linear)
         fitting_rows = budget // (count * self.dtype.itemsize)
-        kind: type[RecomputedRows] = RecomputedRows
-        if count * count * evaluator.cost <= _STORE_WHOLE_UP_TO and (
+        is_tiny = count * count * evaluator.cost <= _STORE_WHOLE_UP_TO and (
             count <= max(fitting_rows, SMALLEST_WORKING_SET)
-        ):
-            kind = StoredRows
-        elif evaluator.cost > _CACHE_ABOVE and fitting_rows >= FEWEST_ROWS:
-            kind = CachedRows
-        self.rows = kind(evaluator, points[self.program.rows], self.effort.threads, budget)
+        )
+        self.is_cached = (
+            not is_tiny and evaluator.cost > _CACHE_ABOVE and fitting_rows >= FEWEST_ROWS
+        )
+        if not self.shared:
+            kind = CachedRows if self.is_cached else RecomputedRows
+            rows = kind(evaluator, points[program.rows], self.effort.threads, budget, count)
+            if program.row_of is not None:
+                rows = MappedRows(rows, program.row_of, program.ridge)
+            self.shared.update(dtype=self.dtype.type, rows=StoredRows(rows) if is_tiny else rows)
+        self.rows: RecomputedRows = self.shared["rows"]
 
     def _starting_variables(self, start: Start) -> Variables:
         program, beta, support = self.program, start.beta.copy(), start.beta.nonzero()[0]
@@ -261,20 +290,32 @@ class _Run:
 
     def _promote(self) -> None:
         del self.rows  # the float32 cache goes before the float64 one comes
+        self.shared.clear()
         self._use(np.float64)
         self.variables = self._starting_variables(Start(self.variables.beta))
 
 
-def _first_precision(program: Program, effort: Effort) -> Any:
+def is_dear(matrix: KernelMatrix, effort: Effort) -> bool:
+    """Whether this kernel's rows are worth keeping."""
+    return matrix.evaluator(first_precision(matrix, effort)).cost > _CACHE_ABOVE
+
+
+def _random_order(program: Program) -> np.ndarray:
+    """Of the variables: one without a row first, and those of one row together."""
+    ranks = np.random.default_rng(0).permutation(len(program.rows))
+    return ranks if program.row_of is None else np.append(ranks, -1)[program.row_of].argsort()
+
+
+def first_precision(matrix: KernelMatrix, effort: Effort, hard: bool = False) -> Any:
     if effort.precision != "auto":
         return effort.precision
-    if effort.finish or not program.matrix.evaluator(np.float32).concurrent:
+    if effort.finish or hard or not matrix.evaluator(np.float32).concurrent:
         return np.float64
-    too_coarse = 10 * program.matrix.prepared(np.float32).rounding.error > effort.tol
+    too_coarse = 10 * matrix.prepared(np.float32).rounding.error > effort.tol
     return np.float64 if too_coarse else np.float32
 
 
-def _overflow() -> InputError:
+def overflow_error() -> InputError:
     return InputError(
         "The kernel's values are beyond the range of floating point. Scale the features "
         "(StandardScaler, or --scale), or lower gamma or degree."

@@ -21,7 +21,12 @@ def nanoseconds(free: int) -> float:
 
 
 def descend(
-    block: np.ndarray, gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
+    block: np.ndarray,
+    gradient: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    second_group: np.ndarray | None = None,
 ) -> None:
     """Improve `beta` in place. `gradient` is that at `beta`, and stays right on the free set."""
     for _ in range(_INVERSIONS):
@@ -33,11 +38,12 @@ def descend(
         curvature -= curvature.mean(axis=0)  # only directions that sum to zero matter
         curvature -= curvature.mean(axis=1, keepdims=True)
         with np.errstate(all="ignore"):
-            root = _inverse_root(curvature, rounding)
+            second = np.zeros(len(free), bool) if second_group is None else second_group[free]
+            root = _inverse_root(curvature, rounding, second)
             if root is None:
                 return
             moved, at_minimum = _walk(
-                curvature, root, gradient[free], beta[free], lower[free], upper[free]
+                curvature, root, gradient[free], beta[free], lower[free], upper[free], second
             )
         gradient[free] += curvature @ (moved - beta[free])
         beta[free] = moved
@@ -45,7 +51,7 @@ def descend(
             return
 
 
-def _inverse_root(curvature: np.ndarray, rounding: float) -> np.ndarray | None:
+def _inverse_root(curvature: np.ndarray, rounding: float, second: np.ndarray) -> np.ndarray | None:
     size = len(curvature)
     along_ones = max(np.trace(curvature) / size, rounding) / size
     for ridge in _RIDGES:
@@ -54,7 +60,9 @@ def _inverse_root(curvature: np.ndarray, rounding: float) -> np.ndarray | None:
             root = np.linalg.inv(factor)
         except np.linalg.LinAlgError:  # the kernel may be indefinite
             continue
-        _project_out(root, root.sum(axis=1))
+        for group in (~second, second):
+            if group.any():
+                _project_out(root, root @ group)
         return root
     return None
 
@@ -71,15 +79,15 @@ def _walk(
     beta: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
+    second: np.ndarray,
 ) -> tuple[np.ndarray, bool]:
     """The new point, and whether a fresh inverse would be of no more use."""
     moving = np.ones(len(beta), bool)
     refinements = 3
     for _ in range(int(_MOST_WORK / (5 * curvature.size))):
         checkpoint()
-        gradient = gradient - gradient[moving].mean()
-        direction = -(root @ np.where(moving, gradient, 0)) @ root
-        direction = np.where(moving, direction - direction[moving].mean(), 0)
+        gradient = _balanced(gradient, moving, second)
+        direction = _balanced(-(root @ gradient) @ root, moving, second)
         bent = curvature @ direction
         slope, bend = gradient @ direction, direction @ bent
         bounds = np.where(direction > 0, upper, lower)
@@ -98,3 +106,12 @@ def _walk(
         if refinements == 0 or moving.sum() < 2:
             break
     return beta, bool(moving.all())
+
+
+def _balanced(values: np.ndarray, moving: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Zero on the variables that are fixed, and summing to zero over each group."""
+    out = np.zeros(len(values))
+    for group in (moving & ~second, moving & second):
+        if len(own := values[group]):
+            out[group] = own - own.sum() / len(own)
+    return out

@@ -1,15 +1,19 @@
 """The quadratic program that every kernel SVM reduces to:
 
-    minimise  beta' K beta / 2 + p' beta   subject to   lower <= beta <= upper,  sum(beta) fixed
+    minimise  beta' (K + diag(ridge)) beta / 2 + p' beta
+    subject to  lower <= beta <= upper,  and the sum of beta over each group is fixed
 
-The model is f(x) = sum_i beta_i k(x_i, x) + b, and g = K beta + p is the gradient. A classifier has
-beta = y alpha, p = -y, and the bounds [0, C] for y = +1 or [-C, 0] for y = -1.
+There is one group, or two. The model is f(x) = sum_i beta_i k(x_i, x) + b, and g is the gradient.
+A classifier has beta = y alpha, p = -y, and the bounds [0, C] for y = +1 or [-C, 0] for y = -1;
+`reductions.py` has the others.
 
-The KKT violation is the largest g among variables that can fall, less the smallest g among those
-that can rise. It is at most zero at the optimum, where -b lies between the two.
+A group's KKT violation is the largest g among its variables that can fall, less the smallest g among
+those that can rise. It is at most zero at the optimum, where -b lies between the two.
 """
 
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +23,27 @@ from widemargin.runtime.progress import Monitor
 
 @dataclass(frozen=True)
 class Program:
-    """`rows` are the variables' rows of the matrix, and `linear` is p."""
+    """The data of one program.
+
+    Attributes:
+        rows: The rows of the matrix that take part.
+        linear: p.
+        row_of: Each variable's position in `rows`, where they are not one to one. A last variable
+            at -1 has no kernel values: it takes up the others' sum, which frees them from the
+            constraint, and its ridge is the penalty on the intercept.
+        second_group: Marks the variables of the second group, if there is one.
+        hard: The bounds only stand in for infinity, so the program may have no minimum.
+    """
 
     matrix: KernelMatrix
     rows: np.ndarray
     linear: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    row_of: np.ndarray | None = None
+    ridge: np.ndarray | None = None
+    second_group: np.ndarray | None = None
+    hard: bool = False
 
     @classmethod
     def classifier(
@@ -34,27 +52,63 @@ class Program:
         bounds = signs * costs
         return cls(matrix, rows, -signs, np.minimum(bounds, 0), np.maximum(bounds, 0))
 
+    @property
+    def has_slack(self) -> bool:
+        return self.row_of is not None and self.row_of[-1] < 0
+
+    def by_row(self, beta: np.ndarray) -> np.ndarray:
+        """Each row's coefficient: the sum of its variables."""
+        if self.row_of is None:
+            return beta
+        return np.bincount(self.row_of + 1, beta, len(self.rows) + 1)[1:]
+
     def clip(self, beta: np.ndarray) -> np.ndarray:
         """The nearest point in the box. What is within rounding of a bound is put on it."""
-        beta = np.where(beta >= self.upper - 1e-14 * np.abs(self.upper), self.upper, beta)
-        return np.where(beta <= self.lower + 1e-14 * np.abs(self.lower), self.lower, beta)
+        beta = np.where(beta >= self.upper * (1 - 1e-14), self.upper, beta)
+        return np.where(beta <= self.lower * (1 - 1e-14), self.lower, beta)
 
-    def intercept(self, beta: np.ndarray, gradient: np.ndarray) -> float:
-        """From the free variables, or else the middle of the interval that the others allow."""
+    def intercept(self, beta: np.ndarray, gradient: np.ndarray) -> Any:
+        """The multiplier of the constraint on the sum; for two groups, an array of both."""
+        if self.has_slack:
+            return -float(gradient[-1])
         can_rise, can_fall = beta < self.upper, beta > self.lower
-        free = gradient[can_rise & can_fall]
-        if len(free):
-            return -float(free.sum()) / len(free)
-        return -float(gradient[can_rise].min() + gradient[can_fall].max()) / 2
+        if self.second_group is None:
+            return -_level(gradient, can_rise, can_fall)
+        groups = (~self.second_group, self.second_group)
+        return -np.array([_level(gradient, can_rise & g, can_fall & g) for g in groups])
 
-    def objectives(self, beta: np.ndarray, gradient: np.ndarray, b: float) -> tuple[float, float]:
+    def objectives(self, beta: np.ndarray, gradient: np.ndarray, b: Any) -> tuple[float, float]:
         """The primal and dual values, in LIBSVM's scaling.
 
-        Their difference is a sum of terms that are each non-negative, so it has no cancellation.
+        Their difference is a sum of terms that are each non-negative, so it has no cancellation:
+        what each variable could gain by moving alone, with the model held still.
         """
         dual = -float(beta @ (gradient + self.linear)) / 2
-        pull = -(gradient + b)
-        return dual + float(pull @ (np.where(pull > 0, self.upper, self.lower) - beta)), dual
+        pull = -(gradient + (b if self.second_group is None else b[self.second_group * 1]))
+        move = np.where(pull > 0, self.upper, self.lower) - beta
+        if self.ridge is None:
+            return dual + float(pull @ move), dual
+        with np.errstate(divide="ignore", invalid="ignore"):
+            move = np.where(
+                pull == 0, 0, np.sign(pull) * np.fmin(abs(move), abs(pull) / self.ridge)
+            )
+        return dual + float((pull - self.ridge * move / 2) @ move), dual
+
+
+def _level(gradient: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray) -> float:
+    """The mean over the free variables, or else the middle of the interval that the others allow."""
+    free = gradient[can_rise & can_fall]
+    if len(free):
+        return float(free.sum()) / len(free)
+    return middle_of(
+        gradient[can_rise].min(initial=np.inf), gradient[can_fall].max(initial=-np.inf)
+    )
+
+
+def middle_of(low: float, high: float) -> float:
+    """Of the ends that are finite."""
+    ends = [float(end) for end in (low, high) if math.isfinite(end)]
+    return sum(ends) / max(1, len(ends))
 
 
 @dataclass(frozen=True)

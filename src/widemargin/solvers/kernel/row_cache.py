@@ -23,8 +23,10 @@ _LARGEST_BLOCK = 4 << 20  # bytes; gathering a larger one from the rows costs mo
 
 
 class CachedRows(RecomputedRows):
-    def __init__(self, evaluator: Evaluator, points: Points, threads: int, budget: int) -> None:
-        super().__init__(evaluator, points, threads, min(budget // 8, _LARGEST_BLOCK))
+    def __init__(
+        self, evaluator: Evaluator, points: Points, threads: int, budget: int, variables: int = 0
+    ) -> None:
+        super().__init__(evaluator, points, threads, min(budget // 8, _LARGEST_BLOCK), variables)
         count, budget = len(points), max(budget - self._buffer.nbytes, budget // 2)
         # Untouched pages cost nothing, so memory grows only with the rows that are stored.
         self._table = np.empty(
@@ -33,10 +35,6 @@ class CachedRows(RecomputedRows):
         self.slots = np.empty(count, np.int64)
         self._clock, self._filled = 0, 0
         self._start_over(np.arange(count))
-
-    @property
-    def is_narrowed(self) -> bool:
-        return len(self._columns) < len(self.points)
 
     def admissions(self) -> int:
         """Few at a time, since a violator found early often ends up no support vector."""
@@ -110,7 +108,7 @@ class CachedRows(RecomputedRows):
         self._owners[slots], self.slots[rows] = rows, slots
 
     def _start_over(self, columns: np.ndarray) -> None:
-        self._columns = columns
+        self._columns, self.is_narrowed = columns, len(columns) < len(self.points)
         self._column_points = self.evaluator.gathered(self.points[columns])
         self._places = np.full(len(self.points), -1)
         self._places[columns] = np.arange(len(columns))

@@ -28,13 +28,15 @@ class RecomputedRows:
     """
 
     slots = _NO_SLOTS
+    is_narrowed = False
 
-    def __init__(self, evaluator: Evaluator, points: Points, threads: int, budget: int) -> None:
+    def __init__(
+        self, evaluator: Evaluator, points: Points, threads: int, budget: int, variables: int = 0
+    ) -> None:
+        """`variables` is their number, where it is more than that of the points."""
         self.evaluator, self.points, self.threads = evaluator, points, threads
-        fitting = math.isqrt(budget // evaluator.dtype.itemsize)
-        self.largest = min(
-            len(points), max(SMALLEST_WORKING_SET, min(fitting, LARGEST_WORKING_SET))
-        )
+        fitting = min(math.isqrt(budget // evaluator.dtype.itemsize), LARGEST_WORKING_SET)
+        self.largest = min(variables or len(points), max(SMALLEST_WORKING_SET, fitting))
         self._buffer = aligned_empty(self.largest**2 + OVERHANG, evaluator.dtype)
 
     def working_size(self, unsettled: int) -> int:
@@ -64,20 +66,70 @@ class RecomputedRows:
         return self._buffer[: size * size].reshape(size, size)
 
 
-class StoredRows(RecomputedRows):
+class _Wrapper(RecomputedRows):
+    def __init__(self, inner: RecomputedRows) -> None:
+        self._inner, self.evaluator, self.largest = inner, inner.evaluator, inner.largest
+
+
+class StoredRows(_Wrapper):
     """For programs so small that they are one working set."""
 
-    def __init__(self, evaluator: Evaluator, points: Points, threads: int, budget: int) -> None:
-        super().__init__(evaluator, points, threads, budget)
-        super().block(np.arange(len(points)))
+    def __init__(self, inner: RecomputedRows) -> None:
+        super().__init__(inner)
+        self._buffer = inner.block(np.arange(self.largest))
 
     def block(self, working: np.ndarray) -> np.ndarray:
         return self._buffer
 
     def product(self, wanted: np.ndarray, changed: np.ndarray, change: np.ndarray) -> np.ndarray:
-        out = np.zeros(len(self.points))
+        out = np.zeros(self.largest)
         add_rows(self._buffer, len(out), changed, change, 0, out)
         return out
+
+
+class MappedRows(_Wrapper):
+    """The matrix of a program with `row_of` and `ridge`. Variables of one row share its values."""
+
+    def __init__(self, inner: RecomputedRows, row_of: np.ndarray, ridge: np.ndarray | None) -> None:
+        super().__init__(inner)
+        self._row_of, self._ridge = row_of, ridge
+
+    def admissions(self) -> int:
+        return self._inner.admissions()
+
+    def restrict(self, active: np.ndarray) -> None:
+        if len(self._inner.slots) and len(rows := self._distinct(active)[0]):
+            self._inner.restrict(rows)
+            self.slots = np.append(self._inner.slots, 0)[self._row_of]
+            self.is_narrowed = self._inner.is_narrowed
+
+    def block(self, working: np.ndarray) -> np.ndarray:
+        size, rows = len(working), self._row_of[working]
+        block = self._inner.block(np.where(rows < 0, max(rows.max(), 0), rows))
+        square = block[: size * size].reshape(size, size)
+        if rows[-1] < 0:
+            square[-1] = square[:, -1] = 0
+        if self._ridge is not None:
+            block[: size * size : size + 1] += self._ridge[working]
+        return block
+
+    def product(self, wanted: np.ndarray, changed: np.ndarray, change: np.ndarray) -> np.ndarray:
+        (rows, places), (columns, column_places) = self._distinct(wanted), self._distinct(changed)
+        by_row = np.zeros(len(rows) + 1)
+        if len(rows) and len(columns):
+            by_column = np.bincount(column_places, change)[: len(columns)]
+            by_row[:-1] = self._inner.product(rows, columns, by_column)
+        if self._ridge is None:
+            return by_row[places]
+        own = np.zeros(len(self._row_of))
+        own[changed] = change * self._ridge[changed]
+        return by_row[places] + own[wanted]
+
+    def _distinct(self, variables: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their rows, and each one's place among those. One without a row comes after them all."""
+        rows = self._row_of[variables]
+        is_new = np.diff(rows, prepend=-2) != 0
+        return rows[is_new & (rows >= 0)], np.cumsum(is_new) - 1
 
 
 @jit

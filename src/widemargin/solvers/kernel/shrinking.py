@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
-from widemargin.solvers.kernel.problem import Program
+from widemargin.solvers.kernel.problem import Program, middle_of
 from widemargin.solvers.kernel.rows import RecomputedRows
 
 _WORTH_A_BATCH = 0.2  # share of the active variables
@@ -51,20 +51,40 @@ class _Batch(NamedTuple):
 
 
 class Variables:
-    """`gradient` is right on `active`, and so everywhere when nothing is set aside."""
+    """`gradient` is right on `active`, and so everywhere when nothing is set aside.
+
+    Adding a constant to one group's gradient changes nothing, so two groups are kept centred on
+    zero, and can then be ranked and shrunk as one. `true_gradient` is without that shift.
+    """
 
     def __init__(self, program: Program, beta: np.ndarray, gradient: np.ndarray) -> None:
         self.beta, self.gradient = beta, gradient
         self.arrays = (gradient, beta, program.lower, program.upper)
         self.active = np.arange(len(beta))
         self._batches: list[_Batch] = []
+        self._second, self._shifts = program.second_group, np.zeros(2)
 
     @property
     def is_shrunk(self) -> bool:
         return len(self.active) < len(self.beta)
 
     def survey(self) -> Survey:
-        return Survey(*_survey(self.active, *self.arrays))
+        if self._second is None:
+            return Survey(*_survey(self.active, *self.arrays))
+        is_second, violation = self._second[self.active], -np.inf
+        for group, members in enumerate((self.active[~is_second], self.active[is_second])):
+            low, high, _ = _survey(members, *self.arrays)
+            self.gradient[self._second == group] -= middle_of(low, high)
+            self._shifts[group] += middle_of(low, high)
+            violation = max(violation, high - low)
+        return Survey(-violation / 2, violation / 2, 0.0)
+
+    def true_gradient(self) -> np.ndarray:
+        return (
+            self.gradient
+            if self._second is None
+            else self.gradient + self._shifts[self._second * 1]
+        )
 
     def count_unsettled(self, level: float) -> int:
         """How many active variables would move if the intercept stayed at minus `level`."""

@@ -31,6 +31,7 @@ from widemargin.runtime.simd import (
 
 _BYTES = 64
 OVERHANG = 16  # values that a vector may read past the end of a row
+_ONE_GROUP = np.empty(0, np.bool_)
 
 
 def optimise(
@@ -41,16 +42,20 @@ def optimise(
     upper: np.ndarray,
     tolerance: float,
     max_steps: int,
+    second_group: np.ndarray = _ONE_GROUP,
 ) -> int:
     """Improve `beta` in place until the violation is within `tolerance`. Returns the steps taken.
 
     `block` is flat, and finite for `OVERHANG` values beyond its end.
     `gradient` comes relative to the middle of its range, and is left as it was.
+    Two groups take their steps in turn.
     """
     padded = -(-len(beta) // OVERHANG) * OVERHANG
-    work = aligned_empty(4 * padded, block.dtype)
+    work = aligned_empty(6 * padded, block.dtype)
     flat = 1e-24 if block.dtype == np.float32 else 1e-200  # stands in for no curvature
-    return _steps(block, gradient, beta, lower, upper, tolerance, max_steps, flat, work)
+    return _steps(
+        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, flat, work
+    )
 
 
 @jit
@@ -60,26 +65,33 @@ def _steps(
     beta: Any,
     lower: Any,
     upper: Any,
+    second_group: Any,
     tolerance: float,
     max_steps: int,
     flat: float,
     work: Any,
 ) -> int:
-    # `work` holds the gradient, the diagonal, and two masks that are added to the gradient: zero
-    # where a variable can rise or fall, and an infinity that loses every comparison elsewhere.
-    size, padded = len(beta), len(work) // 4
-    diagonal, rise, fall = padded, 2 * padded, 3 * padded
+    # `work` holds the gradient, the diagonal, and for each group two masks that are added to the
+    # gradient: zero where a variable can rise or fall, elsewhere an infinity that loses to all.
+    size, padded = len(beta), len(work) // 6
+    diagonal, groups = padded, 2 if len(second_group) else 1
     for k in range(padded):
-        real = k < size
-        work[k] = item(gradient, k) if real else 0.0
-        work[diagonal + k] = item(block, k * size + k) if real else 0.0
-        work[rise + k] = 0.0 if real and item(beta, k) < item(upper, k) else np.inf
-        work[fall + k] = 0.0 if real and item(beta, k) > item(lower, k) else -np.inf
+        work[k] = item(gradient, k) if k < size else 0.0
+        work[diagonal + k] = item(block, k * size + k) if k < size else 0.0
+        for group in range(groups):
+            member = k < size and (groups == 1 or item(second_group, k) == group)
+            rise = (2 + 2 * group) * padded
+            work[rise + k] = 0.0 if member and item(beta, k) < item(upper, k) else np.inf
+            work[rise + padded + k] = 0.0 if member and item(beta, k) > item(lower, k) else -np.inf
 
     zero = zeros(work, _BYTES)
     lanes = lane_count(zero)
     i, j, step, steps = 0, 0, 0.0, 0
-    while True:
+    group, resting = 0, 0
+    while resting < groups and steps < max_steps:
+        group = groups - 1 - group
+        rise, fall = (2 + 2 * group) * padded, (3 + 2 * group) * padded
+
         # Apply the last step to the gradient, and find the next i.
         best, best_place, place = zero + np.inf, zero, lane_numbers(zero)
         for k in range(0, padded, lanes):
@@ -105,8 +117,9 @@ def _steps(
             best = maximum(gain, best)
             place = place + lanes
         highest = largest(best)
-        if not (largest(violation) > tolerance and highest > 0) or steps >= max_steps:
-            return steps
+        if not (largest(violation) > tolerance and highest > 0):
+            step, resting = 0.0, resting + 1
+            continue
         j = int(smallest(if_less(best, highest, padded, best_place)))
 
         bend = (0.0 + own) + item(work, diagonal + j) - 2.0 * item(block, i * size + j)
@@ -121,4 +134,5 @@ def _steps(
         beta[j] = item(lower, j) if at_bottom else lowered
         work[rise + i], work[fall + i] = np.inf if at_top else 0.0, 0.0
         work[rise + j], work[fall + j] = 0.0, -np.inf if at_bottom else 0.0
-        steps += 1
+        steps, resting = steps + 1, 0
+    return steps

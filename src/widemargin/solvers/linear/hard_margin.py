@@ -17,8 +17,8 @@ import numpy as np
 
 from widemargin.runtime.errors import NotSeparableError
 from widemargin.solvers.linear.bracket import Bracket, solve_outputs
-from widemargin.solvers.linear.lines import Design
 from widemargin.solvers.linear.dual_descent import BoxDescent
+from widemargin.solvers.linear.lines import Design
 from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
 from widemargin.solvers.solution import Solution, Stop
 

@@ -14,8 +14,8 @@ from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import spans
 from widemargin.solvers.linear import lapack
 from widemargin.solvers.linear.bracket import Bracket
-from widemargin.solvers.linear.lines import SUMS, Design, Lines, position, shuffle
 from widemargin.solvers.linear.envelopes import Curvature
+from widemargin.solvers.linear.lines import SUMS, Design, Lines, position, shuffle
 
 _MOST_UNKNOWNS = 3000  # of a Hessian that is formed
 _MOST_PASSES = 1000

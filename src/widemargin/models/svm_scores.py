@@ -1,4 +1,4 @@
-"""The scores of a fitted one-vs-one kernel model."""
+"""The scores of a fitted kernel SVM."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,15 +18,18 @@ from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 _TILE_VALUES = 1 << 18
 
 
-class PairScorer:
-    """`coef` is (classes - 1, vectors), for vectors in the order of their classes."""
+class Scorer:
+    """`coef` is (outputs, vectors), unless `per_class` gives a one-vs-one model's vector counts.
+
+    Then it is (classes - 1, vectors), for vectors in the order of their classes.
+    """
 
     def __init__(
         self,
         kernel: Kernel,
         vectors: Any,
         coef: np.ndarray,
-        per_class: np.ndarray,
+        per_class: np.ndarray | None,
         intercepts: np.ndarray,
         dtype: Any,
     ) -> None:
@@ -36,11 +39,11 @@ class PairScorer:
             if len(intercepts) * vectors.shape[1] <= max(_TILE_VALUES, 8 * vectors.size):
                 self._weights = to_dense(linear_weights(vectors, coef, per_class)).T.copy()
                 return
-        groups = [coef.shape[1]] if len(intercepts) == 1 else per_class.tolist()
+        groups = [coef.shape[1]] if per_class is None else per_class.tolist()
         self._expansion = Expansion(kernel, vectors, coef.T, groups, dtype)
 
     def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
-        """Join `finish(scores)` over tiles of X, where `scores` is (queries, pairs)."""
+        """Join `finish(scores)` over tiles of X, where `scores` is (queries, outputs)."""
         if self._weights is None:
             return self._expansion.evaluate(X, lambda sums: finish(self._scores(sums)), threads)
 
@@ -57,36 +60,40 @@ class PairScorer:
             return np.concatenate(parallel_map(tile, parts, threads))
 
     def _scores(self, sums: np.ndarray) -> np.ndarray:
-        if len(self._intercepts) == 1:
+        if len(sums) == 1:
             return sums[0] + self._intercepts
         scores = np.empty((sums.shape[1], len(self._intercepts)))
         _join_classes(sums, self._intercepts, scores)
         return scores
 
 
-def linear_weights(vectors: Any, coef: np.ndarray, per_class: np.ndarray) -> Any:
-    """Each pair's weight vector under the linear kernel, in float64, and sparse if `vectors` is."""
+def linear_weights(vectors: Any, coef: np.ndarray, per_class: np.ndarray | None) -> Any:
+    """Each output's weights under the linear kernel, in float64, and sparse if `vectors` is."""
+    by_output = sp.csc_array(coef) if per_class is None else _by_pair(coef, per_class)
+    outputs, count = by_output.shape
+    if sp.issparse(vectors):
+        # Multiply over the features in use: SciPy's product allocates for every column there is.
+        features, columns = np.unique(vectors.indices, return_inverse=True)
+        shape = (count, max(1, len(features)))
+        compact = by_output.tocsr() @ sp.csr_array((vectors.data, columns, vectors.indptr), shape)
+        compact.sort_indices()
+        arrays = (compact.data, features[compact.indices], compact.indptr)
+        return type(vectors)(arrays, (outputs, vectors.shape[1]))
+    weights = np.zeros((outputs, vectors.shape[1]))
+    for part in spans(count, max(1, _TILE_VALUES // vectors.shape[1])):
+        weights += by_output[:, part] @ vectors[part].astype(np.float64)
+    return weights
+
+
+def _by_pair(coef: np.ndarray, per_class: np.ndarray) -> Any:
     pairs = class_pairs(len(per_class))
     owners = np.repeat(np.arange(len(per_class)), per_class)
     pair_of = np.zeros((len(per_class), len(per_class)), np.intp)
     pair_of[pairs[:, 0], pairs[:, 1]] = pair_of[pairs[:, 1], pairs[:, 0]] = np.arange(len(pairs))
     lines, used = coef.nonzero()
     rivals = lines + (lines >= owners[used])
-    by_pair = sp.csc_array(
-        (coef[lines, used], (pair_of[owners[used], rivals], used)), (len(pairs), len(owners))
-    )
-    if sp.issparse(vectors):
-        # Multiply over the features in use: SciPy's product allocates for every column there is.
-        features, columns = np.unique(vectors.indices, return_inverse=True)
-        shape = (len(owners), max(1, len(features)))
-        compact = by_pair.tocsr() @ sp.csr_array((vectors.data, columns, vectors.indptr), shape)
-        compact.sort_indices()
-        arrays = (compact.data, features[compact.indices], compact.indptr)
-        return type(vectors)(arrays, (len(pairs), vectors.shape[1]))
-    weights = np.zeros((len(pairs), vectors.shape[1]))
-    for part in spans(len(owners), max(1, _TILE_VALUES // vectors.shape[1])):
-        weights += by_pair[:, part] @ vectors[part].astype(np.float64)
-    return weights
+    places = (pair_of[owners[used], rivals], used)
+    return sp.csc_array((coef[lines, used], places), (len(pairs), len(owners)))
 
 
 @jit

@@ -1,0 +1,246 @@
+"""What the kernel SVMs share: the course of a fit, the fitted attributes, scores and saved state."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.external import Precomputed, take_rows
+from widemargin.kernels.layout import to_dense
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.standard import CentredLinear, Linear
+from widemargin.models.pairwise_fit import Fit, fit_outputs
+from widemargin.models.svm_scores import Scorer, linear_weights
+from widemargin.protocol.inputs import unchanged_on_failure
+from widemargin.protocol.kernel_estimator import KernelEstimator
+from widemargin.protocol.parameters import check_flags, check_number
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.progress import Monitor, monitored
+from widemargin.runtime.threads import single_threaded_blas
+from widemargin.solvers.kernel.problem import Effort
+from widemargin.solvers.kernel.reductions import Guess, Reduction
+from widemargin.solvers.solution import Certificate
+
+SMALL_PROBLEM = 500  # rows; up to here a fit is in float64, and is finished to rounding error
+_CACHE_SHARE = 0.3  # of the available memory, by default
+
+
+class SupportVectorMachine(KernelEstimator):
+    """A subclass checks its targets, and says how to fit them on a kernel matrix."""
+
+    tol: float
+    shrinking: bool
+    cache_size: float | None
+    max_iter: int
+    verbose: bool | int
+    n_jobs: int | None
+    max_time: float | None
+    warm_start: bool
+
+    _is_pairwise = False  # whether `dual_coef_` is in LIBSVM's layout for three classes or more
+
+    @property
+    def coef_(self) -> Any:
+        """Each output's weights, for the linear kernel only."""
+        check_is_fitted(self)
+        if not isinstance(self.kernel_, Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        return linear_weights(self._vectors, to_dense(self.dual_coef_), self._per_class())
+
+    @property
+    def support_vectors_(self) -> Any:
+        """The support vectors' rows. Empty for a precomputed kernel."""
+        check_is_fitted(self)
+        return np.empty((0, 0)) if isinstance(self.kernel_, Precomputed) else self._vectors
+
+    @property
+    def fit_status_(self) -> int:
+        check_is_fitted(self)
+        return 0 if self.certificate_.converged else 1
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "certificate_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"_scorer_cache": []} if "_scorer_cache" in state else state
+
+    def _check_parameters(self) -> None:
+        check_number("tol", self.tol, above=0)
+        check_number("max_iter", self.max_iter, at_least=-1, integer=True)
+        check_number("verbose", self.verbose, at_least=0, integer=True)
+        check_flags(self, "shrinking", "warm_start")
+
+    @contextlib.contextmanager
+    def _fitting(self, X: Any) -> Iterator[tuple[Kernel, Any, Monitor]]:
+        """Around a fit: gives the kernel, the checked samples and the running clock."""
+        self._check_parameters()
+        kernel = self._checked_kernel()
+        with (
+            unchanged_on_failure(self),
+            monitored(type(self).__name__, self.max_time, self.verbose) as monitor,
+            contextlib.nullcontext() if kernel.takes_objects else single_threaded_blas(),
+        ):
+            yield kernel, self._checked_samples(kernel, X, reset=True), monitor
+
+    def _solve(
+        self,
+        kernel: Kernel,
+        X: Any,
+        sample_weight: np.ndarray,
+        costs: np.ndarray,
+        monitor: Monitor,
+        fit_on: Callable[[KernelMatrix, Effort], Fit],
+        codes: np.ndarray | None = None,
+        may_centre: bool = True,
+    ) -> Fit:
+        """Fit, and keep the result. Support vectors are ordered by their `codes`.
+
+        `may_centre` says that the intercept is free and the coefficients sum to zero. A linear
+        kernel is then centred, which spares it cancellation.
+        """
+        threads = thread_count(self.n_jobs)
+        kernel = kernel.resolved(X, sample_weight, threads)
+        centre = CentredLinear.centre(X) if may_centre and isinstance(kernel, Linear) else None
+        matrix = KernelMatrix(kernel if centre is None else CentredLinear(centre), X)
+        fit = fit_on(matrix, self._effort(int(np.count_nonzero(costs)), threads, monitor))
+        self._keep(kernel, X, fit, np.zeros(len(costs), np.intp) if codes is None else codes)
+        if centre is not None:
+            self.intercept_ -= np.ravel(to_dense(self.coef_ @ centre.T))
+        return fit
+
+    def _fit_one_output(
+        self,
+        matrix: KernelMatrix,
+        effort: Effort,
+        costs: np.ndarray,
+        reduce: Callable[[KernelMatrix, np.ndarray, Guess | None], Reduction],
+    ) -> Fit:
+        rows, earlier = np.flatnonzero(costs), self._earlier_coef((1, len(costs)))
+        guess = None if earlier is None else Guess(earlier[0, rows], self._growth())
+        reduction, coef = reduce(matrix, rows, guess), np.zeros((1, len(costs)))
+        return fit_outputs([0], lambda _: reduction, lambda _: (0, rows), coef, np.zeros(1), effort)
+
+    def _costs(self, weights: np.ndarray) -> np.ndarray:
+        """C, where the model has one, times the weights."""
+        C, weighted = float(getattr(self, "C", 1)), weights > 0
+        costs = np.zeros(len(weights))
+        with np.errstate(over="ignore", under="ignore"):
+            costs[weighted] = C * weights[weighted]
+        if np.isfinite(C) and not 1e-100 < costs[weighted].min() <= costs.max() < 1e100:
+            raise InputError("C times each weight must be zero, or between 1e-100 and 1e100.")
+        return costs
+
+    def _effort(self, rows: int, threads: int, monitor: Monitor) -> Effort:
+        is_small = rows <= SMALL_PROBLEM
+        if self.cache_size is not None:
+            cache_bytes = min(self.cache_size * 2**20, np.inf if is_small else available_memory())
+        else:
+            cache_bytes = 2**24 if is_small else _CACHE_SHARE * available_memory()
+        return Effort(
+            tol=float(self.tol),
+            finish=is_small and self.precision != "float32",
+            precision=self.precision,
+            max_iter=None if self.max_iter == -1 else int(self.max_iter),
+            shrinking=bool(self.shrinking),
+            cache_bytes=int(min(cache_bytes, 2**50)),
+            threads=1 if is_small else threads,
+            monitor=monitor,
+        )
+
+    def _earlier_coef(self, shape: tuple[int, int]) -> np.ndarray | None:
+        """Under `warm_start`, the last fit's coefficients by row, if they have this shape."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        if (self.dual_coef_.shape[0], self.shape_fit_[0]) != shape:
+            return None
+        coef = np.zeros(shape)
+        coef[:, self.support_] = to_dense(self.dual_coef_)
+        return coef
+
+    def _growth(self) -> float:
+        """The factor by which C has grown since the last fit."""
+        factor = float(getattr(self, "C", 1)) / getattr(self, "_fitted_C", np.nan)
+        return factor if 0 < factor < np.inf else 1.0
+
+    def _keep(self, kernel: Kernel, X: Any, fit: Fit, codes: np.ndarray) -> None:
+        support = np.flatnonzero(fit.coef.any(axis=0))
+        support = support[np.argsort(codes[support], kind="stable")]
+        coef = np.ascontiguousarray(fit.coef[:, support])
+        self.kernel_ = kernel
+        self.support_ = support.astype(np.int32)
+        self.n_support_ = np.bincount(codes[support], minlength=codes.max() + 1).astype(np.int32)
+        self.dual_coef_ = type(X)(coef) if sp.issparse(X) else coef
+        self.intercept_ = fit.intercepts
+        self.shape_fit_ = tuple(getattr(X, "shape", (len(codes),)))
+        self.certificate_ = Certificate.combined(fit.certificates)
+        self._keep_iterations(np.minimum(fit.iterations, np.iinfo(np.int32).max).astype(np.int32))
+        self._vectors = support if isinstance(kernel, Precomputed) else take_rows(X, support)
+        self._precision = max(part.precision for part in fit.certificates)
+        self._fitted_C = float(getattr(self, "C", 1))
+        self._scorer_cache: list[Scorer] = []
+
+    def _keep_iterations(self, iterations: np.ndarray) -> None:
+        self.n_iter_: Any = int(iterations[0])
+
+    def _per_class(self) -> np.ndarray | None:
+        return self.n_support_ if self._is_pairwise else None
+
+    def _evaluate(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Join `finish(scores)` over tiles of X, where `scores` is (rows, outputs)."""
+        check_is_fitted(self)
+        X = self._checked_samples(self.kernel_, X, reset=False)
+        if not self._scorer_cache:
+            arrays = (self._vectors, to_dense(self.dual_coef_), self._per_class(), self.intercept_)
+            self._scorer_cache.append(Scorer(self.kernel_, *arrays, self._precision))
+        return self._scorer_cache[0].evaluate(X, finish, thread_count(self.n_jobs))
+
+    def _export_state(self) -> dict[str, Any]:
+        return {
+            "kernel": self.kernel_,
+            "vectors": None if isinstance(self.kernel_, Precomputed) else self._vectors,
+            "support": self.support_,
+            "support_per_class": self.n_support_,
+            "dual_coef": self.dual_coef_,
+            "intercept": self.intercept_,
+            "iterations": np.atleast_1d(self.n_iter_),
+            "training_rows": int(self.shape_fit_[0]),
+            "certificate": self.certificate_,
+            "precision": self._precision,
+            "C": self._fitted_C,
+        }
+
+    def _import_state(self, state: SavedState) -> None:
+        self._import_machine(state, classes=1, lines=1, outputs=1)
+
+    def _import_machine(self, state: SavedState, classes: int, lines: int, outputs: int) -> None:
+        width = getattr(self, "n_features_in_", 0)
+        self.kernel_ = state.value("kernel", Kernel)
+        self.shape_fit_ = (state.value("training_rows", int), width)
+        self.support_ = state.array("support", (None,), "i")
+        self.n_support_ = state.array("support_per_class", (classes,), "i")
+        vectors = len(self.support_)
+        self.dual_coef_ = state.array("dual_coef", (lines, vectors), sparse=True)
+        self.intercept_ = state.array("intercept", (outputs,))
+        self._keep_iterations(state.array("iterations", (outputs,), "i"))
+        self._precision, self._fitted_C = state.value("precision", str), state.value("C", float)
+        if isinstance(self.kernel_, Precomputed):
+            state.require(self.shape_fit_[0] == width, "its kernel matrix was not square")
+            self._vectors = self.support_.astype(np.intp)
+        else:
+            self._vectors = state.array("vectors", (vectors, width), "biuf", sparse=True)
+        state.require(width > 0 and self._fitted_C > 0, "it has no features, or no C")
+        state.require(self._precision in ("float32", "float64"), "its precision is unknown")
+        state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")
+        counts = self.n_support_.tolist()
+        state.require(min(counts) >= 0 and sum(counts) == vectors, "its vector counts disagree")
+        in_range = (self.support_ >= 0) & (self.support_ < self.shape_fit_[0])
+        state.require(in_range.all(), "a support index is out of range")
+        self.certificate_ = state.value("certificate", Certificate)
+        self._scorer_cache = []

@@ -1,0 +1,146 @@
+"""What the kernel SVM classifiers share: labels, and the way from scores to classes."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.models import voting
+from widemargin.models.pairwise_fit import Fit
+from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.inputs import check_labels
+from widemargin.protocol.parameters import check_choice, check_flags
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.solvers.kernel.problem import Effort
+
+
+class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
+    class_weight: Any
+    decision_function_shape: str
+    break_ties: bool
+    probability: bool
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A row of weight 2 counts as two rows."""
+        with self._fitting(X) as (kernel, X, monitor):
+            labels = check_labels(y, row_count(X), sample_weight, self.class_weight)
+            count, costs = len(labels.classes), self._costs(labels.weights)
+            pairwise = count > 2 and self._is_one_vs_one()
+            lines = count - 1 if pairwise or count == 2 else count
+            guess = self._earlier_coef((lines, len(costs)))
+            if guess is not None and not np.array_equal(self.classes_, labels.classes):
+                guess = None
+            # scikit-learn turns a two-class model round, so that its score favours the second.
+            sign = -1.0 if count == 2 else 1.0
+
+            def fit_on(matrix: KernelMatrix, effort: Effort) -> Fit:
+                own = None if guess is None else sign * guess
+                fit = self._fit_classes(matrix, labels.codes, count, costs, effort, own)
+                return fit._replace(
+                    coef=sign * fit.coef + 0.0, intercepts=sign * fit.intercepts + 0.0
+                )
+
+            self._is_pairwise = pairwise
+            fit = self._solve(
+                kernel, X, labels.sample_weight, costs, monitor, fit_on,
+                labels.codes, self._has_free_intercept(),
+            )  # fmt: skip
+            self.classes_, self.class_weight_ = labels.classes, labels.class_weight
+            self._squared_norm = float(fit.squared_norm)
+        warn_if_stopped(self, fit.stops, self.certificate_)
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """One score that is positive for `classes_[1]`, or one for each class or pair of them."""
+        check_is_fitted(self)
+        count = len(self.classes_)
+        if self._is_pairwise and self.decision_function_shape == "ovr":
+            return self._evaluate(X, lambda s: voting.pair_scores_to_class_scores(s, count))
+        return self._evaluate(X, lambda scores: scores[:, 0] if count == 2 else scores)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class of each row."""
+        check_is_fitted(self)
+        count = len(self.classes_)
+
+        def winners(scores: np.ndarray) -> np.ndarray:
+            if count == 2:
+                return (scores[:, 0] > 0 if self.break_ties else scores[:, 0] >= 0).astype(np.intp)
+            if not self._is_pairwise:
+                return scores.argmax(axis=1)
+            if self.break_ties:
+                return voting.pair_scores_to_class_scores(scores, count).argmax(axis=1)
+            return voting.libsvm_winners(scores, count)
+
+        return self.classes_[self._evaluate(X, winners)]
+
+    @property
+    def margin_(self) -> float:
+        """For two classes, 1 / |w|: the distance from the boundary to the margin."""
+        check_is_fitted(self)
+        if len(self.classes_) != 2:
+            raise AttributeError("margin_ is only available for two classes")
+        return np.inf if self._squared_norm <= 0 else self._squared_norm**-0.5
+
+    @property
+    def probA_(self) -> np.ndarray:
+        check_is_fitted(self)
+        return np.empty(0)
+
+    probB_ = probA_
+
+    @abstractmethod
+    def _fit_classes(
+        self,
+        matrix: KernelMatrix,
+        codes: np.ndarray,
+        count: int,
+        costs: np.ndarray,
+        effort: Effort,
+        guess: np.ndarray | None,
+    ) -> Fit:
+        """With two classes, the one output is positive for the first."""
+
+    def _is_one_vs_one(self) -> bool:
+        return True
+
+    def _has_free_intercept(self) -> bool:
+        return True
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
+        check_flags(self, "break_ties")
+        if self.probability not in (False, "deprecated"):  # the latter is scikit-learn's default
+            raise InputError(
+                "probability=True is not supported. Wrap the model in scikit-learn's "
+                "CalibratedClassifierCV instead."
+            )
+
+    def _keep_iterations(self, iterations: np.ndarray) -> None:
+        self.n_iter_ = iterations
+
+    def _export_state(self) -> dict[str, Any]:
+        return super()._export_state() | {
+            "classes": self.classes_,
+            "class_weight": self.class_weight_,
+            "pairwise": bool(self._is_pairwise),
+            "squared_norm": self._squared_norm,
+        }
+
+    def _import_state(self, state: SavedState) -> None:
+        self.classes_ = state.classes()
+        count = len(self.classes_)
+        self.class_weight_ = state.array("class_weight", (count,))
+        self._is_pairwise = state.value("pairwise", bool)
+        self._squared_norm = state.value("squared_norm", float)
+        if self._is_pairwise or count == 2:
+            self._import_machine(state, count, count - 1, count * (count - 1) // 2)
+        else:
+            self._import_machine(state, count, count, count)

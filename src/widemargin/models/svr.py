@@ -1,0 +1,161 @@
+"""Kernel support vector regression."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array, column_or_1d
+
+from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.inputs import check_sample_weight
+from widemargin.protocol.parameters import check_number
+from widemargin.runtime.errors import InputError
+from widemargin.solvers.kernel import reductions
+from widemargin.solvers.kernel.reductions import Guess, Reduction
+
+
+class _Regressor(RegressorMixin, SupportVectorMachine, ABC):
+    C: float
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A row of weight 2 counts as two rows."""
+        with self._fitting(X) as (kernel, X, monitor):
+            targets = _checked_targets(y, row_count(X))
+            weights = check_sample_weight(sample_weight, len(targets))
+            costs = self._costs(weights)
+
+            def reduce(matrix: KernelMatrix, rows: np.ndarray, guess: Guess | None) -> Reduction:
+                own = (targets[rows], costs[rows])
+                return reductions.regressor(matrix, rows, *own, guess, **self._tube())
+
+            fit = self._solve(
+                kernel, X, weights, costs, monitor,
+                lambda matrix, effort: self._fit_one_output(matrix, effort, costs, reduce),
+            )  # fmt: skip
+        warn_if_stopped(self, fit.stops, self.certificate_)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The value of each row."""
+        return self._evaluate(X, lambda scores: scores[:, 0])
+
+    @abstractmethod
+    def _tube(self) -> dict[str, float]:
+        """What sets the width within which errors are free."""
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("C", self.C, above=0)
+
+
+class SVR(_Regressor):
+    """Support vector regression, with scikit-learn's parameters and attributes.
+
+    It minimises `|w|^2 / 2 + C * sum(weight * max(0, |y - f(x)| - epsilon))`. `epsilon` and `tol`
+    are in the units of y. The other parameters, and `certificate_`, are as in `SVC`.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        precision: str = "auto",
+    ) -> None:
+        self.C = C
+        self.epsilon = epsilon
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.precision = precision
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("epsilon", self.epsilon, at_least=0)
+
+    def _tube(self) -> dict[str, float]:
+        return {"epsilon": float(self.epsilon)}
+
+
+class NuSVR(_Regressor):
+    """`SVR` that finds its own `epsilon`, such that at most a share `nu` of the rows is beyond it."""
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        precision: str = "auto",
+    ) -> None:
+        self.C = C
+        self.nu = nu
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.tol = tol
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.precision = precision
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number("nu", self.nu, above=0, at_most=1)
+
+    def _tube(self) -> dict[str, float]:
+        return {"nu": float(self.nu)}
+
+
+def _checked_targets(y: Any, n_rows: int) -> np.ndarray:
+    if y is None:
+        raise InputError("This regressor requires y to be passed, but the target y is None.")
+    y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=np.float64, input_name="y")
+    if len(y) != n_rows:
+        raise InputError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
+        )
+    if np.abs(y).max() > 1e100:
+        raise InputError("y holds a value beyond 1e100. Rescale the target.")
+    return y
