@@ -152,6 +152,42 @@ def test_float32_never_converges_falsely(trap):
     assert oracles.model_violation(model, gram, y) < 2 * model.tol
 
 
+@pytest.mark.parametrize("offset", [3, 20])
+@pytest.mark.parametrize("density", [1, 0.1])
+def test_an_error_in_a_few_far_rows_is_not_missed(density, offset):
+    X, y = oracles.noisy_classes(2000, 100)
+    random = np.random.default_rng(0)
+    X *= random.random(X.shape) < density
+    X[1:7], y[1:7] = offset + 0.03 * random.normal(size=(6, 100)), [0, 1] * 3
+    model = SVC(C=1000, gamma=0.01).fit(X, y)
+    assert oracles.model_violation(model, oracles.gaussian(X, X, 0.01), y) < 2e-3
+
+
+def test_a_few_large_entries_of_a_precomputed_kernel_are_not_missed():
+    X, y = oracles.noisy_classes(1000)
+    X = np.c_[X, np.zeros(1000)]
+    X[1:7, 5], y[1:7] = 1e4, [0, 1] * 3
+    assert oracles.model_violation(SVC(kernel="precomputed").fit(X @ X.T, y), X @ X.T, y) < 2e-3
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+@pytest.mark.parametrize(
+    ("kernel", "width", "value"), [("rbf", 100, 1e9), ("poly", 5, 999), ("linear", 5, 1e7)]
+)
+def test_one_wild_cell_spoils_nothing(kernel, width, value, weight):
+    X, y = oracles.noisy_classes(1000, width)
+    clean = SVC(kernel=kernel, gamma=1 / width).fit(X[1:], y[1:]).score(X[1:], y[1:])
+    X[0, 0] = value
+    model = SVC(kernel=kernel, gamma=1 / width).fit(X, y, np.r_[weight, np.ones(999)])
+    assert model.certificate_.converged
+    assert weight or model.score(X[1:], y[1:]) == pytest.approx(clean, abs=0.003)
+
+
+def test_a_huge_gamma_leaves_the_diagonal_at_one():
+    X, y = oracles.noisy_classes(700, 100)
+    assert oracles.model_violation(SVC(gamma=1e10).fit(X, y), np.eye(700), y) < 1e-3
+
+
 def test_forced_float32_warns_where_it_is_too_coarse():
     with pytest.warns(ConvergenceWarning, match="rounding"):
         model = SVC(gamma=1e-6, C=1e5, precision="float32").fit(*oracles.noisy_classes(1200))

@@ -99,6 +99,18 @@ def test_threads_concurrent_fits_and_forks_all_give_one_result():
     assert threadpool_info() == blas
 
 
+def test_a_function_is_called_from_the_callers_thread_alone():
+    X, y = oracles.noisy_classes(900, classes=4)
+    callers = set()
+
+    def kernel(A, B):
+        callers.add(threading.current_thread())
+        return oracles.gaussian(A, B, 0.2)
+
+    SVC(kernel=kernel, n_jobs=3).fit(X, y).predict(X)
+    assert callers == {threading.current_thread()}
+
+
 def test_verbose_writes_to_stderr_alone(capsys):
     SVC(verbose=True).fit(*oracles.noisy_classes(60, classes=3))
     out, err = capsys.readouterr()

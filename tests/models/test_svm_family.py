@@ -21,14 +21,19 @@ INTERCEPTS = {
 MODELS = [
     NuSVC(nu=0.3),
     SVR(),
-    NuSVR(),
+    NuSVR(nu=0.43),
     OneClassSVM(),
     SVC(multi_class="ovr", loss="squared_hinge", penalize_intercept=True),
     SVC(multi_class="crammer_singer"),
 ]
 
 
-@parametrize_with_checks(MODELS)
+def expected_failures(model):
+    reason = "class weights of 1e7 to 1 make any usual nu infeasible, which is refused"
+    return {"check_class_weight_classifiers": reason} if isinstance(model, NuSVC) else {}
+
+
+@parametrize_with_checks(MODELS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

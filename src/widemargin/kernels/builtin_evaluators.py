@@ -14,6 +14,7 @@ from widemargin.runtime.simd import aligned_empty
 
 _BLAS_ABOVE = 64  # features; below, a separate pass for the link costs more than BLAS saves
 _WIDEN_WHOLE_UP_TO = 1 << 18  # values
+_MOST_CANCELLATION = {4: 2e-5, 8: 1e-11}  # error of an expanded distance's value, by item size
 _NO_FLOATS = np.empty(0)
 _NO_SLOTS = np.empty(0, np.int64)
 
@@ -51,19 +52,21 @@ class _FormulaEvaluator(PreparingEvaluator):
         self._link(sums, np.zeros(1, self.dtype), own, expanded=False)
         return sums
 
-    def rounding(self, points: Points) -> Rounding:
+    def rounding_by_point(self, points: Points) -> Rounding:
         formula, eps = self.formula, float(np.finfo(self.dtype).eps) / 2
-        own = float(points.store.own[points.index].max())
+        own = points.store.own[points.index].astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            size, slope = map(float, formula.size_and_slope(own))
-        from_sum = 2 * eps * slope * own
-        if formula.link is formulas.root_decay:
-            from_sum = slope * math.sqrt(own) * (math.sqrt(2 * eps) if self.expanded else eps)
-        elif formula.is_distance and formula.geometry is formulas.EUCLIDEAN and not self.expanded:
-            from_sum = eps * math.sqrt(2 * slope * own)  # only the input's rounding matters
-        return Rounding(size, eps * size + from_sum).within_range(
-            self.dtype, own, abs(formula.scale)
-        )
+            size, slope = formula.size_and_slope(own)
+            from_sum = 2 * eps * slope * own
+            if formula.link is formulas.root_decay:
+                from_sum = slope * np.sqrt(own) * (math.sqrt(2 * eps) if self.expanded else eps)
+            elif formula.is_distance and formula.geometry is formulas.EUCLIDEAN:
+                from_input = np.sqrt(eps * from_sum)  # all that a direct distance suffers from
+                if not self.layout.sparse:
+                    from_sum = np.minimum(from_sum, _MOST_CANCELLATION[self.dtype.itemsize])
+                from_sum = np.maximum(from_sum, from_input) if self.expanded else from_input
+            found = Rounding(size, eps * size + from_sum)
+        return found.within_range(self.dtype, own.max(), abs(formula.scale))
 
     def _link(self, block: np.ndarray, a_own: Any, b_own: Any, expanded: bool) -> None:
         spare = np.zeros(2 * LINK_BYTES // self.dtype.itemsize, self.dtype)
@@ -81,16 +84,26 @@ class _BlasEvaluator(_FormulaEvaluator):
         rows = points.store._replace(
             values=self._matrix(points).reshape(-1), own=points.store.own[points.index]
         )
+        rows.values.flags.writeable = rows.own.flags.writeable = False
         return Points(rows, np.arange(len(points)))
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
+        a_own, b_own = a.store.own[a.index], b.store.own[b.index]
+        if self.expanded and self._would_cancel(min(a_own.max(initial=0), b_own.max(initial=0))):
+            _PanelEvaluator(self.formula, self.layout, self.dtype).block(a, b, out)
+            return
         with np.errstate(over="ignore", invalid="ignore"):
             np.matmul(self._matrix(a), self._matrix(b).T, out=out)
         if self.formula.link is not formulas.scaled or self.expanded or self.formula.scale != 1:
-            self._link(out, a.store.own[a.index], b.store.own[b.index], self.expanded)
+            self._link(out, a_own, b_own, self.expanded)
 
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
         super().add_product(self.gathered(a), b, coef, out)
+
+    def _would_cancel(self, own: float) -> bool:
+        """Whether two rows this far out, and near each other, need their distance taken directly."""
+        error = float(np.finfo(self.dtype).eps) * abs(self.formula.scale) * float(own)
+        return error > _MOST_CANCELLATION[self.dtype.itemsize]
 
     def _matrix(self, points: Points) -> np.ndarray:
         matrix, index = points.store.values.reshape(-1, self.layout.width), points.index

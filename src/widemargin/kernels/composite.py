@@ -201,14 +201,15 @@ class _Combination(PreparingEvaluator):
         diagonals = [part.diagonal(own) for part, own in self._split(points)]
         return self._factor * self._join.reduce(diagonals)
 
-    def rounding(self, points: Points) -> Rounding:
-        (size, error), *others = (part.rounding(own) for part, own in self._split(points))
-        for other in others:
-            if self._join is np.add:
-                size, error = size + other.size, error + other.error
-            else:
-                size, error = size * other.size, error * other.size + other.error * size
-        return Rounding(self._factor * size, self._factor * error).within_range(self.dtype)
+    def rounding_by_point(self, points: Points) -> Rounding:
+        (size, error), *others = (part.rounding_by_point(own) for part, own in self._split(points))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for other in others:
+                if self._join is np.add:
+                    size, error = size + other.size, error + other.error
+                else:
+                    size, error = size * other.size, error * other.size + other.error * size
+            return Rounding(self._factor * size, self._factor * error).within_range(self.dtype)
 
     def _split(self, *points: Points) -> list[Any]:
         """Each part, with its own view of the points."""

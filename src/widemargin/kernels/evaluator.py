@@ -1,6 +1,5 @@
 """A kernel at work: bound to a data set and a precision, it computes one tile on one thread."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -29,17 +28,24 @@ class Points:
 
 
 class Rounding(NamedTuple):
-    """Estimates of the largest kernel value and of the rounding error in one."""
+    """Estimates of the largest kernel value and of the rounding error in one.
 
-    size: float
-    error: float
+    For a set of points these are numbers. By point they are arrays, and the geometric mean of two
+    points' entries stands for the value between them.
+    """
+
+    size: Any
+    error: Any
 
     def within_range(self, dtype: np.dtype, *magnitudes: float) -> "Rounding":
-        """With an infinite error if the type lacks the range for the size or the `magnitudes`."""
-        usable = math.isfinite(self.error) and (
-            dtype == np.float64 or all(1e-18 < x < 1e18 for x in (self.size, *magnitudes))
+        """With infinite errors if the type lacks the range for the sizes or the `magnitudes`."""
+        usable = np.isfinite(self.error).all() and (
+            dtype == np.float64 or all(1e-18 < x < 1e18 for x in (np.max(self.size), *magnitudes))
         )
-        return self if usable else Rounding(self.size, math.inf)
+        return self if usable else Rounding(self.size, np.full(np.shape(self.size), np.inf))
+
+    def largest(self) -> "Rounding":
+        return Rounding(float(np.max(self.size)), float(np.max(self.error)))
 
 
 class Evaluator(ABC):
@@ -88,8 +94,11 @@ class Evaluator(ABC):
         return np.concatenate([self.new_block(part, part).diagonal() for part in parts])
 
     @abstractmethod
+    def rounding_by_point(self, points: Points) -> Rounding:
+        """The errors are infinite if the type cannot serve."""
+
     def rounding(self, points: Points) -> Rounding:
-        """For kernel values among these points. The error is infinite if the type cannot serve."""
+        return self.rounding_by_point(points).largest()
 
 
 class PreparingEvaluator(Evaluator):
@@ -128,9 +137,10 @@ class TileByTile(Evaluator):
         parts = spans(len(points), self.largest_tile)
         return np.concatenate([self._inner.diagonal(self._ready(points[p])) for p in parts])
 
-    def rounding(self, points: Points) -> Rounding:
+    def rounding_by_point(self, points: Points) -> Rounding:
         parts = spans(len(points), self.largest_tile)
-        return Rounding(*np.max([self._inner.rounding(self._ready(points[p])) for p in parts], 0))
+        found = [self._inner.rounding_by_point(self._ready(points[part])) for part in parts]
+        return Rounding(*np.concatenate(found, axis=1))
 
     def _ready(self, points: Points) -> Points:
         return self._inner.points(points.store, points.index)

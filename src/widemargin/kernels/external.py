@@ -52,10 +52,11 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
 
 
 class _ExternalEvaluator(Evaluator):
-    def rounding(self, points: Points) -> Rounding:
+    def rounding_by_point(self, points: Points) -> Rounding:
+        """The diagonal bounds a positive semi-definite matrix. A sample speaks for any other."""
         sample = points[:: -(-len(points) // _SIZE_SAMPLE)]
-        half = sample[: -(-len(sample) // 2)]
-        size = float(np.abs(self.new_block(half, sample)).max())
+        typical = np.median(np.abs(self.new_block(sample[: -(-len(sample) // 2)], sample)))
+        size = np.maximum(np.abs(self.diagonal(points)), typical).astype(np.float64)
         return Rounding(size, size * float(np.finfo(self.dtype).eps)).within_range(self.dtype)
 
 
@@ -96,3 +97,7 @@ class _MatrixEvaluator(_ExternalEvaluator):
                 return
             for part in spans(len(a), 256):
                 out[part] = a.store[a.index[part, None], b.index]
+
+    def diagonal(self, points: Points) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.asarray(points.store.diagonal()[points.index], self.dtype)

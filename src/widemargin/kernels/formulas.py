@@ -153,12 +153,12 @@ class Formula:
     degree: int = 1
     row_map: Callable[[Any], Any] | None = None
 
-    def size_and_slope(self, largest_own: float) -> tuple[float, float]:
-        """Bounds on |k| and on its derivative in the sum, for rows up to the given own term."""
+    def size_and_slope(self, own: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Bounds on |k| and on its derivative in the sum, among rows with each own term."""
         scale = abs(self.scale)
         if self.link is power:
-            base = np.float64(scale * largest_own + abs(self.offset))
+            base = scale * own + abs(self.offset)
             return base**self.degree, self.degree * scale * base ** max(self.degree - 1, 0)
         if self.link in (tanh, decay, root_decay):
-            return 1.0, scale
-        return scale * largest_own * (4 if self.is_distance else 1), scale
+            return np.ones(len(own)), scale
+        return scale * own * (4 if self.is_distance else 1), scale

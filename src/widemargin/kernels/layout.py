@@ -137,12 +137,13 @@ def _as_csr(X: Any) -> Any:
 
 
 def _dense_centre(sample: np.ndarray) -> np.ndarray | None:
-    """The mean, if it lies further from the origin than the rows do from it."""
-    sample = sample.astype(np.float64)
+    """The median, if it lies further from the origin than most rows do from it."""
+    sample, half = sample.astype(np.float64), len(sample) // 2
     with np.errstate(over="ignore", invalid="ignore"):
-        mean = sample.sum(axis=0) / len(sample)
-        sample -= mean
-        return mean if mean @ mean > np.vdot(sample, sample) / len(sample) else None
+        median = np.partition(sample, half, axis=0)[half].copy()
+        sample -= median
+        typical = np.partition(np.vecdot(sample, sample), half)[half]
+        return median if median @ median > typical else None
 
 
 def _sparse_centre(sample: Any) -> Any:

@@ -25,6 +25,7 @@ class KernelMatrix:
         self.kernel, self.X = kernel, X
         self._evaluators: dict[np.dtype, Evaluator] = {}
         self._prepared: dict[np.dtype, Prepared] = {}
+        self._root_errors: dict[np.dtype, np.ndarray] = {}
         self._lock = threading.RLock()
 
     def evaluator(self, dtype: Any) -> Evaluator:
@@ -38,8 +39,15 @@ class KernelMatrix:
             if (dtype := np.dtype(dtype)) not in self._prepared:
                 evaluator = self.evaluator(dtype)
                 points = evaluator.points(self.X)
-                self._prepared[dtype] = Prepared(evaluator, points, evaluator.rounding(points))
+                rounding = evaluator.rounding_by_point(points)
+                self._root_errors[dtype] = np.sqrt(rounding.error)
+                self._prepared[dtype] = Prepared(evaluator, points, rounding.largest())
             return self._prepared[dtype]
+
+    def root_errors(self, dtype: Any) -> np.ndarray:
+        """For each row a number r, such that the rounding error in K_ij is about r_i r_j."""
+        self.prepared(dtype)
+        return self._root_errors[np.dtype(dtype)]
 
     def exact_product(
         self, rows: np.ndarray, columns: np.ndarray, coef: np.ndarray, threads: int

@@ -81,8 +81,8 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         return self.decision_function(X) + self.offset_
 
     def predict(self, X: Any) -> np.ndarray:
-        """+1 inside the region, and -1 outside or on its edge."""
-        return np.where(self.decision_function(X) > 0, 1, -1)
+        """+1 inside the region or on its edge, and -1 outside."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)
 
     @property
     def offset_(self) -> np.ndarray:

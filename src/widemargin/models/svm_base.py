@@ -55,9 +55,13 @@ class SupportVectorMachine(KernelEstimator):
 
     @property
     def support_vectors_(self) -> Any:
-        """The support vectors' rows. Empty for a precomputed kernel."""
+        """The support vectors' rows, in float64. Empty for a precomputed kernel."""
         check_is_fitted(self)
-        return np.empty((0, 0)) if isinstance(self.kernel_, Precomputed) else self._vectors
+        if isinstance(self.kernel_, Precomputed):
+            return np.empty((0, 0))
+        if self.kernel_.takes_objects:
+            return self._vectors
+        return self._vectors.astype(np.float64, copy=False)
 
     @property
     def fit_status_(self) -> int:
@@ -105,7 +109,7 @@ class SupportVectorMachine(KernelEstimator):
         `may_centre` says that the intercept is free and the coefficients sum to zero. A linear
         kernel is then centred, which spares it cancellation.
         """
-        threads = thread_count(self.n_jobs)
+        threads = 1 if kernel.takes_objects else thread_count(self.n_jobs)
         kernel = kernel.resolved(X, sample_weight, threads)
         centre = CentredLinear.centre(X) if may_centre and isinstance(kernel, Linear) else None
         matrix = KernelMatrix(kernel if centre is None else CentredLinear(centre), X)

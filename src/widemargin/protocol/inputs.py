@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,7 +157,7 @@ def _class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -
     unknown = [key for key in class_weight if key not in labels]
     if unknown and any(label not in class_weight for label in labels):
         raise InputError(f"class_weight names {unknown}, but the classes are {labels}.")
-    weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
-    if not (np.isfinite(weights).all() and weights.min() >= 0):
-        raise InputError(f"class_weight must be finite and not negative; got {class_weight!r}.")
-    return weights
+    weights = [class_weight.get(label, 1.0) for label in labels]
+    if not all(isinstance(weight, Real) and 0 <= float(weight) < np.inf for weight in weights):
+        raise InputError(f"class_weight must hold finite numbers from 0 up; got {class_weight!r}.")
+    return np.array(weights, dtype=np.float64)

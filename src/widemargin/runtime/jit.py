@@ -4,12 +4,16 @@ import contextlib
 import functools
 import hashlib
 import re
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numba
+from numba.core import event
 from numba.core.caching import FunctionCache
+
+from widemargin.runtime.progress import clock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -49,6 +53,25 @@ def jit(function: Any = None, /, *, fastmath: Iterable[str] = (), inline: bool =
         with contextlib.suppress(RuntimeError, OSError):  # nothing is writable
             compiled._cache = _SafeCache(function)
     return compiled
+
+
+class _CompileTimer(event.Listener):
+    """Takes compilation off the clock. Numba's lock lets one thread at a time in here."""
+
+    depth, started = 0, 0.0
+
+    def on_start(self, _: Any) -> None:
+        self.depth += 1
+        if self.depth == 1:
+            self.started = time.monotonic()
+
+    def on_end(self, _: Any) -> None:
+        self.depth -= 1
+        if self.depth == 0:
+            clock.compiling += time.monotonic() - self.started
+
+
+event.register("numba:compile", _CompileTimer())
 
 
 class _SafeCache(FunctionCache):

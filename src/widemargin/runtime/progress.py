@@ -15,6 +15,19 @@ _SECONDS_BETWEEN_LINES = 5.0
 Report = Callable[[float, str], None]
 
 
+class _Clock:
+    """Seconds, less those spent compiling, which would leave a first fit none of its `max_time`."""
+
+    def __init__(self) -> None:
+        self.compiling = 0.0
+
+    def __call__(self) -> float:
+        return time.monotonic() - self.compiling
+
+
+clock = _Clock()
+
+
 def _ignore(fraction: float, note: str) -> None:
     return
 
@@ -27,7 +40,7 @@ class Monitor:
     report: Report = _ignore
 
     def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.deadline - clock()
 
     def tick(self, fraction: float, note: str = "") -> bool:
         """Yield to Ctrl-C and show progress, from 0 to 1. False when the time is up."""
@@ -68,7 +81,7 @@ def log_progress(first: float, current: float, goal: float) -> float:
 @contextlib.contextmanager
 def monitored(title: str, max_time: float | None, verbose: bool | int) -> Iterator[Monitor]:
     """Start the clock. `verbose` draws a bar on a terminal, and prints plain lines elsewhere."""
-    deadline = math.inf if max_time is None else time.monotonic() + max_time
+    deadline = math.inf if max_time is None else clock() + max_time
     if not verbose:
         yield Monitor(deadline)
         return

@@ -12,14 +12,26 @@ import numpy as np
 from widemargin.solvers.kernel.problem import Program
 from widemargin.solvers.kernel.shrinking import Variables
 
-_SAMPLE = 32  # free variables, and as many others
+_SAMPLE = 24  # of each kind of row
 
 
-def gradient_error(program: Program, variables: Variables, threads: int) -> float:
+def noise(root_errors: np.ndarray, coef: np.ndarray) -> tuple[float, float]:
+    """Guesses at the gradient's rounding error, on the support vectors and on all rows.
+
+    They are seldom 3 times too low, and often far too high.
+    """
+    spread_out = float(np.linalg.norm(root_errors * coef))
+    on_support = float(root_errors.max(initial=0, where=coef != 0))
+    return spread_out * on_support, spread_out * float(root_errors.max())
+
+
+def gradient_error(
+    program: Program, variables: Variables, root_errors: np.ndarray, threads: int
+) -> float:
     """An estimate of the largest error in the gradient of the active variables."""
     active, beta = variables.active, variables.beta
-    free = active[((program.lower < beta) & (beta < program.upper))[active]]
-    sample = np.union1d(spread(free), spread(active))
+    free = ((program.lower < beta) & (beta < program.upper))[active]
+    sample = active[telling_rows(root_errors[active], beta[active], free)]
     rows = sample if program.row_of is None else program.row_of[sample]
     coef = program.by_row(beta)
     support = coef.nonzero()[0]
@@ -34,10 +46,18 @@ def gradient_error(program: Program, variables: Variables, threads: int) -> floa
     return largest_error(exact - variables.true_gradient()[sample])
 
 
+def telling_rows(root_errors: np.ndarray, coef: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Some free rows, some of any kind, and those that are likeliest to be far out on their own."""
+    kinds = [_spread(np.flatnonzero(free)), _spread(np.arange(len(coef)))]
+    for risk in (root_errors, root_errors * np.abs(coef)):
+        kinds.append(np.argpartition(-risk, min(_SAMPLE, len(risk) - 1))[:_SAMPLE])
+    return np.unique(np.concatenate(kinds))
+
+
 def largest_error(errors: np.ndarray) -> float:
     """From a sample of them."""
-    return max(1.5 * float(np.abs(errors).max()), 4 * math.sqrt(errors @ errors / len(errors)))
+    return max(1.5 * float(np.abs(errors).max()), 3.5 * math.sqrt(errors @ errors / len(errors)))
 
 
-def spread(values: np.ndarray) -> np.ndarray:
+def _spread(values: np.ndarray) -> np.ndarray:
     return values[:: max(1, math.ceil(len(values) / _SAMPLE))]

@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
-from widemargin.runtime.progress import Monitor
+from widemargin.runtime.progress import Monitor, clock
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.kernel import block
 from widemargin.solvers.kernel.problem import Effort
@@ -44,12 +43,13 @@ def solve_all(
         if earlier is not None:
             start = earlier.state
             max_iter = None if max_iter is None else max_iter - earlier.iterations
-        share = min(1.0, abreast / waiting) * (deadline - time.monotonic())
+        share = min(1.0, abreast / waiting) * (deadline - clock())
         own = dataclasses.replace(
             effort,
             max_iter=max_iter,
+            must_start=earlier is None and share > 0,
             cache_bytes=effort.cache_bytes // abreast,
-            monitor=Monitor(time.monotonic() + share, monitors[index].report),
+            monitor=Monitor(clock() + share, monitors[index].report),
         )
         solution = block.solve(program, own, start, shared)
         if earlier is not None:

@@ -121,13 +121,14 @@ class _Run:
         idle, finishing = 0, 0
         while True:
             survey = self.variables.survey()
-            violation, noise = survey.violation, self._noise()
+            violation = survey.violation
+            noise, worst_noise = audit.noise(self.root_errors, self.variables.beta)
             first = max(first, violation)
             goal = min(tol, 10 * self.least_noise + 4 * noise) if effort.finish else tol
             finishing += violation <= tol
             done = violation <= (goal if finishing <= _FINISHING_ROUNDS else tol)
             stuck = idle >= _IDLE_ROUNDS or (
-                self.dtype == np.float64 and violation < noise / 10 + self.least_noise
+                self.dtype == np.float64 and violation < noise / 100 + self.least_noise
             )
 
             if (done or stuck) and self.variables.is_shrunk:
@@ -135,7 +136,7 @@ class _Run:
                 best, idle = math.inf, 0
                 continue
             in_doubt = done or stuck or (violation < noise and noise > 2 * self.audited_noise)
-            sound = not in_doubt or self._is_sound(noise)
+            sound = not in_doubt or self._is_sound(noise, worst_noise)
             if (not sound or (stuck and not done)) and self._may_promote():
                 self._promote()
                 best, idle = math.inf, 0
@@ -144,7 +145,11 @@ class _Run:
                 return Stop.CONVERGED if violation <= tol and sound else Stop.STALLED
             progress = max(progress, 0.95 * log_progress(first, violation, tol))
             if (limit := self._limit_reached(progress, violation)) is not None:
-                met = violation <= tol and not self.variables.is_shrunk and self._is_sound(noise)
+                met = (
+                    violation <= tol
+                    and not self.variables.is_shrunk
+                    and self._is_sound(noise, worst_noise)
+                )
                 return Stop.CONVERGED if met else limit
 
             gained = self._round(survey, goal, effort.shrinking)
@@ -228,7 +233,7 @@ class _Run:
         monitor.tick(progress, f"KKT violation {violation:.1e}")
         if self.steps >= self.max_steps:
             return Stop.ITERATION_LIMIT
-        if math.isinf(monitor.deadline):
+        if math.isinf(monitor.deadline) or (self.effort.must_start and self.steps == 0):
             return None
         # The intercept and the gap need every gradient, so leave the time to bring them all back.
         per_value = self.update_seconds / self.update_values
@@ -244,6 +249,9 @@ class _Run:
         if math.isinf(self.rounding.error):
             raise overflow_error()
         self.dtype, count = evaluator.dtype, len(program.linear)
+        self.root_errors = program.matrix.root_errors(dtype)[program.rows]
+        if program.row_of is not None:
+            self.root_errors = np.append(self.root_errors, 0)[program.row_of]
         fitting_rows = budget // (count * self.dtype.itemsize)
         is_tiny = count * count * evaluator.cost <= _STORE_WHOLE_UP_TO and (
             count <= max(fitting_rows, SMALLEST_WORKING_SET)
@@ -272,18 +280,15 @@ class _Run:
             beta, scores = program.clip(beta * start.stretch), scores * start.stretch
         return Variables(program, beta, scores + program.linear)
 
-    def _noise(self) -> float:
-        """A guess at the gradient's rounding error: up to 3 times too low, often far too high."""
-        return self.rounding.error * math.sqrt(self.variables.beta @ self.variables.beta)
-
-    def _is_sound(self, noise: float) -> bool:
+    def _is_sound(self, noise: float, worst_noise: float) -> bool:
         """Whether the gradient is accurate enough for `tol` to mean anything."""
-        self.audited_noise, tol = noise, self.effort.tol
+        self.audited_noise, effort = noise, self.effort
         if self.dtype == np.float64:
-            return noise < 10 * tol or noise < 1e-9
-        if 10 * noise < tol:
+            return noise < max(10 * effort.tol, 1e-9)
+        if 10 * worst_noise < effort.tol:
             return True
-        return audit.gradient_error(self.program, self.variables, self.effort.threads) <= tol / 2
+        error = audit.gradient_error(self.program, self.variables, self.root_errors, effort.threads)
+        return error <= effort.tol / 2
 
     def _may_promote(self) -> bool:
         return self.dtype == np.float32 and self.effort.precision == "auto"

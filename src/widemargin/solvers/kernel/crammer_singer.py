@@ -92,13 +92,14 @@ class _Run:
         self.source = RecomputedRows(
             evaluator, points[self.rows], effort.threads, effort.cache_bytes
         )
+        self.root_errors = self.matrix.root_errors(dtype)[self.rows]
         self._update(np.arange(len(self.rows)), self.coef)
         first, best, idle, most_steps = 0.0, math.inf, 0, self.max_steps
         while True:
             highest = self.gradient.max(axis=1)
             violations = highest - np.where(self.coef < self.upper, self.gradient, np.inf).min(1)
             worst = float(violations.max())
-            noise = rounding.error * float(np.linalg.norm(self.coef))
+            noise, _ = audit.noise(self.root_errors, np.linalg.norm(self.coef, axis=1))
             goal = min(tol, 1e-14 + 4 * noise) if effort.finish else tol
             if worst <= tol:
                 most_steps = min(most_steps, self.steps + _FINISHING_STEPS)
@@ -106,10 +107,10 @@ class _Run:
             idle, best = (0, objective) if objective < best else (idle + 1, best)
             first = max(first, worst)
             in_time = effort.monitor.tick(log_progress(first, worst, tol))
-            if worst <= max(goal, noise / 10) or idle > _IDLE_ROUNDS:
-                return Stop.CONVERGED if worst <= tol and self._is_sound(noise) else Stop.STALLED
+            if worst <= max(goal, noise / 100) or idle > _IDLE_ROUNDS:
+                return Stop.CONVERGED if worst <= tol and self._is_sound() else Stop.STALLED
             if self.steps >= most_steps or not in_time:
-                if worst <= tol and self._is_sound(noise):
+                if worst <= tol and self._is_sound():
                     return Stop.CONVERGED
                 return Stop.ITERATION_LIMIT if in_time else Stop.TIME_LIMIT
             self._round(violations, worst, goal, most_steps)
@@ -151,12 +152,12 @@ class _Run:
                 raise overflow_error()
             self.gradient = self.gradient + update + self.constant * change.sum(axis=0)
 
-    def _is_sound(self, noise: float) -> bool:
-        tol = self.effort.tol
-        if self.dtype == np.float64 or 10 * noise < tol:
+    def _is_sound(self) -> bool:
+        tol, sizes = self.effort.tol, np.linalg.norm(self.coef, axis=1)
+        noise, worst_noise = audit.noise(self.root_errors, sizes)
+        if self.dtype == np.float64 or 10 * worst_noise < tol:
             return noise < max(10 * tol, 1e-9)
-        support = np.flatnonzero(self.coef.any(axis=1))
-        sample = np.union1d(audit.spread(support), audit.spread(np.arange(len(self.rows))))
+        support, sample = sizes.nonzero()[0], audit.telling_rows(self.root_errors, sizes, sizes > 0)
         exact = self.matrix.exact_product(
             self.rows[sample], self.rows[support], self.coef[support], self.effort.threads
         )

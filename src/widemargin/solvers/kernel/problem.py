@@ -121,6 +121,7 @@ class Effort:
         precision: "float32", "float64", or "auto" for float32 until it proves too coarse.
         max_iter: A limit on two-variable steps. None is a generous one that grows with the problem.
         shrinking: Whether variables that look settled may be set aside for a while.
+        must_start: Take one round even if the time is up.
         cache_bytes: The most memory that kept kernel values may take.
     """
 
@@ -129,6 +130,7 @@ class Effort:
     precision: str = "auto"
     max_iter: int | None = None
     shrinking: bool = True
+    must_start: bool = False
     cache_bytes: int = 200 << 20
     threads: int = 1
     monitor: Monitor = field(default_factory=Monitor)

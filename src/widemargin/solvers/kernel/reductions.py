@@ -146,7 +146,12 @@ def one_class(
     """The coefficients sum to nu times the weight."""
     program = Program(matrix, rows, np.zeros(len(rows)), np.zeros(len(rows)), weights)
     start = Start(_filled(weights, nu * weights.sum(), None if guess is None else guess.coef))
-    return Reduction(program, start, lambda found: _as_model(program, found, found.intercept))
+
+    def read(solution: Solution) -> Solution:
+        # Rows on the edge score zero but for rounding. This nudge puts them all inside.
+        return _as_model(program, solution, solution.intercept + 1e-11 * abs(solution.intercept))
+
+    return Reduction(program, start, read)
 
 
 def _with_slack(program: Program, ridge: float) -> Program:
