@@ -9,8 +9,19 @@ from pathlib import Path
 
 from benchmarks.harness import Settings
 
-SUITES = ("kernel_svm",)
-PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
+SUITES = (
+    "kernel_svm",
+    "linear_dense",
+)
+PACKAGES = (
+    "widemargin",
+    "numpy",
+    "scipy",
+    "numba",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "liblinear-multicore",
+)
 
 
 def main() -> None:

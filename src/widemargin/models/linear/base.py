@@ -16,7 +16,7 @@ from widemargin.protocol.inputs import Labels, check_features
 from widemargin.protocol.parameters import check_flags, check_number, check_resources
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
+from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
@@ -24,6 +24,7 @@ from widemargin.solvers.linear.design import TILE
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
+_WEIGHT_COPIES = 4  # the least that a solver holds
 NEVER = -1e30  # the intercept of a class that has no weight
 
 
@@ -64,7 +65,9 @@ class LinearModel(BaseEstimator):
             seed = check_random_state(seed).randint(2**31 - 1)
         tol, threads = max(float(self.tol), ROUNDING_GAP), thread_count(self.n_jobs)
         count = problem.targets.shape[1]
-        start = self._start(count * (count - 1) // 2 if solver is choose.solve_pairs else count)
+        outputs = count * (count - 1) // 2 if solver is choose.solve_pairs else count
+        _check_room(outputs, problem.X.shape[1])
+        start = self._start(outputs)
         with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
             effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
             solution = solver(problem, effort)
@@ -179,7 +182,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         present = np.flatnonzero(np.bincount(labels.codes, labels.weights))
         codes = np.where(np.isin(labels.codes, present), labels.codes, present[0])
         columns = present[1:] if len(present) == 2 and one_for_two else present
-        return present, np.where(codes[:, None] == columns, 1.0, -1.0)
+        return present, np.where(columns[:, None] == codes, 1.0, -1.0).T
 
     def _keep(self, solution: Solution, present: np.ndarray, share: float = 1.0) -> None:
         """One row per class. Where two of many have weight, each gets `share` of their score."""
@@ -229,6 +232,17 @@ def costs_of(C: float, weights: np.ndarray) -> np.ndarray:
     if not costs.any() or (np.isinf(costs).any() and np.isfinite(C)):
         raise InputError("C times the weights is too large or too small for a float; rescale them.")
     return costs[:, None]
+
+
+def _check_room(outputs: int, features: int) -> None:
+    """A stray index in a sparse file must not end in the kernel killing the process."""
+    needed = _WEIGHT_COPIES * 8 * outputs * features
+    if needed > 1 << 27 and needed > (free := available_memory()):
+        raise InputError(
+            f"Fitting {outputs:,} output(s) on {features:,} features needs about "
+            f"{needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. Drop the columns that are "
+            "never used, or hash them into fewer."
+        )
 
 
 def _dense(matrix: Any) -> np.ndarray:

@@ -109,7 +109,7 @@ class Design:
         result = np.empty((len(factors), self.width))
         result[:, : self.features] = self._sum(part)
         if self.width > self.features:
-            result[:, -1] = self._constant * factors.sum(axis=1)
+            result[:, -1] = self._constant * factors.sum(axis=1, dtype=np.float64)
         return result
 
     def add_gram(

@@ -9,13 +9,18 @@ A free intercept adds the constraint that each column of a sums to zero. Results
 per output, or a single one under a joint loss.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy.special import entr, expit, softmax
 
+from widemargin.runtime.threads import spans
 from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
 from widemargin.solvers.solution import Certificate
 
 JOINT = (Loss.MULTINOMIAL, Loss.CRAMMER_SINGER)
+_PIECE = 1 << 15  # values
 REGRESSION = (Loss.SQUARED, Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
 PIECEWISE_LINEAR = (Loss.HINGE, Loss.EPSILON_INSENSITIVE)
 
@@ -134,8 +139,8 @@ def objectives(
     penalty = problem.l2 / 2 * np.einsum("kd,kd->k", coef, coef)
     if problem.l1:
         penalty += problem.l1 * np.abs(coef).sum(axis=1)
-    risk = problem.costs * values(problem.loss, problem.targets, scores, problem.epsilon)
-    return risk.sum(axis=0) + (penalty.sum() if problem.loss in JOINT else penalty)
+    risk = _summed(lambda y, c, f: c * values(problem.loss, y, f, problem.epsilon), problem, scores)
+    return risk + (penalty.sum() if problem.loss in JOINT else penalty)
 
 
 def lower_bounds(problem: LinearProblem, a: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -153,8 +158,14 @@ def lower_bounds(problem: LinearProblem, a: np.ndarray, v: np.ndarray) -> np.nda
     else:
         a = a * (problem.l1 / np.maximum(np.abs(v).max(axis=None if joint else 1), problem.l1))
         conjugate = np.zeros(len(v))
-    terms = dual_terms(problem.loss, problem.targets, problem.costs, a, problem.epsilon)
-    return terms.sum(axis=0) - (conjugate.sum() if joint else conjugate)
+    terms = _summed(lambda y, c, a: dual_terms(problem.loss, y, c, a, problem.epsilon), problem, a)
+    return terms - (conjugate.sum() if joint else conjugate)
+
+
+def _summed(terms: Callable[..., np.ndarray], problem: LinearProblem, x: np.ndarray) -> Any:
+    """The sum over rows of `terms(targets, costs, x)`, in pieces that stay in the cache."""
+    pieces = spans(len(x), max(_PIECE // x.shape[1], 256))
+    return sum(terms(problem.targets[i], problem.costs[i], x[i]).sum(axis=0) for i in pieces)
 
 
 def negligible(problem: LinearProblem) -> np.ndarray:

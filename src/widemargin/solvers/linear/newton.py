@@ -5,7 +5,8 @@
 All outputs advance together, so that a pass over the rows is one matrix product, and each leaves
 when it is done. A step solves H d = -g, by a Cholesky factor of H where that is exact and by
 conjugate gradients otherwise (hessians.py), then searches the line on stored scores. A loss with a
-kink is smoothed, ever less, by the method of multipliers (risks.py).
+kink is smoothed, ever less, by the method of multipliers (risks.py). An output whose steps keep
+being cut short goes to an interior-point method (interior.py).
 
 With a the dual point that the loss's slope gives, the duality gap is |g|^2 / (2 l2) plus the slack
 of the smoothing. That figure steers the search, in float32 products on large problems. The
@@ -22,7 +23,7 @@ import numpy as np
 
 from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.solvers.linear import hessians, interior, losses
+from widemargin.solvers.linear import hessians, interior, losses, unpenalised
 from widemargin.solvers.linear.design import TILE, Design, require_finite
 from widemargin.solvers.linear.hessians import Hessians
 from widemargin.solvers.linear.newton_step import Step, line_search, newton_step
@@ -35,19 +36,15 @@ _DEFAULT_STEPS = 1000
 _MOST_OUTPUTS = 64
 _SAMPLE_RATIO = 8
 _SAMPLE_STEPS = 5
-_SHORT = 0.25
-_SHORT_STEPS = 10.0
+_SHORT = 0.25  # of a Newton step
+_SHORT_STEPS = 10.0  # after which an output is said to crawl
 _IDLE_STEPS = 4
 _IDLE_TIGHTENINGS = 8
-_INNER_SHARE = 0.1
+_INNER_SHARE = 0.1  # of the slack: a smoothed problem is solved no further than that
 
 
-def solve(problem: LinearProblem, effort: Effort) -> Solution:
-    return solve_with_duals(problem, effort)[0]
-
-
-def solve_with_duals(problem: LinearProblem, effort: Effort) -> tuple[Solution, np.ndarray]:
-    """The solution, and the (n, K) dual point behind its certificate."""
+def solve(problem: LinearProblem, effort: Effort, duals: np.ndarray | None = None) -> Solution:
+    """`duals`, if given, receives the (n, K) dual point behind the certificate."""
     outputs, width = problem.targets.shape[1], problem.X.shape[1] + 1
     together = outputs
     if problem.loss not in (Loss.MULTINOMIAL, Loss.SQUARED):
@@ -58,11 +55,13 @@ def solve_with_duals(problem: LinearProblem, effort: Effort) -> tuple[Solution, 
         design = Design(problem, effort.threads)
         if effort.start is None:
             effort = dataclasses.replace(effort, start=_rough_start(problem, effort, design))
-        results = [
-            _Search(*outputs_of(problem, dataclasses.replace(effort, monitor=m), g), design).run()
-            for g, m in zip(groups, effort.monitor.split(len(groups)), strict=True)
-        ]
-    return joined([solution for solution, _ in results]), np.hstack([a for _, a in results])
+        solutions = []
+        for group, monitor in zip(groups, effort.monitor.split(len(groups)), strict=True):
+            part = outputs_of(problem, dataclasses.replace(effort, monitor=monitor), group)
+            solutions.append(
+                _Search(*part, design, None if duals is None else duals[:, group]).run()
+            )
+    return joined(solutions)
 
 
 def _rough_start(problem: LinearProblem, effort: Effort, design: Design) -> Solution | None:
@@ -78,12 +77,15 @@ def _rough_start(problem: LinearProblem, effort: Effort, design: Design) -> Solu
     sample = dataclasses.replace(
         problem, X=problem.X[rows], targets=problem.targets[rows], costs=costs
     )
+    steps = _SAMPLE_STEPS if effort.max_iter is None else min(_SAMPLE_STEPS, effort.max_iter)
     quietly = Monitor(effort.monitor.deadline)
-    return solve(sample, Effort(0.1, _SAMPLE_STEPS, effort.threads, quietly, seed=effort.seed))
+    return solve(sample, dataclasses.replace(effort, tol=0.1, max_iter=steps, monitor=quietly))
 
 
 class _Search:
-    def __init__(self, problem: LinearProblem, effort: Effort, design: Design) -> None:
+    def __init__(
+        self, problem: LinearProblem, effort: Effort, design: Design, duals: np.ndarray | None
+    ) -> None:
         self.problem, self.effort, self.exact = problem, effort, design
         start, count = effort.start, problem.targets.shape[1]
         kind = SoftmaxRisk if problem.loss is Loss.MULTINOMIAL else Risk
@@ -105,7 +107,7 @@ class _Search:
         self.steps = 0
         self.limit = _DEFAULT_STEPS if effort.max_iter is None else effort.max_iter
         self.dual = np.zeros(1 if self.risk.joint else count)  # the best bound, and its point
-        self.dual_point = np.zeros(problem.targets.shape)
+        self.dual_point = duals
         pieces = problem.loss not in (Loss.LOGISTIC, Loss.MULTINOMIAL, Loss.SQUARED)
         rescuable = pieces and problem.l2 and design.width <= hessians.WIDEST
         allowed = _SHORT_STEPS + design.width / 40  # a rescue is dearer on wider data
@@ -114,7 +116,7 @@ class _Search:
         if not problem.l2 and problem.loss not in losses.REGRESSION:  # separable: no optimum
             self.floor = self.floor + 1e-8 * problem.costs[problem.costs > 0].min()
 
-    def run(self) -> tuple[Solution, np.ndarray]:
+    def run(self) -> Solution:
         tol, aim = self.effort.tol, 0.9 * self.effort.tol
         if tol <= ROUNDING_GAP and self.problem.l2 and not self.risk.smoothed:
             aim = 1e-20  # the weights' error is the root of the gap, and one more step is cheap
@@ -147,7 +149,7 @@ class _Search:
         stop = Stop.CONVERGED if certificate.converged else stop
         state = self.risk.anchors if self.risk.smoothed else None
         model = self.exact.model(self.best_weights)
-        return Solution(*model, certificate, self.steps, stop, state), self.dual_point
+        return Solution(*model, certificate, self.steps, stop, state)
 
     def _suits_float32(self) -> bool:
         design = self.exact
@@ -156,83 +158,57 @@ class _Search:
         return bool(large and self.effort.tol >= 1e-10 and np.all(abs(np.log10(sizes)) < 16))
 
     def _descend(self, design: Design, factors: Hessians, live: np.ndarray, aim: float) -> Stop:
-        """Step until the estimated gap of every output in `live` is below `aim`."""
-        risk, l2, count = self.risk, self.problem.l2, len(self.weights)
-        monitor = self.effort.monitor
-        rounding = 4 * np.finfo(design.dtype).eps ** (1.5 if design.dtype == np.float32 else 1)
-        counted, pull = np.zeros_like(risk.duals), np.zeros_like(self.weights)  # a, and X'a
-        upper, lower = np.full(count, math.inf), np.full(count, -math.inf)
-        decrease, record = upper.copy(), upper.copy()
-        idle, idle_tightenings = np.zeros(count, int), np.zeros(count, int)
+        """Step until the estimated gap of every output in `live` is below `aim`, or it is stuck."""
+        risk, l2, monitor = self.risk, self.problem.l2, self.effort.monitor
+        pull, watch = _Pull(design, risk), _Watch(len(self.weights), design.dtype)
+        decrement = np.full(len(self.weights), math.inf)  # the fall that the last step promised
         stop = Stop.CONVERGED
-
-        def correlate(outputs: np.ndarray) -> None:
-            duals = risk.duals[outputs]
-            if design.dtype == np.float32:  # a small change has a small error, and has many zeros
-                pull[outputs] += design.correlate(duals - counted[outputs])
-                counted[outputs] = duals
-            else:
-                pull[outputs] = design.correlate(duals)
-
         while True:
             values, slack = risk.linearise(live, self.scores)
-            correlate(live)
             weights = self.weights[live]
-            gradient = design.penalty * weights - pull[live]
+            gradient = design.penalty * weights - pull.of(live)
             primal = values + risk.inner(design.penalty * weights, weights) / 2
-            gap = slack + risk.inner(gradient, gradient) / (2 * l2) if l2 else decrease[live]
+            gap = slack + risk.inner(gradient, gradient) / (2 * l2) if l2 else decrement[live]
             if risk.smoothed:
-                decrease[live] = np.minimum(decrease[live], gap - slack)
-                self._keep_best(live, primal, primal - gap, upper, lower)
-                gap = upper[live] - lower[live]
-            improved = gap < 0.8 * record[live]
-            record[live[improved]], idle_tightenings[live[improved]] = gap[improved], 0
-            idle[live] = np.where(
-                improved | (decrease[live] > rounding * primal), 0, idle[live] + 1
-            )
+                decrement[live] = np.minimum(decrement[live], gap - slack)
+                gap = self._keep_best(live, primal, primal - gap, watch)
             done = (gap <= aim * primal) | (primal <= self.floor[live])
-            stuck = (idle[live] >= _IDLE_STEPS) | (idle_tightenings[live] > _IDLE_TIGHTENINGS)
-            stuck |= ~np.isfinite(primal) | np.isnan(gap)
-            if np.any(stuck & ~done):
+            stuck = watch.stuck(live, primal, gap, decrement[live]) & ~done
+            if stuck.any():
                 stop = Stop.STALLED
             self.short_steps_left[live[done]] = math.inf
-            going = ~(done | stuck | (self.short_steps_left[live] <= 0))
+            going = ~(done | stuck) & (self.short_steps_left[live] > 0)
             if not going.any():
                 return stop
-            live, primal, slack, gap = live[going], primal[going], slack[going], gap[going]
-            worst = min(float(np.max(gap / primal)), 1.0)
+            live, primal, slack, gradient = (x[going] for x in (live, primal, slack, gradient))
+            worst = min(float((gap[going] / primal).max()), 1.0)
             if not monitor.tick(log_progress(1.0, worst, aim), f"gap {worst:.1e}"):
                 return Stop.TIME_LIMIT
             if self.steps >= self.limit:
                 return Stop.ITERATION_LIMIT
 
-            if risk.smoothed:
-                settled = decrease[live] <= _INNER_SHARE * slack
-                due = live[settled & (slack > 0.5 * aim * primal)]
-                if len(due):
-                    risk.tighten(due, self.scores)
-                    correlate(due)
-                    idle[due], idle_tightenings[due] = 0, idle_tightenings[due] + 1
-            gradient = design.penalty * self.weights[live] - pull[live]
+            due = (decrement[live] <= _INNER_SHARE * slack) & (slack > 0.5 * aim * primal)
+            if due.any():
+                risk.tighten(live[due], self.scores)
+                watch.tightened(live[due])
+                gradient[due] = design.penalty * self.weights[live[due]] - pull.of(live[due])
             enough = 0.5 * l2 * aim * primal
             step = newton_step(design, risk, factors, live, gradient, primal, enough, monitor)
             self._advance(live, step)
-            decrease[live] = -risk.inner(gradient, step.direction) / 2
+            decrement[live] = -risk.inner(gradient, step.direction) / 2
             self.steps += 1
+            del step
 
     def _keep_best(
-        self,
-        live: np.ndarray,
-        primal: np.ndarray,
-        dual: np.ndarray,
-        upper: np.ndarray,
-        lower: np.ndarray,
-    ) -> None:
-        for k, high, low in zip(live, primal, dual, strict=True):
-            if high <= upper[k] * (1 + 1e-15):
-                upper[k], self.best_weights[k] = high, self.weights[k]
-            if low >= lower[k]:
-                lower[k], self.best_duals[k] = low, self.risk.duals[k]
+        self, live: np.ndarray, primal: np.ndarray, dual: np.ndarray, watch: "_Watch"
+    ) -> np.ndarray:
+        """Returns the gap between the best points so far."""
+        for k, upper, lower in zip(live, primal, dual, strict=True):
+            if upper <= watch.upper[k] * (1 + 1e-15):
+                watch.upper[k], self.best_weights[k] = upper, self.weights[k]
+            if lower >= watch.lower[k]:
+                watch.lower[k], self.best_duals[k] = lower, self.risk.duals[k]
+        return watch.upper[live] - watch.lower[live]
 
     def _advance(self, live: np.ndarray, step: Step) -> None:
         """Search the line and move."""
@@ -278,51 +254,74 @@ class _Search:
 
     def _bounds(self, factors: Hessians) -> np.ndarray:
         """The primal values, and any better dual values, from scratch in float64."""
-        problem, design, risk = self.problem, self.exact, self.risk
-        every = np.arange(len(self.weights))
-        coef, intercept = design.model(self.best_weights)
+        problem, design = self.problem, self.exact
         self.weights[:] = self.best_weights
+        del self.scores
         self.scores = design.scores(self.weights)
-        primal = losses.objectives(problem, coef, intercept, self.scores.T)
-        if not problem.l2:
-            risk.linearise(every, self.scores)
-            duals = self._stationary_duals(factors, np.broadcast_to(primal, len(every)))
-            dual = self._bound_without_penalty(duals)
-        else:
-            duals = self.best_duals.T
+        primal = losses.objectives(problem, *design.model(self.weights), self.scores.T)
+        duals = self.best_duals.T
+        if problem.l2:
             if problem.intercept is Intercept.FREE:
                 duals = losses.balanced(problem.loss, problem.targets, duals)
-            dual = losses.lower_bounds(
-                problem, duals, design.correlate(duals.T)[:, : design.features]
-            )
+            pull = design.correlate(duals.T)[:, : design.features]
+            dual = losses.lower_bounds(problem, duals, pull)
+        else:
+            model = self.weights, self.scores
+            dual = unpenalised.lower_bounds(design, self.risk, factors, *model, self.effort.monitor)
         if problem.loss in losses.REGRESSION:
             dual = np.where(primal <= self.floor, primal, dual)
         better = (dual >= self.dual) & (dual < math.inf)
         self.dual = np.where(better, dual, self.dual)
-        np.copyto(self.dual_point, duals, where=better)
+        if self.dual_point is not None:
+            np.copyto(self.dual_point, duals, where=better)
         return primal
 
-    def _stationary_duals(self, factors: Hessians, primal: np.ndarray) -> np.ndarray:
-        """With no penalty a dual point needs X'a = 0, as the one after a linearised step has."""
-        risk, every = self.risk, np.arange(len(self.weights))
-        gradient = -self.exact.correlate(risk.duals)
-        enough, monitor = np.zeros(len(every)), self.effort.monitor
-        step = newton_step(self.exact, risk, factors, every, gradient, primal, enough, monitor)
-        duals = risk.duals - risk.bend(every, step.moves)
-        if risk.loss is Loss.LOGISTIC:
-            duals = risk.targets * np.clip(risk.targets * duals, 0, risk.costs)
-        elif risk.joint:
-            wrong = np.where(risk.targets > 0, 0, np.maximum(-duals, 0))
-            total = wrong.sum(axis=0)
-            wrong *= np.where(total > risk.costs, risk.costs / total, 1)
-            duals = (risk.targets > 0) * wrong.sum(axis=0) - wrong
-        return duals.T
 
-    def _bound_without_penalty(self, duals: np.ndarray) -> np.ndarray:
-        """What is left of X'a is charged for, so this bounds all weights up to twice our size."""
-        problem, risk = self.problem, self.risk
-        scale = np.sqrt(np.where(self.exact.squares > 0, self.exact.squares, 1.0))
-        left, size = self.exact.correlate(duals.T) / scale, self.weights * scale
-        charge = 2 * np.sqrt(risk.inner(left, left) * risk.inner(size, size))
-        terms = losses.dual_terms(problem.loss, problem.targets, problem.costs, duals)
-        return terms.sum(axis=0) - charge[: terms.shape[1]]
+class _Pull:
+    """X'a. In float32 it is kept up to date by the change in a, which is small and mostly zero."""
+
+    def __init__(self, design: Design, risk: Risk) -> None:
+        self._design, self._risk = design, risk
+        self._total = np.zeros((len(risk.duals), design.width))
+        self._counted = np.zeros(risk.duals.shape if design.dtype == np.float32 else 0, np.float32)
+
+    def of(self, outputs: np.ndarray) -> np.ndarray:
+        duals = self._risk.duals
+        if self._design.dtype != np.float32:
+            return self._design.correlate(duals if len(outputs) == len(duals) else duals[outputs])
+        change = np.empty((len(outputs), self._design.rows), np.float32)
+        for place, k in enumerate(outputs):
+            rounded = duals[k].astype(np.float32)
+            change[place], self._counted[k] = rounded - self._counted[k], rounded
+        self._total[outputs] += self._design.correlate(change)
+        return self._total[outputs]
+
+
+class _Watch:
+    """Each output's best bounds, and whether it has stopped making progress."""
+
+    def __init__(self, outputs: int, dtype: np.dtype) -> None:
+        self.upper, self.lower = np.full(outputs, math.inf), np.full(outputs, -math.inf)
+        self._rounding = 1e-10 if dtype == np.float32 else 1e-15
+        self._least_gap = [math.inf] * outputs
+        self._idle_steps, self._idle_tightenings = [0] * outputs, [0] * outputs
+
+    def stuck(self, live: np.ndarray, *figures: np.ndarray) -> np.ndarray:
+        """Record a step, given the primal values, the gaps and the decrements."""
+        return np.array(list(map(self._stuck, live.tolist(), *(x.tolist() for x in figures))))
+
+    def tightened(self, outputs: np.ndarray) -> None:
+        for k in outputs:
+            self._idle_steps[k] = 0
+            self._idle_tightenings[k] += 1
+
+    def _stuck(self, k: int, primal: float, gap: float, decrement: float) -> bool:
+        if not math.isfinite(primal) or math.isnan(gap):
+            return True
+        if gap < 0.8 * self._least_gap[k]:
+            self._least_gap[k], self._idle_steps[k], self._idle_tightenings[k] = gap, 0, 0
+        elif math.inf > decrement > self._rounding * primal:
+            self._idle_steps[k] = 0
+        else:
+            self._idle_steps[k] += 1
+        return self._idle_steps[k] >= _IDLE_STEPS or self._idle_tightenings[k] > _IDLE_TIGHTENINGS

@@ -65,6 +65,7 @@ def newton_step(
         if monitor.seconds_left() <= 0:
             break
         residual -= length[:, None] * (design.correlate(bent) + ridge[live] * search)
+        del bent, moves
         divided = factors.divide(outputs[live], residual)
         size, previous = risk.inner(residual, divided), size
         going &= (size > goal[live]) & (risk.inner(residual, residual) > enough[live])

@@ -40,8 +40,8 @@ class Risk:
 
     def __init__(self, problem: LinearProblem, threads: int, anchors: Any = None) -> None:
         self.loss, self._epsilon = problem.loss, float(problem.epsilon)
-        self.targets = np.array(problem.targets.T, np.float64, order="C")
-        self.costs = np.array(problem.costs.T, np.float64, order="C")
+        self.targets = np.require(problem.targets.T, np.float64, "CW")
+        self.costs = np.require(problem.costs.T, np.float64, "CW")
         outputs, rows = shape = self.targets.shape
         self.threads = threads if rows >= _ROWS_FOR_THREADS else 1
         self.duals, self.curvature = np.zeros(shape), np.zeros(shape)

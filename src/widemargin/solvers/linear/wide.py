@@ -96,7 +96,8 @@ def _solve_in_span(problem: LinearProblem, effort: Effort, gram: np.ndarray) -> 
         coef = solve_triangular(coordinates[basis], known[basis], lower=True).T
         moved = dataclasses.replace(start, coef=coef, intercept=start.intercept + known[-1])
         effort = dataclasses.replace(effort, start=moved)
-    reduced, duals = newton.solve_with_duals(dataclasses.replace(problem, X=coordinates), effort)
+    duals = np.zeros(problem.targets.shape)
+    reduced = newton.solve(dataclasses.replace(problem, X=coordinates), effort, duals)
 
     mix = np.zeros_like(duals)
     mix[basis] = solve_triangular(coordinates[basis], reduced.coef.T, lower=True, trans="T")
