@@ -11,6 +11,7 @@ from benchmarks.harness import Settings
 
 SUITES = (
     "kernel_svm",
+    "svmlight_files",
     "linear_dense",
 )
 PACKAGES = (

@@ -35,9 +35,14 @@ if TYPE_CHECKING:
     from widemargin.models.linear.ridge import RidgeClassifier as RidgeClassifier
     from widemargin.models.linear.svc import LinearSVC as LinearSVC
     from widemargin.models.linear.svr import LinearSVR as LinearSVR
+    from widemargin.models.svc import SVC as SVC
+    from widemargin.readers.svmlight import read_svmlight as read_svmlight
+    from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError
+    from widemargin.storage.model_file import load as load
+    from widemargin.storage.model_file import save as save
 
 
 def __getattr__(name: str) -> Any:
