@@ -13,6 +13,7 @@ SUITES = (
     "kernel_svm",
     "svmlight_files",
     "linear_dense",
+    "linear_sparse",
 )
 PACKAGES = (
     "widemargin",

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime.progress import log_progress
-from widemargin.runtime.threads import parallel_map, single_threaded_blas
+from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.lines import Design
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.parts import joined, outputs_of
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
 
@@ -38,29 +39,25 @@ class Bracket:
             self.l2[-1] *= 0 if self.free else problem.intercept_scaling**-2.0
             self.l1[-1] *= 0 if self.free else 1 / problem.intercept_scaling
         self.seed = np.random.SeedSequence(effort.seed).generate_state(1, np.uint64)
+        # Without a penalty no dual point is feasible beyond doubt, and `dual` is an estimate.
+        self.has_bound = bool(problem.l1 or problem.l2)
         self.iterations = 0
         self.weights = np.zeros((len(self.targets), design.shape[1]))
         self.duals = np.zeros_like(self.targets)
         self.primal, self.dual = math.inf, 0.0
         self._offer_constant()
+        self.constant = self.primal  # the objective of a model that has learnt nothing
         self.first_duals = self.duals
         if (start := effort.start) is not None:
             intercept = design.ones * (start.intercept + start.coef @ design.offsets)
             weights = np.column_stack([start.coef, intercept])
             self.offer_model(weights, design.scores(weights))
-            if isinstance(start.state, DualState) and start.state.duals.shape == self.duals.shape:
-                self.first_duals = start.state.duals
 
     @property
     def gap(self) -> float:
         if self.primal == math.inf:
             return 1.0
         return max(0.0, self.primal - self.dual) / (self.primal or 1.0)
-
-    @property
-    def has_bound(self) -> bool:
-        """Without a penalty, no dual point is feasible beyond doubt; `dual` is then an estimate."""
-        return bool(self.problem.l1 or self.problem.l2)
 
     def offer_model(self, weights: np.ndarray, scores: np.ndarray) -> None:
         value = losses.objectives(self.problem, weights[:, :-1], weights[:, -1], scores.T)[0]
@@ -98,6 +95,15 @@ class Bracket:
             return Stop.ITERATION_LIMIT
         return None if in_time else Stop.TIME_LIMIT
 
+    def solution(self, stop: Stop) -> Solution:
+        coef = self.weights[:, :-1].copy()
+        intercept = self.weights[:, -1] - coef @ self.design.offsets
+        if self.free and self.problem.loss in losses.JOINT:
+            intercept -= intercept.mean()
+        dual, gap = (min(self.dual, self.primal), self.gap) if self.has_bound else (math.nan,) * 2
+        certificate = Certificate(self.primal, dual, gap, "float64", stop is Stop.CONVERGED)
+        return Solution(coef, intercept, certificate, self.iterations, stop)
+
     def _offer_constant(self) -> None:
         """Wherever some constant has no loss, the middle of the targets' range has none."""
         weights = np.zeros_like(self.weights)
@@ -115,42 +121,23 @@ def solve_outputs(
     kind: type[Bracket] = Bracket,
 ) -> Solution:
     """Run `method` on every output, in parallel, or once under a joint loss."""
-    count = problem.targets.shape[1]
-    groups = [slice(count)]
-    if problem.loss not in losses.JOINT:
-        groups = [slice(k, k + 1) for k in range(count)]
+    groups = [slice(None)] if problem.loss in losses.JOINT else spans(problem.targets.shape[1], 1)
     monitors = effort.monitor.split(len(groups))
-    coef, intercept = np.empty((count, design.shape[1] - 1)), np.empty(count)
-    duals = np.empty((count, design.shape[0]))
+    duals = np.zeros(problem.targets.shape[::-1])
+    state = effort.start and effort.start.state
+    if isinstance(state, DualState) and state.duals.shape == duals.shape:
+        duals[:] = state.duals
 
-    def solve_group(index: int) -> tuple[Stop, Certificate, int]:
+    def solve_group(index: int) -> Solution:
         group = groups[index]
-        costs = problem.costs if problem.costs.shape[1] == 1 else problem.costs[:, group]
-        part = replace(problem, targets=problem.targets[:, group], costs=costs)
-        share = replace(effort, monitor=monitors[index], start=_outputs_of(effort.start, group))
+        part, share = outputs_of(problem, replace(effort, monitor=monitors[index]), group)
         with np.errstate(all="ignore"):  # what overflows is never the best so far
             bracket = kind(design, part, share)
+            bracket.first_duals = duals[group]
             stop = method(bracket)
-        coef[group], duals[group] = bracket.weights[:, :-1], bracket.duals
-        intercept[group] = bracket.weights[:, -1] - coef[group] @ design.offsets
-        dual = min(bracket.dual, bracket.primal) if bracket.has_bound else math.nan
-        certificate = Certificate.of(bracket.primal, dual, "float64", stop is Stop.CONVERGED)
-        if bracket.primal == math.inf:
-            certificate = replace(certificate, gap=1.0)
-        return stop, certificate, bracket.iterations
+        duals[group] = bracket.duals
+        return bracket.solution(stop)
 
     with single_threaded_blas():
-        results = parallel_map(solve_group, range(len(groups)), effort.threads)
-    stops, certificates, iterations = zip(*results, strict=True)
-    if problem.loss is Loss.MULTINOMIAL and problem.intercept is Intercept.FREE:
-        intercept -= intercept.mean()
-    stop = next((stop for stop in stops if stop is not Stop.CONVERGED), Stop.CONVERGED)
-    certificate = Certificate.combined(certificates)
-    return Solution(coef, intercept, certificate, max(iterations), stop, DualState(duals))
-
-
-def _outputs_of(start: Solution | None, group: slice) -> Solution | None:
-    if start is None:
-        return None
-    state = DualState(start.state.duals[group]) if isinstance(start.state, DualState) else None
-    return replace(start, coef=start.coef[group], intercept=start.intercept[group], state=state)
+        parts = parallel_map(solve_group, range(len(groups)), effort.threads)
+    return replace(joined(parts), state=DualState(duals))

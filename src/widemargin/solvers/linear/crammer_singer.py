@@ -22,10 +22,12 @@ from widemargin.solvers.linear.dual_descent import (
     Agenda,
     Coupling,
     Descent,
+    Quota,
+    next_row,
     plan_sweep,
 )
 from widemargin.solvers.linear.envelopes import project
-from widemargin.solvers.linear.lines import SUMS, Design, Lines, add, borrowing, dot
+from widemargin.solvers.linear.lines import SUMS, Design, Lines, add, borrowing, dot, length
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
 
@@ -71,13 +73,10 @@ class _ClassDescent(Descent):
             self.table = _by_feature(self.weights, np.dtype(np.float32 if single else np.float64))
         return (self.rivals.counts > 1) & (self.bracket.costs[0] > 0)
 
-    def sweep(
-        self, agenda: Agenda, goal: float, sweeps: int, budget: int
-    ) -> tuple[int, int, float, float]:
-        return _sweep_classes(
-            self.bracket.design.lines, self.bracket.costs[0], self.coupling, self.rivals, agenda,
-            self.reach, goal, sweeps, budget, self.duals.T, self.table, self.intercepts
-        )  # fmt: skip
+    def sweep(self, agenda: Agenda, limits: Quota) -> Quota:
+        lines, state = self.bracket.design.lines, (self.duals.T, self.table, self.intercepts)
+        costs = self.bracket.costs[0]
+        return _sweep_classes(lines, costs, self.coupling, self.rivals, agenda, limits, *state)
 
 
 def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -143,15 +142,12 @@ def _sweep_classes(
     coupling: Coupling,
     rivals: _Rivals,
     agenda: Agenda,
-    reach: float,
-    goal: float,
-    sweeps: int,
-    budget: int,
+    limits: Quota,
     duals: np.ndarray,
     table: np.ndarray,
     intercepts: np.ndarray,
-) -> tuple[int, int, float, float]:
-    """`duals` is (n, K). A class is dropped from a row if unused, and `reach` short of competing."""
+) -> Quota:
+    """`duals` is (n, K). An unused class is dropped from a row once it is `reach` behind."""
     made, spent, value, size = 0, 0, 0.0, len(intercepts)
     point, raised, totals = np.empty(size), np.empty(size), np.zeros(size)
     by_class = np.zeros(size + _CACHE_LINE, table.dtype)
@@ -160,18 +156,14 @@ def _sweep_classes(
             totals[k] += duals[row, k]
             value += max(duals[row, k], 0.0)
     while True:
-        plan = plan_sweep(agenda, reach)
-        reach = plan.reach if plan.reach < np.inf else reach
-        gap = 2 * plan.slack / value if value > 0 else 0.0  # the optimum is at least `value` / 2
-        if made and (made >= sweeps or spent >= budget or not gap > goal):
-            return made, spent, gap, reach
-        for row in agenda.due[: plan.visits]:
+        while agenda.counts[1]:
+            if spent >= limits.cost:
+                return Quota(made, spent, np.inf)
+            row, reach = next_row(agenda), agenda.reach[0]
             count, cost = rivals.counts[row], costs[row]
-            classes, step = (
-                rivals.classes[row, :count],
-                min(1 / coupling.stiffness[row], 1e6 * cost),
-            )
-            spent += count * (np.int64(lines.stops[row] - lines.starts[row]) + ROW_COST)
+            classes = rivals.classes[row, :count]
+            step = min(1 / coupling.stiffness[row], 1e6 * cost)  # an empty row has no stiffness
+            spent += count * (length(lines, row) + ROW_COST)
             _score(lines, lines.indices, row, classes, table, by_class)
             top, slack = -np.inf, 0.0
             for m, k in enumerate(classes):
@@ -203,4 +195,7 @@ def _sweep_classes(
             agenda.violation[row] = SETTLED if kept == 1 or at_corner else top - level
         for k in range(size):
             intercepts[k] += coupling.rate * (totals[k] - coupling.intercept_l2 * intercepts[k])
-        made, spent = made + 1, spent + 2 * agenda.count[0] + ROW_COST
+        made, spent = made + 1, spent + 2 * agenda.counts[0] + ROW_COST
+        gap = plan_sweep(agenda, value)
+        if made >= limits.sweeps or not gap > limits.gap:
+            return Quota(made, spent, gap)

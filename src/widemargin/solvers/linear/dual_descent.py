@@ -23,7 +23,7 @@ from widemargin.runtime.jit import jit
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.envelopes import KINKED, Box, best_in_box
-from widemargin.solvers.linear.lines import SUMS, Lines, add, borrowing, dot, shuffle
+from widemargin.solvers.linear.lines import SUMS, Lines, add, borrowing, dot, length, shuffle
 from widemargin.solvers.linear.quadratic_model import factorisation_cost
 from widemargin.solvers.solution import Stop
 
@@ -46,27 +46,37 @@ class Coupling(NamedTuple):
 class Agenda(NamedTuple):
     """Which rows to visit. A visit notes the row's `violation`, or `SETTLED`, and its `slack`."""
 
-    rows: np.ndarray  # the first `count[0]` are not settled
-    count: np.ndarray
-    due: np.ndarray
+    rows: np.ndarray  # the first `counts[0]` are not settled
+    due: np.ndarray  # the first `counts[1]` are still to come in this sweep
+    counts: np.ndarray
     credit: np.ndarray
-    violation: np.ndarray  # in units of score; infinite before the first visit
-    slack: np.ndarray  # its share of the duality gap
+    violation: np.ndarray  # in units of score
+    slack: np.ndarray  # the row's share of the duality gap
+    reach: np.ndarray  # one number: the typical violation, or how far scores may yet move
     seed: np.ndarray
 
 
-class Plan(NamedTuple):
-    visits: int  # of the first rows in `Agenda.due`
-    reach: float  # the typical violation, which is how far scores may yet move
-    slack: float
+class Quota(NamedTuple):
+    """Sweeps, their cost in entries, and the estimated gap: as limits, or as what came of them."""
+
+    sweeps: int
+    cost: int
+    gap: float
+
+
+@borrowing
+@jit(inline=True)
+def next_row(agenda: Agenda) -> int:
+    agenda.counts[1] -= 1
+    return agenda.due[agenda.counts[1]]
 
 
 @borrowing
 @jit
-def plan_sweep(agenda: Agenda, reach: float) -> Plan:
-    """`reach` is the last plan's."""
+def plan_sweep(agenda: Agenda, linear_terms: float) -> float:
+    """Returns the estimated relative gap: the optimum is at least half of `linear_terms`."""
     kept, visits, violators, squares, slack = 0, 0, 0, 0.0, 0.0
-    for slot in range(agenda.count[0]):
+    for slot in range(agenda.counts[0]):
         row = agenda.rows[slot]
         violation = agenda.violation[row]
         if violation == SETTLED:
@@ -76,15 +86,16 @@ def plan_sweep(agenda: Agenda, reach: float) -> Plan:
         violators += violation > 0
         squares += violation**2
         slack += agenda.slack[row]
-        pace = _SLOWEST_PACE + violation / reach
-        agenda.credit[row] += pace if pace < 1 and reach < np.inf else 1.0
+        pace = _SLOWEST_PACE + violation / agenda.reach[0]
+        agenda.credit[row] += pace if pace < 1 and agenda.reach[0] < np.inf else 1.0
         if agenda.credit[row] >= 1:
             agenda.credit[row] -= 1
             agenda.due[visits] = row
             visits += 1
-    agenda.count[0] = kept
     shuffle(agenda.due, visits, agenda.seed)
-    return Plan(visits, math.sqrt(squares / max(violators, 1)), slack)
+    agenda.counts[0], agenda.counts[1] = kept, visits
+    agenda.reach[0] = math.sqrt(squares / max(violators, 1))
+    return 2 * slack / linear_terms if linear_terms > 0 else 0.0
 
 
 class Descent(abc.ABC):
@@ -96,17 +107,15 @@ class Descent(abc.ABC):
         rate = bracket.design.ones / (bracket.l2[-1] + 20 / (np.median(stiffness) or 1.0))
         self.coupling = Coupling(stiffness + rate, 1 / bracket.problem.l2, rate, bracket.l2[-1])
         self.intercepts = bracket.weights[:, -1].copy()
-        self.reach = math.inf
+        self.reach = np.array([math.inf])
 
     @abc.abstractmethod
     def unsettled(self, scores: np.ndarray) -> np.ndarray:
         """Prepare to sweep from `self.weights`, and say which rows may move."""
 
     @abc.abstractmethod
-    def sweep(
-        self, agenda: Agenda, goal: float, sweeps: int, budget: int
-    ) -> tuple[int, int, float, float]:
-        """Until the estimated gap is `goal`. Returns the sweeps, their cost, that gap and the reach."""
+    def sweep(self, agenda: Agenda, limits: Quota) -> Quota:
+        """Go on until any of the limits is met."""
 
     def run(self) -> Stop:
         bracket, design = self.bracket, self.bracket.design
@@ -124,11 +133,9 @@ class Descent(abc.ABC):
             goal = max(0.7 * bracket.effort.tol, 0.01 * bracket.gap)
             while estimate > goal and spent < allowance and not bracket.verdict():
                 budget = int(min(_SLICE_ENTRIES, allowance - spent)) + 1
-                sweeps, cost, estimate, self.reach = self.sweep(
-                    agenda, goal, bracket.iterations_left(), budget
-                )
-                bracket.iterations += sweeps
-                spent += cost
+                done = self.sweep(agenda, Quota(bracket.iterations_left(), budget, goal))
+                bracket.iterations += done.sweeps
+                spent, estimate = spent + done.cost, done.gap
             scores = self._measure()
             spent += one_pass
             if bracket.gap < milestone / 10:
@@ -136,10 +143,11 @@ class Descent(abc.ABC):
         return stop
 
     def _agenda(self, unsettled: np.ndarray) -> Agenda:
-        rows, n = np.flatnonzero(unsettled), len(unsettled)
-        credit, violation, slack = np.zeros(n), np.full(n, math.inf), np.zeros(n)
-        count, due = np.array([len(rows)]), np.empty_like(rows)
-        return Agenda(rows, count, due, credit, violation, slack, self.bracket.seed)
+        """Its first sweep visits every row that may move."""
+        rows, seed = np.flatnonzero(unsettled), self.bracket.seed
+        due = np.random.default_rng(seed).permutation(rows)
+        credit, violation, slack = np.zeros((3, len(unsettled)))
+        return Agenda(rows, due, np.full(2, len(rows)), credit, violation, slack, self.reach, seed)
 
     def _measure(self) -> np.ndarray:
         """Rebuild the weights from the dual point, offer both, and return the scores."""
@@ -166,15 +174,11 @@ class BoxDescent(Descent):
         )
 
     def unsettled(self, scores: np.ndarray) -> np.ndarray:
-        return _may_move(self.box, scores[0], self.duals[0], self.reach)
+        return _may_move(self.box, scores[0], self.duals[0], self.reach[0])
 
-    def sweep(
-        self, agenda: Agenda, goal: float, sweeps: int, budget: int
-    ) -> tuple[int, int, float, float]:
-        return _sweep_rows(
-            self.bracket.design.lines, self.box, self.coupling, agenda, self.reach, goal, sweeps,
-            budget, self.duals[0], self.weights[0], self.intercepts,
-        )  # fmt: skip
+    def sweep(self, agenda: Agenda, limits: Quota) -> Quota:
+        lines, state = self.bracket.design.lines, (self.duals[0], self.weights[0], self.intercepts)
+        return _sweep_rows(lines, self.box, self.coupling, agenda, limits, *state)
 
 
 @borrowing
@@ -201,36 +205,30 @@ def _sweep_rows(
     box: Box,
     coupling: Coupling,
     agenda: Agenda,
-    reach: float,
-    goal: float,
-    sweeps: int,
-    budget: int,
+    limits: Quota,
     duals: np.ndarray,
     weights: np.ndarray,
     intercepts: np.ndarray,
-) -> tuple[int, int, float, float]:
-    made, cost, intercept, total, value = 0, 0, intercepts[0], 0.0, 0.0
+) -> Quota:
+    made, cost, total, value = 0, 0, 0.0, 0.0
     for row in range(len(duals)):
         total += duals[row]
         value += duals[row] * box.targets[row] - box.epsilon * abs(duals[row])
     while True:
-        plan = plan_sweep(agenda, reach)
-        reach = plan.reach if plan.reach < np.inf else reach
-        gap = 2 * plan.slack / value if value > 0 else 0.0  # the optimum is at least `value` / 2
-        intercepts[0] = intercept
-        if made and (made >= sweeps or cost >= budget or not gap > goal):
-            return made, cost, gap, reach
-        for row in agenda.due[: plan.visits]:
+        while agenda.counts[1]:
+            if cost >= limits.cost:
+                return Quota(made, cost, np.inf)
+            row, reach = next_row(agenda), agenda.reach[0]
             old, stiffness, softness = duals[row], coupling.stiffness[row], box.softness[row]
-            score = dot(lines, row, weights) + intercept
+            score = dot(lines, row, weights) + intercepts[0]
             new = duals[row] = best_in_box(box, row, score, old, stiffness)
-            cost += np.int64(lines.stops[row] - lines.starts[row]) + ROW_COST
+            cost += length(lines, row) + ROW_COST
             if new == old:
                 agenda.violation[row] = SETTLED if _is_settled(box, row, score, old, reach) else 0.0
                 agenda.slack[row] = 0.0
                 continue
             add(lines, row, (new - old) * coupling.inverse_l2, weights)
-            intercept += coupling.rate * (new - old)
+            intercepts[0] += coupling.rate * (new - old)
             total += new - old
             value += (new - old) * box.targets[row] - box.epsilon * (abs(new) - abs(old))
             violation = agenda.violation[row] = abs(new - old) * (stiffness + softness)
@@ -239,5 +237,8 @@ def _sweep_rows(
             else:
                 room = (box.high[row] if new > old else box.low[row]) - old
                 agenda.slack[row] = violation * (abs(room) if abs(room) < np.inf else abs(new))
-        intercept += coupling.rate * (total - coupling.intercept_l2 * intercept)
-        made, cost = made + 1, cost + 2 * agenda.count[0] + ROW_COST
+        intercepts[0] += coupling.rate * (total - coupling.intercept_l2 * intercepts[0])
+        made, cost = made + 1, cost + 2 * agenda.counts[0] + ROW_COST
+        gap = plan_sweep(agenda, value)
+        if made >= limits.sweeps or not gap > limits.gap:
+            return Quota(made, cost, gap)

@@ -40,7 +40,8 @@ class Curvature(NamedTuple):
         return self.direct * change - self.coupling * np.einsum("kn,kn->n", self.coupling, change)
 
     def of_rows(self, rows: np.ndarray) -> "Curvature":
-        return Curvature(*(None if part is None else part[:, rows] for part in self))  # type: ignore[arg-type]
+        coupling = None if self.coupling is None else self.coupling[:, rows]
+        return Curvature(self.direct[:, rows], coupling)
 
 
 class Box(NamedTuple):

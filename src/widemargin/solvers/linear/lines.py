@@ -54,6 +54,11 @@ def position(indices: Any, start: Any, entry: Any) -> Any:
     return np.uint64(indices[entry])
 
 
+@jit(inline=True)
+def length(lines: Lines, line: int) -> Any:
+    return np.int64(lines.stops[line] - lines.starts[line])
+
+
 @borrowing
 @jit(inline=True, fastmath=SUMS)
 def dot(lines: Lines, line: int, vector: np.ndarray) -> float:
@@ -117,7 +122,7 @@ class Design:
         n, d = X.shape
         sparse = sp.issparse(X)
         values = np.array(
-            X.data if sparse else X, _storage(X.dtype), order="C", copy=offsets.any() or None
+            X.data if sparse else X, _storage(X.dtype), order="C", copy=bool(offsets.any()) or None
         )
         if offsets.any() and sparse:
             for part in spans(len(values), _TASK_PRODUCTS):
@@ -208,9 +213,9 @@ class Design:
         parallel_map(run, tasks, self._threads_for(len(vectors)))
         return result
 
-    def _combinations(self, factors: np.ndarray, length: int, squared: bool) -> np.ndarray:
+    def _combinations(self, factors: np.ndarray, size: int, squared: bool) -> np.ndarray:
         factors = np.ascontiguousarray(factors)
-        result = np.zeros((len(factors), length))
+        result = np.zeros((len(factors), size))
         threads = self._threads_for(len(factors))
         groups = self._output_groups(len(factors), threads)
 
@@ -224,8 +229,8 @@ class Design:
 
     def _output_groups(self, outputs: int, at_least: int) -> list[slice]:
         """Outputs share a pass over the lines while their vectors fit in cache together."""
-        length = self.shape[self.by_rows]
-        return spans(outputs, max(1, min(-(-outputs // at_least), (1 << 15) // length)))
+        size = self.shape[self.by_rows]
+        return spans(outputs, max(1, min(-(-outputs // at_least), (1 << 15) // size)))
 
     def _parts(self, groups: list[slice], products: int) -> list[slice]:
         count = len(self.lines.starts)
@@ -334,8 +339,8 @@ def _transpose(rows: Lines, values: np.ndarray, indices: np.ndarray, bounds: np.
     for row in range(len(rows.starts)):
         for entry in range(rows.starts[row], rows.stops[row]):
             bounds[np.int64(rows.indices[entry]) + 2] += 1
-    for column in range(2, len(bounds)):
-        bounds[column] += bounds[column - 1]
+    for place in range(2, len(bounds)):
+        bounds[place] += bounds[place - 1]
     for row in range(len(rows.starts)):
         for entry in range(rows.starts[row], rows.stops[row]):
             column = np.int64(rows.indices[entry]) + 1

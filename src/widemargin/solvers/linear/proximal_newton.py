@@ -18,15 +18,17 @@ from widemargin.solvers.linear.quadratic_model import Model, Stepper
 from widemargin.solvers.solution import Stop
 
 _MOST_ROUNDS = 5000
-_IDLE_ROUNDS = 6
 _NEGLIGIBLE = 1e-14  # a share of the objective that rounding hides
 _SEPARATED = 1e-8  # a loss, in rows, that is taken for zero where nothing is penalised
 _FIRST_UNKNOWNS = 64
 
 
-def minimise(bracket: Bracket, anchor: np.ndarray | None = None) -> Stop:
-    """Go on from the bracket's best model. Its design is by columns under L1, else by rows."""
-    return _Newton(bracket, bracket.first_duals if anchor is None else anchor).run()
+def minimise(bracket: Bracket, anchor: np.ndarray | None = None, patience: int = 6) -> Stop:
+    """Go on from the bracket's best model. Its design is by columns under L1, else by rows.
+
+    It stalls after `patience` rounds that change neither the objective nor the gap.
+    """
+    return _Newton(bracket, bracket.first_duals if anchor is None else anchor).run(patience)
 
 
 class _Newton:
@@ -36,14 +38,16 @@ class _Newton:
         if self.envelope.kinked:
             self.envelope.sharpness = self._first_sharpness()
         self.sharpest = self.envelope.sharpness * 1e18
+        self.constant = bracket.constant if bracket.constant < math.inf else 0.0
         self.stepper = Stepper(bracket)
         self.weights = bracket.weights.copy()
         self.scores = self.design.scores(self.weights)
         self.damping = 1e-4
         self.decrease, self.length = math.inf, 1.0  # of the last step
 
-    def run(self) -> Stop:
+    def run(self, patience: int) -> Stop:
         bracket, envelope = self.bracket, self.envelope
+        take_step = self._sparse_step if self.problem.l1 else self._smooth_step
         idle, steps, last_gap, last_mismatch = 0, 0, math.inf, math.inf
         for _ in range(_MOST_ROUNDS):
             duals = envelope.duals(self.scores)
@@ -51,28 +55,23 @@ class _Newton:
             self._offer(duals, correlations)
             if stop := bracket.verdict():
                 return stop
-            gradient = bracket.l2 * self.weights - correlations
+            gradient, mismatch = bracket.l2 * self.weights - correlations, envelope.mismatch(duals)
             size = bracket.primal if bracket.primal < math.inf else np.abs(duals).sum()
-            stuck, mismatch = not self.decrease > _NEGLIGIBLE * size, envelope.mismatch(duals)
+            size += _NEGLIGIBLE * self.constant
+            stuck = not self.decrease > _NEGLIGIBLE * size
+            too_smooth = mismatch > max(1e-3 * bracket.gap, _NEGLIGIBLE) * size
+            too_smooth &= envelope.sharpness < self.sharpest
             if bracket.gap < 0.7 * last_gap:
                 idle, last_gap = 0, bracket.gap
-            elif stuck and (
-                envelope.sharpness >= self.sharpest or not mismatch > 1e-3 * size * bracket.gap
-            ):
-                idle += 1
-                if idle == _IDLE_ROUNDS:
-                    return Stop.STALLED
+            elif stuck and not too_smooth and (idle := idle + 1) == patience:
+                return Stop.STALLED
             if envelope.kinked and steps and (stuck or self._inner_gap(gradient) <= mismatch):
-                if mismatch > 0.1 * last_mismatch and mismatch > 1e-3 * size * bracket.gap:
-                    growth = 10 if steps <= 3 else 3
-                    envelope.sharpness = min(growth * envelope.sharpness, self.sharpest)
+                if too_smooth and mismatch > 0.1 * last_mismatch:
+                    envelope.sharpness *= 10 if steps <= 3 else 3
                 envelope.anchor, steps, last_mismatch = duals, 0, mismatch
                 duals = envelope.duals(self.scores)
                 gradient = bracket.l2 * self.weights - self.design.correlations(duals)
-            curvature = envelope.curvature(self.scores, duals)
-            (self._sparse_step if self.problem.l1 else self._smooth_step)(
-                curvature, gradient, duals
-            )
+            take_step(envelope.curvature(self.scores, duals), gradient, duals)
             bracket.iterations += 1
             steps += 1
         return Stop.STALLED
@@ -161,7 +160,8 @@ class _Newton:
             self.weights[outputs, columns] = new if self.length == 1 else old + self.length * step
             self.scores = scores_of(self.weights[outputs, columns])
         change = 0.1 if self.length in (0, 1) else min(0.5 / self.length, 100)
-        self.damping = min(max(self.damping * change, 1e-15), 1.0)
+        least = 1e-15 * self.bracket.primal / self.constant  # curvature falls with the loss
+        self.damping = min(max(self.damping * change, least), 1.0)
 
     def _working_set(self, violations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The support, and at most as many violators again."""

@@ -14,10 +14,11 @@ from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import spans
 from widemargin.solvers.linear import lapack
 from widemargin.solvers.linear.bracket import Bracket
-from widemargin.solvers.linear.lines import SUMS, Design, Lines, position, shuffle
 from widemargin.solvers.linear.envelopes import Curvature
+from widemargin.solvers.linear.lines import SUMS, Design, Lines, position, shuffle
 
 _MOST_UNKNOWNS = 3000  # of a Hessian that is formed
+_FEW_UNKNOWNS = 300
 _MOST_PASSES = 1000
 _BLAS_SPEED = 25  # flops of a matrix product in the time of one entry of a pass
 _CALL_COST = 30_000  # entries of a pass in the time of the Python around it
@@ -51,7 +52,7 @@ class Stepper:
 
     def __init__(self, bracket: Bracket) -> None:
         self.bracket = bracket
-        self.direct = False
+        self.direct, self.wasted = False, 0
 
     def smooth_step(
         self, curvature: Curvature, gradient: np.ndarray, fallback: float, accuracy: float
@@ -61,8 +62,9 @@ class Stepper:
         design, curvature = self.bracket.design.with_rows(rows), curvature.of_rows(rows)
         diagonal = design.correlations(curvature.diagonal(), squared=True)
         ridge = np.where(diagonal + self.bracket.l2 > 0, self.bracket.l2, fallback)
-        passes = self._passes(len(rows), gradient.size, 2 * len(gradient) * design.entries)
-        if passes:
+        one_pass = 2 * len(gradient) * design.entries + 4 * gradient.size + 4 * _CALL_COST
+        price = factorisation_cost(len(rows), gradient.size) / one_pass
+        if passes := self._passes(price):
             # All of the diagonal would spread out the many eigenvalues that equal the ridge.
             scaling = 1 / (ridge + 0.01 * diagonal)
             step, residual = np.zeros_like(gradient), -gradient
@@ -82,9 +84,8 @@ class Stepper:
                     return step
                 direction *= size / previous
                 direction += scaled
-            if gradient.size > _MOST_UNKNOWNS:
-                return step
-        self.direct = True
+        if not self._goes_direct(passes, price):
+            return step
         outputs, columns = np.indices(gradient.shape).reshape(2, -1)
         factor = _factor(self._hessian(design, curvature, outputs, columns, ridge.ravel()))
         return -lapack.solve(factor, gradient.reshape(1, -1)).reshape(gradient.shape)
@@ -96,35 +97,40 @@ class Stepper:
         weights = model.weights.copy()
         lines = design.lines.chosen(model.columns)
         entries = lines.entries()
-        rows = np.count_nonzero(curvature.direct.any(axis=0))
-        if passes := self._passes(rows, len(weights), 2 * entries, calls=0):
+        rows = int(curvature.direct.any(axis=0).sum())
+        cost = factorisation_cost(rows, len(weights))
+        price = cost / (2 * entries + 20 * len(weights)) if cost > 10 * _CALL_COST else 0
+        self.direct &= len(weights) <= _FEW_UNKNOWNS  # many signs are best found by descent
+        if passes := self._passes(price):
             diagonal = design.correlations(curvature.diagonal(), squared=True)
             diagonal = diagonal[model.outputs, model.columns] + model.ridge
             change = np.zeros(curvature.direct.shape)
             shared, order = np.zeros(design.shape[0]), np.arange(len(weights))
-            direct, coupling = (p if p is None else np.ascontiguousarray(p) for p in curvature)
             for part in spans(passes, max(1, _SLICE_ENTRIES // max(1, entries))):
                 if _descend_columns(
-                    lines, direct, coupling, model, diagonal, tolerance, part.stop - part.start,
+                    lines, *curvature, model, diagonal, tolerance, part.stop - part.start,
                     self.bracket.seed, order, weights, change, shared,
                 ) or not self.bracket.in_time():  # fmt: skip
                     return weights
-            if len(weights) > _MOST_UNKNOWNS:
-                return weights
-        self.direct = True
+        if not self._goes_direct(passes, price):
+            return weights
         hessian = self._hessian(design, curvature, model.outputs, model.columns, model.ridge)
         hessian += np.triu(hessian, 1).T
         return self._active_set(hessian, model, weights, tolerance)
 
-    def _passes(self, rows: int, unknowns: int, entries: int, calls: int = 4) -> int:
-        """How many the iterative method may take. With none, it is not worth trying."""
-        cost = factorisation_cost(rows, unknowns)
-        if cost == math.inf:
-            return _MOST_PASSES
-        passes = int(cost / (entries + unknowns + calls * _CALL_COST))
-        if cost < 10 * _CALL_COST or passes < 3 or (self.direct and passes < _MOST_PASSES):
+    def _passes(self, price: float) -> int:
+        """How many the iterative method may take, if a direct solution costs `price` of them."""
+        if price < 3 or (self.direct and price < _MOST_PASSES):
             return 0
-        return min(passes, _MOST_PASSES)
+        return int(min(price, _MOST_PASSES))
+
+    def _goes_direct(self, passes: int, price: float) -> bool:
+        """After `passes` that fell short. Until they add up to the price, inexact steps will do."""
+        self.wasted += passes
+        if passes and self.wasted + 1 < price:
+            return False
+        self.direct, self.wasted = True, 0
+        return True
 
     def _hessian(
         self,
@@ -160,6 +166,7 @@ class Stepper:
         self, hessian: np.ndarray, model: Model, weights: np.ndarray, tolerance: float
     ) -> np.ndarray:
         """Coordinate descent picks the signs; Newton's method solves for them, dropping zeros."""
+        drops = max(100, 30_000_000 // len(weights) ** 2)  # each costs the size squared
         for _ in range(30):
             gradient = model.gradient + hessian @ (weights - model.weights)
             _descend_gram(hessian, model.l1, gradient, weights)
@@ -171,12 +178,13 @@ class Stepper:
                     model.l1[face],
                 )
                 residual = gradient[face] + l1 * np.sign(values)
-                while _drop_first_zero(factor, l1, residual, values) and self.bracket.in_time():
-                    pass
+                while drops > 0 and _drop_first_zero(factor, l1, residual, values):
+                    drops -= 1
                 weights[face] = values
             gradient = model.gradient + hessian @ (weights - model.weights)
             excess = np.where(weights == 0, np.abs(gradient) - model.l1, 0)
-            if not excess.max() > tolerance or not self.bracket.in_time():
+            drops -= 10
+            if not excess.max() > tolerance or drops <= 0 or not self.bracket.in_time():
                 break
         return weights
 

@@ -10,8 +10,8 @@ there is no dual bound: they stop on Newton's estimate of the gap, and the certi
 
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import solve_outputs
-from widemargin.solvers.linear.lines import Design
 from widemargin.solvers.linear.dual_descent import BoxDescent
+from widemargin.solvers.linear.lines import Design
 from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
 from widemargin.solvers.solution import Solution
 
