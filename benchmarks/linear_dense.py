@@ -41,7 +41,7 @@ MATCHES = {
     "fashion-squared-hinge": Match(
         "squared hinge", 5545.247, {LIBLINEAR: "-s 2 -e 0.001", SKLEARN: {"tol": 1e-3}}
     ),
-    "fashion-hinge": Match("hinge", 4410.55, {LIBLINEAR: "-s 3 -e 0.2", SKLEARN: {"tol": 0.5}}),
+    "fashion-hinge": Match("hinge", 4410.55, {LIBLINEAR: "-s 3 -e 0.2", SKLEARN: {"tol": 0.2}}),
     "fashion-logistic": Match("logistic", 2347.907, {SKLEARN: {"tol": 1e-4}}),
 }
 WORKLOADS = (*MATCHES, "wide", "growth")

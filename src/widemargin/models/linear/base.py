@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -46,8 +45,7 @@ class LinearModel(BaseEstimator):
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     def _intercept(self, penalized: bool) -> dict[str, Any]:
@@ -61,7 +59,7 @@ class LinearModel(BaseEstimator):
 
     def _solve(self, problem: LinearProblem, solver: choose.Solver = choose.solve) -> Solution:
         seed = self.random_state or 0
-        if not (isinstance(seed, Integral) and seed >= 0):
+        if not (isinstance(seed, int | np.integer) and seed >= 0):
             seed = check_random_state(seed).randint(2**31 - 1)
         tol, threads = max(float(self.tol), ROUNDING_GAP), thread_count(self.n_jobs)
         count = problem.targets.shape[1]

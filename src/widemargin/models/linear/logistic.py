@@ -13,7 +13,7 @@ from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_features, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.runtime.errors import InputError
-from widemargin.solvers.linear.problem import LinearProblem, Loss
+from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
 
 _SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _SEPARABLE = (
@@ -86,6 +86,8 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
             loss = Loss.LOGISTIC if len(present) == 2 else Loss.MULTINOMIAL
             intercept = self._intercept(self.solver == "liblinear" and bool(l2 or l1))
             solution = self._solve(LinearProblem(X, targets, costs, loss, l2, l1, **intercept))
+            if loss is Loss.MULTINOMIAL and intercept["intercept"] is Intercept.FREE:
+                solution.intercept[:] -= solution.intercept.mean()  # only differences matter
             self._keep(solution, present, share=0.5)
         one_mistake = math.log(2) * costs[costs > 0].min()
         if not (l2 or l1) and solution.certificate.primal < one_mistake:

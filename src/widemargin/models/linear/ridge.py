@@ -106,8 +106,8 @@ class Ridge(_LeastSquares, LinearRegressor):
 
     Args:
         alpha: The penalty, or one for each target. 0 is plain least squares.
-        tol: The largest relative duality gap that counts as converged. Dense problems are solved
-            directly, and sparse ones to `tol` squared.
+        tol: The largest relative duality gap that counts as converged. The solver aims well below
+            it, at little cost, because the error of the weights is the root of the gap.
         positive: Keep the weights at or above zero.
         solver: A hint, accepted from scikit-learn. So is `copy_X`: X is never written to.
 

@@ -166,7 +166,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         """A class without weight loses each of its pairs."""
         weighted = np.isin(class_pairs(len(self.classes_)), present)
         fitted = weighted.all(axis=1)
-        self.coef_ = np.zeros((len(fitted), solution.coef.shape[1]))
+        self.coef_ = np.zeros((len(weighted), solution.coef.shape[1]))
         self.intercept_ = weighted @ np.array([1.0, -1.0])
         self.coef_[fitted], self.intercept_[fitted] = solution.coef, solution.intercept
         self.n_iter_ = solution.iterations

@@ -17,7 +17,6 @@ from widemargin.solvers.linear import (
     sparse_l2,
     wide,
 )
-from widemargin.solvers.linear.hessians import WIDEST
 from widemargin.solvers.linear.parts import joined, start_of
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, LinearProblem, Loss
 from widemargin.solvers.solution import Solution, Stop
@@ -41,7 +40,8 @@ def solver_for(problem: LinearProblem) -> Solver:
     if sp.issparse(problem.X):
         direct = problem.loss is Loss.SQUARED or features <= _NARROW
         return newton.solve if direct else sparse_l2.solve
-    return wide.solve if rows <= WIDEST and features > max(1.5 * rows, _NARROW) else newton.solve
+    is_wide = rows <= wide.MOST_ROWS and features > max(1.5 * rows, _NARROW)
+    return wide.solve if is_wide else newton.solve
 
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:

@@ -20,6 +20,7 @@ from widemargin.solvers.linear.problem import Intercept, LinearProblem
 
 TILE = 1 << 19  # values
 _MOST_TASKS = 64
+_add_in_float64 = functools.partial(np.add, dtype=np.float64)
 
 
 class Design:
@@ -195,7 +196,7 @@ def fold(
     visit: Callable[[slice], Any],
     tasks: list[list[slice]],
     threads: int,
-    join: Callable[[Any, Any], Any] = functools.partial(np.add, dtype=np.float64),
+    join: Callable[[Any, Any], Any] = _add_in_float64,
 ) -> Any:
     """Visit every tile and join the results in order: by default, into a float64 sum."""
 

@@ -17,7 +17,7 @@ from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.problem import Loss
 from widemargin.solvers.linear.risks import Risk
 
-WIDEST = 4096  # a larger factorisation would keep Ctrl-C waiting for over a second
+WIDEST = 10_000  # weights; beyond that, the diagonal preconditions
 MOST_BYTES = 1 << 30  # for the factors of the outputs that advance together
 _CALL = 3e6  # Python's share of a pass, in operations
 _SAMPLE_PASSES = 2.0
@@ -56,7 +56,8 @@ class _Factor:
             top = curvature.max()
             level = top * 2.0 ** np.round(np.log2(curvature.sum() / self.budget / top))
             weights = np.where(curvature > level * lottery, np.maximum(curvature, level), 0.0)
-        return weights, min(np.count_nonzero(weights), np.count_nonzero(weights != self._weights))
+        changed = np.count_nonzero(weights != self._weights)
+        return weights, int(min(np.count_nonzero(weights), changed))
 
     def renew(
         self, design: Design, weights: np.ndarray, stiffness: float, ridge: np.ndarray, tasks: int
@@ -188,7 +189,9 @@ class Hessians:
             weights, rows = factor.plan(curvature, self._lottery)
             if self._renewal_cost(rows) <= factor.debt + _CREDIT * pass_cost:
                 faithful = factor.renew(design, weights, stiffness, ridge, tasks)
-                factor.exact = faithful and (weights is curvature or np.all(weights == curvature))
+                factor.exact = faithful and (
+                    weights is curvature or np.array_equal(weights, curvature)
+                )
                 factor.fresh, factor.debt = True, 0.0
         if factor.cholesky is None:
             diagonal = ridge + stiffness * curvature.mean() * design.squares

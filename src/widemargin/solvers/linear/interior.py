@@ -47,8 +47,12 @@ def solve(
     scores: np.ndarray,
     aim: float,
     go_on: Callable[[], bool],
+    leave: int = 0,
 ) -> Point | None:
-    """Start from a rough model's `scores`. None if `go_on`, asked at each step, ends the search."""
+    """Start from a rough model's `scores`, and go on until at most `leave` rows have crossed.
+
+    None if `go_on`, which is asked at each step, ends the search.
+    """
     y, costs = problem.targets[:, 0], problem.costs[:, 0]
     regression = problem.loss in losses.REGRESSION
     signs = np.outer([1.0, -1.0], np.ones(len(y))) if regression else y[None]
@@ -77,9 +81,11 @@ def solve(
         duals[rows] = point.duals
         excess = offsets - signs * design.scores(point.weights[None])
         crossed = np.any((excess > 0) != beyond, axis=0) & ~chosen & (costs > 0)
-        if not crossed.any():
+        if crossed.sum() <= leave:
             return Point(point.weights, duals)
-        more = int(np.clip(2 * crossed.sum(), len(rows) // 2, len(rows)))
+        if crossed.sum() < len(rows):  # the model is sane, and better than the one we were given
+            distance = np.minimum(distance, np.abs(excess).min(axis=0))
+        more = int(np.clip(3 * crossed.sum(), len(rows) // 3, len(rows)))
 
 
 @np.errstate(all="ignore")

@@ -12,6 +12,9 @@ import numpy as np
 from numba.extending import get_cython_function_address
 from scipy.linalg.lapack import dpotrf, dpotrs
 
+from widemargin.runtime.threads import checkpoint, spans
+
+_PANEL = 10**10  # operations
 _QUICK = 500_000  # operations, below which a call by address costs more than the work
 
 
@@ -27,12 +30,43 @@ def add_gram(total: np.ndarray, rows: np.ndarray, factor: float = 1.0) -> None:
 
 
 def factorise(matrix: np.ndarray) -> bool:
-    """Overwrite with the Cholesky factor. False if the matrix is not positive definite."""
-    failure = ctypes.c_int()
-    size = len(matrix)
-    if size**3 <= _QUICK and matrix.dtype == np.float64 and matrix.flags.c_contiguous:
+    """Overwrite with the Cholesky factor. False if the matrix is not positive definite.
+
+    A large matrix is done in panels, so that Ctrl-C need not wait for all of it.
+    """
+    size, dtype = len(matrix), matrix.dtype
+    if not matrix.flags.c_contiguous:
+        raise TypeError("factorise needs a C-contiguous array")
+    if size**3 <= _QUICK and dtype == np.float64:
         return dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)[1] == 0
-    _call("lapack", "potrf", matrix.dtype, b"L", size, matrix, size, ctypes.byref(failure))
+    flat, failure = matrix.reshape(-1), ctypes.c_int()
+    for panel in spans(size, max(_PANEL // size**2, 64)):
+        checkpoint()
+        count, rest = panel.stop - panel.start, size - panel.stop
+        corner = flat[panel.start * (size + 1) :]
+        _call("lapack", "potrf", dtype, b"L", count, corner, size, ctypes.byref(failure))
+        if failure.value or not rest:
+            break
+        side, remainder = corner[count:], corner[count * (size + 1) :]
+        _call(
+            "blas",
+            "trsm",
+            dtype,
+            b"R",
+            b"L",
+            b"T",
+            b"N",
+            rest,
+            count,
+            1.0,
+            corner,
+            size,
+            side,
+            size,
+        )
+        _call(
+            "blas", "syrk", dtype, b"L", b"N", rest, count, -1.0, side, size, 1.0, remainder, size
+        )
     return failure.value == 0
 
 

@@ -110,8 +110,10 @@ class _Search:
         self.dual_point = duals
         pieces = problem.loss not in (Loss.LOGISTIC, Loss.MULTINOMIAL, Loss.SQUARED)
         rescuable = pieces and problem.l2 and design.width <= hessians.WIDEST
-        allowed = _SHORT_STEPS + design.width / 40  # a rescue is dearer on wider data
-        self.short_steps_left = np.full(count, allowed if rescuable else math.inf)
+        # A rescue is dearer on wider data.
+        self.short_steps = _SHORT_STEPS + design.width / 40 if rescuable else math.inf
+        self.short_steps_left = np.full(count, self.short_steps)
+        self.rescued = np.zeros(count, bool)
         self.floor = np.broadcast_to(losses.negligible(problem), count)
         if not problem.l2 and problem.loss not in losses.REGRESSION:  # separable: no optimum
             self.floor = self.floor + 1e-8 * problem.costs[problem.costs > 0].min()
@@ -127,14 +129,15 @@ class _Search:
             before = self.steps
             stop = self._descend(design, factors, pending, aim)
             crawling = np.flatnonzero(self.short_steps_left <= 0)
-            if len(crawling) and stop in (Stop.CONVERGED, Stop.STALLED):
+            if rescue := len(crawling) and stop in (Stop.CONVERGED, Stop.STALLED):
                 self._rescue(crawling, aim)
-                stop = Stop.CONVERGED
             primal = self._bounds(factors)
             gaps = losses.relative_gaps(primal, self.dual)
             pending = np.flatnonzero(np.broadcast_to(~(gaps <= tol), len(self.weights)))
             if not len(pending) or stop in (Stop.ITERATION_LIMIT, Stop.TIME_LIMIT):
                 break
+            if rescue:
+                continue
             if design.dtype == np.float32 and (stop is Stop.STALLED or aim < 0.5 * tol):
                 del design, factors  # with their copy of the data
                 design = self.exact.prepared(np.float64)
@@ -229,8 +232,13 @@ class _Search:
         parallel_map(one, range(1 if risk.joint else len(live)), risk.threads)
 
     def _rescue(self, outputs: np.ndarray, aim: float) -> None:
-        """Hand these outputs to the interior-point method, once."""
-        self.short_steps_left[outputs] = math.inf
+        """Hand these outputs to the interior-point method.
+
+        The first time, it leaves the last few rows for Newton's method to find. There is no third.
+        """
+        leave = np.where(self.rescued, 0, self.exact.width // 20)
+        self.short_steps_left[outputs] = np.where(self.rescued[outputs], math.inf, self.short_steps)
+        self.rescued[outputs] = True
 
         def one(k: int) -> int:
             steps = self.steps
@@ -241,7 +249,7 @@ class _Search:
                 return steps <= self.limit and self.effort.monitor.tick(0.5, "interior point")
 
             problem = outputs_of(self.problem, self.effort, [k])[0]
-            point = interior.solve(problem, self.exact, self.scores[k], aim, go_on)
+            point = interior.solve(problem, self.exact, self.scores[k], aim, go_on, leave[k])
             if point is not None:
                 self.best_weights[k], self.best_duals[k] = point
                 if self.risk.smoothed:

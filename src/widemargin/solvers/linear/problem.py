@@ -7,7 +7,7 @@ them. A penalised intercept is the weight of one more feature, whose value is `i
 """
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,6 @@ class Effort:
     tol: float
     max_iter: int | None = None
     threads: int = 1
-    monitor: Monitor = Monitor()
+    monitor: Monitor = field(default_factory=Monitor)
     start: Solution | None = None
     seed: int = 0

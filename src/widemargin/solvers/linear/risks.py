@@ -39,9 +39,11 @@ class Risk:
     joint = False
 
     def __init__(self, problem: LinearProblem, threads: int, anchors: Any = None) -> None:
-        self.loss, self._epsilon = problem.loss, float(problem.epsilon)
-        self.targets = np.require(problem.targets.T, np.float64, "CW")
-        self.costs = np.require(problem.costs.T, np.float64, "CW")
+        self.loss = problem.loss
+        tube = self.loss in (Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
+        self._epsilon = float(problem.epsilon) if tube else 0.0
+        self.targets = np.require(problem.targets.T, np.float64, ["C", "W"])
+        self.costs = np.require(problem.costs.T, np.float64, ["C", "W"])
         outputs, rows = shape = self.targets.shape
         self.threads = threads if rows >= _ROWS_FOR_THREADS else 1
         self.duals, self.curvature = np.zeros(shape), np.zeros(shape)

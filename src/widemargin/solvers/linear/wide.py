@@ -23,6 +23,7 @@ from widemargin.solvers.linear.design import TILE, fold, require_finite, shared_
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 
+MOST_ROWS = 4096  # a larger pivoted factorisation would keep Ctrl-C waiting
 _OPERATIONS_PER_TILE = 1e10  # about a fifth of a second
 _FLOAT32_GAP = 1e-10
 
@@ -118,6 +119,6 @@ def _solve_in_span(problem: LinearProblem, effort: Effort, gram: np.ndarray) -> 
         dual = losses.lower_bounds(problem, duals, pull)
         dual = np.where(primal <= losses.negligible(problem), primal, dual)
         certificate = losses.certify(primal, dual, effort.tol)
-    stop = Stop.STALLED if reduced.stop is Stop.CONVERGED else reduced.stop
-    stop = Stop.CONVERGED if certificate.converged else stop
+    failure = Stop.STALLED if reduced.stop is Stop.CONVERGED else reduced.stop
+    stop = Stop.CONVERGED if certificate.converged else failure
     return Solution(coef.copy(), intercept, certificate, reduced.iterations, stop, reduced.state)
