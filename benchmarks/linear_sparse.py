@@ -45,7 +45,7 @@ WORKLOADS = {
         4,
     ),
     "a9a-l1-hinge": Problem(
-        "a9a", {"penalty": "l1", "loss": "hinge"}, ((OURS, DEFAULT_TOL), (HIGHS, DEFAULT_TOL))
+        "a9a", {"penalty": "l1", "loss": "hinge"}, ((OURS, DEFAULT_TOL), (HIGHS, 1e-7))
     ),
 }
 

@@ -159,7 +159,7 @@ def _sweep_classes(
         while agenda.counts[1]:
             if spent >= limits.cost:
                 return Quota(made, spent, np.inf)
-            row, reach = next_row(agenda), agenda.reach[0]
+            row, reach = next_row(agenda, lines), agenda.reach[0]
             count, cost = rivals.counts[row], costs[row]
             classes = rivals.classes[row, :count]
             step = min(1 / coupling.stiffness[row], 1e6 * cost)  # an empty row has no stiffness

@@ -23,7 +23,16 @@ from widemargin.runtime.jit import jit
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.envelopes import KINKED, Box, best_in_box
-from widemargin.solvers.linear.lines import SUMS, Lines, add, borrowing, dot, length, shuffle
+from widemargin.solvers.linear.lines import (
+    SUMS,
+    Lines,
+    add,
+    borrowing,
+    dot,
+    length,
+    prefetch,
+    shuffle,
+)
 from widemargin.solvers.linear.quadratic_model import factorisation_cost
 from widemargin.solvers.solution import Stop
 
@@ -66,8 +75,10 @@ class Quota(NamedTuple):
 
 @borrowing
 @jit(inline=True)
-def next_row(agenda: Agenda) -> int:
+def next_row(agenda: Agenda, lines: Lines) -> int:
     agenda.counts[1] -= 1
+    after = agenda.due[max(agenda.counts[1] - 1, 0)]
+    prefetch(lines.values, lines.indices, lines.starts[after], lines.stops[after])
     return agenda.due[agenda.counts[1]]
 
 
@@ -130,7 +141,7 @@ class Descent(abc.ABC):
                 return proximal_newton.minimise(bracket, bracket.duals)
             agenda = self._agenda(self.unsettled(scores))
             estimate, allowance = math.inf, spent + max(patience / 4, one_pass)
-            goal = max(0.7 * bracket.effort.tol, 0.01 * bracket.gap)
+            goal = max(0.7 * bracket.effort.tol, 0.003 * bracket.gap)
             while estimate > goal and spent < allowance and not bracket.verdict():
                 budget = int(min(_SLICE_ENTRIES, allowance - spent)) + 1
                 done = self.sweep(agenda, Quota(bracket.iterations_left(), budget, goal))
@@ -172,6 +183,10 @@ class BoxDescent(Descent):
         super().__init__(
             bracket, squared_norms, bracket.first_duals.clip(self.box.low, self.box.high)
         )
+        if bracket.effort.start is None:  # at the best constant, most of a large class never moves
+            costs = np.where(bracket.costs < math.inf, bracket.costs, 1.0)[0]
+            mean = costs @ bracket.targets[0] / (costs.sum() + bracket.l2[-1] / 2)
+            self.intercepts[0] = bracket.design.ones * mean
 
     def unsettled(self, scores: np.ndarray) -> np.ndarray:
         return _may_move(self.box, scores[0], self.duals[0], self.reach[0])
@@ -218,7 +233,7 @@ def _sweep_rows(
         while agenda.counts[1]:
             if cost >= limits.cost:
                 return Quota(made, cost, np.inf)
-            row, reach = next_row(agenda), agenda.reach[0]
+            row, reach = next_row(agenda, lines), agenda.reach[0]
             old, stiffness, softness = duals[row], coupling.stiffness[row], box.softness[row]
             score = dot(lines, row, weights) + intercepts[0]
             new = duals[row] = best_in_box(box, row, score, old, stiffness)
