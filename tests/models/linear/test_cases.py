@@ -38,8 +38,8 @@ def blobs(classes=3, rows=60):
     return make_blobs(rows, 4, centers=classes, cluster_std=4, random_state=0)
 
 
-def scores(model, X):
-    return getattr(model, "decision_function", model.predict)(X)
+def scores(model, X, method=None):
+    return getattr(model, method or "decision_function", model.predict)(X)
 
 
 @classifiers
@@ -144,8 +144,9 @@ def test_a_free_intercept_absorbs_a_shift(model, shift, dtype):
     X, y = blobs()
     far = (X + shift).astype(dtype)
     near = far.astype(np.float64) - shift
-    expected = scores(clone(model).fit(near, y), near)
-    assert_allclose(scores(clone(model).fit(far, y), far), expected, atol=1e-5)
+    expected, found = (clone(model).fit(features, y) for features in (near, far))
+    method = "predict_proba" if hasattr(model, "predict_proba") else None
+    assert_allclose(scores(found, far, method), scores(expected, near, method), atol=1e-5)
 
 
 @each([*CLASSIFIERS[:-1], wm.LinearSVR()])
@@ -218,6 +219,22 @@ def test_a_constant_target_is_fitted(model):
     X = blobs()[0]
     assert_allclose(clone(model).fit(X, np.zeros(len(X))).predict(X), 0)
     assert_allclose(clone(model).fit(X, np.full(len(X), 0.1)).predict(X), 0.1, atol=0.01)
+
+
+def test_a_nearly_exact_fit_of_large_targets_converges():
+    rng = np.random.default_rng(0)
+    X = 1000 * rng.normal(size=(500, 5))
+    y = X @ rng.normal(size=5) * 1000 + 0.01 * rng.normal(size=500)
+    assert wm.LinearSVR(C=1e6).fit(X, y).certificate_.converged
+
+
+@each([wm.Ridge(alpha=0), wm.LogisticRegression(C=np.inf)])
+def test_collinear_features_need_no_penalty(model):
+    X, y = blobs(rows=600)
+    doubled = np.hstack([X, X, np.ones((600, 1))]) * 1000
+    found = clone(model).fit(doubled, y)
+    assert_allclose(scores(found, doubled), scores(clone(model).fit(X, y), X), atol=1e-6)
+    assert_allclose(found.coef_[..., :4], found.coef_[..., 4:8], rtol=0.01, atol=1e-6)
 
 
 @classifiers

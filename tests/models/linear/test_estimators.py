@@ -73,6 +73,14 @@ def test_positive_ridge(form):
     assert early.certificate_.dual <= distance**2 < early.certificate_.primal
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_positive_ridge_with_more_features_than_rows(seed):
+    rng = np.random.default_rng(seed)
+    model = wm.Ridge(1e-4, positive=True).fit(rng.normal(size=(60, 100)), rng.normal(size=60))
+    assert model.certificate_.gap < 1e-8
+    assert model.coef_.min() == 0
+
+
 def test_one_vs_one_is_the_linear_kernel_machine():
     X, y = blobs(4)
     ours = wm.LinearSVC(loss="hinge", multi_class="ovo", penalize_intercept=False).fit(X, y)

@@ -120,8 +120,10 @@ class _Search:
 
     def run(self) -> Solution:
         tol, aim = self.effort.tol, 0.9 * self.effort.tol
-        if tol <= ROUNDING_GAP and self.problem.l2 and not self.risk.smoothed:
-            aim = 1e-20  # the weights' error is the root of the gap, and one more step is cheap
+        finest = 1e-20 if self.problem.l2 else 1e-11
+        aim = max(aim, finest)
+        if tol <= ROUNDING_GAP and not self.risk.smoothed:
+            aim = finest  # the weights' error is the root of the gap, and one more step is cheap
         pending = np.arange(len(self.weights))
         design = self.exact.prepared(np.float32 if self._suits_float32() else np.float64)
         factors = Hessians(design, self.risk, self.effort.seed, not self.weights[:, :-1].any())
@@ -142,7 +144,7 @@ class _Search:
                 del design, factors  # with their copy of the data
                 design = self.exact.prepared(np.float64)
                 factors = Hessians(design, self.risk, self.effort.seed, from_zero=False)
-            elif stop is Stop.STALLED or aim < 1e-18 or np.all(primal <= self.floor):
+            elif stop is Stop.STALLED or aim <= finest or np.all(primal <= self.floor):
                 stop = Stop.STALLED
                 break
             else:
@@ -157,7 +159,7 @@ class _Search:
     def _suits_float32(self) -> bool:
         design = self.exact
         sizes = design.squares[design.squares > 0] / design.rows * self.problem.costs.max()
-        large = design.stored > 2 * TILE and not design.sparse
+        large = design.stored > 2 * TILE and not design.sparse and self.problem.l2
         return bool(large and self.effort.tol >= 1e-10 and np.all(abs(np.log10(sizes)) < 16))
 
     def _descend(self, design: Design, factors: Hessians, live: np.ndarray, aim: float) -> Stop:
@@ -193,7 +195,7 @@ class _Search:
             due = (decrement[live] <= _INNER_SHARE * slack) & (slack > 0.5 * aim * primal)
             if due.any():
                 risk.tighten(live[due], self.scores)
-                watch.tightened(live[due])
+                watch.tightened(live[due], slack[due] / primal[due])
                 gradient[due] = design.penalty * self.weights[live[due]] - pull.of(live[due])
             enough = 0.5 * l2 * aim * primal
             step = newton_step(design, risk, factors, live, gradient, primal, enough, monitor)
@@ -312,16 +314,17 @@ class _Watch:
         self.upper, self.lower = np.full(outputs, math.inf), np.full(outputs, -math.inf)
         self._rounding = 1e-10 if dtype == np.float32 else 1e-15
         self._least_gap = [math.inf] * outputs
-        self._idle_steps, self._idle_tightenings = [0] * outputs, [0] * outputs
+        self._idle_steps, self._idle_tightenings = [0] * outputs, [0.0] * outputs
 
     def stuck(self, live: np.ndarray, *figures: np.ndarray) -> np.ndarray:
         """Record a step, given the primal values, the gaps and the decrements."""
         return np.array(list(map(self._stuck, live.tolist(), *(x.tolist() for x in figures))))
 
-    def tightened(self, outputs: np.ndarray) -> None:
-        for k in outputs:
+    def tightened(self, outputs: np.ndarray, slacks: np.ndarray) -> None:
+        for k, slack in zip(outputs, slacks, strict=True):
             self._idle_steps[k] = 0
-            self._idle_tightenings[k] += 1
+            # A large slack is no rounding error: the smoothing may only be far too soft as yet.
+            self._idle_tightenings[k] += 1.0 if slack < 1e-6 else 0.25
 
     def _stuck(self, k: int, primal: float, gap: float, decrement: float) -> bool:
         if not math.isfinite(primal) or math.isnan(gap):

@@ -11,6 +11,7 @@ from widemargin.solvers.linear.hessians import Hessians
 from widemargin.solvers.linear.risks import Probe, Risk
 
 _LOOSEST_SOLVE = 0.1  # the share of the squared residual that may remain
+_DAMPING = 1e-12
 _MOST_PROBES = 60
 _LONGEST_STEP = 16.0
 
@@ -35,7 +36,9 @@ def newton_step(
     An output also stops when its squared residual is below `enough`.
     """
     ridge = np.tile(design.penalty, (len(outputs), 1))
-    if design.penalty[-1] == 0:  # where no row is curved, lend a free intercept one's curvature
+    if not design.penalty.any():  # collinear features leave H singular, and nothing to stop a drift
+        ridge += _DAMPING * np.outer(risk.curvature.mean(axis=1)[outputs], design.squares)
+    elif design.penalty[-1] == 0:  # where no row is curved, lend a free intercept one's curvature
         for place, k in enumerate(outputs):
             if not risk.curvature[k].any():
                 ridge[place, -1] = risk.stiffness[k] * risk.costs.max()
