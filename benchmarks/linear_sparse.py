@@ -30,18 +30,18 @@ class Problem(NamedTuple):
 
 WORKLOADS = {
     "sector-squared-hinge": Problem(
-        "sector", {}, ((OURS, DEFAULT_TOL), (OURS, WITHIN), (LIBLINEAR, 0.1), (SKLEARN, 0.1)), 1
+        "sector", {}, ((OURS, DEFAULT_TOL), (OURS, WITHIN), (LIBLINEAR, 0.1), (SKLEARN, 0.2)), 1
     ),
     "sector-l1": Problem(
         "sector",
         {"penalty": "l1"},
-        ((OURS, DEFAULT_TOL), (OURS, WITHIN), (LIBLINEAR, 0.1), (SKLEARN, 0.1)),
+        ((OURS, DEFAULT_TOL), (LIBLINEAR, 0.1), (SKLEARN, 0.1)),
         5,
     ),
     "sector-crammer-singer": Problem(
         "sector",
         {"multi_class": "crammer_singer"},
-        ((OURS, DEFAULT_TOL), (OURS, WITHIN), (LIBLINEAR, 0.01), (SKLEARN, 0.01)),
+        ((OURS, DEFAULT_TOL), (OURS, 5e-4), (LIBLINEAR, 0.02), (SKLEARN, 0.02)),
         4,
     ),
     "a9a-l1-hinge": Problem(

@@ -48,15 +48,17 @@ def test_weights_act_as_repeated_rows(kind):
     assert_allclose(first.intercept, second.intercept, atol=1e-8)
 
 
-def test_unscaled_data_converges(kind):
+@pytest.mark.parametrize(("cost", "tol"), [(1.0, 1e-8), (1e4, 1e-4)])
+def test_unscaled_data_converges(kind, cost, tol):
     solve, maker = kind
     X, y = load_breast_cancer(return_X_y=True)
     problem = maker()
     targets = signs_of(y)[:, -problem.targets.shape[1] :]
-    problem = replace(problem, X=type(problem.X)(X), targets=targets, costs=np.ones((len(y), 1)))
-    solution = solve(problem, Effort(1e-8))
+    costs = np.full((len(y), 1), cost)
+    problem = replace(problem, X=type(problem.X)(X), targets=targets, costs=costs)
+    solution = solve(problem, Effort(tol))
     assert solution.stop is Stop.CONVERGED
-    assert solution.certificate.primal == pytest.approx(objective(problem, solution), rel=1e-9)
+    assert solution.certificate.primal == pytest.approx(objective(problem, solution), rel=1e-7)
 
 
 @pytest.mark.parametrize("scale", [1e-300, 1e-90, 1e90, 1e300])

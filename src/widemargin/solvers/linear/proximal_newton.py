@@ -56,10 +56,16 @@ class _Newton:
             if stop := bracket.verdict():
                 return stop
             gradient, mismatch = bracket.l2 * self.weights - correlations, envelope.mismatch(duals)
-            size = bracket.primal if bracket.primal < math.inf else np.abs(duals).sum()
+            size = bracket.primal
+            if envelope.kinked:  # at a large cost, the smoothed objective is far below the true one
+                size = min(size, np.abs(duals).sum() * np.abs(bracket.targets).max())
             size += _NEGLIGIBLE * self.constant
             stuck = not self.decrease > _NEGLIGIBLE * size
-            too_smooth = mismatch > max(1e-3 * bracket.gap, _NEGLIGIBLE) * size
+            # The mismatch prices a violation at its dual, and the objective at its cost.
+            share = (
+                np.abs(duals).max() / bracket.costs.max() if bracket.costs.max() < math.inf else 1
+            )
+            too_smooth = mismatch > max(1e-3 * share * bracket.gap, _NEGLIGIBLE) * size
             too_smooth &= envelope.sharpness < self.sharpest
             if bracket.gap < 0.7 * last_gap:
                 idle, last_gap = 0, bracket.gap
