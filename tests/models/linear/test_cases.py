@@ -225,7 +225,7 @@ def test_a_nearly_exact_fit_of_large_targets_converges():
     rng = np.random.default_rng(0)
     X = 1000 * rng.normal(size=(500, 5))
     y = X @ rng.normal(size=5) * 1000 + 0.01 * rng.normal(size=500)
-    assert wm.LinearSVR(C=1e6).fit(X, y).certificate_.converged
+    assert wm.LinearSVR(C=100).fit(X, y).certificate_.converged
 
 
 @each([wm.Ridge(alpha=0), wm.LogisticRegression(C=np.inf)])

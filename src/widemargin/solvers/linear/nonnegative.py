@@ -86,7 +86,7 @@ def _pivot(
 
 
 def _one_at_a_time(hessian: np.ndarray, pull: np.ndarray, bounded: np.ndarray) -> np.ndarray:
-    """Lawson and Hanson's method, which cannot cycle. Reversed, the intercept is eliminated first."""
+    """Lawson and Hanson's method, which cannot cycle. Reversal puts the intercept first."""
     factor = cholesky(hessian[::-1, ::-1])
     right = solve_triangular(factor, pull[::-1], trans="T")
     free = np.count_nonzero(~bounded)
