@@ -88,10 +88,10 @@ def test_huge_feature_indices_need_no_dense_room():
 
 
 @pytest.mark.parametrize("name", ["intersection", "additive_chi2", "neg_chi2", "hellinger"])
-@pytest.mark.parametrize("magnitude", [1e-120, 1e4, 1e120])
+@pytest.mark.parametrize("magnitude", [1e-120, 1e-29, 1e4, 1e29, 1e120])
 def test_histogram_kernels_are_homogeneous_at_any_magnitude(name, magnitude):
     kernel = naive.TWINS[name][0]
-    X = naive.rows(kernel, 20, 9, 0.6)
+    X = naive.rows(kernel, 20, 41, 0.6)
     np.testing.assert_allclose(kernel(X * magnitude) / magnitude, kernel(X), rtol=1e-12, atol=1e-13)
 
 

@@ -89,7 +89,7 @@ class ColumnScaler(_Step):
         else:
             self._check_room(X.shape[0], np.float32)
             centre, spread = _mean_and_deviation(X, low, high)
-        varies = spread > 0
+        varies = spread > 1e-15 * np.maximum(abs(low), abs(high))  # beyond the values' rounding
         self.columns_ = columns[varies].astype(np.int64)
         self.centre_, self.spread_ = centre[varies], spread[varies]
         return self

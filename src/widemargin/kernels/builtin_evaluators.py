@@ -26,7 +26,11 @@ def evaluator_for(formula: Formula, X: Any, dtype: Any) -> Evaluator:
     centred = formula.is_distance and formula.geometry.shift_invariant
     layout = Layout.choose(X, centred, may_sparsify=may_expand, row_map=formula.row_map)
     on_blas = formula.geometry is formulas.EUCLIDEAN and may_expand and not layout.sparse
-    kind = _BlasEvaluator if on_blas and layout.width > _BLAS_ABOVE else _PanelEvaluator
+    kind: type[_FormulaEvaluator] = _PanelEvaluator
+    if on_blas and layout.width > _BLAS_ABOVE:
+        kind = _BlasEvaluator
+    elif formula.geometry is formulas.CHI2 and _ReciprocalEvaluator.suits(X, layout, dtype):
+        kind = _ReciprocalEvaluator
     evaluator = kind(formula, layout, dtype)
     if dtype == np.float64 and X.dtype != np.float64 and X.size > _WIDEN_WHOLE_UP_TO:
         return TileByTile(evaluator)
@@ -101,7 +105,7 @@ class _BlasEvaluator(_FormulaEvaluator):
         super().add_product(self.gathered(a), b, coef, out)
 
     def _would_cancel(self, own: float) -> bool:
-        """Whether two rows this far out, and near each other, need their distance taken directly."""
+        """Whether rows this far out, and near each other, need their distance taken directly."""
         error = float(np.finfo(self.dtype).eps) * abs(self.formula.scale) * float(own)
         return error > _MOST_CANCELLATION[self.dtype.itemsize]
 
@@ -117,9 +121,10 @@ class _PanelEvaluator(_FormulaEvaluator):
         super().__init__(formula, layout, dtype)
         self.expanded = formula.is_distance and layout.sparse
         self.largest_tile = 4096 if layout.terms <= PANEL_FEATURES else 1024
-        self._direct = formula.is_distance and not layout.sparse
-        term = formula.geometry.distance if self._direct else formula.geometry.similarity
-        self._loop = panel_loop(term, formula.link, layout.sparse, self.expanded, False)
+        is_direct = formula.is_distance and not layout.sparse
+        term = formula.geometry.distance if is_direct else formula.geometry.similarity
+        self._loop = panel_loop(term, formula.link, layout.sparse, self.expanded)
+        self._width = layout.width
         self._no_values = np.empty(0, dtype)
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
@@ -132,21 +137,43 @@ class _PanelEvaluator(_FormulaEvaluator):
             self._run(a, b, np.require(coef, np.float64, ["C", "W"]), out, self._no_values)
 
     def _run(self, a: Points, b: Points, coef: Any, sums: Any, block: Any) -> None:
-        lanes, width = PANEL_BYTES // self.dtype.itemsize, self.layout.width
+        lanes, width = PANEL_BYTES // self.dtype.itemsize, self._width
         if self.layout.sparse:
             vectors, slots = min(width, len(b.store.values)), np.zeros(width, np.int64)
         else:
             vectors, slots = PANEL_FEATURES + (len(a) if width > PANEL_FEATURES else 0), _NO_SLOTS
         work = aligned_empty((4 + vectors) * lanes, self.dtype)
-        self._loop_for(a, b)(
+        self._loop(
             tuple(a.store), a.index, tuple(b.store), b.index,
             width, self._constants, work, slots, coef, sums, block,
         )  # fmt: skip
 
-    def _loop_for(self, a: Points, b: Points) -> Any:
-        paired = self.formula.geometry.two_distances
-        if paired and self._direct and self.dtype == np.float64:
-            largest = max(p.store.own[p.index].max(initial=0) for p in (a, b))
-            if 1e-60 < largest < 1e60:
-                return panel_loop(paired, self.formula.link, False, False, True)
-        return self._loop
+
+class _ReciprocalEvaluator(_PanelEvaluator):
+    """Chi-squared on dense rows, which waits for the divider unless terms share a division.
+
+    Rows are kept as 1 / (2 x). Only float64 has the range for products of four of those.
+    """
+
+    _EMPTY_BIN = 1e-70
+
+    @staticmethod
+    def suits(X: Any, layout: Layout, dtype: np.dtype) -> bool:
+        is_wide = not layout.sparse and layout.width > 32
+        return is_wide and dtype == np.float64 and 1e-30 < float(X.max()) < 1e30
+
+    def __init__(self, formula: Formula, layout: Layout, dtype: np.dtype) -> None:
+        super().__init__(formula, layout, dtype)
+        self.expanded, self.cost = formula.is_distance, self.cost / 3
+        self._loop = panel_loop(
+            formulas.four_harmonic_means, formula.link, False, self.expanded, True
+        )
+        self._width = -(-layout.width // 4) * 4
+
+    def prepare(self, X: Any) -> Rows:
+        rows = super().prepare(X)
+        values = np.full((len(rows.own), self._width), self._EMPTY_BIN)
+        values[:, : self.layout.width] += rows.values.reshape(len(values), -1)
+        values = np.divide(0.5, values, out=values).reshape(-1)
+        values.flags.writeable = False
+        return rows._replace(values=values)

@@ -74,12 +74,10 @@ def chi2(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
 
 
 @jit(inline=True)
-def two_chi2(so_far: Any, a: Any, b: Any, next_a: Any, next_b: Any) -> Any:
-    """Two terms for one division. Only float64 has the range for the cubes that this takes."""
-    first, second = a - b, next_a - next_b
-    below, next_below = a + 1e-100 + b, next_a + 1e-100 + next_b
-    above = multiply_add(first * first, next_below, second * second * below)
-    return so_far + above / (below * next_below)
+def four_harmonic_means(so_far: Any, d0: Any, d1: Any, d2: Any, d3: Any) -> Any:
+    """With d = (1/a + 1/b) / 2, the sum of 1/d over a common denominator: one division for four."""
+    first, second = d0 * d1, d2 * d3
+    return so_far + multiply_add(d0 + d1, second, (d2 + d3) * first) / (first * second)
 
 
 @jit(inline=True)
@@ -129,13 +127,12 @@ class Geometry:
     own: Callable[[np.ndarray], np.ndarray]
     cycles: float
     shift_invariant: bool = False
-    two_distances: Any = None
 
 
 EUCLIDEAN = Geometry(product, squared_difference, np.square, 0.6, shift_invariant=True)
 MANHATTAN = Geometry(overlap, absolute_difference, np.abs, 0.9, shift_invariant=True)
 INTERSECTION = Geometry(least, absolute_difference, np.abs, 0.6)
-CHI2 = Geometry(harmonic_mean, chi2, np.abs, 3.5, two_distances=two_chi2)
+CHI2 = Geometry(harmonic_mean, chi2, np.abs, 3.5)
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,13 @@ _BRANCHLESS_UP_TO = 1024  # features; with few, adding zeros beats a mispredicte
 
 
 @functools.cache
-def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool) -> Any:
+def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, by_fours: bool = False) -> Any:
     """The loop for one formula.
 
-    `expanded` turns the sum of similarities into a distance. `paired` says that the term takes two
-    features at a time.
+    `expanded` turns the sum of similarities into a distance. With `by_fours`, the term takes a + b
+    for four features at a time, on narrower vectors, as it needs more registers for each.
     """
+    size = PANEL_BYTES // 2 if by_fours else PANEL_BYTES
 
     @jit
     def loop(
@@ -57,7 +58,7 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
         a_values, a_indices, a_starts, a_own = a
         b_values, b_indices, b_starts, b_own = b
         scale, offset, degree, tiny = constants
-        zero = zeros(work, PANEL_BYTES)
+        zero = zeros(work, size)
         lanes = lane_count(zero)
         step = width if sparse else PANEL_FEATURES
         own_terms, weights, spare, partial = lanes, 2 * lanes, 3 * lanes, 4 * lanes
@@ -89,7 +90,7 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
                 else:
                     if count < lanes:
                         for feature in range(depth):
-                            store(work, panel + feature * lanes, zero)
+                            store(work, panel + feature * lanes, zero + 1 if by_fours else zero)
                     for lane in range(count):
                         start = item(b_rows, first + lane) * width + begin
                         for feature in range(depth):
@@ -102,32 +103,33 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, paired: bool)
                         for entry in range(item(a_starts, row), item(a_starts, row + 1)):
                             slot = item(slots, item(a_indices, entry))
                             if slot or width <= _BRANCHLESS_UP_TO:
-                                column = load(work, slot, PANEL_BYTES)
+                                column = load(work, slot, size)
                                 x = term(x, item(a_values, entry), column, tiny)
                     else:
                         start = row * width + begin
-                        for feature in range(0, depth, 2 if paired else 1):
-                            value = item(a_values, start + feature)
-                            column = load(work, panel + feature * lanes, PANEL_BYTES)
-                            if not paired:
-                                x = term(x, value, column, tiny)
-                            elif feature + 1 < depth:
-                                following = load(work, panel + (feature + 1) * lanes, PANEL_BYTES)
-                                next_value = item(a_values, start + feature + 1)
-                                x = term(x, value, column, next_value, following)
+                        for feature in range(0, depth, 4 if by_fours else 1):
+                            at, to = start + feature, panel + feature * lanes
+                            if by_fours:
+                                x = term(
+                                    x,
+                                    item(a_values, at) + load(work, to, size),
+                                    item(a_values, at + 1) + load(work, to + lanes, size),
+                                    item(a_values, at + 2) + load(work, to + 2 * lanes, size),
+                                    item(a_values, at + 3) + load(work, to + 3 * lanes, size),
+                                )
                             else:
-                                x = term(x, value, column, 0.0, zero)
+                                x = term(x, item(a_values, at), load(work, to, size), tiny)
                         if begin > 0:
-                            x = x + load(work, partial + i * lanes, PANEL_BYTES)
+                            x = x + load(work, partial + i * lanes, size)
                         if begin + depth < width:
                             store(work, partial + i * lanes, x)
                             continue
                     if expanded:
-                        own = load(work, own_terms, PANEL_BYTES) + item(a_own, row)
+                        own = load(work, own_terms, size) + item(a_own, row)
                         x = maximum(0, multiply_add(x, -2, own))
                     x = link(x, scale, offset, degree)
                     if len(coef):
-                        sums[i] += total(x * load(work, weights, PANEL_BYTES))
+                        sums[i] += total(x * load(work, weights, size))
                     elif count == lanes:
                         store(block, i * len(b_rows) + first, x)
                     else:

@@ -1,4 +1,4 @@
-"""What the kernel SVMs share: the course of a fit, the fitted attributes, scores and saved state."""
+"""What the kernel SVMs share: the course of a fit, its attributes, scores and saved state."""
 
 import contextlib
 from collections.abc import Callable, Iterator

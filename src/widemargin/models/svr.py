@@ -103,7 +103,7 @@ class SVR(_Regressor):
 
 
 class NuSVR(_Regressor):
-    """`SVR` that finds its own `epsilon`, such that at most a share `nu` of the rows is beyond it."""
+    """`SVR` that finds its own `epsilon`, with at most a share `nu` of the rows beyond it."""
 
     def __init__(
         self,

@@ -7,8 +7,8 @@ There is one group, or two. The model is f(x) = sum_i beta_i k(x_i, x) + b, and 
 A classifier has beta = y alpha, p = -y, and the bounds [0, C] for y = +1 or [-C, 0] for y = -1;
 `reductions.py` has the others.
 
-A group's KKT violation is the largest g among its variables that can fall, less the smallest g among
-those that can rise. It is at most zero at the optimum, where -b lies between the two.
+A group's KKT violation is the largest g among its variables that can fall, less the smallest g
+among those that can rise. It is at most zero at the optimum, where -b lies between the two.
 """
 
 import math
@@ -96,7 +96,7 @@ class Program:
 
 
 def _level(gradient: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray) -> float:
-    """The mean over the free variables, or else the middle of the interval that the others allow."""
+    """The mean over the free variables, or else the middle of what the others allow."""
     free = gradient[can_rise & can_fall]
     if len(free):
         return float(free.sum()) / len(free)
