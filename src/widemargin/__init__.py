@@ -16,6 +16,7 @@ _HOMES = {
     "LogisticRegression": "models.linear.logistic",
     "Ridge": "models.linear.ridge",
     "RidgeClassifier": "models.linear.ridge",
+    "SGDClassifier": "models.sgd",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
     "NotSeparableError": "runtime.errors",
@@ -24,17 +25,19 @@ _HOMES = {
     "read_svmlight": "readers.svmlight",
     "write_svmlight": "readers.svmlight_writer",
 }
-_PACKAGES = ("kernels",)
+_PACKAGES = ("kernels", "maps")
 
 __all__ = [*_HOMES, *_PACKAGES]
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
+    from widemargin import maps as maps
     from widemargin.models.linear.logistic import LogisticRegression as LogisticRegression
     from widemargin.models.linear.ridge import Ridge as Ridge
     from widemargin.models.linear.ridge import RidgeClassifier as RidgeClassifier
     from widemargin.models.linear.svc import LinearSVC as LinearSVC
     from widemargin.models.linear.svr import LinearSVR as LinearSVR
+    from widemargin.models.sgd import SGDClassifier as SGDClassifier
     from widemargin.models.svc import SVC as SVC
     from widemargin.readers.svmlight import read_svmlight as read_svmlight
     from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight

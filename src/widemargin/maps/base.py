@@ -1,0 +1,135 @@
+"""What the maps share: scikit-learn's protocol, and filling a result by tiles on the pool."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.kernels.operands import has_few_digits
+from widemargin.protocol.inputs import check_features, unchanged_on_failure
+from widemargin.protocol.parameters import check_resources
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+
+TILE_VALUES = 1 << 17  # of a result; a tile stays in the second-level cache
+_ALWAYS_FITS = 1 << 26  # bytes
+
+
+class FeatureMap(TransformerMixin, BaseEstimator, ABC):
+    """A subclass gives `_transform` and `_names`; if it learns, also `_fit` and its state."""
+
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters, and learn what the map needs from X. y is ignored."""
+        check_resources(self)
+        self._check_parameters()
+        with unchanged_on_failure(self):
+            self._fit(self._checked(X, reset=True))
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The features of each row: float32 if X is, and float64 otherwise."""
+        check_is_fitted(self)
+        return self._transform(self._checked(X, reset=False))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A name for each column of the result."""
+        check_is_fitted(self)
+        inputs = input_features
+        if hasattr(self, "n_features_in_"):  # a kernel function may take objects instead
+            inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        return np.array(list(self._names(inputs)), object)
+
+    @abstractmethod
+    def _transform(self, X: Any) -> Any: ...
+
+    @abstractmethod
+    def _names(self, inputs: Any) -> Iterable[str]: ...
+
+    def _check_parameters(self) -> None:
+        return
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        return check_features(self, X, reset=reset)
+
+    def _fit(self, X: Any) -> None:
+        return
+
+    def _export_state(self) -> dict[str, Any]:
+        return {}
+
+    def _import_state(self, state: SavedState) -> None:
+        state.require(getattr(self, "n_features_in_", 0), "a map has no features")
+        self._check_parameters()
+
+    def _numbered(self, count: int) -> list[str]:
+        return [f"{type(self).__name__.lower()}{index}" for index in range(count)]
+
+    def _filled(
+        self, X: Any, width: int, fill: Callable[[Any, np.ndarray], None], least_rows: int = 1
+    ) -> np.ndarray:
+        """A dense result, of which `fill(rows, out)` writes each tile."""
+        out = new_array((X.shape[0], width), result_type(X))
+
+        def tile(rows: slice) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                fill(X[rows], out[rows])
+            if not np.isfinite(out[rows]).all():
+                raise self._overflow(rows.start + np.isfinite(out[rows]).all(axis=1).argmin(), out)
+
+        size = max(least_rows, TILE_VALUES // max(width, X.shape[1]))
+        self._run(tile, spans(len(out), size))
+        return out
+
+    def _run(self, task: Callable[[slice], None], tiles: list[slice]) -> None:
+        with single_threaded_blas():
+            parallel_map(task, tiles, thread_count(self.n_jobs))
+
+    def _overflow(self, row: Any, out: np.ndarray) -> InputError:
+        return InputError(
+            f"Row {row} (counting from 0) is so large that {type(self).__name__} overflows "
+            f"{out.dtype}. Scale the features first."
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def result_type(X: Any) -> np.dtype:
+    return np.dtype(np.float32 if hasattr(X, "dtype") and has_few_digits(X) else np.float64)
+
+
+def new_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """`np.empty`, unless filling it would exhaust the memory."""
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
+    if size > _ALWAYS_FITS and size > available_memory():
+        raise InputError(
+            f"The map needs {' x '.join(f'{n:,}' for n in shape)} values, {size / 1e9:,.1f} GB, "
+            "which is more than the free memory. Use a smaller map, or fewer rows at a time."
+        )
+    return np.empty(shape, dtype)
+
+
+def plain(X: Any, dtype: Any) -> np.ndarray:
+    """Dense, contiguous and read-only, so that a loop compiles once for each float type."""
+    values = np.require(X.toarray() if sp.issparse(X) else X, dtype, ["C", "A", "E"]).view()
+    values.flags.writeable = False
+    return values
+
+
+def sparse_like(X: Any, values: np.ndarray, columns: Any, starts: Any, width: int) -> Any:
+    """A CSR result of the caller's own class, with 32-bit indices if those are enough."""
+    index_type = np.int32 if max(width, len(values)) < 2**31 else np.int64
+    parts = (values, columns.astype(index_type, copy=False), starts.astype(index_type))
+    return type(X)(parts, shape=(X.shape[0], width))

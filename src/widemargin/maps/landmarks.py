@@ -1,0 +1,142 @@
+"""Landmarks: how they are chosen, and how rows are compared with them, tile by tile."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from widemargin.kernels import tiles
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.external import Precomputed, take_rows
+from widemargin.kernels.operands import as_matrix
+from widemargin.maps.base import new_array, result_type
+from widemargin.protocol.parameters import check_choice
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.threads import spans
+
+_TILE_ROWS = 256
+_TILE_VALUES = 1 << 16
+_ROWS_PER_CLUSTER = 20
+_LEAST_SAMPLE = 5000
+_LLOYD_ROUNDS = 10
+_SPREAD_SEEDS_UP_TO = 128  # clusters; beyond, k-means++ costs more than all the rounds
+
+
+def choose_landmarks(
+    name: str, choice: Any, X: Any, count: int, random_state: Any, threads: int
+) -> tuple[Any, np.ndarray | None]:
+    """The landmarks and, if they are rows of X, their positions. `name` is the parameter's."""
+    is_table = isinstance(X, np.ndarray) or sp.issparse(X)
+    is_table = is_table and X.ndim == 2 and X.dtype.kind in "biuf"
+    if not isinstance(choice, str):
+        return _given(name, choice, X.shape[1] if is_table else None), None
+    check_choice(name, choice, ("random", "kmeans"))
+    rows, random = row_count(X), check_random_state(random_state)
+    if count > rows:
+        message = f"n_components is {count}, but X has {rows} rows, so it is cut to that."
+        warnings.warn(message, stacklevel=4)
+    order = random.permutation(rows)
+    if choice == "random" or count >= rows:
+        return take_rows(X, order[:count]), order[:count].copy()
+    if not is_table:
+        raise InputError(f"{name}='kmeans' needs an array of numbers. Use 'random'.")
+    sample = X[np.sort(order[: max(_LEAST_SAMPLE, _ROWS_PER_CLUSTER * count)])]
+    return _cluster_centres(sample, count, random, threads), None
+
+
+def _given(name: str, landmarks: Any, width: int | None) -> Any:
+    if width is None:
+        landmarks = landmarks if hasattr(landmarks, "shape") else list(landmarks)
+        if row_count(landmarks) == 0:
+            raise InputError(f"{name} is empty.")
+        return landmarks
+    try:
+        matrix = as_matrix(landmarks)
+    except ValueError as error:
+        raise InputError(
+            f"{name} must be 'random', 'kmeans', or a table of finite numbers with a row for each."
+        ) from error
+    if matrix.shape[1] != width:
+        raise InputError(f"{name} has {matrix.shape[1]} columns, but X has {width}.")
+    return matrix.copy()
+
+
+def _cluster_centres(X: Any, count: int, random: Any, threads: int) -> Any:
+    from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_limits
+
+    X = X.astype(result_type(X))
+    low, high = X.min(), X.max()
+    exponent = np.frexp(max(-low, high))[1]  # k-means squares the values, so bring them near 1
+    values = X.data if sp.issparse(X) else X
+    np.ldexp(values, -exponent, out=values)
+    if sp.issparse(X):  # the centres are dense, so leave out the empty columns
+        used, columns = np.unique(np.append(X.indices, 0), return_inverse=True)
+        width, parts = (
+            X.shape[1],
+            (values, columns[:-1].astype(np.int32), X.indptr.astype(np.int32)),
+        )
+        X = type(X)(parts, shape=(X.shape[0], len(used)))
+        new_array((3 * count, len(used)), X.dtype)
+    seeding = "k-means++" if count <= _SPREAD_SEEDS_UP_TO else "random"
+    kmeans = KMeans(count, init=seeding, n_init=1, max_iter=_LLOYD_ROUNDS, random_state=random)
+    with warnings.catch_warnings(), threadpool_limits(threads, "openmp"):
+        warnings.simplefilter("ignore", ConvergenceWarning)  # equal centres do no harm
+        centres = kmeans.fit(X).cluster_centers_
+    centres = np.ldexp(centres, exponent).clip(low, high)  # rounding must not make a bin negative
+    if not sp.issparse(X):
+        return centres
+    centres = sp.csr_array(centres)
+    return type(X)((centres.data, used[centres.indices], centres.indptr), shape=(count, width))
+
+
+class Comparison:
+    """k(X, landmarks) @ mixing, without the whole block. For `Precomputed`, give positions."""
+
+    def __init__(self, kernel: Kernel, landmarks: Any, mixing: np.ndarray | None = None) -> None:
+        self._kernel, self._landmarks, self._mixing = kernel, landmarks, mixing
+        self._prepared: dict[np.dtype, tuple[Evaluator, Points, np.ndarray | None]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Comparison, (self._kernel, self._landmarks, self._mixing)
+
+    def prepared(self, dtype: Any) -> tuple[Evaluator, Points, np.ndarray | None]:
+        if (dtype := np.dtype(dtype)) not in self._prepared:
+            evaluator = self._kernel.bind(self._landmarks, dtype)
+            is_matrix = isinstance(self._kernel, Precomputed)
+            points = evaluator.points(*((None,) if is_matrix else ()), self._landmarks)
+            with np.errstate(over="ignore"):
+                mixing = None if self._mixing is None else self._mixing.astype(dtype, copy=False)
+            self._prepared[dtype] = evaluator, points, mixing
+        return self._prepared[dtype]
+
+    def features(
+        self, X: Any, dtype: Any, threads: int, overflow: Callable[[Any, np.ndarray], Exception]
+    ) -> np.ndarray:
+        """Computed in `dtype`, except for rows that overflow it."""
+        evaluator, points, _ = self.prepared(dtype)
+        out = new_array((row_count(X), len(points)), result_type(X))
+
+        def fill(rows: slice) -> None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                out[rows] = self.tile(X, rows, dtype)
+                if np.isfinite(out[rows]).all():
+                    return
+                lost = rows.start + np.flatnonzero(~np.isfinite(out[rows]).all(axis=1))
+                out[lost] = self.tile(X, lost, np.float64)
+            if not (finite := np.isfinite(out[lost]).all(axis=1)).all():
+                raise overflow(lost[finite.argmin()], out)
+
+        size = min(evaluator.largest_tile, max(_TILE_ROWS, _TILE_VALUES // len(points)))
+        tiles.run_tiles(evaluator, fill, spans(len(out), size), threads)
+        return out
+
+    def tile(self, X: Any, rows: Any, dtype: Any) -> np.ndarray:
+        evaluator, points, mixing = self.prepared(dtype)
+        block = evaluator.new_block(evaluator.points(X, rows), points)
+        return block if mixing is None else block @ mixing
