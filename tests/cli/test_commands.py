@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from sklearn import metrics, svm
+from sklearn import linear_model, metrics, svm
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
@@ -90,6 +90,41 @@ def test_json_carries_the_certificate_and_the_parameters(run):
     assert trained["defaults"] == ["kernel", "C", "gamma"]
     assert run("inspect model.wm --json").json.items() <= trained.items()
     assert "class_weight={7: 2}" in run("inspect model.wm").out
+
+
+@pytest.mark.parametrize(
+    ("options", "peer"),
+    [
+        ("linear -C 0.5", svm.LinearSVC(C=0.5, tol=1e-8)),
+        ("logistic -C 3", linear_model.LogisticRegression(C=3, tol=1e-8)),
+        ("ridge --param alpha=2", linear_model.RidgeClassifier(2)),
+    ],
+)
+def test_the_linear_families_agree_with_scikit_learn(run, options, peer):
+    peer = make_pipeline(StandardScaler(), peer).fit(X[::2], Y[::2])
+    trained = run(f"train train --json --param tol=1e-10 --model {options}").json
+    assert trained["model"] == type(peer[-1]).__name__
+    assert (trained["n_support"], trained["n_weights"]) == (None, 12)
+    assert trained["certificate"]["converged"]
+    assert run("inspect model.wm --json").json.items() <= trained.items()
+    assert run("predict model.wm test").cells == SPELLED[peer.predict(X[1::2])].tolist()
+
+
+def test_the_summary_counts_the_weights_that_an_l1_penalty_removes(run):
+    summary = run("train train --model linear -C 0.05 --param penalty=l1").out
+    zeros = np.sum(wm.load("model.wm")[-1].coef_ == 0)
+    assert f"12, with {zeros} at zero" in summary
+    assert "LinearSVC, penalty=l1, loss=squared_hinge, C=0.05" in run("inspect model.wm").out
+
+
+def test_maps_and_streamed_models_work_on_the_command_line(run):
+    y = SPELLED[Y].astype(int)
+    model = make_pipeline(wm.maps.HomogeneousKernelMap(), wm.SGDClassifier(random_state=0))
+    wm.save(model.fit(X, y), "model.wm")
+    assert list(map(int, run("predict model.wm test").cells)) == model.predict(X[1::2]).tolist()
+    assert "HomogeneousKernelMap, SGDClassifier" in run("inspect model.wm").out
+    wm.save(wm.RidgeClassifier().fit(X, np.eye(3)[Y]), "model.wm")
+    assert "several labels" in run("predict model.wm test").err
 
 
 def test_the_same_data_gives_the_same_file_on_any_number_of_threads(run):
@@ -181,6 +216,9 @@ def test_many_classes_get_a_short_report(run):
         ("train train --kernel intersection --scale minmax", "negative"),
         ("train train --scale big", "--scale must be"),
         ("train train --model nonesuch", "--model must be"),
+        ("train train --model linear --kernel rbf", "goes with --model svm"),
+        ("train train --model ridge -C 1", "--param alpha="),
+        ("train train --model linear -C inf", "separa"),
         ("train train --param degre=2", "Did you mean degree?"),
         ("train train --param degree", "NAME=VALUE"),
         ("train train -C 1 --param C=2", "twice"),
@@ -229,6 +267,7 @@ def test_a_parameter_with_no_effect_is_pointed_out(run):
 
 def test_warmup_runs(run, monkeypatch):
     monkeypatch.setattr(warmup, "BY_NAME", {"rbf": wm.kernels.RBF})
+    monkeypatch.setattr(warmup, "_LINEAR", [("RidgeClassifier", {})])
     result = run("warmup")
     assert (result.code, result.err) == (0, "")
 

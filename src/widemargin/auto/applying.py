@@ -54,7 +54,9 @@ def predict_classes(model: Any, X: Any, n_jobs: int | None, monitor: Monitor) ->
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         for rows, batch in _batches(model, X):
-            codes[rows] = order[np.searchsorted(model.classes_, model.predict(batch), sorter=order)]
+            if (labels := model.predict(batch)).ndim > 1:
+                raise InputError("This model gives each row several labels. Use it from Python.")
+            codes[rows] = order[np.searchsorted(model.classes_, labels, sorter=order)]
             monitor.tick(rows.stop / len(codes))
     return codes
 

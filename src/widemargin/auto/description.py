@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from widemargin.auto.applying import class_texts, expected_columns, steps_of
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.kernels.catalogue import BY_NAME
+from widemargin.models.linear.base import LinearModel
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -26,8 +28,16 @@ def describe(model: Any) -> dict[str, Any]:
         "index_base": expected.index_base,
         "classes": class_texts(model) if hasattr(last, "classes_") else None,
         "n_support": int(np.sum(last.n_support_)) if hasattr(last, "n_support_") else None,
+        **_weight_counts(last),
         "certificate": certificate and dataclasses.asdict(certificate),
     }
+
+
+def _weight_counts(model: Any) -> dict[str, int | None]:
+    if not isinstance(model, LinearModel):
+        return {"n_weights": None, "n_nonzero_weights": None}
+    coef = model.coef_
+    return {"n_weights": math.prod(coef.shape), "n_nonzero_weights": int((coef != 0).sum())}
 
 
 def notable_parameters(model: Any) -> dict[str, Any]:

@@ -19,6 +19,11 @@ class Family:
     hyperparameters: tuple[str, ...]
 
 
-FAMILIES = {"svm": Family("SVC", ("kernel", "C", "gamma"))}
+FAMILIES = {
+    "svm": Family("SVC", ("kernel", "C", "gamma")),
+    "linear": Family("LinearSVC", ("penalty", "loss", "C")),
+    "logistic": Family("LogisticRegression", ("C",)),
+    "ridge": Family("RidgeClassifier", ("alpha",)),
+}
 DEFAULT_FAMILY = "svm"
 SCALINGS = ("none", "standard", "minmax", "maxabs")

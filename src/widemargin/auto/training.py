@@ -32,8 +32,7 @@ def make_estimator(family: Family, parameters: Mapping[str, Any], seed: int) -> 
     known = estimator.get_params(deep=False)
     for name in parameters:
         if name not in known:
-            near = difflib.get_close_matches(name, known, 1)
-            hint = f"Did you mean {near[0]}?" if near else f"It has {', '.join(known)}."
+            hint = _hint(name, known)
             raise InputError(f"{family.estimator} has no parameter {name!r}. {hint}")
     if "kernel" in parameters:
         check_choice("kernel", parameters["kernel"], BY_NAME)
@@ -42,6 +41,15 @@ def make_estimator(family: Family, parameters: Mapping[str, Any], seed: int) -> 
         warnings.warn(f"The {kernel} kernel has no {name}, so that has no effect.", stacklevel=2)
     seeded = {"random_state": seed} if "random_state" in known else {}
     return estimator.set_params(**{**seeded, **parameters})
+
+
+def _hint(name: str, known: Mapping[str, Any]) -> str:
+    if name == "C" and "alpha" in known:
+        return "Use --param alpha=X, where alpha is 1 / (2 C)."
+    if owners := [key for key, family in FAMILIES.items() if name in family.hyperparameters]:
+        return f"That goes with --model {' or '.join(owners)}."
+    near = difflib.get_close_matches(name, known, 1)
+    return f"Did you mean {near[0]}?" if near else f"It has {', '.join(known)}."
 
 
 def train(

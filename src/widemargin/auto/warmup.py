@@ -13,12 +13,26 @@ import scipy.sparse as sp
 import widemargin
 from widemargin.kernels.catalogue import BY_NAME
 
+_LINEAR: tuple[tuple[str, dict[str, Any]], ...] = (
+    ("LinearSVC", {}),
+    ("LinearSVC", {"loss": "hinge"}),
+    ("LinearSVC", {"penalty": "l1"}),
+    ("LinearSVC", {"multi_class": "crammer_singer"}),
+    ("LogisticRegression", {}),
+    ("RidgeClassifier", {}),
+    ("SGDClassifier", {}),
+)
+
 
 def warmup_jobs() -> dict[str, Callable[[], None]]:
     kernels = {cls: name for name, cls in reversed(BY_NAME.items())}  # without aliases
     jobs: dict[str, Callable[[], None]] = {"svmlight files": _read_and_write}
     for name in reversed(kernels.values()):
         jobs[f"SVC, {name} kernel"] = functools.partial(_fit_and_predict, name)
+    for name, parameters in _LINEAR:
+        title = ", ".join([name, *(f"{key}={value}" for key, value in parameters.items())])
+        jobs[title] = functools.partial(_fit_linear, name, parameters)
+    jobs["feature maps"] = _transform
     return jobs
 
 
@@ -40,3 +54,23 @@ def _fit_and_predict(kernel: str) -> None:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")  # the labels are noise, and the model is unused
                     model.fit(X.astype(dtype), np.arange(60) % n_classes).predict(X.astype(dtype))
+
+
+def _fit_linear(name: str, parameters: dict[str, Any]) -> None:
+    """Tall dense rows and wide sparse ones, which go to different solvers."""
+    random = np.random.default_rng(0)
+    sparse = sp.random(3000, 6000, density=0.001, format="csr", random_state=random)
+    for X in (random.random((600, 8)), sparse):
+        for dtype in ("float32", "float64"):
+            for n_classes in (2, 3):
+                model = getattr(widemargin, name)(**parameters)
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    model.fit(X.astype(dtype), np.arange(X.shape[0]) % n_classes)
+
+
+def _transform() -> None:
+    X = np.random.default_rng(0).random((120, 8))
+    for name in widemargin.maps.__all__:
+        for dtype in ("float32", "float64"):
+            getattr(widemargin.maps, name)().fit_transform(X.astype(dtype))

@@ -84,10 +84,13 @@ def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
     facts = []
     if description["n_support"] is not None:
         facts.append(("Support", counted(description["n_support"], "vector")))
+    if (weights := description["n_weights"]) is not None:
+        zeros = weights - description["n_nonzero_weights"]
+        facts.append(("Weights", f"{weights:,}" + (f", with {zeros:,} at zero" if zeros else "")))
     if proof := description["certificate"]:
         bound = f"dual objective {proof['dual']:.8g}, relative gap {proof['gap']:.1e}"
         if math.isnan(proof["gap"]):
-            bound = "no bound on the optimum exists for this kernel"
+            bound = "no bound on the optimum exists for this model"
         outcome = "converged" if proof["converged"] else "NOT converged"
         facts.append(("Certificate", f"{outcome}; {bound} ({proof['precision']})"))
     return facts

@@ -21,15 +21,17 @@ def train(
         str, typer.Option("-o", "--output", metavar="MODEL", help="Where to save the model.")
     ] = "model.wm",
     model: Annotated[
-        str, typer.Option(metavar="|".join(_MODELS), help="The kind of model.")
+        str, typer.Option(metavar="|".join(_MODELS), help="The kind of model. auto is svm.")
     ] = "auto",
     kernel: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="rbf (the default), linear, poly, exp_chi2, ..."),
+        typer.Option(metavar="NAME", help="For svm: rbf (default), linear, poly, exp_chi2, ..."),
     ] = None,
     cost: Annotated[
         float | None,
-        typer.Option("-C", metavar="X", help="The cost of a margin violation. Default: 1."),
+        typer.Option(
+            "-C", metavar="X", help="The cost of errors on the training data. Default: 1."
+        ),
     ] = None,
     gamma: Annotated[
         str | None,
@@ -39,7 +41,7 @@ def train(
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUE",
-            help="Any other parameter, such as degree=2 or class_weight=balanced. Repeatable.",
+            help="Any other parameter, such as penalty=l1 or class_weight=balanced. Repeatable.",
         ),
     ] = None,
     scale: Annotated[
