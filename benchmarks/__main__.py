@@ -9,8 +9,23 @@ from pathlib import Path
 
 from benchmarks.harness import Settings
 
-SUITES = ("kernel_svm", "feature_maps", "streaming", "svmlight_files")
-PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
+SUITES = (
+    "kernel_svm",
+    "svmlight_files",
+    "linear_dense",
+    "linear_sparse",
+    "feature_maps",
+    "streaming",
+)
+PACKAGES = (
+    "widemargin",
+    "numpy",
+    "scipy",
+    "numba",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "liblinear-multicore",
+)
 
 
 def main() -> None:
