@@ -11,6 +11,7 @@ from benchmarks.harness import Settings
 
 SUITES = (
     "kernel_svm",
+    "kernel_costs",
     "svmlight_files",
     "linear_dense",
     "linear_sparse",

@@ -6,7 +6,7 @@ Each step takes one row, at a cost that follows its non-zeros: w is a number tim
 L2 decay is one product, and the running average of the iterates is kept in the same lazy way. The
 L1 penalty accrues, and a weight pays its share, without crossing zero, when a row next touches it.
 
-The "optimal" rate at step t is 1 / (l2 t + R sqrt(1 + G / (10 + d))), where R is the mean of
+The "optimal" rate at step t is 1 / (l2 t + R sqrt(1 + G / (100 + 10 d))), where R is the mean of
 c |x|^2 so far, G the sum of the squared slopes of the loss, and d the number of features. That
 suits any scale of the data and ends as 1 / (l2 t). Such a step also stops short of overshooting
 its own row's loss. The intercept's rate, 1 / (2 sqrt(1 + G)), is in units of the score.
@@ -274,7 +274,7 @@ def _steps(
         cost, sign = rows.costs[row], 1.0 if rows.codes[row] == code else -1.0
         norms += cost * rows.norms[row]
         if rule.rate == 0:
-            spread = norms / t * math.sqrt(1 + slopes / (10 + features))
+            spread = norms / t * math.sqrt(1 + slopes / (10 * (10 + features)))
             rate = 1 / max((rule.l2 + rule.l1) * t + spread, 1e-300)
             intercept_rate = rule.fit_intercept * 0.5 / math.sqrt(1 + slopes)
             reach = cost * (rate * rows.norms[row] + intercept_rate)
