@@ -6,6 +6,7 @@ wherever one side is a landmark.
 Williams and Seeger, "Using the Nystroem Method to Speed Up Kernel Machines", NIPS 2000.
 """
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Mapping
@@ -32,6 +33,7 @@ _LEAST_EIGENVALUE = 1e-13  # these two are relative to the largest
 _ROUNDING_EIGENVALUE = 1e-6  # a negative one that float32 kernel values can explain
 _FLOAT32_ERROR = 1e-3  # relative to the length of a row's features
 _PRECISION_SAMPLE = 64
+_THREADED_FROM = 500  # landmarks; for fewer, LAPACK's threads gain nothing
 
 
 class Nystroem(KernelEstimator, FeatureMap):
@@ -119,7 +121,10 @@ class Nystroem(KernelEstimator, FeatureMap):
         self.components_, self.component_indices_ = choose_landmarks("landmarks", *choice)
         if not kernel.takes_objects:
             kernel.check(self.components_)
-        self.normalization_ = _inverse_root(self._gram_matrix(threads))
+        gram = self._gram_matrix(threads)
+        alone = threads == 1 or len(gram) < _THREADED_FROM
+        with single_threaded_blas() if alone else contextlib.nullcontext():
+            self.normalization_ = _inverse_root(gram)
         self._comparison = Comparison(self.kernel_, self._landmarks(), self.normalization_)
         self._float32_suffices = self._is_float32_enough(X)
 
