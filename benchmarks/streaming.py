@@ -1,4 +1,4 @@
-"""SGDClassifier's defaults, beside scikit-learn's, against the proven optimum of the same problem."""
+"""SGDClassifier's defaults, beside scikit-learn's, against the problem's proven optimum."""
 
 from typing import Any
 

@@ -22,7 +22,8 @@ _SERIES = {
 
 def cosines_and_sines(turns: np.ndarray, out: np.ndarray, scale: float = 1.0) -> None:
     """Write `scale * [cos(2 pi turns), sin(2 pi turns)]` to `out`, which may lack the last sine."""
-    _fill(turns, *_SERIES[out.dtype], out.dtype.type(scale), out)
+    even, odd = _SERIES[out.dtype]
+    _fill(turns, even, odd, out.dtype.type(scale), out)
 
 
 @jit(inline=True, fastmath=["contract"])

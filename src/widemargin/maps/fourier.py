@@ -97,7 +97,7 @@ class RandomFourierFeatures(KernelEstimator, FeatureMap):
         generator = np.random.default_rng(random.randint(2**31, size=4))
         weights = _frequencies(self.kernel_, self._weights_shape(), generator)
         self.random_weights_ = weights.astype(result_type(X), copy=False)
-        self.random_offset_ = generator.uniform(0, math.tau, self.random_weights_.shape[1])
+        self.random_offset_ = math.tau * generator.random(weights.shape[1:])
 
     def _weights_shape(self) -> tuple[int, int]:
         per_value = 2 * len(self._spectrum[1]) - 1 if self._spectrum else 1

@@ -108,8 +108,10 @@ class Comparison:
     def prepared(self, dtype: Any) -> tuple[Evaluator, Points, np.ndarray | None]:
         if (dtype := np.dtype(dtype)) not in self._prepared:
             evaluator = self._kernel.bind(self._landmarks, dtype)
-            is_matrix = isinstance(self._kernel, Precomputed)
-            points = evaluator.points(*((None,) if is_matrix else ()), self._landmarks)
+            if isinstance(self._kernel, Precomputed):
+                points = evaluator.points(None, self._landmarks)
+            else:
+                points = evaluator.points(self._landmarks)
             with np.errstate(over="ignore"):
                 mixing = None if self._mixing is None else self._mixing.astype(dtype, copy=False)
             self._prepared[dtype] = evaluator, points, mixing

@@ -170,7 +170,7 @@ class Nystroem(KernelEstimator, FeatureMap):
 
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
-        self.kernel_ = state.value("kernel", Kernel)  # type: ignore[type-abstract]
+        self.kernel_ = state.value("kernel", Kernel)
         state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")
         width = self.n_features_in_
         self.components_ = state.array("landmarks", (None, width), "biuf", sparse=True)

@@ -67,7 +67,7 @@ class KernelEstimator(BaseEstimator):
         return X
 
     def _checked_objects(self, X: Any, reset: bool) -> Any:
-        """Lists stay lists and data frames stay data frames; tables of numbers get the usual checks."""
+        """Lists and data frames stay as they are; tables of numbers get the usual checks."""
         if not hasattr(X, "shape"):
             X = list(X)
         elif not hasattr(X, "columns") and len(X.shape) == 2 and X.dtype.kind in "biuf":

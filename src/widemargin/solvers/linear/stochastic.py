@@ -225,7 +225,7 @@ def _summed_loss(
         z = sign * (dot(rows.lines, row, model) + model[-1])
         if loss == _LOG:
             value = max(-z, 0.0) + math.log1p(math.exp(-abs(z)))
-        elif loss == _HINGE or loss == _PERCEPTRON:
+        elif loss in (_HINGE, _PERCEPTRON):
             value = max(0.0, (loss == _HINGE) - z)
         else:
             value = -4 * z if loss == _HUBER and z < -1 else max(0.0, 1 - z) ** 2
