@@ -16,6 +16,8 @@ SUITES = (
     "svmlight_files",
     "linear_dense",
     "linear_sparse",
+    "feature_maps",
+    "streaming",
 )
 PACKAGES = (
     "widemargin",

@@ -79,11 +79,14 @@ class Layout:
             values = np.require(X, dtype, ["C", "A", "E"])
         else:
             values = np.empty((X.shape[0], self.width), dtype)
+            centre = np.zeros(self.width) if self.centre is None else self.centre
+            if dtype == X.dtype and (centre.astype(dtype) == centre).all():
+                centre = centre.astype(dtype)  # the same result, without a pass through float64
             for part in parts:
                 tile = to_dense(X[part])
                 if self.row_map is not None:
                     tile = self.row_map(tile.astype(np.float64))
-                values[part] = tile if self.centre is None else tile - self.centre
+                np.subtract(tile, centre, out=values[part], casting="unsafe")
         owns = np.empty(len(values), dtype)
         for part in parts:
             tile = values[part]
