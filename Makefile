@@ -14,7 +14,7 @@ demo: $(VENV)/.installed
 	$(BIN)/widemargin predict $(DEMO)/digits.wm $(DEMO)/digits.test -o $(DEMO)/predictions.csv
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
