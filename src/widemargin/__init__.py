@@ -16,6 +16,13 @@ _HOMES = {
     "LogisticRegression": "models.linear.logistic",
     "Ridge": "models.linear.ridge",
     "RidgeClassifier": "models.linear.ridge",
+    "KernelRidge": "models.gram.ridge",
+    "KernelRidgeClassifier": "models.gram.ridge",
+    "KernelRidgeCV": "models.gram.ridge_cv",
+    "KernelRidgeClassifierCV": "models.gram.ridge_cv",
+    "KernelNeighborsClassifier": "models.gram.neighbors",
+    "KernelNeighborsRegressor": "models.gram.neighbors",
+    "KernelPCA": "models.gram.pca",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
     "NotSeparableError": "runtime.errors",
@@ -30,6 +37,17 @@ __all__ = [*_HOMES, *_PACKAGES]
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
+    from widemargin.models.gram.neighbors import (
+        KernelNeighborsClassifier as KernelNeighborsClassifier,
+    )
+    from widemargin.models.gram.neighbors import (
+        KernelNeighborsRegressor as KernelNeighborsRegressor,
+    )
+    from widemargin.models.gram.pca import KernelPCA as KernelPCA
+    from widemargin.models.gram.ridge import KernelRidge as KernelRidge
+    from widemargin.models.gram.ridge import KernelRidgeClassifier as KernelRidgeClassifier
+    from widemargin.models.gram.ridge_cv import KernelRidgeClassifierCV as KernelRidgeClassifierCV
+    from widemargin.models.gram.ridge_cv import KernelRidgeCV as KernelRidgeCV
     from widemargin.models.linear.logistic import LogisticRegression as LogisticRegression
     from widemargin.models.linear.ridge import Ridge as Ridge
     from widemargin.models.linear.ridge import RidgeClassifier as RidgeClassifier

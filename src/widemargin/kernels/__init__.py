@@ -16,6 +16,7 @@ from widemargin.kernels.standard import (
     Polynomial,
     Sigmoid,
 )
+from widemargin.kernels.validity import check_kernel
 
 __all__ = [
     "RBF",
@@ -32,4 +33,5 @@ __all__ = [
     "NegChi2",
     "Polynomial",
     "Sigmoid",
+    "check_kernel",
 ]

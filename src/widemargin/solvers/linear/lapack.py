@@ -55,6 +55,13 @@ def solve(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return result
 
 
+def solve_half(factor: np.ndarray, rows: np.ndarray, transposed: bool = False) -> None:
+    """Overwrite each row with its product with the inverse of the factor, or of its transpose."""
+    count, size = rows.shape
+    form = (b"L", b"L", b"T" if transposed else b"N", b"N")
+    _call("blas", "trsm", factor.dtype, *form, size, count, 1.0, factor, size, rows, size)
+
+
 def _call(library: str, name: str, dtype: np.dtype, *arguments: Any) -> None:
     """Fortran takes every argument by address."""
     prefix, real = ("s", ctypes.c_float) if dtype == np.float32 else ("d", ctypes.c_double)

@@ -1,0 +1,1 @@
+"""Kernel models that keep every training row: ridge, principal components and neighbours."""

@@ -1,0 +1,198 @@
+"""What the models that keep every training row share: their kernel, and sums over those rows."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.catalogue import as_kernel
+from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.expansion import Expansion
+from widemargin.kernels.external import FunctionKernel, Precomputed, take_rows
+from widemargin.kernels.layout import to_dense
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.standard import CentredLinear, Linear, Polynomial
+from widemargin.protocol.kernel_estimator import KernelEstimator
+from widemargin.protocol.parameters import check_choice, check_resources
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.threads import single_threaded_blas, spans
+from widemargin.solvers.gram.operator import GramOperator
+
+_MEMORY_SHARE = 0.3
+_MOST_BY_DEFAULT = 3 << 30
+_TILE_VALUES = 1 << 18
+
+
+class GramModel(KernelEstimator):
+    """Reads its kernel's parameters as scikit-learn's `KernelRidge` and `KernelPCA` do."""
+
+    kernel_: Kernel
+    kernel_params: Any
+    n_jobs: int | None
+    cache_size: float | None
+    _rows: Any  # the training rows; for a precomputed kernel, their positions
+    _helpers: dict[str, Any]  # made on first use, and never saved
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "kernel_")
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"_helpers": {}} if "_helpers" in state else state
+
+    def _take(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments under their own names."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    def _kernel_and_samples(self, X: Any) -> tuple[Kernel, Any]:
+        """Check both at fit. `gamma` may still be a word."""
+        check_choice("precision", self.precision, ("auto", "float32", "float64"))
+        check_resources(self)
+        name, gamma = self.kernel, "auto" if self.gamma is None else self.gamma
+        if isinstance(name, str):
+            Polynomial(self.degree, gamma, self.coef0)  # checked even where they go unused
+            name = "poly" if name == "polynomial" else name
+        kernel = as_kernel(name, gamma=gamma, degree=self.degree, coef0=self.coef0)
+        if not isinstance(self.kernel_params, dict | None):
+            raise InputError(f"kernel_params must be a dict or None; got {self.kernel_params!r}.")
+        X = self._checked_samples(kernel, X, reset=True)
+        if isinstance(kernel, FunctionKernel):
+            function = functools.partial(kernel.function, **(self.kernel_params or {}))
+            return FunctionKernel(_on_batches(function, X)), X
+        if self.kernel_params:
+            message = "kernel_params applies only to a function; use gamma, degree and coef0."
+            warnings.warn(message, stacklevel=3)
+        return kernel, X
+
+    def _operator(self, kernel: Kernel, X: Any, weights: np.ndarray, centred: bool) -> GramOperator:
+        """Where the model centres anyway, a centred linear kernel is spared cancellation."""
+        centre = CentredLinear.centre(X) if centred and isinstance(kernel, Linear) else None
+        matrix = KernelMatrix(kernel if centre is None else CentredLinear(centre), X)
+        return GramOperator(matrix, weights, centred, thread_count(self.n_jobs))
+
+    def _memory(self, must_fit: bool = False) -> float:
+        """The budget in bytes. The default is modest, unless the method cannot do with less."""
+        available = available_memory()
+        if self.cache_size is not None:
+            return min(self.cache_size * 2**20, available)
+        return available if must_fit else min(_MEMORY_SHARE * available, _MOST_BY_DEFAULT)
+
+    def _keep_rows(self, kernel: Kernel, X: Any) -> None:
+        """A copy, so that the caller may go on to change X."""
+        everything = np.arange(row_count(X))
+        self._rows = everything if isinstance(kernel, Precomputed) else take_rows(X, everything)
+        self.kernel_, self._helpers = kernel, {}
+
+    def _queries(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._checked_samples(self.kernel_, X, reset=False)
+
+    def _helper(self, name: str, make: Callable[[], Any]) -> Any:
+        if name not in self._helpers:
+            self._helpers[name] = make()
+        return self._helpers[name]
+
+    def _export_state(self) -> dict[str, Any]:
+        rows = None if isinstance(self.kernel_, Precomputed) else self._rows
+        return {"kernel": self.kernel_, "rows": rows}
+
+    def _import_rows(self, state: SavedState, count: int) -> None:
+        self.kernel_, self._helpers = state.value("kernel", Kernel), {}
+        width = getattr(self, "n_features_in_", 0)
+        state.require(width > 0 and count > 0, "it has no features, or no rows")
+        state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")
+        if isinstance(self.kernel_, Precomputed):
+            state.require(count == width, "its kernel matrix was not square")
+            self._rows = np.arange(count)
+        else:
+            self._rows = state.array("rows", (count, width), "biuf", sparse=True)
+
+
+class KernelSums:
+    """x -> sum_j coef[j] k(x, rows[j]), for a matrix of coefficients with one row for each row."""
+
+    def __init__(self, kernel: Kernel, rows: Any, coef: np.ndarray, dtype: Any) -> None:
+        self._weights = None
+        is_linear = isinstance(kernel, Linear)
+        if is_linear and coef.shape[1] * rows.shape[1] <= max(_TILE_VALUES, 8 * rows.size):
+            self._weights = np.zeros((rows.shape[1], coef.shape[1]))
+            with single_threaded_blas():
+                for part in _row_tiles(rows):
+                    self._weights += rows[part].T @ coef[part]
+            return
+        used = np.flatnonzero(coef.any(axis=1))
+        rows = rows if len(used) == len(coef) else take_rows(rows, used)
+        dtype = np.float64 if is_linear else dtype
+        self._expansion = Expansion(kernel, rows, coef[used], [len(used)], dtype)
+
+    def __call__(self, X: Any, threads: int) -> np.ndarray:
+        if self._weights is None:
+            return self._expansion.evaluate(X, lambda sums: sums[0], threads)
+        with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+            sums = np.concatenate([X[part] @ self._weights for part in _row_tiles(X)])
+        if not np.isfinite(sums).all():
+            raise InputError("X is so large that the scores overflow.")
+        return sums
+
+    def at_origin(self, gram: GramOperator) -> Any:
+        """What to take from intercepts that were fitted with `gram`'s kernel in place of ours."""
+        kernel = gram.matrix.kernel
+        if not isinstance(kernel, CentredLinear):
+            return 0.0
+        return self(kernel.origin.reshape(1, -1), 1)[0]
+
+
+def check_targets(y: Any, n_rows: int) -> np.ndarray:
+    """Finite float64 targets in a new array, of shape (rows,) or (rows, outputs)."""
+    if y is None:
+        raise InputError("This regressor requires y to be passed, but the target y is None.")
+    y = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
+    if len(y) != n_rows:
+        raise InputError(
+            f"X has {n_rows} rows and y has {len(y)}: inconsistent numbers of samples."
+        )
+    return y
+
+
+def _row_tiles(X: Any) -> list[slice]:
+    count = X.shape[0]
+    return spans(count, count if sp.issparse(X) else max(1, _TILE_VALUES // X.shape[1]))
+
+
+def _on_batches(function: Callable[[Any, Any], Any], X: Any) -> Callable[[Any, Any], Any]:
+    """Our functions take two batches, and scikit-learn's two samples. Try it to see which."""
+    width = X.shape[-1] if hasattr(X, "shape") else 0
+    shape = (2, 4 if width == 3 else 3)  # such that no product of two samples can pass for a block
+    A, B = (take_rows(X, np.arange(size) % row_count(X)) for size in shape)
+    if _result_shape(function, A, B) == shape:
+        return function
+    if _result_shape(function, _samples(A)[0], _samples(B)[0]) in ((), (1, 1)):
+        return functools.partial(_pair_by_pair, function)
+    return function  # if it is neither, its own error is the most useful
+
+
+def _result_shape(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+    try:
+        return np.shape(to_dense(function(a, b)))
+    except Exception:
+        return None
+
+
+def _samples(batch: Any) -> list[Any]:
+    if sp.issparse(batch):
+        return [batch[[row]] for row in range(batch.shape[0])]
+    return list(batch.to_numpy() if hasattr(batch, "columns") else batch)
+
+
+def _pair_by_pair(function: Callable[[Any, Any], Any], A: Any, B: Any) -> np.ndarray:
+    left, right = _samples(A), _samples(B)
+    values = [to_dense(function(a, b)) for a in left for b in right]
+    return np.reshape(values, (len(left), len(right)))

@@ -1,0 +1,1 @@
+"""Linear algebra on a whole Gram matrix: ridge systems, leave-one-out and eigenvectors."""
