@@ -10,32 +10,49 @@ from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import Evaluator, Points, row_count
 from widemargin.kernels.external import Precomputed
+from widemargin.kernels.intersection_table import IntersectionTable
+from widemargin.kernels.standard import Intersection
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.threads import checkpoint, spans
+from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
 
 _TILE_COLUMNS = 1024
 _MOST_SUMS = 1 << 20  # held for one tile of queries
+_TABLE_QUERIES = 1024
 
 
 class Expansion:
     """For each query x and each group of vectors, sum_j coef[j] k(x, vector_j).
 
     Each kernel value is computed once, whatever the number of columns of `coef`. The precision is
-    fixed here, so that a query's result does not depend on the others in its batch.
+    fixed here, so that a query's result does not depend on the others in its batch. For the
+    intersection kernel with many vectors, a table replaces the kernel values.
 
     Args:
         vectors: Their rows; for a precomputed kernel, their positions among the training rows.
         coef: One row for each vector.
         group_sizes: The vectors are in consecutive groups of these sizes, which are summed apart.
+        tiled: Compute the kernel values even where a table would be quicker.
     """
 
     def __init__(
-        self, kernel: Kernel, vectors: Any, coef: np.ndarray, group_sizes: Sequence[int], dtype: Any
+        self,
+        kernel: Kernel,
+        vectors: Any,
+        coef: np.ndarray,
+        group_sizes: Sequence[int],
+        dtype: Any,
+        *,
+        tiled: bool = False,
     ) -> None:
         self._arguments = (kernel, vectors, coef, group_sizes)
         self._shape = (len(group_sizes), coef.shape[1])
         self._evaluator: Evaluator | None = None
+        self._table: IntersectionTable | None = None
         if len(coef) == 0:
+            return
+        may_tabulate = type(kernel) is Intersection and not tiled
+        if may_tabulate and IntersectionTable.suits(vectors, *self._shape):
+            self._table = IntersectionTable(vectors, coef, group_sizes)
             return
         self._evaluator = evaluator = kernel.bind(vectors, dtype)
         is_matrix = isinstance(kernel, Precomputed)
@@ -49,6 +66,11 @@ class Expansion:
         count, evaluator = row_count(X), self._evaluator
         groups, columns = self._shape
         most = max(1, _MOST_SUMS // (groups * columns))
+        if self._table is not None:
+            parts = spans(count, min(most, _TABLE_QUERIES))
+            with single_threaded_blas():
+                results = parallel_map(lambda p: finish(self._look_up(X, p)), parts, threads)
+            return np.concatenate(results)
         if evaluator is None:
             sizes = [part.stop - part.start for part in spans(count, most)]
             return np.concatenate([finish(np.zeros((groups, size, columns))) for size in sizes])
@@ -57,6 +79,13 @@ class Expansion:
             parts = spans(count, min(parts[0].stop, most, 512))
         results = tiles.run_tiles(evaluator, lambda p: finish(self._sums(X, p)), parts, threads)
         return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def _look_up(self, X: Any, rows: slice) -> np.ndarray:
+        assert self._table is not None
+        sums = self._table.sums(X[rows])
+        if not np.isfinite(sums).all():
+            raise _overflow(rows.start + int(np.isfinite(sums).all(axis=(0, 2)).argmin()))
+        return sums
 
     def _sums(self, X: Any, rows: Any) -> np.ndarray:
         evaluator = self._evaluator
@@ -67,10 +96,8 @@ class Expansion:
             lost = np.flatnonzero(~np.isfinite(sums).all(axis=(0, 2)))
             positions = np.arange(row_count(X))[rows][lost]
             if evaluator.dtype == np.float64:
-                raise InputError(
-                    f"Row {positions[0]} (counting from 0) is so large that the kernel overflows."
-                )
-            sums[:, lost] = Expansion(*self._arguments, np.float64)._sums(X, positions)
+                raise _overflow(positions[0])
+            sums[:, lost] = Expansion(*self._arguments, np.float64, tiled=True)._sums(X, positions)
         return sums
 
     def _unchecked_sums(self, evaluator: Evaluator, queries: Points) -> np.ndarray:
@@ -88,3 +115,7 @@ class Expansion:
                     own = block[:, start - part.start : stop - part.start]
                     sums[group] += own @ self._coef[start:stop]
         return sums
+
+
+def _overflow(row: int) -> InputError:
+    return InputError(f"Row {row} (counting from 0) is so large that the kernel overflows.")
