@@ -9,8 +9,24 @@ from pathlib import Path
 
 from benchmarks.harness import Settings
 
-SUITES = ("kernel_svm", "kernel_costs", "kernel_ridge", "svmlight_files")
-PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
+SUITES = (
+    "kernel_svm",
+    "kernel_costs",
+    "kernel_regression",
+    "kernel_ridge",
+    "svmlight_files",
+    "linear_dense",
+    "linear_sparse",
+)
+PACKAGES = (
+    "widemargin",
+    "numpy",
+    "scipy",
+    "numba",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "liblinear-multicore",
+)
 
 
 def main() -> None:
