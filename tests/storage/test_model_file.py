@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn import preprocessing, svm
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_iris
 from sklearn.pipeline import FeatureUnion, make_pipeline
 
@@ -60,10 +60,10 @@ def npy(array):
 @pytest.mark.parametrize("file", sorted(FIXTURES.glob("*.wm")), ids=lambda file: file.stem)
 def test_files_from_earlier_releases_predict_as_they_did(file):
     model, expected = wm.load(file), np.load(file.with_suffix(".npz"))
-    assert model.predict(expected["X"]).tolist() == expected["predictions"].tolist()
-    np.testing.assert_allclose(
-        model.decision_function(expected["X"]), expected["scores"], atol=1e-8
-    )
+    scores = getattr(model, "decision_function", model.predict)(expected["X"])
+    np.testing.assert_allclose(scores, expected["scores"], atol=1e-8)
+    if is_classifier(model):
+        assert model.predict(expected["X"]).tolist() == expected["predictions"].tolist()
 
 
 def test_every_format_version_has_fixtures():

@@ -11,7 +11,6 @@ where the rows are far from the origin. So rows are ranked by a key that orders 
 """
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -172,8 +171,9 @@ class _MixtureEvaluator(PreparingEvaluator):
         excess = np.log1p(farther_share * np.expm1(-np.abs(first - second)))
         out[...] = np.minimum(first, second) - excess
 
-    def rounding(self, points: Points) -> Rounding:
-        return Rounding(math.inf, math.inf)
+    def rounding_by_point(self, points: Points) -> Rounding:
+        """Unbounded, as keys are only ever wanted in float64."""
+        return Rounding(*np.full((2, len(points)), np.inf))
 
 
 @jit

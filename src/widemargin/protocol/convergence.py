@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.solvers.solution import Certificate, Stop
 
-_SCALING = "Scaling the features (StandardScaler, or --scale) or a smaller C usually helps."
+_SCALING = "Scaling the features (StandardScaler, or --scale) or a {} usually helps."
 _REASONS = {
     Stop.ITERATION_LIMIT: ("it reached its iteration limit", f"Raise max_iter. {_SCALING}"),
     Stop.TIME_LIMIT: ("it reached max_time", "Allow more time for a better model."),
@@ -20,7 +20,9 @@ def warn_if_stopped(estimator: object, stops: Iterable[Stop], certificate: Certi
     """Call this directly from `fit`, so that the warning points at the user's line."""
     gap = "" if math.isnan(certificate.gap) else f" The duality gap is {certificate.gap:.2g}."
     seen = set(stops)
+    penalty = "larger alpha" if {"alpha", "alphas"} & vars(estimator).keys() else "smaller C"
     for stop, (reason, remedy) in _REASONS.items():
         if stop in seen:
+            remedy = remedy.format(penalty)
             message = f"{type(estimator).__name__} stopped early: {reason}.{gap} {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -96,6 +96,18 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
+def check_targets(y: Any, n_rows: int) -> np.ndarray:
+    """Finite float64 targets in a new array, of shape (rows,) or (rows, outputs)."""
+    if y is None:
+        raise InputError("This regressor requires y to be passed, but the target y is None.")
+    y = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
+    if len(y) != n_rows:
+        raise InputError(
+            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
+        )
+    return y
+
+
 def check_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> Labels:
     """Encode class labels. At least two classes have weight; others may have none."""
     if y is None:

@@ -99,7 +99,7 @@ def test_a_function_over_objects_and_a_precomputed_matrix_agree():
         ({"alpha": 0.1, "precision": "float64"}, "Cholesky-float64"),
         ({"alpha": 1e-5}, "Cholesky-float64"),
         ({"alpha": 0.1, "cache_size": 2}, "LowRank-float32"),
-        ({"alpha": 0.1, "cache_size": 0.001}, "LowRank-float32"),
+        ({"alpha": 30, "cache_size": 0.001}, "LowRank-float32"),
         ({"alpha": 1e-5, "cache_size": 4, "gamma": 0.5, "precision": "float32"}, "LowRank-float64"),
     ],
 )

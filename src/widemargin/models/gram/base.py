@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
@@ -50,7 +49,9 @@ class GramModel(KernelEstimator):
 
     def _take(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments under their own names."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     def _kernel_and_samples(self, X: Any) -> tuple[Kernel, Any]:
         """Check both at fit. `gamma` may still be a word."""
@@ -148,18 +149,6 @@ class KernelSums:
         if not isinstance(kernel, CentredLinear):
             return 0.0
         return self(kernel.origin.reshape(1, -1), 1)[0]
-
-
-def check_targets(y: Any, n_rows: int) -> np.ndarray:
-    """Finite float64 targets in a new array, of shape (rows,) or (rows, outputs)."""
-    if y is None:
-        raise InputError("This regressor requires y to be passed, but the target y is None.")
-    y = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
-    if len(y) != n_rows:
-        raise InputError(
-            f"X has {n_rows} rows and y has {len(y)}: inconsistent numbers of samples."
-        )
-    return y
 
 
 def _row_tiles(X: Any) -> list[slice]:

@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.induced import NeighbourSearch
-from widemargin.models.gram.base import GramModel, check_targets
-from widemargin.protocol.inputs import check_labels, unchanged_on_failure
+from widemargin.models.gram.base import GramModel
+from widemargin.protocol.inputs import check_labels, check_targets, unchanged_on_failure
 from widemargin.protocol.parameters import check_choice, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError

@@ -105,7 +105,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GramModel):
                 self._offsets -= gram.means @ self._coef() + self._sums().at_origin(gram)
             del gram
             for stale in ("dual_coef_", "X_transformed_fit_"):
-                vars(self).pop(stale, None)
+                self.__dict__.pop(stale, None)
             inverse = self._fit_inverse(X) if self.fit_inverse_transform else None
         if inverse is not None:
             warn_if_stopped(self, [inverse.stop], inverse.certificate)

@@ -9,10 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.kernels.base import Definiteness
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
-from widemargin.models.gram.base import GramModel, KernelSums, check_targets
+from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.models.linear.base import NEVER
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import check_labels, check_sample_weight, unchanged_on_failure
+from widemargin.protocol.inputs import (
+    check_labels,
+    check_sample_weight,
+    check_targets,
+    unchanged_on_failure,
+)
 from widemargin.protocol.parameters import check_flags, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
@@ -164,6 +169,12 @@ class RidgeClassification(ClassifierMixin, RidgeModel):
         scores = self._scores(X)
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # With no intercept, class weights cannot shift the score far from the training rows.
+        tags.classifier_tags.poor_score = not self.fit_intercept
+        return tags
+
     def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
         labels = check_labels(y, n_rows, sample_weight, self.class_weight)
         self.classes_, is_flat = labels.classes, len(labels.classes) == 2
@@ -213,7 +224,8 @@ class KernelRidge(RidgeRegression):
         Megabytes for kernel values and factors. By default 30% of the available memory, up to
         3 GB. What does not fit is computed again as it is needed.
     precision : {"auto", "float32", "float64"}, default="auto"
-        Of the kernel values in iterations and predictions. Residuals are always in float64.
+        Of the kernel values in iterations and predictions. Residuals are always in float64, and
+        so are iterations that would not converge in float32.
     n_jobs : int, optional
         Threads. By default, all the cores that this process may use.
     max_time : float, optional

@@ -41,7 +41,7 @@ class _LeaveOneOut(RidgeModel):
         self.alpha_, self.best_score_ = alphas[choices], -np.nanmin(means, axis=1)
         if len(choices) == 1:
             self.alpha_, self.best_score_ = float(self.alpha_[0]), float(self.best_score_[0])
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         if self.store_cv_results:
             self.cv_results_ = errors[:, 0] if targets.is_flat else errors
         choices = np.broadcast_to(choices, len(targets.values))

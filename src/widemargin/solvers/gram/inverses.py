@@ -61,7 +61,7 @@ class LowRank:
         factor, narrow = self._factor[: self.rank], residuals.astype(self._dtype)
         parts, threads = spans(self._gram.size, _COLUMNS), self._gram.threads
         sums = parallel_map(lambda part: narrow[:, part] @ factor[:, part].T, parts, threads)
-        coef = lapack.solve(self._core, np.sum(sums, axis=0, dtype=np.float64)).astype(self._dtype)
+        coef = lapack.solve(self._core, np.array(sums, np.float64).sum(axis=0)).astype(self._dtype)
         spanned = np.hstack(parallel_map(lambda part: coef @ factor[:, part], parts, threads))
         return (residuals - spanned) / self._shift
 

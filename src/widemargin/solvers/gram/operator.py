@@ -54,10 +54,10 @@ class GramOperator:
 
     def error(self, dtype: Any) -> float:
         """An estimate of the norm of the rounding error in M; infinite if the type cannot serve."""
-        weights = self.roots**2
-        if dtype == np.float32 and not 1e-9 < weights.max() < 1e9:
+        if dtype == np.float32 and not 1e-5 < self.roots.max() < 1e5:
             return np.inf
-        return 2 * self.matrix.prepared(dtype).rounding.error * float(np.linalg.norm(weights))
+        errors = self.matrix.root_errors(dtype)[self.rows] * self.roots
+        return 2 * float(errors.max()) * float(np.hypot.reduce(errors))
 
     def triangle_bytes(self, dtype: Any) -> int:
         return np.dtype(dtype).itemsize * self.size * (self.size + min(self.size, PANEL)) // 2

@@ -13,7 +13,7 @@ the factor is cheap. It moves up when the iterations still to come would cost mo
 rung. Costs are counted and not timed, so that a fit can be repeated exactly.
 
 Iterations use float32 kernel values while that works, and the residual is replaced in float64
-each time that it has fallen a thousandfold (van der Vorst and Ye, 2000).
+each time that it has fallen a thousandfold.
 """
 
 import math
@@ -36,7 +36,7 @@ _FLOP = 0.005  # nanoseconds for one operation of a matrix product, per byte of 
 _FETCH = 0.15  # nanoseconds per byte, to stream a matrix from memory
 _USUAL_ITERATIONS = 25
 _REFRESH = 1e-3
-_PATIENCE = 200  # iterations in which the residual must halve, on the last rung
+_PATIENCE = 500  # iterations in which the residual must halve, on the last rung
 
 Inverse = Callable[[np.ndarray], np.ndarray]
 
@@ -129,7 +129,7 @@ class _Ladder:
         self._is_indefinite = gram.matrix.kernel.definiteness is Definiteness.INDEFINITE
         self._dtype: Any = np.float64
         if effort.precision != "float64" and not (is_small or self._is_function):
-            most = fit.alpha / 4 if effort.precision == "auto" else math.inf
+            most = fit.alpha * (0.25 if effort.precision == "auto" else 4)
             if gram.error(np.float32) < most and fit.alpha < 1e18:
                 self._dtype = np.float32
         self._tile_bytes = 0.0
@@ -170,12 +170,13 @@ class _Ladder:
                 self._tile_bytes = self._memory - rank * (size * dtype.itemsize + 24 * rank)
                 following = min(2 * rank, most)
                 growth_cost = per_square * (following**2 - rank**2)
-                is_last = inverse.rank < rank or following < 1.2 * rank
+                is_last = inverse.rank < rank or following < 1.5 * rank
                 is_last = is_last or growth_cost > factor_cost / 4
                 applying = 2 * _FETCH * dtype.itemsize * size * inverse.rank
                 next_cost = factor_cost if is_last else 2 * growth_cost
-                self._iterate(inverse, next_cost / (self._product_cost(self._dtype) + applying))
-                if is_last:
+                step_cost = self._product_cost(self._dtype) + applying
+                steps_left = self._iterate(inverse, next_cost / step_cost)
+                if is_last or steps_left * step_cost > factor_cost / 2:
                     return
                 rank = following
 
@@ -222,14 +223,17 @@ class _Ladder:
             if fit.error > before / 30 or not self._is_open():
                 return
 
-    def _iterate(self, inverse: Inverse, worth: float) -> None:
-        """Conjugate gradients, until done, stuck, or over `worth` more iterations seem needed."""
+    def _iterate(self, inverse: Inverse, worth: float) -> float:
+        """Conjugate gradients, until done, stuck, or over `worth` more iterations seem needed.
+
+        Returns how many more seem needed, or 0 if the residual has not begun to fall.
+        """
         fit, gram = self._fit, self._gram
         first = checked = best = fit.error
         halved, halved_at, is_fresh = first, 0, True
         directions, last, last_fit = np.zeros_like(fit.u), fit.residuals, np.ones(len(fit.u))
         gram.keep(self._dtype, self._tile_bytes)
-        step = 0
+        step, done = 0, 0.0
         while self._go_on():
             step += 1
             fit.iterations += 1
@@ -243,10 +247,11 @@ class _Ladder:
             lengths = _ratio(np.vecdot(directions, fit.residuals), curvatures)
             fit.u, fit.residuals = fit.u + lengths * directions, fit.residuals - lengths * images
             is_stuck, is_fresh = bool((curvatures < 0).any()), False
-            if is_stuck or fit.error < max(0.9 * self._tol, _REFRESH * checked):
+            is_overdue = self._dtype == np.float32 and step > halved_at + _PATIENCE // 5
+            if is_stuck or is_overdue or fit.error < max(0.9 * self._tol, _REFRESH * checked):
                 believed, is_fresh = fit.error, True
                 if fit.refresh() <= self._tol:
-                    return
+                    return 0
                 if is_stuck or fit.error > checked / 2:
                     if self._dtype == np.float64:
                         self._is_indefinite |= is_stuck
@@ -255,7 +260,8 @@ class _Ladder:
                     gram.keep(np.float64, self._tile_bytes)
                 if is_stuck or fit.error > 2 * believed:
                     directions[:] = 0
-                checked = best = fit.error
+                checked = best = halved = fit.error
+                halved_at = step
             best = min(best, fit.error)
             if best < halved / 2:
                 halved, halved_at = best, step
@@ -265,6 +271,7 @@ class _Ladder:
                 break
         if not is_fresh:
             fit.refresh()
+        return step * (1 - done) / done if done else 0
 
     def _product_cost(self, dtype: Any) -> float:
         gram, width = self._gram, np.dtype(dtype).itemsize
