@@ -104,6 +104,7 @@ def test_a_function_over_objects_and_a_precomputed_matrix_agree():
     ],
 )
 def test_every_route_reaches_the_optimum(options, last_rung, intercept, rungs):
+    """In the last case only a float32 factor fits the budget, and it breaks down."""
     X, Y, weights = data(1600, outputs=4)
     options = {"kernel": "rbf", "gamma": 8} | options
     model = KernelRidge(fit_intercept=intercept, **options).fit(X, Y, weights)

@@ -138,7 +138,10 @@ class _Ladder:
         gram = self._gram
         # A function's values may be very dear, so they are kept from the start.
         gram.keep(np.float64, self._memory / 2 if self._is_function else 0)
-        for rung in (self._low_ranks, self._factors, self._eigenvectors):
+        rungs = [self._low_ranks, self._factors, self._eigenvectors]
+        if self._factor_cost(self._dtype) < self._factor_cost(np.float64) == math.inf:
+            rungs.insert(2, self._low_ranks)  # in earnest, if the only factor that fits has failed
+        for rung in rungs:
             if self._is_open():
                 rung()
         gram.keep(np.float64, 0)
