@@ -13,6 +13,7 @@ SUITES = (
     "kernel_svm",
     "kernel_costs",
     "kernel_regression",
+    "kernel_ridge",
     "svmlight_files",
     "linear_dense",
     "linear_sparse",
