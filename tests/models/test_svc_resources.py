@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_info
 
 from tests import oracles
 from widemargin import SVC
+from widemargin.runtime.progress import Monitor
 from widemargin.solvers.kernel import smo
 
 
@@ -56,6 +57,19 @@ def test_max_time_leaves_a_usable_model_and_a_warning(classes):
     assert model.predict(X).shape == y.shape
     ample = SVC(max_time=1e4).fit(X, y)
     np.testing.assert_array_equal(ample.dual_coef_, SVC().fit(X, y).dual_coef_)
+
+
+@pytest.mark.parametrize("width", [5, 90])
+def test_a_fit_cut_short_is_the_model_of_a_subsample(width, monkeypatch):
+    X, y = oracles.noisy_classes(8000, width)
+    whole = SVC().fit(X, y)
+    rounds, optimise = [], smo.optimise
+    monkeypatch.setattr(smo, "optimise", lambda *given: rounds.append(None) or optimise(*given))
+    monkeypatch.setattr(Monitor, "seconds_left", lambda _: -1 if len(rounds) >= 2 else 0.012)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        hurried = SVC(max_time=100).fit(X, y)
+    assert len(hurried.support_) < len(whole.support_) / 3
+    assert np.mean(hurried.predict(X) == whole.predict(X)) > 0.85
 
 
 @pytest.mark.parametrize("classes", [2, 6])

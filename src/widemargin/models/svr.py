@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import check_sample_weight
+from widemargin.protocol.inputs import check_sample_weight, check_targets
 from widemargin.protocol.parameters import check_number
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.kernel import reductions
@@ -149,13 +149,7 @@ class NuSVR(_Regressor):
 
 
 def _checked_targets(y: Any, n_rows: int) -> np.ndarray:
-    if y is None:
-        raise InputError("This regressor requires y to be passed, but the target y is None.")
-    y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=np.float64, input_name="y")
-    if len(y) != n_rows:
-        raise InputError(
-            f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
-        )
+    y = column_or_1d(check_targets(y, n_rows), warn=True)
     if np.abs(y).max() > 1e100:
         raise InputError("y holds a value beyond 1e100. Rescale the target.")
     return y

@@ -26,7 +26,7 @@ def solve_all(
 
     Programs are posed only when their turn comes, so that few are in memory at once. Under a time
     limit each gets a share, so that none is left untouched; those cut short then resume in what
-    time the others did not need, and are handed to `keep` again.
+    time the others did not need, and are handed to `keep` again if the model is better.
 
     With `share_rows`, the programs differ only in their signs, and take turns on one row cache.
     """
@@ -35,6 +35,7 @@ def solve_all(
     monitors = effort.monitor.split(count)
     deadline = effort.monitor.deadline
     unfinished: dict[int, Solution] = {}
+    best = [math.inf] * count
 
     def solve(turn: tuple[int, int]) -> None:
         index, waiting = turn
@@ -60,7 +61,10 @@ def solve_all(
             unfinished[index] = solution
         else:
             monitors[index].report(1.0, "")
-        keep(index, read(solution))
+        model = read(solution)
+        if solution.stop is not Stop.TIME_LIMIT or not model.certificate.primal > best[index]:
+            best[index] = model.certificate.primal
+            keep(index, model)
 
     indices = list(range(count))
     for _ in range(_TURNS if math.isfinite(deadline) else 1):

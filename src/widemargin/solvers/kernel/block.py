@@ -34,6 +34,7 @@ from widemargin.solvers.solution import Certificate, Solution, Stop
 
 _STORE_WHOLE_UP_TO = 1.5e6  # nanoseconds to compute the matrix
 _CACHE_ABOVE = 2.0  # nanoseconds for one kernel value
+_USUAL_SUPPORT = 0.1  # share of the rows
 
 _INNER_SHARE = 0.05  # a working set is solved until its violation has fallen to this share
 _STEPS_PER_VARIABLE = 20  # in one round
@@ -74,15 +75,17 @@ class _Run:
         self.audited_noise = 0.0
         self.update_seconds, self.update_values = 0.0, 1
         self.selector: Selector | None = None
+        self.may_hurry = start is None and effort.shrinking and not shared
         self._use(shared.get("dtype") or first_precision(program.matrix, effort, program.hard))
         self.variables = self._starting_variables(start or Start(np.zeros(count)))
 
     def solve(self) -> Solution:
         is_large = len(self.variables.beta) > 2 * SMALLEST_WORKING_SET
-        is_cheap = not (self.is_cached or isinstance(self.rows, StoredRows))
-        if is_large and is_cheap and self.effort.shrinking and not self.variables.beta.any():
-            self._first_pass()
-        stop = self._iterate()
+        is_recomputed = not (self.is_cached or isinstance(self.rows, StoredRows))
+        stop = None
+        if is_large and is_recomputed and self.effort.shrinking and not self.variables.beta.any():
+            stop = self._first_pass()
+        stop = stop or self._iterate()
         self.variables.bring_all_back(self.rows)
 
         program, beta, gradient = self.program, self.variables.beta, self.variables.true_gradient()
@@ -93,15 +96,18 @@ class _Run:
         certificate = Certificate.of(primal, dual, self.dtype.name, stop is Stop.CONVERGED)
         return Solution(beta, intercept, certificate, self.steps, stop, Start(beta, gradient))
 
-    def _first_pass(self) -> None:
+    def _first_pass(self) -> Stop | None:
+        """If a limit ends it, what it has is the model of a random subsample."""
         variables, count = self.variables, len(self.variables.beta)
         scale = variables.survey().violation
         if not scale > self.effort.tol:
-            return
+            return None
         goal, reach = _FIRST_PASS_GOAL * scale, _FIRST_PASS_REACH * scale
         variables.hold_back(_random_order(self.program))
         seen, size, rounds = 0, SMALLEST_WORKING_SET, 1
-        while seen < count and self._limit_reached(0.3 * seen / count, scale) is None:
+        while seen < count:
+            if (limit := self._limit_reached(0.3 * seen / count, scale)) is not None:
+                return limit
             chunk = variables.admit(size, self.rows)
             seen += len(chunk)
             for _ in range(rounds):
@@ -114,6 +120,7 @@ class _Run:
             support_share = max(1, int(np.count_nonzero(variables.beta[chunk]))) / len(chunk)
             size = min(seen, int(rounds * _NEW_SUPPORT_PER_ROUND / support_share))
         variables.bring_all_back(self.rows)
+        return None
 
     def _iterate(self) -> Stop:
         effort, tol = self.effort, self.effort.tol
@@ -259,7 +266,18 @@ class _Run:
         self.is_cached = (
             not is_tiny and evaluator.cost > _CACHE_ABOVE and fitting_rows >= FEWEST_ROWS
         )
-        if not self.shared:
+        # Greedy selection starts with the outliers, and makes a poor model if it is cut short.
+        least_seconds = 1e-9 * _USUAL_SUPPORT * count * count * evaluator.cost
+        if (
+            self.may_hurry
+            and evaluator.concurrent
+            and self.effort.monitor.seconds_left() < least_seconds
+        ):
+            self.is_cached = False
+        if self.shared:
+            self.is_cached = self.shared["is_cached"]
+        else:
+            self.shared["is_cached"] = self.is_cached
             kind = CachedRows if self.is_cached else RecomputedRows
             rows = kind(evaluator, points[program.rows], self.effort.threads, budget, count)
             if program.row_of is not None:
