@@ -119,3 +119,12 @@ def _sources_digest(start: Path) -> str:
             pending.append(home.with_suffix(".py"))
             pending += [home / f"{name}.py" for name in re.findall(r"\w+", names.decode())]
     return hashlib.sha256(b"".join(sorted(texts.values()))).hexdigest()
+
+
+def borrowing(compiled: Function) -> Function:
+    """Marks a compiled function that allocates nothing, so that it counts no references.
+
+    Counts are atomic, and threads that share the data would otherwise fight over them at each row.
+    """
+    getattr(compiled, "targetoptions", {})["_nrt"] = False
+    return compiled

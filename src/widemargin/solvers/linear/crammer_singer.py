@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.runtime import simd
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import borrowing, jit
 from widemargin.solvers.linear.bracket import Bracket, solve_outputs
 from widemargin.solvers.linear.dual_descent import (
     ROW_COST,
@@ -27,7 +27,7 @@ from widemargin.solvers.linear.dual_descent import (
     plan_sweep,
 )
 from widemargin.solvers.linear.envelopes import project
-from widemargin.solvers.linear.lines import SUMS, Design, Lines, add, borrowing, dot, length
+from widemargin.solvers.linear.lines import SUMS, Design, Lines, add, dot, length
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
 

@@ -13,10 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import borrowing, jit
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.bracket import Bracket
-from widemargin.solvers.linear.lines import borrowing
 from widemargin.solvers.linear.problem import Loss
 
 KINKED = (*losses.PIECEWISE_LINEAR, Loss.CRAMMER_SINGER)

@@ -10,12 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from widemargin.runtime.jit import Function, jit
+from widemargin.runtime import simd
+from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
 
@@ -42,37 +39,15 @@ class Lines(NamedTuple):
         return int(self.stops.sum() - self.starts.sum())
 
 
-def borrowing(compiled: Function) -> Function:
-    """Marks a compiled function that allocates nothing, so that it counts no references.
-
-    Counts are atomic, and threads that share the data would otherwise fight over them at each row.
-    """
-    getattr(compiled, "targetoptions", {})["_nrt"] = False
-    return compiled
-
-
-@intrinsic
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # to read, soon, as data
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, *flags])
-
-    return types.void(array, index), build
-
-
 @borrowing
 @jit(inline=True)
 def prefetch(values: np.ndarray, indices: Any, start: Any, stop: Any) -> None:
     """Start loading the head of a line. The processor cannot foresee a random order."""
     first = np.int64(start)
     for entry in range(first, min(np.int64(stop), first + _AHEAD), 16):
-        _prefetch(values, entry)
+        simd.prefetch(values, entry)
         if indices is not None:
-            _prefetch(indices, entry)
+            simd.prefetch(indices, entry)
 
 
 @jit(inline=True)
