@@ -69,6 +69,15 @@ def test_weights_are_repeats(model):
     assert_allclose(weighted, repeated, atol=1e-6)
 
 
+@each([*CLASSIFIERS[:2], *FREE_INTERCEPT[1::3], wm.Ridge(alpha=0), wm.LinearSVR()])
+@pytest.mark.parametrize("width", [4, 400])
+def test_a_row_without_weight_may_hold_anything(model, width):
+    X, y = make_blobs(60, width, cluster_std=20, random_state=0)
+    junk, label = np.full((1, width), 1e200), 0 if hasattr(model, "class_weight") else 1e30
+    found = clone(model).fit(np.vstack([X, junk]), np.append(y, label), np.arange(61) < 60)
+    assert_allclose(scores(found, X), scores(clone(model).fit(X, y), X), atol=1e-6)
+
+
 @classifiers
 def test_class_weights_are_row_weights(model):
     X, y = blobs()
@@ -147,6 +156,36 @@ def test_a_free_intercept_absorbs_a_shift(model, shift, dtype):
     expected, found = (clone(model).fit(features, y) for features in (near, far))
     method = "predict_proba" if hasattr(model, "predict_proba") else None
     assert_allclose(scores(found, far, method), scores(expected, near, method), atol=1e-5)
+
+
+@each([wm.Ridge(positive=True), wm.Ridge(alpha=0), wm.LogisticRegression(C=np.inf)])
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csr_matrix])
+def test_a_far_column_of_a_sparse_matrix_is_not_lost(model, form):
+    rng = np.random.default_rng(0)
+    X, shift = rng.integers(-3, 4, (200, 3)), np.array([1e9, 0, 0])
+    y = (X.sum(axis=1) + 3 * rng.normal(size=200) > 0).astype(int)
+    near, far = clone(model).fit(X, y), clone(model).fit(form(X + shift), y)
+    assert_allclose(scores(far, X + shift), scores(near, X), atol=1e-5)
+
+
+def test_a_sentinel_value_does_not_end_an_unpenalised_fit_early():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 40))
+    y = 2 * X[:, 0] + rng.logistic(size=3000) > 0
+    X[0, 0], y[0] = 999_999_999, True  # far on its own side, so it costs nothing
+    found, expected = (wm.LogisticRegression(C=np.inf).fit(X[i:], y[i:]) for i in (0, 1))
+    assert found.certificate_.dual <= expected.certificate_.primal * (1 + 1e-12)
+    assert found.certificate_.primal == pytest.approx(expected.certificate_.primal, rel=1e-4)
+
+
+def test_wide_least_squares_sees_past_a_huge_column():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(30, 300)), rng.normal(size=30)
+    assert_allclose(wm.Ridge(alpha=0).fit(X, y).coef_, np.linalg.pinv(X - X.mean(0), 1e-10) @ y)
+    X[:, 0] *= 1e10
+    assert_allclose(wm.Ridge(alpha=0).fit(X, y).predict(X), y, atol=1e-6)
+    X[1] = X[0]
+    assert wm.Ridge(alpha=0).fit(X, y).certificate_.dual == pytest.approx((y[0] - y[1]) ** 2 / 2)
 
 
 @each([*CLASSIFIERS[:-1], wm.LinearSVR()])

@@ -20,6 +20,7 @@ from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.design import TILE
+from widemargin.solvers.linear.parts import without_idle_rows
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
@@ -68,7 +69,7 @@ class LinearModel(BaseEstimator):
         start = self._start(outputs)
         with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
             effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
-            solution = solver(problem, effort)
+            solution = solver(without_idle_rows(problem), effort)
         self.certificate_ = solution.certificate
         self._solver_state = solution.state if self.warm_start else None
         return dataclasses.replace(

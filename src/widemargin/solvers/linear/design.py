@@ -26,8 +26,8 @@ _add_in_float64 = functools.partial(np.add, dtype=np.float64)
 class Design:
     """The rows of a problem, multiplied in float64.
 
-    Under a free intercept, dense columns that lie far from the origin are centred, which changes
-    nothing but the rounding error.
+    Under a free intercept, columns that lie far from the origin are centred, which changes nothing
+    but the rounding error. Of sparse columns, only those without zeros can be.
     """
 
     def __init__(self, problem: LinearProblem, threads: int) -> None:
@@ -46,8 +46,8 @@ class Design:
         self._centre: np.ndarray | None = None  # of the weights' coordinates
         self._shift: np.ndarray | None = None  # what a tile of _X still has to lose
         totals, squares = self._sum(self._moments)
-        if free and not self.sparse and np.any(totals / self.rows * totals > 0.99 * squares):
-            self._centre = self._shift = totals / self.rows
+        if free and (centre := self._far_centre(totals / self.rows, squares)).any():
+            self._centre = self._shift = centre
             squares = self._sum(self._moments)[1]
         require_finite(squares)
         self.squares = np.append(squares, self.rows * self._constant**2)[: self.width]
@@ -113,6 +113,11 @@ class Design:
             result[:, -1] = self._constant * factors.sum(axis=1, dtype=np.float64)
         return result
 
+    def gram_diagonals(self, factors: np.ndarray) -> np.ndarray:
+        """`correlate`, with the entries of X squared."""
+        features = self._sum(lambda tile: factors[:, tile] @ self._tile(tile) ** 2)
+        return np.column_stack([features, self._constant**2 * factors.sum(axis=1)])[:, : self.width]
+
     def add_gram(
         self, total: np.ndarray, rows: np.ndarray, factors: np.ndarray, tasks: int = 1
     ) -> None:
@@ -149,6 +154,15 @@ class Design:
         self._tasks = shared_out(tiles, 1 + self.rows // (8 * outputs))
         self._blocks = {tile.start: _sparse_rows(X, tile) for tile in tiles} if self.sparse else {}
 
+    def _far_centre(self, means: np.ndarray, squares: np.ndarray) -> np.ndarray:
+        far = means * means > 0.99 * squares / self.rows
+        if not self.sparse:
+            return means * far.any()
+        far &= np.abs(means) > 1  # a column of ones is not worth a subtraction in every pass
+        if far.any():
+            far &= np.bincount(self._X.indices, minlength=self.features) == self.rows
+        return means * far
+
     def _offsets(self, weights: np.ndarray) -> np.ndarray:
         return self._constant * weights[:, self.features :].sum(axis=1)
 
@@ -156,7 +170,10 @@ class Design:
         return self._convert(self._blocks[tile.start] if self.sparse else self._X[tile])
 
     def _convert(self, block: Any) -> Any:
-        if self._shift is not None:
+        if self._shift is not None and self.sparse:
+            values = block.data - self._shift[block.indices]
+            block = sp.csr_array((values, block.indices, block.indptr), block.shape)
+        elif self._shift is not None:
             block = block - self._shift
         return block.astype(self.dtype, copy=False)
 

@@ -168,12 +168,17 @@ def _summed(terms: Callable[..., np.ndarray], problem: LinearProblem, x: np.ndar
     return sum(terms(problem.targets[i], problem.costs[i], x[i]).sum(axis=0) for i in pieces)
 
 
-def negligible(problem: LinearProblem) -> np.ndarray:
+def negligible(problem: LinearProblem, error: float = 1e-13) -> np.ndarray:
     """For each output, the objective of an exact fit, up to rounding. It has no relative gap."""
     if problem.loss not in REGRESSION:
         return np.zeros(1 if problem.loss in JOINT else problem.targets.shape[1])
-    errors = values(problem.loss, 1e-13 * problem.targets, np.zeros(1))
+    errors = values(problem.loss, error * problem.targets, np.zeros(1))
     return np.sum(problem.costs * errors, axis=0)
+
+
+def separated(problem: LinearProblem) -> Any:
+    """The objective that is taken for zero where nothing is penalised and no optimum exists."""
+    return 1e-8 * problem.costs[problem.costs > 0].min()
 
 
 def relative_gaps(primal: np.ndarray, dual: np.ndarray) -> np.ndarray:

@@ -116,7 +116,7 @@ class _Search:
         self.rescued = np.zeros(count, bool)
         self.floor = np.broadcast_to(losses.negligible(problem), count)
         if not problem.l2 and problem.loss not in losses.REGRESSION:  # separable: no optimum
-            self.floor = self.floor + 1e-8 * problem.costs[problem.costs > 0].min()
+            self.floor = self.floor + losses.separated(problem)
 
     def run(self) -> Solution:
         tol, aim = self.effort.tol, 0.9 * self.effort.tol
@@ -278,6 +278,7 @@ class _Search:
         else:
             model = self.weights, self.scores
             dual = unpenalised.lower_bounds(design, self.risk, factors, *model, self.effort.monitor)
+            self.dual[:] = 0.0  # an earlier bound held only for weights near that model's size
         if problem.loss in losses.REGRESSION:
             dual = np.where(primal <= self.floor, primal, dual)
         better = (dual >= self.dual) & (dual < math.inf)

@@ -37,7 +37,7 @@ def newton_step(
     """
     ridge = np.tile(design.penalty, (len(outputs), 1))
     if not design.penalty.any():  # collinear features leave H singular, and nothing to stop a drift
-        ridge += _DAMPING * np.outer(risk.curvature.mean(axis=1)[outputs], design.squares)
+        ridge += _DAMPING * design.gram_diagonals(risk.curvature[outputs])
     elif design.penalty[-1] == 0:  # where no row is curved, lend a free intercept one's curvature
         for place, k in enumerate(outputs):
             if not risk.curvature[k].any():

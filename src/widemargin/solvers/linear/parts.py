@@ -1,13 +1,16 @@
-"""Taking a problem apart by output, and putting solutions together."""
+"""Taking a problem apart by output or by row, and putting solutions together."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
+
+_CHEAP_COPY = 1 << 19  # values
 
 
 def outputs_of(problem: LinearProblem, effort: Effort, chosen: Any) -> tuple[LinearProblem, Effort]:
@@ -27,6 +30,34 @@ def start_of(start: Solution | None, chosen: Any) -> Solution | None:
         return None
     coef, intercept = start.coef[chosen], start.intercept[chosen]
     return dataclasses.replace(start, coef=coef, intercept=intercept, state=None)
+
+
+def without_idle_rows(problem: LinearProblem) -> LinearProblem:
+    """Rows that cost nothing would still sway the centres and scales that solvers work with.
+
+    Leaving them out takes a copy, so large data keeps them where they look like the other rows.
+    """
+    X, counted = problem.X, problem.costs.max(axis=1) > 0
+    if counted.all():
+        return problem
+    if X.size > _CHEAP_COPY:
+        rows = counted[:, None]
+        entries = (X.data, counted.repeat(np.diff(X.indptr))) if sp.issparse(X) else (X, rows)
+        if _alike(*entries) and _alike(problem.targets, rows):
+            return problem
+    return dataclasses.replace(
+        problem, X=X[counted], targets=problem.targets[counted], costs=problem.costs[counted]
+    )
+
+
+@np.errstate(over="ignore")
+def _alike(values: np.ndarray, counted: np.ndarray) -> bool:
+    """Whether no column's range is more than ten times that of its counted values."""
+    low, high = values.min(axis=0), values.max(axis=0)
+    least = values.min(axis=0, where=counted, initial=high.max())
+    most = values.max(axis=0, where=counted, initial=low.min())
+    whole, own = np.subtract([high, most], [low, least], dtype=np.float64)
+    return bool(np.all(whole / 10 <= own))
 
 
 def joined(parts: Sequence[Solution]) -> Solution:

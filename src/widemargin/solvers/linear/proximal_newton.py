@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.envelopes import REGRESSION, Curvature, Envelope
 from widemargin.solvers.linear.quadratic_model import Model, Stepper
@@ -19,7 +20,6 @@ from widemargin.solvers.solution import Stop
 
 _MOST_ROUNDS = 5000
 _NEGLIGIBLE = 1e-14  # a share of the objective that rounding hides
-_SEPARATED = 1e-8  # a loss, in rows, that is taken for zero where nothing is penalised
 _FIRST_UNKNOWNS = 64
 
 
@@ -87,7 +87,7 @@ class _Newton:
         bracket.offer_model(self.weights, self.scores)
         if bracket.has_bound:
             bracket.offer_duals(duals, correlations)
-        elif bracket.primal <= _SEPARATED * bracket.costs[bracket.costs > 0].min():
+        elif bracket.primal <= losses.separated(self.problem):
             bracket.dual = bracket.primal  # the classes are separated, and the infimum is zero
         else:  # the Newton decrement, with room for an inexact step
             bracket.dual = max(0.0, bracket.primal - 100 * self.decrease)

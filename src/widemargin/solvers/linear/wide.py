@@ -5,7 +5,8 @@ X X' = L L', holds the rows' coordinates in an orthonormal basis of that span, s
 is the same problem with at most n features. Newton's method solves it, and one more pass over X
 gives the weights and a float64 certificate for the original. If that falls short, the Gram matrix
 is computed again in float64; if features of very different sizes defeat that too, Newton's method
-finishes on X itself.
+finishes on X itself. Without a penalty, a Gram matrix cannot tell rows that are dependent from
+rows that rounding made so, and only a perfect fit is taken on trust.
 
 Chapelle, "Training a support vector machine in the primal" (2007).
 """
@@ -45,7 +46,11 @@ def solve(problem: LinearProblem, effort: Effort) -> Solution:
             if solution.stop is not Stop.STALLED:
                 break
     assert solution is not None
-    if solution.stop is Stop.STALLED and problem.l2 and solution.certificate.gap > _FLOAT32_GAP:
+    if not (problem.l2 or problem.loss in losses.REGRESSION):
+        unfinished = solution.certificate.primal > 2 * losses.separated(problem)
+    else:
+        unfinished = solution.certificate.gap > _FLOAT32_GAP
+    if solution.stop is Stop.STALLED and unfinished:
         solution = newton.solve(problem, _resumed(effort, solution, steps))
         steps += solution.iterations
     return dataclasses.replace(solution, iterations=steps)
@@ -114,11 +119,11 @@ def _solve_in_span(problem: LinearProblem, effort: Effort, gram: np.ndarray) -> 
     sums = fold(expand, tasks, effort.threads)
     intercept = reduced.intercept - sums[-1]
     primal = losses.objectives(problem, coef, intercept, sums[:-1] + reduced.intercept)
-    certificate = reduced.certificate
     if problem.l2:
-        dual = losses.lower_bounds(problem, duals, pull)
-        dual = np.where(primal <= losses.negligible(problem), primal, dual)
-        certificate = losses.certify(primal, dual, effort.tol)
+        dual, perfect = losses.lower_bounds(problem, duals, pull), losses.negligible(problem)
+    else:  # a Gram matrix keeps half of the digits
+        dual, perfect = np.zeros_like(primal), losses.negligible(problem, error=1e-8)
+    certificate = losses.certify(primal, np.where(primal <= perfect, primal, dual), effort.tol)
     failure = Stop.STALLED if reduced.stop is Stop.CONVERGED else reduced.stop
     stop = Stop.CONVERGED if certificate.converged else failure
     return Solution(coef.copy(), intercept, certificate, reduced.iterations, stop, reduced.state)
