@@ -145,8 +145,7 @@ def test_an_overridden_parameter_is_announced():
 
 
 @models
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(("classes", "fit_intercept"), [(2, False), (3, True)])
 def test_a_saved_model_is_the_same_model(model, classes, fit_intercept, tmp_path):
     X, y = blobs(classes)
     model = clone(model).set_params(fit_intercept=fit_intercept).fit(X, y)

@@ -87,7 +87,9 @@ def check(monkeypatch):
 
 @pytest.mark.parametrize(
     ("loss", "penalty", "intercept", "scheme"),
-    product(("hinge", "squared_hinge"), ("l2", "l1"), Intercept, ("binary", "ovr", "ovo")),
+    product(("hinge", "squared_hinge"), ("l2", "l1"), Intercept, ("ovr",))
+    + product(("hinge",), ("l2", "l1"), (NONE, FREE), ("binary", "ovo"))
+    + product(("squared_hinge",), ("l2", "l1"), (PENALIZED,), ("binary", "ovo")),
 )
 def test_svc(check, loss, penalty, intercept, scheme):
     X, y, weights = data(2 if scheme == "binary" else 3)

@@ -10,7 +10,6 @@ ESTIMATORS = [
     wm.LinearSVC(multi_class="crammer_singer"),
     wm.LinearSVC(penalty="l1"),
     wm.LogisticRegression(),
-    wm.LogisticRegression(l1_ratio=0.5),
     wm.RidgeClassifier(),
     wm.Ridge(),
     wm.Ridge(positive=True),

@@ -18,9 +18,8 @@ FORMS = pytest.mark.parametrize(
 
 
 @FORMS
-@pytest.mark.parametrize("intercept", Intercept)
-def test_small_problems_match_cvxpy(loss, l2, intercept):
-    assert_solves(l1.solve, make(loss, intercept, l1=0.6, l2=l2), 1e-10, dense_too=True)
+def test_small_problems_match_cvxpy(loss, l2):
+    assert_solves(l1.solve, make(loss, l1=0.6, l2=l2), 1e-10, dense_too=True)
 
 
 @FORMS

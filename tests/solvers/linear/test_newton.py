@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from tests.solvers.linear.cases import densified, make, objective, optimum, signs_of
+from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.linear import choose, hessians, interior, newton, wide
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
@@ -133,7 +134,8 @@ def test_one_huge_feature_does_not_fool_a_rounded_gram_matrix(loss, largest):
 def test_ridge_agrees_with_the_normal_equations(shape, form):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=shape) * (rng.random(shape) < 0.05), rng.normal(size=(shape[0], 2)) + 9
-    U, sizes, V = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    with single_threaded_blas():  # its threads crawl on a busy machine
+        U, sizes, V = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
     expected = (y - y.mean(axis=0)).T @ U * (sizes / (sizes**2 + 1)) @ V
     problem = LinearProblem(form(X), y, np.ones((len(y), 1)), Loss.SQUARED)
     assert_allclose(choose.solve(problem, Effort(1e-6)).coef, expected, atol=1e-6)

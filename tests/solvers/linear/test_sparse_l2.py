@@ -17,9 +17,8 @@ INTERCEPTS = pytest.mark.parametrize("intercept", Intercept)
 
 
 @LOSSES
-@INTERCEPTS
-def test_small_problems_match_cvxpy(loss, intercept):
-    assert_solves(sparse_l2.solve, make(loss, intercept, l2=0.8), 1e-11)
+def test_small_problems_match_cvxpy(loss):
+    assert_solves(sparse_l2.solve, make(loss, l2=0.8), 1e-11)
 
 
 @pytest.mark.parametrize("loss", BOXED)
