@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import Settings
 
-SUITES = ("kernel_svm", "kernel_costs", "svmlight_files")
+SUITES = ("kernel_svm", "search", "kernel_costs", "svmlight_files")
 PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
 
 

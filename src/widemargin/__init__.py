@@ -16,6 +16,7 @@ _HOMES = {
     "LogisticRegression": "models.linear.logistic",
     "Ridge": "models.linear.ridge",
     "RidgeClassifier": "models.linear.ridge",
+    "GridSearchCV": "search.grid",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
     "NotSeparableError": "runtime.errors",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError
+    from widemargin.search.grid import GridSearchCV as GridSearchCV
     from widemargin.storage.model_file import load as load
     from widemargin.storage.model_file import save as save
 

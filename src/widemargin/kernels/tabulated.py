@@ -1,0 +1,181 @@
+"""Kernel values looked up in a table, for searches that fit the same rows many times.
+
+The table of a built-in kernel holds its distances or inner products. The link is applied on the way
+out, so one table serves every gamma, degree and offset. Any other kernel has a table of its values.
+"""
+
+import dataclasses
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels import formulas, tiles
+from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.kernels.builtin_evaluators import evaluator_for
+from widemargin.kernels.evaluator import Evaluator, Points, Rounding, row_count
+from widemargin.kernels.external import Precomputed
+from widemargin.kernels.formulas import Formula
+from widemargin.kernels.loops import LINK_BYTES, link_loop
+from widemargin.kernels.standard import FormulaKernel
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import item
+from widemargin.runtime.threads import spans
+
+_LOOKUP_COST = 1.0  # nanoseconds for one value
+_LONG_RUN = 32  # columns
+_TILE_VALUES = 1 << 17
+
+
+class Table:
+    """All pairs of rows of X. Rows that are asked for together should be neighbours in `order`."""
+
+    def __init__(self, kernel: Kernel, X: Any, order: np.ndarray, threads: int) -> None:
+        self.X, self.order, self.places = X, order, np.argsort(order)
+        evaluator = _source(kernel, X)
+        self.values = np.empty((len(order), len(order)), evaluator.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):  # `rounding` tells of overflow
+            tiles.fill_gram(evaluator, evaluator.points(X)[order], self.values, threads)
+
+    @staticmethod
+    def key(kernel: Kernel) -> Hashable:
+        """Equal for kernels that can share a table."""
+        return _split(kernel.formula)[0] if isinstance(kernel, FormulaKernel) else repr(kernel)
+
+    @staticmethod
+    def pays(kernel: Kernel, X: Any, budget: int) -> bool:
+        """Whether the table fits, and looking a value up is quicker than computing it."""
+        if isinstance(kernel, Precomputed):
+            return False
+        source = _source(kernel, X)
+        return source.cost > _LOOKUP_COST and row_count(X) ** 2 * source.dtype.itemsize <= budget
+
+    def row_numbers(self) -> np.ndarray:
+        """What stands for X under a `Tabulated` kernel."""
+        return np.arange(len(self.order))[:, None]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Tabulated(Kernel):
+    """`kernel` on the table's rows, which are given by number.
+
+    Values more precise than the table's are computed from the rows, so a check in float64 is true.
+    """
+
+    kernel: Kernel
+    table: Table
+
+    @property
+    def definiteness(self) -> Definiteness:
+        return self.kernel.definiteness
+
+    def bind(self, X: Any, dtype: Any) -> Evaluator:
+        direct = self.kernel.bind(self.table.X, dtype)
+        if direct.dtype.itemsize > self.table.values.itemsize:
+            return _ByNumber(direct, self.table.X)
+        is_formula = isinstance(self.kernel, FormulaKernel)
+        link = _split(self.kernel.formula)[1] if is_formula else None  # type: ignore[attr-defined]
+        return _Lookup(self.table, link, direct)
+
+
+def _split(formula: Formula) -> tuple[Formula, Formula]:
+    """The part that has no parameters, and the link that follows it."""
+    sums = Formula(formula.geometry, formula.is_distance, row_map=formula.row_map)
+    if formula.link is formulas.root_decay:
+        link = dataclasses.replace(formula, link=formulas.decay)
+        return dataclasses.replace(sums, link=formulas.root), link
+    return sums, formula
+
+
+def _source(kernel: Kernel, X: Any) -> Evaluator:
+    if isinstance(kernel, FormulaKernel):
+        return evaluator_for(_split(kernel.formula)[0], X, np.float32)
+    evaluator = kernel.bind(X, np.float32)
+    return evaluator if evaluator.concurrent else kernel.bind(X, np.float64)
+
+
+def _numbers(X: Any, rows: Any) -> np.ndarray:
+    return X[rows, 0].astype(np.intp)
+
+
+class _ByNumber(Evaluator):
+    def __init__(self, direct: Evaluator, X: Any) -> None:
+        self._direct, self._X = direct, X
+        self.dtype, self.cost, self.largest_tile = direct.dtype, direct.cost, direct.largest_tile
+
+    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+        return self._direct.points(self._X, _numbers(X, rows))
+
+    def block(self, a: Points, b: Points, out: np.ndarray) -> None:
+        self._direct.block(a, b, out)
+
+    def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
+        self._direct.add_product(a, b, coef, out)
+
+    def rounding(self, points: Points) -> Rounding:
+        return self._direct.rounding(points)
+
+
+class _Lookup(Evaluator):
+    cost = _LOOKUP_COST
+    largest_tile = 4096
+
+    def __init__(self, table: Table, link: Formula | None, direct: Evaluator) -> None:
+        self._table, self._link, self._direct, self.dtype = table, link, direct, direct.dtype
+
+    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+        return Points(None, self._table.places[_numbers(X, rows)])
+
+    def block(self, a: Points, b: Points, out: np.ndarray) -> None:
+        values, link = self._table.values, self._link
+        unused = np.zeros(max(len(a), len(b)), self.dtype)
+        unused.flags.writeable = False
+        spare = np.zeros(2 * LINK_BYTES // self.dtype.itemsize, self.dtype)
+        rows, columns = np.ascontiguousarray(a.index), np.ascontiguousarray(b.index)
+        ends = np.append(np.flatnonzero(np.diff(columns) != 1) + 1, len(b))
+        for part in spans(len(a), max(1, _TILE_VALUES // max(1, len(b)))):
+            flat = out[part].reshape(-1)
+            if _LONG_RUN * len(ends) <= len(b):
+                _gather_runs(values.reshape(-1), len(values), rows[part], columns, ends, flat)
+            else:
+                gather(values.reshape(-1), len(values), rows[part], columns, flat)
+            if link is not None:
+                tiny = np.finfo(self.dtype).tiny
+                constants = (float(link.scale), float(link.offset), int(link.degree), tiny)
+                link_loop(link.link, False)(flat, unused[part], unused[: len(b)], constants, spare)
+
+    def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
+        # A solver asks for many rows against a few. By symmetry, those few are read along instead.
+        coef = coef.astype(self.dtype, copy=False)
+        for part in spans(len(b), max(16, _TILE_VALUES // max(1, len(a)))):
+            out += self.new_block(b[part], a).T @ coef[part]
+
+    def rounding(self, points: Points) -> Rounding:
+        if self._table.values.dtype == np.float64:  # of a user's function, which is dear to ask
+            size = float(np.abs(self._table.values.diagonal()).max() or self._table.values.max())
+            error = abs(size) * float(np.finfo(self.dtype).eps)
+            return Rounding(abs(size), error).within_range(self.dtype)
+        return self._direct.rounding(self._direct.points(self._table.X))
+
+
+@jit
+def gather(table: Any, stride: int, rows: Any, columns: Any, out: Any) -> None:
+    """out = table[rows][:, columns], with both flat."""
+    width = len(columns)
+    for i in range(len(rows)):
+        start, line = item(rows, i) * stride, out[i * width : (i + 1) * width]
+        for j in range(width):
+            line[j] = item(table, start + item(columns, j))
+
+
+@jit
+def _gather_runs(table: Any, stride: int, rows: Any, columns: Any, ends: Any, out: Any) -> None:
+    """The same, for columns that are consecutive up to each of `ends`, as a class's rows are."""
+    for i in range(len(rows)):
+        begin = 0
+        for end in ends:
+            start = item(rows, i) * stride + item(columns, begin)
+            line = out[i * len(columns) + begin : i * len(columns) + end]
+            for j in range(end - begin):
+                line[j] = item(table, start + j)
+            begin = end

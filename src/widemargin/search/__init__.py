@@ -1,0 +1,1 @@
+"""Cross-validated search that shares work between its fits."""

@@ -1,0 +1,168 @@
+"""Evaluating candidates on folds: which of them share what, and the route that each one takes."""
+
+import contextlib
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from numbers import Real
+from typing import Any, TypeVar
+
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from widemargin.kernels.standard import Linear
+from widemargin.models.svc import SMALL_PROBLEM
+from widemargin.runtime.threads import parallel_map, single_threaded_blas
+from widemargin.search.folds import Fold, Stage
+from widemargin.search.ledger import Ledger, Path
+from widemargin.search.pairwise import Batch, PairwiseSearch, is_plain_svc
+from widemargin.search.refits import may_start_warm, refit_all
+from widemargin.search.sharing import SharedKernels
+
+Item = TypeVar("Item")
+Task = tuple[Path, Fold]
+
+
+class Candidates:
+    """An estimator, or a pipeline, under each of some settings of its parameters."""
+
+    def __init__(self, estimator: Any, settings: Sequence[dict[str, Any]]) -> None:
+        self.settings = settings
+        self.models = [configured(estimator, setting) for setting in settings]
+        self._is_pipeline = type(estimator) is Pipeline and len(estimator.steps) > 0
+        self._last_name = estimator.steps[-1][0] if self._is_pipeline else ""
+
+    def can_share(self, fit_params: Iterable[str]) -> bool:
+        """Whether every candidate ends in an estimator of ours, in a way that is understood."""
+        if self._is_pipeline:
+            steps = [name for name, _ in self.models[0].steps]
+            if any("steps" in setting for setting in self.settings) or not all(
+                "__" in name and name.partition("__")[0] in steps for name in fit_params
+            ):
+                return False
+        for model in self.models:
+            last = self._last(model)
+            if not type(last).__module__.startswith("widemargin.models."):
+                return False
+            if self._is_pipeline and any(get_tags(m).input_tags.pairwise for m in (model, last)):
+                return False
+        return True
+
+    def evaluate(self, data: Stage, ledger: Ledger) -> None:
+        """Fill the ledger with the outcome of every candidate on every fold."""
+        ledger.expected = len(self.models) * len(data.folds)
+        with warnings.catch_warnings():  # scikit-learn's checks change the filters, on any thread
+            if not self._is_pipeline:
+                self._on_stage(self._paths(range(len(self.models))), data, ledger)
+                return
+            for numbers in _grouped(range(len(self.models)), self._earlier_setting):
+                steps, paths = self.models[numbers[0]].steps[:-1], self._paths(numbers)
+                for fold in data.folds:
+                    started = time.perf_counter()
+                    try:
+                        stage = data.through(steps, self._last_name, fold)
+                    except Exception:
+                        ledger.record_failure(numbers, fold, time.perf_counter() - started)
+                    else:
+                        self._on_stage(paths, stage, ledger)
+
+    def _last(self, model: Any) -> Any:
+        return model.steps[-1][1] if self._is_pipeline else model
+
+    def _earlier_setting(self, number: int) -> Hashable:
+        return _key(self.settings[number], lambda name: name.partition("__")[0] != self._last_name)
+
+    def _paths(self, numbers: Iterable[int]) -> list[Path]:
+        name_of_c = f"{self._last_name}__C" if self._is_pipeline else "C"
+        models = [self._last(model) for model in self.models]
+
+        def all_but_c(number: int) -> Hashable:
+            model = models[number]
+            if may_start_warm(model) and isinstance(model.C, Real) and 0 < model.C < 1e300:
+                return _key(self.settings[number], lambda name: name != name_of_c)
+            return number
+
+        groups = _grouped(numbers, all_but_c)
+        for group in groups:
+            group.sort(key=lambda number: getattr(models[number], "C", 0))
+        return [Path(group, [models[number] for number in group]) for group in groups]
+
+    def _on_stage(self, paths: list[Path], stage: Stage, ledger: Ledger) -> None:
+        sees_rows = ledger.judge.sees_model or not stage.fit_params.keys() <= {"sample_weight"}
+        families = _grouped(paths, lambda path: None if sees_rows else _family(path.models[0]))
+        for family in families:
+            tasks = [(path, fold) for path in family for fold in stage.folds]
+            shared = None
+            if not sees_rows and _family(family[0].models[0]) is not None:
+                try:
+                    shared, tasks = _share_kernels(family, stage, ledger)
+                except ValueError:  # real fits will meet it again, and tell whose fault it is
+                    tasks = ledger.unfinished(tasks)
+            refit_all(tasks, stage, self._last_name, ledger, shared)
+
+
+def configured(estimator: Any, setting: dict[str, Any]) -> Any:
+    return clone(estimator).set_params(**clone(setting, safe=False))
+
+
+def _family(model: Any) -> Hashable:
+    """Equal for support vector machines that can share kernel values, and None for all else."""
+    if not hasattr(model, "shrinking") or getattr(model, "n_landmarks", None) is not None:
+        return None
+    try:
+        return SharedKernels.family(model), model.cache_size
+    except (ValueError, IndexError):
+        return None
+
+
+def _share_kernels(
+    paths: list[Path], stage: Stage, ledger: Ledger
+) -> tuple[SharedKernels | None, list[Task]]:
+    """Run what the pairwise route can. Returns the rest, with a table for them if there is one."""
+    first = clone(paths[0].models[0])
+    shared = SharedKernels(first, stage, ledger.threads)
+    plain = [is_plain_svc(path) for path in paths]
+    search = PairwiseSearch(stage, shared, ledger) if any(plain) else None
+    batches: list[Batch] = []
+    tasks: list[Task] = []
+    for path, is_plain in zip(paths, plain, strict=True):
+        left_over = stage.folds
+        if search and is_plain:
+            with contextlib.suppress(ValueError):
+                own, left_over = search.plan(path)
+                batches += own
+        tasks += [(path, fold) for fold in left_over]
+
+    # Estimators treat the linear kernel specially, which a table would hide from them.
+    is_linear = any(isinstance(path.models[0]._checked_kernel(), Linear) for path in paths)
+    if not is_linear:
+        shared.tabulate(
+            sum(len(path.models) for path in paths) * len(stage.folds),
+            max(len(fold.train) for fold in stage.folds) <= SMALL_PROBLEM,
+            search.codes if search else None,
+        )
+    if search is not None and batches:
+        few_pairs = len(search.pairs) < 4 * ledger.threads
+        threads = ledger.threads if few_pairs and not callable(first.kernel) else 1
+        budget = shared.budget // min(threads, len(batches))
+        with single_threaded_blas():
+            parallel_map(lambda batch: search.run(batch, budget), batches, threads)
+    return shared if shared.is_tabulated else None, tasks
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _key(setting: dict[str, Any], matters: Callable[[str], bool]) -> Hashable:
+    """Numbers and text are compared by value, and anything else by identity."""
+    return frozenset(
+        (name, type(value), value if isinstance(value, Real | str) else id(value))
+        for name, value in setting.items()
+        if matters(name)
+    )

@@ -1,0 +1,65 @@
+"""What a search has found so far, and the means that it may use."""
+
+import threading
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from widemargin.runtime.progress import Monitor
+from widemargin.search.folds import Fold
+from widemargin.search.scoring import Judge
+
+
+class OutOfTimeError(Exception):
+    """The monitor's deadline has passed. The ledger keeps what was finished before it."""
+
+
+class Outcome(NamedTuple):
+    """One candidate on one fold. `scores` has an entry for each of the fold's judged parts."""
+
+    scores: list[Any]
+    fit_time: float
+    score_time: float
+    failure: str | None = None
+
+
+class Path(NamedTuple):
+    """Candidates for the last estimator that differ in C alone, in rising order of it."""
+
+    numbers: list[int]
+    models: list[Any]
+
+
+@dataclass
+class Ledger:
+    """`outcomes` is keyed by the numbers of the candidate and the fold."""
+
+    judge: Judge
+    threads: int
+    monitor: Monitor = field(default_factory=Monitor)
+    outcomes: dict[tuple[int, int], Outcome] = field(default_factory=dict)
+    expected: int = 1
+    _done: float = 0.0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def advance(self, fits: float) -> None:
+        """Show progress, and leave on Ctrl-C or at the deadline."""
+        with self._lock:
+            self._done += fits
+        done = min(self._done, self.expected)
+        if not self.monitor.tick(done / self.expected, f"{done:.0f} of {self.expected} fits"):
+            raise OutOfTimeError
+
+    def unfinished(self, tasks: list[tuple[Path, Fold]]) -> list[tuple[Path, Fold]]:
+        return [(p, f) for p, f in tasks if (p.numbers[-1], f.number) not in self.outcomes]
+
+    def record_failure(self, numbers: Iterable[int], fold: Fold, seconds: float) -> None:
+        """Call this while handling the exception."""
+        self.advance(0)  # it may be no more than the echo of Ctrl-C on another thread
+        if self.judge.error_score == "raise":
+            raise
+        scores = [self.judge.error_score] * len(fold.judged)
+        for number in numbers:
+            self.outcomes[number, fold.number] = Outcome(scores, seconds, 0, traceback.format_exc())
+            self.advance(1)

@@ -1,0 +1,106 @@
+"""Scoring a model on a fold, by scikit-learn's rules for scorers, weights and failures."""
+
+import inspect
+import numbers
+import threading
+import traceback
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score, check_scoring, make_scorer
+
+from widemargin.runtime.errors import InputError
+
+_Standard = type(make_scorer(accuracy_score))
+
+
+class Answers(ClassifierMixin, BaseEstimator):
+    """Stands in for a fitted classifier, whose output on the rows to be scored is known."""
+
+    def __init__(self, classes: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> None:
+        self.classes, self.labels, self.scores = classes, labels, scores
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return self.classes
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.labels
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.scores
+
+
+class Judge:
+    """Calls the scorers, one at a time: a user's need not be safe on threads.
+
+    Attributes:
+        scorer: One scorer, or a dict of them by name.
+        sees_model: Whether a scorer may look at more than the model's output.
+    """
+
+    def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
+        self.error_score = error_score
+        self.scorer = check_scoring(estimator, scoring)
+        self._given = {"score": scoring}
+        if isinstance(scoring, list | tuple | set | dict):
+            self._given = scoring if isinstance(scoring, dict) else {s: s for s in scoring}
+            self.scorer = {name: check_scoring(estimator, s) for name, s in self._given.items()}
+        self.sees_model = any(
+            callable(given) and type(given) is not _Standard for given in self._given.values()
+        )
+        self._lock = threading.Lock()
+        self._unweighted: set[str] = set()
+
+    def __call__(self, model: Any, X: Any, y: Any, weights: Any) -> Any:
+        """A number, or a dict of numbers by name."""
+        with self._lock:
+            if not isinstance(self.scorer, dict):
+                return self._score("score", self.scorer, model, X, y, weights)
+            return {n: self._score(n, s, model, X, y, weights) for n, s in self.scorer.items()}
+
+    def _score(self, name: str, scorer: Any, model: Any, X: Any, y: Any, weights: Any) -> Any:
+        if isinstance(model, Answers) and self._given[name] in (None, "accuracy"):
+            # scikit-learn's checks on the labels would take longer than the fit did.
+            return float(np.average(model.labels == np.ravel(y), weights=weights))
+        try:
+            score = self._call(name, scorer, (model, X) if y is None else (model, X, y), weights)
+        except Exception:
+            if self.error_score == "raise":
+                raise
+            warnings.warn(
+                "Scoring failed. The score on this train-test partition for these parameters "
+                f"will be set to {self.error_score}. Details: \n{traceback.format_exc()}",
+                stacklevel=2,
+            )
+            return self.error_score
+        if isinstance(score, dict) and not isinstance(self.scorer, dict):
+            return {key: _number(value, key) for key, value in score.items()}
+        return _number(score, scorer)
+
+    def _call(self, name: str, scorer: Any, arguments: tuple[Any, ...], weights: Any) -> Any:
+        if weights is None or name in self._unweighted:
+            return scorer(*arguments)
+        is_own = callable(self._given[name]) and type(scorer) is not _Standard
+        if not is_own or "sample_weight" in inspect.signature(scorer).parameters:
+            try:
+                return scorer(*arguments, sample_weight=weights)
+            except TypeError as error:
+                if "unexpected keyword argument 'sample_weight'" not in str(error):
+                    raise
+        self._unweighted.add(name)
+        warnings.warn(
+            f"The scoring {scorer} does not support sample_weight, so its scores are unweighted.",
+            stacklevel=2,
+        )
+        return scorer(*arguments)
+
+
+def _number(score: Any, scorer: Any) -> Any:
+    if getattr(score, "size", None) == 1:
+        score = score.item()
+    if not isinstance(score, numbers.Number):
+        raise InputError(f"scoring must return a number, but {scorer} returned {score!r}.")
+    return score
