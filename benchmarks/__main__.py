@@ -9,8 +9,25 @@ from pathlib import Path
 
 from benchmarks.harness import Settings
 
-SUITES = ("kernel_svm", "search", "kernel_costs", "svmlight_files")
-PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
+SUITES = (
+    "kernel_svm",
+    "kernel_costs",
+    "svmlight_files",
+    "linear_dense",
+    "linear_sparse",
+    "feature_maps",
+    "streaming",
+    "search",
+)
+PACKAGES = (
+    "widemargin",
+    "numpy",
+    "scipy",
+    "numba",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "liblinear-multicore",
+)
 
 
 def main() -> None:

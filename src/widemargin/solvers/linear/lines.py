@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from widemargin.runtime.jit import Function, jit
 from widemargin.runtime.threads import parallel_map, spans
@@ -19,6 +23,7 @@ SUMS = ("reassoc", "contract")
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 _TASK_PRODUCTS = 1 << 21  # enough to be worth a thread
 _SLICE_PRODUCTS = 1 << 26  # few enough for Ctrl-C to be prompt
+_AHEAD = 256  # entries of the next line to prefetch
 _FAR = 100  # a column this many times its range from zero is moved to the origin
 
 
@@ -46,12 +51,41 @@ def borrowing(compiled: Function) -> Function:
     return compiled
 
 
+@intrinsic
+def _prefetch(typing: Any, array: Any, index: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # to read, soon, as data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *flags])
+
+    return types.void(array, index), build
+
+
+@borrowing
+@jit(inline=True)
+def prefetch(values: np.ndarray, indices: Any, start: Any, stop: Any) -> None:
+    """Start loading the head of a line. The processor cannot foresee a random order."""
+    first = np.int64(start)
+    for entry in range(first, min(np.int64(stop), first + _AHEAD), 16):
+        _prefetch(values, entry)
+        if indices is not None:
+            _prefetch(indices, entry)
+
+
 @jit(inline=True)
 def position(indices: Any, start: Any, entry: Any) -> Any:
     """Where along its line an entry lies."""
     if indices is None:
         return entry - start
     return np.uint64(indices[entry])
+
+
+@jit(inline=True)
+def length(lines: Lines, line: int) -> Any:
+    return np.int64(lines.stops[line] - lines.starts[line])
 
 
 @borrowing
@@ -117,7 +151,7 @@ class Design:
         n, d = X.shape
         sparse = sp.issparse(X)
         values = np.array(
-            X.data if sparse else X, _storage(X.dtype), order="C", copy=offsets.any() or None
+            X.data if sparse else X, _storage(X.dtype), order="C", copy=bool(offsets.any()) or None
         )
         if offsets.any() and sparse:
             for part in spans(len(values), _TASK_PRODUCTS):
@@ -208,9 +242,9 @@ class Design:
         parallel_map(run, tasks, self._threads_for(len(vectors)))
         return result
 
-    def _combinations(self, factors: np.ndarray, length: int, squared: bool) -> np.ndarray:
+    def _combinations(self, factors: np.ndarray, size: int, squared: bool) -> np.ndarray:
         factors = np.ascontiguousarray(factors)
-        result = np.zeros((len(factors), length))
+        result = np.zeros((len(factors), size))
         threads = self._threads_for(len(factors))
         groups = self._output_groups(len(factors), threads)
 
@@ -224,8 +258,8 @@ class Design:
 
     def _output_groups(self, outputs: int, at_least: int) -> list[slice]:
         """Outputs share a pass over the lines while their vectors fit in cache together."""
-        length = self.shape[self.by_rows]
-        return spans(outputs, max(1, min(-(-outputs // at_least), (1 << 15) // length)))
+        size = self.shape[self.by_rows]
+        return spans(outputs, max(1, min(-(-outputs // at_least), (1 << 15) // size)))
 
     def _parts(self, groups: list[slice], products: int) -> list[slice]:
         count = len(self.lines.starts)
@@ -334,8 +368,8 @@ def _transpose(rows: Lines, values: np.ndarray, indices: np.ndarray, bounds: np.
     for row in range(len(rows.starts)):
         for entry in range(rows.starts[row], rows.stops[row]):
             bounds[np.int64(rows.indices[entry]) + 2] += 1
-    for column in range(2, len(bounds)):
-        bounds[column] += bounds[column - 1]
+    for place in range(2, len(bounds)):
+        bounds[place] += bounds[place - 1]
     for row in range(len(rows.starts)):
         for entry in range(rows.starts[row], rows.stops[row]):
             column = np.int64(rows.indices[entry]) + 1
