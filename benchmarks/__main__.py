@@ -12,6 +12,7 @@ from benchmarks.harness import Settings
 SUITES = (
     "kernel_svm",
     "kernel_costs",
+    "kernel_regression",
     "svmlight_files",
     "linear_dense",
     "linear_sparse",
@@ -19,15 +20,7 @@ SUITES = (
     "streaming",
     "search",
 )
-PACKAGES = (
-    "widemargin",
-    "numpy",
-    "scipy",
-    "numba",
-    "scikit-learn",
-    "scikit-learn-intelex",
-    "liblinear-multicore",
-)
+PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
 
 
 def main() -> None:

@@ -12,20 +12,51 @@ import numpy as np
 from widemargin.solvers.kernel.problem import Program
 from widemargin.solvers.kernel.shrinking import Variables
 
-_SAMPLE = 32  # free variables, and as many others
+_SAMPLE = 24  # of each kind of row
 
 
-def gradient_error(program: Program, variables: Variables, threads: int) -> float:
+def noise(root_errors: np.ndarray, coef: np.ndarray) -> tuple[float, float]:
+    """Guesses at the gradient's rounding error, on the support vectors and on all rows.
+
+    They are seldom 3 times too low, and often far too high.
+    """
+    spread_out = float(np.linalg.norm(root_errors * coef))
+    on_support = float(root_errors.max(initial=0, where=coef != 0))
+    return spread_out * on_support, spread_out * float(root_errors.max())
+
+
+def gradient_error(
+    program: Program, variables: Variables, root_errors: np.ndarray, threads: int
+) -> float:
     """An estimate of the largest error in the gradient of the active variables."""
-    active, support = variables.active, variables.beta.nonzero()[0]
-    beta = variables.beta[active]
-    free = active[(program.lower[active] < beta) & (beta < program.upper[active])]
-    sample = np.union1d(_spread(free), _spread(active))
-    exact = program.linear[sample] + program.matrix.exact_product(
-        program.rows[sample], program.rows[support], variables.beta[support], threads
+    active, beta = variables.active, variables.beta
+    free = ((program.lower < beta) & (beta < program.upper))[active]
+    sample = active[telling_rows(root_errors[active], beta[active], free)]
+    rows = sample if program.row_of is None else program.row_of[sample]
+    coef = program.by_row(beta)
+    support = coef.nonzero()[0]
+    if len(support) == 0:
+        return 0.0
+    scores = program.matrix.exact_product(
+        program.rows[rows], program.rows[support], coef[support], threads
     )
-    errors = exact - variables.gradient[sample]
-    return max(1.5 * float(np.abs(errors).max()), 4 * math.sqrt(errors @ errors / len(errors)))
+    exact = program.linear[sample] + np.where(rows < 0, 0, scores)
+    if program.ridge is not None:
+        exact += program.ridge[sample] * beta[sample]
+    return largest_error(exact - variables.true_gradient()[sample])
+
+
+def telling_rows(root_errors: np.ndarray, coef: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Some free rows, some of any kind, and those that are likeliest to be far out on their own."""
+    kinds = [_spread(np.flatnonzero(free)), _spread(np.arange(len(coef)))]
+    for risk in (root_errors, root_errors * np.abs(coef)):
+        kinds.append(np.argpartition(-risk, min(_SAMPLE, len(risk) - 1))[:_SAMPLE])
+    return np.unique(np.concatenate(kinds))
+
+
+def largest_error(errors: np.ndarray) -> float:
+    """From a sample of them."""
+    return max(1.5 * float(np.abs(errors).max()), 3.5 * math.sqrt(errors @ errors / len(errors)))
 
 
 def _spread(values: np.ndarray) -> np.ndarray:
