@@ -19,6 +19,7 @@ SUITES = (
     "feature_maps",
     "streaming",
     "search",
+    "tuned_training",
 )
 PACKAGES = ("widemargin", "numpy", "scipy", "numba", "scikit-learn", "scikit-learn-intelex")
 

@@ -83,11 +83,12 @@ def test_train_predict_and_evaluate_agree_with_libsvm(run, monkeypatch):
 
 def test_json_carries_the_certificate_and_the_parameters(run):
     trained = run(
-        "train train --json --scale none --param class_weight={7:2} --param tol=1e-5"
+        "train train --json -C 1 --gamma scale --scale none --param class_weight={7:2} --param tol=1e-5"
     ).json
     direct = wm.SVC(class_weight={2: 2}, tol=1e-5).fit(X[::2], Y[::2])
     assert trained["certificate"]["dual"] == pytest.approx(direct.certificate_.dual)
-    assert trained["defaults"] == ["kernel", "C", "gamma"]
+    assert trained["defaults"] == ["kernel"]
+    assert trained["tuning"] is None
     assert run("inspect model.wm --json").json.items() <= trained.items()
     assert "class_weight={7: 2}" in run("inspect model.wm").out
 
@@ -205,7 +206,7 @@ def test_many_classes_get_a_short_report(run):
     [
         ("train absent", "Cannot read absent"),
         ("train bad", "bad, line 2"),
-        ("train fractions", "row 1 has the label 0.5"),
+        ("train fractions --task classify", "row 1 has the label 0.5"),
         ("train one", "one class"),
         ("train bad -o absent/model.wm", "folder does not exist"),
         ("train train -o ./train", "overwrite an input"),
@@ -222,6 +223,13 @@ def test_many_classes_get_a_short_report(run):
         ("train train --param degre=2", "Did you mean degree?"),
         ("train train --param degree", "NAME=VALUE"),
         ("train train -C 1 --param C=2", "twice"),
+        ("train train --metric rmse", "does not go with --task classify"),
+        ("train train --metric roc_auc", "two classes"),
+        ("train train --metric speed", "--metric must be"),
+        ("train train --cv 1", "--cv"),
+        ("train train --time-limit nan", "--time-limit"),
+        ("train train --param epsilon=1", "--task regress"),
+        ("train fractions --model logistic", "only classifies"),
         ("train train --jobs 0", "--jobs"),
         ("train model.wm -o other.wm", "it is a model"),
         ("predict test model.wm", "not a widemargin model"),
@@ -259,6 +267,51 @@ def test_other_exits_show_no_traceback(run, monkeypatch, failure, code):
     result = run("train train")
     assert (result.code, Path("model.wm").exists()) == (code, False)
     assert len(result.err.splitlines()) <= 1
+
+
+def test_the_summary_says_what_was_tuned(run):
+    trained = run("train train --json --cv 3 --metric f1_macro -C 3").json
+    tuning = trained["tuning"]
+    assert (tuning["folds"], tuning["metric"], tuning["limit_reached"]) == (3, "f1_macro", False)
+    assert tuning["chosen"] == {"gamma": trained["parameters"]["gamma"]}
+    assert trained["parameters"]["C"] == 3
+    assert "5-fold cross-validation on all 75 rows" in run("train train").out
+
+
+def test_the_final_fit_finishes_whatever_the_time_limit(run):
+    result = run("train train --json --time-limit 0")
+    assert "tuning stopped at --time-limit" in result.err
+    assert result.json["tuning"]["limit_reached"]
+    assert result.json["certificate"]["converged"]
+
+
+def test_regression_from_training_to_evaluation(run):
+    write("train", X[::2, :3], map(str, X[::2, 3]))
+    write("test", X[1::2, :3], map(str, X[1::2, 3]))
+    assert "regress (chosen from the labels" in run("train train").out
+    truth, expected = X[1::2, 3], wm.load("model.wm").predict(X[1::2, :3])
+    assert list(map(float, run("predict model.wm test").cells)) == pytest.approx(expected)
+    run("predict model.wm test -o out.jsonl")
+    lines = Path("out.jsonl").read_text().splitlines()
+    assert [json.loads(line)["prediction"] for line in lines] == pytest.approx(expected)
+    assert run("evaluate model.wm test --json").json == pytest.approx(
+        {
+            "n": 75,
+            "rmse": metrics.root_mean_squared_error(truth, expected),
+            "mae": metrics.mean_absolute_error(truth, expected),
+            "r2": metrics.r2_score(truth, expected),
+        }
+    )
+    assert "RMSE" in run("evaluate model.wm test").out
+    assert "SVR, kernel=rbf" in run("inspect model.wm").out
+    assert "is a regressor" in run("evaluate model.wm test --map-label 1 2").err
+
+
+def test_a_saved_search_works_on_the_command_line(run):
+    search = wm.GridSearchCV(wm.SVC(), {"C": [3, 5]}).fit(X, np.array([-1, 1, 7])[Y])
+    wm.save(search, "model.wm")
+    assert list(map(int, run("predict model.wm test").cells)) == search.predict(X[1::2]).tolist()
+    assert f"C={search.best_params_['C']}" in run("inspect model.wm").out
 
 
 def test_a_parameter_with_no_effect_is_pointed_out(run):

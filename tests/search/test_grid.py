@@ -46,9 +46,9 @@ def compare(estimator, grid, X, y, fit=None, atol=1e-6, **options):
             assert list(found) == list(expected) or np.ma.is_masked(expected)
         if name != "params":
             assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-        if "_test_" in name or "_train_" in name:
-            if atol <= 1e-6 or not name.startswith("rank"):
-                np.testing.assert_allclose(found, expected, atol=atol, err_msg=name)
+        is_score = "_test_" in name or "_train_" in name
+        if is_score and (atol <= 1e-6 or not name.startswith("rank")):
+            np.testing.assert_allclose(found, expected, atol=atol, err_msg=name)
     return ours, plain
 
 
@@ -203,6 +203,22 @@ def test_linear_models_follow_a_path(name):
     X, y = blobs()
     model = getattr(wm, name)(tol=1e-10)
     compare(model, {"C": [1, 0.01, 0.1]}, X, y, scoring=HINGE, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "grid", "scoring"),
+    [
+        (wm.SVR(), {"C": [2, 0.5], "gamma": ["scale", 0.002]}, "r2"),
+        (wm.NuSVR(), {"C": [2, 0.5]}, None),
+        (wm.NuSVC(), {"nu": [0.4, 0.6]}, HINGE),
+        (wm.SVC(multi_class="ovr", loss="squared_hinge"), {"C": [2, 0.5]}, HINGE),
+        (wm.KernelRidge(kernel="rbf"), {"alpha": [0.1, 1]}, None),
+        (wm.KernelNeighborsClassifier(), {"n_neighbors": [1, 5]}, None),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_the_rest_of_the_family(model, grid, scoring):
+    compare(model, grid, *blobs(800, features=120), scoring=scoring, atol=2e-3)
 
 
 @pytest.mark.filterwarnings("ignore:One or more")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -22,6 +22,7 @@ _BATCH_VALUES = 1 << 25  # of a batch that is made dense
 
 def steps_of(model: Any) -> list[Any]:
     """The estimators that a row passes through, in order."""
+    model = getattr(model, "best_estimator_", model)
     if not isinstance(model, Pipeline):
         return [] if model is None or isinstance(model, str) else [model]
     return [inner for _, step in model.steps for inner in steps_of(step)]
@@ -38,27 +39,34 @@ def class_texts(model: Any) -> list[str]:
     return [spellings.get(label, str(label)) for label in model.classes_.tolist()]
 
 
-def check_classifier(model: Any) -> None:
-    if not is_classifier(model):
+def check_predictor(model: Any) -> None:
+    if not (is_classifier(model) or is_regressor(model)):
         last = type(steps_of(model)[-1]).__name__
-        raise InputError(f"This model ends with {last}, not a classifier, so it cannot predict.")
+        raise InputError(
+            f"This model ends with {last}, not a classifier or a regressor. Use it from Python."
+        )
 
 
-def predict_classes(model: Any, X: Any, n_jobs: int | None, monitor: Monitor) -> np.ndarray:
-    """Each row's position in `model.classes_`. Sets the model's `n_jobs`."""
+def predict_values(model: Any, X: Any, n_jobs: int | None, monitor: Monitor) -> np.ndarray:
+    """One prediction for each row. Sets the model's `n_jobs`."""
     for step in steps_of(model):
         if hasattr(step, "n_jobs"):
             step.n_jobs = n_jobs
-    order = np.argsort(model.classes_)
-    codes = np.empty(X.shape[0], np.intp)
+    parts = []
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         for rows, batch in _batches(model, X):
-            if (labels := model.predict(batch)).ndim > 1:
+            if (values := model.predict(batch)).size > len(values):
                 raise InputError("This model gives each row several labels. Use it from Python.")
-            codes[rows] = order[np.searchsorted(model.classes_, labels, sorter=order)]
-            monitor.tick(rows.stop / len(codes))
-    return codes
+            parts.append(values.ravel())
+            monitor.tick(rows.stop / X.shape[0])
+    return np.concatenate(parts)
+
+
+def predict_classes(model: Any, X: Any, n_jobs: int | None, monitor: Monitor) -> np.ndarray:
+    """Each row's position in `model.classes_`."""
+    labels, order = predict_values(model, X, n_jobs, monitor), np.argsort(model.classes_)
+    return order[np.searchsorted(model.classes_, labels, sorter=order)]
 
 
 def _batches(model: Any, X: Any) -> Iterator[tuple[slice, Any]]:

@@ -44,8 +44,8 @@ def notable_parameters(model: Any) -> dict[str, Any]:
     """The last step's hyperparameters, then any other parameter that is not at its default."""
     last = steps_of(model)[-1]
     actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters
-    families = [family for family in FAMILIES.values() if family.estimator == type(last).__name__]
-    names = [name for family in families for name in family.hyperparameters]
+    families = [f for f in FAMILIES.values() if type(last).__name__ in (f.classifier, f.regressor)]
+    names = [name for family in families for name in family.hyperparameters if name in actual]
     names += [name for name in actual if repr(actual[name]) != repr(signature[name].default)]
     hidden = {"random_state", *ignored_by_kernel(actual.get("kernel"))}
     return {name: actual[name] for name in names if name not in hidden}

@@ -1,6 +1,7 @@
-"""A classifier's predictions against a file's labels."""
+"""A model's predictions against a file's labels."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,6 +33,32 @@ class Scores:
     balanced_accuracy: float
     labels: list[str]
     confusion: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Errors:
+    """`r2` is NaN where the true values do not vary."""
+
+    n: int
+    rmse: float
+    mae: float
+    r2: float
+
+
+def quantities(data: Dataset) -> np.ndarray:
+    """The file's labels, as the targets of a regression."""
+    if data.y.dtype.kind not in "biuf":
+        raise InputError(
+            f"{data.name} has labels such as {str(data.y[0])!r}, but regression needs numbers."
+        )
+    return data.y.astype(np.float64)
+
+
+def measure_errors(truth: np.ndarray, predictions: np.ndarray) -> Errors:
+    misses = predictions - truth
+    rmse = float(np.sqrt(np.mean(misses**2)))
+    r2 = 1 - (rmse / float(truth.std())) ** 2 if np.ptp(truth) > 0 else math.nan
+    return Errors(len(truth), rmse, float(np.abs(misses).mean()), r2)
 
 
 def match_labels(model: Any, data: Dataset, renames: Sequence[tuple[str, str]] = ()) -> Truth:

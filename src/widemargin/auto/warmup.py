@@ -33,6 +33,7 @@ def warmup_jobs() -> dict[str, Callable[[], None]]:
     for name, parameters in _LINEAR:
         title = ", ".join([name, *(f"{key}={value}" for key, value in parameters.items())])
         jobs[title] = functools.partial(_fit_linear, name, parameters)
+    jobs["grid search"] = _search
     jobs["feature maps"] = _transform
     return jobs
 
@@ -77,6 +78,14 @@ def _fit_linear(name: str, parameters: dict[str, Any]) -> None:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     model.fit(X.astype(dtype), np.arange(X.shape[0]) % n_classes)
+
+
+def _search() -> None:
+    """Small folds are solved in float64, and larger ones of wide rows from a table."""
+    X = np.random.default_rng(0).normal(size=(1200, 100))
+    for rows in (60, 1200):
+        search = widemargin.GridSearchCV(widemargin.SVC(), {"C": [1, 2]}, cv=2, refit=False)
+        search.fit(X[:rows], X[:rows, 0] > 0)
 
 
 def _transform() -> None:

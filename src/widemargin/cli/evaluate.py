@@ -1,5 +1,6 @@
 """`widemargin evaluate`."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,7 +11,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 
 if TYPE_CHECKING:
-    from widemargin.auto.evaluation import Scores
+    from widemargin.auto.evaluation import Errors, Scores
 
 _MAP = "--map-label"
 _WIDEST_MATRIX = 12
@@ -52,10 +53,18 @@ def evaluate(
     from widemargin.storage.model_file import load
 
     fitted = load(model)
-    applying.check_classifier(fitted)
+    applying.check_predictor(fitted)
     expected = applying.expected_columns(fitted)
     dataset = read_dataset(data, expected, index_base=index_base, n_jobs=jobs)
     words = map_label or []
+    if not hasattr(fitted, "classes_"):
+        if words:
+            raise InputError(f"{_MAP} renames classes, but this model is a regressor.")
+        targets = evaluation.quantities(dataset)
+        with monitored("Predicting", None, printing.on_terminal()) as monitor:
+            values = applying.predict_values(fitted, dataset.X, jobs, monitor)
+        _print_errors(evaluation.measure_errors(targets, values), as_json)
+        return
     renames = list(zip(words[::2], words[1::2], strict=True))
     truth = evaluation.match_labels(fitted, dataset, renames)
     with monitored("Predicting", None, printing.on_terminal()) as monitor:
@@ -65,6 +74,23 @@ def evaluate(
         printing.print_json(vars(scores))
     else:
         _print_scores(scores)
+
+
+def _print_errors(errors: "Errors", as_json: bool) -> None:
+    if as_json:
+        printing.print_json(vars(errors))
+        return
+    r2 = (
+        "undefined, since the true values are all equal"
+        if math.isnan(errors.r2)
+        else f"{errors.r2:.4f}"
+    )
+    facts = [
+        ("Rows", f"{errors.n:,}"),
+        ("RMSE", f"{errors.rmse:.6g}"),
+        ("MAE", f"{errors.mae:.6g}"),
+    ]
+    printing.print_facts([*facts, ("R2", r2)])
 
 
 def _print_scores(scores: "Scores") -> None:

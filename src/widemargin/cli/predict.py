@@ -6,7 +6,7 @@ import io
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,7 +41,7 @@ def predict(
     index_base: options.IndexBase = None,
     jobs: options.Jobs = None,
 ) -> None:
-    """Predict a label for each row, in order. The data needs no labels."""
+    """Predict a label or a number for each row, in order. The data needs no labels."""
     ending = Path(output).suffix.lower()
     if ending in _OTHER_FORMATS:
         raise InputError(f"Predictions cannot be written as {ending}. Use .csv or .jsonl.")
@@ -53,27 +53,32 @@ def predict(
     from widemargin.storage.model_file import load
 
     fitted = load(model)
-    applying.check_classifier(fitted)
+    applying.check_predictor(fitted)
     expected = applying.expected_columns(fitted)
     dataset = read_dataset(data, expected, index_base=index_base, need_labels=False, n_jobs=jobs)
+    as_json, is_classifier = ending in _JSON_LINES, hasattr(fitted, "classes_")
     with monitored("Predicting", None, printing.on_terminal()) as monitor:
-        codes = applying.predict_classes(fitted, dataset.X, jobs, monitor)
+        apply = applying.predict_classes if is_classifier else applying.predict_values
+        values = apply(fitted, dataset.X, jobs, monitor)
 
-    labels = applying.class_texts(fitted)
-    if ending in _JSON_LINES:
-        header, lines = b"", _json_lines(labels, fitted.classes_.tolist())
+    line_for: Callable[[Any], bytes]
+    if not is_classifier:
+        line_for = (b'{"prediction": %r}\n' if as_json else b"%r\n").__mod__
+    elif as_json:
+        line_for = _json_lines(applying.class_texts(fitted), fitted.classes_.tolist()).__getitem__
     else:
+        labels = applying.class_texts(fitted)
         if output == "-" and sys.stdout.isatty():
             labels = [printing.printable(label) for label in labels]
-        header, lines = b"prediction\n", _csv_lines(labels)
+        line_for = _csv_lines(labels).__getitem__
     stdout = contextlib.nullcontext(sys.stdout.buffer)
     with stdout if output == "-" else atomic_write(output) as file:
-        file.write(header)
-        for rows in spans(len(codes), 1 << 16):
-            file.write(b"".join([lines[code] for code in codes[rows].tolist()]))
+        file.write(b"" if as_json else b"prediction\n")
+        for rows in spans(len(values), 1 << 16):
+            file.write(b"".join(map(line_for, values[rows].tolist())))
         file.flush()
     if output != "-":
-        printing.notify("note", f"wrote {printing.counted(len(codes), 'prediction')} to {output}")
+        printing.notify("note", f"wrote {printing.counted(len(values), 'prediction')} to {output}")
 
 
 def _csv_lines(labels: Sequence[str]) -> list[bytes]:

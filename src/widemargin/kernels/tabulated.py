@@ -23,6 +23,7 @@ from widemargin.runtime.simd import item
 from widemargin.runtime.threads import spans
 
 _LOOKUP_COST = 1.0  # nanoseconds for one value
+_MOST_ERROR = 1e-5  # relative to the largest value
 _LONG_RUN = 32  # columns
 _TILE_VALUES = 1 << 17
 
@@ -34,7 +35,7 @@ class Table:
         self.X, self.order, self.places = X, order, np.argsort(order)
         evaluator = _source(kernel, X)
         self.values = np.empty((len(order), len(order)), evaluator.dtype)
-        with np.errstate(over="ignore", invalid="ignore"):  # `rounding` tells of overflow
+        with np.errstate(over="ignore", invalid="ignore"):  # `serves` tells of overflow
             tiles.fill_gram(evaluator, evaluator.points(X)[order], self.values, threads)
 
     @staticmethod
@@ -49,6 +50,14 @@ class Table:
             return False
         source = _source(kernel, X)
         return source.cost > _LOOKUP_COST and row_count(X) ** 2 * source.dtype.itemsize <= budget
+
+    def serves(self, kernel: Kernel) -> bool:
+        """False where the link would magnify the table's rounding, as a very narrow width does."""
+        if self.values.dtype == np.float64:
+            return True
+        evaluator = kernel.bind(self.X, np.float32)
+        size, error = evaluator.rounding(evaluator.points(self.X))
+        return error < _MOST_ERROR * size
 
     def row_numbers(self) -> np.ndarray:
         """What stands for X under a `Tabulated` kernel."""
@@ -112,8 +121,8 @@ class _ByNumber(Evaluator):
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
         self._direct.add_product(a, b, coef, out)
 
-    def rounding(self, points: Points) -> Rounding:
-        return self._direct.rounding(points)
+    def rounding_by_point(self, points: Points) -> Rounding:
+        return self._direct.rounding_by_point(points)
 
 
 class _Lookup(Evaluator):
@@ -150,12 +159,14 @@ class _Lookup(Evaluator):
         for part in spans(len(b), max(16, _TILE_VALUES // max(1, len(a)))):
             out += self.new_block(b[part], a).T @ coef[part]
 
-    def rounding(self, points: Points) -> Rounding:
-        if self._table.values.dtype == np.float64:  # of a user's function, which is dear to ask
-            size = float(np.abs(self._table.values.diagonal()).max() or self._table.values.max())
-            error = abs(size) * float(np.finfo(self.dtype).eps)
-            return Rounding(abs(size), error).within_range(self.dtype)
-        return self._direct.rounding(self._direct.points(self._table.X))
+    def rounding_by_point(self, points: Points) -> Rounding:
+        table = self._table
+        if table.values.dtype == np.float64:  # of a user's function, which is dear to ask
+            size = np.abs(table.values.diagonal()[points.index])
+            size = np.maximum(size, np.median(np.abs(table.values[0])))
+            return Rounding(size, size * np.finfo(self.dtype).eps).within_range(self.dtype)
+        found = self._direct.rounding_by_point(self._direct.points(table.X))
+        return Rounding(*(values[table.order[points.index]] for values in found))
 
 
 @jit

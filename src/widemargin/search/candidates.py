@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.kernels.standard import Linear
-from widemargin.models.svc import SMALL_PROBLEM
+from widemargin.models.svm_base import SMALL_PROBLEM
 from widemargin.runtime.threads import parallel_map, single_threaded_blas
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger, Path

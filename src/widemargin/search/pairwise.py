@@ -18,7 +18,8 @@ from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import CentredLinear, Linear
 from widemargin.models import voting
-from widemargin.models.svc import SMALL_PROBLEM, SVC
+from widemargin.models.svc import SVC
+from widemargin.models.svm_base import SMALL_PROBLEM
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_labels
 from widemargin.runtime.progress import Monitor

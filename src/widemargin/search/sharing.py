@@ -66,7 +66,7 @@ class SharedKernels:
 
     def view(self, kernel: Kernel) -> tuple[Kernel, Any]:
         """A kernel and rows that give the same values as `kernel` on X."""
-        if self._table is None:
+        if self._table is None or not self._table.serves(kernel):
             return kernel, self.X
         return Tabulated(kernel, self._table), self._table.row_numbers()
 

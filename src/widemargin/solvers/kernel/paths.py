@@ -112,7 +112,9 @@ class _StoredBlock:
         return None
 
     def __init__(self, matrix: KernelMatrix, rows: np.ndarray, dtype: Any, threads: int) -> None:
-        evaluator, points, self._rounding = matrix.prepared(dtype)
+        evaluator, points, _ = matrix.prepared(dtype)
+        self._root_errors = matrix.root_errors(dtype)[rows]
+        self._worst_error = float(self._root_errors.max()) ** 2
         count, points = len(rows), points[rows]
         self.values = aligned_empty(count**2 + smo.OVERHANG, dtype)
         self.values[count**2 :] = 0
@@ -166,11 +168,14 @@ class _StoredBlock:
     def _is_sound(
         self, program: Program, beta: np.ndarray, gradient: np.ndarray, effort: Effort
     ) -> bool:
-        if 10 * self._rounding.error * math.sqrt(beta @ beta) < effort.tol:
+        if 10 * self._worst_error * math.sqrt(beta @ beta) < effort.tol:
+            return True
+        if 10 * audit.noise(self._root_errors, beta)[1] < effort.tol:
             return True
         if self.values.dtype == np.float64:
             return False
-        error = audit.gradient_error(program, Variables(program, beta, gradient), effort.threads)
+        variables = Variables(program, beta, gradient)
+        error = audit.gradient_error(program, variables, self._root_errors, effort.threads)
         return error <= effort.tol / 2
 
 
