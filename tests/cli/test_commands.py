@@ -82,9 +82,8 @@ def test_train_predict_and_evaluate_agree_with_libsvm(run, monkeypatch):
 
 
 def test_json_carries_the_certificate_and_the_parameters(run):
-    trained = run(
-        "train train --json -C 1 --gamma scale --scale none --param class_weight={7:2} --param tol=1e-5"
-    ).json
+    line = "train train --json -C 1 --gamma scale --scale none"
+    trained = run(f"{line} --param class_weight={{7:2}} --param tol=1e-5").json
     direct = wm.SVC(class_weight={2: 2}, tol=1e-5).fit(X[::2], Y[::2])
     assert trained["certificate"]["dual"] == pytest.approx(direct.certificate_.dual)
     assert trained["defaults"] == ["kernel"]
@@ -241,7 +240,7 @@ def test_many_classes_get_a_short_report(run):
     ],
 )
 def test_bad_input_gets_a_short_message_and_exit_code_2(run, line, cause):
-    run("train train")
+    run("train train -C 1 --gamma 1")
     model = Path("model.wm").read_bytes()
     Path("cut.wm").write_bytes(model[:-200])
     for name, text in {

@@ -122,7 +122,12 @@ def test_dear_distances_are_computed_once(kernel, options, monkeypatch):
     tables, fill = [], tabulated.tiles.fill_gram
     monkeypatch.setattr(tabulated.tiles, "fill_gram", lambda *a: tables.append(fill(*a)))
     grid = {"C": [1, 8], "gamma": ["scale", 0.002]}
-    compare(wm.SVC(kernel=kernel, **options), grid, X, y, scoring=HINGE, atol=5e-3)
+    # Pairwise scores, since a vote can turn on a difference within the tolerance.
+    signed = make_scorer(
+        lambda y, f: (y - 1) @ f[:, 1] / len(y), response_method="decision_function"
+    )
+    model = wm.SVC(kernel=kernel, decision_function_shape="ovo", **options)
+    compare(model, grid, X, y, scoring=signed, atol=1e-3)
     assert len(tables) == 1
 
 
@@ -138,10 +143,10 @@ def test_a_small_budget_is_kept_and_still_starts_warm(monkeypatch):
     model = wm.SVC(gamma=0.1, cache_size=4)
     compare(model, grid, X, y, scoring=HINGE, atol=1e-3)
 
-    def watched(program, effort, start):
+    def watched(program, effort, start, *rest):
         if len(program.rows) == 2000:
             starts.append(start.beta.any())
-        return solve(program, effort, start)
+        return solve(program, effort, start, *rest)
 
     monkeypatch.setattr(block, "solve", watched)
     tracemalloc.start()
