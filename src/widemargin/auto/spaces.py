@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from widemargin.auto.description import ignored_by_kernel
-from widemargin.kernels import Linear, Polynomial, Sigmoid
+from widemargin.kernels import Kernel, Linear, Polynomial, Sigmoid
 from widemargin.kernels.catalogue import as_kernel
 
 _FURTHEST = 8  # powers beyond the coarse grid
@@ -51,7 +51,7 @@ def axes_for(
     estimator: Any, names: Sequence[str], X: Any, y: np.ndarray, threads: int
 ) -> list[Axis]:
     """X is a sample of the rows, scaled as the estimator will see them."""
-    kernel = Linear()
+    kernel: Kernel = Linear()
     if hasattr(estimator, "kernel"):
         gamma = "scale" if "gamma" in names or estimator.gamma is None else estimator.gamma
         options = {"gamma": gamma, "degree": estimator.degree, "coef0": estimator.coef0}

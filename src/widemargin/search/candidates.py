@@ -80,7 +80,7 @@ class Candidates:
 
         def all_but_c(number: int) -> Hashable:
             model = models[number]
-            if may_start_warm(model) and isinstance(model.C, Real) and 0 < model.C < 1e300:
+            if may_start_warm(model) and isinstance(model.C, Real) and 0 < float(model.C) < 1e300:
                 return _key(self.settings[number], lambda name: name != name_of_c)
             return number
 

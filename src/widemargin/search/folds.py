@@ -1,5 +1,6 @@
 """The data of a search, as its last estimator sees it."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -96,9 +97,7 @@ def _stacked(parts: list[Any]) -> Any:
     if isinstance(first, list):
         return [row for part in parts for row in part]
     if hasattr(first, "iloc"):
-        import pandas
-
-        return pandas.concat(parts)
+        return sys.modules["pandas"].concat(parts)
     if hasattr(first, "vstack"):  # Polars
         return first.vstack(_stacked(parts[1:])) if len(parts) > 1 else first
     return np.concatenate(parts)

@@ -62,7 +62,8 @@ class GridSearchCV(model_selection.GridSearchCV):
         fit_params = {name: value for name, value in params.items() if name != "groups"}
         with unchanged_on_failure(self):
             for name in [*_CHOICE, "best_params", "feature_names_in"]:
-                vars(self).pop(f"{name}_", None)
+                if hasattr(self, f"{name}_"):
+                    delattr(self, f"{name}_")
             is_routed = sklearn.get_config()["enable_metadata_routing"] and params
             settings = list(model_selection.ParameterGrid(self.param_grid))
             candidates = Candidates(self.estimator, settings) if settings else None

@@ -56,7 +56,7 @@ def is_plain_svc(path: Path) -> bool:
         return False
     defaults, given = SVC().get_params(deep=False), model.get_params(deep=False)
     return all(given[name] == defaults[name] for name in given.keys() - _UNDERSTOOD) and all(
-        isinstance(each.C, Real) and 1e-50 < each.C < 1e50 for each in path.models
+        isinstance(each.C, Real) and 1e-50 < float(each.C) < 1e50 for each in path.models
     )
 
 
@@ -91,7 +91,8 @@ class PairwiseSearch:
             by_kernel[-1][2].append(weights)
 
         batches = []
-        most = max(1, _COEF_BYTES // (8 * count * len(path.models) * len(self.classes)))
+        room = min(_COEF_BYTES, self.shared.budget)
+        most = max(1, room // (8 * count * len(path.models) * len(self.classes)))
         for own, folds, all_weights in by_kernel:
             if not KernelMatrix(own, X).is_convex_on(folds[0].train):
                 return [], list(self.stage.folds)

@@ -33,7 +33,8 @@ class SharedKernels:
         return Table.key(model._checked_kernel().resolved(np.eye(2), np.ones(2), 1))
 
     def __init__(self, model: Any, stage: Stage, threads: int) -> None:
-        self._stage, self._threads, self._table = stage, threads, None
+        self._stage, self._threads = stage, threads
+        self._table: Table | None = None
         self._kernel = model._checked_kernel()
         self.X = model._checked_samples(self._kernel, stage.X, reset=True)
         self.budget = memory_budget(model)

@@ -156,13 +156,17 @@ class _StoredBlock:
                 return None
             is_whole = size == len(beta)
             share = self._least_share if is_whole else _INNER_SHARE
+            slopes, values, lower, upper = local[:, :size]
             steps += smo.optimise(
                 self.values if is_whole else self._part,
-                *local[:, :size],
+                slopes,
+                values,
+                lower,
+                upper,
                 max(0.9 * goal, share * violation),
                 min(allowed, int(_ROUND_WORK / size)),
             )
-            _update(self.values, gradient, beta, working[:size], local[1])
+            _update(self.values, gradient, beta, working[:size], values)
         return None
 
     def _is_sound(
