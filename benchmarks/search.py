@@ -9,6 +9,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -83,4 +84,5 @@ def tune(library: str, search: Search, settings: Settings) -> Run:
         corners = {name: [values[0], values[-1]] for name, values in grid.items()}
         fit(corners, np.random.default_rng(0).permutation(len(data.y))[:1000])
     seconds, fitted = timed(lambda: fit(grid, slice(None)), at_least=3.0)
+    get_reusable_executor().shutdown()  # or this process would wait minutes for idle workers
     return {"seconds": seconds, "means": fitted.cv_results_["mean_test_score"]}
