@@ -19,6 +19,8 @@ SUITES = (
     "linear_sparse",
     "feature_maps",
     "streaming",
+    "search",
+    "tuned_training",
 )
 PACKAGES = (
     "widemargin",

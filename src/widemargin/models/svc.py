@@ -8,8 +8,8 @@ import numpy as np
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models.pairwise_fit import Fit, fit_jointly, fit_pairs, fit_rests
 from widemargin.models.svm_classifier import SupportVectorClassifier
+from widemargin.models.svm_fits import Fit, fit_jointly, fit_pairs, fit_rests
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.kernel import reductions

@@ -13,7 +13,7 @@ from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import CentredLinear, Linear
-from widemargin.models.pairwise_fit import Fit, fit_outputs
+from widemargin.models.svm_fits import Fit, fit_outputs
 from widemargin.models.svm_scores import Scorer, linear_weights
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.kernel_estimator import KernelEstimator

@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
-from widemargin.models.pairwise_fit import Fit
 from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm_fits import Fit
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_labels
 from widemargin.protocol.parameters import check_choice, check_flags
