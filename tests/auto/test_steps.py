@@ -47,3 +47,8 @@ def test_very_wide_sparse_data_is_never_made_dense():
     for method in ("standard", "minmax"):
         with pytest.raises(InputError, match="--scale maxabs"):
             ColumnScaler(method).fit_transform(X)
+
+
+def test_a_column_that_is_constant_but_for_rounding_is_not_magnified():
+    scaler = ColumnScaler().fit([[0.3], [0.3], [0.1 + 0.2]])
+    assert scaler.transform([[0.3001]]).tolist() == [[0]]

@@ -23,3 +23,7 @@ WORD_COUNTS = 7 * sp.eye(500, format="csr")
 )
 def test_automatic_scaling_suits_the_data_and_the_kernel(X, kernel, chosen):
     assert choose_scaling(X, kernel, "auto") == chosen
+
+
+def test_angles_are_left_unscaled():
+    assert choose_scaling(np.array([[0.0], [19.0]]), "angular", "auto") == "none"

@@ -82,6 +82,8 @@ def make_estimator(family: Family, task: str, parameters: Mapping[str, Any], see
         )
     estimator = getattr(widemargin, title)(**family.presets)
     known = estimator.get_params(deep=False)
+    if isinstance(limit := parameters.get("max_iter"), float) and limit.is_integer():
+        parameters = {**parameters, "max_iter": int(limit)}  # typed as 1e6
     for name in parameters:
         if name not in known:
             raise InputError(f"{title} has no parameter {name!r}. {_hint(name, known, family)}")
@@ -173,6 +175,10 @@ def choose_scaling(X: Any, kernel: Any, scale: str) -> str:
         if scale not in ("auto", "none"):
             raise InputError("A precomputed kernel matrix cannot be scaled. Use --scale none.")
         return "none"
+    if kernel == "angular":
+        if scale not in ("auto", "none"):
+            warnings.warn("Scaled angles no longer repeat every full turn.", stacklevel=2)
+        return "none" if scale == "auto" else scale
     histogram = kernel is not None and as_kernel(kernel).needs_nonnegative
     if histogram and scale in ("standard", "minmax"):
         raise InputError(

@@ -21,6 +21,7 @@ from widemargin.solvers.kernel.problem import Effort
 
 
 class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
+    classes_: np.ndarray
     class_weight: Any
     decision_function_shape: str
     break_ties: bool

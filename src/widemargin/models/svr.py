@@ -29,8 +29,8 @@ class _Regressor(RegressorMixin, SupportVectorMachine, ABC):
             costs = self._costs(weights)
 
             def reduce(matrix: KernelMatrix, rows: np.ndarray, guess: Guess | None) -> Reduction:
-                own = (targets[rows], costs[rows])
-                return reductions.regressor(matrix, rows, *own, guess, **self._tube())
+                tube = self._tube()
+                return reductions.regressor(matrix, rows, targets[rows], costs[rows], guess, **tube)
 
             fit = self._solve(
                 kernel, X, weights, costs, monitor,

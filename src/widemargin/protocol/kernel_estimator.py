@@ -60,8 +60,10 @@ class KernelEstimator(BaseEstimator):
             return self._checked_objects(X, reset)
         X = check_features(self, X, reset=reset)
         if reset and isinstance(kernel, Precomputed) and X.shape[0] != X.shape[1]:
+            extra = X.shape[1] == X.shape[0] + 1
             raise InputError(
                 f"A precomputed kernel must be a square matrix; got {X.shape[0]} x {X.shape[1]}."
+                + extra * " If the first column holds LIBSVM's serial numbers (0:i), leave it out."
             )
         kernel.check(X)
         return X
