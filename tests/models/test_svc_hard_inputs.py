@@ -43,6 +43,16 @@ def test_weights_are_repeats(kernel):
     np.testing.assert_allclose(scores(weighted, X), scores(repeated, X), atol=1e-8)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_with_no_free_vector_the_intercept_is_the_midpoint(seed):
+    X, y = oracles.noisy_classes(30, seed=seed)
+    random, weights = np.random.default_rng(seed), np.zeros(30)
+    weights[y == 0], weights[y == 1] = 0.3, random.permutation(np.tile([0.1, 0.3, 0.5], 5))
+    model = SVC(C=0.01, gamma=0.2).fit(X, y, sample_weight=weights)
+    bare = model.decision_function(X) - model.intercept_
+    assert model.intercept_[0] == pytest.approx(-(bare[y == 1].max() + bare[y == 0].min()) / 2)
+
+
 def test_class_weights_are_row_weights():
     X, y = oracles.noisy_classes(90, classes=3)
     by_class = SVC(gamma=0.2, class_weight={1: 50}).fit(X, y)

@@ -71,7 +71,8 @@ class Program:
         """The multiplier of the constraint on the sum; for two groups, an array of both."""
         if self.has_slack:
             return -float(gradient[-1])
-        can_rise, can_fall = beta < self.upper, beta > self.lower
+        slack = 1e-12 * np.abs(beta).max()  # what rounding left just off a bound is not free
+        can_rise, can_fall = beta < self.upper - slack, beta > self.lower + slack
         if self.second_group is None:
             return -_level(gradient, can_rise, can_fall)
         groups = (~self.second_group, self.second_group)
