@@ -1,7 +1,7 @@
 """Grid search, beside scikit-learn's with its own and scikit-learn-intelex's estimators.
 
 satimage has the full grid. The other grids are small, so that both peers together finish the suite
-in under five minutes on two cores; a small grid leaves widemargin less to share.
+in under ten minutes on two cores; a small grid leaves widemargin less to share.
 """
 
 import importlib
