@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.protocol.inputs import Labels, check_features
+from widemargin.kernels.layout import to_dense
+from widemargin.protocol.inputs import Labels, check_features, unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number, check_resources
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
@@ -42,12 +43,8 @@ class LinearModel(BaseEstimator):
         check_number("max_iter", self.max_iter, at_least=0, integer=True, optional=True)
         check_flags(self, "fit_intercept", "warm_start")
         check_resources(self)
-        before = dict(vars(self))
-        try:
+        with unchanged_on_failure(self):
             yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     def _intercept(self, penalized: bool) -> dict[str, Any]:
         """The intercept's part of a `LinearProblem`."""
@@ -80,7 +77,7 @@ class LinearModel(BaseEstimator):
         """The present model, if `warm_start` asks for it and it has the problem's shape."""
         if not (self.warm_start and hasattr(self, "coef_")):
             return None
-        coef = np.array(_dense(self.coef_), np.float64, ndmin=2)
+        coef = np.array(to_dense(self.coef_), np.float64, ndmin=2)
         intercept = np.zeros(len(coef)) + getattr(self, "intercept_", 0.0) * self.fit_intercept
         if coef.shape != (outputs, self.n_features_in_) or np.any(intercept == NEVER):
             return None
@@ -94,7 +91,7 @@ class LinearModel(BaseEstimator):
         X = check_features(self, X, reset=False)
         columns = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
         if sp.issparse(X) or X.size <= TILE:
-            return _dense(X @ columns) + self.intercept_
+            return to_dense(X @ columns) + self.intercept_
         scores = np.empty((len(X), columns.shape[1]))
 
         def fill(tile: slice) -> None:
@@ -148,16 +145,6 @@ class LinearRegressor(RegressorMixin, LinearModel):
         """The predicted targets."""
         scores = self._scores(X)
         return scores[:, 0] if self.coef_.ndim == 1 else scores
-
-    def _check_targets(self, y: Any, n_rows: int) -> np.ndarray:
-        if y is None:
-            raise InputError("This regressor requires y to be passed, but the target y is None.")
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        if len(y) != n_rows:
-            raise InputError(
-                f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
-            )
-        return y
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):
@@ -220,7 +207,7 @@ class SparseCoefficients:
     def densify(self) -> Self:
         """Store `coef_` as an array again."""
         check_is_fitted(self)
-        self.coef_ = _dense(self.coef_)
+        self.coef_ = to_dense(self.coef_)
         return self
 
 
@@ -242,7 +229,3 @@ def _check_room(outputs: int, features: int) -> None:
             f"{needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. Drop the columns that are "
             "never used, or hash them into fewer."
         )
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sp.issparse(matrix) else matrix

@@ -11,7 +11,12 @@ from sklearn.utils.multiclass import is_multilabel
 
 from widemargin.models.linear.base import LinearClassifier, LinearModel, LinearRegressor, costs_of
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import check_features, check_labels, check_sample_weight
+from widemargin.protocol.inputs import (
+    check_features,
+    check_labels,
+    check_sample_weight,
+    check_targets,
+)
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
@@ -119,7 +124,7 @@ class Ridge(_LeastSquares, LinearRegressor):
         """Fit to an array or sparse matrix X and targets y, of shape (n,) or (n, targets)."""
         with self._fitting():
             X = check_features(self, X, reset=True)
-            y = self._check_targets(y, X.shape[0])
+            y = check_targets(y, X.shape[0])
             weights = check_sample_weight(sample_weight, len(y))
             solution = self._least_squares(X, y.reshape(len(y), -1), weights)
             self.coef_ = solution.coef

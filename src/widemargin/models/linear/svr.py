@@ -6,7 +6,7 @@ from sklearn.utils import column_or_1d
 
 from widemargin.models.linear.base import LinearRegressor, costs_of
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import check_features, check_sample_weight
+from widemargin.protocol.inputs import check_features, check_sample_weight, check_targets
 from widemargin.protocol.parameters import check_choice, check_number
 from widemargin.solvers.linear.problem import LinearProblem, Loss
 
@@ -67,7 +67,7 @@ class LinearSVR(LinearRegressor):
             check_number("C", self.C, above=0)
             check_number("epsilon", self.epsilon, at_least=0)
             X = check_features(self, X, reset=True)
-            y = column_or_1d(self._check_targets(y, X.shape[0]), warn=True)
+            y = column_or_1d(check_targets(y, X.shape[0]), warn=True)
             problem = LinearProblem(
                 X,
                 y[:, None],
