@@ -11,3 +11,7 @@ class ModelFileError(InputError):
 
 class NotSeparableError(InputError):
     """A hard margin, `C=inf`, was asked for classes that cannot be separated."""
+
+
+class MissingExtraError(InputError, ImportError):
+    """What was asked for needs an optional dependency. The message has the install command."""
