@@ -1,0 +1,1 @@
+"""Gaussian mixtures: the value in `model.py`, and expectation-maximisation in `em.py`."""
