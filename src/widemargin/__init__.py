@@ -29,6 +29,8 @@ _HOMES = {
     "KernelNeighborsClassifier": "models.gram.neighbors",
     "KernelNeighborsRegressor": "models.gram.neighbors",
     "KernelPCA": "models.gram.pca",
+    "CostSensitiveClassifier": "decision.classifier",
+    "cost_scorer": "decision.scoring",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
     "NotSeparableError": "runtime.errors",
@@ -44,6 +46,8 @@ __all__ = [*_HOMES, *_PACKAGES]
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
     from widemargin import maps as maps
+    from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
+    from widemargin.decision.scoring import cost_scorer as cost_scorer
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )

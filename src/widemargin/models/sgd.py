@@ -256,7 +256,12 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
 
     def _publish(self) -> None:
         self.coef_, self.intercept_ = self._published()
+        self._publish_counts()
+
+    def _publish_counts(self) -> None:
         self.t_ = self._state.steps + 1
+        if self._class_totals.any():
+            self.class_prior_ = self._class_totals / self._class_totals.sum()
 
     def _resumed(self) -> State:
         """The solver's state, moved to `coef_` and `intercept_` if the user has changed those."""
@@ -302,4 +307,4 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         state.require(self._state.paid.shape[1] in (0, width), "l1_paid has the wrong width")
         counts = (self._state.counters.min(), self._class_totals.min(), self._rows_seen)
         state.require(width > 0 and min(counts) >= 0, "a count is not valid")
-        self.t_ = self._state.steps + 1
+        self._publish_counts()

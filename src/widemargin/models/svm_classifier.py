@@ -53,6 +53,7 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
                 labels.codes, self._has_free_intercept(),
             )  # fmt: skip
             self.classes_, self.class_weight_ = labels.classes, labels.class_weight
+            self.class_prior_ = labels.frequencies
             self._squared_norm = float(fit.squared_norm)
         warn_if_stopped(self, fit.stops, self.certificate_)
         return self
@@ -128,17 +129,24 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
         self.n_iter_ = iterations
 
     def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {
-            "classes": self.classes_,
-            "class_weight": self.class_weight_,
-            "pairwise": bool(self._is_pairwise),
-            "squared_norm": self._squared_norm,
-        }
+        prior = {"class_prior": self.class_prior_} if hasattr(self, "class_prior_") else {}
+        return (
+            super()._export_state()
+            | prior
+            | {
+                "classes": self.classes_,
+                "class_weight": self.class_weight_,
+                "pairwise": bool(self._is_pairwise),
+                "squared_norm": self._squared_norm,
+            }
+        )
 
     def _import_state(self, state: SavedState) -> None:
         self.classes_ = state.classes()
         count = len(self.classes_)
         self.class_weight_ = state.array("class_weight", (count,))
+        if "class_prior" in state:
+            self.class_prior_ = state.shares("class_prior", count)
         self._is_pairwise = state.value("pairwise", bool)
         self._squared_norm = state.value("squared_norm", float)
         if self._is_pairwise or count == 2:

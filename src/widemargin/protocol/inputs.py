@@ -30,6 +30,13 @@ class Labels(NamedTuple):
         """Each row's sample weight times its class weight."""
         return self.sample_weight * self.class_weight[self.codes]
 
+    @property
+    def frequencies(self) -> np.ndarray:
+        """Each class's share of `weights`: what a classifier records as `class_prior_`."""
+        weights = self.weights
+        totals = np.bincount(self.codes, weights / weights.max(), len(self.classes))
+        return totals / totals.sum()
+
 
 @contextlib.contextmanager
 def unchanged_on_failure(estimator: Any) -> Iterator[None]:

@@ -63,6 +63,12 @@ class SavedState:
         self.require(len(classes) >= 2, "it has fewer than two classes")
         return classes
 
+    def shares(self, key: str, count: int) -> np.ndarray:
+        """Class frequencies."""
+        shares = self.array(key, (count,))
+        self.require(shares.min() >= 0 and shares.any(), f"{key} is negative, or all zero")
+        return shares
+
     @staticmethod
     def require(condition: Any, problem: str) -> None:
         if not condition:

@@ -49,7 +49,10 @@ class Judge:
             self._given = scoring if isinstance(scoring, dict) else {s: s for s in scoring}
             self.scorer = {name: check_scoring(estimator, s) for name, s in self._given.items()}
         self.sees_model = any(
-            callable(given) and type(given) is not _Standard for given in self._given.values()
+            callable(given)
+            and type(given) is not _Standard
+            and not getattr(given, "reads_output_only", False)
+            for given in self._given.values()
         )
         self._lock = threading.Lock()
         self._unweighted: set[str] = set()

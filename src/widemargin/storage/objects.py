@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import widemargin
 from widemargin.auto.steps import ColumnScaler, FileInput
+from widemargin.decision.scoring import CostScorer
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
@@ -24,6 +25,7 @@ _ESTIMATOR_PACKAGES = ("maps", "vision")
 _CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
 _LISTED: dict[str, type] = {
     "Certificate": Certificate,
+    "decision.CostScorer": CostScorer,
     "auto.FileInput": FileInput,
     "auto.ColumnScaler": ColumnScaler,
     **{f"kernels.{name}": cls for name, cls in SAVEABLE.items()},

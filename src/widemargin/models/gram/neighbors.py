@@ -138,6 +138,12 @@ class KernelNeighborsClassifier(ClassifierMixin, _Neighbors):
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
+    @property
+    def class_prior_(self) -> np.ndarray:
+        """Each class's share of the training rows."""
+        check_is_fitted(self)
+        return np.bincount(self._y, minlength=len(self.classes_)) / len(self._y)
+
     def _keep_targets(self, y: Any, n_rows: int) -> None:
         self.classes_, self._y, *_ = check_labels(y, n_rows, None, None)
 

@@ -164,7 +164,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def _encode(self, labels: Labels, one_for_two: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Which classes have weight, and a column of +1 and -1 for each of those."""
-        self.classes_ = labels.classes
+        self.classes_, self.class_prior_ = labels.classes, labels.frequencies
         present = np.flatnonzero(np.bincount(labels.codes, labels.weights))
         codes = np.where(np.isin(labels.codes, present), labels.codes, present[0])
         columns = present[1:] if len(present) == 2 and one_for_two else present
@@ -183,10 +183,13 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         self.n_iter_ = self._iterations(solution.iterations, len(rows))
 
     def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {"classes": self.classes_}
+        prior = {"class_prior": self.class_prior_} if hasattr(self, "class_prior_") else {}
+        return super()._export_state() | {"classes": self.classes_} | prior
 
     def _import_state(self, state: SavedState) -> None:
         self.classes_ = state.classes()
+        if "class_prior" in state:
+            self.class_prior_ = state.shares("class_prior", len(self.classes_))
         super()._import_state(state)
 
     def _takes(self, outputs: int) -> bool:

@@ -34,8 +34,8 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
         solver: A hint, except that "liblinear" penalises the intercept, which is otherwise free.
         intercept_scaling: A penalised intercept is the weight of a feature with this value.
 
-    The other parameters, and the attributes `coef_`, `intercept_`, `certificate_`, `classes_` and
-    `n_iter_`, are as in `LinearSVC`.
+    The other parameters, and the attributes `coef_`, `intercept_`, `certificate_`, `classes_`,
+    `class_prior_` and `n_iter_`, are as in `LinearSVC`.
     """
 
     def __init__(

@@ -51,6 +51,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         intercept_: One per row of `coef_`.
         certificate_: Bounds on the optimum, and the gap between them.
         classes_: The labels, sorted.
+        class_prior_: Each class's share of the weight, class weights included.
         n_iter_: The iterations of the slowest sub-problem.
     """
 

@@ -1,0 +1,56 @@
+"""The mean cost of predictions, as a score for searches."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils import column_or_1d
+
+from widemargin.decision.tables import cost_of, cost_table, costs_by_label
+from widemargin.protocol.inputs import check_sample_weight
+
+
+def cost_scorer(costs: Any) -> "CostScorer":
+    """A `scoring` for searches and cross-validation: minus the mean cost of `predict`.
+
+    Higher is better, as for every scorer. Rows count by `sample_weight`.
+
+    Args:
+        costs: `costs[truth][prediction]`, as an array in the order of the model's `classes_`, or
+            as nested dicts by label.
+    """
+    return CostScorer(costs)
+
+
+@dataclass(frozen=True, eq=False)
+class CostScorer:
+    costs: Any
+    reads_output_only: ClassVar[bool] = True  # so a search need not build a model to be scored
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        return -mean_cost(y, estimator.predict(X), estimator.classes_, self.costs, sample_weight)
+
+
+def mean_cost(
+    y: Any, predictions: Any, classes: np.ndarray, costs: Any, sample_weight: Any = None
+) -> float:
+    """`classes` gives the order of an array of costs. None is a cost of 1 for each mistake."""
+    y = column_or_1d(y)
+    weights = check_sample_weight(sample_weight, len(y))
+    totals: dict[tuple[Any, Any], float] = defaultdict(float)
+    for truth, prediction, weight in zip(
+        y.tolist(), np.asarray(predictions).tolist(), weights.tolist(), strict=True
+    ):
+        totals[truth, prediction] += weight
+    if costs is None:
+        return sum(total for (a, b), total in totals.items() if a != b) / float(weights.sum())
+    by_label = costs_by_label(costs)
+    if by_label is None:
+        if not set(y.tolist()) <= set(classes.tolist()):  # the training fold lacked a class
+            classes = np.union1d(classes, y)
+        labels, values = classes.tolist(), np.asarray(cost_table(costs, classes).values).tolist()
+        rows = (dict(zip(labels, row, strict=True)) for row in values)
+        by_label = dict(zip(labels, rows, strict=True))
+    spent = sum(total * cost_of(by_label, *cell) for cell, total in totals.items() if total)
+    return spent / float(weights.sum())
