@@ -39,7 +39,7 @@ _HOMES = {
     "read_svmlight": "readers.svmlight",
     "write_svmlight": "readers.svmlight_writer",
 }
-_PACKAGES = ("kernels", "maps")
+_PACKAGES = ("kernels", "maps", "vision")
 
 __all__ = [*_HOMES, *_PACKAGES]
 
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from widemargin import maps as maps
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
+    from widemargin import vision as vision
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )

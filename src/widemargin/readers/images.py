@@ -1,0 +1,265 @@
+"""One image, from a file, a Pillow image or an array, as upright 8-bit grey or RGB pixels.
+
+Sizes are (height, width), as in NumPy.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import (
+    BmpImagePlugin,
+    ExifTags,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
+
+from widemargin.readers.image_folders import FORMATS, format_of, shown
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.files import FilePath
+from widemargin.runtime.threads import parallel_map
+
+MAX_PIXELS = 150_000_000
+
+ImageSource = FilePath | Image.Image | np.ndarray
+Size = tuple[int, int]
+
+# No other decoder ever sees a file: some of Pillow's start outside programs.
+_DECODERS: dict[str | None, Any] = {
+    "JPEG": JpegImagePlugin.JpegImageFile,
+    "PNG": PngImagePlugin.PngImageFile,
+    "PPM": PpmImagePlugin.PpmImageFile,
+    "BMP": BmpImagePlugin.BmpImageFile,
+    "TIFF": TiffImagePlugin.TiffImageFile,
+    "WEBP": WebPImagePlugin.WebPImageFile,
+}
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_GREY_MODES = ("1", "L", "LA", "La")
+_LARGE = 1 << 20  # pixels; a JPEG above this is decoded at a fraction of its size, if that will do
+_OVERSHOOT = 0.25  # filtered pixels stray a little outside their range
+
+
+class BrokenImageError(InputError):
+    """A file cannot be read as an image. It has the file's `path` and the `reason` alone."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+    def __str__(self) -> str:
+        return f"Cannot read the image {shown(self.path)}: {self.reason}."
+
+
+class ImageFacts(NamedTuple):
+    """An image's upright size, and whether any of its pixels is not grey."""
+
+    height: int
+    width: int
+    color: bool
+
+
+def read_image(
+    source: ImageSource,
+    *,
+    color: bool | None = None,
+    size: Size | None = None,
+    longest: int | None = None,
+) -> np.ndarray:
+    """Contiguous, read-only uint8 pixels: height x width, or height x width x 3.
+
+    `color` asks for RGB or for grey; None keeps what the image has. `size` stretches the image to
+    that size. `longest` shrinks it, in proportion, if a side is longer. Transparent parts become
+    white. A file that cannot be read raises `BrokenImageError`.
+    """
+    if isinstance(source, str | os.PathLike):
+        with _opened(source) as image:
+            return _finish(_decoded(image, max(size) if size else longest), color, size, longest)
+    if isinstance(source, Image.Image):
+        _check_shape((source.height, source.width))
+        return _finish(_plain(_upright(source)), color, size, longest)
+    pixels = _eight_bits(_checked_array(source))
+    is_ready = pixels.shape[2:] in {None: [(), (3,)], True: [(3,)], False: [()]}[color]
+    if is_ready and _wanted_size(pixels.shape, size, longest) == pixels.shape[:2]:
+        return _frozen(pixels)
+    return _finish(_plain(Image.fromarray(np.ascontiguousarray(pixels))), color, size, longest)
+
+
+def image_size(source: ImageSource) -> Size:
+    """The size that `read_image` gives, from a file's header alone where the format allows."""
+    if isinstance(source, str | os.PathLike):
+        with _opened(source) as image:
+            if image.format == "TIFF":  # Pillow turns these itself, some versions only on loading
+                image.load()
+            return _upright_size(image)
+    if isinstance(source, Image.Image):
+        return _upright_size(source)
+    height, width = _checked_array(source).shape[:2]
+    return height, width
+
+
+def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | BrokenImageError]:
+    """Decode each file and keep only its facts, or its error. Headers do not show truncation."""
+
+    def survey(path: FilePath) -> ImageFacts | BrokenImageError:
+        try:
+            size, small = image_size(path), read_image(path, longest=256)
+        except BrokenImageError as error:
+            return BrokenImageError(error.path, error.reason)  # without the frames and their pixels
+        return ImageFacts(*size, small.ndim == 3 and bool((small != small[..., :1]).any()))
+
+    return parallel_map(survey, paths, threads)
+
+
+@contextlib.contextmanager
+def _opened(path: FilePath) -> Iterator[Image.Image]:
+    """The image with only its header read. Any failure inside the block is blamed on the file."""
+    name = os.fspath(path)
+    try:
+        if Path(name).exists() and not Path(name).is_file():
+            raise BrokenImageError(name, "it is a folder or a device, not a file")
+        with Path(name).open("rb") as file:
+            start = file.read(12)
+            decoder = _DECODERS.get(format_of(start))
+            if decoder is None:
+                raise BrokenImageError(name, f"it is not {FORMATS}" if start else "it is empty")
+            file.seek(0)
+            image = decoder(file)
+            if problem := _size_problem(image.height, image.width):
+                raise BrokenImageError(name, problem)
+            yield image
+    except (BrokenImageError, MemoryError):
+        raise
+    except Exception as error:  # decoders raise errors of many kinds
+        cause = getattr(error, "strerror", None)
+        cause = cause or f"it is damaged or cut short ({shown(str(error)[:100])})"
+        raise BrokenImageError(name, cause) from error
+
+
+def _size_problem(height: int, width: int) -> str | None:
+    if height * width > MAX_PIXELS:
+        return (
+            f"it has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,} in all. "
+            "Shrink it first"
+        )
+    return None if height and width else "it has no pixels"
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if problem := _size_problem(*shape[:2]):
+        raise InputError(f"Cannot use an image: {problem}.")
+
+
+def _decoded(image: Image.Image, side: int | None) -> Image.Image:
+    if side and image.height * image.width > _LARGE:
+        image.draft(None, (2 * side, 2 * side))
+    image.load()
+    return _plain(_upright(image))
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # damaged metadata does not spoil the pixels
+        return 1
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    turn = _TURNS.get(_orientation(image))
+    return image if turn is None else image.transpose(turn)
+
+
+def _upright_size(image: Image.Image) -> Size:
+    return image.size if 5 <= _orientation(image) <= 8 else (image.height, image.width)
+
+
+def _plain(image: Image.Image) -> Image.Image:
+    """In mode L or RGB. Pillow's own conversions clip deep pixels and drop transparency."""
+    if image.mode[0] in "IF":
+        pixels = np.asarray(image)
+        if image.mode == "I" and 0 <= pixels.min() <= pixels.max() < 1 << 16 and image.format:
+            pixels = pixels.astype(np.uint16)  # how Pillow opens some 16-bit files
+        return Image.fromarray(_eight_bits(np.nan_to_num(pixels, posinf=0, neginf=0)))
+    mode = "L" if image.mode in _GREY_MODES else "RGB"
+    if image.has_transparency_data:
+        image = image.convert(mode + "A")
+        page = Image.new(mode, image.size, "white")
+        page.paste(image.convert(mode), mask=image.getchannel("A"))
+        return page
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _checked_array(source: Any) -> np.ndarray:
+    pixels = np.asarray(source)
+    has_channels = pixels.ndim == 3 and 1 <= pixels.shape[2] <= 4
+    if pixels.dtype.kind not in "biuf" or not (pixels.ndim == 2 or has_channels):
+        found = f"{pixels.dtype} of shape {pixels.shape}" if pixels.ndim else type(source).__name__
+        raise InputError(
+            "An image must be a path, a Pillow image, or an array of numbers of shape (height, "
+            f"width) or (height, width, 3); got {found}."
+        )
+    _check_shape(pixels.shape)
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+
+
+def _eight_bits(pixels: np.ndarray) -> np.ndarray:
+    """White is the top of an 8- or 16-bit type; else 1, 255 or 65,535, whichever first fits.
+
+    Values that fit none, such as standardised ones, are stretched from black to white.
+    """
+    if pixels.dtype == np.uint8:
+        return pixels
+    low, high = float(pixels.min()), float(pixels.max())
+    if not np.isfinite([low, high]).all():
+        raise InputError("An image holds NaN or infinity. Replace those pixels first.")
+    whites: tuple[int, ...] = (255, 65535) if pixels.dtype.kind in "iu" else (1, 255, 65535)
+    if pixels.dtype.kind == "u" and pixels.itemsize == 2:
+        whites = (65535,)
+    spans = [(0, w) for w in whites if -_OVERSHOOT * w <= low and high <= (1 + _OVERSHOOT) * w]
+    black, white = spans[0] if spans and low >= -_OVERSHOOT * high else (low, high)
+    scaled = np.subtract(pixels, black, dtype=np.promote_types(pixels.dtype, np.float32))
+    scaled *= 255 / (white - black or 1)
+    return np.clip(np.rint(scaled, out=scaled), 0, 255, out=scaled).astype(np.uint8)
+
+
+def _wanted_size(shape: tuple[int, ...], size: Size | None, longest: int | None) -> Size:
+    height, width = size or shape[:2]
+    if longest is None or max(height, width) <= longest:
+        return height, width
+    scale = longest / max(height, width)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _finish(
+    image: Image.Image, color: bool | None, size: Size | None, longest: int | None
+) -> np.ndarray:
+    if color is not None and not color and image.mode != "L":
+        image = image.convert("L")
+    height, width = _wanted_size((image.height, image.width), size, longest)
+    if (width, height) != image.size:
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    if color and image.mode != "RGB":
+        image = image.convert("RGB")
+    return _frozen(np.asarray(image))
+
+
+def _frozen(pixels: np.ndarray) -> np.ndarray:
+    """One layout and one writability, so that a loop over pixels compiles once."""
+    view = np.ascontiguousarray(pixels).view()
+    view.flags.writeable = False
+    return view

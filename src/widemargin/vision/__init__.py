@@ -1,0 +1,9 @@
+"""Images: descriptors and encoders as transformers, and a detector."""
+
+from widemargin.vision.folders import load_image_folder
+from widemargin.vision.pixels import Pixels
+
+__all__ = [
+    "Pixels",
+    "load_image_folder",
+]

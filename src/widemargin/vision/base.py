@@ -1,0 +1,179 @@
+"""What image transformers share: the forms of X, and a row of features per image, in threads."""
+
+import itertools
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+from PIL import Image
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.maps.base import new_array
+from widemargin.protocol.inputs import unchanged_on_failure
+from widemargin.protocol.parameters import check_resources
+from widemargin.protocol.state import SavedState
+from widemargin.readers.images import MAX_PIXELS, ImageSource, Size, image_size
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.progress import monitored
+from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+
+Result = TypeVar("Result")
+Images = Sequence[ImageSource]
+
+_MOST_PER_TASK = 64
+_SIZES_SAMPLED = 256
+
+
+class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
+    """A subclass gives `_width` and `_describe`; if it learns, also `_fit` and its state.
+
+    X is a sequence of paths, Pillow images or arrays, of any sizes, or one array of shape
+    (images, height, width) or (images, height, width, 3). Each thread holds one image at a time.
+    """
+
+    n_jobs: int | None
+    verbose: bool | int
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check the parameters, and learn what is needed from the images. y is ignored."""
+        check_resources(self)
+        self._check_parameters()
+        with unchanged_on_failure(self):
+            self._fit(check_images(X))
+            self.n_features_out_ = self._width()
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """A float32 row for each image. A file that cannot be read raises an error naming it."""
+        check_is_fitted(self)
+        images = check_images(X)
+        out = new_array((len(images), self._width()), np.float32)
+        self._fill(images, out)
+        return out
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """A name for each column of the result."""
+        check_is_fitted(self)
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{index}" for index in range(self._width())], object)
+
+    @abstractmethod
+    def _width(self) -> int:
+        """The length of a row, once `_fit` or `_import_state` has run."""
+
+    @abstractmethod
+    def _describe(self, image: ImageSource) -> np.ndarray:
+        """Decode one image, with `read_image`, and return its features in any shape."""
+
+    def _fill(self, images: Images, out: np.ndarray) -> None:
+        def fill(row: int) -> None:
+            out[row] = self._describe(images[row]).reshape(-1)
+
+        map_images(self, fill, range(len(images)))
+
+    def _check_parameters(self) -> None:
+        return
+
+    def _fit(self, images: Images) -> None:
+        return
+
+    def _export_state(self) -> dict[str, Any]:
+        return {}
+
+    def _import_state(self, state: SavedState) -> None:
+        self._check_parameters()
+        self._restore(state)
+        self.n_features_out_ = self._width()
+
+    def _restore(self, state: SavedState) -> None:
+        """Take back what `_export_state` gave. The parameters have been checked."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return with_image_input(tags)
+
+
+def with_image_input(tags: Any) -> Any:
+    tags.input_tags.two_d_array = False
+    tags.input_tags.three_d_array = tags.input_tags.string = True
+    return tags
+
+
+def map_images(
+    estimator: Any, task: Callable[[Any], Result], items: Sequence[Any], title: str = ""
+) -> list[Result]:
+    """`[task(item) for item in items]` under the estimator's `n_jobs` and `verbose`."""
+    threads, done = thread_count(estimator.n_jobs), itertools.count(1)
+    tasks = spans(len(items), max(1, min(_MOST_PER_TASK, len(items) // (16 * threads))))
+    title = title or type(estimator).__name__
+    with monitored(title, None, estimator.verbose) as monitor, single_threaded_blas():
+
+        def run(span: slice) -> list[Result]:
+            results = []
+            for index in range(span.start, span.stop):
+                results.append(task(items[index]))
+                monitor.tick(next(done) / len(items))
+            return results
+
+        return list(itertools.chain.from_iterable(parallel_map(run, tasks, threads)))
+
+
+def check_images(X: Any) -> Images:
+    """X as something to index by position. Each image is checked when it is read."""
+    if isinstance(X, str | os.PathLike | Image.Image):
+        raise InputError(
+            "X must be a sequence of images. Put a single image in a list; for a folder, use "
+            "widemargin.vision.load_image_folder."
+        )
+    if sp.issparse(X) or not hasattr(X, "__len__") or isinstance(X, dict | set | bytes):
+        raise InputError(f"X must be a list or an array of images; got {type(X).__name__}.")
+    if hasattr(X, "__array__"):
+        X = np.asarray(X)
+        if X.dtype.kind in "OUT" and X.shape[1:] == (1,):  # a table's column of paths
+            X = X[:, 0]
+        elif X.dtype.kind in "biuf" and (X.ndim < 3 or X.shape[2:] == (3,)):
+            raise InputError(
+                f"X has shape {X.shape}, but images need (images, height, width) or (images, "
+                "height, width, 3). Reshape flat rows, or put a single image in a list."
+            )
+    if not len(X):
+        raise InputError("X holds no images.")
+    return X
+
+
+def check_size(name: str, size: Any, *, optional: bool = False) -> Size | None:
+    """A side, or (height, width), as a pair."""
+    if optional and size is None:
+        return None
+    pair = tuple(size) if isinstance(size, tuple | list | np.ndarray) else (size, size)
+    if len(pair) == 2 and all(isinstance(side, Integral) and side > 0 for side in pair):
+        height, width = map(int, pair)
+        if height * width <= MAX_PIXELS:
+            return height, width
+    raise InputError(
+        f"{name} must be a number of pixels or (height, width), above 0 and of at most "
+        f"{MAX_PIXELS:,} pixels in all; got {size!r}."
+    )
+
+
+def saved_size(state: SavedState, key: str) -> Size:
+    size = check_size(key, state.value(key, (tuple, list)))
+    assert size is not None
+    return size
+
+
+def typical_size(images: Images, longest: int) -> Size:
+    """The size that the images share; or else their median, shrunk to sides of `longest`."""
+    sample = np.linspace(0, len(images) - 1, min(len(images), _SIZES_SAMPLED)).astype(int)
+    sizes = np.array([image_size(images[index]) for index in sample])
+    median = np.median(sizes, axis=0)
+    if (sizes != sizes[0]).any():
+        median *= min(1, longest / median.max())
+    return max(1, round(median[0])), max(1, round(median[1]))

@@ -1,0 +1,21 @@
+"""A folder of class folders as X and y."""
+
+import warnings
+
+import numpy as np
+
+from widemargin.readers.image_folders import list_classes
+from widemargin.runtime.files import FilePath
+
+
+def load_image_folder(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
+    """The paths of the images in a folder of class folders, and the name of each one's folder.
+
+    Nothing is decoded: the transformers of `widemargin.vision` take the paths as X. The order is
+    sorted. Class folders may hold further folders. Hidden files and files that are not images are
+    skipped; images in no class folder, or of an unsupported format, are skipped with a warning.
+    """
+    paths, labels, notes = list_classes(folder)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return np.array(paths, object), np.array(labels)
