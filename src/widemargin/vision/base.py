@@ -52,6 +52,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
     def transform(self, X: Any) -> np.ndarray:
         """A float32 row for each image. A file that cannot be read raises an error naming it."""
         check_is_fitted(self)
+        self._check_parameters()  # they may have been set since, and compiled loops trust them
         images = check_images(X)
         out = new_array((len(images), self._width()), np.float32)
         self._fill(images, out)

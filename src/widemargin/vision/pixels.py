@@ -15,24 +15,17 @@ _LONGEST_OF_MIXED = 32
 class Pixels(ImageTransformer):
     """Each image at one size, as a row of values from 0 for black to `white`.
 
-    Parameters
-    ----------
-    size : int, (height, width) or None
-        Images are stretched to this size. None takes the size of the training images; if theirs
-        differ, their median shape with sides of at most 32.
-    color : bool
-        Keep red, green and blue, instead of grey.
-    white : float
-        The value of a white pixel, which weighs the pixels against other features.
-    n_jobs : int or None
-        Threads; None is all cores.
-    verbose : bool
-        Show progress.
+    Args:
+        size: A side or (height, width), to which images are stretched. None takes the size of the
+            training images; if theirs differ, their median shape with sides of at most 32.
+        color: Keep red, green and blue, instead of grey.
+        white: The value of a white pixel, which weighs the pixels against other features.
+        n_jobs: Threads. None is all the cores that this process may use.
+        verbose: Show progress.
 
-    Attributes
-    ----------
-    size_ : (height, width)
-    n_features_out_ : int
+    Attributes:
+        size_: The (height, width) at which images are described.
+        n_features_out_: The length of a row.
     """
 
     def __init__(
