@@ -39,16 +39,17 @@ _HOMES = {
     "read_svmlight": "readers.svmlight",
     "write_svmlight": "readers.svmlight_writer",
 }
-_PACKAGES = ("kernels", "maps", "vision")
+_PACKAGES = ("kernels", "maps", "plot", "vision")
 
 __all__ = [*_HOMES, *_PACKAGES]
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
     from widemargin import maps as maps
+    from widemargin import plot as plot
+    from widemargin import vision as vision
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
-    from widemargin import vision as vision
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )

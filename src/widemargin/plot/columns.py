@@ -1,0 +1,76 @@
+"""Which columns a model relies on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from widemargin.auto.importance import HeldOut, Importance, measure_importance
+from widemargin.plot import inputs, style, text
+from widemargin.protocol.parameters import check_number
+from widemargin.runtime.errors import InputError
+
+
+def column_importance(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    feature_names: Sequence[str] | None = None,
+    count: int = 15,
+    max_time: float = 30.0,
+    random_state: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """The accuracy lost, or the absolute error gained, when each column of X is shuffled.
+
+    Give it rows that the model was not fitted on. The `count` most useful columns are drawn, with
+    95% intervals. It uses as many rows as `max_time` seconds allow, up to 10,000. Of an array with
+    over 200 columns, it tries the 100 that are most related to y.
+    """
+    check_number("count", count, at_least=1, integer=True)
+    check_number("max_time", max_time, above=0)
+    X = inputs.rows_of(X)
+    if len(X.shape) != 2 or X.shape[0] < 2:
+        raise InputError(f"X must have columns and at least two rows, but has shape {X.shape}.")
+    names = inputs.feature_names(X, feature_names)
+    truth, classifies = inputs.targets(model, y, X.shape[0])
+
+    def loss(batch: Any, rows: np.ndarray) -> np.ndarray:
+        predicted = np.ravel(model.predict(batch))
+        if classifies:
+            return 1.0 * (inputs.encode(model.classes_, predicted)[1][0] != truth[rows])
+        return np.abs(predicted - truth[rows])
+
+    parts = [HeldOut(np.arange(len(truth)), loss)]
+    if (found := measure_importance(X, truth, parts, max_time, random_state)) is None:
+        raise InputError(f"Shuffling every column once takes over {max_time:g} s. Raise max_time.")
+    ax = style.axis(ax, *inches_for(min(count, len(found.columns))))
+    measure = "Accuracy lost" if classifies else "Mean absolute error gained"
+    return draw_importance(ax, found, names, measure, count, percent=classifies)
+
+
+def inches_for(bars: int) -> tuple[float, float]:
+    return 5.2, 1.0 + 0.26 * max(bars, 4)
+
+
+def draw_importance(
+    ax: Axes, found: Importance, names: Sequence[Any], measure: str, count: int, *, percent: bool
+) -> Axes:
+    rises, margins = found.rises[:count], found.margins[:count]
+    places = np.arange(len(rises))
+    colors = [style.BLUE if is_clear else style.FAINT for is_clear in rises > margins]
+    ax.barh(places, rises, 0.68, color=colors)
+    ax.hlines(places, rises - margins, rises + margins, color=style.INK, linewidth=1)
+    text.set_names(ax.yaxis, places, text.shown((names[c] for c in found.columns[:count]), 28))
+    ax.set(ylim=(len(rises) - 0.4, -0.6), xlabel=f"{measure} when shuffled")
+    if not (rises.any() or margins.any()):
+        ax.set_xlim(0, 0.01 if percent else 1)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    if percent:
+        ax.xaxis.set_major_formatter(lambda value, _: f"{round(100 * value, 8):g}%")
+    style.open_frame(ax, "x")
+    ax.tick_params(axis="y", length=0)
+    return ax

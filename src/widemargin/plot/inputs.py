@@ -1,0 +1,76 @@
+"""Checks on what the public plots are given."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.runtime.errors import InputError
+
+
+def column(values: Any, name: str, rows: int | None = None) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1 or not len(array):
+        raise InputError(f"{name} must hold one value for each row, but has shape {array.shape}.")
+    if rows not in (None, len(array)):
+        raise InputError(f"{name} has {len(array):,} values, but there are {rows:,} rows.")
+    return array
+
+
+def numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from error
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity. Leave those rows out.")
+    return array
+
+
+def rows_of(X: Any) -> Any:
+    """X as something with a shape, whose rows can be picked."""
+    return X.tocsr() if sp.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
+
+
+def encode(classes: Any, *columns: np.ndarray) -> tuple[list[Any], list[np.ndarray]]:
+    """The labels, with any that `classes` lacks after them, and each column's places in them."""
+    found = [_distinct(values) for values in columns]
+    labels = [] if classes is None else column(classes, "classes").tolist()
+    if len(set(labels)) < len(labels):
+        raise InputError("classes names a label twice.")
+    others = {label for values, _ in found for label in values}.difference(labels)
+    if len({isinstance(label, str) for label in [*labels, *others]}) > 1:
+        raise InputError("Some labels are text and others are numbers. Convert them to one kind.")
+    labels += sorted(others)
+    places = {label: place for place, label in enumerate(labels)}
+    return labels, [np.array([places[label] for label in values])[rows] for values, rows in found]
+
+
+def _distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    try:
+        distinct, rows = np.unique(values, return_inverse=True)
+    except TypeError as error:
+        raise InputError("Some labels are missing, or of mixed kinds. Leave them out.") from error
+    if any(label is None or label != label for label in distinct.tolist()):
+        raise InputError("Some labels are missing. Leave those rows out.")
+    return distinct.tolist(), rows
+
+
+def targets(model: Any, y: Any, rows: int) -> tuple[np.ndarray, bool]:
+    """A regressor's y as numbers, or a classifier's as places; and whether it is a classifier."""
+    check_is_fitted(model)
+    if hasattr(model, "classes_"):
+        return encode(model.classes_, column(y, "y", rows))[1][0], True
+    return column(numbers(y, "y"), "y", rows), False
+
+
+def feature_names(X: Any, given: Any) -> list[Any]:
+    names = getattr(X, "column_names", getattr(X, "columns", None)) if given is None else given
+    if names is None:
+        return [f"x{place}" for place in range(X.shape[1])]
+    if len(names) != X.shape[1]:
+        raise InputError(f"There are {len(names):,} feature_names for {X.shape[1]:,} columns.")
+    return list(names)

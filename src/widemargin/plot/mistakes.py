@@ -1,0 +1,86 @@
+"""The rows that a model got most wrong."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from widemargin.auto.mistakes import class_scores, largest_errors, surest_mistakes
+from widemargin.plot import inputs, style, text
+from widemargin.protocol.parameters import check_number
+from widemargin.runtime.errors import InputError
+
+_CAPTION = 0.42  # of a picture's height
+
+
+def worst_mistakes(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    images: Sequence[Any] | None = None,
+    count: int = 12,
+    ax: Axes | None = None,
+) -> Axes:
+    """A classifier's most confident mistakes, or a regressor's largest errors.
+
+    Each is a bar, named by its row of X, from 0. Given `images`, an array for each row, each is
+    its picture instead.
+    """
+    check_number("count", count, at_least=1, integer=True)
+    size = X.shape[0] if hasattr(X, "shape") else len(X)
+    if images is not None and len(images) != size:
+        raise InputError(f"There are {len(images):,} images for {size:,} rows.")
+    truth, classifies = inputs.targets(model, y, size)
+    predicted = inputs.column(model.predict(X), "The prediction", size)
+    if classifies:
+        labels, (truth, predicted) = inputs.encode(model.classes_, inputs.column(y, "y"), predicted)
+        scores, are_chances = class_scores(model, X)
+        rows, sizes = surest_mistakes(truth, predicted, scores, count)
+        names = text.shown(labels, 16)
+        pairs = [(names[truth[row]], names[predicted[row]]) for row in rows]
+        measure = f"Lead of the wrong class, in {'probability' if are_chances else 'score'}"
+    else:
+        rows, sizes = largest_errors(truth, predicted, count)
+        pairs = [(f"{truth[row]:.6g}", f"{predicted[row]:.6g}") for row in rows]
+        measure = "Prediction minus true value"
+    if not len(rows):
+        ax = style.axis(ax, 5.2, 1.5)
+        text.write(ax, 0.5, 0.5, "No mistakes", transform=ax.transAxes)
+        ax.set_axis_off()
+        return ax
+    if images is not None:
+        return _draw_pictures(ax, [images[row] for row in rows.tolist()], pairs)
+    ax = style.axis(ax, 6.4, 1.0 + 0.28 * max(len(rows), 4))
+    ax.barh(range(len(rows)), np.nan_to_num(sizes), 0.68, color=style.ORANGE)
+    names = [f"Row {row}: {a}, predicted {b}" for row, (a, b) in zip(rows, pairs, strict=True)]
+    text.set_names(ax.yaxis, range(len(rows)), names, fontsize="small")
+    ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel=measure)
+    style.open_frame(ax, "x")
+    ax.tick_params(axis="y", length=0)
+    return ax
+
+
+def _draw_pictures(ax: Axes | None, images: list[Any], pairs: list[tuple[str, str]]) -> Axes:
+    across = min(len(images), math.ceil(math.sqrt(1.3 * len(images))))
+    down, height = math.ceil(len(images) / across), 1 + _CAPTION
+    ax = style.axis(ax, 1.5 * across, 1.4 * height * down)
+    width_points, height_points = style.size_in_points(ax)
+    side = min(width_points / across, height_points / (down * height))
+    longest = max(text.columns_of(name) for pair in pairs for name in pair) + 2
+    points = min(9, side * min(0.15, 1.7 / longest))
+    for place, (image, (truth, predicted)) in enumerate(zip(images, pairs, strict=True)):
+        pixels = np.asarray(image)
+        if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "biuf":
+            raise InputError("Each of images must be an array of pixels, with rows and columns.")
+        x, y = place % across + 0.5, place // across * height + 0.5
+        half_height, half_width = 0.45 * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
+        extent = (x - half_width, x + half_width, y + half_height, y - half_height)
+        ax.imshow(pixels, cmap="gray", extent=extent)
+        text.write(ax, x, y + 0.57, truth, fontsize=points)
+        text.write(ax, x, y + 0.73, f"→ {predicted}", fontsize=points, color=style.ORANGE)
+    ax.set(xlim=(0, across), ylim=(down * height, 0))
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,247 @@
+"""A classifier's decisions over a plane, with an SVM's margin and support vectors."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
+from scipy.ndimage import distance_transform_edt, gaussian_filter
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.auto.applying import steps_of
+from widemargin.auto.mistakes import transformed
+from widemargin.models.voting import class_pairs
+from widemargin.plot import inputs, style, text
+from widemargin.protocol.parameters import check_number
+from widemargin.runtime.errors import InputError
+
+_MOST_POINTS = 5000
+_MOST_IN_LEGEND = len(style.COLORS)
+_MOST_WITH_MARGINS = 10
+_ON_THE_MARGIN = 1.01  # a linear solver stops a little short of 1
+
+
+def decision_regions(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    feature_names: Sequence[str] | None = None,
+    resolution: int = 400,
+    ax: Axes | None = None,
+) -> Axes:
+    """What a fitted classifier or pipeline predicts around the rows of X, which has two columns.
+
+    For an SVM of up to ten classes, the margin is dashed and the support vectors are ringed. Pass
+    the training rows to see those of a pipeline or of a `LinearSVC`. `resolution` is the number of
+    predictions along each side.
+    """
+    check_is_fitted(model)
+    check_number("resolution", resolution, at_least=2, integer=True)
+    X = inputs.rows_of(X)
+    if len(X.shape) != 2 or X.shape[1] != 2 or not X.shape[0]:
+        raise InputError(
+            f"Decision regions need rows of two columns, but X has shape {X.shape}. "
+            "Fit a model on two of the columns, or on two principal components."
+        )
+    if not hasattr(model, "classes_") and not hasattr(steps_of(model)[-1], "offset_"):
+        raise InputError("Decision regions need a classifier or a OneClassSVM.")
+    titles = text.shown(inputs.feature_names(X, feature_names), 40)
+    points = _points(X)
+    across, up = np.linspace(*_window(model, X, points), resolution).T
+    grid = _like(X, np.column_stack([each.ravel() for each in np.meshgrid(across, up)]))
+    given = [] if y is None else [inputs.column(y, "y", len(points))]
+    classes = getattr(model, "classes_", None)
+    labels, (winners, *truth) = inputs.encode(classes, np.ravel(model.predict(grid)), *given)
+
+    # Only on a figure of our own is there sure to be room beside the axis.
+    corner = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if ax is None else {"loc": "best"}
+    ax = style.axis(ax, 6.6, 4.6)
+    machine = _Machine(model)
+    _draw_regions(ax, across, up, winners.reshape(resolution, -1), machine.boundary(grid))
+    entries = _draw_rows(ax, points, truth[0] if truth else None, text.shown(labels))
+    if len(labels) > _MOST_IN_LEGEND:
+        _name_regions(ax, across, up, winners.reshape(resolution, -1), text.shown(labels, 12))
+        entries = []
+    if machine.has_margin:
+        depth = machine.depth(grid, winners).reshape(resolution, -1)
+        entries += _draw_margin(ax, across, up, depth)
+    entries += _draw_rings(ax, machine.support_vectors(X, points, truth[0] if truth else None))
+    ax.set(xlim=(across[0], across[-1]), ylim=(up[0], up[-1]))
+    text.set_title(ax.xaxis, titles[0])
+    text.set_title(ax.yaxis, titles[1])
+    if entries:
+        handles, texts = zip(*entries, strict=True)
+        text.legend(ax, handles, texts, **corner)
+    return ax
+
+
+class _Machine:
+    """The SVM at the end of a model, if there is one."""
+
+    def __init__(self, model: Any) -> None:
+        *self._front, self._last = steps_of(model)
+        self._classes = len(getattr(self._last, "classes_", ()))
+        self._is_kernel = hasattr(self._last, "support_")
+        is_linear = getattr(self._last, "loss", None) in ("hinge", "squared_hinge")
+        self.has_margin = (
+            self._is_kernel or is_linear
+        ) and 2 <= self._classes <= _MOST_WITH_MARGINS
+
+    def boundary(self, X: Any) -> np.ndarray | None:
+        """A score that changes sign between two classes, and so gives a smooth line."""
+        if self._classes > 2 or not hasattr(self._last, "decision_function"):
+            return None
+        return np.ravel(self._last.decision_function(transformed(self._front, X)))
+
+    def depth(self, X: Any, classes: np.ndarray) -> np.ndarray:
+        """How far each row lies on its class's side of every boundary. The margin is at 1."""
+        X, scheme = transformed(self._front, X), getattr(self._last, "multi_class", None)
+        if self._classes == 2:
+            return np.ravel(self._last.decision_function(X)) * (2 * classes - 1)
+        if scheme == "ovo" or (scheme is None and self._is_kernel):
+            depth = np.full(len(classes), np.inf)
+            for pair, scores in zip(class_pairs(self._classes), self._pairs(X).T, strict=True):
+                for place, sign in zip(pair, (1, -1), strict=True):
+                    np.minimum(depth, sign * scores, out=depth, where=classes == place)
+            return depth
+        scores = self._last.decision_function(X)
+        is_own = classes[:, None] == np.arange(self._classes)
+        own, rival = scores[is_own], np.where(is_own, -np.inf, scores).max(axis=1)
+        return own - rival if scheme == "crammer_singer" else np.minimum(own, -rival)
+
+    def _pairs(self, X: Any) -> np.ndarray:
+        if not self._is_kernel:
+            return _dense(X @ self._last.coef_.T) + self._last.intercept_
+        pairwise = copy.copy(self._last)
+        pairwise.decision_function_shape = "ovo"
+        return pairwise.decision_function(X)
+
+    def support_vectors(self, X: Any, points: np.ndarray, truth: np.ndarray | None) -> np.ndarray:
+        """In the plane. Behind other steps, they can be found only among the training rows."""
+        if self._classes > _MOST_WITH_MARGINS:
+            return points[:0]
+        if not self._is_kernel:
+            if not self.has_margin or truth is None or truth.max() >= self._classes:
+                return points[:0]
+            return points[self.depth(X, truth) <= _ON_THE_MARGIN]
+        rows, vectors = self._last.support_, _dense(self._last.support_vectors_)
+        if not self._front:
+            return vectors
+        if not len(rows) or rows.max() >= len(points):
+            return points[:0]
+        found = _dense(transformed(self._front, X))[rows]
+        is_same = found.shape == vectors.shape and np.allclose(found, vectors, 1e-4, 1e-5)
+        return points[rows] if is_same else points[:0]
+
+
+def _dense(X: Any) -> np.ndarray:
+    return X.toarray() if sp.issparse(X) else np.asarray(X)
+
+
+def _points(X: Any) -> np.ndarray:
+    """A row with a missing value is not drawn, but a pipeline may well take it."""
+    try:
+        points = _dense(X).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Decision regions need two columns of numbers: {error}") from error
+    if not np.isfinite(points).any(axis=0).all():
+        raise InputError("A column of X has no finite value.")
+    return points
+
+
+def _window(model: Any, X: Any, points: np.ndarray) -> np.ndarray:
+    """The lowest and the highest corner of the picture."""
+    known = np.where(np.isfinite(points), points, np.nan)
+    low, high = np.nanmin(known, axis=0), np.nanmax(known, axis=0)
+    room = np.where(high > low, 0.08 * (high - low), np.maximum(1, 0.08 * np.abs(high)))
+    corners = np.array([low - room, high + room])
+    try:
+        model.predict(_like(X, corners))
+    except ValueError:  # histogram kernels refuse negative values
+        corners[0] = np.maximum(corners[0], np.minimum(low, 0))
+    return corners
+
+
+def _like(X: Any, grid: np.ndarray) -> Any:
+    """The grid as a data frame with X's names, if X is one."""
+    if isinstance(X, np.ndarray) or sp.issparse(X):
+        return grid
+    import narwhals
+
+    frame = narwhals.from_native(X, eager_only=True)
+    columns = dict(zip(frame.columns, grid.T, strict=True))
+    return narwhals.from_dict(columns, backend=frame.implementation).to_native()
+
+
+def _draw_regions(
+    ax: Axes, across: np.ndarray, up: np.ndarray, winners: np.ndarray, scores: np.ndarray | None
+) -> None:
+    tints = to_rgba_array(style.COLORS, alpha=0.2)[winners % len(style.COLORS)]
+    extent = (across[0], across[-1], up[0], up[-1])
+    ax.imshow(tints, origin="lower", extent=extent, aspect="auto", interpolation="nearest")
+    ax.grid(False)
+    if len(present := np.unique(winners)) < 2:
+        return
+    if scores is not None and np.mean((scores > 0) == (winners.ravel() == present[1])) > 0.9999:
+        fields = [scores.reshape(winners.shape)]
+    else:
+        fields = [gaussian_filter((winners == place) - 0.5, 0.8) for place in present]
+    for field in fields:
+        if field.min() < 0 < field.max():
+            ax.contour(across, up, field, [0], colors=style.INK, linewidths=1)
+
+
+def _draw_rows(
+    ax: Axes, points: np.ndarray, truth: np.ndarray | None, names: list[str]
+) -> list[tuple[Any, str]]:
+    rows = np.random.default_rng(0).permutation(len(points))[:_MOST_POINTS]
+    area = float(np.interp(len(rows), [100, 2000], [26, 7]))
+    look: dict[str, Any] = {"s": area, "edgecolors": "white", "linewidths": 0.4, "zorder": 3}
+    if truth is None:
+        ax.scatter(*points[rows].T, color=style.GREY, **look)
+    entries: list[tuple[Any, str]] = []
+    for place, name in enumerate(names):
+        color = style.COLORS[place % len(style.COLORS)]
+        if truth is None:
+            entries.append((Patch(color=color, alpha=0.3), name))
+            continue
+        own, marker = points[rows[truth[rows] == place]], style.MARKERS[place % len(style.MARKERS)]
+        entries.append((ax.scatter(*own.T, color=color, marker=marker, **look), name))
+    return entries
+
+
+def _name_regions(
+    ax: Axes, across: np.ndarray, up: np.ndarray, winners: np.ndarray, names: list[str]
+) -> None:
+    """Each name goes where its region is widest."""
+    look = {"color": style.INK, "path_effects": [withStroke(linewidth=2.5, foreground="white")]}
+    points = float(np.interp(len(names), [10, 100], [9, 6]))
+    for place in np.unique(winners):
+        room = distance_transform_edt(np.pad(winners == place, 1))[1:-1, 1:-1]
+        row, column = np.unravel_index(room.argmax(), room.shape)
+        text.write(ax, across[column], up[row], names[place], fontsize=points, zorder=5, **look)
+
+
+def _draw_margin(
+    ax: Axes, across: np.ndarray, up: np.ndarray, depth: np.ndarray
+) -> list[tuple[Any, str]]:
+    if not depth.min() < 1 < depth.max():
+        return []
+    ax.contour(across, up, depth, [1], colors=style.INK, linewidths=0.7, linestyles="--")
+    return [(Line2D([], [], color=style.INK, linewidth=0.7, linestyle="--"), "Margin")]
+
+
+def _draw_rings(ax: Axes, vectors: np.ndarray) -> list[tuple[Any, str]]:
+    if not len(vectors):
+        return []
+    area, width = (np.interp(len(vectors), [30, 600], ends) for ends in ([90, 30], [0.8, 0.35]))
+    look = {"facecolors": "none", "edgecolors": style.INK, "linewidths": width, "zorder": 4}
+    rings = ax.scatter(*vectors.T, s=area, gid="support vectors", **look)
+    return [(rings, f"{len(vectors):,} support vectors")]

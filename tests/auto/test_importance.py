@@ -1,0 +1,60 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+from widemargin.auto import importance
+from widemargin.auto.importance import HeldOut, measure_importance
+from widemargin.readers.table import NUMBER, Schema, Table
+
+X = np.random.default_rng(0).normal(size=(2000, 3))
+WEIGHTS = np.array([1, 0, 3])
+
+
+def table(values):
+    names = tuple("abc")
+    columns = dict(zip(names, values.T, strict=True))
+    return Table(columns, np.arange(len(values)), Schema(names, dict.fromkeys(names, NUMBER)))
+
+
+FORMS = {
+    "array": (np.copy, np.asarray),
+    "sparse": (sp.csc_array, lambda batch: batch.toarray()),
+    "frame": (lambda values: pd.DataFrame(values, np.arange(2000)[::-1], list("abc")), np.asarray),
+    "table": (table, lambda batch: np.column_stack(list(batch.columns.values()))),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_linear_model_s_rises_are_the_known_ones(form):
+    wrap, unwrap = FORMS[form]
+    data, y = wrap(X), X @ WEIGHTS
+
+    def loss(batch, rows):
+        return np.abs(unwrap(batch) @ WEIGHTS - y[rows])
+
+    parts = [HeldOut(np.arange(start, 2000, 2), loss) for start in (0, 1)]
+    found = measure_importance(data, y, parts, 60)
+    assert found.columns.tolist() == [2, 0, 1]
+    # The mean distance between two standard normal values is 2 / sqrt(pi).
+    assert found.rises == pytest.approx(np.array([3, 1, 0]) * 2 / np.sqrt(np.pi), 0.04, 1e-12)
+    assert found.rows == 2000
+    assert (unwrap(data) == X).all()
+
+
+def test_the_clock_ends_it_early_or_altogether(monkeypatch):
+    monkeypatch.setattr(importance, "clock", itertools.count().__next__)
+    y = X @ WEIGHTS
+    parts = [HeldOut(np.arange(2000), lambda batch, rows: np.abs(batch @ WEIGHTS - y[rows]))]
+    assert 16 <= measure_importance(X, y, parts, 7.5).rows < 2000
+    assert measure_importance(X, y, parts, 1) is None
+
+
+def test_the_useful_column_is_found_among_very_many():
+    wide = np.random.default_rng(0).normal(size=(200, 3000))
+    y = (wide[:, 2345] > 0).astype(int)
+    parts = [HeldOut(np.arange(200), lambda batch, rows: 1.0 * ((batch[:, 2345] > 0) != y[rows]))]
+    found = measure_importance(wide, y, parts, 60)
+    assert (found.columns[0], len(found.columns)) == (2345, importance.MOST_COLUMNS)
