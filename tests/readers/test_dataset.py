@@ -8,6 +8,7 @@ import pytest
 
 from widemargin import InputError
 from widemargin.readers.dataset import Expected, read_dataset
+from widemargin.readers.tables.options import TableOptions
 
 X = np.array([[1, 0], [0, 2], [3, 4]], np.float32)
 
@@ -64,9 +65,11 @@ def test_a_damaged_npz_is_refused_before_allocating(read):
         read(buffer.getvalue())
 
 
-def test_a_table_is_refused_with_the_way_to_convert_it(read):
-    with pytest.raises(InputError, match=r"line 1: .*convert it"):
-        read("width,kind\n3,a\n")
+def test_options_of_tables_are_refused_for_other_formats(read):
+    with pytest.raises(InputError, match=r"--sep does not apply .* a LIBSVM file"):
+        read("1 1:2\n", table=TableOptions(sep=";"))
+    with pytest.raises(InputError, match=r"--target does not apply .* an npz file"):
+        read(npz_bytes(X=X, y=[1, 2, 3]), target="y")
 
 
 def test_labels_keep_their_first_spelling_and_may_be_absent_for_prediction(read):

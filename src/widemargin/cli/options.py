@@ -3,10 +3,11 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from widemargin.readers.tables.options import SEPARATOR_NAMES, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import check_writable
 
@@ -14,8 +15,8 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A LIBSVM / svmlight file (it may be gz, bz2 or xz), an .npz file with X and y, "
-        "or - for standard input.",
+        help="A table (CSV, TSV, xlsx, Parquet), a LIBSVM / svmlight file, an .npz file with X "
+        "and y, or - for standard input. It may be packed as gz, bz2 or xz.",
     ),
 ]
 ModelFile = Annotated[
@@ -31,6 +32,40 @@ IndexBase = Annotated[
         help="The number of a LIBSVM file's first feature. Usually found by itself.",
     ),
 ]
+
+
+def _detected(metavar: str, meaning: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{meaning} Usually found by itself.")
+
+
+Sep = Annotated[str | None, _detected("CHAR", "A table's separator, such as ';', tab or space.")]
+Decimal = Annotated[str | None, _detected(".|,", "The mark before a number's decimals.")]
+Encoding = Annotated[str | None, _detected("NAME", "A table's encoding, such as cp1252.")]
+Header = Annotated[str | None, _detected("ROW|none", "The row of the column names, from 1.")]
+Sheet = Annotated[str | None, _detected("NAME", "The sheet of a workbook.")]
+DateOrder = Annotated[str | None, _detected("dmy|mdy", "How to read a date such as 03/04/2020.")]
+
+
+def table_options(
+    sep: str | None,
+    decimal: str | None,
+    encoding: str | None,
+    header: str | None,
+    sheet: str | None,
+    date_order: str | None,
+) -> TableOptions:
+    spelled = {name: mark for mark, name in SEPARATOR_NAMES.items()} | {"\\t": "\t", "point": "."}
+    row: Any = header and (
+        int(header) if header.isdecimal() and len(header) < 10 else header.lower()
+    )
+    return TableOptions(
+        sep and spelled.get(sep.lower(), sep),
+        decimal and spelled.get(decimal.lower(), decimal),
+        encoding,
+        row,
+        sheet,
+        date_order and date_order.lower(),
+    )
 
 
 def _not_zero(jobs: int | None) -> int | None:

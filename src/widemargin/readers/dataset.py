@@ -1,12 +1,14 @@
 """Any supported data file as features and labels. The content decides the format."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from widemargin.readers import npz, streams
+from widemargin.readers import formats, npz, streams
+from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 
@@ -16,9 +18,11 @@ class Dataset:
     """What a file held.
 
     Attributes:
-        y: Empty where labels were not asked for.
+        X: A matrix, or a `Table`, which holds its target too.
+        y: Empty for a table, and where labels were not asked for.
         index_base: The number of the first feature, for a format that numbers them.
         spellings: How the file wrote each numeric label, such as "+1".
+        notes: A few words each on how a table was read.
     """
 
     name: str
@@ -26,6 +30,7 @@ class Dataset:
     y: np.ndarray
     index_base: int | None = None
     spellings: dict[Any, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,42 @@ def read_dataset(
     index_base: int | None = None,
     need_labels: bool = True,
     n_jobs: int | None = None,
+    table: TableOptions = DETECTED,
+    target: str | None = None,
+    ignore: Sequence[str] = (),
+    written: Sequence[str] = (),
 ) -> Dataset:
-    """Read a file to train on, or one with the `expected` columns. `index_base` overrules."""
+    """Read a file to train on, or one with the `expected` columns. `index_base` overrules.
+
+    A table's target is by default its last column. That and the `written` columns are also given
+    as the file spelled them.
+    """
     expected = expected or Expected()
     with streams.open_source(path) as source:
-        if source.head.startswith(npz.ZIP_MAGIC):
-            if index_base is not None:
-                raise InputError(f"--index-base is for LIBSVM files, but {source.name} is not one.")
+        form = checked_format(source, table, index_base, prefer_table=table != DETECTED)
+        if form in formats.TABLES:
+            from widemargin.readers.tables.reading import read_table  # loads Polars
+
+            X, notes = read_table(source, form, table, target, ignore, written, need_labels)
+            return Dataset(source.name, X, np.empty(0), notes=notes)
+        if target is not None or ignore or written:
+            flag = "--target" if target is not None else "--ignore" if ignore else "A column's name"
+            raise InputError(f"{flag} does not apply to {source.name}, which is {form}.")
+        if form == formats.NPZ:
             return _from_npz(source, expected, need_labels)
         return _from_svmlight(source, expected, index_base, need_labels, n_jobs)
+
+
+def checked_format(
+    source: streams.Source, table: TableOptions, index_base: int | None, prefer_table: bool
+) -> str:
+    """The file's format. Options that belong to another are refused."""
+    form = formats.identify(source, prefer_table)
+    if form not in formats.TABLES:
+        table.refuse(source.name, form)
+    if form != formats.SVMLIGHT and index_base is not None:
+        raise InputError(f"--index-base is for LIBSVM files, but {source.name} is not one.")
+    return form
 
 
 def _from_npz(source: streams.Source, expected: Expected, need_labels: bool) -> Dataset:
@@ -73,15 +105,7 @@ def _from_svmlight(
 ) -> Dataset:
     from widemargin.readers import svmlight  # npz files need no compiler
 
-    try:
-        parsed = svmlight.parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
-    except InputError as error:
-        if b":" in source.head or not source.head.strip():
-            raise
-        raise InputError(
-            f"{error} If this is a table or another format, convert it with "
-            "widemargin.write_svmlight(X, y, path) or numpy.savez(path, X=X, y=y)."
-        ) from error
+    parsed = svmlight.parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
     highest = parsed.X.shape[1] - 1
     if base is None:
         base = _index_base(source.name, parsed.has_index_zero, highest, expected)

@@ -7,18 +7,21 @@ import gzip
 import io
 import lzma
 import os
+import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 
 MAX_LINE_BYTES = 256 << 20
 
-_HEAD_BYTES = 1024
+_HEAD_BYTES = 1 << 16
 _UNPACKERS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -26,18 +29,26 @@ _UNPACKERS: dict[bytes, Callable[..., Any]] = {
 }
 
 
-class Source(NamedTuple):
+@dataclass
+class Source:
     """An unpacked input: its name for messages, its first bytes, and a stream of all the rest."""
 
     name: str
     head: bytes
     rest: IO[bytes]
+    resources: contextlib.ExitStack
+    _whole: IO[bytes] | None = None
 
     def seekable(self) -> IO[bytes]:
-        """The whole input as a file that can seek. Anything but a plain file is read to memory."""
+        """The whole input as a file that can seek. Anything but a plain file is copied to one."""
         if isinstance(self.rest, io.BufferedReader) and self.rest.seekable():
             return self.rest
-        return io.BytesIO(self.head + self.rest.read())
+        if self._whole is None:
+            self._whole = self.resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._whole.write(self.head)
+            shutil.copyfileobj(self.rest, self._whole)
+            self._whole.flush()
+        return self._whole
 
 
 class LongLineError(Exception):
@@ -58,18 +69,21 @@ def open_source(path: FilePath) -> Iterator[Source]:
                     stream = stack.enter_context(unpack(_Rejoined(head, stream)))
                     head = stream.read(_HEAD_BYTES)
                     break
-            yield Source(name, head, stream)
+            yield Source(name, head, stream, stack)
     except (OSError, EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
         raise InputError(f"{name} is damaged or cut short ({error}). Copy it again.") from error
 
 
-def line_blocks(source: Source, size: int) -> Iterator[bytes]:
-    """UTF-8 text in blocks of about `size` bytes. Each holds whole lines and ends with LF or CR."""
+def line_blocks(source: Source, size: int, encoding: str | None = None) -> Iterator[bytes]:
+    """Text in blocks of about `size` bytes. Each holds whole lines and ends with LF or CR.
+
+    It is turned from `encoding` into UTF-8, which is not checked. By default only UTF-16 is turned.
+    """
     pending: list[Any] = []
     waiting = 0
-    for piece in _utf8_pieces(source, size):
+    for piece in _utf8_pieces(source, size, encoding):
         # A final CR may be half of a CRLF, which must not count as two line ends.
         cut = (piece.rfind(b"\n") + 1) or (piece.rfind(b"\r", 0, -1) + 1)
         if cut:
@@ -83,12 +97,14 @@ def line_blocks(source: Source, size: int) -> Iterator[bytes]:
         yield b"".join([*pending, b"\n"])
 
 
-def _utf8_pieces(source: Source, size: int) -> Iterator[bytes]:
+def _utf8_pieces(source: Source, size: int, encoding: str | None) -> Iterator[bytes]:
     stream = _Rejoined(source.head, source.rest)
     pieces = iter(lambda: stream.read(size), b"")
-    if source.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return (text.encode() for text in codecs.iterdecode(pieces, "utf-16"))
-    return pieces
+    if not encoding and source.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    if encoding in (None, "utf-8"):
+        return pieces
+    return (text.encode() for text in codecs.iterdecode(pieces, encoding))
 
 
 class _Rejoined:

@@ -1,0 +1,54 @@
+"""Cells as text: their tidying, and the marks that stand for no value."""
+
+import unicodedata
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from widemargin.readers.table import Texts
+
+_WORDS = r"NA N/A n/a na n.a. N.A. #N/A #NA <NA> NaN nan NAN NaT NULL null Null (null) None \N"
+MISSING_MARKS = frozenset([*_WORDS.split(), "?", ".", "-", "--", "\u2013", "\u2014"])
+# Among numbers or dates these words cannot be categories either.
+_NO_QUANTITY = {mark.casefold() for mark in MISSING_MARKS} | {"missing", "nil", "unknown", "..", ""}
+_SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""})
+
+
+def is_no_quantity(text: str) -> bool:
+    return text.casefold() in _NO_QUANTITY
+
+
+def tidy(text: str) -> str:
+    """One spelling for text that looks the same."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_SPACES))
+    return text.strip()
+
+
+def texts_of(cells: Iterable[str | None]) -> Texts:
+    """Cells as a column, stripped. Blank ones are missing, and the values are sorted."""
+    places: dict[str | None, int] = {}
+    codes = np.array([places.setdefault(cell, len(places)) for cell in cells], np.int32)
+    return recoded(codes, [cell and cell.strip() for cell in places])
+
+
+def recoded(codes: np.ndarray, values: list[str | None]) -> Texts:
+    """A column from codes into values that may be repeated, blank or out of order."""
+    distinct = sorted({value for value in values if value})
+    places: dict[str | None, int] = {value: place for place, value in enumerate(distinct)}
+    new_codes = np.array([*(places.get(value, -1) for value in values), -1], np.int32)
+    return Texts(new_codes[codes], np.array(distinct, dtype=object))
+
+
+def mapped(column: Texts, change: Callable[[str], str | None]) -> Texts:
+    values = column.values.tolist()
+    changed = [change(value) for value in values]
+    return column if changed == values else recoded(column.codes, changed)
+
+
+def categories(column: Texts) -> Texts:
+    return mapped(column, lambda text: None if (text := tidy(text)) in MISSING_MARKS else text)
+
+
+def quantities(column: Texts) -> Texts:
+    return mapped(column, lambda text: None if is_no_quantity(text := tidy(text)) else text)

@@ -1,0 +1,60 @@
+"""A table file of any form, whole for training or in batches for a model."""
+
+from collections.abc import Iterator, Sequence
+
+from widemargin.readers import formats, streams
+from widemargin.readers.table import Schema, Table
+from widemargin.readers.tables import assembly, delimited, names, parquet, rows
+from widemargin.readers.tables.options import TableOptions
+from widemargin.runtime.errors import InputError
+
+
+def open_table(
+    source: streams.Source, form: str, options: TableOptions, model: Schema | None = None
+) -> tuple[assembly.Origin, Iterator[rows.Rows]]:
+    """What the file says of its columns, and its rows of data. `model` helps to find the header."""
+    if form == formats.PARQUET:
+        return parquet.open_parquet(source, options)
+    if form == formats.XLSX:
+        from widemargin.readers.tables.workbook import open_workbook
+
+        origin, found, blocks = open_workbook(source, options, model)
+    else:
+        origin, found, blocks = delimited.open_delimited(source, options, model)
+    if found.titles is None:
+        origin.notes.append("no header")
+        rows.warn_skipped(origin, found.above, "above the data")
+    elif found.titles.line > 1:
+        origin.notes.append(f"header in {origin.place} {found.titles.line}")
+    rows.warn_skipped(origin, found.between, "between the header and the data")
+    return origin, rows.data_rows(origin, found, blocks)
+
+
+def read_table(
+    source: streams.Source,
+    form: str,
+    options: TableOptions,
+    target: str | None,
+    ignore: Sequence[str],
+    written: Sequence[str],
+    need_target: bool,
+) -> tuple[Table, tuple[str, ...]]:
+    """The whole table, and a few words on how it was read."""
+    origin, blocks = open_table(source, form, options)
+    header = origin.header
+    ignore = [names.resolve_column(header, text, "--ignore") for text in ignore]
+    written = [names.resolve_column(header, text, "The column") for text in written]
+    if target is not None:
+        target = names.resolve_column(header, target, "--target")
+        if target in ignore:
+            raise InputError(f"{target!r} is the target, so --ignore cannot name it too.")
+    elif need_target:
+        target = next((name for name in reversed(header.names) if name not in ignore), None)
+    cells = rows.Rows.joined(list(blocks))
+    if need_target and len(set(header.names) - set(ignore)) < 2:
+        raise InputError(
+            f"{source.name} has no column to learn from, besides the target. If its cells were "
+            "not told apart, name their separator with --sep."
+        )
+    table = assembly.guessed_table(origin, cells, target, ignore, written)
+    return table, tuple(origin.notes)

@@ -1,0 +1,102 @@
+"""A sheet of an xlsx workbook as rows of cells."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+import fastexcel
+import numpy as np
+import polars as pl
+
+from widemargin.readers import npz, streams
+from widemargin.readers.table import Schema
+from widemargin.readers.tables import layout, names
+from widemargin.readers.tables.assembly import Origin
+from widemargin.readers.tables.options import TableOptions
+from widemargin.readers.tables.rows import Rows
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import available_memory
+
+_BYTES_PER_CELL = 64
+_EXTENT = re.compile(rb'<dimension ref="[A-Z]+[0-9]+:([A-Z]{1,3})([0-9]{1,9})"')
+
+
+def open_workbook(
+    source: streams.Source, options: TableOptions, model: Schema | None
+) -> tuple[Origin, layout.Layout, Iterator[Rows]]:
+    options.refuse(source.name, "a workbook", "sep", "encoding")
+    file = source.seekable()
+    try:
+        with zipfile.ZipFile(file) as archive:
+            _check_size(source.name, archive)
+        file.seek(0)
+        book = fastexcel.read_excel(file.read())
+        sheet = _chosen_sheet(source.name, book, options.sheet)
+        frame = _cells(book, sheet)
+    except InputError:
+        raise
+    except (fastexcel.FastExcelError, *npz.DAMAGE) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{source.name} is damaged ({cause}). Save it again.") from error
+    rows = Rows.of(frame, np.arange(1, frame.height + 1))
+    rows = rows.without_blanks() if frame.width else rows
+    skipped = options.header if isinstance(options.header, int) else 0
+    sample = rows.records(slice(skipped + layout.SAMPLE_ROWS))
+    found = layout.find_layout(source.name, sample, options, model)
+    origin = Origin(source.name, found.header, options, notes=[f"xlsx, sheet {sheet.name!r}"])
+    return origin, found, iter([rows.where(rows.lines >= found.start)])
+
+
+def _check_size(name: str, archive: zipfile.ZipFile) -> None:
+    """A sheet is held whole, with room for every cell up to its last."""
+    needed = sum(member.file_size for member in archive.infolist())
+    for member in archive.namelist():
+        if member.startswith("xl/worksheets/") and member.endswith(".xml"):
+            with archive.open(member) as sheet:
+                if extent := _EXTENT.search(sheet.read(4096)):
+                    width = sum((c - 64) * 26**i for i, c in enumerate(reversed(extent[1])))
+                    needed = max(needed, width * int(extent[2]) * _BYTES_PER_CELL)
+    if needed > available_memory():
+        raise InputError(
+            f"{name} needs {needed / 1e9:.1f} GB, more than the free memory. Delete any stray "
+            "cells far from the table, or save it as CSV."
+        )
+
+
+def _load(book: Any, name: str, dtype: str) -> Any:
+    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+
+
+def _chosen_sheet(source: str, book: Any, wanted: str | None) -> Any:
+    titles = book.sheet_names
+    if wanted is not None:
+        places = dict(zip(names.positions(len(titles)), titles, strict=True))
+        known = places | {t.casefold(): t for t in titles} | {t: t for t in titles}
+        if (title := known.get(wanted) or known.get(wanted.casefold())) is None:
+            raise InputError(f"--sheet {wanted!r}: {source} has only {names.some(titles, 30)}.")
+        return _load(book, title, "string")
+    sheets = [_load(book, title, "string") for title in titles]
+    if not sheets:
+        raise InputError(f"{source} has no sheets. Save it again.")
+    shown = [sheet for sheet in sheets if sheet.visible == "visible" and sheet.height > 1]
+    tables = [sheet for sheet in shown if sheet.width > 1] or shown or sheets[:1]
+    largest = max(tables, key=lambda sheet: sheet.height * sheet.width)
+    if others := [sheet.name for sheet in tables if sheet is not largest]:
+        warnings.warn(
+            f"{source}: read its largest sheet, {largest.name!r}. To read another of "
+            f"{names.some(others)}, add --sheet NAME.",
+            stacklevel=2,
+        )
+    return largest
+
+
+def _cells(book: Any, sheet: Any) -> pl.DataFrame:
+    """Every cell as text. fastexcel rounds numbers that it spells, so those are spelled again."""
+    texts, values = sheet.to_polars(), _load(book, sheet.name, "float").to_polars()
+    columns = []
+    for text, value in zip(texts, values, strict=True):
+        is_rounded = (text.cast(pl.Float64, strict=False) != value).fill_null(False)
+        columns.append(value.cast(pl.String).zip_with(is_rounded, text))
+    return pl.DataFrame(columns)
