@@ -1,11 +1,20 @@
 """Images: descriptors and encoders as transformers, and a detector."""
 
+from widemargin.vision.colors import ColorHistogram
+from widemargin.vision.fisher import FisherVector
 from widemargin.vision.folders import load_image_folder
 from widemargin.vision.hog import HOG
 from widemargin.vision.pixels import Pixels
+from widemargin.vision.sift import DenseSIFT, Descriptors
+from widemargin.vision.words import BagOfWords
 
 __all__ = [
     "HOG",
+    "BagOfWords",
+    "ColorHistogram",
+    "DenseSIFT",
+    "Descriptors",
+    "FisherVector",
     "Pixels",
     "load_image_folder",
 ]
