@@ -6,6 +6,7 @@ object with one key, its tag, such as `{"tuple": [1, 2]}`. Estimators and kernel
 """
 
 import math
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -36,6 +37,8 @@ def encode(value: Any, arrays: list[np.ndarray], depth: int = 0) -> Any:
         return {"float": repr(value)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if isinstance(value, list):
         return [nested(item) for item in value]
     if isinstance(value, tuple):

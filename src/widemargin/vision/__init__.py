@@ -2,6 +2,7 @@
 
 from widemargin.vision.colors import ColorHistogram
 from widemargin.vision.fisher import FisherVector
+from widemargin.vision.backbone import Backbone
 from widemargin.vision.folders import load_image_folder
 from widemargin.vision.hog import HOG
 from widemargin.vision.pixels import Pixels
@@ -15,6 +16,7 @@ __all__ = [
     "DenseSIFT",
     "Descriptors",
     "FisherVector",
+    "Backbone",
     "Pixels",
     "load_image_folder",
 ]
