@@ -19,6 +19,7 @@ SUITES = (
     "linear_sparse",
     "feature_maps",
     "streaming",
+    "generative",
     "search",
     "tuned_training",
 )

@@ -31,6 +31,7 @@ _HOMES = {
     "KernelPCA": "models.gram.pca",
     "CostSensitiveClassifier": "decision.classifier",
     "cost_scorer": "decision.scoring",
+    "BayesClassifier": "models.bayes.classifier",
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
     "NotSeparableError": "runtime.errors",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from widemargin import vision as vision
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
+    from widemargin.models.bayes.classifier import BayesClassifier as BayesClassifier
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )

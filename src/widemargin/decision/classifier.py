@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from widemargin.decision import rule
 from widemargin.decision.scoring import mean_cost
-from widemargin.decision.tables import cost_table, prior_values
+from widemargin.decision.tables import cost_table
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
+from widemargin.protocol.priors import prior_values
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 

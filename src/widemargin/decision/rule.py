@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from widemargin.decision.tables import CostTable, cost_table, prior_values
+from widemargin.decision.tables import CostTable, cost_table
+from widemargin.protocol.priors import prior_values
 from widemargin.runtime.errors import InputError
 
 

@@ -1,4 +1,4 @@
-"""Costs and priors as users give them, checked and laid out in the order of the classes."""
+"""Costs as users give them, checked and laid out in the order of the classes."""
 
 import math
 from collections.abc import Mapping
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.protocol.priors import as_numbers, listed, require_every_class
 from widemargin.runtime.errors import InputError
 
 _NESTED = "nested dicts, costs[truth][prediction]"
@@ -32,17 +33,17 @@ def cost_table(costs: Any, classes: np.ndarray) -> CostTable:
         return CostTable(classes, None)
     labels, by_label = classes.tolist(), costs_by_label(costs)
     if by_label is None:
-        values = _numbers("costs", costs, f"a square array of numbers, or {_NESTED}")
+        values = as_numbers("costs", costs, f"a square array of numbers, or {_NESTED}")
         if values.shape != (len(labels),) * 2:
             raise InputError(
                 f"costs has shape {values.shape}, but needs a row and a column for each of the "
-                f"{len(labels)} classes, {_listed(labels)}. To add a prediction such as 'review', "
+                f"{len(labels)} classes, {listed(labels)}. To add a prediction such as 'review', "
                 f"use {_NESTED}."
             )
         for truth, prediction in np.argwhere(~np.isfinite(values))[:1]:
             raise _bad_cost(labels[truth], labels[prediction], float(values[truth, prediction]))
         return CostTable(classes, values)
-    _require_every_class("costs has no row", by_label, labels)
+    require_every_class("costs has no row", by_label, labels)
     actions = list(dict.fromkeys([*labels, *(key for each in labels for key in by_label[each])]))
     rows = [[cost_of(by_label, truth, action) for action in actions] for truth in labels]
     return CostTable(_extended(classes, actions[len(labels) :]), np.array(rows, np.float64))
@@ -61,7 +62,7 @@ def costs_by_label(costs: Any) -> Mapping[Any, Mapping[Any, Any]] | None:
 
 
 def cost_of(costs: Mapping[Any, Mapping[Any, Any]], truth: Any, prediction: Any) -> float:
-    _require_every_class("costs has no row", costs, [truth])
+    require_every_class("costs has no row", costs, [truth])
     if prediction not in costs[truth] and prediction != truth:
         raise InputError(
             f"costs does not say what it costs to predict {prediction!r} when the truth is "
@@ -73,55 +74,11 @@ def cost_of(costs: Mapping[Any, Mapping[Any, Any]], truth: Any, prediction: Any)
     return float(cost)
 
 
-def prior_values(priors: Any, classes: np.ndarray) -> np.ndarray:
-    """Shares that add up to 1, from "uniform", or from shares or counts in order or by label."""
-    labels = classes.tolist()
-    if isinstance(priors, str) and priors == "uniform":
-        priors = np.ones(len(labels))
-    elif hasattr(priors, "items"):  # a dict, or a pandas series
-        by_label = dict(priors.items())
-        _require_every_class("priors has no value", by_label, labels)
-        priors = [by_label[label] for label in labels]
-    values = _numbers("priors", priors, "None, 'uniform', a list of numbers or a dict by label")
-    if values.shape != (len(labels),):
-        raise InputError(
-            f"priors has shape {values.shape}, but needs one number for each of the "
-            f"{len(labels)} classes, {_listed(labels)}."
-        )
-    for place in np.flatnonzero(~(np.isfinite(values) & (values >= 0)))[:1]:
-        raise InputError(
-            f"priors must be finite and not negative, but class {labels[place]!r} has "
-            f"{values[place]:g}."
-        )
-    if not values.any():
-        raise InputError("priors are all zero; at least one class must be possible.")
-    values /= values.max()
-    return values / values.sum()
-
-
-def _numbers(name: str, given: Any, wanted: str) -> np.ndarray:
-    try:
-        return np.array(given, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be {wanted}; got {given!r:.200}.") from error
-
-
-def _require_every_class(lack: str, by_label: Mapping[Any, Any], labels: list[Any]) -> None:
-    if missing := [label for label in labels if label not in by_label]:
-        raise InputError(
-            f"{lack} for class {_listed(missing)}; it names {_listed(list(by_label)) or 'none'}."
-        )
-
-
 def _bad_cost(truth: Any, prediction: Any, cost: Any) -> InputError:
     return InputError(
         f"costs must be finite numbers, but predicting {prediction!r} when the truth is {truth!r} "
         f"costs {cost!r}. To rule a prediction out, give it a large cost."
     )
-
-
-def _listed(labels: list[Any]) -> str:
-    return ", ".join(map(repr, labels[:20])) + ", ..." * (len(labels) > 20)
 
 
 def _extended(classes: np.ndarray, extras: list[Any]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Kernels as immutable values: `k(A, B)` is a block; `+`, `*` and `.on(columns)` combine them."""
 
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.fisher import Fisher
 from widemargin.kernels.standard import (
     RBF,
     AdditiveChi2,
@@ -25,6 +26,7 @@ __all__ = [
     "Cosine",
     "ExpChi2",
     "Exponential",
+    "Fisher",
     "Hellinger",
     "Intersection",
     "Kernel",

@@ -6,6 +6,7 @@ from typing import Any
 from widemargin.kernels import composite, standard
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.external import FunctionKernel, Precomputed
+from widemargin.kernels.fisher import Fisher
 from widemargin.runtime.errors import InputError
 
 BY_NAME: dict[str, type[Kernel]] = {
@@ -27,7 +28,9 @@ BY_NAME: dict[str, type[Kernel]] = {
 }
 
 _COMPOSITES: list[Any] = [composite.Sum, composite.Product, composite.Scaled, composite.OnColumns]
-SAVEABLE: dict[str, type[Kernel]] = {k.__name__: k for k in (*BY_NAME.values(), *_COMPOSITES)}
+SAVEABLE: dict[str, type[Kernel]] = {
+    k.__name__: k for k in (*BY_NAME.values(), Fisher, *_COMPOSITES)
+}
 
 
 def as_kernel(kernel: Any, **parameters: Any) -> Kernel:

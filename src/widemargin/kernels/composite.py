@@ -110,7 +110,7 @@ class OnColumns(_Composite):
 
     def check(self, X: Any) -> None:
         positions = self._positions(X.shape[1])
-        if self.needs_nonnegative or isinstance(self.kernel, _Composite):
+        if self.needs_nonnegative or type(self.kernel).check is not Kernel.check:
             try:
                 self.kernel.check(_select(X, positions))
             except NegativeValueError as error:

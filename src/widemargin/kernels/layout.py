@@ -58,7 +58,7 @@ class Layout:
             terms = X.nnz / X.shape[0] if is_sparse else np.count_nonzero(sample) / len(sample)
             if terms < _SPARSE_BELOW * width:
                 vocabulary = None
-                if is_sparse and width > _RENUMBER_ABOVE:
+                if is_sparse and width == X.shape[1] > _RENUMBER_ABOVE:
                     vocabulary = np.unique(X.indices)
                     width = len(vocabulary) + 1
                 centre = far_centre(_as_csr(sample)) if centred else None

@@ -1,8 +1,8 @@
 """Images: descriptors and encoders as transformers, and a detector."""
 
+from widemargin.vision.backbone import Backbone
 from widemargin.vision.colors import ColorHistogram
 from widemargin.vision.fisher import FisherVector
-from widemargin.vision.backbone import Backbone
 from widemargin.vision.folders import load_image_folder
 from widemargin.vision.hog import HOG
 from widemargin.vision.pixels import Pixels

@@ -49,6 +49,7 @@ def fit_mixture(
     *,
     diagonal: bool = True,
     extra_variance: Any = None,
+    shrinkage: float = 0.0,
     dtype: Any = np.float64,
     tol: float = 1e-3,
     max_iter: int = 100,
@@ -62,6 +63,7 @@ def fit_mixture(
         start: The number of components, or a mixture to go on from, which overrules `diagonal`.
         extra_variance: A number, or one for each feature, in X's units. By default 1e-4 of each
             feature's variance.
+        shrinkage: The share of each covariance that is given up before that is added.
         dtype: The type of the tiles, for as long as it is accurate enough.
     """
     with single_threaded_blas():
@@ -75,7 +77,7 @@ def fit_mixture(
         history: list[float] = []
         stop = Stop.ITERATION_LIMIT
         for step in range(max_iter):
-            components, likelihood, dtype = _step(rows, components, extra, dtype)
+            components, likelihood, dtype = _step(rows, components, shrinkage, extra, dtype)
             history.append(likelihood - float(np.log(rows.scale).sum()))
             if step and abs(history[-1] - history[-2]) < tol:
                 stop = Stop.CONVERGED
@@ -177,14 +179,14 @@ def _seeded(
 
 
 def _step(
-    rows: _Rows, components: Components, extra: np.ndarray, dtype: Any
+    rows: _Rows, components: Components, shrinkage: float, extra: np.ndarray, dtype: Any
 ) -> tuple[Components, float, np.dtype]:
     """The next components, the likelihood of these, and the type that the step needed."""
     form = components.form(dtype)
     while True:
         sums, likelihood = rows.sums(form)
         try:
-            following = _maximised(form, sums, extra)
+            following = _maximised(form, sums, shrinkage, extra)
             if form.is_accurate_for(following):
                 return following, likelihood, form.dtype
         except np.linalg.LinAlgError:
@@ -196,9 +198,10 @@ def _step(
         form = Direct(components, _FLOAT64) if form.dtype == _FLOAT64 else components.form(_FLOAT64)
 
 
-def _maximised(form: Form, sums: np.ndarray, extra: np.ndarray) -> Components:
+def _maximised(form: Form, sums: np.ndarray, shrinkage: float, extra: np.ndarray) -> Components:
     shares = sums[:, 0] / sums[:, 0].sum()
     means, covariances = form.averages(sums)
+    covariances *= 1 - shrinkage
     covariances += extra if form.components.is_diagonal else np.diag(extra)
     idle = shares < _LEAST_WEIGHT
     means[idle], covariances[idle] = form.components.means[idle], form.components.covariances[idle]

@@ -54,6 +54,11 @@ class Mixture:
         count, width = self.means.shape
         return count * (1 + width + (width if self.is_diagonal else width * (width + 1) // 2)) - 1
 
+    def rescaled(self, centre: np.ndarray, scale: np.ndarray) -> "Mixture":
+        """The mixture of `centre + scale * x`."""
+        squares = scale**2 if self.is_diagonal else np.outer(scale, scale)
+        return Mixture(self.weights, centre + scale * self.means, squares * self.covariances)
+
     def log_density(self, X: Any, threads: int = 1, dtype: Any = np.float64) -> np.ndarray:
         """ln p(x) for each row, as float64. `dtype` is used for the tiles where it is accurate."""
         out = np.empty(X.shape[0])
@@ -65,6 +70,13 @@ class Mixture:
         out = np.empty((len(self.weights), X.shape[0]), dtype)
         self._fill(X, out, lambda found: found.posteriors, dtype, threads)
         return out.T
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mixture, (self.weights, self.means, self.covariances)
+
+    def __repr__(self) -> str:
+        kind = "diagonal" if self.is_diagonal else "full"
+        return f"<Mixture of {len(self.means)} {kind} Gaussians in {self.means.shape[1]} features>"
 
     def _fill(
         self, X: Any, out: np.ndarray, pick: Callable[[Expectation], Any], dtype: Any, threads: int

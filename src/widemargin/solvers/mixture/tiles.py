@@ -25,7 +25,7 @@ _TILE_VALUES = 1 << 17
 _EXPAND_UP_TO = 32  # features of a full covariance
 _MOST_CONDITION = {4: 2e5, 8: 1e7}  # by item size: log densities are within 1e-2 and 1e-9
 _FARTHEST = {4: 1e12, 8: 1e120}  # standard deviations, so that no square overflows
-_BITS = 1 / math.log(2)
+BITS = 1 / math.log(2)
 
 
 class Components(NamedTuple):
@@ -144,7 +144,7 @@ class Expanded(Form):
             linear = np.vecdot(precisions, means[:, None])
             quadratic = np.where(i == j, -0.5, -1.0) * precisions[:, i, j]
         constant = components.log_peaks - 0.5 * np.vecdot(linear, means)
-        self._theta = (_BITS * np.column_stack([constant, linear, quadratic])).astype(dtype)
+        self._theta = (BITS * np.column_stack([constant, linear, quadratic])).astype(dtype)
 
     def _log2_joints(self, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         width = len(tile)
@@ -179,8 +179,8 @@ class Direct(Form):
             white = tile - mean[:, None]
             white = whitener[:, None] * white if whitener.ndim == 1 else whitener @ white
             np.einsum("fr,fr->r", white, white, out=score)
-        scores *= -0.5 * _BITS
-        scores += _BITS * self.components.log_peaks[:, None]
+        scores *= -0.5 * BITS
+        scores += BITS * self.components.log_peaks[:, None]
         return tile, scores
 
     def moments(self, found: Expectation) -> np.ndarray:
@@ -209,9 +209,13 @@ def as_tile(X: Any, centre: np.ndarray, scale: np.ndarray, dtype: np.dtype) -> n
     return tile.clip(-farthest, farthest, out=tile).astype(dtype, copy=False)
 
 
-def normalise(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Turn each column of base-2 logarithms into shares of its weight. Returns ln of its sum."""
-    tops, sums, factors = scores.max(axis=0), np.zeros_like(weights), weights.copy()
+def normalise(scores: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Turn each column of finite base-2 logarithms into shares of its weight.
+
+    Returns ln of each column's sum, which is all that is left of `scores` without `weights`.
+    """
+    tops = scores.max(axis=0)
+    sums, factors = np.zeros_like(tops), tops[:0] if weights is None else weights.copy()
     _share_out(scores.reshape(-1), tops, sums, factors)
     return np.log(sums, dtype=np.float64) + np.float64(math.log(2)) * tops
 
@@ -225,6 +229,8 @@ def _share_out(scores: np.ndarray, tops: np.ndarray, sums: np.ndarray, factors: 
             value = simd.exp2(score - simd.load(tops, at, _VECTOR_BYTES))
             simd.store(scores, start + at, value)
             simd.store(sums, at, value + simd.load(sums, at, _VECTOR_BYTES))
+    if len(factors) == 0:
+        return
     for at in range(count):
         factors[at] /= sums[at]
     for start in range(0, len(scores), count):

@@ -1,0 +1,1 @@
+"""The Bayes classifier, and one file for each kind of class density."""
