@@ -12,6 +12,7 @@ from benchmarks.harness import Settings
 SUITES = (
     "kernel_svm",
     "kernel_costs",
+    "probabilities",
     "kernel_regression",
     "kernel_ridge",
     "svmlight_files",

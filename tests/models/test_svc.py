@@ -211,7 +211,7 @@ def test_a_failed_fit_changes_nothing():
         {"max_time": 0},
         {"precision": "half"},
         {"shrinking": "yes"},
-        {"probability": True},
+        {"probability": "yes"},
         {"class_weight": "even"},
         {"class_weight": {7: 2}},
         {"decision_function_shape": "ova"},

@@ -8,12 +8,15 @@ import numpy as np
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.models.calibration import Calibration
 from widemargin.models.svm_classifier import SupportVectorClassifier
-from widemargin.models.svm_fits import Fit, fit_jointly, fit_pairs, fit_rests
+from widemargin.models.svm_fits import Fit, Reduce, fit_jointly, fit_pairs, fit_rests
+from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.kernel import reductions
 from widemargin.solvers.kernel.problem import Effort
+from widemargin.solvers.solution import Stop
 
 
 class SVC(SupportVectorClassifier):
@@ -34,7 +37,7 @@ class SVC(SupportVectorClassifier):
     shrinking : bool, default=True
         Set aside rows that look settled. It changes the time, and not the optimum.
     probability : bool, default=False
-        Only False is supported.
+        Also fit `predict_proba`, to out-of-fold scores. It does not change `predict`.
     tol : float, default=1e-3
         The KKT violation at which to stop, as in LIBSVM.
     cache_size : float, optional
@@ -47,8 +50,8 @@ class SVC(SupportVectorClassifier):
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
     break_ties : bool, default=True
         Predict the class of the highest score. False gives a tied vote to the first class.
-    random_state : ignored
-        The fit is deterministic.
+    random_state : int or RandomState, optional
+        Seeds the folds behind the probabilities, and nothing else. None is a fixed seed.
     multi_class : {"ovo", "ovr", "crammer_singer"}, default="ovo"
         One problem for each pair of classes, for each class, or for all at once. The last ignores
         `loss`, and always penalises its intercept.
@@ -73,8 +76,12 @@ class SVC(SupportVectorClassifier):
         The kernel, with `gamma` worked out.
     margin_ : float
         For two classes, `1 / |w|`: the distance from the boundary to the margin.
+    calibration_ : Sigmoids, Softmax or None
+        What turns scores into probabilities.
+    class_prior_ : ndarray
+        Each class's share of the weight, class weights included. The probabilities assume it.
     classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_,
-    n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    n_iter_, probA_, probB_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
         As in scikit-learn.
     """
 
@@ -173,13 +180,22 @@ class SVC(SupportVectorClassifier):
     ) -> Fit:
         if self.multi_class == "crammer_singer":
             return fit_jointly(matrix, codes, count, costs, effort, guess, bool(self.fit_intercept))
-        reduce = functools.partial(
+        fit = fit_pairs if self.multi_class == "ovo" or count == 2 else fit_rests
+        return fit(matrix, codes, count, costs, effort, guess, self._growth(), self._reduce())
+
+    def _calibrate(self, calibrator: Calibrator) -> tuple[Calibration, set[Stop]]:
+        if self.multi_class == "crammer_singer":
+            return calibrator.jointly(bool(self.fit_intercept))
+        if self.multi_class == "ovo" or len(calibrator.present) == 2:
+            return calibrator.pairs(self._reduce())
+        return calibrator.rests(self._reduce())
+
+    def _reduce(self) -> Reduce:
+        return functools.partial(
             reductions.classifier,
             squared=self.loss == "squared_hinge",
             intercept_penalty=float(self.penalize_intercept) if self.fit_intercept else math.inf,
         )
-        fit = fit_pairs if self.multi_class == "ovo" or count == 2 else fit_rests
-        return fit(matrix, codes, count, costs, effort, guess, self._growth(), reduce)
 
 
 class NuSVC(SupportVectorClassifier):
@@ -250,3 +266,6 @@ class NuSVC(SupportVectorClassifier):
     ) -> Fit:
         reduce = functools.partial(reductions.nu_classifier, nu=float(self.nu))
         return fit_pairs(matrix, codes, count, costs, effort, guess, reduce=reduce)
+
+    def _calibrate(self, calibrator: Calibrator) -> tuple[Calibration, set[Stop]]:
+        return calibrator.pairs(reductions.classifier, float(self.nu))

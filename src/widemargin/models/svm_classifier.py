@@ -1,5 +1,6 @@
 """What the kernel SVM classifiers share: labels, and the way from scores to classes."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
@@ -10,22 +11,24 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
+from widemargin.models.calibration import Calibrated, Calibration
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.svm_fits import Fit
+from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import check_labels
+from widemargin.protocol.inputs import Labels, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags
 from widemargin.protocol.state import SavedState
-from widemargin.runtime.errors import InputError
+from widemargin.solvers.folds import deal_folds
 from widemargin.solvers.kernel.problem import Effort
+from widemargin.solvers.solution import Stop
 
 
-class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
+class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine, ABC):
     classes_: np.ndarray
     class_weight: Any
     decision_function_shape: str
     break_ties: bool
-    probability: bool
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A row of weight 2 counts as two rows."""
@@ -42,7 +45,9 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
 
             def fit_on(matrix: KernelMatrix, effort: Effort) -> Fit:
                 own = None if guess is None else sign * guess
+                effort = dataclasses.replace(effort, keep_scores=self._wants_probabilities())
                 fit = self._fit_classes(matrix, labels.codes, count, costs, effort, own)
+                self._keep_calibration(matrix, labels, costs, fit, effort)
                 return fit._replace(
                     coef=sign * fit.coef + 0.0, intercepts=sign * fit.intercepts + 0.0
                 )
@@ -90,13 +95,6 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
             raise AttributeError("margin_ is only available for two classes")
         return np.inf if self._squared_norm <= 0 else self._squared_norm**-0.5
 
-    @property
-    def probA_(self) -> np.ndarray:
-        check_is_fitted(self)
-        return np.empty(0)
-
-    probB_ = probA_
-
     @abstractmethod
     def _fit_classes(
         self,
@@ -109,6 +107,25 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
     ) -> Fit:
         """With two classes, the one output is positive for the first."""
 
+    @abstractmethod
+    def _calibrate(self, calibrator: Calibrator) -> tuple[Calibration, set[Stop]]: ...
+
+    def _keep_calibration(
+        self, matrix: KernelMatrix, labels: Labels, costs: np.ndarray, fit: Fit, effort: Effort
+    ) -> None:
+        """Whatever stops a fold early is added to the fit's stops."""
+        self.calibration_ = None
+        if self._wants_probabilities():
+            codes, present = labels.codes, np.bincount(labels.codes, costs > 0) > 0
+            folds = deal_folds(codes, costs, self._fold_seed())
+            self.calibration_, stops = self._calibrate(
+                Calibrator(matrix, codes, present, costs, labels.weights, folds, fit, effort)
+            )
+            fit.stops.extend(stops)
+
+    def _probabilities(self, X: Any, calibration: Calibration) -> np.ndarray:
+        return self._evaluate(X, calibration.probabilities)
+
     def _is_one_vs_one(self) -> bool:
         return True
 
@@ -119,27 +136,21 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
         super()._check_parameters()
         check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         check_flags(self, "break_ties")
-        if self.probability not in (False, "deprecated"):  # the latter is scikit-learn's default
-            raise InputError(
-                "probability=True is not supported. Wrap the model in scikit-learn's "
-                "CalibratedClassifierCV instead."
-            )
+        if self.probability != "deprecated":
+            check_flags(self, "probability")
 
     def _keep_iterations(self, iterations: np.ndarray) -> None:
         self.n_iter_ = iterations
 
     def _export_state(self) -> dict[str, Any]:
         prior = {"class_prior": self.class_prior_} if hasattr(self, "class_prior_") else {}
-        return (
-            super()._export_state()
-            | prior
-            | {
-                "classes": self.classes_,
-                "class_weight": self.class_weight_,
-                "pairwise": bool(self._is_pairwise),
-                "squared_norm": self._squared_norm,
-            }
-        )
+        own = {
+            "classes": self.classes_,
+            "class_weight": self.class_weight_,
+            "pairwise": bool(self._is_pairwise),
+            "squared_norm": self._squared_norm,
+        }
+        return super()._export_state() | own | prior | self._export_calibration()
 
     def _import_state(self, state: SavedState) -> None:
         self.classes_ = state.classes()
@@ -148,6 +159,7 @@ class SupportVectorClassifier(ClassifierMixin, SupportVectorMachine, ABC):
         if "class_prior" in state:
             self.class_prior_ = state.shares("class_prior", count)
         self._is_pairwise = state.value("pairwise", bool)
+        self._import_calibration(state, self._is_pairwise)
         self._squared_norm = state.value("squared_norm", float)
         if self._is_pairwise or count == 2:
             self._import_machine(state, count, count - 1, count * (count - 1) // 2)

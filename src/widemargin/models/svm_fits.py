@@ -25,6 +25,7 @@ class Fit(NamedTuple):
         coef: (outputs, rows). For pairs it is LIBSVM's layout, (classes - 1, rows): a row's
             coefficients against each other class in order, positive for the first of a pair.
         squared_norm: |w|^2, where there is one output.
+        scores: The training rows' scores, laid out as `coef`, if `Effort.keep_scores` asked.
     """
 
     coef: np.ndarray
@@ -32,7 +33,30 @@ class Fit(NamedTuple):
     iterations: np.ndarray
     certificates: list[Certificate]
     stops: list[Stop]
-    squared_norm: float = np.nan
+    squared_norm: float
+    scores: np.ndarray
+
+
+class Pairs:
+    """The rows of each pair of classes. Those `posed` have weight on both sides."""
+
+    def __init__(self, codes: np.ndarray, n_classes: int, costs: np.ndarray) -> None:
+        weighted = np.flatnonzero(costs)
+        weighted = weighted[np.argsort(codes[weighted], kind="stable")]
+        sizes = np.bincount(codes[weighted], minlength=n_classes)
+        self._codes, self._members = codes, np.split(weighted, np.cumsum(sizes)[:-1])
+        self._pairs = class_pairs(n_classes)
+        self.present = (sizes > 0)[self._pairs]
+        self.posed: list[int] = np.flatnonzero(self.present.all(axis=1)).tolist()
+
+    def places(self, pair: int) -> tuple[np.ndarray, np.ndarray]:
+        """The pair's lines and rows in `Fit.coef`."""
+        first, second = self._pairs[pair].tolist()
+        rows = np.sort(np.concatenate([self._members[first], self._members[second]]), kind="stable")
+        return np.where(self._codes[rows] == first, second - 1, first), rows
+
+    def signs(self, pair: int, rows: np.ndarray) -> np.ndarray:
+        return np.where(self._codes[rows] == self._pairs[pair, 0], 1.0, -1.0)
 
 
 def fit_pairs(
@@ -46,27 +70,16 @@ def fit_pairs(
     reduce: Reduce = reductions.classifier,
 ) -> Fit:
     """`guess` is an earlier `coef`, from costs that were `growth` times smaller."""
-    weighted = np.flatnonzero(costs)
-    weighted = weighted[np.argsort(codes[weighted], kind="stable")]
-    sizes = np.bincount(codes[weighted], minlength=n_classes)
-    members = np.split(weighted, np.cumsum(sizes)[:-1])
-    pairs, present = class_pairs(n_classes), (sizes > 0).astype(np.float64)
-
-    def places(pair: int) -> tuple[np.ndarray, np.ndarray]:
-        first, second = pairs[pair].tolist()
-        rows = np.sort(np.concatenate([members[first], members[second]]), kind="stable")
-        return np.where(codes[rows] == first, second - 1, first), rows
+    pairs = Pairs(codes, n_classes, costs)
 
     def pose(pair: int) -> Reduction:
-        lines, rows = places(pair)
-        signs = np.where(codes[rows] == pairs[pair, 0], 1.0, -1.0)
+        lines, rows = pairs.places(pair)
         own = None if guess is None else Guess(guess[lines, rows], growth)
-        return reduce(matrix, rows, signs, costs[rows], own)
+        return reduce(matrix, rows, pairs.signs(pair, rows), costs[rows], own)
 
     coef = np.zeros((n_classes - 1, len(codes)))
-    intercepts = present[pairs[:, 0]] - present[pairs[:, 1]]  # a class without weight always loses
-    posed = np.flatnonzero(present[pairs].all(axis=1)).tolist()
-    return fit_outputs(posed, pose, places, coef, intercepts, effort)
+    intercepts = pairs.present @ np.array([1.0, -1.0])  # a class without weight always loses
+    return fit_outputs(pairs.posed, pose, pairs.places, coef, intercepts, effort)
 
 
 def fit_rests(
@@ -111,13 +124,14 @@ def fit_jointly(
     )
     coef, intercepts = np.zeros((n_classes, len(codes))), np.full(n_classes, _NEVER)
     coef[np.ix_(present, rows)], intercepts[present] = solution.coef.T, solution.intercept
-    squared_norm = np.nan
+    scores, squared_norm = np.zeros_like(coef), np.nan
+    scores[np.ix_(present, rows)] = solution.state.T + (present[:, None] == codes[rows])
     if n_classes == 2:
-        coef, intercepts = coef[:1] - coef[1:], intercepts[:1] - intercepts[1:]
-        scores = solution.state[:, 0] - solution.state[:, 1] + 1 - 2 * own_codes - intercepts[0]
-        squared_norm = float(coef[0, rows] @ scores)
+        coef, intercepts, scores = (each[:1] - each[1:] for each in (coef, intercepts, scores))
+        squared_norm = float(coef[0] @ (scores[0] - intercepts[0]))
     iterations = np.full(len(intercepts), solution.iterations)
-    return Fit(coef, intercepts, iterations, [solution.certificate], [solution.stop], squared_norm)
+    outcome = [solution.certificate], [solution.stop]
+    return Fit(coef, intercepts, iterations, *outcome, squared_norm, scores)
 
 
 def fit_outputs(
@@ -131,14 +145,18 @@ def fit_outputs(
 ) -> Fit:
     """Solve the outputs that are `posed`, and write each at its `places` in `coef`."""
     iterations = np.zeros(len(intercepts), np.int64)
+    scores = np.zeros(coef.shape if effort.keep_scores else 0)
     outcomes: dict[int, tuple[Certificate, Stop, float]] = {}
 
     def keep(index: int, model: Solution) -> None:
         output = posed[index]
-        coef[places(output)] = model.coef
+        place = places(output)
+        coef[place] = model.coef
+        if effort.keep_scores:
+            scores[place] = model.state.products + model.intercept
         intercepts[output], iterations[output] = model.intercept, model.iterations
-        outcomes[index] = model.certificate, model.stop, model.state
+        outcomes[index] = model.certificate, model.stop, model.state.squared_norm
 
     solve_all(len(posed), lambda index: pose(posed[index]), keep, effort, share_rows)
     certificates, stops, norms = zip(*(outcomes[index] for index in range(len(posed))), strict=True)
-    return Fit(coef, intercepts, iterations, list(certificates), list(stops), norms[0])
+    return Fit(coef, intercepts, iterations, list(certificates), list(stops), norms[0], scores)

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -55,7 +55,13 @@ class LinearModel(BaseEstimator):
         check_number("intercept_scaling", self.intercept_scaling, above=0)
         return {"intercept": Intercept.PENALIZED, "intercept_scaling": self.intercept_scaling + 0.0}
 
-    def _solve(self, problem: LinearProblem, solver: choose.Solver = choose.solve) -> Solution:
+    def _solve(
+        self,
+        problem: LinearProblem,
+        solver: choose.Solver = choose.solve,
+        then: Callable[[Solution, Effort], None] | None = None,
+    ) -> Solution:
+        """`then` is further work on the solution, under the same clock."""
         seed = self.random_state or 0
         if not (isinstance(seed, int | np.integer) and seed >= 0):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -67,6 +73,8 @@ class LinearModel(BaseEstimator):
         with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
             effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
             solution = solver(without_idle_rows(problem), effort)
+            if then is not None:
+                then(solution, effort)
         self.certificate_ = solution.certificate
         self._solver_state = solution.state if self.warm_start else None
         return dataclasses.replace(

@@ -8,21 +8,26 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.models.calibration import Calibrated, Calibration
 from widemargin.models.linear.base import LinearClassifier, SparseCoefficients, costs_of
+from widemargin.models.linear.probabilities import calibrate
 from widemargin.models.voting import class_pairs, pair_scores_to_class_scores
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import check_features, check_labels
+from widemargin.protocol.inputs import Labels, check_features, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.problem import LinearProblem, Loss
-from widemargin.solvers.solution import Solution
+from widemargin.solvers.linear.design import TILE
+from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
+from widemargin.solvers.solution import Solution, Stop
 
 _LOSSES = {"hinge": Loss.HINGE, "squared_hinge": Loss.SQUARED_HINGE}
 
 
-class LinearSVC(SparseCoefficients, LinearClassifier):
+class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
     """A linear SVM: minimises `|w|^2 / 2` (or `|w|_1`) plus `C` times the summed loss.
 
     Args:
@@ -38,8 +43,9 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         intercept_scaling: A penalised intercept is the weight of a feature with this value.
         penalize_intercept: True as in LIBLINEAR; False for a free intercept, as in `SVC`.
         class_weight: A dict by label, or "balanced". It multiplies the rows' weights.
+        probability: Also fit `predict_proba`, to out-of-fold scores. It does not change `predict`.
         verbose: Show progress.
-        random_state: Seeds the order and samples of rows. None is a fixed seed.
+        random_state: Seeds the order, samples and folds of rows. None is a fixed seed.
         max_iter: The most Newton steps and sweeps. None is enough to converge.
         n_jobs: Threads. None is all the cores that this process may use.
         max_time: Seconds after which the best model so far is kept, with a warning.
@@ -52,6 +58,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         certificate_: Bounds on the optimum, and the gap between them.
         classes_: The labels, sorted.
         class_prior_: Each class's share of the weight, class weights included.
+        calibration_, probA_, probB_: As in `SVC`.
         n_iter_: The iterations of the slowest sub-problem.
     """
 
@@ -68,6 +75,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         intercept_scaling: float = 1,
         penalize_intercept: bool = True,
         class_weight: Any = None,
+        probability: bool = False,
         verbose: int = 0,
         random_state: Any = None,
         max_iter: int | None = None,
@@ -85,6 +93,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         self.intercept_scaling = intercept_scaling
         self.penalize_intercept = penalize_intercept
         self.class_weight = class_weight
+        self.probability = probability
         self.verbose = verbose
         self.random_state = random_state
         self.max_iter = max_iter
@@ -111,17 +120,16 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
             )
             self._pairwise = self.multi_class == "ovo" and len(self.classes_) > 2
             self._bias_weight = float(self.penalize_intercept / self.intercept_scaling)
+            if self._pairwise and len(present) == 2:
+                problem = replace(problem, targets=np.hstack([-targets, targets]))
+            solution, stops = self._solve_and_calibrate(problem, labels)
             if self._pairwise:
-                if len(present) == 2:
-                    problem = replace(problem, targets=np.hstack([-targets, targets]))
-                solution = self._solve(problem, choose.solve_pairs)
                 self._keep_pairs(solution, present)
             else:
-                solution = self._solve(problem)
                 self._keep(solution, present)
             if not self.fit_intercept and not self.intercept_.any():
                 self.intercept_ = 0.0
-        warn_if_stopped(self, [solution.stop], solution.certificate)
+        warn_if_stopped(self, stops, solution.certificate)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -142,6 +150,29 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         norm = math.hypot(np.linalg.norm(weights), self._bias_weight * np.sum(self.intercept_))
         return 1 / norm if norm else math.inf
 
+    def _solve_and_calibrate(
+        self, problem: LinearProblem, labels: Labels
+    ) -> tuple[Solution, set[Stop]]:
+        stops: set[Stop] = set()
+
+        def then(solution: Solution, effort: Effort) -> None:
+            self.calibration_, of_folds = calibrate(
+                problem, solution, effort, labels, self._pairwise, self._fold_seed()
+            )
+            stops.update(of_folds)
+
+        self.calibration_, solver = None, choose.solve_pairs if self._pairwise else choose.solve
+        solution = self._solve(problem, solver, then if self.probability else None)
+        return solution, stops | {solution.stop}
+
+    def _probabilities(self, X: Any, calibration: Calibration) -> np.ndarray:
+        scores = self._scores(X)
+        parts = spans(len(scores), max(1, TILE // scores.shape[1]))
+        threads = thread_count(self.n_jobs)
+        return np.vstack(
+            parallel_map(lambda p: calibration.probabilities(scores[p]), parts, threads)
+        )
+
     def _check_parameters(self) -> None:
         check_choice("penalty", self.penalty, ("l1", "l2"))
         check_choice("loss", self.loss, _LOSSES)
@@ -149,7 +180,7 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
         check_choice("dual", self.dual, ("auto", True, False))
         check_number("C", self.C, above=0, infinite=True)
         check_number("intercept_scaling", self.intercept_scaling, above=0)
-        check_flags(self, "penalize_intercept")
+        check_flags(self, "penalize_intercept", "probability")
         if self.multi_class == "crammer_singer":
             refused = {
                 "penalty='l1'": self.penalty == "l1",
@@ -174,12 +205,13 @@ class LinearSVC(SparseCoefficients, LinearClassifier):
 
     def _export_state(self) -> dict[str, Any]:
         own = {"pairwise": self._pairwise, "bias_weight": self._bias_weight}
-        return super()._export_state() | own
+        return super()._export_state() | own | self._export_calibration()
 
     def _import_state(self, state: SavedState) -> None:
         self._pairwise = state.value("pairwise", bool)
         self._bias_weight = state.value("bias_weight", float)
         super()._import_state(state)
+        self._import_calibration(state, self._pairwise)
 
     def _takes(self, outputs: int) -> bool:
         if self._pairwise:

@@ -288,7 +288,12 @@ class _Run:
     def _starting_variables(self, start: Start) -> Variables:
         program, beta, support = self.program, start.beta.copy(), start.beta.nonzero()[0]
         if start.gradient is not None:
-            return Variables(program, beta, start.gradient.copy())
+            gradient = start.gradient.copy()
+            if start.gradient_at is not None:
+                change = beta - start.gradient_at
+                moved = change.nonzero()[0]
+                gradient += self.rows.product(np.arange(len(beta)), moved, change[moved])
+            return Variables(program, beta, gradient)
         if len(support) == 0:
             return Variables(program, beta, program.linear.copy())
         scores = self.rows.product(np.arange(len(beta)), support, beta[support])

@@ -123,6 +123,7 @@ class Effort:
         max_iter: A limit on two-variable steps. None is a generous one that grows with the problem.
         shrinking: Whether variables that look settled may be set aside for a while.
         must_start: Take one round even if the time is up.
+        keep_scores: Whether a model is to come with the scores of its training rows.
         cache_bytes: The most memory that kept kernel values may take.
     """
 
@@ -132,6 +133,7 @@ class Effort:
     max_iter: int | None = None
     shrinking: bool = True
     must_start: bool = False
+    keep_scores: bool = False
     cache_bytes: int = 200 << 20
     threads: int = 1
     monitor: Monitor = field(default_factory=Monitor)
@@ -142,12 +144,14 @@ class Start:
     """A feasible point, with its gradient if that is known for this very program.
 
     `stretch` is a factor by which the point is also feasible. The solver takes the better of the
-    two, which costs it no kernel values.
+    two, which costs it no kernel values. With `gradient_at`, the gradient is that at this other
+    point, and the solver moves it.
     """
 
     beta: np.ndarray
     gradient: np.ndarray | None = None
     stretch: float = 1.0
+    gradient_at: np.ndarray | None = None
 
     @classmethod
     def near(cls, program: Program, guess: np.ndarray, growth: float = 1.0) -> "Start":

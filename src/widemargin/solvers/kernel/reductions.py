@@ -25,8 +25,15 @@ class Guess(NamedTuple):
     growth: float = 1.0
 
 
+class Weights(NamedTuple):
+    """What is known of a model's w: |w|^2, and for a classifier <w, x> at each row."""
+
+    squared_norm: float
+    products: np.ndarray
+
+
 class Reduction(NamedTuple):
-    """`read` gives a coefficient for each row, one intercept, and |w|^2 as the `state`."""
+    """`read` gives a coefficient for each row, one intercept, and `Weights` as the `state`."""
 
     program: Program
     start: Start | None
@@ -185,8 +192,9 @@ def _as_model(program: Program, solution: Solution, intercept: float) -> Solutio
     scores = solution.state.gradient - program.linear
     if program.ridge is not None:
         scores -= program.ridge * beta
+    weights = Weights(float(beta @ scores), scores[: len(program.rows)])
     return dataclasses.replace(
-        solution, coef=program.by_row(beta), intercept=float(intercept), state=float(beta @ scores)
+        solution, coef=program.by_row(beta), intercept=float(intercept), state=weights
     )
 
 
@@ -195,7 +203,7 @@ def _scaled(model: Solution, factor: float) -> Solution:
         model,
         coef=factor * model.coef,
         intercept=factor * model.intercept,
-        state=factor * factor * model.state,
+        state=Weights(factor * factor * model.state.squared_norm, factor * model.state.products),
     )
 
 
@@ -207,7 +215,7 @@ def _on_the_margin(program: Program, solution: Solution, model: Solution) -> Sol
     primal = math.inf
     if nearest > 0:
         model = _scaled(model, 1 / nearest)
-        primal = (model.state + (model.intercept**2 if program.has_slack else 0)) / 2
+        primal = (model.state.squared_norm + (model.intercept**2 if program.has_slack else 0)) / 2
     gap = max(0.0, 1 - old.dual / primal) if not math.isnan(old.dual) else math.nan
     certificate = Certificate(primal, old.dual, gap, old.precision, old.converged)
     return dataclasses.replace(model, certificate=certificate)

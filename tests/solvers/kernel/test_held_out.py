@@ -1,0 +1,62 @@
+"""Warm folds on shared kernel values, against separate fits from nothing."""
+
+import numpy as np
+import pytest
+
+import widemargin as wm
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.solvers.folds import FOLDS, deal_folds
+from widemargin.solvers.kernel import held_out, reductions
+from widemargin.solvers.kernel.problem import Effort
+
+RANDOM = np.random.default_rng(0)
+CODES = np.arange(150) % 3
+X = RANDOM.normal(size=(150, 3)) + 1.5 * np.eye(3)[CODES]
+WEIGHTS = RANDOM.uniform(0.5, 2, 150)
+ROWS, KERNEL = np.arange(150), wm.kernels.RBF(0.5)
+FOLD_OF = deal_folds(CODES, WEIGHTS, 0)
+
+
+def whole_and_separate(y, **parameters):
+    expected = np.empty((150, y.max() + 1) if y.max() > 1 else 150)
+    model = wm.SVC(kernel=KERNEL, **parameters)
+    for fold in range(FOLDS):
+        held = fold == FOLD_OF
+        expected[held] = model.fit(X[~held], y[~held], WEIGHTS[~held]).decision_function(X[held])
+    model.fit(X, y, WEIGHTS)
+    coef = np.zeros((len(model.dual_coef_), 150))
+    coef[:, model.support_] = model.dual_coef_
+    return model, coef, expected
+
+
+@pytest.mark.parametrize(
+    ("parameters", "form"),
+    [
+        ({}, {}),
+        ({"loss": "squared_hinge"}, {"squared": True}),
+        ({"penalize_intercept": True}, {"intercept_penalty": 1.0}),
+        ({"fit_intercept": False}, {"intercept_penalty": np.inf}),
+        ({"C": np.inf}, {}),
+    ],
+)
+def test_two_classes(parameters, form):
+    y = (CODES == 0).astype(int)
+    model, coef, expected = whole_and_separate(y, **parameters)
+    posed = reductions.classifier(
+        KernelMatrix(KERNEL, X), ROWS, 2.0 * y - 1, model.C * WEIGHTS, None, **form
+    )
+    whole = (coef[0], model.intercept_[0], model.decision_function(X), FOLD_OF)
+    found = held_out.binary_scores(posed.program, *whole, Effort(finish=True))
+    np.testing.assert_allclose(found.scores, expected, atol=1e-5)
+    if model.C == 1:  # as large problems are solved: roughly
+        rough = held_out.binary_scores(posed.program, *whole, Effort()).scores
+        assert np.abs(rough - expected).mean() < 0.2 * np.abs(whole[2] - expected).mean()
+
+
+def test_crammer_singer():
+    model, coef, expected = whole_and_separate(CODES, multi_class="crammer_singer")
+    found = held_out.joint_scores(
+        KernelMatrix(KERNEL, X), ROWS, CODES, WEIGHTS, 1.0,
+        coef.T, model.decision_function(X), FOLD_OF, Effort(finish=True),
+    )  # fmt: skip
+    np.testing.assert_allclose(found.scores, expected, atol=1e-5)
