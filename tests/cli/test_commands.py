@@ -233,7 +233,7 @@ def test_many_classes_get_a_short_report(run):
         ("train model.wm -o other.wm", "it is a model"),
         ("predict test model.wm", "not a widemargin model"),
         ("predict model.wm narrow.npz", "2 features, but the model was trained on 4"),
-        ("predict model.wm test -o out.parquet", ".csv or .jsonl"),
+        ("predict model.wm test -o out.xlsx", ".csv, .jsonl or .parquet"),
         ("evaluate model.wm test --map-label 1", "OLD NEW"),
         ("inspect cut.wm", "cut short"),
         ("inspect absent.wm", "No such file"),

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,10 +11,15 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from widemargin.auto import matching
 from widemargin.auto.steps import ColumnScaler, FileInput
+from widemargin.decision import rule
+from widemargin.decision.classifier import CostSensitiveClassifier
+from widemargin.decision.tables import cost_table
+from widemargin.readers import decisions
 from widemargin.readers.dataset import Expected
+from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import spans
 
 _BATCH_ROWS = 1 << 16
@@ -21,16 +27,33 @@ _BATCH_VALUES = 1 << 25  # of a batch that is made dense
 
 
 def steps_of(model: Any) -> list[Any]:
-    """The estimators that a row passes through, in order."""
+    """The estimators that a row passes through, in order, without those that only wrap others."""
+    return [step for step in _parts_of(model) if not _is_wrapper(step)]
+
+
+def _parts_of(model: Any) -> list[Any]:
     model = getattr(model, "best_estimator_", model)
-    if not isinstance(model, Pipeline):
-        return [] if model is None or isinstance(model, str) else [model]
-    return [inner for _, step in model.steps for inner in steps_of(step)]
+    if isinstance(model, Pipeline):
+        return [inner for _, step in model.steps for inner in _parts_of(step)]
+    if _is_wrapper(model):
+        return [model, *_parts_of(model.estimator_)]
+    return [] if model is None or isinstance(model, str) else [model]
+
+
+def _is_wrapper(model: Any) -> bool:
+    return hasattr(model, "estimator_") and not hasattr(model, "estimators_")
 
 
 def expected_columns(model: Any) -> Expected:
-    n_features = getattr(steps_of(model)[0], "n_features_in_", None)
-    return Expected(n_features, _conventions(model).index_base)
+    steps = steps_of(model)
+    names = getattr(steps[0], "feature_names_in_", None)
+    return Expected(
+        getattr(steps[0], "n_features_in_", None),
+        _conventions(model).index_base,
+        getattr(steps[0], "schema_", None),
+        None if names is None else tuple(names),
+        all(get_tags(step).input_tags.allow_nan for step in steps),
+    )
 
 
 def class_texts(model: Any) -> list[str]:
@@ -47,38 +70,112 @@ def check_predictor(model: Any) -> None:
         )
 
 
-def predict_values(model: Any, X: Any, n_jobs: int | None, monitor: Monitor) -> np.ndarray:
-    """One prediction for each row. Sets the model's `n_jobs`."""
-    for step in steps_of(model):
-        if hasattr(step, "n_jobs"):
-            step.n_jobs = n_jobs
-    parts = []
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
-        for rows, batch in _batches(model, X):
-            if (values := model.predict(batch)).size > len(values):
-                raise InputError("This model gives each row several labels. Use it from Python.")
-            parts.append(values.ravel())
-            monitor.tick(rows.stop / X.shape[0])
-    return np.concatenate(parts)
+class Predictions(NamedTuple):
+    """A regressor's numbers, or each row's place in the predictor's `labels`."""
+
+    values: np.ndarray
+    probabilities: np.ndarray | None = None
 
 
-def predict_classes(model: Any, X: Any, n_jobs: int | None, monitor: Monitor) -> np.ndarray:
-    """Each row's position in `model.classes_`."""
-    labels, order = predict_values(model, X, n_jobs, monitor), np.argsort(model.classes_)
-    return order[np.searchsorted(model.classes_, labels, sorter=order)]
+class Predictor:
+    """A model that predicts under the costs and priors of files, or else under its own.
 
+    It sets the model's `n_jobs` and `priors`.
 
-def _batches(model: Any, X: Any) -> Iterator[tuple[slice, Any]]:
-    """Rows in the form that the model takes, few enough that making them dense is harmless."""
-    steps = steps_of(model)
-    needs_dense = not all(get_tags(step).input_tags.sparse for step in steps)
-    makes_dense = any(isinstance(step, ColumnScaler) and step.method != "maxabs" for step in steps)
-    size = _BATCH_ROWS
-    if needs_dense or makes_dense or not sp.issparse(X):
-        size = min(size, max(1, _BATCH_VALUES // X.shape[1]))
-    for rows in spans(X.shape[0], size):
-        yield rows, X[rows].toarray() if needs_dense and sp.issparse(X) else X[rows]
+    Args:
+        priors: A file, or "uniform".
+        proba: Whether the probabilities are wanted.
+
+    Attributes:
+        classes: As they were written. Empty for a regressor.
+        labels: What can be predicted: the classes, and then any actions that the costs offer.
+        actions: The same, as the model has them.
+        costs: The cost of each of `labels` for each true class, if there are any.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        n_jobs: int | None = None,
+        *,
+        costs: str | None = None,
+        priors: str | None = None,
+        proba: bool = False,
+        table: TableOptions = DETECTED,
+    ) -> None:
+        check_predictor(model)
+        self.model, self.expected, self._proba = model, expected_columns(model), proba
+        for step in _parts_of(model):
+            if hasattr(step, "n_jobs"):
+                step.n_jobs = n_jobs
+        self.classes: list[str] = class_texts(model) if hasattr(model, "classes_") else []
+        self.labels, self.actions, self.costs = self.classes, np.empty(0), None
+        flags = {"--proba": proba or None, "--costs": costs, "--priors": priors}
+        for flag in (flag for flag, value in flags.items() if value is not None):
+            self._require_probabilities(flag)
+        if self.classes:
+            self._set_rule(costs, priors, table)
+
+    def _require_probabilities(self, flag: str) -> None:
+        if not self.classes:
+            raise InputError(f"{flag} is for a model of classes, but this one is a regressor.")
+        if not hasattr(self.model, "predict_proba"):
+            raise InputError(
+                f"{flag} needs probabilities, which this model does not give. Train it again with "
+                "--probability or, in Python, with probability=True."
+            )
+
+    def _set_rule(self, cost_file: str | None, prior_file: str | None, table: TableOptions) -> None:
+        classes = dict(zip(self.classes, self.model.classes_.tolist(), strict=True))
+        own = next((p for p in _parts_of(self.model) if type(p) is CostSensitiveClassifier), None)
+        self._costs: Any = None if own is None else own.costs
+        self._priors: Any = prior_file
+        if cost_file is not None:
+            given = decisions.read_costs(cost_file, table)
+            self._costs = matching.match_costs(given, classes, cost_file)
+        if prior_file is not None and (prior_file != "uniform" or Path(prior_file).exists()):
+            shares = decisions.read_priors(prior_file, table)
+            self._priors = matching.match_priors(shares, classes, prior_file)
+        if own is not None and prior_file is not None:
+            own.priors, self._priors = self._priors, None
+        self._decides = own is not None or cost_file is not None or prior_file is not None
+        self.actions, self.costs = cost_table(self._costs, self.model.classes_)
+        self.labels = self.classes + [str(action) for action in self.actions[len(classes) :]]
+
+    def predict(self, X: Any) -> Predictions:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            values, probabilities = zip(*map(self._predict, self._pieces(X)), strict=True)
+        return Predictions(
+            np.concatenate(values), np.concatenate(probabilities) if self._proba else None
+        )
+
+    def _predict(self, X: Any) -> Predictions:
+        model = self.model
+        if self.classes and self._decides:
+            frequencies = None if self._priors is None else rule.frequencies_of(model)
+            made = rule.decide(
+                model.predict_proba(X), model.classes_, self._costs, self._priors, frequencies
+            )
+            return Predictions(made.chosen, made.probabilities)
+        if (values := model.predict(X)).size > len(values):
+            raise InputError("This model gives each row several labels. Use it from Python.")
+        if not self.classes:
+            return Predictions(values.ravel())
+        order = np.argsort(model.classes_)
+        places = order[np.searchsorted(model.classes_, values.ravel(), sorter=order)]
+        return Predictions(places, model.predict_proba(X) if self._proba else None)
+
+    def _pieces(self, X: Any) -> Iterator[Any]:
+        """Rows in the form that the model takes, few enough that making them dense is harmless."""
+        steps = steps_of(self.model)
+        needs_dense = sp.issparse(X) and not all(get_tags(s).input_tags.sparse for s in steps)
+        makes_dense = any(isinstance(s, ColumnScaler) and s.method != "maxabs" for s in steps)
+        size = _BATCH_ROWS
+        if needs_dense or makes_dense or not sp.issparse(X):
+            size = min(size, max(1, _BATCH_VALUES // X.shape[-1]))
+        for rows in spans(X.shape[0], size):
+            yield X[rows].toarray() if needs_dense else X[rows]
 
 
 def _conventions(model: Any) -> FileInput:

@@ -1,38 +1,45 @@
-"""A model's predictions against a file's labels."""
+"""A model's predictions against a file's true values, counted a batch at a time."""
 
-import contextlib
 import math
+import os
+import shlex
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 
-from widemargin.auto.applying import class_texts
+from widemargin.auto.applying import Predictions, Predictor
+from widemargin.auto.matching import LabelIndex, label_value, nearest
 from widemargin.protocol.inputs import MAX_CLASSES
+from widemargin.readers.batches import Batch
 from widemargin.readers.dataset import Dataset
+from widemargin.readers.table import Texts
+from widemargin.readers.tables.marks import MISSING_MARKS
+from widemargin.readers.tables.names import some
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.progress import Monitor
 
-
-@dataclass(frozen=True)
-class Truth:
-    """Each row's position in `labels`: the model's classes, then any that it never saw."""
-
-    labels: list[str]
-    codes: np.ndarray
+_NO_LABEL = -1
+_MOST_HINTS = 10
 
 
 @dataclass(frozen=True)
 class Scores:
-    """`confusion[i][j]` counts the rows of true label `labels[i]` predicted as `labels[j]`."""
+    """`confusion[i][j]` counts the rows of true label `labels[i]` predicted as `labels[j]`.
+
+    The labels are the classes, then any actions, then any labels that the model never saw.
+    Balanced accuracy is the mean recall of those that occur. `mean_cost` is None without costs.
+    """
 
     n: int
     accuracy: float
     balanced_accuracy: float
     labels: list[str]
     confusion: list[list[int]]
+    mean_cost: float | None = None
+    actions: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,72 @@ class Errors:
     r2: float
 
 
+@dataclass(frozen=True)
+class Outcomes:
+    """The rows that have a true value. For classes, both are places in the scores' `labels`.
+
+    Attributes:
+        inputs: What the model was given for these rows, in pieces.
+    """
+
+    truth: np.ndarray
+    predictions: np.ndarray
+    probabilities: np.ndarray | None
+    lines: np.ndarray
+    inputs: list[Any]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    figures: Scores | Errors
+    n_unlabelled: int
+    outcomes: Outcomes | None
+
+
+def evaluate(
+    predictor: Predictor,
+    batches: Iterable[Batch],
+    name: str,
+    monitor: Monitor,
+    renames: Sequence[tuple[str, str]] = (),
+    keep_rows: bool = False,
+) -> Evaluation:
+    """Score the batches of the file `name`, after each rename of a label from old to new.
+
+    Memory does not grow with the file, unless `keep_rows` asks for the outcomes.
+    """
+    if renames and not predictor.classes:
+        raise InputError("--map-label renames classes, but this model is a regressor.")
+    tally = _Confusion(predictor, name, renames) if predictor.classes else _Residuals()
+    n_unlabelled, n_labelled, kept = 0, 0, []
+    for batch in batches:
+        truth, is_labelled = tally.true_values(batch.truth)
+        n_unlabelled += int(np.count_nonzero(~is_labelled))
+        if len(rows := np.flatnonzero(is_labelled)):
+            n_labelled += len(rows)
+            X = batch.X if is_labelled.all() else batch.X[rows]
+            predicted = predictor.predict(X)
+            tally.add(truth[rows], predicted.values)
+            if keep_rows:
+                kept.append((truth[rows], predicted, batch.lines[rows], X))
+        monitor.tick(batch.progress)
+    if not n_labelled:
+        raise InputError(f"No row of {name} has a true value. For predictions, use predict.")
+    return Evaluation(tally.figures(), n_unlabelled, _outcomes(kept) if keep_rows else None)
+
+
+def _outcomes(kept: list[tuple[np.ndarray, Predictions, np.ndarray, Any]]) -> Outcomes:
+    truth, predicted, lines, inputs = zip(*kept, strict=True)
+    values, probabilities = zip(*predicted, strict=True)
+    return Outcomes(
+        np.concatenate(truth),
+        np.concatenate(values),
+        None if probabilities[0] is None else np.concatenate(probabilities),
+        np.concatenate(lines),
+        list(inputs),
+    )
+
+
 def quantities(data: Dataset) -> np.ndarray:
     """The file's labels, as the targets of a regression."""
     if data.y.dtype.kind not in "biuf":
@@ -54,74 +127,111 @@ def quantities(data: Dataset) -> np.ndarray:
     return data.y.astype(np.float64)
 
 
-def measure_errors(truth: np.ndarray, predictions: np.ndarray) -> Errors:
-    misses = predictions - truth
-    rmse = float(np.sqrt(np.mean(misses**2)))
-    r2 = 1 - (rmse / float(truth.std())) ** 2 if np.ptp(truth) > 0 else math.nan
-    return Errors(len(truth), rmse, float(np.abs(misses).mean()), r2)
+class _Residuals:
+    """Running sums. Those of the true values are about the first, so that little cancels."""
+
+    def __init__(self) -> None:
+        self._n, self._origin, self._sums = 0, 0.0, np.zeros(4)
+
+    def true_values(self, column: Any) -> tuple[np.ndarray, np.ndarray]:
+        values = np.asarray(column, np.float64)
+        return values, ~np.isnan(values)
+
+    def add(self, truth: np.ndarray, predictions: np.ndarray) -> None:
+        self._origin = self._origin if self._n else truth[0]
+        self._n += len(truth)
+        misses, shifts = predictions - truth, truth - self._origin
+        self._sums += [(misses**2).sum(), np.abs(misses).sum(), shifts.sum(), (shifts**2).sum()]
+
+    def figures(self) -> Errors:
+        squared, absolute, shift, squared_shift = (self._sums / self._n).tolist()
+        variance = squared_shift - shift * shift
+        r2 = 1 - squared / variance if variance > 0 else math.nan
+        return Errors(self._n, math.sqrt(squared), absolute, r2)
 
 
-def match_labels(model: Any, data: Dataset, renames: Sequence[tuple[str, str]] = ()) -> Truth:
-    """Find the file's labels among the model's classes, after each rename from old to new."""
-    values, rows = np.unique(data.y, return_inverse=True)
-    if len(values) > MAX_CLASSES:
-        raise InputError(
-            f"{data.name} has {len(values):,} different labels, so they are not classes."
+class _Confusion:
+    """Counts by true and predicted label. Labels that the model never saw join as they appear."""
+
+    def __init__(self, predictor: Predictor, name: str, renames: Sequence[tuple[str, str]]) -> None:
+        self._predictor, self._name, self._renames = predictor, name, renames
+        self._known, self._old = LabelIndex(predictor.labels), LabelIndex([r[0] for r in renames])
+        self._labels, self._renamed = list(predictor.labels), set[str]()
+        self._unseen: dict[Any, int] = {}
+        self._counts = np.zeros((len(self._labels),) * 2, np.int64)
+
+    def true_values(self, column: Any) -> tuple[np.ndarray, np.ndarray]:
+        assert isinstance(column, Texts)
+        places = np.array([*map(self._place, column.values), _NO_LABEL])[column.codes]
+        return places, places != _NO_LABEL
+
+    def _place(self, text: str) -> int:
+        if (rename := self._old.find(text)) is not None:
+            old, new = self._renames[rename]
+            # Where 1 and 01 are both classes, to rename one is not to rename the other.
+            if text == old or self._known.find(text) in (None, self._known.find(old)):
+                self._renamed.add(old)
+                text = new
+        if (place := self._known.find(text)) is not None:
+            return place
+        if not text or text in MISSING_MARKS:
+            return _NO_LABEL
+        place = self._unseen.setdefault(label_value(text), len(self._labels))
+        if place == len(self._labels):
+            self._labels.append(text)
+        if len(self._unseen) > MAX_CLASSES:
+            raise InputError(
+                f"{self._name} has over {MAX_CLASSES:,} different labels, so they are not classes."
+            )
+        return place
+
+    def add(self, truth: np.ndarray, predictions: np.ndarray) -> None:
+        if more := len(self._labels) - len(self._counts):
+            self._counts = np.pad(self._counts, (0, more))
+        np.add.at(self._counts, (truth, predictions), 1)
+
+    def figures(self) -> Scores:
+        self._report_labels()
+        counts, predictor = self._counts, self._predictor
+        totals, right = counts.sum(axis=1), counts.diagonal()
+        mean_cost = None
+        if predictor.costs is not None:
+            priced = counts[: len(predictor.classes), : len(predictor.labels)]
+            mean_cost = float((priced * predictor.costs).sum() / priced.sum())
+        return Scores(
+            n=int(totals.sum()),
+            accuracy=float(right.sum() / totals.sum()),
+            balanced_accuracy=float(np.mean(right[totals > 0] / totals[totals > 0])),
+            labels=self._labels,
+            confusion=counts.tolist(),
+            mean_cost=mean_cost,
+            actions=predictor.labels[len(predictor.classes) :] or None,
         )
-    texts = [data.spellings.get(value, str(value)) for value in values.tolist()]
-    found = list(texts)
-    for old, new in renames:
-        if (place := _Index(texts).find(old)) is None:
-            warnings.warn(f"{data.name} has no label {old!r} to map.", stacklevel=2)
-        else:
-            found[place] = new
-    classes = class_texts(model)
-    index = _Index(classes)
-    unseen = list(dict.fromkeys(text for text in found if index.find(text) is None))
-    remedy = f"The model's classes are {_some(classes)}. Rename with --map-label OLD NEW."
-    if set(unseen) == set(found):
-        raise InputError(f"No label of {data.name} is a class: it has {_some(unseen)}. {remedy}")
-    if unseen:
-        message = f"{data.name} has labels that the model never saw: {_some(unseen)}."
-        warnings.warn(f"{message} Their rows count as wrong. {remedy}", stacklevel=2)
-    index = _Index(classes + unseen)
-    return Truth(classes + unseen, np.array([index.find(text) for text in found])[rows])
+
+    def _report_labels(self) -> None:
+        for old in dict(self._renames).keys() - self._renamed:
+            warnings.warn(f"{self._name} has no label {old!r} to map.", stacklevel=2)
+        classes, totals = self._predictor.classes, self._counts.sum(axis=1)
+        others = zip(self._labels[len(classes) :], totals[len(classes) :], strict=True)
+        if not (unseen := [label for label, total in others if total]):
+            return
+        remedy = f"The model's classes are {some(classes)}. {_renaming(unseen, classes)}"
+        if not totals[: len(classes)].any():
+            raise InputError(
+                f"No label of {self._name} is a class: it has {some(unseen)}. {remedy}"
+            )
+        effect = "" if self._predictor.costs is None else ", and are left out of the mean cost"
+        warnings.warn(
+            f"{self._name} has labels that the model never saw: {some(unseen)}. Their rows count "
+            f"as wrong{effect}. {remedy}",
+            stacklevel=2,
+        )
 
 
-def score(truth: Truth, predictions: np.ndarray) -> Scores:
-    """Balanced accuracy is the mean recall of the labels that occur."""
-    size = len(truth.labels)
-    confusion = np.bincount(truth.codes * size + predictions, minlength=size**2).reshape(size, size)
-    totals, right = confusion.sum(axis=1), confusion.diagonal()
-    return Scores(
-        n=len(predictions),
-        accuracy=float(right.sum() / len(predictions)),
-        balanced_accuracy=float(np.mean(right[totals > 0] / totals[totals > 0])),
-        labels=truth.labels,
-        confusion=confusion.tolist(),
-    )
-
-
-class _Index:
-    """Finds a label by its text or, failing that, as a number: 1, +1 and 1.0 are one label."""
-
-    def __init__(self, labels: Sequence[str]) -> None:
-        self._places: dict[Any, int] = {}
-        for place, label in enumerate(labels):
-            self._places[label] = place
-            self._places.setdefault(_as_number(label), place)
-
-    def find(self, label: str) -> int | None:
-        return self._places.get(label, self._places.get(_as_number(label)))
-
-
-def _as_number(label: str) -> Decimal | str:
-    with contextlib.suppress(InvalidOperation):
-        if (number := Decimal({"True": "1", "False": "0"}.get(label, label))).is_finite():
-            return number
-    return label
-
-
-def _some(labels: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(labels) - most:,} more" if len(labels) > most else ""
-    return ", ".join(map(repr, labels[:most])) + more
+def _renaming(unseen: Sequence[str], classes: Sequence[str]) -> str:
+    quote = (lambda word: f'"{word}"') if os.name == "nt" else shlex.quote
+    pairs = [(label, nearest(label, classes)) for label in unseen[:_MOST_HINTS]]
+    flags = [f"--map-label {quote(old)} {quote(new)}" for old, new in pairs if new is not None]
+    if not flags:
+        return "Rename with --map-label OLD NEW."
+    return f"If only the spelling differs, add: {' '.join(flags)}"

@@ -43,43 +43,51 @@ def evaluate(
         list[str] | None,
         typer.Option(metavar="OLD NEW", help="Read the data's label OLD as NEW. Repeatable."),
     ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="A table's true values. Default: as in training."),
+    ] = None,
+    costs: options.Costs = None,
+    priors: options.Priors = None,
+    sep: options.Sep = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    date_order: options.DateOrder = None,
     index_base: options.IndexBase = None,
     jobs: options.Jobs = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Score a model on labelled data."""
-    from widemargin.auto import applying, evaluation
-    from widemargin.readers.dataset import read_dataset
+    table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
+
+    from widemargin.auto import evaluation
+    from widemargin.auto.applying import Predictor
+    from widemargin.readers.batches import Reading, read_batches
+    from widemargin.readers.streams import name_of
+    from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
-    fitted = load(model)
-    applying.check_predictor(fitted)
-    expected = applying.expected_columns(fitted)
-    dataset = read_dataset(data, expected, index_base=index_base, n_jobs=jobs)
+    predictor = Predictor(load(model), jobs, costs=costs, priors=priors, table=table)
+    reading = Reading(table, index_base, jobs, TEXT if predictor.classes else NUMBER, target)
+    batches = read_batches(data, predictor.expected, reading)
     words = map_label or []
-    if not hasattr(fitted, "classes_"):
-        if words:
-            raise InputError(f"{_MAP} renames classes, but this model is a regressor.")
-        targets = evaluation.quantities(dataset)
-        with monitored("Predicting", None, printing.on_terminal()) as monitor:
-            values = applying.predict_values(fitted, dataset.X, jobs, monitor)
-        _print_errors(evaluation.measure_errors(targets, values), as_json)
-        return
     renames = list(zip(words[::2], words[1::2], strict=True))
-    truth = evaluation.match_labels(fitted, dataset, renames)
     with monitored("Predicting", None, printing.on_terminal()) as monitor:
-        predictions = applying.predict_classes(fitted, dataset.X, jobs, monitor)
-    scores = evaluation.score(truth, predictions)
+        result = evaluation.evaluate(predictor, batches, name_of(data), monitor, renames)
+    if skipped := result.n_unlabelled:
+        printing.notify("note", f"skipped {printing.counted(skipped, 'row')} without a true value")
     if as_json:
-        printing.print_json(vars(scores))
+        figures = vars(result.figures) | {"n_unlabelled": skipped or None}
+        printing.print_json({name: value for name, value in figures.items() if value is not None})
+    elif isinstance(result.figures, evaluation.Errors):
+        _print_errors(result.figures)
     else:
-        _print_scores(scores)
+        _print_scores(result.figures)
 
 
-def _print_errors(errors: "Errors", as_json: bool) -> None:
-    if as_json:
-        printing.print_json(vars(errors))
-        return
+def _print_errors(errors: "Errors") -> None:
     r2 = (
         "undefined, since the true values are all equal"
         if math.isnan(errors.r2)
@@ -95,16 +103,21 @@ def _print_errors(errors: "Errors", as_json: bool) -> None:
 
 def _print_scores(scores: "Scores") -> None:
     right = round(scores.accuracy * scores.n)
-    printing.print_facts(
-        [
-            ("Accuracy", f"{scores.accuracy:.3%} ({right:,} of {scores.n:,})"),
-            ("Balanced accuracy", f"{scores.balanced_accuracy:.3%}"),
-        ]
-    )
+    facts = [
+        ("Accuracy", f"{scores.accuracy:.3%} ({right:,} of {scores.n:,})"),
+        ("Balanced accuracy", f"{scores.balanced_accuracy:.3%}"),
+    ]
+    if scores.mean_cost is not None:
+        facts.append(("Mean cost", f"{scores.mean_cost:.6g} a row"))
+    for action in (actions := scores.actions or []):
+        count = sum(row[scores.labels.index(action)] for row in scores.confusion)
+        facts.append(("Action", f"{action}, for {count / scores.n:.1%} of rows ({count:,})"))
+    printing.print_facts(facts)
     rows = list(zip(scores.labels, scores.confusion, strict=True))
     if len(rows) <= _WIDEST_MATRIX:
         print("\nTrue labels down, predictions across:")
-        counts = [[label, *map(str, row)] for label, row in rows]
+        shown = [(label, row) for label, row in rows if any(row) or label not in actions]
+        counts = [[label, *map(str, row)] for label, row in shown]
         printing.print_table([["", *scores.labels], *counts])
         return
     recalls = [

@@ -44,6 +44,20 @@ Encoding = Annotated[str | None, _detected("NAME", "A table's encoding, such as 
 Header = Annotated[str | None, _detected("ROW|none", "The row of the column names, from 1.")]
 Sheet = Annotated[str | None, _detected("NAME", "The sheet of a workbook.")]
 DateOrder = Annotated[str | None, _detected("dmy|mdy", "How to read a date such as 03/04/2020.")]
+Costs = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        help="Predict what costs least. A table: true labels down, predictions across.",
+    ),
+]
+Priors = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        help="How common each class is in this data: rows of label and share, or uniform.",
+    ),
+]
 
 
 def table_options(
@@ -71,6 +85,8 @@ def table_options(
 def _not_zero(jobs: int | None) -> int | None:
     if jobs == 0:
         raise typer.BadParameter("use 1 or more, or -1 for all cores.")
+    if jobs is not None and jobs > 0:  # read once, when Polars is loaded
+        os.environ.setdefault("POLARS_MAX_THREADS", str(min(jobs, os.cpu_count() or 1)))
     return jobs
 
 

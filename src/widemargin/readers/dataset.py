@@ -3,14 +3,18 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widemargin.readers import formats, npz, streams
+from widemargin.readers.table import Schema
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
+
+if TYPE_CHECKING:
+    from widemargin.readers.svmlight import Parsed
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,20 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Expected:
-    """The columns that a model was trained on. The base is None if they were never numbered."""
+    """The columns that a model was trained on.
+
+    Attributes:
+        index_base: None if they were never numbered.
+        schema: For a model that takes a `Table`. Any other takes a matrix.
+        names: Those of a matrix's columns, if it came from a data frame.
+        takes_missing: Whether a matrix may hold NaN.
+    """
 
     n_features: int | None = None
     index_base: int | None = None
+    schema: Schema | None = None
+    names: tuple[str, ...] | None = None
+    takes_missing: bool = False
 
 
 def read_dataset(
@@ -86,13 +100,17 @@ def checked_format(
     return form
 
 
-def _from_npz(source: streams.Source, expected: Expected, need_labels: bool) -> Dataset:
-    X, y = npz.read_npz(source, need_labels)
+def check_width(name: str, X: np.ndarray, expected: Expected) -> None:
     if expected.n_features not in (None, X.shape[1]):
         raise InputError(
-            f"{source.name} has {X.shape[1]:,} features, but the model was trained on "
+            f"{name} has {X.shape[1]:,} features, but the model was trained on "
             f"{expected.n_features:,}. Give it the same columns, in the same order."
         )
+
+
+def _from_npz(source: streams.Source, expected: Expected, need_labels: bool) -> Dataset:
+    X, y = npz.read_npz(source, need_labels)
+    check_width(source.name, X, expected)
     return Dataset(source.name, X, np.empty(0) if y is None else y)
 
 
@@ -106,21 +124,56 @@ def _from_svmlight(
     from widemargin.readers import svmlight  # npz files need no compiler
 
     parsed = svmlight.parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
-    highest = parsed.X.shape[1] - 1
-    if base is None:
-        base = _index_base(source.name, parsed.has_index_zero, highest, expected)
-    X, lost = parsed.columns(base, expected.n_features)
-    if not X.shape[1]:
-        raise InputError(f"{source.name} has labels but no features, such as 3:0.5 after a label.")
-    if lost:
-        last = base + X.shape[1] - 1
-        shifted = base == 0 and not parsed.has_index_zero and highest == last + 1
-        warnings.warn(
-            f"{source.name}: ignored {lost:,} values of features outside {base} to {last}."
-            + (" If this file numbers its features from 1, add --index-base 1." if shifted else ""),
-            stacklevel=2,
-        )
-    return Dataset(source.name, X, parsed.y if need_labels else np.empty(0), base, parsed.spellings)
+    numbering = Numbering(source.name, expected, base)
+    X = numbering.columns(parsed)
+    numbering.warn()
+    y = parsed.y if need_labels else np.empty(0)
+    return Dataset(source.name, X, y, numbering.base, parsed.spellings)
+
+
+class Numbering:
+    """Lines up the parts of a LIBSVM file with the expected columns. The first settles `base`."""
+
+    def __init__(self, name: str, expected: Expected, base: int | None) -> None:
+        self.base, self._is_given = base, base is not None
+        self._name, self._expected = name, expected
+        self._has_zero, self._highest, self._lost, self._width = False, 0, 0, 0
+
+    def columns(self, parsed: "Parsed") -> Any:
+        self._has_zero |= parsed.has_index_zero
+        self._highest = max(self._highest, parsed.X.shape[1] - 1)
+        if self.base is None or not self._is_given:
+            base = _index_base(self._name, self._has_zero, self._highest, self._expected)
+            if self.base not in (None, base):
+                raise InputError(
+                    f"{self._name} seemed to number its features from {self.base}, but later rows "
+                    "say otherwise. Add --index-base 0 or --index-base 1."
+                )
+            self.base = base
+        X, lost = parsed.columns(self.base, self._expected.n_features)
+        if not X.shape[1]:
+            raise InputError(
+                f"{self._name} has labels but no features, such as 3:0.5 after a label."
+            )
+        self._lost, self._width = self._lost + lost, X.shape[1]
+        return X
+
+    def warn(self) -> None:
+        base, highest = self.base or 0, self._highest
+        if not self._is_given and self._expected.index_base == 1 and base == 0:
+            warnings.warn(
+                f"{_counts(self._name, highest, self._expected)}, so it is read as zero-based. If "
+                "both files use the same numbers, add --index-base 1.",
+                stacklevel=2,
+            )
+        if self._lost:
+            last = base + self._width - 1
+            shifted = base == 0 and not self._has_zero and highest == last + 1
+            warnings.warn(
+                f"{self._name}: ignored {self._lost:,} values of features outside {base} to {last}."
+                + " If this file numbers its features from 1, add --index-base 1." * shifted,
+                stacklevel=2,
+            )
 
 
 def _index_base(name: str, has_zero: bool, highest: int, expected: Expected) -> int:
@@ -133,15 +186,13 @@ def _index_base(name: str, has_zero: bool, highest: int, expected: Expected) -> 
         return 0 if has_zero else 1
     if expected.index_base == 0 or not has_zero or highest >= expected.n_features:
         return expected.index_base
-    counts = f"{name} has features 0 to {highest}, and the model has 1 to {expected.n_features}"
     if highest < expected.n_features - 1:
         raise InputError(
-            f"{counts}. Add --index-base 0 if its feature 0 is the model's feature 1, or "
-            "--index-base 1 if both files use the same numbers."
+            f"{_counts(name, highest, expected)}. Add --index-base 0 if its feature 0 is the "
+            "model's feature 1, or --index-base 1 if both files use the same numbers."
         )
-    warnings.warn(
-        f"{counts}, so it is read as zero-based. If both files use the same numbers, add "
-        "--index-base 1.",
-        stacklevel=2,
-    )
     return 0
+
+
+def _counts(name: str, highest: int, expected: Expected) -> str:
+    return f"{name} has features 0 to {highest}, and the model has 1 to {expected.n_features}"

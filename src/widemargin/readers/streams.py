@@ -37,7 +37,14 @@ class Source:
     head: bytes
     rest: IO[bytes]
     resources: contextlib.ExitStack
+    packed: IO[bytes]
     _whole: IO[bytes] | None = None
+
+    def progress(self) -> float:
+        """The share of the input that has been read, or 0 if that is unknown."""
+        with contextlib.suppress(OSError, ZeroDivisionError):
+            return min(1.0, self.packed.tell() / os.fstat(self.packed.fileno()).st_size)
+        return 0.0
 
     def seekable(self) -> IO[bytes]:
         """The whole input as a file that can seek. Anything but a plain file is copied to one."""
@@ -55,21 +62,24 @@ class LongLineError(Exception):
     """The line after the blocks yielded so far is longer than `MAX_LINE_BYTES`."""
 
 
+def name_of(path: FilePath) -> str:
+    return "standard input" if os.fspath(path) == "-" else os.fspath(path)
+
+
 @contextlib.contextmanager
 def open_source(path: FilePath) -> Iterator[Source]:
     """Open a file, or standard input for "-", and undo gzip, bzip2 or xz."""
-    piped = os.fspath(path) == "-"
-    name = "standard input" if piped else os.fspath(path)
+    piped, name = os.fspath(path) == "-", name_of(path)
     try:
         with contextlib.ExitStack() as stack:
             stream = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
-            head = stream.read(_HEAD_BYTES)
+            head, packed = stream.read(_HEAD_BYTES), stream
             for magic, unpack in _UNPACKERS.items():
                 if head.startswith(magic):
                     stream = stack.enter_context(unpack(_Rejoined(head, stream)))
                     head = stream.read(_HEAD_BYTES)
                     break
-            yield Source(name, head, stream, stack)
+            yield Source(name, head, stream, stack, packed)
     except (OSError, EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error

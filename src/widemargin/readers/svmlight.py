@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -21,6 +21,14 @@ _BLOCKS_PER_THREAD = 8
 _MOST_SPELLINGS = 10_000  # above any number of classes
 _ZERO_BASED_COMMENT = b"# Column indices are zero-based"  # scikit-learn's writer may say so
 _FORM = "A line of a LIBSVM file looks like '+1 3:0.5 7:-2'."
+
+
+class TextBlock(NamedTuple):
+    """Whole lines, the rows in them, and the number of the first line."""
+
+    text: bytes
+    rows: Rows
+    line: int
 
 
 class Parsed(NamedTuple):
@@ -105,16 +113,34 @@ def parse(
     keep_spellings: bool = False,
 ) -> Parsed:
     """The whole file. `keep_spellings` notes how each label was first written."""
+    blocks = row_blocks(source, dtype, thread_count(n_jobs), need_labels)
+    return joined(
+        source, itertools.chain([first_with_rows(source, blocks)], blocks), keep_spellings
+    )
+
+
+def first_with_rows(source: streams.Source, blocks: Iterator[TextBlock]) -> TextBlock:
+    for block in blocks:
+        if len(block.rows.labels):
+            return block
+    raise InputError(f"{source.name} has no rows of data. {_FORM}")
+
+
+def lines_of(text: bytes, rows: Rows, line: int) -> np.ndarray:
+    """The line of each row of a block."""
+    breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == text[-1])
+    return line + np.searchsorted(breaks, rows.starts)
+
+
+def joined(source: streams.Source, parts: Iterable[TextBlock], keep_spellings: bool) -> Parsed:
     blocks, spellings = [], dict[float, str]()
-    for text, rows in row_blocks(source, dtype, thread_count(n_jobs), need_labels):
+    for text, rows, _ in parts:
         blocks.append(rows)
         if keep_spellings and len(spellings) < _MOST_SPELLINGS:
             labels, firsts = np.unique(rows.labels, return_index=True)
             for label, start in zip(labels.tolist(), rows.starts[firsts].tolist(), strict=True):
                 if label not in spellings and not np.isnan(label):
                     spellings[label] = label_text(text, start)
-    if not any(len(rows.labels) for rows in blocks):
-        raise InputError(f"{source.name} has no rows of data. {_FORM}")
     y = np.concatenate([rows.labels for rows in blocks])
     indptr = np.concatenate([[0], *(np.diff(rows.indptr) for rows in blocks)]).cumsum()
     indices = np.concatenate([rows.indices for rows in blocks])
@@ -126,7 +152,7 @@ def parse(
 
 def row_blocks(
     source: streams.Source, dtype: Any, threads: int, need_labels: bool
-) -> Iterator[tuple[bytes, Rows]]:
+) -> Iterator[TextBlock]:
     """Each block's text and rows, in order. Memory does not grow with the file."""
     largest = float(np.finfo(dtype).max)
     texts = streams.line_blocks(source, _BLOCK_BYTES)
@@ -143,7 +169,8 @@ def row_blocks(
             line += lines
             if problem:
                 raise InputError(f"{source.name}, line {line}: {problem}. {_FORM}")
-            yield text, rows._replace(values=rows.values.astype(dtype, copy=False))
+            values = rows.values.astype(dtype, copy=False)
+            yield TextBlock(text, rows._replace(values=values), line - lines)
         if too_long:
             limit = f"the limit of {streams.MAX_LINE_BYTES >> 20} MiB"
             raise InputError(f"{source.name}, line {line}: it is longer than {limit}. {_FORM}")

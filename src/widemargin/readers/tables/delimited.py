@@ -20,7 +20,7 @@ from widemargin.readers.tables import layout, names
 from widemargin.readers.tables.assembly import Origin
 from widemargin.readers.tables.decoding import Decoder
 from widemargin.readers.tables.layout import Layout, Record
-from widemargin.readers.tables.options import SEPARATOR_NAMES, TableOptions
+from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOptions
 from widemargin.readers.tables.rows import Rows
 from widemargin.runtime.errors import InputError
 
@@ -36,17 +36,14 @@ def open_delimited(
     source: streams.Source, options: TableOptions, model: Schema | None
 ) -> tuple[Origin, Layout, Iterator[Rows]]:
     options.refuse(source.name, "a text file", "sheet")
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     decoder = Decoder(source, options.encoding, _BLOCK_BYTES)
     blocks = iter(decoder)
     start = b"".join(itertools.islice(blocks, 1))
     while start.count(b"\n") < 20 and (more := next(blocks, None)):
         start += more
-    sep = options.sep
-    if declared := _SEP_LINE.match(start):
-        sep, start = sep or declared[1].decode(), start[declared.end() - 1 :]
+    sep, start = _declared_separator(start)
     sample = _sample(start, options.header if isinstance(options.header, int) else 0)
-    sep = sep or _separator(sample, options, model)
+    sep = options.sep or sep or _separator(sample, options, model)
     found = layout.find_layout(source.name, _sample_records(sample, sep), options, model)
     notes = [f"{SEPARATOR_NAMES.get(sep, repr(sep))}-separated text"]
     origin = Origin(source.name, found.header, options, "line", sep, notes)
@@ -59,6 +56,20 @@ def open_delimited(
     return origin, found, rows()
 
 
+def small_table(source: streams.Source, encoding: str | None) -> tuple[str, list[Record]]:
+    """The separator, and all the rows."""
+    sep, text = _declared_separator(b"".join(Decoder(source, encoding, _BLOCK_BYTES)))
+    sep = sep or _separator(_sample(text, 0), DETECTED, None)
+    return sep, _sample_records([line + "\n" for line in text.decode().split("\n")], sep)
+
+
+def _declared_separator(text: bytes) -> tuple[str | None, bytes]:
+    """What a first line such as sep=; tells Excel, and the text with that line blank."""
+    if declared := _SEP_LINE.match(text):
+        return declared[1].decode(), text[declared.end() - 1 :]
+    return None, text
+
+
 def _sample(start: bytes, header: int) -> list[str]:
     lines = start.split(b"\n", header + layout.SAMPLE_ROWS)[:-1]
     sizes = itertools.accumulate(map(len, lines))
@@ -67,6 +78,7 @@ def _sample(start: bytes, header: int) -> list[str]:
 
 
 def _reader(lines: Iterator[str], sep: str, strict: bool = False) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     if sep == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
     return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)

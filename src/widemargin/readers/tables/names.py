@@ -8,6 +8,7 @@ from widemargin.readers.table import Schema
 from widemargin.readers.tables.marks import tidy
 from widemargin.runtime.errors import InputError
 
+MAX_COLUMNS = 100_000
 UNNAMED_FIRST = "Unnamed: 0"
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from widemargin.readers import formats, streams
 from widemargin.readers.table import Schema, Table
-from widemargin.readers.tables import assembly, delimited, names, parquet, rows
-from widemargin.readers.tables.options import TableOptions
+from widemargin.readers.tables import assembly, delimited, names, parquet, rows, workbook
+from widemargin.readers.tables.layout import Record
+from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 
 
@@ -16,9 +17,7 @@ def open_table(
     if form == formats.PARQUET:
         return parquet.open_parquet(source, options)
     if form == formats.XLSX:
-        from widemargin.readers.tables.workbook import open_workbook
-
-        origin, found, blocks = open_workbook(source, options, model)
+        origin, found, blocks = workbook.open_workbook(source, options, model)
     else:
         origin, found, blocks = delimited.open_delimited(source, options, model)
     if found.titles is None:
@@ -28,6 +27,21 @@ def open_table(
         origin.notes.append(f"header in {origin.place} {found.titles.line}")
     rows.warn_skipped(origin, found.between, "between the header and the data")
     return origin, rows.data_rows(origin, found, blocks)
+
+
+def small_table(
+    source: streams.Source, form: str, encoding: str | None
+) -> tuple[str | None, list[Record]]:
+    """A text file's separator, and every row that is not blank, whatever its part in the table."""
+    if form == formats.DELIMITED:
+        return delimited.small_table(source, encoding)
+    if form == formats.XLSX:
+        return None, workbook.read_sheet(source, None)[1].records(slice(None))
+    origin, blocks = parquet.open_parquet(source, DETECTED)
+    block = rows.Rows.joined(list(blocks))
+    columns = [block.texts(place).tolist() for place in range(block.frame.width)]
+    cells = [origin.header.names, *zip(*columns, strict=True)]
+    return None, [Record(line, [cell or "" for cell in row]) for line, row in enumerate(cells)]
 
 
 def read_table(

@@ -27,13 +27,23 @@ def open_workbook(
     source: streams.Source, options: TableOptions, model: Schema | None
 ) -> tuple[Origin, layout.Layout, Iterator[Rows]]:
     options.refuse(source.name, "a workbook", "sep", "encoding")
+    title, rows = read_sheet(source, options.sheet)
+    skipped = options.header if isinstance(options.header, int) else 0
+    sample = rows.records(slice(skipped + layout.SAMPLE_ROWS))
+    found = layout.find_layout(source.name, sample, options, model)
+    origin = Origin(source.name, found.header, options, notes=[f"xlsx, sheet {title!r}"])
+    return origin, found, iter([rows.where(rows.lines >= found.start)])
+
+
+def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
+    """A sheet's name, and its rows that are not blank."""
     file = source.seekable()
     try:
         with zipfile.ZipFile(file) as archive:
             _check_size(source.name, archive)
         file.seek(0)
         book = fastexcel.read_excel(file.read())
-        sheet = _chosen_sheet(source.name, book, options.sheet)
+        sheet = _chosen_sheet(source.name, book, wanted)
         frame = _cells(book, sheet)
     except InputError:
         raise
@@ -41,12 +51,7 @@ def open_workbook(
         cause = str(error).partition("\n")[0]
         raise InputError(f"{source.name} is damaged ({cause}). Save it again.") from error
     rows = Rows.of(frame, np.arange(1, frame.height + 1))
-    rows = rows.without_blanks() if frame.width else rows
-    skipped = options.header if isinstance(options.header, int) else 0
-    sample = rows.records(slice(skipped + layout.SAMPLE_ROWS))
-    found = layout.find_layout(source.name, sample, options, model)
-    origin = Origin(source.name, found.header, options, notes=[f"xlsx, sheet {sheet.name!r}"])
-    return origin, found, iter([rows.where(rows.lines >= found.start)])
+    return sheet.name, rows.without_blanks() if frame.width else rows
 
 
 def _check_size(name: str, archive: zipfile.ZipFile) -> None:

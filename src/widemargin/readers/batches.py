@@ -1,0 +1,211 @@
+"""Any data file as batches of rows in the form that a model takes, in constant memory."""
+
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin.readers import dataset, formats, npz, streams
+from widemargin.readers.dataset import Expected
+from widemargin.readers.table import NUMBER, TEXT, Column, Schema, Table, Texts
+from widemargin.readers.tables import assembly, marks, names
+from widemargin.readers.tables.options import DETECTED, TableOptions
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.files import FilePath
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.threads import spans
+
+_BLOCKS_PER_BATCH = 16
+_ARRAY_ROWS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a file for a model.
+
+    Attributes:
+        truth: What the true values are, if they are wanted: TEXT for classes, or NUMBER.
+        target: A table's column of true values, if it is not the one that training had.
+        keep: Columns of a table to pass on as they were written.
+    """
+
+    table: TableOptions = DETECTED
+    index_base: int | None = None
+    n_jobs: int | None = None
+    truth: str | None = None
+    target: str | None = None
+    keep: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive rows.
+
+    Attributes:
+        X: A `Table` for a model of tables, and otherwise a matrix.
+        lines: Where each row is in the file, from 1.
+        truth: Labels as written, or numbers with NaN where there is none.
+        progress: The share of the file that has been read, or 0 if its size is unknown.
+    """
+
+    X: Any
+    lines: np.ndarray
+    truth: Column | None = None
+    kept: dict[str, Texts] = field(default_factory=dict)
+    progress: float = 0.0
+
+
+def read_batches(path: FilePath, expected: Expected, reading: Reading) -> Iterator[Batch]:
+    """Every row, in order. There is at least one."""
+    with streams.open_source(path) as source:
+        is_table = expected.schema is not None or reading.table != DETECTED
+        form = dataset.checked_format(source, reading.table, reading.index_base, is_table)
+        if form in formats.TABLES:
+            yield from _of_table(source, form, expected, reading)
+            return
+        if reading.keep or reading.target is not None:
+            flag = "--keep" if reading.keep else "--target"
+            raise InputError(f"{flag} does not apply to {source.name}, which is {form}.")
+        if form == formats.NPZ:
+            yield from _of_npz(source, expected, reading.truth)
+        elif expected.schema is None:
+            yield from _of_svmlight(source, expected, reading)
+        else:
+            raise InputError(
+                f"{source.name} is {form}, but the model was trained on a table. Give it one "
+                f"with the columns {names.some(expected.schema.kinds)}."
+            )
+
+
+def _of_npz(source: streams.Source, expected: Expected, truth: str | None) -> Iterator[Batch]:
+    X, y = npz.read_npz(source, truth is not None)
+    if expected.schema is None:
+        dataset.check_width(source.name, X, expected)
+    if y is not None and truth == NUMBER and y.dtype.kind not in "biuf":
+        raise InputError(
+            f"{source.name} has labels such as {str(y[0])!r}, but regression needs numbers."
+        )
+    for rows in spans(len(X), _ARRAY_ROWS):
+        found: Column | None = None if y is None else y[rows]
+        if y is not None and truth == TEXT:
+            values, codes = np.unique(y[rows], return_inverse=True)
+            found = Texts(codes, np.array([str(value) for value in values.tolist()], object))
+        lines = np.arange(rows.start, rows.stop) + 1
+        yield Batch(X[rows], lines, found, progress=rows.stop / len(X))
+
+
+def _of_svmlight(source: streams.Source, expected: Expected, reading: Reading) -> Iterator[Batch]:
+    from widemargin.readers import svmlight
+
+    threads, need_labels = thread_count(reading.n_jobs), reading.truth is not None
+    blocks = svmlight.row_blocks(source, np.float64, threads, need_labels)
+    blocks = itertools.chain([svmlight.first_with_rows(source, blocks)], blocks)
+    numbering = dataset.Numbering(source.name, expected, reading.index_base)
+    while group := list(itertools.islice(blocks, _BLOCKS_PER_BATCH)):
+        if not any(len(rows.labels) for _, rows, _ in group):
+            continue
+        parsed = svmlight.joined(source, group, keep_spellings=reading.truth == TEXT)
+        truth: Column | None = parsed.y if need_labels else None
+        if reading.truth == TEXT:
+            values, codes = np.unique(parsed.y, return_inverse=True)
+            texts = [parsed.spellings.get(value, str(value)) for value in values.tolist()]
+            truth = marks.recoded(codes, list(texts))
+        lines = np.concatenate([svmlight.lines_of(*block) for block in group])
+        yield Batch(numbering.columns(parsed), lines, truth, progress=source.progress())
+    numbering.warn()
+
+
+def _of_table(
+    source: streams.Source, form: str, expected: Expected, reading: Reading
+) -> Iterator[Batch]:
+    from widemargin.readers.tables.reading import open_table  # loads Polars
+
+    model = expected.schema or _schema_of_matrix(source.name, expected)
+    origin, blocks = open_table(source, form, reading.table, model)
+    if model.target is None or reading.target is not None:
+        model = _with_target(origin, model, reading)
+    for table, kept in assembly.conformed_tables(
+        origin, blocks, model, reading.truth, reading.keep
+    ):
+        truth = None
+        if reading.truth is not None:
+            truth = (table.written if reading.truth == TEXT else table.columns)[str(model.target)]
+        X = table if expected.schema else _matrix(origin, table, expected)
+        yield Batch(X, table.lines, truth, kept, source.progress())
+
+
+def _schema_of_matrix(name: str, expected: Expected) -> Schema:
+    if expected.n_features is None or expected.n_features > names.MAX_COLUMNS:
+        raise InputError(f"{name} is a table, but this model takes a LIBSVM or an npz file.")
+    found = names.unique_names(expected.names or names.positions(expected.n_features))
+    return Schema(found, dict.fromkeys(found, NUMBER), has_header=expected.names is not None)
+
+
+def _with_target(origin: assembly.Origin, model: Schema, reading: Reading) -> Schema:
+    """The model's schema, with the place of true values that it never saw in a table."""
+    header, features = origin.header, [name for name in model.names if name != model.target]
+    target = None
+    if reading.target is not None:
+        target = names.resolve_column(header, reading.target, "--target")
+    if header.has_header and model.has_header:
+        known = set(map(names.loose, features))
+        spare = [name for name in header.names if names.loose(name) not in known]
+        spare = [name for name in spare if name != names.UNNAMED_FIRST]
+        if target is not None and names.loose(target) in map(names.loose, model.kinds):
+            raise InputError(f"--target {target!r} is a column that the model predicts from.")
+        if target is None and reading.truth is not None:
+            if len(spare) != 1:
+                others = f"Its other columns are {names.some(spare)}" if spare else "It has none"
+                raise InputError(
+                    f"Name the column of true values in {origin.name} with --target. {others}."
+                )
+            target = spare[0]
+        return replace(model, target=target)
+    columns = _features_by_position(origin, len(features), reading, target)
+    if target is None and len(columns) > len(features):
+        target = columns.pop()
+    own = dict(zip(columns, features, strict=True))
+    placed = {name: own.get(name, f"{name} ") for name in header.names}  # no real name ends so
+    return replace(
+        model, names=tuple(placed.values()), target=target and placed[target], has_header=False
+    )
+
+
+def _features_by_position(
+    origin: assembly.Origin, count: int, reading: Reading, target: str | None
+) -> list[str]:
+    """The columns that are features, and after them perhaps one of true values."""
+    columns = [name for name in origin.header.names if name not in (target, names.UNNAMED_FIRST)]
+    if len(columns) > count:
+        kept = [names.resolve_column(origin.header, text, "--keep") for text in reading.keep]
+        columns = [name for name in columns if name not in kept]
+    if target is None and len(columns) == count + 1:
+        remedy = "--target" if reading.truth else "--keep"
+        warnings.warn(
+            f"{origin.name}: its last column, {columns[-1]!r}, is taken for the true values. If "
+            f"another is the one that is not a feature, name it with {remedy}.",
+            stacklevel=2,
+        )
+    elif len(columns) != count or (target is None and reading.truth):
+        raise InputError(
+            f"{origin.name} has {len(origin.header.names):,} columns, but the model was trained "
+            f"on {count:,} features. Give it the same columns in the same order"
+            + (", and then the true values." if reading.truth else ".")
+        )
+    return columns
+
+
+def _matrix(origin: assembly.Origin, table: Table, expected: Expected) -> np.ndarray:
+    features = [name for name in table.columns if name != table.schema.target]
+    X = np.column_stack([np.asarray(table.columns[name]) for name in features])
+    if not expected.takes_missing and np.isnan(X).any():
+        row, column = np.argwhere(np.isnan(X))[0]
+        raise InputError(
+            f"{origin.name}, {origin.place} {table.lines[row]}: feature {features[column]!r} has "
+            "no number, and this model cannot fill gaps. Fill it in, or train on the table with "
+            "widemargin train."
+        )
+    return X
