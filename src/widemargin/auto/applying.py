@@ -44,6 +44,11 @@ def _is_wrapper(model: Any) -> bool:
     return hasattr(model, "estimator_") and not hasattr(model, "estimators_")
 
 
+def cost_rule_of(model: Any) -> CostSensitiveClassifier | None:
+    """The wrapper that decides from the last step's probabilities, if there is one."""
+    return next((p for p in _parts_of(model) if isinstance(p, CostSensitiveClassifier)), None)
+
+
 def expected_columns(model: Any) -> Expected:
     steps = steps_of(model)
     names = getattr(steps[0], "feature_names_in_", None)
@@ -127,7 +132,7 @@ class Predictor:
 
     def _set_rule(self, cost_file: str | None, prior_file: str | None, table: TableOptions) -> None:
         classes = dict(zip(self.classes, self.model.classes_.tolist(), strict=True))
-        own = next((p for p in _parts_of(self.model) if type(p) is CostSensitiveClassifier), None)
+        own = cost_rule_of(self.model)
         self._costs: Any = None if own is None else own.costs
         self._priors: Any = prior_file
         if cost_file is not None:

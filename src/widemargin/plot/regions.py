@@ -14,7 +14,7 @@ from matplotlib.patheffects import withStroke
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.auto.applying import steps_of
+from widemargin.auto.applying import cost_rule_of, steps_of
 from widemargin.auto.mistakes import transformed
 from widemargin.models.voting import class_pairs
 from widemargin.plot import inputs, style, text
@@ -88,6 +88,7 @@ class _Machine:
     def __init__(self, model: Any) -> None:
         *self._front, self._last = steps_of(model)
         self._classes = len(getattr(self._last, "classes_", ()))
+        self._follows_scores = cost_rule_of(model) is None
         self._is_kernel = hasattr(self._last, "support_")
         is_linear = getattr(self._last, "loss", None) in ("hinge", "squared_hinge")
         self.has_margin = (
@@ -96,7 +97,8 @@ class _Machine:
 
     def boundary(self, X: Any) -> np.ndarray | None:
         """A score that changes sign between two classes, and so gives a smooth line."""
-        if self._classes > 2 or not hasattr(self._last, "decision_function"):
+        has_score = self._follows_scores and hasattr(self._last, "decision_function")
+        if self._classes > 2 or not has_score:
             return None
         return np.ravel(self._last.decision_function(transformed(self._front, X)))
 
