@@ -21,6 +21,8 @@ _HOMES = {
     "Ridge": "models.linear.ridge",
     "RidgeClassifier": "models.linear.ridge",
     "GridSearchCV": "search.grid",
+    "AutoClassifier": "auto.estimators",
+    "AutoRegressor": "auto.estimators",
     "SGDClassifier": "models.sgd",
     "KernelRidge": "models.gram.ridge",
     "KernelRidgeClassifier": "models.gram.ridge",
@@ -52,6 +54,8 @@ if TYPE_CHECKING:
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
     from widemargin.models.bayes.classifier import BayesClassifier as BayesClassifier
+    from widemargin.auto.estimators import AutoClassifier as AutoClassifier
+    from widemargin.auto.estimators import AutoRegressor as AutoRegressor
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )

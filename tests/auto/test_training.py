@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from widemargin.auto.training import choose_scaling
+from widemargin.auto.preparation import choose_scaling
 
 MEASUREMENTS = np.array([[1.0, 300.0], [2.0, 0.0]])
 WORD_COUNTS = 7 * sp.eye(500, format="csr")

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from sklearn.datasets import make_friedman1, make_moons
 
-from widemargin.auto import tuning
+from widemargin.auto import contest
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.steps import ColumnScaler
-from widemargin.auto.training import Request, choose_task, train
+from widemargin.auto.labels import task_of
+from widemargin.auto.request import Request
+from widemargin.auto.training import train
 from widemargin.readers.dataset import Dataset
 from widemargin.search.ledger import Ledger, OutOfTimeError
 
@@ -17,7 +19,7 @@ def checkerboard(rows, seed=0):
 
 
 def test_tuning_finds_what_the_defaults_miss(monkeypatch):
-    monkeypatch.setattr(tuning, "_COARSE_ROWS", 500)
+    monkeypatch.setattr(contest, "_COARSE_ROWS", 500)
     data, test = checkerboard(1200), checkerboard(2000, seed=1)
     untuned = train(data, Request(parameters={"C": 1, "gamma": "scale"}))
     tuned = train(data, Request())
@@ -49,8 +51,7 @@ def test_scaling_is_fitted_inside_the_folds(monkeypatch):
     monkeypatch.setattr(ColumnScaler, "fit", lambda s, X, y=None: sizes.append(len(X)) or fit(s, X))
     X, y = make_moons(100, noise=0.2, random_state=0)
     train(Dataset("moons", X, y), Request(scale="standard", folds=4))
-    assert sizes[0] == sizes[-1] == 100  # for the centre of the grid, and for the final fit
-    assert set(sizes[1:-1]) == {75}
+    assert (set(sizes[:-1]), sizes[-1]) == ({75}, 100)
 
 
 def test_rare_classes_and_matrices_are_tuned():
@@ -86,4 +87,4 @@ def test_a_search_that_is_cut_short_keeps_its_best_so_far(monkeypatch):
     ],
 )
 def test_the_task_is_read_from_the_labels(labels, task):
-    assert choose_task(Dataset("data", None, np.array(labels)), "auto") == task
+    assert task_of(np.array(labels)) == task

@@ -6,31 +6,66 @@ import math
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from widemargin.auto.applying import class_texts, expected_columns, steps_of
+from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.steps import ColumnScaler, FileInput
+from widemargin.auto.target_scaler import TargetScaler
+from widemargin.decision.classifier import CostSensitiveClassifier
+from widemargin.decision.tables import cost_table
 from widemargin.kernels.catalogue import BY_NAME
 from widemargin.models.linear.base import LinearModel
 
 
 def describe(model: Any) -> dict[str, Any]:
     """A fact that this kind of model does not have is None."""
-    *front, last = steps_of(model)
+    *front, last = _inner_steps(model)
     certificate = getattr(last, "certificate_", None)
-    expected = expected_columns(model)
+    expected, decider = expected_columns(model), _decider(model)
+    encoder = next((step for step in front if isinstance(step, TableEncoder)), None)
+    scale = next((step.method for step in front if isinstance(step, ColumnScaler)), "none")
+    has_costs = decider is not None and decider.costs is not None
+    classes = class_texts(model) if hasattr(last, "classes_") else None
     return {
         "model": type(last).__name__,
         "parameters": last.get_params(deep=False),
         "steps": [type(step).__name__ for step in front if not isinstance(step, FileInput)],
-        "scale": next((step.method for step in front if isinstance(step, ColumnScaler)), "none"),
-        "n_features": expected.n_features,
+        "scale": encoder.scale if encoder else scale,
+        "n_features": len(encoder.roles) if encoder else expected.n_features,
         "index_base": expected.index_base,
-        "classes": class_texts(model) if hasattr(last, "classes_") else None,
+        "target": encoder and encoder.schema_.target,
+        "columns": encoder and encoder.roles,
+        "tamed": encoder and encoder.tamed_columns,
+        "classes": classes,
+        "probabilities": hasattr(last, "predict_proba"),
+        **(_costs(decider, classes or []) if has_costs else {"actions": None, "costs": None}),
         "n_support": int(np.sum(last.n_support_)) if hasattr(last, "n_support_") else None,
+        "n_trees": getattr(last, "n_estimators_", getattr(last, "n_estimators", None)),
         **_weight_counts(last),
         "certificate": certificate and dataclasses.asdict(certificate),
     }
+
+
+def _inner_steps(model: Any) -> list[Any]:
+    """The steps, without the wrappers that decide or that scale the target."""
+    *front, last = steps_of(model)
+    if isinstance(last, CostSensitiveClassifier | TargetScaler):
+        return [*front, *_inner_steps(last.estimator_)]
+    return [*front, last]
+
+
+def _decider(model: Any) -> Any:
+    model = getattr(model, "best_estimator_", model)
+    if isinstance(model, Pipeline):
+        return _decider(model.steps[-1][1])
+    return model if isinstance(model, CostSensitiveClassifier) else None
+
+
+def _costs(decider: Any, classes: list[str]) -> dict[str, Any]:
+    actions, values = cost_table(decider.costs, decider.classes_)
+    return {"actions": [*classes, *map(str, actions[len(classes) :])], "costs": values}
 
 
 def _weight_counts(model: Any) -> dict[str, int | None]:
@@ -42,12 +77,12 @@ def _weight_counts(model: Any) -> dict[str, int | None]:
 
 def notable_parameters(model: Any) -> dict[str, Any]:
     """The last step's hyperparameters, then any other parameter that is not at its default."""
-    last = steps_of(model)[-1]
+    last = _inner_steps(model)[-1]
     actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters
     families = [f for f in FAMILIES.values() if type(last).__name__ in (f.classifier, f.regressor)]
     names = [name for family in families for name in family.hyperparameters if name in actual]
     names += [name for name in actual if repr(actual[name]) != repr(signature[name].default)]
-    hidden = {"random_state", *ignored_by_kernel(actual.get("kernel"))}
+    hidden = {"random_state", "probability", *ignored_by_kernel(actual.get("kernel"))}
     return {name: actual[name] for name in names if name not in hidden}
 
 

@@ -6,6 +6,9 @@ The command line's help reads this file, so it imports nothing heavy.
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+CLASSIFY, REGRESS = TASKS = ("classify", "regress")
+SCALINGS = ("none", "standard", "minmax", "maxabs")
+
 
 @dataclass(frozen=True)
 class Family:
@@ -17,6 +20,8 @@ class Family:
             Those that have an axis in `spaces.py` are tuned.
         tuning_rows: The most rows that cross-validation uses, to classify and to regress.
         presets: Where the family's defaults are not the estimator's.
+        sees: What it looks at in the features, which decides their preparation: "distances",
+            "values", or only their "order".
     """
 
     classifier: str
@@ -24,6 +29,10 @@ class Family:
     hyperparameters: tuple[str, ...]
     tuning_rows: tuple[int, int] = (100_000, 100_000)
     presets: dict[str, Any] = field(default_factory=dict)
+    sees: str = "values"
+
+    def estimator_name(self, task: str) -> str | None:
+        return self.classifier if task == CLASSIFY else self.regressor
 
 
 class Metric(NamedTuple):
@@ -31,10 +40,18 @@ class Metric(NamedTuple):
 
     task: str
     scoring: str
+    needs_probabilities: bool = False
+    has_target_units: bool = False
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.scoring.startswith("neg_") else 1
 
 
 FAMILIES = {
-    "svm": Family("SVC", "SVR", ("kernel", "C", "gamma", "epsilon"), (12_000, 6_000)),
+    "svm": Family(
+        "SVC", "SVR", ("kernel", "C", "gamma", "epsilon"), (12_000, 6_000), sees="distances"
+    ),
     "linear": Family("LinearSVC", "LinearSVR", ("penalty", "loss", "C")),
     "logistic": Family("LogisticRegression", None, ("C",)),
     "ridge": Family("RidgeClassifier", "Ridge", ("alpha",)),
@@ -44,23 +61,25 @@ FAMILIES = {
         ("kernel", "alpha", "gamma"),
         (4_000, 4_000),
         {"kernel": "rbf", "gamma": "scale", "fit_intercept": True},
+        sees="distances",
     ),
     "knn": Family(
         "KernelNeighborsClassifier",
         "KernelNeighborsRegressor",
         ("kernel", "n_neighbors"),
         (20_000, 20_000),
+        sees="distances",
     ),
+    "bayes": Family("BayesClassifier", None, ("density",), (10_000, 0)),
 }
-DEFAULT_FAMILY = "svm"
 METRICS = {
-    "accuracy": Metric("classify", "accuracy"),
-    "balanced_accuracy": Metric("classify", "balanced_accuracy"),
-    "f1_macro": Metric("classify", "f1_macro"),
-    "roc_auc": Metric("classify", "roc_auc"),
-    "rmse": Metric("regress", "neg_root_mean_squared_error"),
-    "mae": Metric("regress", "neg_mean_absolute_error"),
-    "r2": Metric("regress", "r2"),
+    "accuracy": Metric(CLASSIFY, "accuracy"),
+    "balanced_accuracy": Metric(CLASSIFY, "balanced_accuracy"),
+    "f1_macro": Metric(CLASSIFY, "f1_macro"),
+    "roc_auc": Metric(CLASSIFY, "roc_auc"),
+    "log_loss": Metric(CLASSIFY, "neg_log_loss", needs_probabilities=True),
+    "mean_cost": Metric(CLASSIFY, "neg_mean_cost", needs_probabilities=True),
+    "rmse": Metric(REGRESS, "neg_root_mean_squared_error", has_target_units=True),
+    "mae": Metric(REGRESS, "neg_mean_absolute_error", has_target_units=True),
+    "r2": Metric(REGRESS, "r2"),
 }
-TASKS = ("classify", "regress")
-SCALINGS = ("none", "standard", "minmax", "maxabs")

@@ -12,10 +12,13 @@ from widemargin.kernels import Kernel, Linear, Polynomial, Sigmoid
 from widemargin.kernels.catalogue import as_kernel
 
 _FURTHEST = 8  # powers beyond the coarse grid
+_COUNTS = ("n_neighbors", "min_samples_leaf", "max_leaf_nodes")
+_SCALES = ("C", "alpha", "gamma", "epsilon")
+_CHOICES = {"density": ("gaussian", "mixture", "kde", "histogram")}
 
 
 class Axis(NamedTuple):
-    """The values of one hyperparameter, by their powers of two.
+    """The values of one hyperparameter, by their powers of two, or their places among choices.
 
     Attributes:
         usual: The best guess before any search.
@@ -30,18 +33,22 @@ class Axis(NamedTuple):
     allowed: range
     simpler: int = -1
 
-    def value(self, power: int) -> float:
-        return 2**power if self.name == "n_neighbors" else 2.0**power
+    def value(self, power: int) -> Any:
+        if self.name in _CHOICES:
+            return _CHOICES[self.name][power]
+        return 2**power if self.name in _COUNTS else 2.0**power
+
+    def nearest(self, power: int) -> int:
+        return min(max(power, self.allowed[0]), self.allowed[-1])
 
 
 def tunable(estimator: Any, names: Sequence[str]) -> list[str]:
     """Those of the names that have an axis, and an effect on this estimator."""
     known = estimator.get_params(deep=False).keys() & {
-        "C",
-        "alpha",
-        "gamma",
-        "epsilon",
-        "n_neighbors",
+        *_COUNTS,
+        *_SCALES,
+        *_CHOICES,
+        "max_features",
     }
     idle = ignored_by_kernel(getattr(estimator, "kernel", None))
     return [name for name in names if name in known - idle]
@@ -50,7 +57,25 @@ def tunable(estimator: Any, names: Sequence[str]) -> list[str]:
 def axes_for(
     estimator: Any, names: Sequence[str], X: Any, y: np.ndarray, threads: int
 ) -> list[Axis]:
-    """X is a sample of the rows, scaled as the estimator will see them."""
+    """X is a sample of the rows, as the estimator will see them."""
+    most = max(0, min(8, _power(len(y)) - 2))  # rows in a leaf, or neighbours
+    share = -_power(X.shape[1]) // 2 if not is_regressor(estimator) else -1  # near the square root
+    axes = [
+        *(_scale_axes(estimator, names, X, y, threads) if set(names) & set(_SCALES) else ()),
+        Axis("n_neighbors", 0, range(min(6, most) + 1), range(most + 1), 1),
+        Axis("max_leaf_nodes", 4, range(2, 5, 2), range(1, 9)),
+        Axis("max_features", share, range(share, share + 1), range(share - 2, 1)),
+        Axis("min_samples_leaf", 0, range(0, min(2, most) + 1, 2), range(most + 1), 1),
+        *(Axis(name, 0, range(len(c)), range(len(c))) for name, c in _CHOICES.items()),
+    ]
+    return [axis for axis in axes if axis.name in names]
+
+
+def _scale_axes(
+    estimator: Any, names: Sequence[str], X: Any, y: np.ndarray, threads: int
+) -> list[Axis]:
+    if hasattr(estimator, "hidden_layer_sizes"):
+        return [Axis("alpha", -10, range(-10, 0, 4), range(-14, 3, 4), 1)]
     kernel: Kernel = Linear()
     if hasattr(estimator, "kernel"):
         gamma = "scale" if "gamma" in names or estimator.gamma is None else estimator.gamma
@@ -64,15 +89,12 @@ def axes_for(
     # A squared loss has no units of its own: scaling the targets scales the model alike.
     loss_units = 0 if "squared" in getattr(estimator, "loss", "") else spread
     width = _power(getattr(kernel, "gamma", 1.0))
-    most_neighbours = max(0, min(8, _power(len(y)) - 2))
-    axes = [
+    return [
         _around("C", loss_units - size + 1, -4, 6),
         _around("alpha", size - 2, -8, 4)._replace(simpler=1),
         _around("gamma", width, -4, 0 if isinstance(kernel, Polynomial | Sigmoid) else 4),
         _around("epsilon", spread - 3, 0, 0)._replace(simpler=1),
-        Axis("n_neighbors", 0, range(min(6, most_neighbours) + 1), range(most_neighbours + 1), 1),
     ]
-    return [axis for axis in axes if axis.name in names]
 
 
 def _around(name: str, usual: int, below: int, above: int) -> Axis:

@@ -1,4 +1,4 @@
-"""The steps that `widemargin train` puts in front of an estimator."""
+"""The steps that `widemargin train` puts in front of an estimator for a matrix."""
 
 from typing import Any, Self
 

@@ -1,5 +1,6 @@
 """`widemargin inspect`."""
 
+from widemargin.auto.wording import classes_text, names_text, parameters_text, solution_facts
 from widemargin.cli import options, printing
 
 
@@ -13,16 +14,22 @@ def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:
     if as_json:
         printing.print_json(facts)
         return
-    parameters = printing.parameters_text(notable_parameters(fitted))
+    parameters = parameters_text(notable_parameters(fitted))
     lines = [("Model", f"{facts['model']}, {parameters}" if parameters else facts["model"])]
-    if facts["n_features"] is not None:
+    if facts["target"] is not None:
+        lines.append(("Target", names_text([facts["target"]])))
+    if columns := facts["columns"]:
+        for role in dict.fromkeys(columns.values()):
+            names = [name for name, own in columns.items() if own == role]
+            lines.append((role.capitalize(), names_text(names, most=40)))
+    elif facts["n_features"] is not None:
         base = facts["index_base"]
         numbering = "" if base is None else f", numbered from {base}"
         lines.append(("Features", f"{facts['n_features']:,}{numbering}"))
-    if facts["scale"] == "none" and facts["steps"]:
+    if facts["scale"] == "none" and facts["steps"] and not columns:
         lines.append(("Steps", ", ".join([*facts["steps"], facts["model"]])))
     else:
         lines.append(("Scaling", facts["scale"]))
     if facts["classes"]:
-        lines.append(("Classes", printing.classes_text(facts["classes"])))
-    printing.print_facts([*lines, *printing.solution_facts(facts)])
+        lines.append(("Classes", classes_text(facts["classes"])))
+    printing.print_facts([*lines, *solution_facts(facts)])

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-_MOST_CLASSES_SHOWN = 12
+from widemargin.auto.wording import counted as counted
 
 
 def printable(text: str) -> str:
@@ -39,11 +39,13 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
         print(f"{name:<{width}}  {printable(text)}")
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(rows: Sequence[Sequence[str]], to_the_left: Sequence[int] = ()) -> None:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligners = [str.ljust if place in to_the_left else str.rjust for place in range(len(widths))]
     for row in cells:
-        print("  ".join(map(str.rjust, row, widths)))
+        parts = zip(aligners, row, widths, strict=True)
+        print("  ".join(align(cell, width) for align, cell, width in parts).rstrip())
 
 
 def print_json(document: Mapping[str, Any]) -> None:
@@ -61,36 +63,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value if value is None or isinstance(value, int | float | str) else repr(value)
-
-
-def counted(number: int, singular: str, plural: str = "") -> str:
-    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
-
-
-def classes_text(classes: Sequence[str]) -> str:
-    more = ", ..." if len(classes) > _MOST_CLASSES_SHOWN else ""
-    return f"{len(classes):,}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}"
-
-
-def parameters_text(parameters: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={value:.10g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in parameters.items()
-    )
-
-
-def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The size of the solution and its certificate, where the model has them."""
-    facts = []
-    if description["n_support"] is not None:
-        facts.append(("Support", counted(description["n_support"], "vector")))
-    if (weights := description["n_weights"]) is not None:
-        zeros = weights - description["n_nonzero_weights"]
-        facts.append(("Weights", f"{weights:,}" + (f", with {zeros:,} at zero" if zeros else "")))
-    if proof := description["certificate"]:
-        bound = f"dual objective {proof['dual']:.8g}, relative gap {proof['gap']:.1e}"
-        if math.isnan(proof["gap"]):
-            bound = "no bound on the optimum exists for this model"
-        outcome = "converged" if proof["converged"] else "NOT converged"
-        facts.append(("Certificate", f"{outcome}; {bound} ({proof['precision']})"))
-    return facts

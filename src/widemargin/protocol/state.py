@@ -58,6 +58,11 @@ class SavedState:
             self.require(np.isfinite(numbers).all(), f"{key} holds NaN or infinity")
         return array
 
+    def texts(self, key: str) -> list[str]:
+        texts = self.value(key, list)
+        self.require(all(isinstance(text, str) for text in texts), f"{key} is not all text")
+        return texts
+
     def classes(self, key: str = "classes") -> np.ndarray:
         classes = self.array(key, (None,), "biufUO")
         self.require(len(classes) >= 2, "it has fewer than two classes")

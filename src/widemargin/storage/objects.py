@@ -13,7 +13,10 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
+from widemargin.auto.columns.encoder import TableEncoder
+from widemargin.auto.columns.weights import ColumnWeights
 from widemargin.auto.steps import ColumnScaler, FileInput
+from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.scoring import CostScorer
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.state import Saveable, SavedState
@@ -28,6 +31,9 @@ _LISTED: dict[str, type] = {
     "decision.CostScorer": CostScorer,
     "auto.FileInput": FileInput,
     "auto.ColumnScaler": ColumnScaler,
+    "auto.ColumnWeights": ColumnWeights,
+    "auto.TableEncoder": TableEncoder,
+    "auto.TargetScaler": TargetScaler,
     **{f"kernels.{name}": cls for name, cls in SAVEABLE.items()},
     **{f"sklearn.{cls.__name__}": cls for cls in _CONTAINERS},
 }

@@ -1,0 +1,158 @@
+"""How well the chosen model does on rows that it has not seen.
+
+The best score of a search is too good, since the search picked it for being so. The choice is
+therefore scored again on new folds. Where the rows are so few that luck could still explain much
+of its lead over the baseline, the whole search is repeated inside each fold.
+"""
+
+import dataclasses
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.pipeline import Pipeline
+
+from widemargin.auto.contenders import Contender, deciding, fit_pipeline
+from widemargin.auto.contest import tune
+from widemargin.auto.examples import Examples
+from widemargin.auto.families import CLASSIFY, METRICS
+from widemargin.auto.heats import Terms
+from widemargin.auto.splitting import Split, Splitter
+from widemargin.auto.tuning import standard_error
+from widemargin.runtime.threads import checkpoint
+from widemargin.search.ledger import OutOfTimeError
+
+_MOST_NESTED_ROWS = 600
+_LUCK = 2.5  # standard errors: about what the best of a hundred candidates gains by chance
+_MATERIAL = 0.25  # of the lead over the baseline
+
+
+class HeldOut(NamedTuple):
+    """A pipeline, and the rows of the examples that it has not seen, as it takes them."""
+
+    pipeline: Pipeline
+    rows: np.ndarray
+    X: Any
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A cross-validation. Lower is better where the metric is an error or a cost.
+
+    Attributes:
+        scores, baselines: By fold; NaN where the metric has no value. The baseline always
+            predicts the same: the commonest class, the cheapest action, the mean or the median.
+        rows: How many rows the folds held.
+        is_nested: Whether each fold made its own search.
+        fit_seconds: The mean of the folds.
+    """
+
+    metric: str
+    scores: np.ndarray
+    baselines: np.ndarray
+    rows: int
+    folds: list[HeldOut]
+    is_nested: bool
+    fit_seconds: float
+
+    @property
+    def mean(self) -> float:
+        return float(np.nanmean(self.scores))
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation over the folds."""
+        return float(np.nanstd(self.scores, ddof=min(1, np.isfinite(self.scores).sum() - 1)))
+
+    @property
+    def baseline(self) -> float:
+        return float(np.nanmean(self.baselines))
+
+    @property
+    def lead(self) -> float:
+        return METRICS[self.metric].sign * (self.mean - self.baseline)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "metric": self.metric,
+            "score": self.mean,
+            "spread": self.spread,
+            "baseline": self.baseline,
+            "scores": self.scores,
+            "rows": self.rows,
+            "nested": self.is_nested,
+        }
+
+
+def fresh_split(examples: Examples, size: int, terms: Terms) -> Split:
+    """Other folds than those of the search."""
+    return Splitter(examples, terms.request.folds, terms.request.seed + 1).split(size)
+
+
+def assess(winner: Contender, examples: Examples, split: Split, terms: Terms) -> Assessment | None:
+    """None if no fold can be scored."""
+    return _cross_validate(lambda _: winner, examples, split, terms, is_nested=False)
+
+
+def reassess(
+    plain: Assessment, contenders: Sequence[Contender], examples: Examples, terms: Terms
+) -> Assessment:
+    """The nested assessment, if it is called for and time allows; otherwise the plain one."""
+    luck = _LUCK * standard_error(plain.scores)
+    if len(examples.y) > _MOST_NESTED_ROWS or luck <= _MATERIAL * plain.lead:
+        return plain
+
+    def choose(train: Examples) -> Contender:
+        tuning = tune(contenders, train, terms)
+        if tuning and tuning.limit_reached:
+            raise OutOfTimeError
+        return tuning.winner if tuning else contenders[0]
+
+    try:
+        split = fresh_split(examples, len(examples.y), terms)
+        return _cross_validate(choose, examples, split, terms, is_nested=True) or plain
+    except OutOfTimeError:
+        return plain
+
+
+def _cross_validate(
+    choose: Callable[[Examples], Contender],
+    examples: Examples,
+    split: Split,
+    terms: Terms,
+    is_nested: bool,
+) -> Assessment | None:
+    request = dataclasses.replace(terms.request, verbose=False)
+    folds, scores, baselines, seconds = [], [], [], []
+    for fold in split.folds:
+        checkpoint()
+        seen, unseen = split.rows[fold.train], split.rows[fold.judged[0]]
+        train, test = examples.take(seen), examples.take(unseen)
+        if request.parameters.get("kernel") == "precomputed":
+            train, test = (dataclasses.replace(e, X=e.X[:, seen]) for e in (train, test))
+        contender, started = choose(train), time.perf_counter()
+        with warnings.catch_warnings(action="ignore"):  # the final fit gives any that matter
+            pipeline = fit_pipeline(contender, train.X, train.y, train.weights, request)
+            seconds.append(time.perf_counter() - started)
+            scores.append(terms.score(pipeline, test.X, test.y, test.weights))
+            baselines.append(_baseline(train, test, terms))
+        folds.append(HeldOut(pipeline, unseen, test.X))
+    if not np.isfinite(scores).any():
+        return None
+    sign = METRICS[terms.metric].sign
+    by_fold = sign * np.array(scores), sign * np.array(baselines)
+    mean_seconds = float(np.mean(seconds))
+    return Assessment(terms.metric, *by_fold, len(split.rows), folds, is_nested, mean_seconds)
+
+
+def _baseline(train: Examples, test: Examples, terms: Terms) -> float:
+    if train.task == CLASSIFY:
+        model = deciding(DummyClassifier(), terms.request)
+    else:
+        model = DummyRegressor(strategy="median" if terms.metric == "mae" else "mean")
+    model.fit(np.zeros((len(train.y), 1)), train.y, sample_weight=train.weights)
+    return terms.score(model, np.zeros((len(test.y), 1)), test.y, test.weights)

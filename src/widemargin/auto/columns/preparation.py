@@ -1,0 +1,145 @@
+"""A table's preparation: its columns' roles, and the encodings and models that suit it."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from widemargin.auto.columns.encoder import TableEncoder
+from widemargin.auto.columns.roles import ROLES, survey
+from widemargin.auto.columns.weights import ColumnWeights
+from widemargin.auto.contenders import Contender, Steps, contender_for
+from widemargin.auto.examples import Examples
+from widemargin.auto.families import CLASSIFY, FAMILIES, REGRESS
+from widemargin.auto.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
+from widemargin.auto.request import Request
+from widemargin.auto.wording import names_text
+from widemargin.readers.table import Table, Texts
+from widemargin.readers.tables.names import resolve_column
+from widemargin.runtime.errors import InputError
+
+_SAMPLE_ROWS = 5000
+_MOST_WEIGHTED_COLUMNS = 400
+_FEWEST_WEIGHTED_ROWS = 100
+_MOST_RIDGE_ROWS = 25_000  # kernel ridge keeps every row, and its cost grows fastest
+_MOST_TEXT_KERNEL_ROWS = 20_000
+_MOST_FOREST_ROWS = 200_000
+_MOST_BOOSTED_CLASSES = 50  # boosting grows a tree for each class in each round
+_FEWEST_DISTINCT_ROWS = 100
+
+
+def prepare_table(examples: Examples, request: Request) -> Preparation:
+    table: Table = examples.X
+    roles, set_aside = survey(table, _given_roles(table, request.types))
+    spread_out = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS)).astype(np.intp)
+    probe = TableEncoder(roles).fit(table[spread_out])
+    facts = [("Columns", _roles_text(roles))]
+    examples = dataclasses.replace(examples, set_aside=examples.set_aside | set_aside)
+    if examples.set_aside:
+        facts.append(("Set aside", _reasons_text(examples.set_aside)))
+    if examples.groups is None and examples.times is None:
+        examples = dataclasses.replace(examples, groups=_repeats(table, roles))
+        if examples.groups is not None:
+            repeats = len(table) - len(np.unique(examples.groups))
+            facts.append(("Repeats", f"{repeats:,} rows repeat another, and share its fold"))
+
+    def contender(family: str) -> Contender:
+        # On tables, the exponential kernel's sharp peak follows uneven data better.
+        is_open = family == "kernel-ridge" and not {"kernel", "gamma"} & set(request.parameters)
+        presets = {"kernel": "exponential"} if is_open else {}
+        return _encoded(
+            contender_for(family, examples.task, request, presets), probe, examples, request
+        )
+
+    return Preparation(examples, contender, _suited(examples, probe.is_sparse), facts=facts)
+
+
+def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
+    given = {}
+    for text, role in types.items():
+        name = resolve_column(table.schema, str(text), "--type")
+        if role not in ROLES:
+            raise InputError(f"--type takes one of {', '.join(ROLES)}; got {role!r}.")
+        if name not in table.columns:
+            raise InputError(f"--type names {name!r}, but that column is not a feature.")
+        given[name] = role
+    return given
+
+
+def _encoded(
+    found: Contender, probe: TableEncoder, examples: Examples, request: Request
+) -> Contender:
+    def front(**options: Any) -> Steps:
+        return (("columns", TableEncoder(probe.roles, **options)),)
+
+    sees, kernel = FAMILIES[found.family].sees, getattr(found.estimator, "kernel", None)
+    if kernel == "precomputed":
+        raise InputError("A precomputed kernel needs a matrix: a LIBSVM or .npz file.")
+    scale = scaling_for_kernel(kernel, request.scale)
+    if sees == "order":
+        scale = "none" if scale == "auto" else scale
+        return found.replace(front=front(scale=scale, tame=False, keep_gaps=True))
+    found = found.replace(scales_target=examples.task == REGRESS)
+    if scale != "auto":
+        return found.replace(front=front(scale=scale, tame=False))
+    found = found.replace(front=front())
+    if not (found.tuned and probe.numbers_.width):
+        return found
+    if sees == "values":  # a straight line in a skewed column is bent by taming
+        return found.replace(other_fronts=(front(tame=False),) if probe.tamed_columns else ())
+    width = len(probe.get_feature_names_out())
+    may_weigh = 1 < width <= _MOST_WEIGHTED_COLUMNS and len(examples.y) >= _FEWEST_WEIGHTED_ROWS
+    weights = ("weights", ColumnWeights(examples.task, request.seed))
+    return found.replace(
+        other_fronts=(front(scale="minmax", tame=False),),  # for columns of one kind, as pixels
+        additions=(weights,) if may_weigh and not probe.is_sparse else (),
+    )
+
+
+def _suited(examples: Examples, is_sparse: bool) -> list[str]:
+    n_rows, is_classes = len(examples.y), examples.task == CLASSIFY
+    plain = "logistic" if is_classes else "ridge"
+    suits = {
+        "svm": n_rows <= (_MOST_TEXT_KERNEL_ROWS if is_sparse else MOST_KERNEL_ROWS // 2),
+        "kernel-ridge": not is_classes and n_rows <= _MOST_RIDGE_ROWS and not is_sparse,
+        plain: True,
+        "boost": not is_classes or len(examples.classes) <= _MOST_BOOSTED_CLASSES,
+        "forest": n_rows <= _MOST_FOREST_ROWS,
+    }
+    names = [name for name, is_suited in suits.items() if is_suited and name in FAMILIES]
+    return sorted(names, key=lambda name: is_sparse and name != plain)
+
+
+def _repeats(table: Table, names: Iterable[str]) -> np.ndarray | None:
+    """A number for each distinct row, if some rows repeat: a copy in another fold is no test.
+
+    Where most rows repeat, as with a few categories, new rows will be repeats too.
+    """
+    keys = np.zeros(len(table), np.int64)
+    for name in names:
+        column = table.columns[name]
+        values = column.codes if isinstance(column, Texts) else column
+        codes = np.unique(values, return_inverse=True)[1]
+        distinct, keys = np.unique(keys * len(table) + codes, return_inverse=True)
+        if len(distinct) == len(table):
+            return None
+    return keys if len(distinct) >= max(_FEWEST_DISTINCT_ROWS, len(table) / 2) else None
+
+
+def _roles_text(roles: Mapping[str, str]) -> str:
+    counts = Counter(roles.values())
+    words = {"number": "numbers", "category": "categories", "date": "dates", "text": "of text"}
+    return ", ".join(
+        f"{count:,} {role if count == 1 and role != 'text' else words[role]}"
+        for role in ROLES
+        if (count := counts[role])
+    )
+
+
+def _reasons_text(reasons: Mapping[str, str]) -> str:
+    by_reason = defaultdict(list)
+    for name, reason in reasons.items():
+        by_reason[reason].append(name)
+    return "; ".join(f"{names_text(names)} ({reason})" for reason, names in by_reason.items())

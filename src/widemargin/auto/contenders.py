@@ -1,0 +1,146 @@
+"""A model that may be chosen: its estimator, the steps before it, and what is left to tune."""
+
+import dataclasses
+import difflib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+import widemargin
+from widemargin.auto.description import ignored_by_kernel
+from widemargin.auto.families import FAMILIES, REGRESS, Family
+from widemargin.auto.request import Request
+from widemargin.auto.spaces import tunable
+from widemargin.auto.target_scaler import TargetScaler
+from widemargin.decision.classifier import CostSensitiveClassifier
+from widemargin.kernels.catalogue import BY_NAME
+from widemargin.protocol.parameters import check_choice
+from widemargin.runtime.errors import InputError
+
+Steps = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """Nothing in it is fitted.
+
+    Attributes:
+        tuned: The names of the estimator's parameters that are to be searched.
+        front: The steps before the estimator, which each fold fits for itself.
+        other_fronts: Tried in place of `front`, once the parameters are roughly known.
+        additions: Steps that are tried after the best front.
+    """
+
+    family: str
+    estimator: Any
+    tuned: tuple[str, ...] = ()
+    front: Steps = ()
+    other_fronts: tuple[Steps, ...] = ()
+    additions: Steps = ()
+    scales_target: bool = False
+
+    def settled(self, parameters: Mapping[str, Any], front: Steps) -> "Contender":
+        estimator = clone(self.estimator).set_params(**parameters)
+        return Contender(self.family, estimator, front=front, scales_target=self.scales_target)
+
+    def replace(self, **changes: Any) -> "Contender":
+        return dataclasses.replace(self, **changes)
+
+
+def contender_for(
+    name: str, task: str, request: Request, presets: Mapping[str, Any] | None = None
+) -> Contender:
+    """The family's estimator, with the user's parameters. `presets` are not tuned either."""
+    family, fixed = FAMILIES[name], {**(presets or {}), **request.parameters}
+    estimator = make_estimator(family, task, fixed, request.seed)
+    if request.needs_probabilities and not hasattr(with_probabilities(estimator), "predict_proba"):
+        raise InputError(
+            f"{type(estimator).__name__} gives no probabilities, which --probability, --costs and "
+            "their metrics need. Use --model svm, linear or logistic."
+        )
+    names = [name for name in family.hyperparameters if name not in fixed]
+    return Contender(name, estimator, tuple(tunable(estimator, names)))
+
+
+def make_estimator(family: Family, task: str, parameters: Mapping[str, Any], seed: int) -> Any:
+    """The family's estimator with these parameters, whose names are checked."""
+    title = family.estimator_name(task)
+    if title is None:
+        raise InputError(
+            f"{family.classifier} only classifies. For regression use --model linear or ridge; "
+            "if the labels are classes, add --task classify."
+        )
+    estimator = getattr(widemargin, title)(**family.presets)
+    known = estimator.get_params(deep=False)
+    if isinstance(limit := parameters.get("max_iter"), float) and limit.is_integer():
+        parameters = {**parameters, "max_iter": int(limit)}  # typed as 1e6
+    for name in parameters:
+        if name not in known:
+            raise InputError(f"{title} has no parameter {name!r}. {_hint(name, known, family)}")
+    if isinstance(parameters.get("kernel"), str | int | float):
+        check_choice("kernel", parameters["kernel"], BY_NAME)
+    kernel = parameters.get("kernel", known.get("kernel"))
+    for name in sorted(ignored_by_kernel(kernel) & set(parameters)):
+        warnings.warn(f"The {kernel} kernel has no {name}, so that has no effect.", stacklevel=2)
+    seeded = {"random_state": seed} if "random_state" in known else {}
+    return estimator.set_params(**{**seeded, **parameters})
+
+
+def _hint(name: str, known: Mapping[str, Any], family: Family) -> str:
+    if name == "C" and "alpha" in known:
+        return "Use --param alpha=X, where alpha is 1 / (2 C)."
+    if name in family.hyperparameters or name == "class_weight":
+        return f"That goes with --task {REGRESS if name == 'epsilon' else 'classify'}."
+    if owners := [key for key, other in FAMILIES.items() if name in other.hyperparameters]:
+        return f"That goes with --model {' or '.join(owners)}."
+    near = difflib.get_close_matches(name, known, 1)
+    return f"Did you mean {near[0]}?" if near else f"It has {', '.join(known)}."
+
+
+def takes_weights(contender: Contender) -> bool:
+    return bool(has_fit_parameter(contender.estimator, "sample_weight"))
+
+
+def with_probabilities(estimator: Any) -> Any:
+    is_optional = "probability" in estimator.get_params(deep=False)
+    return clone(estimator).set_params(probability=True) if is_optional else estimator
+
+
+def deciding(estimator: Any, request: Request) -> Any:
+    """The estimator as it predicts in the end: from its probabilities, if those are asked for."""
+    if not request.needs_probabilities:
+        return estimator
+    return CostSensitiveClassifier(with_probabilities(estimator), request.costs)
+
+
+def fit_front(front: Steps, X: Any, y: np.ndarray) -> tuple[Steps, Any]:
+    """Fitted copies of the steps, and what they make of X."""
+    fitted = tuple((name, clone(step)) for name, step in front)
+    for _, step in fitted:
+        X = step.fit_transform(X, y)
+    return fitted, X
+
+
+def fit_pipeline(
+    contender: Contender, X: Any, y: np.ndarray, weights: np.ndarray | None, request: Request
+) -> Pipeline:
+    front, X = fit_front(contender.front, X, y)
+    own = contender.estimator.get_params(deep=False)
+    passing = {  # these serve this fit, and are not kept
+        name: value
+        for name, value in {"n_jobs": request.n_jobs, "verbose": request.verbose}.items()
+        if name in own and value
+    }
+    model = deciding(clone(contender.estimator).set_params(**passing), request)
+    is_wrapped = contender.scales_target or request.needs_probabilities
+    model = TargetScaler(model) if contender.scales_target else model
+    model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+    for estimator in (model.estimator, model.estimator_) if is_wrapped else (model,):
+        estimator.set_params(**{name: own[name] for name in passing})
+    return Pipeline([*front, ("model", model)])

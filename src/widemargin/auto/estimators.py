@@ -1,0 +1,283 @@
+"""`widemargin train` as estimators."""
+
+import dataclasses
+import warnings
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.pipeline import Pipeline
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widemargin.auto.applying import steps_of
+from widemargin.auto.examples import examples_of
+from widemargin.auto.families import CLASSIFY, REGRESS
+from widemargin.auto.request import Request
+from widemargin.auto.summary import summary_of
+from widemargin.auto.training import Trained, train
+from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
+from widemargin.protocol.state import SavedState
+from widemargin.readers.dataset import Dataset
+from widemargin.readers.frames import as_table
+from widemargin.readers.table import Table
+from widemargin.readers.tables.names import resolve_column
+from widemargin.runtime.errors import InputError
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class _Auto(BaseEstimator):
+    """The fields are the constructor's parameters, which scikit-learn reads from its signature."""
+
+    _task: ClassVar[str]
+
+    model: str = "auto"
+    _: dataclasses.KW_ONLY
+    target: str | None = None
+    ignore: Any = ()
+    types: Any = None
+    weight: str | None = None
+    group: str | None = None
+    time_order: str | None = None
+    kernel: Any = None
+    C: float | None = None
+    gamma: float | str | None = None
+    params: Any = None
+    scale: str = "auto"
+    cv: int = 5
+    metric: str | None = None
+    time_limit: float = 60.0
+    n_jobs: int | None = None
+    random_state: Any = 0
+    verbose: bool = False
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Choose, tune and fit a model. With `target`, the labels are that column of X."""
+        request = self._request()
+        with unchanged_on_failure(self):
+            data = self._dataset(X, y)
+            weights = check_sample_weight(sample_weight, len(data.y))
+            is_labelled = ~_is_missing(data.y)
+            if not is_labelled.all():
+                data, weights = _labelled(data, is_labelled), weights[is_labelled]
+            if self._task == REGRESS:
+                data = dataclasses.replace(data, y=check_targets(data.y, len(data.y)))
+            examples = examples_of(data, request, None if sample_weight is None else weights)
+            self._keep(train(examples, request), request)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Columns are found by name, in any order; in an array, by position."""
+        X = self._checked(X)
+        return np.asarray(self.best_estimator_.predict(X))
+
+    def _request(self, **more: Any) -> Request:
+        flags = {"kernel": self.kernel, "C": self.C, "gamma": self.gamma}
+        given = {name: value for name, value in flags.items() if value is not None}
+        if twice := given.keys() & dict(self.params or {}):
+            raise InputError(f"{min(twice)} is given twice. Keep one of them.")
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        same = ("model", "scale", "metric", "time_limit", "n_jobs", "verbose")
+        columns = {name: getattr(self, name) for name in ("weight", "group", "time_order")}
+        return Request(
+            task=self._task,
+            parameters=given | dict(self.params or {}),
+            folds=self.cv,
+            seed=int(seed),
+            types=dict(self.types or {}),
+            **{name: getattr(self, name) for name in same},
+            **{name: None if column is None else str(column) for name, column in columns.items()},
+            **more,
+        )
+
+    def _dataset(self, X: Any, y: Any) -> Dataset:
+        target = self.target if self.target is not None else getattr(y, "name", None)
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        if _has_names(X):
+            X, y = self._from_frame(X, y, target)
+        else:
+            X = self._array(X, reset=True)
+            if not (sp.issparse(X) or self.kernel == "precomputed"):
+                X = self._without(as_table(X), None)
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None. Pass "
+                "y, or name a column of a data frame with target=."
+            )
+        y = column_or_1d(
+            y.to_numpy(object, na_value=None) if _is_object_series(y) else y, warn=True
+        )
+        if len(y) != X.shape[0] or not len(y):
+            raise InputError(
+                f"Found inconsistent numbers of samples: X has {X.shape[0]} rows, y has {len(y)}."
+            )
+        return Dataset("X", X, y)
+
+    def _from_frame(self, frame: Any, y: Any, target: Any) -> tuple[Table, Any]:
+        table = as_table(frame)
+        names = table.schema.names
+        self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
+        if self.target is not None:
+            target = resolve_column(table.schema, str(target), "target")
+            titles = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
+            y = frame[titles[names.index(target)]] if y is None else y
+        elif isinstance(target, str) and target in names:
+            warnings.warn(f"X holds the target {target!r} too. It is left out.", stacklevel=4)
+        return self._without(table, target if isinstance(target, str) else None), y
+
+    def _without(self, table: Table, target: str | None) -> Table:
+        """The table without the ignored columns, and knowing the target's name."""
+        wanted = [self.ignore] if isinstance(self.ignore, str | int) else self.ignore or ()
+        ignored = {resolve_column(table.schema, str(name), "ignore") for name in wanted}
+        columns = {name: column for name, column in table.columns.items() if name not in ignored}
+        names = table.schema.names + (
+            (target,) if target and target not in table.schema.names else ()
+        )
+        schema = dataclasses.replace(table.schema, names=names, target=target or None)
+        return dataclasses.replace(table, columns=columns, schema=schema)
+
+    def _array(self, X: Any, reset: bool) -> Any:
+        if isinstance(X, list | tuple) and np.asarray(X, object).ndim == 2:
+            X = np.array(X, object)  # or NumPy would turn numbers beside text into text
+        return validate_data(
+            self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite=False
+        )
+
+    def _checked(self, X: Any) -> Any:
+        check_is_fitted(self)
+        takes_tables = hasattr(steps_of(self)[0], "schema_")
+        if takes_tables and (_has_names(X) or hasattr(self, "feature_names_in_")):
+            return X
+        X = self._array(X, reset=False)
+        return X.toarray() if takes_tables and sp.issparse(X) else X
+
+    def _keep(self, trained: Trained, request: Request) -> None:
+        tuning, assessment = trained.tuning, trained.assessment
+        self.best_estimator_ = trained.pipeline
+        self.best_params_ = dict(tuning.chosen) if tuning else {}
+        self.cv_scores_ = assessment.scores if assessment else np.empty(0)
+        self.summary_ = "\n".join(
+            f"{name:<12} {text}" for name, text in summary_of(trained, request)
+        )
+        if tuning and tuning.limit_reached:
+            warnings.warn(
+                f"Tuning stopped at time_limit={request.time_limit:g}, so another run may choose "
+                "other values. Allow more time for a better and repeatable choice.",
+                stacklevel=3,
+            )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.allow_nan = True
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+    def _export_state(self) -> dict[str, Any]:
+        return {
+            "pipeline": self.best_estimator_,
+            "chosen": self.best_params_,
+            "scores": self.cv_scores_.tolist(),
+            "summary": self.summary_,
+        }
+
+    def _import_state(self, state: SavedState) -> None:
+        self.best_estimator_ = state.value("pipeline", Pipeline)
+        check_is_fitted(self.best_estimator_)
+        self.best_params_, self.summary_ = state.value("chosen", dict), state.value("summary", str)
+        self.cv_scores_ = np.array(state.value("scores", list), np.float64)
+
+
+def _has_probabilities(auto: "AutoClassifier") -> bool:
+    return bool(auto.probability or auto.costs is not None or auto.metric == "log_loss")
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class AutoClassifier(ClassifierMixin, _Auto):
+    """From a raw table to a tuned classifier, as `widemargin train` does it.
+
+    X is a data frame, a dict of columns, an array of any type or a sparse matrix. Rows whose label
+    is None or NaN are skipped, with a warning.
+
+    Args:
+        model: "auto", or a family such as "svm", "logistic", "forest" or "boost".
+        target: The column of X that holds the labels, if `fit` gets no y.
+        ignore: Columns not to use.
+        types: `{column: "number" | "category" | "text"}`, where the guess is wrong.
+        weight, group, time_order: Columns that hold each row's weight; a group, such as a patient,
+            whose rows stay in one fold; a time, so that folds learn from the past only.
+        kernel, C, gamma, params: The model's parameters. What is not given is tuned.
+        scale: "auto", "none", "standard", "minmax" or "maxabs".
+        cv: The number of folds.
+        metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`.
+        time_limit: Seconds for the tuning. The final fit always finishes.
+        probability: Whether to offer `predict_proba`, and to predict from it.
+        costs: As in `CostSensitiveClassifier`. They imply `probability`.
+
+    Attributes:
+        best_estimator_: The fitted `Pipeline`, from raw columns to labels.
+        best_params_: What the tuning chose.
+        cv_scores_: The metric on each held-out fold. Empty if nothing was tuned.
+        summary_: What was read, set aside and chosen, and the score, as text.
+    """
+
+    _task: ClassVar[str] = CLASSIFY
+
+    probability: bool = False
+    costs: Any = None
+
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.asarray(self.best_estimator_.classes_)
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`."""
+        X = self._checked(X)
+        return np.asarray(self.best_estimator_.predict_proba(X))
+
+    def _request(self, **more: Any) -> Request:
+        return super()._request(probability=self.probability, costs=self.costs)
+
+
+class AutoRegressor(RegressorMixin, _Auto):
+    """From a raw table to a tuned regressor, as `widemargin train` does it.
+
+    It has the parameters and attributes of `AutoClassifier`, but for `probability` and `costs`.
+    The default `metric` is "rmse".
+    """
+
+    _task: ClassVar[str] = REGRESS
+
+
+def _has_names(X: Any) -> bool:
+    if isinstance(X, list | tuple):
+        return bool(X) and isinstance(X[0], dict)
+    is_record = getattr(getattr(X, "dtype", None), "names", None)
+    return not sp.issparse(X) and bool(
+        isinstance(X, dict | Table) or hasattr(X, "columns") or is_record
+    )
+
+
+def _is_object_series(y: Any) -> bool:
+    """Of pandas' own missing value, NumPy makes an error."""
+    return hasattr(y, "isna") and y.ndim == 1 and y.dtype.kind == "O"
+
+
+def _is_missing(y: np.ndarray) -> np.ndarray:
+    if y.dtype.kind != "O":
+        return np.isnan(y) if y.dtype.kind == "f" else np.zeros(len(y), bool)
+    return np.array([v is None or type(v).__name__ == "NAType" or v != v for v in y.tolist()], bool)
+
+
+def _labelled(data: Dataset, is_labelled: np.ndarray) -> Dataset:
+    if not is_labelled.any():
+        raise InputError("Input y contains NaN or None in every row, so there is no label.")
+    warnings.warn(f"Skipped {np.count_nonzero(~is_labelled):,} rows without a label.", stacklevel=3)
+    y = data.y[is_labelled]
+    is_text = y.dtype.kind == "O" and isinstance(y[0], str)
+    return Dataset(data.name, data.X[is_labelled], y if is_text else np.array(y.tolist()))

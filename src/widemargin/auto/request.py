@@ -1,0 +1,67 @@
+"""What the user asks of `train` and `compare`. It imports nothing heavy."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
+
+from widemargin.auto.families import FAMILIES, METRICS, SCALINGS, TASKS
+from widemargin.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `widemargin train`.
+
+    Attributes:
+        parameters: The estimator's. They are not tuned.
+        costs: `costs[truth][prediction]`, by the labels of `Examples.y` or in their order.
+        weight, group, time_order: Columns of a table.
+        types: The role of a column, where it is not to be guessed.
+        unlabelled: The marks that stand for no label, where they are not to be guessed.
+        assess: Whether to cross-validate even if nothing is tuned.
+        guesses_target: Whether the target is the last column because none was named.
+    """
+
+    model: str = "auto"
+    task: str = "auto"
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    scale: str = "auto"
+    folds: int = 5
+    metric: str | None = None
+    time_limit: float = 60.0
+    seed: int = 0
+    n_jobs: int | None = None
+    verbose: bool = False
+    probability: bool = False
+    costs: Any = None
+    weight: str | None = None
+    group: str | None = None
+    time_order: str | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
+    unlabelled: Sequence[str] | None = None
+    assess: bool = False
+    guesses_target: bool = False
+
+    def __post_init__(self) -> None:
+        _check_choice("--task", self.task, ("auto", *TASKS))
+        _check_choice("--model", self.model, ("auto", *FAMILIES))
+        _check_choice("--scale", self.scale, ("auto", *SCALINGS))
+        if self.metric is not None:
+            _check_choice("--metric", self.metric, METRICS)
+        if not (isinstance(self.time_limit, Real) and float(self.time_limit) >= 0):
+            raise InputError(
+                f"--time-limit must be a number of seconds, 0 or more; got {self.time_limit!r}."
+            )
+        if not (isinstance(self.folds, Integral) and int(self.folds) >= 2):
+            raise InputError(f"--cv must be a number of folds, 2 or more; got {self.folds!r}.")
+
+    @property
+    def needs_probabilities(self) -> bool:
+        by_metric = self.metric is not None and METRICS[self.metric].needs_probabilities
+        return self.probability or self.costs is not None or by_metric
+
+
+def _check_choice(flag: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{flag} must be one of {', '.join(choices)}; got {value!r}.")

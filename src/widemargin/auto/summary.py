@@ -1,0 +1,131 @@
+"""A training run in a few lines for people: what was read, set aside and chosen, and its score."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from widemargin.auto.assessment import Assessment
+from widemargin.auto.contest import Tuning
+from widemargin.auto.description import describe, notable_parameters
+from widemargin.auto.families import CLASSIFY
+from widemargin.auto.preparation import Preparation
+from widemargin.auto.request import Request
+from widemargin.auto.training import Trained
+from widemargin.auto.wording import (
+    classes_text,
+    counted,
+    names_text,
+    parameters_text,
+    score_text,
+    solution_facts,
+)
+from widemargin.readers.table import Table
+
+Facts = list[tuple[str, str]]
+
+_BASELINES = {
+    "mean_cost": "always the cheapest answer",
+    "log_loss": "the class frequencies alone",
+    "mae": "always the median",
+    "rmse": "always the mean",
+    "r2": "always the mean",
+}
+
+
+def summary_of(trained: Trained, request: Request, notes: Sequence[str] = ()) -> Facts:
+    """`notes` say how the file was read."""
+    facts, tuning, assessment = describe(trained.pipeline), trained.tuning, trained.assessment
+    notable = notable_parameters(trained.pipeline)
+    defaults = untuned_parameters(trained, request)
+    untuned = f" (defaults, not tuned: {', '.join(defaults)})" if defaults else ""
+    return [
+        *data_facts(trained.preparation, request, notes),
+        *_encoding_facts(facts, request),
+        ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
+        *(_tuning_facts(tuning) if tuning else ()),
+        *(_score_facts(assessment, trained.preparation, request) if assessment else ()),
+        *solution_facts(facts),
+    ]
+
+
+def untuned_parameters(trained: Trained, request: Request) -> list[str]:
+    settled = {*request.parameters, *(trained.tuning.chosen if trained.tuning else ())}
+    return [name for name in notable_parameters(trained.pipeline) if name not in settled]
+
+
+def data_facts(preparation: Preparation, request: Request, notes: Sequence[str]) -> Facts:
+    examples = preparation.examples
+    X, skipped = examples.X, [f"{n:,} {why}" for why, n in examples.skipped.items()]
+    size = counted(len(examples.y), "row")
+    size += "" if isinstance(X, Table) else f", {counted(X.shape[1], 'feature')}"
+    facts = [("Data", f"{examples.name}: {size}")]
+    facts += [("Read as", "; ".join(notes))] if notes else []
+    facts += [("Skipped", f"rows: {', '.join(skipped)}")] if skipped else []
+    if isinstance(X, Table) and X.schema.target is not None:
+        guessed = " (the last column; name another with --target)" if request.guesses_target else ""
+        facts.append(("Target", names_text([X.schema.target]) + guessed))
+    is_guess = request.task == "auto"
+    if examples.task != CLASSIFY:
+        other = " (chosen from the labels; if they are classes, add --task classify)"
+        facts.append(("Task", "regress" + (other if is_guess else "")))
+    else:
+        classes = list(examples.classes)
+        may_be_amounts = is_guess and isinstance(X, Table) and len(classes) > 2
+        may_be_amounts = may_be_amounts and all(c.replace(".", "").isdigit() for c in classes)
+        other = " (if they are amounts, add --task regress)" if may_be_amounts else ""
+        facts.append(("Classes", classes_text(classes) + other))
+    return [*facts, *preparation.facts]
+
+
+def _encoding_facts(facts: Mapping[str, Any], request: Request) -> Facts:
+    scaling = facts["scale"] + (" (chosen automatically)" if request.scale == "auto" else "")
+    if facts["tamed"]:
+        scaling += f"; long tails drawn in: {names_text(facts['tamed'])}"
+    if "ColumnWeights" in facts["steps"]:
+        scaling += "; a learned weight for each column"
+    return [("Scaling", scaling)]
+
+
+def _tuning_facts(tuning: Tuning) -> Facts:
+    names = ", ".join(tuning.chosen) or "the family"
+    if tuning.score is None:
+        return [("Tuned", f"no candidate was scored, so {names} are first guesses")]
+    tried = f"{counted(tuning.candidates, 'candidate')} in {tuning.seconds:.1f} s"
+    ending = ", until the time limit" if tuning.limit_reached else ""
+    facts = [("Tuned", f"{names}, from {tried}{ending}")]
+    if beaten := list(
+        dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
+    ):
+        facts.append(("Also tried", ", ".join(beaten)))
+    return facts
+
+
+def _score_facts(assessment: Assessment, preparation: Preparation, request: Request) -> Facts:
+    metric, mean = assessment.metric, score_text(assessment.metric, assessment.mean)
+    spread = score_text(metric, assessment.spread, digits=2)
+    method = method_text(assessment, preparation, request)
+    is_chance = assessment.lead <= 2 * assessment.spread / math.sqrt(len(assessment.scores))
+    verdict = "; the model is not clearly better" if is_chance else ""
+    return [
+        ("Score", f"{metric} {mean} +/- {spread}, by {method}"),
+        ("Baseline", baseline_text(assessment) + verdict),
+    ]
+
+
+def method_text(assessment: Assessment, preparation: Preparation, request: Request) -> str:
+    total = len(preparation.examples.y)
+    rows = f"all {total:,}" if assessment.rows == total else f"{assessment.rows:,} of the {total:,}"
+    nested = "nested " if assessment.is_nested else ""
+    rules = [
+        *([f"grouped by {request.group}"] if request.group else []),
+        *([f"forward in {request.time_order}"] if request.time_order else []),
+    ]
+    return ", ".join(
+        [f"{nested}{len(assessment.scores)}-fold cross-validation on {rows} rows", *rules]
+    )
+
+
+def baseline_text(assessment: Assessment) -> str:
+    metric = assessment.metric
+    kind = _BASELINES.get(metric, "always the majority class")
+    return f"{metric} {score_text(metric, assessment.baseline)}, for {kind}"

@@ -1,0 +1,61 @@
+"""Counts, names, parameters and scores as text. It imports nothing heavy."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_MOST_CLASSES_SHOWN = 12
+
+
+def counted(number: int, singular: str, plural: str = "") -> str:
+    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
+
+
+def classes_text(classes: Sequence[str]) -> str:
+    more = ", ..." if len(classes) > _MOST_CLASSES_SHOWN else ""
+    return f"{len(classes):,}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}"
+
+
+def names_text(names: Sequence[str], most: int = 6) -> str:
+    """Columns, which in a table with no header are named by position."""
+    shown = [f"column {name}" if name.isdigit() else name for name in names[:most]]
+    more = len(names) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+def parameters_text(parameters: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={value:.10g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in parameters.items()
+    )
+
+
+def score_text(metric: str, score: float, digits: int = 4) -> str:
+    if "accuracy" in metric:
+        return f"{score:.2%}"
+    return f"{score:,.0f}" if 10 ** min(digits, 3) <= abs(score) < 1e12 else f"{score:.{digits}g}"
+
+
+def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The size of the solution and its certificate, where the model has them."""
+    facts = []
+    if description["costs"] is not None:
+        extra = description["actions"][len(description["classes"]) :]
+        also = f"; it may also answer {', '.join(extra)}" if extra else ""
+        facts.append(("Decides", f"by the least expected cost{also}"))
+    elif description["probabilities"]:
+        facts.append(("Gives", "probabilities, with predict --proba"))
+    if description["n_trees"] is not None:
+        facts.append(("Trees", f"{description['n_trees']:,}"))
+    if description["n_support"] is not None:
+        facts.append(("Support", counted(description["n_support"], "vector")))
+    if (weights := description["n_weights"]) is not None:
+        zeros = weights - description["n_nonzero_weights"]
+        facts.append(("Weights", f"{weights:,}" + (f", with {zeros:,} at zero" if zeros else "")))
+    if proof := description["certificate"]:
+        bound = f"dual objective {proof['dual']:.8g}, relative gap {proof['gap']:.1e}"
+        if math.isnan(proof["gap"]):
+            bound = "no bound on the optimum exists for this model"
+        outcome = "converged" if proof["converged"] else "NOT converged"
+        facts.append(("Certificate", f"{outcome}; {bound} ({proof['precision']})"))
+    return facts

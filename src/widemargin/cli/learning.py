@@ -1,0 +1,137 @@
+"""The options that `train` and `compare` share, and the reading of their data."""
+
+import ast
+import contextlib
+import dataclasses
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+from widemargin.auto.families import METRICS, SCALINGS, TASKS
+from widemargin.auto.request import Request
+from widemargin.readers.tables.options import TableOptions
+from widemargin.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from widemargin.auto.examples import Examples
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def _option(metavar: str, meaning: str, **limits: Any) -> Any:
+    return typer.Option(metavar=metavar, help=meaning, **limits)
+
+
+Target = Annotated[
+    str | None, _option("COL", "The column to predict, by name or position. Default: the last.")
+]
+Ignore = Annotated[list[str] | None, _option("COL", "A column not to use. Repeatable.")]
+Types = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--type",
+        metavar="COL=TYPE",
+        help="Take a column as a number, a category or text, whatever it looks like. Repeatable.",
+    ),
+]
+Weight = Annotated[str | None, _option("COL", "The column with each row's weight.")]
+Group = Annotated[
+    str | None, _option("COL", "Rows that share this column's value stay in one fold.")
+]
+TimeOrder = Annotated[
+    str | None, _option("COL", "Folds learn only from rows that are earlier in this column.")
+]
+Unlabelled = Annotated[
+    list[str] | None,
+    _option("MARK", "What stands for no label, besides a blank. Repeatable. Default: ?, NA, ..."),
+]
+Task = Annotated[
+    str, _option("|".join(("auto", *TASKS)), "What to predict. auto reads the labels.")
+]
+Scale = Annotated[
+    str, _option("|".join(("auto", *SCALINGS)), "How to scale each feature. minmax is [-1, 1].")
+]
+Folds = Annotated[int, _option("N", "Folds of the cross-validation.", min=2, max=1000)]
+MetricName = Annotated[
+    str | None,
+    _option("NAME", f"What to tune for: {', '.join(METRICS)}. Default: accuracy, or rmse."),
+]
+Costs = Annotated[
+    str | None,
+    _option("FILE", "The cost of each mistake: true labels down, predictions across."),
+]
+TimeLimit = Annotated[float, _option("SECONDS", "For the tuning. The final fit always finishes.")]
+Seed = Annotated[int, _option("N", "Seeds every random choice.", min=0, max=2**32 - 1)]
+
+
+class Source(NamedTuple):
+    """The data and the cost file, and how to read them."""
+
+    path: str
+    table: TableOptions
+    target: str | None
+    ignore: list[str]
+    index_base: int | None
+    costs: str | None
+
+
+def read_examples(source: Source, request: Request) -> tuple["Examples", Request, tuple[str, ...]]:
+    """Returns the request too, with what the files settle, and notes on how the data was read."""
+    from widemargin.auto.examples import examples_of
+    from widemargin.auto.families import CLASSIFY
+    from widemargin.auto.matching import match_costs
+    from widemargin.readers.dataset import read_dataset
+    from widemargin.readers.decisions import read_costs
+
+    written = None if source.costs is None else read_costs(source.costs, source.table)
+    data = read_dataset(
+        source.path,
+        index_base=source.index_base,
+        n_jobs=request.n_jobs,
+        table=source.table,
+        target=source.target,
+        ignore=source.ignore,
+    )
+    if written is not None and request.task == "auto":
+        request = dataclasses.replace(request, task=CLASSIFY)
+    examples, costs = examples_of(data, request), written
+    if written is not None and examples.task == CLASSIFY:
+        costs = match_costs(written, examples.classes, str(source.costs))
+    request = dataclasses.replace(request, costs=costs, guesses_target=source.target is None)
+    return examples, request, data.notes
+
+
+def assignments(flag: str, example: str, texts: list[str] | None) -> list[tuple[str, str]]:
+    """The halves of each NAME=VALUE. A column's name may hold an equals sign; its type cannot."""
+    pairs = []
+    for text in texts or ():
+        parts = text.rpartition("=") if flag == "--type" else text.partition("=")
+        name, equals, value = (part.strip() for part in parts)
+        if not (name and equals and value):
+            raise InputError(f"{flag} takes NAME=VALUE, such as {example}; got {text!r}.")
+        pairs.append((name, value))
+    return pairs
+
+
+def column_types(texts: list[str] | None) -> dict[str, str]:
+    return dict(assignments("--type", "zip=category", texts))
+
+
+def parameters(flags: dict[str, Any], texts: list[str] | None) -> dict[str, Any]:
+    """The estimator's parameters: those with a flag of their own, and those of `--param`."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    for name, text in assignments("--param", "degree=2", texts):
+        if name in given:
+            raise InputError(f"{name} is given twice. Keep one of them.")
+        given[name] = value_of(text)
+    return given
+
+
+def value_of(text: str) -> Any:
+    """A number, true, false, none or a Python literal such as {1: 5}; otherwise the text."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for parse in (int, float, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return parse(text)
+    return text
