@@ -26,7 +26,9 @@ def encoded(columns, queries=None, **options):
     table = as_table(columns)
     encoder = TableEncoder(survey(table, {}).roles, **options).fit(table)
     X = encoder.transform(columns if queries is None else queries)
-    return pd.DataFrame(X.toarray() if sp.issparse(X) else X, columns=encoder.get_feature_names_out())
+    return pd.DataFrame(
+        X.toarray() if sp.issparse(X) else X, columns=encoder.get_feature_names_out()
+    )
 
 
 @pytest.mark.parametrize(
@@ -43,7 +45,11 @@ def encoded(columns, queries=None, **options):
         ("city", RANDOM.choice(["New York", "San Jose", "Oslo"], ROWS), "category"),
         ("ticked", RANDOM.choice(["x", None], ROWS), "category"),
         ("review", sentences(ROWS), "text"),
-        ("chinese", ["".join(RANDOM.choice(list("这部电影很好不太长"), 9)) for _ in range(ROWS)], "text"),
+        (
+            "chinese",
+            ["".join(RANDOM.choice(list("这部电影很好不太长"), 9)) for _ in range(ROWS)],
+            "text",
+        ),
         ("day", pd.date_range("2020-01-01", periods=ROWS), "date"),
         ("same", ["a"] * ROWS, "constant"),
         ("void", [None] * ROWS, "empty"),
@@ -115,7 +121,7 @@ def test_many_levels_give_a_sparse_matrix():
 def test_dates_agree_with_pandas():
     dates = pd.to_datetime(RANDOM.integers(-(10**9), 2 * 10**9, 200), unit="s")
     parts = dict(zip(DATE_PARTS, date_parts(dates.to_numpy("datetime64[s]")), strict=True))
-    assert parts["weekday"].tolist() == dates.weekday.tolist()
+    assert parts["weekday"].tolist() == dates.day_of_week.tolist()
     assert parts["day of the month"].tolist() == dates.day.tolist()
     hours = np.arctan2(parts["time of day (sine)"], parts["time of day (cosine)"]) % (2 * np.pi)
     assert (hours * 12 / np.pi + 1e-9).astype(int).tolist() == dates.hour.tolist()
@@ -131,7 +137,9 @@ def test_slopes_are_the_numerical_gradient():
 
     width = 2 * distances(X).mean()
     coef = np.linalg.solve(np.exp(-distances(X) / width) + 0.03 * np.eye(40), y)
-    steps = [[np.exp(-distances(X + s * e) / width) @ coef for s in (1, -1)] for e in 1e-5 * np.eye(3)]
+    steps = [
+        [np.exp(-distances(X + s * e) / width) @ coef for s in (1, -1)] for e in 1e-5 * np.eye(3)
+    ]
     expected = [np.sqrt((((up - down) / 2e-5) ** 2).sum(axis=1).mean()) for up, down in steps]
     np.testing.assert_allclose(_slopes(X, y) / width, expected, rtol=1e-4)
 
