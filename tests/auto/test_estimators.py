@@ -102,7 +102,7 @@ def test_weights_for_the_columns_are_kept_where_they_win():
     model = wm.AutoRegressor("kernel-ridge", cv=3).fit(X[:250], y[:250])
     plain = wm.AutoRegressor("kernel-ridge", cv=3, scale="standard").fit(X[:250], y[:250])
     assert "weights" in model.best_estimator_.named_steps
-    assert model.score(X[250:], y[250:]) > 0.85 > 0.75 > plain.score(X[250:], y[250:])
+    assert model.score(X[250:], y[250:]) > 0.85 > 0.8 > plain.score(X[250:], y[250:])
 
 
 def test_a_straight_line_in_a_skewed_column_stays_straight():

@@ -62,6 +62,8 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
 
 def prepare(examples: Examples, request: Request) -> Preparation:
     """Refuses now what would make every fit of a search fail."""
+    if isinstance(examples.X, Table) and len(examples.y) == 1:
+        raise InputError(f"{examples.name} has one sample only. Learning needs more rows.")
     if examples.task == CLASSIFY:
         class_weight = request.parameters.get("class_weight")
         class_weight = None if class_weight == "balanced_subsample" else class_weight

@@ -46,7 +46,7 @@ def take_apart(thing: Any) -> tuple[str, Values, Values | None]:
     """The class's name in a file, the constructor's arguments, and what fitting has added."""
     cls = type(thing)
     name = _name_of(thing)
-    if dataclasses.is_dataclass(thing):
+    if _is_plain_value(thing):
         return name, {f.name: getattr(thing, f.name) for f in dataclasses.fields(cls) if f.init}, {}
     parameters = thing.get_params(deep=False)
     if cls in _CONTAINERS:
@@ -76,7 +76,7 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
     elif cls is Certificate:
         for field in dataclasses.fields(thing):
             SavedState(parameters).value(field.name, field.type)  # type: ignore[arg-type]
-    elif fitted and not dataclasses.is_dataclass(thing):
+    elif fitted and not _is_plain_value(thing):
         _restore(thing, SavedState(fitted))
     return thing
 
@@ -112,6 +112,11 @@ def _check_steps(steps: Any) -> None:
     for name, step in steps:
         usable = hasattr(step, "fit") or step in (None, "passthrough", "drop")
         _require(isinstance(name, str) and usable, "a pipeline has a step that is not an estimator")
+
+
+def _is_plain_value(thing: Any) -> bool:
+    """A kernel or a certificate, of which the fields are all that there is."""
+    return dataclasses.is_dataclass(thing) and not hasattr(thing, "fit")
 
 
 def _is_fitted(estimator: Any) -> bool:
