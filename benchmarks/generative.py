@@ -1,17 +1,19 @@
-"""EM per step beside scikit-learn's, and the Bayes classifier on skin colours that it never saw."""
+"""EM per step beside scikit-learn's; the Bayes classifier on new skin colours; segmentation."""
 
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
+from sklearn.datasets import load_sample_image
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.datasets import Split
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race, timed
 
 PEER = "scikit-learn"
-WORKLOADS = ("em", "skin")
+WORKLOADS = ("em", "skin", "segment")
 ROWS, FEATURES, COMPONENTS, STEPS = 100_000, 64, 64, 8
 DENSITIES = ("histogram", "mixture", "kde", "gaussian")
 
@@ -42,6 +44,12 @@ def run(names: list[str], settings: Settings) -> None:
         ]
         header = ["Density", "Chosen", "Accuracy", "fit s", "Million pixels/s, first call", "Later"]
         print_table("Skin pixels, split by distinct colour", header, rows)
+    if "segment" in names:
+        (runs,) = race([Contestant(OURS, "segment", segment, (settings,))], settings)
+        row = [f"{1e3 * median(runs, step):.3g}" for step in ("fit", "mask", "labels", "priors")]
+        header = ["fit ms", "segment ms", "predict ms", "New priors ms", "Accuracy"]
+        title = "PixelClassifier, fitted on skin pixels, on a 640 x 480 photograph"
+        print_table(title, header, [[*row, f"{median(runs, 'accuracy'):.2%}"]])
 
 
 def em_steps(library: str, settings: Settings) -> Run:
@@ -86,6 +94,22 @@ def classify(density: str, settings: Settings) -> Run:
     choice = f"{name[:-1]} {', '.join(f'{x:.2g}' for x in np.ravel(getattr(model, name)))}"
     accuracy = model.score(X_test, y_test)
     return {"fit": seconds, "first": first, "later": later, "accuracy": accuracy, "choice": choice}
+
+
+def segment(settings: Settings) -> Run:
+    import widemargin as wm
+
+    X, y, X_test, y_test = skin(settings.data)
+    frame = np.asarray(Image.fromarray(load_sample_image("china.jpg")).resize((640, 480)))
+    wm.vision.PixelClassifier().fit(X[::300], y[::300]).segment(frame)
+    seconds, model = timed(lambda: wm.vision.PixelClassifier().fit(X, y))
+    return {
+        "fit": seconds,
+        "accuracy": model.score(X_test, y_test),
+        "mask": timed(lambda: model.segment(frame), at_least=0.1)[0],
+        "labels": timed(lambda: model.predict(frame), at_least=0.1)[0],
+        "priors": timed(lambda: model.set_params(priors="uniform").segment(frame))[0],
+    }
 
 
 def skin(folder: Path, seed: int = 0) -> Split:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from widemargin import __version__
-from widemargin.cli import compare, evaluate, inspect, predict, train, warmup
+from widemargin.cli import compare, evaluate, inspect, predict, segment, train, warmup
 from widemargin.cli.printing import notify
 from widemargin.runtime.errors import InputError
 
@@ -27,6 +27,7 @@ app.command()(predict.predict)
 app.command(cls=evaluate.EvaluateCommand)(evaluate.evaluate)
 app.command()(compare.compare)
 app.command()(inspect.inspect)
+app.command()(segment.segment)
 app.command()(warmup.warmup)
 
 

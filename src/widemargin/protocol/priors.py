@@ -34,6 +34,14 @@ def prior_values(priors: Any, classes: np.ndarray) -> np.ndarray:
     return values / values.sum()
 
 
+def possible_priors(priors: Any, classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The priors, or with None the frequencies, shared among the classes that had weight."""
+    values = counts if priors is None else prior_values(priors, classes) * (counts > 0)
+    if not values.any():
+        raise InputError("priors leave only classes that had no weight in training.")
+    return values / values.sum()
+
+
 def as_numbers(name: str, given: Any, wanted: str) -> np.ndarray:
     try:
         return np.array(given, np.float64)

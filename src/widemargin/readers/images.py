@@ -99,6 +99,19 @@ def read_image(
     return _finish(_plain(Image.fromarray(np.ascontiguousarray(pixels))), color, size, longest)
 
 
+def read_opacity(source: ImageSource) -> np.ndarray | None:
+    """The alpha of each pixel of `read_image`, from 0 to 255. None if the image has none."""
+    if isinstance(source, str | os.PathLike):
+        with _opened(source) as image:
+            return read_opacity(image)
+    if isinstance(source, Image.Image):
+        if source.mode[0] in "IF" or not source.has_transparency_data:
+            return None
+        return np.asarray(_upright(source).convert("RGBA").getchannel("A"))
+    pixels = _checked_array(source)
+    return _eight_bits(pixels)[..., -1] if pixels.shape[2:] in ((2,), (4,)) else None
+
+
 def image_size(source: ImageSource) -> Size:
     """The size that `read_image` gives, from a file's header alone where the format allows."""
     if isinstance(source, str | os.PathLike):

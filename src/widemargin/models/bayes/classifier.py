@@ -19,7 +19,7 @@ from widemargin.models.bayes.lookup import ByteTable
 from widemargin.models.bayes.sample import Density, Sample
 from widemargin.protocol.inputs import check_features, check_labels, unchanged_on_failure
 from widemargin.protocol.parameters import check_choice, check_flags, check_number, check_resources
-from widemargin.protocol.priors import prior_values
+from widemargin.protocol.priors import possible_priors
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -178,13 +178,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def class_prior_(self) -> np.ndarray:
-        counts = self.class_count_
-        if self.priors is None:
-            return counts / counts.sum()
-        priors = prior_values(self.priors, self.classes_) * (counts > 0)
-        if not priors.any():
-            raise InputError("priors leave only classes that had no weight in training.")
-        return priors / priors.sum()
+        check_is_fitted(self)
+        return possible_priors(self.priors, self.classes_, self.class_count_)
 
     @property
     def mixtures_(self) -> list[Any]:

@@ -24,6 +24,7 @@ _SHRINKAGES = np.array([1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.2, 0.4,
 _LEAST_IN_A_MIXTURE = 1e-3  # or components collapse onto repeated values
 _SIZES = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _PATIENCE = 3  # sizes that may fail to lower the BIC
+_VALUES_PER_PARAMETER = 3
 _HELD_OUT_ROWS = 2000
 
 
@@ -196,8 +197,8 @@ def _least_bic(fit: Any, rows: np.ndarray, weights: np.ndarray, monitor: Monitor
 
     best = fit(1, monitor)
     least, failures = bic(best.mixture), 0
-    # Copies of a row are no evidence for more parameters than the distinct rows have values.
-    largest = rows.size / (best.mixture.n_parameters + 1)
+    # Copies of a row pay for any number of parameters, so only the distinct rows set this limit.
+    largest = rows.size / (_VALUES_PER_PARAMETER * (best.mixture.n_parameters + 1))
     for size, watcher in zip(_SIZES, monitor.split(len(_SIZES)), strict=True):
         if failures == _PATIENCE or size > largest:
             break

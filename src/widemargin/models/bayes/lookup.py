@@ -63,13 +63,16 @@ def _look_up(
     rows: np.ndarray, offsets: np.ndarray, answers: np.ndarray, out: np.ndarray, unknown: np.ndarray
 ) -> int:
     """Returns the number of rows whose cells have no answer, and lists those in `unknown`."""
-    count = 0
+    count, width = 0, rows.shape[1]
     for i in range(len(rows)):
-        cell = np.uint64(0)
-        for feature in range(rows.shape[1]):
-            cell += offsets[feature, rows[i, feature]]
-        out[i] = answers[cell] - 1
-        if out[i] < 0:
+        if width == 3:  # pixels, unrolled
+            cell = offsets[0, rows[i, 0]] + offsets[1, rows[i, 1]] + offsets[2, rows[i, 2]]
+        else:
+            cell = np.uint64(0)
+            for feature in range(width):
+                cell += offsets[feature, rows[i, feature]]
+        out[i] = answer = answers[cell] - 1
+        if answer < 0:
             unknown[count] = cell
             count += 1
     return count

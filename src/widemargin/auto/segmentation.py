@@ -1,0 +1,104 @@
+"""From class folders of patches, or a table of colours, to a `PixelClassifier`."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from widemargin.auto.examples import Examples
+from widemargin.readers.table import NUMBER, Table, kind_of
+from widemargin.readers.tables.names import some
+from widemargin.runtime.errors import InputError
+from widemargin.vision.color_counts import ColorCounts, color_columns, is_color_value
+from widemargin.vision.segmenter import PixelClassifier
+
+_FOLDS = 5  # one of which is held out
+_SET_BY_FLAGS = {"costs", "n_jobs", "random_state", "verbose"}
+
+
+class Segmenter(NamedTuple):
+    """`accuracy` is by pixels, on colours that a second fit did not see, and without costs."""
+
+    model: PixelClassifier
+    n_colors: int
+    accuracy: float | None
+
+
+def new_model(parameters: Mapping[str, Any], **settings: Any) -> PixelClassifier:
+    known = sorted(PixelClassifier().get_params().keys() - _SET_BY_FLAGS)
+    if unknown := [name for name in parameters if name not in known]:
+        raise InputError(
+            f"--task segment has no parameter {some(unknown)}. It has {', '.join(known)}."
+        )
+    return PixelClassifier(**parameters, **settings)
+
+
+def train_on_patches(model: PixelClassifier, paths: Any, labels: Any) -> Segmenter:
+    return _trained(model, model.count(paths, labels))
+
+
+def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) -> Segmenter:
+    """Without colours for names, the columns are in the model's order, which `has_order` means."""
+    X, names = examples.X, None
+    if isinstance(X, Table):
+        named = color_columns(list(X.columns))
+        names = list(named.values() if named else X.columns)
+        if named and has_order and model.column_order != "".join(named):
+            raise InputError(
+                f"column_order={model.column_order} contradicts the columns {some(names)}."
+            )
+        if named:
+            model.column_order, has_order = "".join(named), True
+        _check_width(examples.name, len(names))
+        X = np.column_stack([_color_column(examples.name, X, name) for name in names])
+    _check_width(examples.name, X.shape[1])
+    if not has_order:
+        warnings.warn(
+            f"{examples.name} does not name its colour columns, so they were taken as red, green "
+            "and blue. If they are in OpenCV's order, add --param column_order=bgr.",
+            stacklevel=2,
+        )
+    trained = _trained(model, model.count(X, examples.y, examples.weights))
+    if names and examples.X.schema.has_header:
+        model.feature_names_in_ = np.array(names, object)
+    return trained
+
+
+def _check_width(name: str, width: int) -> None:
+    if width != 3:
+        raise InputError(
+            f"--task segment needs three colour columns and a label, but {name} has {width:,} "
+            "columns beside its label. Name them R, G and B, or leave out others with --ignore."
+        )
+
+
+def _color_column(source: str, table: Table, name: str) -> np.ndarray:
+    column = table.columns[name]
+    if not isinstance(column, np.ndarray) or kind_of(column) != NUMBER:
+        raise InputError(
+            f"{source}: column {name!r} holds {kind_of(column)}, but a colour is a number from 0 "
+            "to 255. If these are the labels, name the column with --target."
+        )
+    for row in np.flatnonzero(~is_color_value(column))[:1]:
+        found = "no number" if np.isnan(column[row]) else f"{column[row]:g}"
+        raise InputError(
+            f"{source}, line {table.lines[row]}: column {name!r} has {found}, but a colour is a "
+            "number from 0 to 255."
+        )
+    return column
+
+
+def _trained(model: PixelClassifier, counts: ColorCounts) -> Segmenter:
+    model.fit_counts(counts)
+    colors = np.unique(counts.colors @ [1 << 16, 1 << 8, 1], return_inverse=True)[1]
+    n_colors = int(colors.max()) + 1
+    is_held = (np.random.default_rng(model.random_state).permutation(n_colors) % _FOLDS == 0)[
+        colors
+    ]
+    kept, held = (ColorCounts(*(part[rows] for part in counts)) for rows in (~is_held, is_held))
+    if min(len(np.unique(part.labels)) for part in (kept, held)) < len(model.classes_):
+        return Segmenter(model, n_colors, None)
+    judge = clone(model.classifier_).set_params(priors=model.priors).fit(*kept)
+    return Segmenter(model, n_colors, float(judge.score(*held)))
