@@ -39,6 +39,7 @@ _HOMES = {
     "NotSeparableError": "runtime.errors",
     "load": "storage.model_file",
     "save": "storage.model_file",
+    "export": "storage.export.formats",
     "read_svmlight": "readers.svmlight",
     "write_svmlight": "readers.svmlight_writer",
 }
@@ -84,6 +85,7 @@ if TYPE_CHECKING:
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError
     from widemargin.search.grid import GridSearchCV as GridSearchCV
+    from widemargin.storage.export.formats import export as export
     from widemargin.storage.model_file import load as load
     from widemargin.storage.model_file import save as save
 

@@ -51,6 +51,10 @@ def cost_rule_of(model: Any) -> CostSensitiveClassifier | None:
 
 def expected_columns(model: Any) -> Expected:
     steps = steps_of(model)
+    is_kernel = get_tags(steps[0]).input_tags.pairwise
+    if hasattr(steps[0], "min_features_"):  # from a LIBSVM or LIBLINEAR file
+        least, base = steps[0].min_features_, steps[0].index_base_
+        return Expected(least, base, takes_more=True, is_kernel=is_kernel)
     names = getattr(steps[0], "feature_names_in_", None)
     return Expected(
         getattr(steps[0], "n_features_in_", None),
@@ -58,6 +62,7 @@ def expected_columns(model: Any) -> Expected:
         getattr(steps[0], "schema_", None),
         None if names is None else tuple(names),
         all(get_tags(step).input_tags.allow_nan for step in steps),
+        is_kernel=is_kernel,
     )
 
 
@@ -68,7 +73,7 @@ def class_texts(model: Any) -> list[str]:
 
 
 def check_predictor(model: Any) -> None:
-    if not (is_classifier(model) or is_regressor(model)):
+    if not (is_classifier(model) or is_regressor(model) or hasattr(model, "classes_")):
         last = type(steps_of(model)[-1]).__name__
         raise InputError(
             f"This model ends with {last}, not a classifier or a regressor. Use it from Python."

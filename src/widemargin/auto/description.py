@@ -30,7 +30,7 @@ def describe(model: Any) -> dict[str, Any]:
     classes = class_texts(model) if hasattr(last, "classes_") else None
     return {
         "model": type(last).__name__,
-        "parameters": last.get_params(deep=False),
+        "parameters": getattr(last, "file_parameters_", last.get_params(deep=False)),
         "steps": [type(step).__name__ for step in front if not isinstance(step, FileInput)],
         "scale": encoder.scale if encoder else scale,
         "n_features": len(encoder.roles) if encoder else expected.n_features,
@@ -78,6 +78,8 @@ def _weight_counts(model: Any) -> dict[str, int | None]:
 def notable_parameters(model: Any) -> dict[str, Any]:
     """The last step's hyperparameters, then any other parameter that is not at its default."""
     last = _inner_steps(model)[-1]
+    if hasattr(last, "file_parameters_"):
+        return last.file_parameters_
     actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters
     families = [f for f in FAMILIES.values() if type(last).__name__ in (f.classifier, f.regressor)]
     names = [name for family in families for name in family.hyperparameters if name in actual]

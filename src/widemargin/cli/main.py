@@ -3,13 +3,23 @@
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from widemargin import __version__
-from widemargin.cli import compare, evaluate, inspect, predict, segment, train, warmup
+from widemargin.cli import (
+    compare,
+    evaluate,
+    export,
+    inspect,
+    libsvm,
+    predict,
+    segment,
+    train,
+    warmup,
+)
 from widemargin.cli.printing import notify
 from widemargin.runtime.errors import InputError
 
@@ -28,6 +38,9 @@ app.command(cls=evaluate.EvaluateCommand)(evaluate.evaluate)
 app.command()(compare.compare)
 app.command()(inspect.inspect)
 app.command()(segment.segment)
+app.command()(export.export)
+for _tool in (libsvm.svm_train, libsvm.svm_predict, libsvm.svm_scale):
+    app.command(context_settings=libsvm.RAW_WORDS)(_tool)
 app.command()(warmup.warmup)
 
 
@@ -66,6 +79,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         notify("error", _explanation(error))
         sys.exit(_BAD_INPUT if isinstance(error, InputError) else _FAILURE)
     sys.exit(0)
+
+
+def libsvm_program(command: str) -> Callable[[], NoReturn]:
+    """A command as a program of its own, for scripts such as grid.py that take one path."""
+    return lambda: main([command, *sys.argv[1:]])
+
+
+svm_train, svm_predict, svm_scale = map(libsvm_program, ("svm-train", "svm-predict", "svm-scale"))
 
 
 def _explanation(error: Exception) -> str:

@@ -21,9 +21,14 @@ def pair_scores_to_class_scores(pair_scores: np.ndarray, n_classes: int) -> np.n
     return votes + sums / (3 * (np.abs(sums) + 1))
 
 
+def libsvm_votes(pair_scores: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each class's votes, where a score of 0 goes to the second of a pair."""
+    return _tally(pair_scores, n_classes, zero_favours_first=False)[0]
+
+
 def libsvm_winners(pair_scores: np.ndarray, n_classes: int) -> np.ndarray:
     """The class with most votes, and the first of them in a tie."""
-    return _tally(pair_scores, n_classes, zero_favours_first=False)[0].argmax(axis=1)
+    return libsvm_votes(pair_scores, n_classes).argmax(axis=1)
 
 
 def _tally(

@@ -46,6 +46,8 @@ class Expected:
         schema: For a model that takes a `Table`. Any other takes a matrix.
         names: Those of a matrix's columns, if it came from a data frame.
         takes_missing: Whether a matrix may hold NaN.
+        takes_more: Whether further features count too, as for a model from LIBSVM's file.
+        is_kernel: Whether the features are kernel values, which 0:N, the row's number, may precede.
     """
 
     n_features: int | None = None
@@ -53,6 +55,13 @@ class Expected:
     schema: Schema | None = None
     names: tuple[str, ...] | None = None
     takes_missing: bool = False
+    takes_more: bool = False
+    is_kernel: bool = False
+
+    def width_for(self, found: int) -> int | None:
+        """The width at which to read a file that has `found` features."""
+        may_keep = self.takes_more and (self.is_kernel or found > (self.n_features or 0))
+        return found if may_keep else self.n_features
 
 
 def read_dataset(
@@ -101,7 +110,7 @@ def checked_format(
 
 
 def check_width(name: str, X: np.ndarray, expected: Expected) -> None:
-    if expected.n_features not in (None, X.shape[1]):
+    if expected.width_for(X.shape[1]) not in (None, X.shape[1]):
         raise InputError(
             f"{name} has {X.shape[1]:,} features, but the model was trained on "
             f"{expected.n_features:,}. Give it the same columns, in the same order."
@@ -150,12 +159,14 @@ class Numbering:
                     "say otherwise. Add --index-base 0 or --index-base 1."
                 )
             self.base = base
-        X, lost = parsed.columns(self.base, self._expected.n_features)
+        has_serials = self._expected.is_kernel and self.base == 1
+        serials = parsed.X[:, :1].count_nonzero() if has_serials else 0
+        X, lost = parsed.columns(self.base, self._expected.width_for(self._highest + 1 - self.base))
         if not X.shape[1]:
             raise InputError(
                 f"{self._name} has labels but no features, such as 3:0.5 after a label."
             )
-        self._lost, self._width = self._lost + lost, X.shape[1]
+        self._lost, self._width = self._lost + lost - serials, X.shape[1]
         return X
 
     def warn(self) -> None:
@@ -182,6 +193,10 @@ def _index_base(name: str, has_zero: bool, highest: int, expected: Expected) -> 
     The absence of index 0 proves nothing. Its presence, after training without it, is either a
     rare feature that the training file lacked, or another numbering. The highest index tells.
     """
+    if expected.takes_more and expected.index_base is not None:
+        return expected.index_base
+    if expected.is_kernel and highest == expected.n_features:
+        return 1
     if expected.index_base is None or expected.n_features is None:
         return 0 if has_zero else 1
     if expected.index_base == 0 or not has_zero or highest >= expected.n_features:

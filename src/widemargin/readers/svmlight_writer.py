@@ -96,9 +96,18 @@ def _block_text(X: Any, y: np.ndarray, base: int, unused: list[int], rows: slice
         place = np.searchsorted(indices[: indptr[1]], column)
         indices, values = np.insert(indices, place, column), np.insert(values, place, 0.0)
         indptr[1:] += 1
-    labels = y[rows]
-    text = np.empty((len(labels) + 2 * len(values)) * (LONGEST_NUMBER + 1), np.uint8)
-    return text[: _write_rows(text, labels, indptr, indices + base, values)]
+    return _text(y[rows], indptr, indices + base, values)
+
+
+def rows_text(X: Any, y: np.ndarray, base: int) -> bytes:
+    """The lines for the stored values of a canonical CSR matrix. All numbers must be finite."""
+    indptr, indices = X.indptr.astype(np.int64), X.indices.astype(np.int64) + base
+    return _text(y.astype(np.float64), indptr, indices, X.data.astype(np.float64)).tobytes()
+
+
+def _text(y: np.ndarray, indptr: np.ndarray, indices: np.ndarray, values: np.ndarray) -> np.ndarray:
+    text = np.empty((len(y) + 2 * len(values)) * (LONGEST_NUMBER + 1), np.uint8)
+    return text[: _write_rows(text, y, indptr, indices, values)]
 
 
 @jit

@@ -63,7 +63,7 @@ def open_archive(path: FilePath) -> Iterator[tuple[Any, Callable[[int], np.ndarr
         raise ModelFileError(f"{error.strerror}. Check the path") from error
     with file:
         if not file.read(4).startswith(npz.ZIP_MAGIC):
-            raise ModelFileError("it is not a widemargin model file")
+            raise ModelFileError("it is not a widemargin model file, nor LIBSVM's or LIBLINEAR's")
         with _damage_reported():
             archive = zipfile.ZipFile(file)
             manifest = _read_manifest(archive)

@@ -1,6 +1,7 @@
 """`save` and `load`. docs/files.md describes the format."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.files import FilePath
 from widemargin.storage import archive, objects, values
+from widemargin.storage.libsvm.estimators import as_estimator
+from widemargin.storage.libsvm.models import read_text_model
 
 # What a constructor, or NumPy, raises when a manifest gives it nonsense.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -37,9 +40,13 @@ def save(model: Any, path: FilePath) -> None:
 def load(path: FilePath) -> Any:
     """Read a model that `save` or `widemargin train` wrote. No code from the file is run.
 
+    It also reads the model files of LIBSVM and LIBLINEAR, as estimators that predict as they do.
+
     Raises:
         ModelFileError: The file is missing, damaged, altered, too large, or from a newer format.
     """
+    if os.access(path, os.R_OK) and Path(path).is_file() and (text := read_text_model(path)):
+        return as_estimator(text)
     try:
         with archive.open_archive(path) as (node, read):
             try:

@@ -23,6 +23,7 @@ from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
 from widemargin.solvers.solution import Certificate
 from widemargin.storage import transformers
+from widemargin.storage.libsvm.estimators import IMPORTED
 
 _ESTIMATOR_PACKAGES = ("maps", "vision")
 _CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
@@ -34,6 +35,7 @@ _LISTED: dict[str, type] = {
     "auto.ColumnWeights": ColumnWeights,
     "auto.TableEncoder": TableEncoder,
     "auto.TargetScaler": TargetScaler,
+    **{f"libsvm.{cls.__name__}": cls for cls in IMPORTED},
     **{f"kernels.{name}": cls for name, cls in SAVEABLE.items()},
     **{f"sklearn.{cls.__name__}": cls for cls in _CONTAINERS},
 }

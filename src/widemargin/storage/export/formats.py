@@ -1,0 +1,62 @@
+"""`export`. docs/export.md says what each format holds."""
+
+import os
+import warnings
+from typing import Any
+
+from widemargin.runtime.errors import InputError, ModelFileError
+from widemargin.runtime.files import FilePath, atomic_write
+from widemargin.storage.export.parts import take_apart
+from widemargin.storage.export.text_models import to_liblinear, to_libsvm
+from widemargin.storage.libsvm.models import TextModel
+
+_TITLES = {"onnx": "ONNX", "libsvm": "LIBSVM", "liblinear": "LIBLINEAR"}
+
+
+def export(model: Any, path: FilePath, to: str = "onnx", *, ranges: FilePath | None = None) -> None:
+    """Write a fitted model, with its preprocessing, for another program to run.
+
+    Where that program will not behave quite as the model does, a warning says how.
+
+    Args:
+        model: One of widemargin's linear models, kernel machines or trees, alone or in a
+            `Pipeline`, or anything that `widemargin.load` returns for those.
+        to: "onnx", "libsvm" or "liblinear".
+        ranges: With "libsvm", also write the model's scaling here, for `svm-scale -r`. The model
+            then expects scaled data.
+
+    Raises:
+        ModelFileError: The format cannot hold the model. The message says why, and what can.
+    """
+    if isinstance(model, str | os.PathLike):
+        raise InputError("export takes the model first and then the path: export(model, path).")
+    if to not in _TITLES:
+        raise InputError(f"to must be one of {', '.join(_TITLES)}; got {to!r}.")
+    if ranges is not None and to != "libsvm":
+        raise InputError(f"A range file is for LIBSVM only: in {_TITLES[to]} the model scales.")
+    if ranges is not None and os.path.realpath(ranges) == os.path.realpath(path):
+        raise InputError("The range file and the model need different names.")
+    notes: list[str] = []
+    scaling = None
+    try:
+        parts = take_apart(model)
+        if to == "onnx":
+            from widemargin.storage.export.onnx_model import to_onnx
+
+            blocks: Any = [to_onnx(parts)]
+        else:
+            written: TextModel
+            if to == "libsvm":
+                written, scaling = to_libsvm(parts, notes, ranges is not None)
+            else:
+                written = to_liblinear(parts, notes)
+            blocks = written.text_blocks()
+    except ModelFileError as error:
+        raise ModelFileError(f"Cannot export to {_TITLES[to]}: {error}.") from error
+    with atomic_write(path) as file:
+        file.writelines(blocks)
+        if scaling is not None and ranges is not None:
+            with atomic_write(ranges) as range_file:
+                scaling.write(range_file)
+    for note in notes:
+        warnings.warn(note, stacklevel=2)

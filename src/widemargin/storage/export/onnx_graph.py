@@ -1,0 +1,173 @@
+"""Writes an ONNX graph as NumPy would be written. Floats are float64 and integers int64."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin import __version__
+from widemargin.runtime.errors import ModelFileError
+from widemargin.runtime.extras import import_extra
+
+onnx: Any = import_extra("onnx", "onnx", "Exporting to ONNX")
+
+OPSET, ML_OPSET, IR_VERSION = 18, 3, 9  # what runtimes from 2023 on accept
+MAX_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
+
+_ML = "ai.onnx.ml"
+_ROWS = "rows"
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    return lambda self, other: self.graph.op(name, *(other, self) if reflected else (self, other))
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    graph: "Graph"
+    name: str
+
+    __array_ufunc__ = None  # so that array * value comes here
+
+    __add__, __radd__ = _operator("Add"), _operator("Add", True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)
+    __matmul__ = _operator("MatMul")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+
+    def op(self, name: str, *others: Any, **attributes: Any) -> "Value":
+        return self.graph.op(name, self, *others, **attributes)
+
+    def take(self, places: Any, axis: int = 1) -> "Value":
+        return self.op("Gather", places, axis=axis)
+
+    def cast(self, dtype: Any = np.float64) -> "Value":
+        return self.op("Cast", to=_type(dtype))
+
+    def sum(self, axis: int = 1, keep: bool = True) -> "Value":
+        return self.op("ReduceSum", [axis], keepdims=int(keep))
+
+    def max(self) -> "Value":
+        return self.op("ReduceMax", [1])
+
+    def argmax(self) -> "Value":
+        """Each row's first highest."""
+        return self.op("ArgMax", axis=1, keepdims=0)
+
+    def clip(self, low: Any, high: Any) -> "Value":
+        return self.op("Max", low).op("Min", high)
+
+    def where(self, if_true: Any, if_false: Any) -> "Value":
+        return self.op("Where", if_true, if_false)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._constants: dict[str, np.ndarray] = {}
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._taken: set[str] = set()
+        self._numbers = itertools.count()
+        self._bytes = 0
+        self._uses_ml = False
+
+    def input(self, name: str, dtype: Any, width: int) -> Value:
+        name = self._free(name)
+        self._inputs.append(_declared(name, dtype, [_ROWS, width]))
+        return Value(self, name)
+
+    def output(self, name: str, value: Value, dtype: Any, width: int | None = None) -> None:
+        name = self._free(name)
+        self._nodes.append(onnx.helper.make_node("Identity", [value.name], [name]))
+        self._outputs.append(_declared(name, dtype, [_ROWS] if width is None else [_ROWS, width]))
+
+    def op(self, name: str, *inputs: Any, **attributes: Any) -> Value:
+        """Inputs that are not values become constants."""
+        names = [(x if isinstance(x, Value) else self.constant(x)).name for x in inputs]
+        result = self._fresh()
+        self._nodes.append(onnx.helper.make_node(name, names, [result.name], **attributes))
+        return result
+
+    def constant(self, values: Any) -> Value:
+        array = np.asarray(values)
+        self.check_room(array.size)
+        self._bytes += 8 * array.size
+        result, wide = self._fresh(), {"f": np.float64, "i": np.int64, "u": np.int64}
+        self._constants[result.name] = array.astype(wide.get(array.dtype.kind, array.dtype))
+        return result
+
+    def join(self, values: Sequence[Any]) -> Value:
+        return self.op("Concat", *values, axis=1)
+
+    def look_up(self, texts: Value, places: Mapping[str, int], default: int) -> Value:
+        """The one operator from outside the main set, which cannot compare text."""
+        self._uses_ml = True
+        table = {"keys_strings": list(places), "values_int64s": list(places.values())}
+        return self.op("LabelEncoder", texts, domain=_ML, default_int64=default, **table)
+
+    def repeat(
+        self, start: Value, step: Callable[[Value], tuple[Value, Value]], most: int
+    ) -> Value:
+        """`step` gives the next matrix, and a boolean scalar that says whether to go on."""
+        turn, going, state = self._fresh(), self._fresh(), self._fresh()
+        with self._apart() as nodes:
+            following, goes_on = step(state)
+        flags = [_declared(value.name, np.bool_, []) for value in (going, goes_on)]
+        states = [_declared(value.name, np.float64, [None, None]) for value in (state, following)]
+        inputs = [_declared(turn.name, np.int64, []), flags[0], states[0]]
+        body = onnx.helper.make_graph(nodes, "step", inputs, [flags[1], states[1]])
+        return self.op("Loop", most, True, start, body=body)
+
+    def check_room(self, numbers: int) -> None:
+        """Call this before making a large array."""
+        if self._bytes + 8 * numbers > MAX_BYTES:
+            raise ModelFileError(
+                f"it needs at least {(self._bytes + 8 * numbers) / 2**30:,.1f} GiB, and an ONNX "
+                "file holds 2 GiB. Export to libsvm or liblinear, or train a smaller model"
+            )
+
+    def to_bytes(self, metadata: Mapping[str, str]) -> bytes:
+        helper = onnx.helper
+        sets = [("", OPSET), (_ML, ML_OPSET)][: 1 + self._uses_ml]
+        model = helper.make_model(
+            helper.make_graph(self._nodes, "widemargin", self._inputs, self._outputs),
+            opset_imports=[helper.make_opsetid(*each) for each in sets],
+            ir_version=IR_VERSION,
+            producer_name="widemargin",
+            producer_version=__version__,
+        )
+        while self._constants:
+            name, array = self._constants.popitem()
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        helper.set_model_props(model, metadata)
+        return model.SerializeToString()
+
+    @contextlib.contextmanager
+    def _apart(self) -> Iterator[list[Any]]:
+        outer, self._nodes = self._nodes, []
+        yield self._nodes
+        self._nodes = outer
+
+    def _fresh(self) -> Value:
+        return Value(self, self._free(f"_{next(self._numbers)}"))
+
+    def _free(self, name: str) -> str:
+        """Inputs are named by the user's columns, so no name is safe from them."""
+        while not name or name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name
+
+
+def _type(dtype: Any) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _declared(name: str, dtype: Any, shape: list[Any]) -> Any:
+    return onnx.helper.make_tensor_value_info(name, _type(dtype), shape)

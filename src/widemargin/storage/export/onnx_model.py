@@ -1,0 +1,63 @@
+"""A model's parts as one ONNX file: its inputs, and which outputs it has."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from widemargin.storage.export import onnx_decisions as decisions
+from widemargin.storage.export.onnx_graph import Graph, Value
+from widemargin.storage.export.onnx_steps import features
+from widemargin.storage.export.onnx_sums import sums_of
+from widemargin.storage.export.parts import Parts
+
+
+def to_onnx(parts: Parts) -> bytes:
+    graph, metadata = Graph(), {"model": parts.name}
+    scores = sums_of(features(graph, parts), parts.scores)
+    if parts.task == "classify":
+        _classifier_outputs(graph, scores, parts)
+        metadata["classes"] = json.dumps(_labels(parts.classes).tolist())
+    elif parts.task == "detect":
+        score = scores.take(0)
+        is_inside = score > 0.0 if parts.libsvm_ties else score >= 0.0
+        graph.output("label", is_inside.cast(np.int64) * 2 - 1, np.int64)
+        graph.output("scores", score, np.float64)
+    elif (targets := len(parts.scores.intercepts)) > 1:
+        graph.output("prediction", scores, np.float64, targets)
+    else:
+        graph.output("prediction", scores.take(0), np.float64)
+    return graph.to_bytes(metadata)
+
+
+def _classifier_outputs(graph: Graph, scores: Value, parts: Parts) -> None:
+    count, decision = len(parts.classes), parts.decision
+    by_class, probabilities = decisions.class_scores(scores, parts), None
+    if parts.link is not None:
+        logits = decisions.logits(scores, parts)
+        if decision is not None and decision.priors is not None:
+            logits = decisions.with_priors(logits, decision)
+        shares = (logits - logits.max()).op("Exp")
+        probabilities = shares / shares.sum()
+    if decision is None or probabilities is None:
+        labels, chosen = _labels(parts.classes), decisions.winners(by_class, parts)
+    else:
+        labels, chosen = _labels(decision.actions_), decisions.cheapest(probabilities, decision)
+    graph.output("label", graph.constant(labels).take(chosen, axis=0), labels.dtype)
+    if probabilities is not None:
+        graph.output("probabilities", probabilities, np.float64, count)
+    if count == 2:
+        graph.output("scores", by_class.take(0), np.float64)
+    else:
+        graph.output("scores", by_class, np.float64, count)
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """Booleans, int64 if all are whole numbers, and otherwise text."""
+    labels: list[Any] = classes.tolist()
+    if all(isinstance(label, bool) for label in labels):
+        return np.array(labels)
+    whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]
+    if all(isinstance(label, int) and abs(label) < 2**63 for label in whole):
+        return np.array(whole, np.int64)
+    return np.array([str(label) for label in whole], object)

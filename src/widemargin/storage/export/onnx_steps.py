@@ -1,0 +1,46 @@
+"""A model's inputs and preprocessing, as ONNX."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.preprocessing import MinMaxScaler, Normalizer
+
+from widemargin.runtime.errors import ModelFileError
+from widemargin.storage.export.onnx_graph import Graph, Value
+from widemargin.storage.export.parts import Parts
+from widemargin.storage.export.scalings import scaling_of
+
+
+def features(graph: Graph, parts: Parts) -> Value:
+    """What the estimator sees."""
+    steps = parts.steps
+    width = getattr(steps[0], "n_features_in_", parts.width) if steps else parts.width
+    X = graph.input("X", np.float64, int(width))
+    for step in steps:
+        X = _transformed(X, step)
+    return X
+
+
+def _transformed(X: Value, step: Any) -> Value:
+    cls = type(step)
+    if scaling := scaling_of(step):
+        X = (X - scaling.centre) * scaling.factor
+        limits = step.feature_range if cls is MinMaxScaler else (-1, 1)
+        return X.clip(*map(float, limits)) if getattr(step, "clip", False) else X
+    if cls is Normalizer:
+        sizes = X.op("Abs")
+        if step.norm == "l2":
+            norms = (X * X).sum().op("Sqrt")
+        else:
+            norms = sizes.sum() if step.norm == "l1" else sizes.max()
+        return X / (norms > 0.0).where(norms, 1.0)
+    if cls is TruncatedSVD:
+        return X @ step.components_.T
+    if cls is PCA:
+        spreads = np.sqrt(step.explained_variance_).clip(np.finfo(float).eps) if step.whiten else 1
+        return (X - step.mean_) @ (step.components_.T / spreads)
+    raise ModelFileError(
+        f"its {cls.__name__} step has no ONNX form here. Apply that step before the model, and "
+        "export the rest"
+    )

@@ -1,0 +1,101 @@
+"""The scores of linear models and kernel machines, as ONNX."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels.external import Precomputed
+from widemargin.kernels.layout import to_dense
+from widemargin.kernels.standard import RBF, Polynomial, Sigmoid
+from widemargin.models.voting import class_pairs
+from widemargin.runtime.errors import ModelFileError
+from widemargin.runtime.threads import spans
+from widemargin.storage.export.onnx_graph import Value
+from widemargin.storage.export.parts import Sums
+
+_BLOCK_VECTORS = 512  # the runtime holds rows x this many kernel values, not rows x all
+_MOST_EXPANDED = 1e7  # of gamma (x - centre)^2 in one column; its rounding is then below 1e-8
+
+Block = Callable[[slice], Value]
+
+
+def sums_of(X: Value, sums: Sums) -> Value:
+    """(rows, outputs)."""
+    if sums.is_linear:
+        width = (sums.coef if sums.kernel is None else sums.vectors).shape[1]
+        X.graph.check_room(width * len(sums.intercepts))
+        return X @ to_dense(sums.as_weights().coef).T + sums.intercepts
+    block = _kernel_block(X, sums.kernel, sums.vectors)
+
+    def total(start: int, stop: int) -> Value:
+        parts = [
+            slice(start + s.start, start + s.stop) for s in spans(stop - start, _BLOCK_VECTORS)
+        ]
+        if not parts:
+            return X.take([0]) * np.zeros(len(sums.coef))
+        return functools.reduce(operator.add, (block(p) @ sums.coef[:, p].T for p in parts))
+
+    if sums.per_class is None:
+        return total(0, sums.coef.shape[1]) + sums.intercepts
+    ends = itertools.accumulate(sums.per_class.tolist(), initial=0)
+    by_class = X.graph.join([total(*span) for span in itertools.pairwise(ends)])
+    (first, second), rivals = class_pairs(len(sums.per_class)).T, len(sums.coef)
+    both = by_class.take(first * rivals + second - 1) + by_class.take(second * rivals + first)
+    return both + sums.intercepts
+
+
+def _kernel_block(X: Value, kernel: Any, vectors: Any) -> Block:
+    if type(kernel) is Precomputed:
+        return lambda part: X.take(vectors[part])
+    if type(kernel) not in (RBF, Polynomial, Sigmoid):
+        raise ModelFileError(
+            f"its kernel is {kernel!r}, and only the linear, polynomial, Gaussian and sigmoid "
+            "kernels are exported. Train with one of those, such as --kernel rbf"
+        )
+    X.graph.check_room(math.prod(vectors.shape))
+    vectors = to_dense(vectors).astype(np.float64)
+    if type(kernel) is RBF:
+        return _gaussian_block(X, kernel.gamma, vectors)
+
+    def block(part: slice) -> Value:
+        inner = X @ (kernel.gamma * vectors[part].T) + kernel.coef0
+        return inner.op("Tanh") if type(kernel) is Sigmoid else _power(inner, kernel.degree)
+
+    return block
+
+
+def _power(base: Value, degree: int) -> Value:
+    """By squaring, which is far quicker than the runtime's Pow."""
+    if degree < 2:
+        return base if degree else base * 0.0 + 1.0
+    half = _power(base * base, degree // 2)
+    return half * base if degree % 2 else half
+
+
+def _gaussian_block(X: Value, gamma: float, vectors: np.ndarray) -> Block:
+    """The exponent is one product, [x, |x|^2, 1] by [2 v, -1, -|v|^2], of centred rows.
+
+    That cancels in a column whose values lie many widths apart, so it gets plain differences.
+    """
+    centre = np.median(vectors, axis=0) if len(vectors) else np.zeros(vectors.shape[1])
+    X, vectors = (X - centre) * math.sqrt(gamma), (vectors - centre) * math.sqrt(gamma)
+    is_wide = np.abs(vectors).max(axis=0, initial=0) > math.sqrt(_MOST_EXPANDED)
+    wide = {column: X.take([column]) for column in np.flatnonzero(is_wide).tolist()}
+    near = X * np.where(is_wide, 0.0, 1.0) if wide else X
+    norms = (near * near).sum()
+    rows = X.graph.join([near, norms, norms * 0.0 + 1.0])
+
+    def block(part: slice) -> Value:
+        own = np.where(is_wide, 0.0, vectors[part])
+        exponent = rows @ np.vstack([2 * own.T, -np.ones(len(own)), -np.vecdot(own, own)])
+        for column, values in wide.items():
+            difference = values - vectors[part, column]
+            exponent = exponent - difference * difference
+        return exponent.op("Exp")
+
+    return block

@@ -1,0 +1,192 @@
+"""What a fitted model computes: steps, then scores, then probabilities, then a decision."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+import widemargin as wm
+from widemargin.auto.applying import steps_of
+from widemargin.auto.steps import FileInput
+from widemargin.kernels.base import Kernel
+from widemargin.kernels.layout import to_dense
+from widemargin.kernels.standard import Linear
+from widemargin.models.calibration import Sigmoids, Softmax
+from widemargin.models.gram.ridge import RidgeModel
+from widemargin.models.linear.base import LinearModel
+from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm_scores import linear_weights
+from widemargin.runtime.errors import ModelFileError
+from widemargin.storage.libsvm.estimators import ImportedModel
+from widemargin.storage.libsvm.linear_model import LiblinearModel
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """Scores that are `coef` times the kernel values with `vectors`, plus `intercepts`.
+
+    With no kernel, `coef` is (outputs, features). With `per_class`, it is in LIBSVM's layout.
+    """
+
+    coef: Any
+    intercepts: np.ndarray
+    kernel: Kernel | None = None
+    vectors: Any = None
+    per_class: np.ndarray | None = None
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kernel is None or type(self.kernel) is Linear
+
+    def as_weights(self) -> "Sums":
+        """For a linear model: the same scores, with no kernel."""
+        if self.kernel is None:
+            return self
+        return Sums(linear_weights(self.vectors, self.coef, self.per_class), self.intercepts)
+
+    def stretched(self, factor: float, shift: Any = 0.0) -> "Sums":
+        return replace(self, coef=factor * self.coef, intercepts=factor * self.intercepts + shift)
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """Two classes have one score, positive for the second. More have one per class or per pair.
+
+    Attributes:
+        task: "classify", "regress" or "detect" (one class).
+        libsvm_ties: A tied vote goes to the first class, and a score of 0 to a pair's second.
+        link: From scores to probabilities: a calibration, or None. Or each class's own
+            "logistic" or "huber" value, or its score as its "share", scaled to add up to 1.
+        decision: The `CostSensitiveClassifier` that decides, if the scores do not.
+        base: The number that the training file gave the first feature.
+    """
+
+    estimator: Any
+    task: str
+    width: int
+    scores: Any
+    classes: Any = None
+    pairwise: bool = False
+    libsvm_ties: bool = False
+    link: Sigmoids | Softmax | str | None = None
+    steps: list[Any] = field(default_factory=list)
+    decision: Any = None
+    base: int = 1
+
+    @property
+    def name(self) -> str:
+        return type(self.estimator).__name__
+
+
+def take_apart(model: Any) -> Parts:
+    if hasattr(model, "best_estimator_"):
+        return take_apart(model.best_estimator_)
+    if isinstance(model, Pipeline):
+        front = [inner for _, step in model.steps[:-1] for inner in steps_of(step)]
+        for step in front:
+            _check_fitted(step)
+        parts = take_apart(model.steps[-1][1])
+        from_zero = any(isinstance(step, FileInput) and step.index_base == 0 for step in front)
+        steps = [step for step in front if not isinstance(step, FileInput)]
+        return replace(parts, steps=steps + parts.steps, base=0 if from_zero else parts.base)
+    if type(model).__name__ == "FrozenEstimator":
+        return take_apart(model.estimator)
+    _check_fitted(model)
+    if isinstance(model, wm.CostSensitiveClassifier):
+        parts = take_apart(model.estimator_)
+        if parts.decision is not None and parts.decision.priors is not None:
+            raise ModelFileError(
+                "it has two CostSensitiveClassifiers. Give the priors to the outer"
+            )
+        return replace(parts, decision=model)
+    return _estimator_parts(model)
+
+
+def _check_fitted(model: Any) -> None:
+    try:
+        check_is_fitted(model)
+    except (NotFittedError, TypeError) as error:
+        raise ModelFileError(f"this {type(model).__name__} is not a fitted model") from error
+
+
+def _estimator_parts(model: Any) -> Parts:
+    if isinstance(model, ImportedModel):
+        return _imported_parts(model)
+    classes = getattr(model, "classes_", None)
+    task = "regress" if classes is None else "classify"
+    parts = Parts(model, task, getattr(model, "n_features_in_", 0), None, classes)
+    if isinstance(model, SupportVectorMachine):
+        return _machine_parts(model, parts)
+    if isinstance(model, LinearModel) and not getattr(model, "_multilabel", False):
+        return _linear_parts(model, parts)
+    if isinstance(model, RidgeModel):
+        coef = model.dual_coef_.reshape(len(model.dual_coef_), -1).T
+        intercepts = np.zeros(len(coef)) + model.intercept_
+        return replace(parts, scores=Sums(coef, intercepts, model.kernel_, model._rows))
+    raise ModelFileError(
+        f"it is a {type(model).__name__}, and only widemargin's linear models, SVMs and kernel "
+        "ridge are exported. Train with --model svm, linear or logistic"
+    )
+
+
+def _machine_parts(model: Any, parts: Parts) -> Parts:
+    coef = to_dense(model.dual_coef_)
+    return replace(
+        parts,
+        task="detect" if isinstance(model, wm.OneClassSVM) else parts.task,
+        scores=Sums(coef, model.intercept_, model.kernel_, model._vectors, model._per_class()),
+        pairwise=model._is_pairwise,
+        libsvm_ties=not getattr(model, "break_ties", True),
+        link=getattr(model, "calibration_", None),
+    )
+
+
+def _linear_parts(model: Any, parts: Parts) -> Parts:
+    coef = model.coef_ if model.coef_.ndim == 2 else model.coef_[None]
+    link: Any = getattr(model, "calibration_", None)
+    if isinstance(model, wm.LogisticRegression):
+        link = plain_link(len(model.classes_))
+    elif isinstance(model, wm.SGDClassifier):
+        links = {"log_loss": _one_against_rest(len(model.classes_)), "modified_huber": "huber"}
+        link = links.get(model.loss)
+    return replace(
+        parts,
+        scores=Sums(coef, np.zeros(coef.shape[0]) + model.intercept_),
+        pairwise=getattr(model, "_pairwise", False),
+        link=link,
+    )
+
+
+def plain_link(count: int) -> Sigmoids | Softmax:
+    """That of scores which are logits already."""
+    everyone = np.ones(count, np.bool_)
+    if count == 2:
+        return Sigmoids(-np.ones(1), np.zeros(1), everyone)
+    return Softmax(1.0, np.zeros(count), everyone)
+
+
+def _one_against_rest(count: int) -> Any:
+    return plain_link(2) if count == 2 else "logistic"
+
+
+def _imported_parts(estimator: ImportedModel) -> Parts:
+    model = estimator.model_
+    count = 0 if model.labels is None else len(model.labels)
+    if count == 1:
+        raise ModelFileError("it was trained on one class only")
+    parts = Parts(estimator, model.task, model.width, None, model.labels, False, True)
+    if isinstance(model, LiblinearModel):
+        outputs = slice(1 if count == 2 else None)
+        sums = Sums(model.weights.T[outputs], model.intercepts[outputs])
+        parts = replace(parts, link=_one_against_rest(count) if model.has_probabilities else None)
+    else:
+        per_class = model.per_class if count > 2 else None
+        sums = Sums(model.coef, -model.rho, model.kernel, model.vectors, per_class)
+        parts = replace(parts, pairwise=count > 2, base=model.base)
+        if model.prob_b is not None:
+            link = Sigmoids(model.prob_a, model.prob_b, np.ones(count, np.bool_))
+            parts = replace(parts, link=link)
+    return replace(parts, scores=sums.stretched(-1) if count == 2 else sums)

@@ -1,0 +1,4 @@
+"""The text files of LIBSVM and LIBLINEAR: models, and svm-scale's ranges.
+
+Only `estimators.py` imports scikit-learn, so that svm-predict and svm-scale start quickly.
+"""

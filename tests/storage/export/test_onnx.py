@@ -1,0 +1,170 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import decomposition, preprocessing
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+import widemargin as wm
+from tests.libsvm_tools import sample, tool, write_samples
+from widemargin.auto.steps import ColumnScaler
+from widemargin.storage.export import onnx_sums
+
+QUERIES = sample(400, 2, seed=1)[0]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(onnx_sums, "_BLOCK_VECTORS", 16)
+
+
+def run(model, inputs):
+    wm.export(model, "model.onnx")
+    onnx.checker.check_model("model.onnx", full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession("model.onnx", options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def assert_same(model, queries=QUERIES, inputs=None, tolerance=1e-7):
+    outputs = run(model, inputs or {"X": queries})
+    if "prediction" in outputs:
+        assert_allclose(outputs["prediction"], model.predict(queries), atol=tolerance, strict=True)
+        return
+    assert outputs["label"].tolist() == model.predict(queries).tolist()
+    assert ("probabilities" in outputs) == hasattr(model, "predict_proba")
+    if "probabilities" in outputs:
+        assert_allclose(outputs["probabilities"], model.predict_proba(queries), atol=tolerance)
+    if hasattr(model, "decision_function"):
+        assert_allclose(outputs["scores"], model.decision_function(queries), atol=tolerance)
+
+
+CLASSIFIERS = [
+    wm.SVC(C=30, probability=True),
+    wm.SVC(kernel="poly", degree=5, coef0=1, probability=True, multi_class="ovr"),
+    wm.SVC(kernel="linear", multi_class="crammer_singer"),
+    wm.NuSVC(kernel="sigmoid", gamma=0.05, nu=0.4),
+    wm.KernelRidgeClassifier(kernel="rbf"),
+    wm.LinearSVC(multi_class="ovo", probability=True),
+    wm.LogisticRegression(),
+    wm.RidgeClassifier(),
+    wm.SGDClassifier("log_loss", random_state=0),
+    wm.SGDClassifier("modified_huber", random_state=0),
+]
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
+def test_classifiers(model, classes):
+    assert_same(clone(model).fit(*sample(120, classes)))
+
+
+@pytest.mark.parametrize("model", [CLASSIFIERS[0], CLASSIFIERS[1], CLASSIFIERS[6]], ids=repr)
+@pytest.mark.parametrize("classes", [3, 4])
+def test_a_class_without_weight(model, classes):
+    X, y = sample(120, classes)
+    assert_same(clone(model).fit(X, y, sample_weight=y != 7))
+
+
+def test_both_rules_for_tied_votes():
+    X, y = sample(120, 4)
+    ours, theirs = (wm.SVC(C=30, break_ties=flag).fit(X, y) for flag in (True, False))
+    assert (ours.predict(QUERIES) != theirs.predict(QUERIES)).any()
+    assert_array_equal(run(theirs, {"X": QUERIES})["label"], theirs.predict(QUERIES))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [wm.SVR(), wm.SVR(epsilon=99), wm.NuSVR(kernel="poly"), wm.OneClassSVM(), wm.Ridge()],
+    ids=repr,
+)
+def test_models_of_one_output(model):
+    X, y = sample(120, 0)
+    assert_same(clone(model).fit(sp.csr_matrix(X), y))
+
+
+def test_several_targets_and_a_precomputed_kernel():
+    X, y = sample(120, 0)
+    assert_same(wm.KernelRidge(kernel="rbf").fit(X, np.column_stack([y, y * y])))
+    assert_same(wm.SVR(kernel="precomputed").fit(X @ X.T, y), QUERIES @ X.T)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_far_from_the_origin(kernel):
+    X, y = sample(120, 3)
+    assert_same(wm.SVC(kernel=kernel).fit(X + 1e8, y), QUERIES + 1e8, tolerance=1e-5)
+
+
+def test_clusters_far_from_each_other():
+    X, y = sample(120, 0)
+    X[::2, 0] += 1e9
+    assert_same(wm.SVR(gamma=0.2).fit(X, y), X + 0.125, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        ColumnScaler("minmax"),
+        preprocessing.StandardScaler(with_mean=False),
+        preprocessing.MinMaxScaler((1, 3), clip=True),
+        preprocessing.MaxAbsScaler(),
+        preprocessing.RobustScaler(),
+        preprocessing.Normalizer(),
+        preprocessing.Normalizer("max"),
+        decomposition.PCA(3, whiten=True),
+        decomposition.TruncatedSVD(2),
+    ],
+    ids=repr,
+)
+def test_steps(step):
+    X, y = sample(120, 0)
+    X[:, 3] = 2
+    assert_same(make_pipeline(clone(step), wm.SVR()).fit(X, y), np.vstack([QUERIES, np.zeros(5)]))
+
+
+@pytest.mark.parametrize("labels", [["é", "b", "007"], [3.0, 1.0, -2.0], [True, False, True]])
+def test_labels_keep_their_kind(labels):
+    X, y = sample(120, 3)
+    model = wm.SVC().fit(X, np.array(labels)[np.unique(y, return_inverse=True)[1]])
+    assert_same(model)
+    metadata = {entry.key: entry.value for entry in onnx.load("model.onnx").metadata_props}
+    assert json.loads(metadata["classes"]) == model.classes_.tolist()
+
+
+@pytest.mark.parametrize("priors", [None, [1, 0, 5]])
+@pytest.mark.parametrize("inner", [wm.SVC(probability=True), wm.LogisticRegression()], ids=repr)
+def test_costs_priors_and_an_extra_action(inner, priors):
+    X, y = sample(120, 3)
+    names = np.array(["a", "b", "c"])[np.unique(y, return_inverse=True)[1]]
+    costs = {t: {p: (t != p) * (1 + (t == "a")) for p in "abc"} | {"review": 0.3} for t in "abc"}
+    model = wm.CostSensitiveClassifier(make_pipeline(ColumnScaler(), inner), costs, priors)
+    assert "review" in model.fit(X, names).predict(QUERIES)
+    assert_same(model)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("training", ["svm-train -b 1", "liblinear-train -s 0 -B 1"])
+def test_imported_models(training, classes):
+    write_samples(classes)
+    tool(f"{training} train model")
+    assert_same(wm.load("model"))
+
+
+def test_refusals():
+    X, y = sample(120, 2)
+    wide = sp.hstack([sp.csr_matrix(X), sp.csr_matrix((120, 5_000_000))], format="csr")
+    for model, message in [
+        (wm.SVC(kernel="laplacian").fit(X, y), "its kernel is Laplacian"),
+        (make_pipeline(preprocessing.Binarizer(), wm.SVC()).fit(X, y), "Binarizer step"),
+        (wm.SVC(gamma=0.2).fit(wide, y), "holds 2 GiB"),
+    ]:
+        with pytest.raises(wm.ModelFileError, match=message):
+            wm.export(model, "model.onnx")
