@@ -155,7 +155,7 @@ class Predictor:
     def predict(self, X: Any) -> Predictions:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            values, probabilities = zip(*map(self._predict, self._pieces(X)), strict=True)
+            values, probabilities = zip(*map(self._predict, self.pieces(X)), strict=True)
         return Predictions(
             np.concatenate(values), np.concatenate(probabilities) if self._proba else None
         )
@@ -176,7 +176,7 @@ class Predictor:
         places = order[np.searchsorted(model.classes_, values.ravel(), sorter=order)]
         return Predictions(places, model.predict_proba(X) if self._proba else None)
 
-    def _pieces(self, X: Any) -> Iterator[Any]:
+    def pieces(self, X: Any) -> Iterator[Any]:
         """Rows in the form that the model takes, few enough that making them dense is harmless."""
         steps = steps_of(self.model)
         needs_dense = sp.issparse(X) and not all(get_tags(s).input_tags.sparse for s in steps)

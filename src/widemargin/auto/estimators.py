@@ -13,8 +13,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.auto.applying import steps_of
+from widemargin.auto.contest import Tuning
 from widemargin.auto.examples import examples_of
-from widemargin.auto.families import CLASSIFY, REGRESS
+from widemargin.auto.families import CLASSIFY, METRICS, REGRESS
 from widemargin.auto.request import Request
 from widemargin.auto.summary import summary_of
 from widemargin.auto.training import Trained, train
@@ -161,6 +162,7 @@ class _Auto(BaseEstimator):
         self.best_estimator_ = trained.pipeline
         self.best_params_ = dict(tuning.chosen) if tuning else {}
         self.cv_scores_ = assessment.scores if assessment else np.empty(0)
+        self.cv_results_ = _winner_s_trials(tuning)
         self.summary_ = "\n".join(
             f"{name:<12} {text}" for name, text in summary_of(trained, request)
         )
@@ -190,6 +192,17 @@ class _Auto(BaseEstimator):
         check_is_fitted(self.best_estimator_)
         self.best_params_, self.summary_ = state.value("chosen", dict), state.value("summary", str)
         self.cv_scores_ = np.array(state.value("scores", list), np.float64)
+
+
+def _winner_s_trials(tuning: Tuning | None) -> dict[str, Any]:
+    """In the layout of scikit-learn's searches, where a higher score is better."""
+    trials = [t for t in tuning.trials if t.family == tuning.winner.family] if tuning else []
+    sign = METRICS[tuning.metric].sign if tuning else 1
+    return {
+        "params": [trial.parameters for trial in trials],
+        "mean_test_score": sign * np.array([trial.score for trial in trials]),
+        "n_resources": np.array([trial.rows for trial in trials], int),
+    }
 
 
 def _has_probabilities(auto: "AutoClassifier") -> bool:
@@ -222,6 +235,8 @@ class AutoClassifier(ClassifierMixin, _Auto):
         best_estimator_: The fitted `Pipeline`, from raw columns to labels.
         best_params_: What the tuning chose.
         cv_scores_: The metric on each held-out fold. Empty if nothing was tuned.
+        cv_results_: The chosen family's `params`, `mean_test_score` and `n_resources` (rows), for
+            each trial. A model file does not keep them.
         summary_: What was read, set aside and chosen, and the score, as text.
     """
 

@@ -36,11 +36,16 @@ def transformed(steps: list[Any], X: Any) -> Any:
 
 
 def surest_mistakes(
-    truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray | None, count: int
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    scores: np.ndarray | None,
+    count: int,
+    costs: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Wrong rows, by how far the predicted class's score leads the true one's, and that lead.
 
-    The lead is NaN without scores, and for a label that has none. Those rows come last.
+    The lead is NaN without scores, and for a label that has none. Those rows come last. With
+    `costs`, the dearest mistakes come first.
     """
     rows = np.flatnonzero(truth != predicted)
     lead = np.full(len(rows), np.nan)
@@ -48,7 +53,8 @@ def surest_mistakes(
         scored = np.maximum(truth[rows], predicted[rows]) < scores.shape[1]
         known = rows[scored]
         lead[scored] = scores[known, predicted[known]] - scores[known, truth[known]]
-    order = np.argsort(-lead, kind="stable")[:count]
+    dearness = np.zeros(len(rows)) if costs is None else costs[truth[rows], predicted[rows]]
+    order = np.lexsort((-lead, -dearness))[:count]
     return rows[order], lead[order]
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from widemargin.cli import options, printing
+from widemargin.cli import options, printing, reporting
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 
@@ -49,6 +49,7 @@ def evaluate(
     ] = None,
     costs: options.Costs = None,
     priors: options.Priors = None,
+    report: reporting.Option = None,
     sep: options.Sep = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -61,6 +62,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data."""
     table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
+    reporting.check(report, model, data, costs, priors)
 
     from widemargin.auto import evaluation
     from widemargin.auto.applying import Predictor
@@ -69,13 +71,18 @@ def evaluate(
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
-    predictor = Predictor(load(model), jobs, costs=costs, priors=priors, table=table)
+    fitted, keep_rows = load(model), report is not None
+    proba = keep_rows and hasattr(fitted, "predict_proba")
+    predictor = Predictor(fitted, jobs, costs=costs, priors=priors, proba=proba, table=table)
     reading = Reading(table, index_base, jobs, TEXT if predictor.classes else NUMBER, target)
     batches = read_batches(data, predictor.expected, reading)
     words = map_label or []
     renames = list(zip(words[::2], words[1::2], strict=True))
-    with monitored("Predicting", None, printing.on_terminal()) as monitor:
-        result = evaluation.evaluate(predictor, batches, name_of(data), monitor, renames)
+    with (
+        reporting.noted_warnings() as warned,
+        monitored("Predicting", None, printing.on_terminal()) as monitor,
+    ):
+        result = evaluation.evaluate(predictor, batches, name_of(data), monitor, renames, keep_rows)
     if skipped := result.n_unlabelled:
         printing.notify("note", f"skipped {printing.counted(skipped, 'row')} without a true value")
     if as_json:
@@ -85,6 +92,8 @@ def evaluate(
         _print_errors(result.figures)
     else:
         _print_scores(result.figures)
+    if report is not None:
+        reporting.write_evaluation(report, model, name_of(data), predictor, result, warned)
 
 
 def _print_errors(errors: "Errors") -> None:

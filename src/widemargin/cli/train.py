@@ -9,7 +9,7 @@ import typer
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.request import Request
 from widemargin.auto.wording import score_text
-from widemargin.cli import learning, options, printing
+from widemargin.cli import learning, options, printing, reporting
 from widemargin.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ def train(
     ] = False,
     costs: learning.Costs = None,
     time_limit: learning.TimeLimit = 60,
+    report: reporting.Option = None,
     sep: options.Sep = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -102,24 +103,29 @@ def train(
         time_order=time_order,
         types=learning.column_types(types),
         unlabelled=unlabelled or None,
+        assess=report is not None,
     )
     table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
     source = learning.Source(data, table, target, ignore or [], index_base, costs)
     if output == "-":
         raise InputError("A model cannot go to standard output. Give -o the name of a file.")
     options.check_output(output, data, *([costs] if costs else []))
-    _train(source, request, output, as_json)
+    reporting.check(report, output, data, costs)
+    _train(source, request, output, as_json, report)
 
 
-def _train(source: learning.Source, request: Request, output: str, as_json: bool) -> None:
+def _train(
+    source: learning.Source, request: Request, output: str, as_json: bool, report: str | None
+) -> None:
     from widemargin.auto import training
     from widemargin.auto.summary import summary_of
     from widemargin.storage.model_file import save
 
     try:
-        examples, request, notes = learning.read_examples(source, request)
-        start = time.perf_counter()
-        trained = training.train(examples, request)
+        with reporting.noted_warnings() as warned:
+            examples, request, notes = learning.read_examples(source, request)
+            start = time.perf_counter()
+            trained = training.train(examples, request)
     except KeyboardInterrupt as interrupt:
         printing.notify("stopped", _what_is_kept(output, getattr(interrupt, "tuning", None)))
         raise
@@ -131,17 +137,18 @@ def _train(source: learning.Source, request: Request, output: str, as_json: bool
             f"tuning stopped at --time-limit {request.time_limit:g}, so another run may choose "
             "other values. Allow more time for a better and repeatable choice.",
         )
+    facts = [
+        *summary_of(trained, request, notes),
+        ("Saved", f"{output}, trained in {seconds:.2f} s"),
+    ]
     if as_json:
         printing.print_json({"path": output, "seconds": seconds} | _document(trained, request))
-        return
-    printing.print_facts(
-        [
-            *summary_of(trained, request, notes),
-            ("Saved", f"{output}, trained in {seconds:.2f} s"),
-            ("Next", printing.command_line("predict", output, "NEW_DATA") + " -o predictions.csv"),
-            ("", printing.command_line("evaluate", output, "TEST_DATA")),
-        ]
-    )
+    else:
+        predict = printing.command_line("predict", output, "NEW_DATA") + " -o predictions.csv"
+        evaluate = printing.command_line("evaluate", output, "TEST_DATA")
+        printing.print_facts([*facts, ("Next", predict), ("", evaluate)])
+    if report is not None:
+        reporting.write_training(report, output, trained, request, facts, warned)
 
 
 def _what_is_kept(output: str, tuning: "Tuning | None") -> str:

@@ -81,8 +81,8 @@ def _name_classes(ax: Axes, names: list[str], cell: float) -> None:
     places, points = range(0, len(names), step), min(9.5, max(_SMALLEST_TYPE, cell * step))
     across: dict[str, Any] = {}
     if 0.62 * points * max(map(text.columns_of, names)) > cell * step:
-        slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-        across = slanted if cell > 2 * points else {"rotation": 90}
+        turn = {"rotation": 40} if cell > 2 * points else {"rotation": 90, "va": "center"}
+        across = {"ha": "right", "rotation_mode": "anchor", **turn}
     text.set_names(ax.xaxis, places, names[::step], fontsize=points, **across)
     text.set_names(ax.yaxis, places, names[::step], fontsize=points)
 

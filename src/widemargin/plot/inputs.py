@@ -42,21 +42,25 @@ def encode(classes: Any, *columns: np.ndarray) -> tuple[list[Any], list[np.ndarr
     if len(set(labels)) < len(labels):
         raise InputError("classes names a label twice.")
     others = {label for values, _ in found for label in values}.difference(labels)
-    if len({isinstance(label, str) for label in [*labels, *others]}) > 1:
+    sets = [labels, *(values for values, _ in found)]
+    if not set.intersection(*({isinstance(v, str) for v in values} for values in sets if values)):
         raise InputError("Some labels are text and others are numbers. Convert them to one kind.")
-    labels += sorted(others)
+    labels += sorted(others, key=lambda label: (isinstance(label, str), label))
     places = {label: place for place, label in enumerate(labels)}
     return labels, [np.array([places[label] for label in values])[rows] for values, rows in found]
 
 
 def _distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
-    try:
-        distinct, rows = np.unique(values, return_inverse=True)
-    except TypeError as error:
-        raise InputError("Some labels are missing, or of mixed kinds. Leave them out.") from error
-    if any(label is None or label != label for label in distinct.tolist()):
+    if values.dtype.kind == "O":  # numbered classes may stand beside an action such as "review"
+        places: dict[Any, int] = {}
+        rows = np.array([places.setdefault(label, len(places)) for label in values.tolist()])
+        distinct = list(places)
+    else:
+        found, rows = np.unique(values, return_inverse=True)
+        distinct = found.tolist()
+    if any(v is None or type(v).__name__ == "NAType" or v != v for v in distinct):
         raise InputError("Some labels are missing. Leave those rows out.")
-    return distinct.tolist(), rows
+    return distinct, rows
 
 
 def targets(model: Any, y: Any, rows: int) -> tuple[np.ndarray, bool]:

@@ -70,7 +70,7 @@ def decision_regions(
         _name_regions(ax, across, up, winners.reshape(resolution, -1), text.shown(labels, 12))
         entries = []
     if machine.has_margin:
-        depth = machine.depth(grid, winners).reshape(resolution, -1)
+        depth = machine.depth(grid).reshape(resolution, -1)
         entries += _draw_margin(ax, across, up, depth)
     entries += _draw_rings(ax, machine.support_vectors(X, points, truth[0] if truth else None))
     ax.set(xlim=(across[0], across[-1]), ylim=(up[0], up[-1]))
@@ -102,9 +102,14 @@ class _Machine:
             return None
         return np.ravel(self._last.decision_function(transformed(self._front, X)))
 
-    def depth(self, X: Any, classes: np.ndarray) -> np.ndarray:
-        """How far each row lies on its class's side of every boundary. The margin is at 1."""
+    def depth(self, X: Any, classes: np.ndarray | None = None) -> np.ndarray:
+        """How far each row lies on its class's side of every boundary. The margin is at 1.
+
+        The classes default to the SVM's own answers, which costs may have overruled.
+        """
         X, scheme = transformed(self._front, X), getattr(self._last, "multi_class", None)
+        if classes is None:
+            classes = inputs.encode(self._last.classes_, self._last.predict(X))[1][0]
         if self._classes == 2:
             return np.ravel(self._last.decision_function(X)) * (2 * classes - 1)
         if scheme == "ovo" or (scheme is None and self._is_kernel):

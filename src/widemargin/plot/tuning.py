@@ -1,6 +1,7 @@
 """The scores of a search over hyperparameters."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -28,17 +29,22 @@ def tuning_heatmap(
 ) -> Axes:
     """The cross-validated score for each value of two parameters, with the choice outlined.
 
-    `search` is a fitted `GridSearchCV`. `x` and `y` default to the parameters with the most
-    values, and a cell holds the best score over any others. `metric` picks one of several.
+    `search` is a fitted `GridSearchCV`, `AutoClassifier` or `AutoRegressor`. `x` and `y` default
+    to the parameters with the most values, and a cell holds the best score over any others.
+    `metric` picks one of several. Of a search in rounds, the one with most candidates is drawn.
     """
     results = getattr(search, "cv_results_", None)
-    if results is None:
-        raise InputError("tuning_heatmap needs a fitted search, with cv_results_. Call fit first.")
+    if results is None or not len(results["params"]):
+        raise InputError("tuning_heatmap needs a fitted search that has tried some parameters.")
     metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
     metric = metric or (search.refit if getattr(search, "refit", None) in metrics else metrics[0])
     if metric not in metrics:
         raise InputError(f"The search has no metric {metric!r}. It has: {', '.join(metrics)}.")
     settings, scores = results["params"], np.asarray(results[f"mean_test_{metric}"], float)
+    if "n_resources" in results:  # scores on different numbers of rows do not compare
+        sizes = np.asarray(results["n_resources"])
+        kept = np.flatnonzero(sizes == Counter(sizes.tolist()).most_common(1)[0][0])
+        settings, scores = [settings[place] for place in kept], scores[kept]
     chosen = getattr(search, "best_params_", None)
     return draw_tuning(ax, settings, scores, chosen, f"Mean {metric}", x=x, y=y)
 

@@ -1,0 +1,63 @@
+"""The evidence of an evaluation that kept its rows."""
+
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.auto.applying import Predictor
+from widemargin.auto.evaluation import Evaluation, Scores
+from widemargin.auto.evidence import Evidence, Part, square_costs
+from widemargin.auto.mistakes import class_scores
+from widemargin.readers.table import Column, Table, Texts
+
+
+def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
+    outcomes = result.outcomes
+    assert outcomes is not None
+    X, rows = _joined(outcomes.inputs), np.arange(len(outcomes.truth))
+
+    def predict(batch: Any) -> np.ndarray:
+        with warnings.catch_warnings(action="ignore"):  # the evaluation has given them
+            return predictor.predict(batch).values
+
+    evidence = Evidence(
+        X, rows, outcomes.truth, outcomes.predictions, [Part(rows, predict)],
+        lines=outcomes.lines, first_column=predictor.expected.index_base or 0,
+    )  # fmt: skip
+    if not isinstance(result.figures, Scores):
+        return evidence
+    labels, scores = result.figures.labels, outcomes.probabilities
+    are_probabilities = scores is not None
+    if scores is None:
+        with warnings.catch_warnings(action="ignore"):
+            found = [class_scores(predictor.model, piece) for piece in predictor.pieces(X)]
+        parts, are_probabilities = [part for part, _ in found if part is not None], found[0][1]
+        scores = np.concatenate(parts) if parts else None
+    costs = None if predictor.costs is None else square_costs(predictor.costs, len(labels))
+    return dataclasses.replace(
+        evidence, labels=labels, scores=scores, are_probabilities=are_probabilities, costs=costs
+    )
+
+
+def _joined(pieces: list[Any]) -> Any:
+    """All the rows; of a table, without the true values."""
+    first = pieces[0]
+    if not isinstance(first, Table):
+        return sp.vstack(pieces, format="csr") if sp.issparse(first) else np.concatenate(pieces)
+    names = [name for name in first.columns if name != first.schema.target]
+    columns = {name: _joined_column([each.columns[name] for each in pieces]) for name in names}
+    return Table(columns, np.concatenate([each.lines for each in pieces]), first.schema)
+
+
+def _joined_column(pieces: list[Any]) -> Column:
+    if not isinstance(pieces[0], Texts):
+        return np.concatenate(pieces)
+    places: dict[str, int] = {}
+    codes = [
+        np.array([*(places.setdefault(text, len(places)) for text in each.values), -1])[each.codes]
+        for each in pieces
+    ]
+    return Texts(np.concatenate(codes), np.array(list(places), object))

@@ -1,0 +1,71 @@
+"""A training run's evidence: each row as predicted by the fold that did not learn from it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from widemargin.auto.assessment import HeldOut
+from widemargin.auto.evidence import Evidence, Part, square_costs
+from widemargin.auto.families import CLASSIFY
+from widemargin.auto.mistakes import class_scores
+from widemargin.auto.request import Request
+from widemargin.auto.training import Trained
+from widemargin.decision.tables import cost_table
+
+
+def out_of_fold(trained: Trained, request: Request, paths: Any = None) -> Evidence | None:
+    """None without a cross-validation. `paths` are the images that the rows were made from."""
+    if trained.assessment is None:
+        return None
+    examples, folds = trained.preparation.examples, trained.assessment.folds
+    rows = np.concatenate([fold.rows for fold in folds])
+    order = np.argsort(rows)  # the file's
+    rows, truth = rows[order], examples.y[rows[order]]
+    more: dict[str, Any] = {}
+    places: dict[Any, int] | None = None
+    if examples.task == CLASSIFY:
+        classes = np.unique(examples.y)
+        actions, costs = cost_table(request.costs, classes)
+        places = {action: place for place, action in enumerate(actions.tolist())}
+        truth = np.searchsorted(classes, truth)
+        more["labels"] = [examples.spellings.get(action, str(action)) for action in places]
+        more["costs"] = None if costs is None else square_costs(costs, len(actions))
+        scores, more["are_probabilities"] = _scores(folds, classes)
+        more["scores"] = None if scores is None else scores[order]
+
+    def part(fold: HeldOut) -> Part:
+        def predict(X: Any) -> np.ndarray:
+            with warnings.catch_warnings(action="ignore"):  # as about a category new to the fold
+                answers = np.ravel(fold.pipeline.predict(X))
+            return answers if places is None else np.array([places[a] for a in answers.tolist()])
+
+        return Part(np.searchsorted(rows, fold.rows), predict)
+
+    parts = [part(fold) for fold in folds]
+    predicted = [each.predict(fold.X) for each, fold in zip(parts, folds, strict=True)]
+    has_columns = paths is None and request.parameters.get("kernel") != "precomputed"
+    return Evidence(
+        X=examples.X if paths is None else paths,
+        rows=rows,
+        truth=truth,
+        predicted=np.concatenate(predicted)[order],
+        parts=parts if has_columns else (),
+        weights=None if examples.weights is None else examples.weights[rows],
+        groups=None if examples.groups is None else examples.groups[rows],
+        first_column=examples.index_base or 0,
+        **more,
+    )
+
+
+def _scores(folds: list[HeldOut], classes: np.ndarray) -> tuple[np.ndarray | None, bool]:
+    """A class that a fold never saw gets no chance, or that fold's lowest score."""
+    parts, are_probabilities = [], False
+    for fold in folds:
+        with warnings.catch_warnings(action="ignore"):
+            own, are_probabilities = class_scores(fold.pipeline, fold.X)
+        if own is None:
+            return None, False
+        parts.append(np.full((len(own), len(classes)), 0.0 if are_probabilities else own.min()))
+        parts[-1][:, np.searchsorted(classes, fold.pipeline.classes_)] = own
+    return np.concatenate(parts), are_probabilities

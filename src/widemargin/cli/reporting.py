@@ -1,0 +1,101 @@
+"""`--report`, which `train` and `evaluate` share."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from widemargin.auto.request import Request
+from widemargin.cli import printing
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.extras import import_extra
+from widemargin.runtime.files import atomic_write, check_writable
+
+if TYPE_CHECKING:
+    from widemargin.auto.applying import Predictor
+    from widemargin.auto.evaluation import Evaluation
+    from widemargin.auto.training import Trained
+
+Option = Annotated[
+    str | None,
+    typer.Option(metavar="FILE.html", help="Also write a page of scores, plots and mistakes."),
+]
+
+
+def check(path: str | None, *others: str | None) -> None:
+    """Before any work: the page can be made and written, and is none of the other files."""
+    if path is None:
+        return
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"--report writes a web page, so its name must end in .html; got {path!r}."
+        )
+    check_writable(path)
+    for other in filter(None, others):
+        if _is_same_file(path, other):
+            raise InputError(f"--report {path} would overwrite {other}. Choose another name.")
+    for module in ("jinja2", "matplotlib"):
+        import_extra(module, "plot", "--report")
+
+
+def _is_same_file(path: str, other: str) -> bool:
+    with contextlib.suppress(OSError):
+        return Path(path).samefile(other)
+    return os.path.realpath(path).casefold() == os.path.realpath(other).casefold()  # not yet made
+
+
+@contextlib.contextmanager
+def noted_warnings() -> Iterator[list[str]]:
+    """Warnings are shown as ever, and kept for the page."""
+    notes, show = list[str](), warnings.showwarning
+
+    def note(message: Warning | str, *more: Any, **named: Any) -> None:
+        notes.append(str(message))
+        show(message, *more, **named)
+
+    warnings.showwarning = note
+    try:
+        yield notes
+    finally:
+        warnings.showwarning = show
+
+
+def write_training(
+    path: str,
+    model: str,
+    trained: "Trained",
+    request: Request,
+    facts: Sequence[tuple[str, str]],
+    notes: Sequence[str],
+) -> None:
+    """To be called once the model is saved, so that nothing here can lose it."""
+    try:
+        from widemargin.report.runs import training_page
+
+        _write(path, training_page(trained, request, facts, notes))
+    except BaseException:
+        printing.notify("note", f"the report was not written, but the model is saved in {model}.")
+        raise
+
+
+def write_evaluation(
+    path: str,
+    model: str,
+    data: str,
+    predictor: "Predictor",
+    result: "Evaluation",
+    notes: Sequence[str],
+) -> None:
+    from widemargin.report.runs import evaluation_page
+
+    _write(path, evaluation_page(model, data, predictor, result, notes))
+
+
+def _write(path: str, page: str) -> None:
+    with atomic_write(path) as file:
+        file.write(page.encode())
+    printing.notify("report", path)

@@ -1,0 +1,58 @@
+"""The report's charts. They are the plots of `widemargin.plot`, drawn from the findings."""
+
+from collections.abc import Callable
+from functools import partial
+
+from markupsafe import Markup
+
+from widemargin.auto.evidence import Evidence
+from widemargin.auto.findings import ClassFindings, Findings
+from widemargin.plot import columns, confusion, curves, regression
+from widemargin.report.formats import MEASURES
+from widemargin.report.svg import chart
+
+_HALF_PAGE = (5.2, 3.9)
+_MOST_BARS = 15
+
+
+def of_classes(found: ClassFindings, labels: list[str]) -> dict[str, Markup]:
+    draw = partial(confusion.draw_confusion, counts=found.confusion, labels=labels)
+    drawn = {"confusion": chart("Confusion matrix", confusion.inches_for(labels), draw)}
+    for key, title, lines in (
+        ("roc", "ROC curve", found.roc),
+        ("precision_recall", "Precision-recall curve", found.precision_recall),
+    ):
+        if lines:
+            draw = partial(curves.draw_curves, curves=lines, labels=labels, precision=key != "roc")
+            drawn[key] = chart(title, _HALF_PAGE, draw)
+    if found.calibration is not None:
+        draw = partial(curves.draw_calibration, bins=found.calibration, classes=found.calibrated)
+        drawn["calibration"] = chart("Calibration curve", _HALF_PAGE, draw)
+    return drawn
+
+
+def of_regression(evidence: Evidence) -> dict[str, Markup]:
+    def drawn(title: str, plot: Callable[..., object]) -> Markup:
+        return chart(title, _HALF_PAGE, lambda ax: plot(evidence.truth, evidence.predicted, ax=ax))
+
+    return {
+        "predictions": drawn("Predictions against true values", regression.predicted_vs_true),
+        "residuals": drawn("Residuals against predictions", regression.residuals),
+        "histogram": drawn("Histogram of the residuals", regression.residual_histogram),
+    }
+
+
+def importance(found: Findings) -> Markup | None:
+    if found.importance is None:
+        return None
+    measure = MEASURES[found.importance_of]
+    draw = partial(
+        columns.draw_importance,
+        found=found.importance,
+        names=found.column_names,
+        measure=f"{measure.title} {'lost' if measure.higher_is_better else 'gained'}",
+        count=_MOST_BARS,
+        percent=measure.is_percent,
+    )
+    height = columns.inches_for(min(_MOST_BARS, len(found.importance.columns)))[1]
+    return chart("Importance of the columns", (6.4, height), draw)

@@ -1,0 +1,87 @@
+"""The page: findings, charts and the facts of a run, put into the template."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from widemargin import __version__
+from widemargin.auto import intervals
+from widemargin.auto.contest import Tuning
+from widemargin.auto.findings import Findings
+from widemargin.plot import text
+from widemargin.readers.table import Table
+from widemargin.report import charts, formats, search, tables
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the command knows.
+
+    Attributes:
+        title: What was done, as in "Training report".
+        method: A sentence on where the predictions come from.
+        facts: The summary that the command prints.
+        notes: Its warnings.
+    """
+
+    title: str
+    data_name: str
+    method: str
+    facts: Sequence[tuple[str, str]]
+    notes: Sequence[str] = ()
+    tuning: Tuning | None = None
+
+
+def render(run: Run, findings: Findings | None) -> str:
+    """Without findings, the page has only the facts of the run."""
+    parts: dict[str, Any] = {"run": run, "found": findings, "row": "row", "version": __version__}
+    parts["search"] = run.tuning and search.account_of(run.tuning)
+    if findings is not None:
+        parts |= _parts_of(findings)
+    return _environment().get_template("page.html").render(parts)
+
+
+def _parts_of(found: Findings) -> Mapping[str, Any]:
+    evidence = found.evidence
+    parts = {
+        "evidence": evidence,
+        "row": "image" if evidence.has_images else "row",
+        "has_lines": isinstance(evidence.X, Table) or evidence.lines is not None,
+        "cards": [tables.card(score) for score in found.scores],
+        "importance": charts.importance(found),
+    }
+    if found.classes is None or evidence.labels is None:
+        return parts | {"charts": charts.of_regression(evidence)}
+    labels, confusion = evidence.labels, found.classes.confusion
+    parts |= {
+        "charts": charts.of_classes(found.classes, labels),
+        "classes": tables.class_rows(found.classes, labels),
+        "confusions": tables.frequent_confusions(confusion, labels),
+        "wrong": int(confusion.sum() - confusion.trace()),
+        "commonest": labels[intervals.commonest_class(evidence)],
+    }
+    if evidence.costs is not None:
+        parts["costs"] = tables.cost_rows(confusion, evidence.costs, labels)
+        parts["cheapest"] = labels[intervals.cheapest_constant(evidence)]
+    return parts
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("widemargin.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda shown: shown if isinstance(shown, Markup) else text.visible(shown),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    names = ("counted", "last_parts", "measured", "number", "percent", "thumbnail", "value")
+    environment.filters |= {name: getattr(formats, name) for name in names}
+    environment.filters["commas"] = "{:,}".format
+    environment.globals["measures"] = formats.MEASURES
+    return environment

@@ -1,0 +1,49 @@
+"""The page for a run of `train`, and for one of `evaluate`."""
+
+from collections.abc import Sequence
+
+from widemargin.auto import wording
+from widemargin.auto.applying import Predictor
+from widemargin.auto.description import describe, notable_parameters
+from widemargin.auto.evaluated import evidence_of
+from widemargin.auto.evaluation import Evaluation
+from widemargin.auto.findings import find
+from widemargin.auto.out_of_fold import out_of_fold
+from widemargin.auto.request import Request
+from widemargin.auto.summary import method_text
+from widemargin.auto.training import Trained
+from widemargin.report.page import Run, render
+
+
+def training_page(
+    trained: Trained, request: Request, facts: Sequence[tuple[str, str]], notes: Sequence[str]
+) -> str:
+    """`facts` are the run's summary, and `notes` its warnings."""
+    method = "There are too few rows to hold any out, so this page has no scores."
+    if trained.assessment is not None:
+        method = (
+            "Each prediction here comes from a copy of the model that did not learn from that "
+            f"row: {method_text(trained.assessment, trained.preparation, request)}."
+        )
+    evidence = out_of_fold(trained, request)
+    name = trained.preparation.examples.name
+    run = Run("Training report", name, method, facts, notes, trained.tuning)
+    return render(run, evidence and find(evidence, request.seed))
+
+
+def evaluation_page(
+    model: str, data: str, predictor: Predictor, result: Evaluation, notes: Sequence[str]
+) -> str:
+    """`model` and `data` name the files. The evaluation must have kept its rows."""
+    evidence, about = evidence_of(predictor, result), describe(predictor.model)
+    size = wording.counted(len(evidence.rows), "image" if evidence.has_images else "row")
+    skipped = f"; skipped {result.n_unlabelled:,} without a true value" * bool(result.n_unlabelled)
+    parameters = wording.parameters_text(notable_parameters(predictor.model))
+    facts = [
+        ("Data", f"{data}: {size}{skipped}"),
+        *([("Classes", wording.classes_text(predictor.classes))] if predictor.classes else []),
+        ("Model", f"{model}: {about['model']}, {parameters}".removesuffix(", ")),
+        *wording.solution_facts(about),
+    ]
+    method = f"This is a fair test of {model} only if it did not learn from the same data."
+    return render(Run("Evaluation report", data, method, facts, notes), find(evidence))

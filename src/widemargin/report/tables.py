@@ -1,0 +1,89 @@
+"""The rows of the report's tables."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin.auto.findings import ClassFindings
+from widemargin.auto.intervals import Score
+from widemargin.report.formats import MEASURES
+
+_MOST_IN_ORDER = 12
+_MOST_CELLS = 12
+
+
+class Card(NamedTuple):
+    """A score. `marks` place its low end, value, high end and baseline on a scale of 0 to 100."""
+
+    score: Score
+    marks: list[float]
+    beats_baseline: bool
+
+
+class ClassRow(NamedTuple):
+    label: str
+    rows: int
+    recall: float
+    precision: float
+    f1: float
+    roc_area: float
+
+
+class Cell(NamedTuple):
+    """Of the confusion matrix. `share` is of the true class's rows, or of the total cost."""
+
+    truth: str
+    predicted: str
+    rows: int
+    share: float
+    cost: float = math.nan
+
+
+def card(score: Score) -> Card:
+    values = np.array([score.low, score.value, score.high, score.baseline])
+    higher_is_better = MEASURES[score.name].higher_is_better
+    least, most = min(0, values.min()), 1 if higher_is_better else max(0, values.max())
+    beats = score.low > score.baseline if higher_is_better else score.high < score.baseline
+    return Card(score, (100 * (values - least) / (most - least or 1)).round(1).tolist(), beats)
+
+
+def class_rows(found: ClassFindings, labels: list[str]) -> list[ClassRow]:
+    """The classes that occur: in order if they are few, and otherwise the weakest first."""
+    right, rows, said = found.confusion.diagonal(), *(found.confusion.sum(axis=a) for a in (1, 0))
+    areas = {curve.place: curve.area for curve in found.roc}
+    table = [
+        ClassRow(
+            label=labels[place],
+            rows=int(rows[place]),
+            recall=right[place] / rows[place],
+            precision=right[place] / said[place] if said[place] else math.nan,
+            f1=2 * right[place] / (rows[place] + said[place]),
+            roc_area=areas.get(place, math.nan),
+        )
+        for place in np.flatnonzero(rows).tolist()
+    ]
+    return table if len(table) <= _MOST_IN_ORDER else sorted(table, key=lambda row: row.f1)
+
+
+def frequent_confusions(confusion: np.ndarray, labels: list[str]) -> list[Cell]:
+    totals = confusion.sum(axis=1)
+    return [
+        Cell(labels[i], labels[j], int(confusion[i, j]), confusion[i, j] / totals[i])
+        for i, j in _largest(confusion - np.diag(confusion.diagonal()))
+    ]
+
+
+def cost_rows(confusion: np.ndarray, costs: np.ndarray, labels: list[str]) -> list[Cell]:
+    """The outcomes that cost, or gain, the most in all."""
+    amounts = np.abs(confusion * np.nan_to_num(costs))
+    total = amounts.sum()
+    return [
+        Cell(labels[i], labels[j], int(confusion[i, j]), amounts[i, j] / total, costs[i, j])
+        for i, j in _largest(amounts)
+    ]
+
+
+def _largest(amounts: np.ndarray) -> list[list[int]]:
+    cells = np.argwhere(amounts)
+    return cells[np.argsort(-amounts[tuple(cells.T)], kind="stable")[:_MOST_CELLS]].tolist()
