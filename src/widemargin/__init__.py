@@ -31,6 +31,13 @@ _HOMES = {
     "KernelNeighborsClassifier": "models.gram.neighbors",
     "KernelNeighborsRegressor": "models.gram.neighbors",
     "KernelPCA": "models.gram.pca",
+    "DecisionTreeClassifier": "models.trees.decision",
+    "DecisionTreeRegressor": "models.trees.decision",
+    "RandomForestClassifier": "models.trees.forest",
+    "RandomForestRegressor": "models.trees.forest",
+    "GradientBoostingClassifier": "models.trees.gradient_boosting",
+    "GradientBoostingRegressor": "models.trees.gradient_boosting",
+    "AdaBoostClassifier": "models.trees.adaboost",
     "CostSensitiveClassifier": "decision.classifier",
     "cost_scorer": "decision.scoring",
     "BayesClassifier": "models.bayes.classifier",
@@ -79,6 +86,17 @@ if TYPE_CHECKING:
     from widemargin.models.svc import NuSVC as NuSVC
     from widemargin.models.svr import SVR as SVR
     from widemargin.models.svr import NuSVR as NuSVR
+    from widemargin.models.trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
+    from widemargin.models.trees.decision import DecisionTreeClassifier as DecisionTreeClassifier
+    from widemargin.models.trees.decision import DecisionTreeRegressor as DecisionTreeRegressor
+    from widemargin.models.trees.forest import RandomForestClassifier as RandomForestClassifier
+    from widemargin.models.trees.forest import RandomForestRegressor as RandomForestRegressor
+    from widemargin.models.trees.gradient_boosting import (
+        GradientBoostingClassifier as GradientBoostingClassifier,
+    )
+    from widemargin.models.trees.gradient_boosting import (
+        GradientBoostingRegressor as GradientBoostingRegressor,
+    )
     from widemargin.readers.svmlight import read_svmlight as read_svmlight
     from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight
     from widemargin.runtime.errors import InputError as InputError

@@ -50,18 +50,20 @@ def unchanged_on_failure(estimator: Any) -> Iterator[None]:
         raise
 
 
-def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
+def check_features(estimator: Any, X: Any, *, reset: bool, missing: bool = False) -> Any:
     """A finite, numeric, two-dimensional array or CSR matrix, in the caller's own number type.
 
     It may be the caller's own memory, read-only or strided: never write to it. `reset` records
     the number and the names of the features at fit; otherwise X is checked against them.
+    `missing` allows NaN.
     """
-    if not reset and _is_plain_batch(estimator, X):
+    if not reset and _is_plain_batch(estimator, X, missing):
         return X
-    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric")
+    finite = {"ensure_all_finite": "allow-nan" if missing else True}
+    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **finite)
     if not sp.issparse(X):
         if X.dtype.kind == "O":
-            X = check_array(X, dtype=np.float64)
+            X = check_array(X, dtype=np.float64, **finite)
         return X
     if not X.has_canonical_format:
         X = X.copy()
@@ -71,7 +73,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Any:
     return X
 
 
-def _is_plain_batch(estimator: Any, X: Any) -> bool:
+def _is_plain_batch(estimator: Any, X: Any, missing: bool = False) -> bool:
     """True of a small, clean array, for which the general checks would cost more than the model."""
     return (
         type(X) is np.ndarray
@@ -80,7 +82,7 @@ def _is_plain_batch(estimator: Any, X: Any) -> bool:
         and 0 < X.size <= 100_000
         and X.shape[1] == getattr(estimator, "n_features_in_", None)
         and not hasattr(estimator, "feature_names_in_")
-        and bool(np.isfinite(X).all())
+        and bool(not np.isinf(X).any() if missing else np.isfinite(X).all())
     )
 
 

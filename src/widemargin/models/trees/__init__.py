@@ -1,0 +1,1 @@
+"""Decision trees, and the forests and boosted sums of them."""

@@ -1,0 +1,207 @@
+"""What all tree models share: their input, the limits on a tree's growth, and their saved state."""
+
+import math
+import warnings
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.models.trees.saving import export_trees, import_trees
+from widemargin.protocol.inputs import (
+    check_features,
+    check_labels,
+    check_sample_weight,
+    check_targets,
+)
+from widemargin.protocol.parameters import check_choice, check_number, check_resources
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+from widemargin.solvers.trees.bins import MAX_BINS
+from widemargin.solvers.trees.ensemble import Trees
+from widemargin.solvers.trees.grower import Grower
+from widemargin.solvers.trees.growth import UNLIMITED, Rules
+from widemargin.solvers.trees.walk import add_scores
+
+_LARGEST_TARGET = 1e100  # scores hold its square times cubes of weights
+_WEIGHT_RANGE = 1e20
+
+
+class Rows(NamedTuple):
+    """The training rows that have weight. `y` is class numbers, or of shape (rows, width)."""
+
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray
+    width: int
+
+
+class TreeModel(BaseEstimator):
+    """An estimator whose fitted state is mainly `_trees`."""
+
+    criterion: str
+    max_depth: int | None
+    max_leaf_nodes: int | None
+    max_features: Any
+    max_bins: int
+    min_samples_split: float
+    min_samples_leaf: float
+    min_weight_fraction_leaf = 0.0  # for the models that do not take it
+    min_impurity_decrease: float
+    random_state: Any
+    n_jobs: int | None
+    max_time: float | None
+    verbose: bool | int
+    _trees: Trees
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    def _take(self, arguments: dict[str, Any]) -> None:
+        vars(self).update((name, arguments[name]) for name in arguments if name != "self")
+
+    @property
+    def _threads(self) -> int:
+        return thread_count(self.n_jobs)
+
+    def _seeds(self, count: int) -> list[int]:
+        return check_random_state(self.random_state).randint(2**31 - 1, size=count).tolist()
+
+    def _all_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True) -> Rows:
+        """Check the input, and record what a classifier knows of its classes."""
+        check_resources(self)
+        X = check_features(self, X, reset=reset, missing=True)
+        if is_classifier(self):
+            labels = check_labels(y, X.shape[0], sample_weight, self._class_weight())
+            self.classes_, self.class_prior_ = labels.classes, labels.frequencies
+            y, weights, width = labels.codes, labels.weights, len(labels.classes)
+        else:
+            y = check_targets(y, X.shape[0]).reshape(X.shape[0], -1)
+            if np.abs(y).max() > _LARGEST_TARGET:
+                raise InputError(f"y reaches {np.abs(y).max():.3g}, too much to square. Scale it.")
+            weights, width = check_sample_weight(sample_weight, len(y)), y.shape[1]
+        if not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:
+            weights = weights / weights.max()
+        weights[weights < _WEIGHT_RANGE**-5] = 0
+        return Rows(X, np.ascontiguousarray(y), weights, width)
+
+    def _start(self, X: Any, y: Any, sample_weight: Any, wanted: int) -> tuple[Rows, list[Trees]]:
+        """An ensemble's checked rows, and under `warm_start` the trees that it already has."""
+        if not (self.warm_start and hasattr(self, "_trees")):
+            return self._all_rows(X, y, sample_weight), []
+        had, before = len(self.estimators_), getattr(self, "classes_", self._trees.width)
+        if wanted < had:
+            raise InputError(f"With warm_start, n_estimators cannot fall from {had} to {wanted}.")
+        rows = self._all_rows(X, y, sample_weight, reset=False)
+        if not np.array_equal(before, getattr(self, "classes_", rows.width)):
+            raise InputError("warm_start needs the same classes or targets as the last fit.")
+        return rows, [self._trees]
+
+    def _class_weight(self) -> Any:
+        return self.class_weight
+
+    def _queries(self, X: Any) -> Any:
+        if "_trees" not in vars(self):
+            check_is_fitted(self)
+        return check_features(self, X, reset=False, missing=True)
+
+    def _sums(self, X: Any, trees: Trees | None = None) -> np.ndarray:
+        """The leaves' values, added over the trees, for rows that have been checked."""
+        trees = trees or self._trees
+        threads = self._threads if X.shape[0] > 16 else 1  # counting cores takes microseconds
+        return add_scores(trees, X, np.zeros((X.shape[0], trees.width)), threads)
+
+    def _rules(self, shape: tuple[int, int], weight: float) -> Rules:
+        """The checked limits, for a tree on data of this shape and this total weight."""
+        for name, least in (("max_depth", 1), ("max_leaf_nodes", 2)):
+            check_number(name, getattr(self, name), at_least=least, integer=True, optional=True)
+        check_number("max_bins", self.max_bins, at_least=2, at_most=MAX_BINS, integer=True)
+        check_number("min_impurity_decrease", self.min_impurity_decrease, at_least=0)
+        share = self.min_weight_fraction_leaf
+        check_number("min_weight_fraction_leaf", share, at_least=0, at_most=0.5)
+        return Rules(
+            max_depth=int(min(self.max_depth or UNLIMITED, UNLIMITED)),
+            max_leaves=int(min(self.max_leaf_nodes or UNLIMITED, UNLIMITED)),
+            min_split=count_of("min_samples_split", self.min_samples_split, shape[0], 2),
+            min_leaf=count_of("min_samples_leaf", self.min_samples_leaf, shape[0], 1),
+            min_weight=float(share * weight) * (1 - 1e-12),
+            min_gain=float(self.min_impurity_decrease * weight),
+            max_features=_feature_count(self.max_features, shape[1]),
+        )
+
+    def _grower(self, rows: Rows, weight: float, threads: int, *, shuffle: bool = False) -> Grower:
+        """For trees that lower `criterion`, on samples of these rows of this total weight."""
+        rules = self._rules(rows.X.shape, weight)._replace(shuffle=shuffle)
+        self.max_features_ = rules.max_features
+        options = {"max_bins": self.max_bins, "threads": threads}
+        if not is_classifier(self):
+            check_choice("criterion", self.criterion, ("squared_error", "friedman_mse"))
+            if self.split != "axis":
+                raise InputError(f"A regressor takes only split='axis'; got {self.split!r}.")
+            return Grower(rows.X, rules, rows.width, None, None, **options)
+        check_choice("criterion", self.criterion, ("gini", "entropy", "log_loss"))
+        check_choice("split", self.split, ("axis", "linear"))
+        rules = rules._replace(entropy=self.criterion != "gini")
+        linear_weights = rows.weights if self.split == "linear" else None
+        return Grower(rows.X, rules, rows.width, rows.y, linear_weights, **options)
+
+    def _warn_of_time(self, kept: str) -> None:
+        """Call this directly from `fit`, so that the warning points at the user's line."""
+        message = f"{type(self).__name__} stopped early: it reached max_time, and keeps {kept}."
+        warnings.warn(f"{message} Allow more time for a better model.", ConvergenceWarning, 3)
+
+    def _export_state(self) -> dict[str, Any]:
+        return self._export_classes() | export_trees(self._trees)
+
+    def _export_classes(self) -> dict[str, Any]:
+        if not is_classifier(self):
+            return {}
+        return {"classes": self.classes_, "class_prior": self.class_prior_}
+
+    def _import_state(self, state: SavedState) -> None:
+        self._import_classes(state)
+        self._trees = import_trees(state, self.n_features_in_)
+
+    def _import_classes(self, state: SavedState) -> None:
+        state.require(getattr(self, "n_features_in_", 0) > 0, "the number of features is missing")
+        if is_classifier(self):
+            self.classes_ = state.classes()
+            self.class_prior_ = state.shares("class_prior", len(self.classes_))
+
+
+def with_weight(rows: Rows) -> Rows:
+    """Rows without weight are as good as absent, even to the bins."""
+    if rows.weights.all():
+        return rows
+    kept = np.flatnonzero(rows.weights)
+    return Rows(rows.X[kept], rows.y[kept], rows.weights[kept], rows.width)
+
+
+def count_of(name: str, value: Any, whole: int, least: int) -> int:
+    """A parameter that is a count, or a fraction of `whole`, rounded up."""
+    if isinstance(value, Integral):
+        check_number(name, value, at_least=least, integer=True)
+        return min(int(value), UNLIMITED)
+    check_number(f"{name}, unless it is a whole number,", value, above=0, at_most=1)
+    return max(least, math.ceil(value * whole))
+
+
+def _feature_count(value: Any, n_features: int) -> int:
+    if value is None:
+        return n_features
+    if isinstance(value, str):
+        check_choice("max_features", value, ("sqrt", "log2"))
+        return max(1, int(math.sqrt(n_features) if value == "sqrt" else math.log2(n_features)))
+    count = min(count_of("max_features", value, n_features, 1), n_features)
+    return count if isinstance(value, Integral) else max(1, int(value * n_features))

@@ -1,0 +1,281 @@
+"""One decision tree."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, clone, is_classifier
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.models.trees.base import TreeModel, with_weight
+from widemargin.models.trees.saving import require_shares
+from widemargin.models.trees.structure import Structure
+from widemargin.protocol.inputs import unchanged_on_failure
+from widemargin.protocol.parameters import check_number
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.progress import monitored
+from widemargin.solvers.trees.ensemble import Trees
+from widemargin.solvers.trees.pruning import pruned, pruning_path
+from widemargin.solvers.trees.walk import find_leaves
+
+
+class Averaging(TreeModel):
+    """A tree or a forest: it predicts the mean of its leaves' class shares, or of their means."""
+
+    ccp_alpha: float
+
+    @property
+    def n_outputs_(self) -> int:
+        check_is_fitted(self)
+        return 1 if is_classifier(self) else self._trees.width
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the impurity that a tree's splits remove, averaged over trees."""
+        check_is_fitted(self)
+        return self._trees.importances(self.n_features_in_, np.ones(len(self._trees)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class, or the mean target."""
+        return self._decide(self._means(X))
+
+    def _decide(self, means: np.ndarray) -> np.ndarray:
+        if is_classifier(self):
+            return self.classes_[means.argmax(axis=1)]
+        return means[:, 0] if means.shape[1] == 1 else means
+
+    def _averaged(self) -> Trees:
+        return self._trees
+
+    def _means(self, X: Any) -> np.ndarray:
+        means = self._sums(self._queries(X), self._averaged())
+        means /= len(self._trees)
+        return means
+
+    def _export_state(self) -> dict[str, Any]:
+        return super()._export_state() | {"max_features": self.max_features_}
+
+    def _import_state(self, state: SavedState) -> None:
+        super()._import_state(state)
+        self.max_features_ = state.value("max_features", int)
+        if is_classifier(self):
+            require_shares(state, self._trees, len(self.classes_))
+
+
+class AveragingClassifier(ClassifierMixin, Averaging):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's share of the weight in the row's leaf; in a forest, the trees' mean."""
+        return self._means(X)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+class _DecisionTree(Averaging):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the tree. X may be sparse, and NaN in it is a missing value."""
+        check_number("ccp_alpha", self.ccp_alpha, at_least=0)
+        with unchanged_on_failure(self):
+            rows = with_weight(self._all_rows(X, y, sample_weight))
+            with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
+                grower = self._grower(rows, rows.weights.sum(), self._threads)
+                targets, seed = None if is_classifier(self) else rows.y, self._seeds(1)[0]
+                grown = grower.grow(rows.weights, targets, seed=seed, monitor=monitor)
+            self._trees = pruned(grown.tree, self.ccp_alpha)
+        if not grown.finished:
+            self._warn_of_time("the splits made so far")
+        return self
+
+    @property
+    def tree_(self) -> Structure:
+        check_is_fitted(self)
+        kept = self._trees.prepared
+        if Structure not in kept:
+            kept[Structure] = Structure(self._trees, self.n_features_in_, is_classifier(self))
+        return kept[Structure]
+
+    def get_depth(self) -> int:
+        """The most splits between the root and a leaf."""
+        return self.tree_.max_depth
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        return self.tree_.n_leaves
+
+    def apply(self, X: Any) -> np.ndarray:
+        """Each row's leaf, as a node of `tree_`."""
+        X = self._queries(X)
+        return find_leaves(self._trees, X, self._threads)[:, 0]
+
+    def decision_path(self, X: Any) -> Any:
+        """A CSR matrix, of rows by nodes, with 1 where the row passes through the node."""
+        nodes, left = self.apply(X), self.tree_.children_left
+        parents, splits = np.zeros(len(left), np.intp), np.flatnonzero(left > 0)
+        parents[left[splits]] = parents[left[splits] + 1] = splits
+        shape, visits = (len(nodes), len(left)), [np.stack([np.arange(len(nodes)), nodes])]
+        while (below := visits[-1][:, visits[-1][1] > 0]).size:
+            visits.append(np.stack([below[0], parents[below[1]]]))
+        cells = np.hstack(visits)
+        return sp.csr_matrix((np.ones(cells.shape[1], np.intp), tuple(cells)), shape)
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The `ccp_alphas` at which the tree loses a branch, and its `impurities` after each."""
+        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        alphas, impurities = pruning_path(whole._trees)
+        return Bunch(ccp_alphas=alphas, impurities=impurities)
+
+    def rules(
+        self,
+        feature_names: Sequence[str] | None = None,
+        *,
+        max_depth: int | None = None,
+        digits: int = 4,
+        show_missing: bool = False,
+    ) -> str:
+        """The tree as nested rules, to print.
+
+        Parameters
+        ----------
+        feature_names : sequence of str, optional
+            By default a data frame's column names, or else `x[0]`, `x[1]` and so on.
+        max_depth : int, optional
+            Leave out the splits below this depth.
+        digits : int, default=4
+            Significant digits.
+        show_missing : bool, default=False
+            Add "or missing" to the side that missing values take.
+        """
+        check_number("max_depth", max_depth, at_least=0, integer=True, optional=True)
+        check_number("digits", digits, at_least=1, at_most=17, integer=True)
+        names, classes = self._names(feature_names), getattr(self, "classes_", None)
+        return self.tree_.rules(names, classes, max_depth, digits, show_missing)
+
+    def _names(self, given: Sequence[str] | None) -> Sequence[str] | None:
+        check_is_fitted(self)
+        if given is None:
+            return getattr(self, "feature_names_in_", None)
+        if len(given) != self.n_features_in_:
+            raise InputError(
+                f"feature_names has {len(given)} names, but the tree has {self.n_features_in_} "
+                "features."
+            )
+        return list(given)
+
+    def _standing_for(self, tree: Trees, ensemble: TreeModel) -> Self:
+        """Become one of an ensemble's trees, in the ensemble's memory."""
+        shared = ["n_features_in_", "feature_names_in_"]
+        shared += ["classes_", "class_prior_"] if is_classifier(self) else []
+        vars(self).update((name, vars(ensemble)[name]) for name in shared if name in vars(ensemble))
+        self._trees = tree
+        self.max_features_ = getattr(ensemble, "max_features_", self.n_features_in_)
+        return self
+
+    def _import_state(self, state: SavedState) -> None:
+        super()._import_state(state)
+        state.require(len(self._trees) == 1, "a decision tree holds more than one tree")
+
+
+class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
+    """A decision tree on binned features, which splits on one feature or on a linear classifier.
+
+    A feature with up to `max_bins` distinct values is split exactly as scikit-learn would. Missing
+    values (NaN) take the side that suits the training rows best. `print(tree.rules())` shows the
+    tree, and `widemargin.plot.tree(tree)` draws it.
+
+    Parameters
+    ----------
+    criterion : {"gini", "entropy", "log_loss"}, default="gini"
+    split : {"axis", "linear"}, default="axis"
+        "linear" also fits a linear SVM in each node, between two groups of its classes, and keeps
+        that hyperplane where it beats the best single feature.
+    max_depth, max_leaf_nodes : int, optional
+        With `max_leaf_nodes`, the split that gains most is always made next.
+    min_samples_split, min_samples_leaf : int or float, default=2 and 1
+        The rows that a node needs to be split, and that a leaf must keep. A float is a fraction.
+    min_weight_fraction_leaf, min_impurity_decrease, ccp_alpha : float, default=0.0
+        As in scikit-learn. `ccp_alpha` is the price of a leaf, by which the tree is pruned.
+    max_features : int, float, {"sqrt", "log2"}, optional
+        The features drawn for each split. By default all, and then the first of equals is taken.
+    max_bins : int, default=255
+        From 2 to 255.
+    class_weight : dict or "balanced", optional
+    random_state : int or RandomState, optional
+    n_jobs : int, optional
+        Threads for binning and prediction. By default, all the cores that this process may use.
+    max_time : float, optional
+        Seconds, after which no more splits are made.
+    verbose : bool, default=False
+        Show progress.
+
+    Attributes
+    ----------
+    tree_ : Structure
+        The nodes, as arrays with scikit-learn's names.
+    class_prior_ : ndarray
+        Each class's share of the training weight.
+    classes_, n_classes_, feature_importances_, max_features_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        split: str = "axis",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        max_bins: int = 255,
+        class_weight: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._take(locals())
+
+
+class DecisionTreeRegressor(MultiOutputMixin, RegressorMixin, _DecisionTree):
+    """A decision tree on binned features whose leaves predict their mean, of one or more targets.
+
+    Parameters and attributes are those of `DecisionTreeClassifier`, without the classes.
+    `criterion` is "squared_error", and `split` is "axis".
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        split: str = "axis",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        max_bins: int = 255,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._take(locals())
+
+
+def tree_like(ensemble: TreeModel, kind: type[_DecisionTree]) -> _DecisionTree:
+    """An unfitted tree with those of its parameters that the ensemble also has."""
+    own = ensemble.get_params(deep=False)
+    names = (own.keys() & kind().get_params().keys()) - {"class_weight", "max_time", "verbose"}
+    return kind(**{name: own[name] for name in names})

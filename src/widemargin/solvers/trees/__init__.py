@@ -1,0 +1,1 @@
+"""One tree grower on binned features, and the ensembles that are built on it."""

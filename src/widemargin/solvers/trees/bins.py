@@ -1,0 +1,253 @@
+"""Features as one-byte codes: 0 for a missing value, then up to 255 bins in rising order.
+
+A column with few distinct values gives each its own bin, so that nothing is lost. Otherwise bins
+hold about equal numbers of rows, and a value that would fill several counts as one bin's worth.
+Dense against sparse is settled here: both give the same bins.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.simd import item
+from widemargin.runtime.threads import parallel_map, spans
+
+MAX_BINS = 255
+_BLOCK_CELLS = 1 << 18
+_LISTED_SHARE = 0.25  # a dense column is also listed if at most this share of it is unusual
+_SPREAD_SHARE = 1 / 32  # a sparse column is also spread out if at least this share of it is
+_SPREAD_CELLS = 1 << 25  # and all of them are, up to this size
+
+
+class Columns(NamedTuple):
+    """The columns that can be split. Each is spread out, or listed, or both.
+
+    Attributes:
+        features: Each column's position in the caller's matrix.
+        starts: Code `c` of column `j` has the slot `starts[j] + c`.
+        low, high: The least and the greatest value in each slot.
+        usual: Each column's commonest code. Sums skip it, and find it from the node's total.
+        spread, spread_at: A code for every row, at `spread[spread_at[j]]` unless that is -1.
+        list_starts, list_rows, list_codes: The rows whose code is not the usual one.
+    """
+
+    features: np.ndarray
+    starts: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    usual: np.ndarray
+    spread: np.ndarray
+    spread_at: np.ndarray
+    list_starts: np.ndarray
+    list_rows: np.ndarray
+    list_codes: np.ndarray
+
+
+class _Block(NamedTuple):
+    """Some consecutive columns. `unusual` counts the rows outside each one's usual code."""
+
+    codes: np.ndarray
+    slots: np.ndarray
+    usual: np.ndarray
+    unusual: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def bin_columns(X: Any, max_bins: int, min_leaf: int, threads: int) -> Columns:
+    """Bin an array or a CSR matrix. Columns that cannot part `min_leaf` rows are left out."""
+    return (_bin_sparse if sp.issparse(X) else _bin_dense)(X, max_bins, min_leaf, threads)
+
+
+def stored_columns(X: Any, features: np.ndarray) -> Any:
+    """`X[:, features]` of a CSR matrix, for sorted features, in no memory of the size of a row."""
+    places = np.searchsorted(features, X.indices)
+    kept = np.append(features, -1)[places] == X.indices
+    starts = np.append(0, np.cumsum(kept))[X.indptr]
+    return sp.csr_array((X.data[kept], places[kept], starts), (X.shape[0], len(features)))
+
+
+def offsets(lengths: Any) -> np.ndarray:
+    """Where each of consecutive runs starts, and where the last one ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def _bin_dense(X: np.ndarray, max_bins: int, min_leaf: int, threads: int) -> Columns:
+    n_rows, width = X.shape
+    exact = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+
+    def bin_block(part: slice) -> _Block:
+        values = np.ascontiguousarray(np.ascontiguousarray(X[:, part]).T, exact)
+        starts = n_rows * np.arange(len(values) + 1)
+        return _bin_block(values.ravel(), np.sort(values).ravel(), starts, n_rows, max_bins)
+
+    block = _joined(parallel_map(bin_block, spans(width, max(4, _BLOCK_CELLS // n_rows)), threads))
+    kept = block.unusual >= min_leaf
+    spread, usual = block.codes.reshape(width, n_rows)[kept], block.usual[kept]
+    listed = block.unusual[kept] <= _LISTED_SHARE * n_rows
+    codes = spread[listed]
+    cells = np.flatnonzero(codes != usual[listed, None])
+    lists = offsets(block.unusual[kept] * listed), cells % n_rows, codes.ravel()[cells]
+    return _columns(np.arange(width), block, kept, spread, np.arange(len(spread)), *lists)
+
+
+def _bin_sparse(X: Any, max_bins: int, min_leaf: int, threads: int) -> Columns:
+    n_rows = X.shape[0]
+    if X.shape[1] <= X.nnz:
+        features = np.arange(X.shape[1])
+    else:
+        features = np.union1d(X.indices, [0]).astype(np.int64)
+        X = stored_columns(X, features)
+    X = X.tocsc()
+    starts = X.indptr.astype(np.int64)
+
+    def bin_block(part: slice) -> _Block:
+        own = starts[part.start : part.stop + 1]
+        values = X.data[own[0] : own[-1]]
+        order = np.lexsort((values, np.repeat(np.arange(len(own) - 1), np.diff(own))))
+        return _bin_block(values, values[order], own - own[0], n_rows, max_bins)
+
+    size = max(1, min(4096, _BLOCK_CELLS * len(features) // (X.nnz + 1)))
+    block = _joined(parallel_map(bin_block, spans(len(features), size), threads))
+    kept = block.unusual >= min_leaf
+    owners = np.repeat(np.arange(len(features)), np.diff(starts))
+    listed = kept[owners] & (block.codes != block.usual[owners])
+    rows, codes, lengths = X.indices[listed], block.codes[listed], block.unusual[kept]
+
+    is_spread = (lengths >= _SPREAD_SHARE * n_rows) | (n_rows * len(lengths) <= _SPREAD_CELLS)
+    spread_at = np.where(is_spread, np.cumsum(is_spread) - 1, -1)
+    spread = np.repeat(block.usual[kept][is_spread, None], n_rows, axis=1)
+    homes = np.repeat(spread_at, lengths)
+    spread[homes[homes >= 0], rows[homes >= 0]] = codes[homes >= 0]
+    return _columns(features, block, kept, spread, spread_at, offsets(lengths), rows, codes)
+
+
+def _columns(
+    features: np.ndarray,
+    block: _Block,
+    kept: np.ndarray,
+    spread: np.ndarray,
+    spread_at: np.ndarray,
+    list_starts: np.ndarray,
+    list_rows: np.ndarray,
+    list_codes: np.ndarray,
+) -> Columns:
+    slots = np.repeat(kept, block.slots)
+    bins = offsets(block.slots[kept]), block.low[slots], block.high[slots], block.usual[kept]
+    lists = list_starts, list_rows.astype(np.uint32), list_codes
+    return Columns(features[kept], *bins, np.ascontiguousarray(spread), spread_at, *lists)
+
+
+def _joined(blocks: list[_Block]) -> _Block:
+    return _Block(*map(np.concatenate, zip(*blocks, strict=True)))
+
+
+def _bin_block(
+    values: np.ndarray, ordered: np.ndarray, starts: np.ndarray, n_rows: int, max_bins: int
+) -> _Block:
+    """`values` holds one column after another, and `ordered` each sorted. Zeros may be left out."""
+    lengths = np.diff(starts)
+    most = int(np.minimum(lengths + 2, max_bins + 1).sum())
+    block = _Block(
+        np.empty(len(values), np.uint8),
+        np.empty(len(lengths), np.int64),
+        np.empty(len(lengths), np.uint8),
+        np.empty(len(lengths), np.int64),
+        np.zeros(most),
+        np.zeros(most),
+    )
+    distinct, counts = np.empty((2, lengths.max() + 1))
+    values, ordered = values.astype(np.float64), np.asarray(ordered, np.float64)
+    used = _encode(values, ordered, starts, n_rows, int(max_bins), distinct, counts, *block)
+    return block._replace(low=block.low[:used], high=block.high[:used])
+
+
+@borrowing
+@jit(inline=True)
+def _count_distinct(
+    ordered: Any, start: int, end: int, zeros: int, distinct: Any, counts: Any
+) -> int:
+    """The distinct numbers of a sorted column and their counts, with `zeros` more zeros."""
+    found, at = 0, start
+    while True:
+        value = item(ordered, at) if at < end else np.nan
+        run = 0
+        if zeros > 0 and not value < 0:
+            value, run, zeros = 0.0, zeros, 0
+        if value != value:
+            return found
+        while at < end and item(ordered, at) == value:
+            at += 1
+            run += 1
+        distinct[found], counts[found] = value, run
+        found += 1
+
+
+@borrowing
+@jit(inline=True)
+def _fair_share(counts: Any, found: int, max_bins: int) -> tuple[float, float]:
+    """The most that one value counts for, and the total of the counts when so limited."""
+    cap, mass = np.inf, 0.0
+    for _ in range(8):
+        mass = 0.0
+        for j in range(found):
+            mass += counts[j] if counts[j] < cap else cap
+        if mass > 0.99 * cap * max_bins or found <= max_bins:
+            break
+        cap = mass / max_bins
+    return cap, mass
+
+
+@borrowing
+@jit
+def _encode(
+    values: Any,
+    ordered: Any,
+    starts: Any,
+    n_rows: int,
+    max_bins: int,
+    distinct: Any,
+    counts: Any,
+    codes: Any,
+    slots: Any,
+    usual: Any,
+    unusual: Any,
+    low: Any,
+    high: Any,
+) -> int:
+    base = 0
+    for column in range(len(slots)):
+        start, end = starts[column], starts[column + 1]
+        zeros = n_rows - (end - start)
+        found = _count_distinct(ordered, start, end, zeros, distinct, counts)
+        cap, mass = _fair_share(counts, found, max_bins)
+        bins, held, rows, most = 0, 0.0, 0.0, 0.0
+        usual[column] = 0
+        for j in range(found):
+            if rows == 0:
+                low[base + bins + 1] = distinct[j]
+            rows += counts[j]
+            held += counts[j] if counts[j] < cap else cap
+            room = max_bins - bins
+            if found - j > room and (room == 1 or (held * room < mass and counts[j + 1] < cap)):
+                continue
+            bins += 1
+            high[base + bins] = distinct[j]
+            # The zeros that a sparse column leaves out cannot be listed, so theirs is the usual.
+            if (low[base + bins] <= 0 <= distinct[j]) if zeros else rows > most:
+                usual[column], most = bins, rows
+            mass, held, rows = mass - held, 0.0, 0.0
+        for at in range(start, end):
+            value, code, length = item(values, at), 1, bins
+            while length > 1:
+                half = length >> 1
+                code += half * (item(high, base + code + half - 1) < value)
+                length -= half
+            codes[np.uint64(at)] = code * (value == value)
+        slots[column], unusual[column] = bins + 1, (n_rows - most) * (bins > 0)
+        base += bins + 1
+    return base

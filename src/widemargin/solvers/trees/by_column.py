@@ -1,0 +1,253 @@
+"""The search for deep trees: a node draws columns, and sums a histogram for one at a time.
+
+Its cost follows the node, not the data. Only the bins that the node's rows touch are swept, only
+the classes that it holds get a lane, rows with a column's usual code are not summed, and columns
+that were constant higher up are not read again.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.simd import aligned_empty, item, load, store, zeros
+from widemargin.solvers.trees.bins import Columns
+from widemargin.solvers.trees.cuts import HEAD, best_cut, best_wide_cut, entropy_score
+from widemargin.solvers.trees.growth import (
+    TIE,
+    UNLIMITED,
+    Growth,
+    Rules,
+    draw,
+    first_bar,
+    may_split,
+)
+
+
+class Sample(NamedTuple):
+    """A node's rows, gathered once for all its columns, and indexed by their place in the node."""
+
+    heads: np.ndarray
+    lanes: np.ndarray  # where in a bin a row's `amounts` go
+    amounts: np.ndarray
+    whole: np.ndarray  # the sum of all bins
+    lane_of_class: np.ndarray
+    place_of_row: np.ndarray
+
+
+class Sweep(NamedTuple):
+    """One column of one node: its unusual entries, and the bins that they touch."""
+
+    places: np.ndarray
+    codes: np.ndarray
+    histogram: np.ndarray  # all zero between uses, like `touched`
+    touched: np.ndarray
+    packed: np.ndarray
+    packed_codes: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+
+def workspace(n_rows: int, n_classes: int, n_targets: int) -> tuple[Sample, Sweep]:
+    stride = HEAD + (max(n_classes, n_targets) + 3) // 4 * 4
+    histogram, packed = (aligned_empty(256 * stride, np.float64) for _ in range(2))
+    histogram[:] = 0
+    whole, left, right = (aligned_empty(stride, np.float64) for _ in range(3))
+    lanes, place_of_row, places = np.zeros((3, n_rows + 1), np.uint32)
+    heads = aligned_empty(HEAD * n_rows, np.float64)
+    amounts = np.empty(n_rows * max(1, n_targets))
+    sample = Sample(heads, lanes, amounts, whole, np.zeros(n_classes, np.int64), place_of_row)
+    codes, touched = np.empty(n_rows + 1, np.uint8), np.zeros(4, np.int64)
+    return sample, Sweep(places, codes, histogram, touched, packed, np.zeros(257, int), left, right)
+
+
+@borrowing
+@jit(inline=True)
+def gather(growth: Growth, span: Any, rules: Rules, sample: Sample) -> tuple[int, float, float]:
+    """Fill `sample`. Returns a bin's length, the node's score, and that of a perfect split."""
+    rows, targets, whole = growth.rows, growth.targets, sample.whole
+    heads, lane_of_class = sample.heads, sample.lane_of_class
+    n_targets = targets.shape[1]
+    for lane in range(len(whole)):
+        whole[lane] = 0.0
+    for label in range(growth.n_classes):
+        lane_of_class[label] = 0
+    used, all_weight, perfect = HEAD + n_targets, 0.0, 0.0
+    origin = rows[span.start]  # targets are measured from one of their own, so no digits cancel
+    for step in range(span.end - span.start):
+        place = np.uint64(step)
+        row = item(rows, span.start + step)
+        weight = amount = growth.weights[row]
+        lane = HEAD
+        if growth.n_classes:
+            label = growth.labels[row]
+            if lane_of_class[label] == 0:
+                lane_of_class[label] = used
+                used += 1
+            lane = lane_of_class[label]
+            sample.amounts[place] = weight
+            whole[np.uint64(lane)] += weight
+            perfect += weight
+        for k in range(n_targets):
+            target = targets[row, k] - (0.0 if rules.newton else targets[origin, k])
+            sample.amounts[step * n_targets + k] = amount = weight * target
+            whole[HEAD + k] += amount
+            perfect += amount * target
+        at = HEAD * step
+        heads[at], heads[at + 1], heads[at + 2], heads[at + 3] = 1.0, weight, amount, 0.0
+        sample.lanes[place], sample.place_of_row[row] = lane, step
+        all_weight += weight
+    whole[0], whole[1], whole[2] = span.end - span.start, all_weight, whole[HEAD]
+    stride = HEAD if n_targets == 1 else (used + 3) & ~3
+    if rules.entropy:
+        return stride, entropy_score(whole, stride, all_weight), all_weight * stride
+    squares = 0.0
+    for lane in range(HEAD, used):
+        squares += whole[lane] * whole[lane]
+    return stride, squares / (all_weight + rules.l2), perfect
+
+
+@borrowing
+@jit(inline=True)
+def _read(columns: Columns, column: int, rows: Any, span: Any, sample: Sample, sweep: Sweep) -> int:
+    """Note the node's rows whose code is not the usual one, from whichever copy is shorter."""
+    places, codes = sweep.places, sweep.codes
+    start, size, count = span.start, span.end - span.start, 0
+    first, last = item(columns.list_starts, column), item(columns.list_starts, column + 1)
+    home = item(columns.spread_at, column)
+    if home < 0 or 0 < 2 * (last - first) < size:
+        for at in range(first, last):
+            row = item(columns.list_rows, at)
+            place = item(sample.place_of_row, row)  # stale, unless the node has the row there
+            inside = place < size
+            places[np.uint64(count)], codes[np.uint64(count)] = place, item(columns.list_codes, at)
+            count += inside & (item(rows, start + place * inside) == row)
+        return count
+    base, usual = home * columns.spread.shape[1], item(columns.usual, column)
+    for place in range(size):
+        code = item(columns.spread, base + item(rows, start + place))
+        places[np.uint64(count)], codes[np.uint64(count)] = place, code
+        count += code != usual
+    return count
+
+
+@borrowing
+@jit(inline=True)
+def pack(count: int, usual: int, stride: int, n_amounts: int, sample: Sample, sweep: Sweep) -> int:
+    """Sum `count` entries, and move bin 0 and the bins with rows to `packed`. Says how many."""
+    histogram, touched, codes = sweep.histogram, sweep.touched, sweep.packed_codes
+    for entry in range(count):
+        place, code = item(sweep.places, entry), np.int64(item(sweep.codes, entry))
+        at = code * stride
+        store(histogram, at, load(histogram, at, 32) + load(sample.heads, HEAD * place, 32))
+        touched[code >> 6] |= 1 << (code & 63)
+        if stride > HEAD:
+            at += item(sample.lanes, place)
+            if n_amounts == 1:
+                histogram[np.uint64(at)] += item(sample.amounts, place)
+            else:
+                for k in range(n_amounts):
+                    histogram[np.uint64(at + k)] += item(sample.amounts, place * n_amounts + k)
+    has_usual = count < item(sample.whole, 0)
+    touched[0] |= 1
+    touched[usual >> 6] |= has_usual << (usual & 63)
+    held = usual_at = 0
+    for word in range(4):
+        bits, touched[word] = touched[word], 0
+        while bits:
+            codes[np.uint64(held)] = code = 64 * word + trailing_zeros(bits)
+            usual_at += held * (code == usual)
+            held += 1
+            bits &= bits - 1
+    for lane in range(0, stride, 4):
+        rest = load(sample.whole, lane, 32)
+        for kept in range(held):
+            at = item(codes, kept) * stride + lane
+            sums = load(histogram, at, 32)
+            store(histogram, at, zeros(histogram, 32))
+            store(sweep.packed, kept * stride + lane, sums)
+            rest = rest - sums
+        if has_usual:
+            store(sweep.packed, usual_at * stride + lane, rest)
+    codes[held] = 0
+    return held
+
+
+@borrowing
+@jit(inline=True)
+def search_node(
+    growth: Growth, span: Any, columns: Columns, rules: Rules, sample: Sample, sweep: Sweep
+) -> tuple[int, float, int]:
+    """Put the best split in `span`, and the columns found constant at the front of `order`.
+
+    Returns a bin's length, the node's score, and the end of the tried columns in `order`: those
+    from `span.inherited` up to there vary. It is 0 if the node needs no better split.
+    """
+    stride, unsplit, perfect = gather(growth, span, rules, sample)
+    perfect *= 1 - TIE
+    if unsplit >= perfect:
+        return stride, unsplit, 0
+    order, n_amounts = growth.order, growth.targets.shape[1] + (growth.n_classes > 0)
+    constant = tried = undrawn = span.inherited
+    drawn, best = 0, 0.0
+    # As in scikit-learn, constant columns count as drawn, but one that varies is always found.
+    while tried < len(order) and (drawn < rules.max_features or tried == constant):
+        drawn += 1
+        pick = tried
+        if rules.shuffle:
+            pick += draw(growth.counters[0], len(order) - tried + undrawn)
+            if pick >= len(order):
+                undrawn -= 1
+                continue
+        column = order[pick]
+        order[pick], order[tried] = order[tried], column
+        tried += 1
+        count, held = _read(columns, column, growth.rows, span, sample, sweep), 0
+        if count:
+            held = pack(count, columns.usual[column], stride, n_amounts, sample, sweep)
+        if held == 0 or held + (sweep.packed[0] > 0) < 3:
+            order[tried - 1], order[constant] = order[constant], column
+            constant += 1
+            continue
+        bar = first_bar(unsplit, rules)
+        if span.column >= 0:
+            wins_ties = (column < span.column) & (not rules.shuffle)
+            bar = best * (1 - TIE if wins_ties else 1 + TIE) - 1e-300 * wins_ties
+        if stride == HEAD:
+            score, cut, missing_left = best_cut(sweep.packed, 0, held, sample.whole, rules, bar)
+        else:
+            score, cut, missing_left = best_wide_cut(
+                sweep.packed, stride, held, sample.whole, sweep.left, sweep.right, rules, bar
+            )
+        if cut:
+            best, span.gain, span.column = score, score - unsplit, column
+            span.below, span.above = sweep.packed_codes[cut], sweep.packed_codes[cut + 1]
+            span.missing_left = missing_left
+            if rules.shuffle & (best >= perfect):
+                break
+    span.inherited = constant
+    return stride, unsplit, tried * (best < perfect)
+
+
+@borrowing
+@jit(inline=True)
+def hand_down(span: Any, inherited: int, is_last: bool, rules: Rules) -> None:
+    """A node's constant columns stay at the front of `order` only if it is the next to be split."""
+    if rules.max_leaves < UNLIMITED or not is_last:
+        span.inherited = inherited
+
+
+@borrowing
+@jit(inline=True)
+def search_columns(growth: Growth, columns: Columns, rules: Rules, space: Any) -> int:
+    """Search the fresh nodes, and say about how many entries that read."""
+    counters, work = growth.counters[0], 0
+    for node in range(counters.fresh, counters.nodes):
+        span = growth.spans[node]
+        if may_split(span, rules):
+            inherited = span.inherited
+            search_node(growth, span, columns, rules, space[0], space[1])
+            hand_down(span, inherited, node == counters.nodes - 1, rules)
+            work += (span.end - span.start + 32) * rules.max_features
+    return work

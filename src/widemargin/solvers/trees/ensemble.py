@@ -1,0 +1,149 @@
+"""Grown trees, in flat arrays. One tree, a forest and a boosted sum are all held this way."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.solvers.trees.bins import offsets
+
+# A row goes to the child `left`, counted from the tree's root, if its `feature` is at most
+# `threshold`, and otherwise to `left + 1`. Children come after their parent, and a leaf's `left`
+# is 0. `impurity` is the weighted impurity that a split removes or that a leaf keeps. Only leaves
+# have a `weight` and a `count` of rows. `n_terms` counts a leaf's values, or a hyperplane's
+# coefficients; it is 0 for a split on one feature.
+NODE = np.dtype(
+    [
+        ("threshold", "f8"),
+        ("impurity", "f8"),
+        ("weight", "f8"),
+        ("feature", "i8"),
+        ("left", "i4"),
+        ("count", "i4"),
+        ("n_terms", "i4"),
+        ("missing_left", "?"),
+    ],
+    align=True,
+)
+ANY_NUMBER = float(np.finfo(np.float64).max)  # the threshold that parts numbers from missing values
+
+
+class Centres(NamedTuple):
+    """What hyperplanes measure each of the sorted `features` from, and its standard deviation."""
+
+    features: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trees:
+    """Trees whose leaves add to `width` scores.
+
+    Attributes:
+        sizes: The number of nodes of each tree.
+        nodes: `NODE` records, one tree after another.
+        indices, amounts: The nodes' terms, in order. A leaf adds `amount` to score `index`, so a
+            pure leaf is one term however many classes there are. A hyperplane compares its
+            threshold with the sum of `amount * (x - centre) / scale` over the `index`-th of the
+            `centres`, leaving out missing values.
+    """
+
+    width: int
+    sizes: np.ndarray
+    nodes: np.ndarray
+    indices: np.ndarray
+    amounts: np.ndarray
+    centres: Centres | None = None
+
+    @classmethod
+    def joined(cls, parts: Sequence["Trees"]) -> "Trees":
+        sizes, indices, amounts = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("sizes", "indices", "amounts")
+        )
+        raw = np.dtype((np.void, NODE.itemsize))  # records are copied field by field, slowly
+        nodes = np.concatenate([part.nodes.view(raw) for part in parts]).view(NODE)
+        return cls(parts[0].width, sizes, nodes, indices, amounts, parts[0].centres)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        return offsets(self.sizes)
+
+    @cached_property
+    def term_starts(self) -> np.ndarray:
+        return offsets(self.nodes["n_terms"])
+
+    @cached_property
+    def prepared(self) -> dict[Any, Any]:
+        """Where prediction keeps what it derives from the trees."""
+        return {}
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The node of each term."""
+        return np.repeat(np.arange(len(self.nodes)), self.nodes["n_terms"])
+
+    def part(self, first: int, last: int) -> "Trees":
+        """The trees from `first` up to `last`, in the same memory."""
+        start, end = self.roots[first], self.roots[last]
+        terms = slice(self.term_starts[start], self.term_starts[end])
+        arrays = self.nodes[start:end], self.indices[terms], self.amounts[terms]
+        return Trees(self.width, self.sizes[first:last], *arrays, self.centres)
+
+    def voting(self, votes: np.ndarray | float = 1.0) -> "Trees":
+        """Trees whose leaves give their tree's `votes` to their first highest score alone."""
+        owners, is_leaf = self.owners, self.nodes["left"] == 0
+        highest = np.zeros(len(self.nodes))
+        np.maximum.at(highest, owners, self.amounts)
+        tops = np.flatnonzero(is_leaf[owners] & (self.amounts >= highest[owners] * (1 - 1e-11)))
+        tops = tops[np.diff(owners[tops], prepend=-1) > 0]
+        kept, amounts, nodes = ~is_leaf[owners], self.amounts.copy(), self.nodes.copy()
+        kept[tops] = True
+        amounts[tops] = np.repeat(np.broadcast_to(votes, len(self)), self.sizes)[owners[tops]]
+        nodes["n_terms"][is_leaf] = 1
+        return Trees(self.width, self.sizes, nodes, self.indices[kept], amounts[kept], self.centres)
+
+    def importances(self, n_features: int, tree_weights: np.ndarray | None = None) -> np.ndarray:
+        """Each feature's share of the impurity removed. A hyperplane's goes by |coefficient|.
+
+        With `tree_weights`, shares are taken within each tree and then averaged.
+        """
+        nodes, owners = self.nodes, self.owners
+        gains = nodes["impurity"] * (nodes["left"] > 0)
+        if tree_weights is not None:
+            totals = np.add.reduceat(gains, self.roots[:-1])
+            gains = gains * np.repeat(tree_weights / np.where(totals > 0, totals, 1), self.sizes)
+        shares = np.bincount(nodes["feature"], gains * (nodes["n_terms"] == 0), n_features)
+        if self.centres is not None:
+            planar = nodes["left"][owners] > 0
+            owners, sizes = owners[planar], np.abs(self.amounts[planar])
+            sizes = sizes / np.maximum(np.bincount(owners, sizes), 1e-300)[owners]
+            features = self.centres.features[self.indices[planar]]
+            shares += np.bincount(features, gains[owners] * sizes, n_features)
+        return shares / (shares.sum() or 1.0)
+
+
+def levels(left: np.ndarray) -> list[np.ndarray]:
+    """The nodes of one tree at each depth, from the root down."""
+    found = [np.zeros(1, np.int64)]
+    while len(children := (lefts := left[found[-1]])[lefts > 0]):
+        found.append(np.stack([children, children + 1], axis=1).ravel())
+    return found
+
+
+def summed_upwards(left: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """For each node of one tree, the sum of `own` over itself and all the nodes below it."""
+    sums = own.copy()
+    for level in reversed(levels(left)):
+        splits = level[left[level] > 0]
+        sums[splits] += sums[left[splits]] + sums[left[splits] + 1]
+    return sums
