@@ -14,7 +14,6 @@ from sklearn.utils import get_tags
 from widemargin.auto import matching
 from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.decision import rule
-from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.tables import cost_table
 from widemargin.readers import decisions
 from widemargin.readers.dataset import Expected
@@ -44,9 +43,9 @@ def _is_wrapper(model: Any) -> bool:
     return hasattr(model, "estimator_") and not hasattr(model, "estimators_")
 
 
-def cost_rule_of(model: Any) -> CostSensitiveClassifier | None:
-    """The wrapper that decides from the last step's probabilities, if there is one."""
-    return next((p for p in _parts_of(model) if isinstance(p, CostSensitiveClassifier)), None)
+def cost_rule_of(model: Any) -> Any:
+    """What decides from probabilities under costs, if anything: a wrapper, or a pixel model."""
+    return next((p for p in _parts_of(model) if hasattr(p, "actions_")), None)
 
 
 def expected_columns(model: Any) -> Expected:

@@ -60,7 +60,7 @@ def _decider(model: Any) -> Any:
     model = getattr(model, "best_estimator_", model)
     if isinstance(model, Pipeline):
         return _decider(model.steps[-1][1])
-    return model if isinstance(model, CostSensitiveClassifier) else None
+    return model if hasattr(model, "actions_") else None
 
 
 def _costs(decider: Any, classes: list[str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from widemargin.vision.color_counts import ColorCounts, color_columns, is_color_
 from widemargin.vision.segmenter import PixelClassifier
 
 _FOLDS = 5  # one of which is held out
-_SET_BY_FLAGS = {"costs", "n_jobs", "random_state", "verbose"}
+_SET_BY_FLAGS = {"costs", "max_time", "n_jobs", "random_state", "verbose"}
 
 
 class Segmenter(NamedTuple):

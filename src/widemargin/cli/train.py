@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from widemargin.auto.families import FAMILIES
+from widemargin.auto.families import CLASSIFY, FAMILIES, TASKS
 from widemargin.auto.request import Request
 from widemargin.auto.wording import score_text
 from widemargin.cli import learning, options, printing, reporting
+from widemargin.cli.train_pixels import train_pixels
 from widemargin.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from widemargin.auto.contest import Tuning
     from widemargin.auto.training import Trained
 
+_TASKS = ("auto", *TASKS, "segment")
 _TUNING_FIELDS = (
     *("chosen", "metric", "score", "folds", "rows", "candidates", "seconds", "limit_reached"),
     "standings",
@@ -23,6 +25,7 @@ _TUNING_FIELDS = (
 
 
 def train(
+    context: typer.Context,
     data: options.Data,
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="MODEL", help="Where to save the model.")
@@ -34,7 +37,9 @@ def train(
     group: learning.Group = None,
     time_order: learning.TimeOrder = None,
     unlabelled: learning.Unlabelled = None,
-    task: learning.Task = "auto",
+    task: Annotated[
+        str, typer.Option(metavar="|".join(_TASKS), help="What to predict. auto reads the labels.")
+    ] = "auto",
     model: Annotated[
         str,
         typer.Option(
@@ -85,10 +90,11 @@ def train(
     as_json: options.AsJson = False,
 ) -> None:
     """Fit a model to labelled data, and save it. Whatever is not given is chosen and tuned."""
+    options.check_option("--task", task, _TASKS)
     flags = {"kernel": kernel, "C": cost, "gamma": gamma and learning.value_of(gamma)}
     request = Request(
         model=model,
-        task=task,
+        task=CLASSIFY if task == "segment" else task,
         parameters=learning.parameters(flags, param),
         scale=scale,
         folds=cv,
@@ -110,6 +116,9 @@ def train(
     if output == "-":
         raise InputError("A model cannot go to standard output. Give -o the name of a file.")
     options.check_output(output, data, *([costs] if costs else []))
+    if task == "segment":
+        train_pixels(context, source, request, output, as_json)
+        return
     reporting.check(report, output, data, costs)
     _train(source, request, output, as_json, report)
 

@@ -32,6 +32,7 @@ from widemargin.vision.folders import load_image_folder
 _ORDERS = tuple(map("".join, itertools.permutations("rgb")))
 _LEVELS = (4, 8, 16, 32, 64, 128)
 _FOR_THE_DENSITY = ("density", "covariance", "n_components", "bins", "bandwidth", "random_state")
+_RESOURCES = ("max_time", "n_jobs", "verbose")
 _TILE_VALUES = 1 << 16
 
 
@@ -49,7 +50,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         levels: The cells of the colour cube on each side: a power of two from 4 to 128.
         column_order: The order of a table's columns, such as "bgr", if their names do not tell.
             An image is always RGB.
-        covariance, n_components, bins, bandwidth, random_state: As in `BayesClassifier`.
+        covariance, n_components, bins, bandwidth, max_time, random_state: As in `BayesClassifier`.
         n_jobs: Threads. By default, all the cores that this process may use.
         verbose: Show progress.
 
@@ -73,6 +74,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         n_components: int | str = "auto",
         bins: int | str = "auto",
         bandwidth: Any = "auto",
+        max_time: float | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
         verbose: bool | int = False,
@@ -86,6 +88,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         self.n_components = n_components
         self.bins = bins
         self.bandwidth = bandwidth
+        self.max_time = max_time
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -115,7 +118,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
 
     def fit_counts(self, counts: ColorCounts, column_order: str | None = None) -> Self:
         """The second half of `fit`."""
-        options = {name: getattr(self, name) for name in (*_FOR_THE_DENSITY, "n_jobs", "verbose")}
+        options = {name: getattr(self, name) for name in (*_FOR_THE_DENSITY, *_RESOURCES)}
         with unchanged_on_failure(self):
             classifier = BayesClassifier(**options).fit(*counts)
             self._adopt(classifier, self.levels, column_order or self.column_order)
