@@ -58,6 +58,8 @@ def contender_for(
 ) -> Contender:
     """The family's estimator, with the user's parameters. `presets` are not tuned either."""
     family, fixed = FAMILIES[name], {**(presets or {}), **request.parameters}
+    if "n_estimators" in fixed and "n_iter_no_change" in family.presets:
+        fixed.setdefault("n_iter_no_change", None)  # a number that is given is no mere ceiling
     estimator = make_estimator(family, task, fixed, request.seed)
     if request.needs_probabilities and not hasattr(with_probabilities(estimator), "predict_proba"):
         raise InputError(

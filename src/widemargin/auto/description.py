@@ -12,7 +12,6 @@ from widemargin.auto.applying import class_texts, expected_columns, steps_of
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.steps import ColumnScaler, FileInput
-from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.tables import cost_table
 from widemargin.kernels.catalogue import BY_NAME
@@ -21,7 +20,7 @@ from widemargin.models.linear.base import LinearModel
 
 def describe(model: Any) -> dict[str, Any]:
     """A fact that this kind of model does not have is None."""
-    *front, last = _inner_steps(model)
+    *front, last = steps_of(model)
     certificate = getattr(last, "certificate_", None)
     expected, decider = expected_columns(model), _decider(model)
     encoder = next((step for step in front if isinstance(step, TableEncoder)), None)
@@ -48,14 +47,6 @@ def describe(model: Any) -> dict[str, Any]:
     }
 
 
-def _inner_steps(model: Any) -> list[Any]:
-    """The steps, without the wrappers that decide or that scale the target."""
-    *front, last = steps_of(model)
-    if isinstance(last, CostSensitiveClassifier | TargetScaler):
-        return [*front, *_inner_steps(last.estimator_)]
-    return [*front, last]
-
-
 def _decider(model: Any) -> Any:
     model = getattr(model, "best_estimator_", model)
     if isinstance(model, Pipeline):
@@ -77,7 +68,7 @@ def _weight_counts(model: Any) -> dict[str, int | None]:
 
 def notable_parameters(model: Any) -> dict[str, Any]:
     """The last step's hyperparameters, then any other parameter that is not at its default."""
-    last = _inner_steps(model)[-1]
+    last = steps_of(model)[-1]
     if hasattr(last, "file_parameters_"):
         return last.file_parameters_
     actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters

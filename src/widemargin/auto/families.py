@@ -71,6 +71,25 @@ FAMILIES = {
         sees="distances",
     ),
     "bayes": Family("BayesClassifier", None, ("density",), (10_000, 0)),
+    "tree": Family(
+        "DecisionTreeClassifier", "DecisionTreeRegressor", ("min_samples_leaf",), sees="order"
+    ),
+    "forest": Family(
+        "RandomForestClassifier",
+        "RandomForestRegressor",
+        ("max_features", "min_samples_leaf"),
+        (12_000, 6_000),
+        sees="order",
+    ),
+    "boost": Family(
+        "GradientBoostingClassifier",
+        "GradientBoostingRegressor",
+        ("max_leaf_nodes",),
+        (50_000, 50_000),
+        {"max_depth": None, "min_samples_leaf": 10, "l2_regularization": 1.0}
+        | {"n_estimators": 1000, "n_iter_no_change": 15, "tol": 1e-4},
+        sees="order",
+    ),
 }
 METRICS = {
     "accuracy": Metric(CLASSIFY, "accuracy"),

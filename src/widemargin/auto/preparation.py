@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 from widemargin.auto.contenders import Contender, Steps, contender_for
 from widemargin.auto.examples import Examples
+from widemargin.auto.families import FAMILIES
 from widemargin.auto.request import Request
 from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.kernels.catalogue import as_kernel
@@ -52,6 +53,8 @@ def prepare_matrix(examples: Examples, request: Request) -> Preparation:
         found = contender_for(family, examples.task, request)
         estimator = found.estimator
         scale = choose_scaling(X, getattr(estimator, "kernel", None), request.scale)
+        if FAMILIES[family].sees == "order" and request.scale == "auto":
+            scale = "none"
         if found.tuned and hasattr(estimator, "kernel"):
             probe = clone(estimator)  # refuses now, by the file's own row numbers
             probe._checked_samples(probe._checked_kernel(), X, reset=True)

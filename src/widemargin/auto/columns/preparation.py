@@ -47,8 +47,9 @@ def prepare_table(examples: Examples, request: Request) -> Preparation:
 
     def contender(family: str) -> Contender:
         # On tables, the exponential kernel's sharp peak follows uneven data better.
-        is_open = family == "kernel-ridge" and not {"kernel", "gamma"} & set(request.parameters)
-        presets = {"kernel": "exponential"} if is_open else {}
+        # Its width trades almost exactly against alpha, so one of them is enough to tune.
+        is_open = family == "kernel-ridge" and "kernel" not in request.parameters
+        presets = {"kernel": "exponential", "gamma": "scale"} if is_open else {}
         return _encoded(
             contender_for(family, examples.task, request, presets), probe, examples, request
         )
@@ -78,10 +79,12 @@ def _encoded(
     if kernel == "precomputed":
         raise InputError("A precomputed kernel needs a matrix: a LIBSVM or .npz file.")
     scale = scaling_for_kernel(kernel, request.scale)
+    # Plain trees keep the target's units, which their printed rules show.
+    has_units = sees != "order" or hasattr(found.estimator, "tol")
+    found = found.replace(scales_target=examples.task == REGRESS and has_units)
     if sees == "order":
         scale = "none" if scale == "auto" else scale
         return found.replace(front=front(scale=scale, tame=False, keep_gaps=True))
-    found = found.replace(scales_target=examples.task == REGRESS)
     if scale != "auto":
         return found.replace(front=front(scale=scale, tame=False))
     found = found.replace(front=front())
@@ -108,7 +111,7 @@ def _suited(examples: Examples, is_sparse: bool) -> list[str]:
         "boost": not is_classes or len(examples.classes) <= _MOST_BOOSTED_CLASSES,
         "forest": n_rows <= _MOST_FOREST_ROWS,
     }
-    names = [name for name, is_suited in suits.items() if is_suited and name in FAMILIES]
+    names = [name for name, is_suited in suits.items() if is_suited]
     return sorted(names, key=lambda name: is_sparse and name != plain)
 
 
