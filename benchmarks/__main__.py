@@ -16,6 +16,7 @@ SUITES = (
     "kernel_regression",
     "kernel_ridge",
     "svmlight_files",
+    "table_files",
     "linear_dense",
     "linear_sparse",
     "feature_maps",

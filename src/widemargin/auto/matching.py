@@ -104,6 +104,10 @@ def _matched(
                 twins = f"{found[known[place]]!r} and {text!r}"
                 raise InputError(f"{name}: {twins} are the same class. Keep one {part} for it.")
             found[known[place]] = text
+    spare = {text.casefold(): text for text in texts if text not in found.values()}
+    for label in known:  # a header is often typed in capitals
+        if label not in found and label.casefold() in spare:
+            found[label] = spare.pop(label.casefold())
     if missing := [label for label in known if label not in found]:
         near = nearest(missing[0], set(texts) - set(found.values()))
         hint = f"Is it {near!r}? Spell it as the data does." if near else f"It has {some(texts)}."

@@ -102,6 +102,8 @@ def checked_format(
 ) -> str:
     """The file's format. Options that belong to another are refused."""
     form = formats.identify(source, prefer_table)
+    if form == formats.SVMLIGHT and table.sep == ":":
+        form = formats.DELIMITED
     if form not in formats.TABLES:
         table.refuse(source.name, form)
     if form != formats.SVMLIGHT and index_base is not None:

@@ -10,7 +10,7 @@ from widemargin.readers.table import NUMBER
 from widemargin.readers.tables import marks, names, numbers
 from widemargin.readers.tables.decoding import evident_encoding
 from widemargin.readers.tables.kinds import Typist
-from widemargin.readers.tables.layout import Record
+from widemargin.readers.tables.layout import Record, usual_width
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
@@ -29,8 +29,8 @@ def read_costs(path: FilePath, options: TableOptions = DETECTED) -> dict[str, di
     encoding are used only where it does not show its own.
     """
     name, sep, records = _records(path, options, _COSTS)
-    width = len(records[-1].cells)
-    start = next(i for i, record in enumerate(records) if _filled(record) >= max(2, width - 1))
+    width = usual_width(records)[0]
+    start = next((i for i, record in enumerate(records) if _filled(record) >= width - 1), 0)
     start += _is_caption(records[start:], width)
     header, *rows = records[start:]
     predictions = header.cells[1:] if len(header.cells) == width else header.cells
@@ -85,6 +85,7 @@ def _records(
         )
         sep, records = small_table(source, form, None if is_legible else options.encoding)
     records = [r for r in records if _filled(r) > 1 and not r.cells[0].startswith("# ")]
+    records = [record for record in records if "".join(record.cells).strip("-:")]
     if not records:
         raise InputError(f"{source.name} has no table in it. {how}")
     used = [place for _, cells in records for place, cell in enumerate(cells) if cell]

@@ -26,13 +26,15 @@ _OTHERS = {
     rb"(?s).{257}ustar": "a tar archive",
 }
 _PAIR = r"(?:qid|[+-]?[\d.]+):[^\s:;]*"
-_SVMLIGHT_LINE = re.compile(rf"(?:[^\s:]+\s+)?{_PAIR}(?:\s+\S*:\S*)*(?:\s+\S+)?")
+_SVMLIGHT_LINE = re.compile(rf"(?:[^\s:]+\s+)?{_PAIR}(?:\s+[^\s:]*:\S*)*(?:\s+\S+)?")
 _CLOCK = re.compile(r"(?:\S+\s+)?\d\d?:\d\d(?:[,\t ][^:]*)")
 _LABEL = re.compile(r"[+\-\u2212]?[\d.]+(?:[eE][+-]?\d+)?")
 
 
 def identify(source: streams.Source, prefer_table: bool = False) -> str:
-    """One of the formats above. `prefer_table` settles a file of lone numbers, or an empty one."""
+    """One of the formats above. `prefer_table` settles a file of lone numbers."""
+    if not source.head:
+        raise InputError(f"{source.name} is empty: it has no rows of data. Save it again.")
     if source.head.startswith(npz.ZIP_MAGIC):
         return _zip_format(source)
     if source.head.startswith(b"PAR1\x15"):

@@ -173,8 +173,14 @@ class Typist:
             is_usual = "." in cell and (self._sep is None or (self._sep != ";" and is_uniform))
             if len(shown) == 1:
                 self.decimals[name] = next(iter(shown))
-            elif not shown and (is_usual or self._sep == ","):
+            elif not shown and (is_usual or self._sep in (",", None)):
                 self.decimals[name] = "."
+                if "," in cell:
+                    warnings.warn(
+                        f"{self._source}: {cell!r} in column {name!r} is read as "
+                        f"{cell.replace(',', '')}. If its comma marks decimals, add --decimal ,",
+                        stacklevel=2,
+                    )
             else:
                 readings = [f"{numbers.parse(cell, mark)[0]:g}" for mark in ".,"]
                 raise InputError(

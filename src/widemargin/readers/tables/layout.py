@@ -14,7 +14,7 @@ from widemargin.runtime.errors import InputError
 
 SAMPLE_ROWS = 200
 _MOST_TYPED_COLUMNS = 200  # that are looked at to tell a header from data
-_RULER = re.compile(r"[-:=+ ]*[-=]{3}[-:=+ ]*")
+_RULER = re.compile(r"[-:=+ ]+")
 
 
 class Record(NamedTuple):
@@ -82,7 +82,7 @@ def find_layout(
     if place is None:
         first = next((i for i, record in enumerate(records) if not body.is_title(record)), 0)
         count = body.used_width
-        if model and body.width == len(model.names):
+        if model and len(model.names) - body.width in (0, 1):
             count = body.width
         header = Schema(names.positions(count), {}, has_header=False)
         return Layout(header, body.width, records[first].line, None, list(records[:first]), [])
@@ -90,10 +90,11 @@ def find_layout(
     between = list(itertools.takewhile(body.is_caption, records[place + 1 : place + 3]))
     if len(between) == len(records) - place - 1:
         between = []
+    rest = records[place + 1 + len(between) :]
     return Layout(
         Schema(names.unique_names(titles), {}),
         max(body.width, len(titles)),
-        (between or [records[place]])[-1].line + 1,
+        rest[0].line if rest else records[place].line + 1 + "".join(titles).count("\n"),
         Record(records[place].line, titles),
         list(records[:place]),
         between,
@@ -168,11 +169,12 @@ def _header_row(
     if not body.typed:
         cells = records[wide[0]].cells
         is_alone = model is not None and len(wide) == 1 and not names_row(records, model)
-        return None if is_alone or body.recurrences(cells) else wide[0]
+        repeating = sum(len(set(column)) < len(column) for column in zip(*body.rows, strict=True))
+        return None if is_alone or 2 * body.recurrences(cells) > repeating else wide[0]
 
     def is_words(place: int) -> bool:
         words, quantities = body.census(records[place].cells)
-        return words > quantities and not body.recurrences(records[place].cells)
+        return words > quantities and words >= body.recurrences(records[place].cells)
 
     # Export details such as "Rows,344" can look like data, but a blank line follows them.
     if not is_words(wide[0]) or body.width <= 2:
@@ -195,7 +197,9 @@ def _is_header_of_numbers(source: str, record: Record, body: _Body) -> bool:
         return {round(b - a, 6) for a, b in itertools.pairwise(values)} or {0.0}
 
     def is_series(cells: list[str]) -> bool:
-        return len(found := steps(cells)) == 1 and 0 not in found
+        found = steps(cells)
+        is_long = len(body.typed) > 8  # such as wavelengths, which need not be evenly spaced
+        return (len(found) == 1 or is_long) and (min(found) > 0 or max(found) < 0)
 
     words, quantities = body.census(record.cells)
     others = [row for row in body.rows if row is not record.cells]

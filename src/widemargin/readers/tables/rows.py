@@ -149,7 +149,7 @@ def _checked(origin: assembly.Origin, layout: Layout, block: Rows) -> Rows:
         overflows = block._test(pl.any_horizontal(pl.nth(range(count, layout.width)).is_not_null()))
         sizes = np.where(overflows | (sizes > layout.width), sizes, np.minimum(sizes, count))
     if len(ragged := np.flatnonzero(sizes != count)):
-        size = sizes[ragged[0]]
+        size = int(sizes[ragged[0]])
         remedy = (
             "Put quotes around a cell that holds the separator, and name every column"
             if size > count
