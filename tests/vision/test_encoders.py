@@ -82,6 +82,8 @@ def test_the_intersection_of_two_rows_is_the_pyramid_match_kernel(levels):
     expected = np.diff(finest_first) @ 0.5 ** np.arange(levels)
     gram = wm.kernels.Intersection()(bag.transform(images))
     np.testing.assert_allclose(gram, [[1, expected], [expected, 1]], rtol=1e-5)
+    roots = clone(bag).set_params(root=True).fit_transform(images)
+    np.testing.assert_allclose(roots**2, bag.transform(images), rtol=1e-5)
 
 
 def test_a_colour_histogram_matches_numpy():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.auto import matching
@@ -62,7 +62,16 @@ def expected_columns(model: Any) -> Expected:
         None if names is None else tuple(names),
         all(get_tags(step).input_tags.allow_nan for step in steps),
         is_kernel=is_kernel,
+        takes_images=_takes_images(steps[0]),
     )
+
+
+def _takes_images(step: Any) -> bool:
+    if isinstance(step, FeatureUnion):
+        firsts = [first for _, part in step.transformer_list for first in steps_of(part)[:1]]
+        return any(map(_takes_images, firsts))
+    tags = get_tags(step).input_tags
+    return bool(tags.three_d_array and not tags.two_d_array)
 
 
 def class_texts(model: Any) -> list[str]:
@@ -158,6 +167,17 @@ class Predictor:
         return Predictions(
             np.concatenate(values), np.concatenate(probabilities) if self._proba else None
         )
+
+    def predict_some(self, X: Any, is_present: np.ndarray) -> Predictions:
+        """X has only the rows that are present. The others get NaN, or the place -1."""
+        values = np.full(len(is_present), -1 if self.classes else np.nan)
+        probabilities = np.full((len(values), len(self.classes)), np.nan) if self._proba else None
+        if is_present.any():
+            found = self.predict(X)
+            values[is_present] = found.values
+            if probabilities is not None:
+                probabilities[is_present] = found.probabilities
+        return Predictions(values, probabilities)
 
     def _predict(self, X: Any) -> Predictions:
         model = self.model

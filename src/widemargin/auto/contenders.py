@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +51,13 @@ class Contender:
 
     def replace(self, **changes: Any) -> "Contender":
         return dataclasses.replace(self, **changes)
+
+
+def families_tried(request: Request, suited: Sequence[str]) -> Sequence[str]:
+    """Under `--model auto`, any parameter but the class weights means the SVM."""
+    if request.model != "auto":
+        return [request.model]
+    return suited if request.parameters.keys() <= {"class_weight"} else ["svm"]
 
 
 def contender_for(

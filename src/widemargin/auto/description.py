@@ -27,12 +27,14 @@ def describe(model: Any) -> dict[str, Any]:
     scale = next((step.method for step in front if isinstance(step, ColumnScaler)), "none")
     has_costs = decider is not None and decider.costs is not None
     classes = class_texts(model) if hasattr(last, "classes_") else None
+    n_features = last.n_features_in_ if _image_features(front) else expected.n_features
     return {
         "model": type(last).__name__,
         "parameters": getattr(last, "file_parameters_", last.get_params(deep=False)),
         "steps": [type(step).__name__ for step in front if not isinstance(step, FileInput)],
         "scale": encoder.scale if encoder else scale,
-        "n_features": len(encoder.roles) if encoder else expected.n_features,
+        "n_features": len(encoder.roles) if encoder else n_features,
+        "features": _image_features(front),
         "index_base": expected.index_base,
         "target": encoder and encoder.schema_.target,
         "columns": encoder and encoder.roles,
@@ -45,6 +47,12 @@ def describe(model: Any) -> dict[str, Any]:
         **_weight_counts(last),
         "certificate": certificate and dataclasses.asdict(certificate),
     }
+
+
+def _image_features(front: list[Any]) -> str | None:
+    """As `--features` takes them."""
+    parts = getattr(front[0], "parts", None) if front else None
+    return parts and "+".join(name for name, _, _ in parts)
 
 
 def _decider(model: Any) -> Any:

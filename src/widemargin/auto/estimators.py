@@ -12,19 +12,21 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widemargin.auto.applying import steps_of
+from widemargin.auto.applying import expected_columns, steps_of
 from widemargin.auto.contest import Tuning
 from widemargin.auto.examples import examples_of
 from widemargin.auto.families import CLASSIFY, METRICS, REGRESS
+from widemargin.auto.images.inputs import as_images
 from widemargin.auto.request import Request
 from widemargin.auto.summary import summary_of
 from widemargin.auto.training import Trained, train
 from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
 from widemargin.protocol.state import SavedState
-from widemargin.readers.dataset import Dataset
+from widemargin.readers.dataset import Dataset, refuse_for_images
 from widemargin.readers.frames import as_table
 from widemargin.readers.table import Table
 from widemargin.readers.tables.names import resolve_column
+from widemargin.readers.tables.options import DETECTED
 from widemargin.runtime.errors import InputError
 
 
@@ -47,6 +49,7 @@ class _Auto(BaseEstimator):
     gamma: float | str | None = None
     params: Any = None
     scale: str = "auto"
+    features: str = "auto"
     cv: int = 5
     metric: str | None = None
     time_limit: float = 60.0
@@ -82,7 +85,7 @@ class _Auto(BaseEstimator):
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        same = ("model", "scale", "metric", "time_limit", "n_jobs", "verbose")
+        same = ("model", "scale", "features", "metric", "time_limit", "n_jobs", "verbose")
         columns = {name: getattr(self, name) for name in ("weight", "group", "time_order")}
         return Request(
             task=self._task,
@@ -99,7 +102,10 @@ class _Auto(BaseEstimator):
         target = self.target if self.target is not None else getattr(y, "name", None)
         for name in ("n_features_in_", "feature_names_in_"):
             vars(self).pop(name, None)
-        if _has_names(X):
+        if (images := as_images(X)) is not None:
+            refuse_for_images("X", DETECTED, {"target": self.target, "ignore": self.ignore or None})
+            X = images
+        elif _has_names(X):
             X, y = self._from_frame(X, y, target)
         else:
             X = self._array(X, reset=True)
@@ -151,6 +157,8 @@ class _Auto(BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
+        if expected_columns(self).takes_images:
+            return X
         takes_tables = hasattr(steps_of(self)[0], "schema_")
         if takes_tables and (_has_names(X) or hasattr(self, "feature_names_in_")):
             return X
@@ -211,10 +219,11 @@ def _has_probabilities(auto: "AutoClassifier") -> bool:
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class AutoClassifier(ClassifierMixin, _Auto):
-    """From a raw table to a tuned classifier, as `widemargin train` does it.
+    """From a raw table or images to a tuned classifier, as `widemargin train` does it.
 
-    X is a data frame, a dict of columns, an array of any type or a sparse matrix. Rows whose label
-    is None or NaN are skipped, with a warning.
+    X is a data frame, a dict of columns, an array of any type or a sparse matrix; or images, as
+    paths, Pillow images or arrays. Rows whose label is None or NaN are skipped, with a warning, and
+    so are image files that cannot be read.
 
     Args:
         model: "auto", or a family such as "svm", "logistic", "forest" or "boost".
@@ -225,6 +234,8 @@ class AutoClassifier(ClassifierMixin, _Auto):
             whose rows stay in one fold; a time, so that folds learn from the past only.
         kernel, C, gamma, params: The model's parameters. What is not given is tuned.
         scale: "auto", "none", "standard", "minmax" or "maxabs".
+        features: For images: "auto", or any of "pixels", "color", "hog", "bow", "fisher" and
+            "backbone:NAME", joined by "+".
         cv: The number of folds.
         metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`.
         time_limit: Seconds for the tuning. The final fit always finishes.

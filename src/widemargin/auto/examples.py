@@ -18,7 +18,7 @@ from widemargin.runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Examples:
-    """`X` is a matrix, a `Table` of the features alone, or an array of paths.
+    """`X` is a matrix, a `Table` of the features alone, or an array of images or their paths.
 
     Attributes:
         weights: Positive, with mean 1, so that their units do not move the best C.
@@ -45,6 +45,10 @@ class Examples:
         parts = {name: getattr(self, name) for name in ("X", "y", "weights", "groups", "times")}
         taken = {name: part[rows] for name, part in parts.items() if part is not None}
         return dataclasses.replace(self, **taken)
+
+    @property
+    def has_images(self) -> bool:
+        return isinstance(self.X, np.ndarray) and self.X.ndim != 2
 
     @property
     def classes(self) -> dict[str, Any]:

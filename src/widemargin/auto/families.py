@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 CLASSIFY, REGRESS = TASKS = ("classify", "regress")
 SCALINGS = ("none", "standard", "minmax", "maxabs")
+BACKBONE = "backbone"
+FEATURES = ("pixels", "color", "hog", "bow", "fisher", BACKBONE)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from widemargin.auto.contenders import Contender, Steps, contender_for
 from widemargin.auto.examples import Examples
@@ -36,6 +37,8 @@ class Preparation:
         suited: The families that `--model auto` tries, the likeliest first.
         fitted: Steps that use no labels, and were fitted once on all rows.
         facts: For the summary, as a heading and a text.
+        images: What the rows were made from, if they describe images.
+        fit: The last fit, where `examples.X` only stands in for what the `fitted` steps give.
     """
 
     examples: Examples
@@ -43,6 +46,8 @@ class Preparation:
     suited: Sequence[str]
     fitted: Steps = ()
     facts: Sequence[tuple[str, str]] = ()
+    images: np.ndarray | None = None
+    fit: Callable[[Contender], Pipeline] | None = None
 
 
 def prepare_matrix(examples: Examples, request: Request) -> Preparation:

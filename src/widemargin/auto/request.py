@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from widemargin.auto.families import FAMILIES, METRICS, SCALINGS, TASKS
+from widemargin.auto.families import BACKBONE, FAMILIES, FEATURES, METRICS, SCALINGS, TASKS
 from widemargin.runtime.errors import InputError
 
 
@@ -15,6 +15,7 @@ class Request:
 
     Attributes:
         parameters: The estimator's. They are not tuned.
+        features: The descriptors of images, joined by "+".
         costs: `costs[truth][prediction]`, by the labels of `Examples.y` or in their order.
         weight, group, time_order: Columns of a table.
         types: The role of a column, where it is not to be guessed.
@@ -27,6 +28,7 @@ class Request:
     task: str = "auto"
     parameters: Mapping[str, Any] = field(default_factory=dict)
     scale: str = "auto"
+    features: str = "auto"
     folds: int = 5
     metric: str | None = None
     time_limit: float = 60.0
@@ -47,6 +49,7 @@ class Request:
         _check_choice("--task", self.task, ("auto", *TASKS))
         _check_choice("--model", self.model, ("auto", *FAMILIES))
         _check_choice("--scale", self.scale, ("auto", *SCALINGS))
+        feature_names(self.features)
         if self.metric is not None:
             _check_choice("--metric", self.metric, METRICS)
         if not (isinstance(self.time_limit, Real) and float(self.time_limit) >= 0):
@@ -60,6 +63,20 @@ class Request:
     def needs_probabilities(self) -> bool:
         by_metric = self.metric is not None and METRICS[self.metric].needs_probabilities
         return self.probability or self.costs is not None or by_metric
+
+
+def feature_names(features: Any) -> list[str]:
+    """The parts of a value of `--features`, or none for "auto"."""
+    if features == "auto":
+        return []
+    names = [name.strip() for name in str(features).split("+")]
+    for name in names:
+        if name not in FEATURES and not (name.startswith(f"{BACKBONE}:") and name[-1] != ":"):
+            raise InputError(
+                f"--features must be auto, or any of {', '.join(FEATURES)}:NAME, joined by +, as "
+                f"in hog+pixels; got {features!r}."
+            )
+    return list(dict.fromkeys(names))
 
 
 def _check_choice(flag: str, value: Any, choices: Collection[str]) -> None:

@@ -56,11 +56,13 @@ def untuned_parameters(trained: Trained, request: Request) -> list[str]:
 def data_facts(preparation: Preparation, request: Request, notes: Sequence[str]) -> Facts:
     examples = preparation.examples
     X, skipped = examples.X, [f"{n:,} {why}" for why, n in examples.skipped.items()]
-    size = counted(len(examples.y), "row")
-    size += "" if isinstance(X, Table) else f", {counted(X.shape[1], 'feature')}"
+    unit = "row" if preparation.images is None else "image"
+    size = counted(len(examples.y), unit)
+    if unit == "row" and not isinstance(X, Table):
+        size += f", {counted(X.shape[1], 'feature')}"
     facts = [("Data", f"{examples.name}: {size}")]
     facts += [("Read as", "; ".join(notes))] if notes else []
-    facts += [("Skipped", f"rows: {', '.join(skipped)}")] if skipped else []
+    facts += [("Skipped", f"{unit}s: {', '.join(skipped)}")] if skipped else []
     if isinstance(X, Table) and X.schema.target is not None:
         guessed = " (the last column; name another with --target)" if request.guesses_target else ""
         facts.append(("Target", names_text([X.schema.target]) + guessed))

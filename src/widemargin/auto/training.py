@@ -8,7 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from widemargin.auto.assessment import Assessment, assess, fresh_split, reassess
 from widemargin.auto.columns.preparation import prepare_table
-from widemargin.auto.contenders import Contender, fit_pipeline, takes_weights
+from widemargin.auto.contenders import Contender, families_tried, fit_pipeline, takes_weights
 from widemargin.auto.contest import Tuning, most_rows, tune
 from widemargin.auto.examples import Examples, examples_of
 from widemargin.auto.families import CLASSIFY, METRICS
@@ -40,7 +40,8 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     examples = examples_of(data, request) if isinstance(data, Dataset) else data
     metric = choose_metric(request, examples)
     preparation = prepare(examples, request)
-    examples, contenders = preparation.examples, _contenders(preparation, request)
+    examples, families = preparation.examples, families_tried(request, preparation.suited)
+    contenders = [contender_of(preparation, family) for family in families]
     winner, tuning, assessment = contenders[0], None, None
     with monitored("Tuning", request.time_limit, request.verbose) as monitor:
         terms = Terms(request, metric, monitor)
@@ -55,7 +56,10 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
         if assessment and tuning:
             assessment = reassess(assessment, contenders, examples, terms)
             tuning = dataclasses.replace(tuning, score=assessment.mean)
-    fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
+    if preparation.fit is None:
+        fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
+    else:
+        fitted = preparation.fit(winner)
     pipeline = Pipeline([*preparation.fitted, *fitted.steps])
     return Trained(pipeline, examples.task, tuning, assessment, preparation)
 
@@ -74,6 +78,12 @@ def prepare(examples: Examples, request: Request) -> Preparation:
             "--probability and --costs are for classes, but the target is a quantity. If its "
             "values are classes, add --task classify."
         )
+    if examples.has_images:
+        from widemargin.auto.images.preparation import prepare_images  # loads Pillow
+
+        return prepare_images(examples, request)
+    if request.features != "auto":
+        raise InputError(f"--features is for images, but {examples.name} holds none.")
     if isinstance(examples.X, Table):
         return prepare_table(examples, request)
     return prepare_matrix(examples, request)
@@ -103,16 +113,6 @@ def contender_of(preparation: Preparation, family: str) -> Contender:
     if preparation.examples.weights is not None and not takes_weights(contender):
         raise InputError(f"--model {family} takes no weights. Use another, or drop --weight.")
     return contender
-
-
-def _contenders(preparation: Preparation, request: Request) -> list[Contender]:
-    """Under `--model auto`, any parameter but the class weights means the SVM."""
-    if request.model != "auto":
-        return [contender_of(preparation, request.model)]
-    suited = preparation.suited
-    if not request.parameters.keys() <= {"class_weight"}:
-        suited = ["svm"]
-    return [contender_of(preparation, family) for family in suited]
 
 
 def check_folds(examples: Examples, request: Request) -> None:

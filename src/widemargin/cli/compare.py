@@ -28,6 +28,7 @@ def compare(
         typer.Option(metavar="NAME", help="A family to compare. Repeatable. Default: all."),
     ] = None,
     scale: learning.Scale = "auto",
+    features: learning.Features = "auto",
     cv: learning.Folds = 5,
     metric: learning.MetricName = None,
     costs: learning.Costs = None,
@@ -51,6 +52,7 @@ def compare(
     request = Request(
         task=task,
         scale=scale,
+        features=features,
         folds=cv,
         metric=metric,
         time_limit=time_limit,

@@ -22,11 +22,13 @@ def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:
         for role in dict.fromkeys(columns.values()):
             names = [name for name, own in columns.items() if own == role]
             lines.append((role.capitalize(), names_text(names, most=40)))
+    elif facts["features"]:
+        lines.append(("Features", f"{facts['features']} of images, {facts['n_features']:,} values"))
     elif facts["n_features"] is not None:
         base = facts["index_base"]
         numbering = "" if base is None else f", numbered from {base}"
         lines.append(("Features", f"{facts['n_features']:,}{numbering}"))
-    if facts["scale"] == "none" and facts["steps"] and not columns:
+    if facts["scale"] == "none" and facts["steps"] and not (columns or facts["features"]):
         lines.append(("Steps", ", ".join([*facts["steps"], facts["model"]])))
     else:
         lines.append(("Scaling", facts["scale"]))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from widemargin.auto.families import METRICS, SCALINGS, TASKS
+from widemargin.auto.families import FEATURES, METRICS, SCALINGS, TASKS
 from widemargin.auto.request import Request
 from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.errors import InputError
@@ -50,6 +50,10 @@ Task = Annotated[
 ]
 Scale = Annotated[
     str, _option("|".join(("auto", *SCALINGS)), "How to scale each feature. minmax is [-1, 1].")
+]
+Features = Annotated[
+    str,
+    _option("NAMES", f"For images: auto, or any of {', '.join(FEATURES)}:NAME, joined by +."),
 ]
 Folds = Annotated[int, _option("N", "Folds of the cross-validation.", min=2, max=1000)]
 MetricName = Annotated[

@@ -16,7 +16,8 @@ Data = Annotated[
     typer.Argument(
         metavar="DATA",
         help="A table (CSV, TSV, xlsx, Parquet), a LIBSVM / svmlight file, an .npz file with X "
-        "and y, or - for standard input. It may be packed as gz, bz2 or xz.",
+        "and y, or - for standard input; it may be packed as gz, bz2 or xz. Or a folder with a "
+        "folder of images for each class.",
     ),
 ]
 ModelFile = Annotated[

@@ -22,7 +22,13 @@ _OTHER_FORMATS = (".bz2", ".gz", ".json", ".npy", ".npz", ".tsv", ".wm", ".xls",
 
 def predict(
     model: options.ModelFile,
-    data: options.Data,
+    data: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DATA...",
+            help="A data file, as for train. For a model of images: image files, or folders.",
+        ),
+    ],
     output: Annotated[
         str,
         typer.Option(
@@ -58,7 +64,7 @@ def predict(
             f"Predictions cannot be written as {ending}. Use .csv, .jsonl or .parquet."
         )
     if output != "-":
-        options.check_output(output, *filter(None, (model, data, costs, priors)))
+        options.check_output(output, *filter(None, (model, *data, costs, priors)))
 
     from widemargin.auto.applying import Predictor
     from widemargin.cli import writing
@@ -66,9 +72,8 @@ def predict(
     from widemargin.storage.model_file import load
 
     predictor = Predictor(load(model), jobs, costs=costs, priors=priors, proba=proba, table=table)
-    batches = read_batches(
-        data, predictor.expected, Reading(table, index_base, jobs, keep=keep or ())
-    )
+    reading = Reading(table, index_base, jobs, keep=keep or ())
+    batches = read_batches(data[0], predictor.expected, reading, data[1:])
     count, shares_terminal = 0, output == "-" and sys.stdout.isatty()
 
     def results() -> Iterator[dict[str, Any]]:
@@ -95,7 +100,10 @@ def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
 
     from widemargin.cli.writing import Labels, label_kind
 
-    values, probabilities = predictor.predict(batch.X)
+    if batch.errors is None:
+        values, probabilities = predictor.predict(batch.X)
+    else:
+        values, probabilities = predictor.predict_some(batch.X, batch.errors.codes < 0)
     results: dict[str, Any] = {"prediction": values.astype(np.float64)}
     if labels := predictor.labels:
         kind = label_kind(labels, predictor.actions.tolist())
@@ -103,6 +111,8 @@ def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
     if probabilities is not None:
         titles = [f"p_{label}" for label in predictor.classes]
         results |= zip(titles, probabilities.astype(np.float64).T, strict=True)
+    if batch.errors is not None:
+        results["error"] = batch.errors
     for name in batch.kept.keys() & results.keys():
         raise InputError(f"--keep {name!r}: the output has its own column of that name. Rename it.")
     return batch.kept | results

@@ -70,6 +70,7 @@ def train(
         ),
     ] = None,
     scale: learning.Scale = "auto",
+    features: learning.Features = "auto",
     cv: learning.Folds = 5,
     metric: learning.MetricName = None,
     probability: Annotated[
@@ -97,6 +98,7 @@ def train(
         task=CLASSIFY if task == "segment" else task,
         parameters=learning.parameters(flags, param),
         scale=scale,
+        features=features,
         folds=cv,
         metric=metric,
         time_limit=time_limit,

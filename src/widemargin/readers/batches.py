@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.readers import dataset, formats, npz, streams
+from widemargin.readers import dataset, formats, image_folders, npz, streams
 from widemargin.readers.dataset import Expected
 from widemargin.readers.table import NUMBER, TEXT, Column, Schema, Table, Texts
 from widemargin.readers.tables import assembly, marks, names
@@ -45,10 +45,11 @@ class Batch:
     """Consecutive rows.
 
     Attributes:
-        X: A `Table` for a model of tables, and otherwise a matrix.
+        X: A `Table` for a model of tables, paths for one of images, and otherwise a matrix.
         lines: Where each row is in the file, from 1.
         truth: Labels as written, or numbers with NaN where there is none.
         progress: The share of the file that has been read, or 0 if its size is unknown.
+        errors: Why a row cannot be predicted, if any of the data's cannot. X lacks those rows.
     """
 
     X: Any
@@ -56,10 +57,25 @@ class Batch:
     truth: Column | None = None
     kept: dict[str, Texts] = field(default_factory=dict)
     progress: float = 0.0
+    errors: Texts | None = None
 
 
-def read_batches(path: FilePath, expected: Expected, reading: Reading) -> Iterator[Batch]:
-    """Every row, in order. There is at least one."""
+def read_batches(
+    path: FilePath, expected: Expected, reading: Reading, more: Sequence[FilePath] = ()
+) -> Iterator[Batch]:
+    """Every row, in order. There is at least one. Only images may come from `more` paths."""
+    if expected.takes_images:
+        from widemargin.readers.image_batches import read_image_batches  # loads Pillow
+
+        yield from read_image_batches([path, *more], reading)
+        return
+    if image_folders.is_image_source(path):
+        raise InputError(
+            f"{image_folders.shown(path)} is a folder or an image, but the model was not trained "
+            "on images. Give it a file like the one that it was trained on."
+        )
+    if more:
+        raise InputError("Give one data file. Only a model of images takes several paths.")
     with streams.open_source(path) as source:
         is_table = expected.schema is not None or reading.table != DETECTED
         form = dataset.checked_format(source, reading.table, reading.index_base, is_table)

@@ -1,13 +1,13 @@
 """Any supported data file as features and labels. The content decides the format."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widemargin.readers import formats, npz, streams
+from widemargin.readers import formats, image_folders, npz, streams
 from widemargin.readers.table import Schema
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
@@ -22,7 +22,7 @@ class Dataset:
     """What a file held.
 
     Attributes:
-        X: A matrix, or a `Table`, which holds its target too.
+        X: A matrix; a `Table`, which holds its target too; or the paths of images.
         y: Empty for a table, and where labels were not asked for.
         index_base: The number of the first feature, for a format that numbers them.
         spellings: How the file wrote each numeric label, such as "+1".
@@ -46,6 +46,7 @@ class Expected:
         schema: For a model that takes a `Table`. Any other takes a matrix.
         names: Those of a matrix's columns, if it came from a data frame.
         takes_missing: Whether a matrix may hold NaN.
+        takes_images: Whether the model takes paths of images, and no columns at all.
         takes_more: Whether further features count too, as for a model from LIBSVM's file.
         is_kernel: Whether the features are kernel values, which 0:N, the row's number, may precede.
     """
@@ -55,6 +56,7 @@ class Expected:
     schema: Schema | None = None
     names: tuple[str, ...] | None = None
     takes_missing: bool = False
+    takes_images: bool = False
     takes_more: bool = False
     is_kernel: bool = False
 
@@ -82,6 +84,10 @@ def read_dataset(
     as the file spelled them.
     """
     expected = expected or Expected()
+    if image_folders.is_image_source(path):
+        given = {"--target": target, "--ignore": ignore or None, "--index-base": index_base}
+        refuse_for_images(image_folders.shown(path), table, given)
+        return read_class_folders(path)
     with streams.open_source(path) as source:
         form = checked_format(source, table, index_base, prefer_table=table != DETECTED)
         if form in formats.TABLES:
@@ -95,6 +101,20 @@ def read_dataset(
         if form == formats.NPZ:
             return _from_npz(source, expected, need_labels)
         return _from_svmlight(source, expected, index_base, need_labels, n_jobs)
+
+
+def read_class_folders(folder: FilePath) -> Dataset:
+    paths, labels, notes = image_folders.list_classes(folder)
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return Dataset(image_folders.shown(folder), np.array(paths, object), np.array(labels))
+
+
+def refuse_for_images(name: str, table: TableOptions, flags: Mapping[str, Any]) -> None:
+    """Refuse the options of tables, and each of these flags whose value is not None."""
+    table.refuse(name, "read as images")
+    for flag in (flag for flag, value in flags.items() if value is not None):
+        raise InputError(f"{flag} does not apply to {name}, which is read as images.")
 
 
 def checked_format(

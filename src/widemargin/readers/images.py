@@ -5,6 +5,7 @@ Sizes are (height, width), as in NumPy.
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +52,7 @@ _TURNS = {
 }
 _GREY_MODES = ("1", "L", "LA", "La")
 _LARGE = 1 << 20  # pixels; a JPEG above this is decoded at a fraction of its size, if that will do
+_MOST_NAMED = 100
 _OVERSHOOT = 0.25  # filtered pixels stray a little outside their range
 
 
@@ -136,6 +138,15 @@ def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | 
         return ImageFacts(*size, small.ndim == 3 and bool((small != small[..., :1]).any()))
 
     return parallel_map(survey, paths, threads)
+
+
+def warn_of_broken(surveyed: Sequence[ImageFacts | BrokenImageError], outcome: str) -> None:
+    """Name the broken images. `outcome` says what became of them, as in "Skipped"."""
+    broken = [each for each in surveyed if isinstance(each, BrokenImageError)]
+    for error in broken[:_MOST_NAMED]:
+        warnings.warn(f"{outcome} {shown(error.path)}: {error.reason}.", stacklevel=3)
+    if len(broken) > _MOST_NAMED:
+        warnings.warn(f"{outcome} {len(broken) - _MOST_NAMED:,} more broken images.", stacklevel=3)
 
 
 @contextlib.contextmanager

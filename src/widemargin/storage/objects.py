@@ -4,6 +4,7 @@ A file names a class by a key of the tables here. Nothing is ever imported by a 
 """
 
 import dataclasses
+import importlib
 import inspect
 from typing import Any
 
@@ -132,6 +133,8 @@ def _is_fitted(estimator: Any) -> bool:
 def _class_named(name: str) -> type | None:
     if name in _LISTED:
         return _LISTED[name]
+    if name == "auto.ImageFeatures":  # only a model of images waits for Pillow
+        return importlib.import_module("widemargin.auto.images.features").ImageFeatures
     package, _, short = name.rpartition(".")
     if package == "sklearn":
         return transformers.class_named(short)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol.parameters import check_flags, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.mixture.seeding import clusters
@@ -23,6 +23,7 @@ class BagOfWords(Encoder):
     Args:
         n_words: The size of the vocabulary, which k-means finds.
         levels: The grids are 1 x 1, 2 x 2, 4 x 4 and so on. 1 gives a plain bag of words.
+        root: Take square roots, which have unit length and suit a linear or Gaussian kernel.
         descriptor: A `DenseSIFT`; None is the default one. It is not used where X holds
             `Descriptors` instead of images.
         n_samples: The most descriptors that k-means sees.
@@ -40,6 +41,7 @@ class BagOfWords(Encoder):
         n_words: int = 400,
         *,
         levels: int = 3,
+        root: bool = False,
         descriptor: DenseSIFT | None = None,
         n_samples: int = 64_000,
         random_state: Any = 0,
@@ -48,6 +50,7 @@ class BagOfWords(Encoder):
     ) -> None:
         self.n_words = n_words
         self.levels = levels
+        self.root = root
         self.descriptor = descriptor
         self.n_samples = n_samples
         self.random_state = random_state
@@ -59,6 +62,7 @@ class BagOfWords(Encoder):
         check_number("n_words", self.n_words, at_least=1, at_most=1 << 16, integer=True)
         most = MOST_PER_SIDE.bit_length()
         check_number("levels", self.levels, at_least=1, at_most=most, integer=True)
+        check_flags(self, "root")
 
     def _learn(self, values: np.ndarray, positions: np.ndarray, seed: int, threads: int) -> None:
         centre, random = values.mean(axis=0, dtype=np.float64), np.random.default_rng(seed)
@@ -85,7 +89,8 @@ class BagOfWords(Encoder):
             bins[tile] += scores.argmax(axis=1)
         counts = np.bincount(bins, minlength=self._cells.pieces * len(self.words_))
         by_cell = self._cells.pooled(counts.reshape(self._cells.pieces, -1))
-        return by_cell * (self._weights / max(1, len(values)))
+        shares = by_cell * (self._weights / max(1, len(values)))
+        return np.sqrt(shares) if self.root else shares
 
     def _width(self) -> int:
         return self._cells.count * len(self.words_)

@@ -1,0 +1,143 @@
+"""The step that `widemargin train` puts in front of an estimator for images."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+
+from widemargin.protocol.inputs import unchanged_on_failure
+from widemargin.protocol.parameters import check_flags, check_number
+from widemargin.protocol.state import SavedState
+from widemargin.readers.images import ImageSource, read_image
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.progress import monitored
+from widemargin.runtime.threads import parallel_map, spans
+from widemargin.vision.base import Images, ImageTransformer
+
+Part = tuple[str, ImageTransformer, float]
+
+_PIXELS_AT_ONCE = 1 << 24
+_SAMPLE_VALUES = 1 << 23
+_LEAST_SPREAD = 0.2  # of the rows' length: a part that hardly varies is not blown up
+
+
+class ImageFeatures(ImageTransformer):
+    """Several descriptors side by side in one matrix, from one decoding of each image.
+
+    Args:
+        parts: For each, a name, a transformer and its importance.
+        longest: Images are first shrunk to this, if there are several parts.
+        balance: Scale each of several parts so that its total variance is its importance.
+            Otherwise the importance is the factor itself.
+
+    Attributes:
+        transformers_, factors_: Each part's fitted transformer, and what it is multiplied by.
+    """
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        *,
+        longest: int = 1024,
+        balance: bool = True,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.parts = parts
+        self.longest = longest
+        self.balance = balance
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.fit_transform(X)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, **_: Any) -> np.ndarray:
+        """The factors come from the rows, so that no image is described twice."""
+        with unchanged_on_failure(self):
+            super().fit(X)
+            rows = self.transform(X)
+            if len(self.parts) > 1:
+                blocks = [rows[:, columns] for columns in self._columns()]
+                importances = [importance for _, _, importance in self.parts]
+                self.factors_ = np.array(list(map(self._factor, blocks, importances)), np.float32)
+                for block, factor in zip(blocks, self.factors_, strict=True):
+                    block *= factor
+        return rows
+
+    def _factor(self, block: np.ndarray, importance: float) -> float:
+        if not self.balance:
+            return importance
+        random = np.random.default_rng(0)
+        sample = block[random.permutation(len(block))[: max(16, _SAMPLE_VALUES // block.shape[1])]]
+        least = _LEAST_SPREAD**2 * np.vecdot(sample, sample).mean()
+        return float(np.sqrt(importance / (max(sample.var(axis=0).sum(), least) or 1)))
+
+    def _check_parameters(self) -> None:
+        check_number("longest", self.longest, at_least=1, integer=True)
+        check_flags(self, "balance")
+        if not len(self.parts):
+            raise InputError("parts is empty.")
+        for name, transformer, importance in self.parts:
+            if not (isinstance(name, str) and isinstance(transformer, ImageTransformer)):
+                raise InputError("Each part must be a name, an image transformer and a number.")
+            check_number("importance", importance, above=0)
+
+    def _fit(self, images: Images) -> None:
+        self.transformers_ = [clone(transformer) for _, transformer, _ in self.parts]
+        self.factors_ = np.ones(len(self.parts), np.float32)
+        for transformer in self.transformers_:
+            with self._lent(transformer, self.verbose):
+                transformer.fit(images)
+
+    @contextlib.contextmanager
+    def _lent(self, transformer: ImageTransformer, verbose: bool | int) -> Iterator[None]:
+        transformer.n_jobs, transformer.verbose = self.n_jobs, verbose
+        try:
+            yield
+        finally:
+            transformer.n_jobs, transformer.verbose = None, False
+
+    def _columns(self) -> list[slice]:
+        ends = np.cumsum([transformer._width() for transformer in self.transformers_]).tolist()
+        return list(map(slice, [0, *ends], ends))
+
+    def _width(self) -> int:
+        return int(self._columns()[-1].stop)
+
+    def _describe(self, image: ImageSource) -> np.ndarray:
+        return self.transform([image])
+
+    def _fill(self, images: Images, out: np.ndarray) -> None:
+        if len(self.transformers_) == 1:
+            with self._lent(self.transformers_[0], self.verbose):
+                return self.transformers_[0]._fill(images, out)
+        threads, decode = (
+            thread_count(self.n_jobs),
+            functools.partial(read_image, longest=self.longest),
+        )
+        parts = list(zip(self.transformers_, self._columns(), self.factors_, strict=True))
+        with monitored("Describing", None, self.verbose) as monitor:
+            for rows in spans(len(images), max(4 * threads, _PIXELS_AT_ONCE // self.longest**2)):
+                decoded = parallel_map(decode, images[rows], threads)
+                for transformer, columns, factor in parts:
+                    with self._lent(transformer, verbose=False):
+                        transformer._fill(decoded, out[rows, columns])
+                    out[rows, columns] *= factor
+                monitor.tick(rows.stop / len(images))
+        return None
+
+    def _export_state(self) -> dict[str, Any]:
+        return {"transformers": self.transformers_, "factors": self.factors_}
+
+    def _restore(self, state: SavedState) -> None:
+        self.transformers_ = state.value("transformers", list)
+        self.factors_ = state.array("factors", (len(self.parts),))
+        kinds = [type(each) for each in self.transformers_ if hasattr(each, "n_features_out_")]
+        fits = kinds == [type(transformer) for _, transformer, _ in self.parts]
+        state.require(fits and len(kinds) == len(self.transformers_), "a descriptor is not fitted")

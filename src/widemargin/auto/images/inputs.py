@@ -1,0 +1,29 @@
+"""Telling images from tables, in whatever form they come from Python. It needs no Pillow."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from widemargin.readers.image_folders import is_image_source
+
+_LOOKED_AT = 8
+
+
+def as_images(X: Any) -> np.ndarray | None:
+    """An array with an image, or its path, at each first index. None if X holds something else."""
+    if not isinstance(X, list | tuple):
+        if not hasattr(X, "__array__") or len(getattr(X, "shape", ())) in (0, 2):
+            return None
+        X = np.asarray(X)
+        if X.ndim > 2:
+            return X
+    if not any(map(_is_image, X[:_LOOKED_AT])):
+        return None
+    return np.fromiter(X, object, len(X))
+
+
+def _is_image(item: Any) -> bool:
+    if isinstance(item, str | os.PathLike):
+        return bool(item) and is_image_source(item)
+    return hasattr(item, "getbands") or (isinstance(item, np.ndarray) and item.ndim > 1)
