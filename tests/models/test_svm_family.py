@@ -265,3 +265,19 @@ def test_linear_weights_give_the_scores(model):
 def test_an_unsupported_combination_is_refused_by_name(options, message):
     with pytest.raises(InputError, match=message):
         SVC(**options).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("form", "is_convex"),
+    [
+        ({}, True),
+        ({"fit_intercept": False}, False),
+        ({"penalize_intercept": True}, False),
+        ({"multi_class": "crammer_singer"}, False),
+    ],
+)
+def test_a_conditionally_positive_matrix_has_a_gap_only_with_a_free_intercept(form, is_convex):
+    points = np.random.default_rng(0).normal(size=(40, 2))
+    minus_distances = -np.linalg.norm(points[:, None] - points, axis=2)
+    model = wm.SVC(kernel="precomputed", **form).fit(minus_distances, points[:, 0] > 0)
+    assert np.isfinite(model.certificate_.gap) == is_convex

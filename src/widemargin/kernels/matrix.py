@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.kernels import tiles
-from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import Evaluator, Points, Rounding
-
-_CURVATURE_SAMPLE = 128
 
 
 class Prepared(NamedTuple):
@@ -56,19 +54,3 @@ class KernelMatrix:
         evaluator = self.evaluator(np.float64)
         a, b = (evaluator.points(self.X, which) for which in (rows, columns))
         return tiles.product(evaluator, a, b, coef, threads)
-
-    def is_convex_on(self, rows: np.ndarray) -> bool:
-        """Whether the matrix curves upwards along vectors that sum to zero.
-
-        For a kernel that the user supplied, this is judged on a sample of `rows`.
-        """
-        if self.kernel.definiteness is not Definiteness.UNKNOWN or len(rows) < 2:
-            return self.kernel.definiteness is not Definiteness.INDEFINITE
-        evaluator = self.evaluator(np.float64)
-        sample = evaluator.points(self.X, rows[:: -(-len(rows) // _CURVATURE_SAMPLE)])
-        half = len(sample) // 2
-        block = np.vstack([evaluator.new_block(p, sample) for p in (sample[:half], sample[half:])])
-        rounding = 1e-6 * len(block) * np.abs(block).max()  # the user may have worked in float32
-        block -= block.mean(axis=0)
-        block -= block.mean(axis=1, keepdims=True)
-        return bool(np.linalg.eigvalsh(block)[0] >= -rounding)

@@ -83,10 +83,15 @@ def check_kernel(
 
 
 def is_semidefinite_on(matrix: KernelMatrix, rows: np.ndarray, centred: bool) -> bool:
-    """Known for a built-in kernel, and judged on a sample of `rows` for the user's."""
+    """Known for a built-in kernel, and judged on a sample of `rows` for the user's.
+
+    `centred` asks only about coefficients with a fixed sum, as under a free intercept.
+    """
     definiteness = matrix.kernel.definiteness
     if definiteness is not Definiteness.UNKNOWN:
         return definiteness >= (Definiteness.CONDITIONAL if centred else Definiteness.POSITIVE)
+    if len(rows) == 0:
+        return True
     evaluator = matrix.evaluator(np.float64)
     sample = evaluator.points(matrix.X, rows[:: -(-len(rows) // _QUICK_SAMPLE)])
     found = _examined(evaluator, sample, _TOLERANCE)

@@ -25,9 +25,8 @@ from widemargin.runtime.progress import Monitor, monitored
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.kernel.reductions import Guess, Reduction
-from widemargin.solvers.solution import Certificate
+from widemargin.solvers.solution import SMALL_PROBLEM, Certificate
 
-SMALL_PROBLEM = 500  # rows; up to here a fit is in float64, and is finished to rounding error
 _CACHE_SHARE = 0.3  # of the available memory, by default
 
 

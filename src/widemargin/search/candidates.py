@@ -13,13 +13,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.kernels.standard import Linear
-from widemargin.models.svm_base import SMALL_PROBLEM
 from widemargin.runtime.threads import parallel_map, single_threaded_blas
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger, Path
 from widemargin.search.pairwise import Batch, PairwiseSearch, is_plain_svc
 from widemargin.search.refits import may_start_warm, refit_all
 from widemargin.search.sharing import SharedKernels
+from widemargin.solvers.solution import SMALL_PROBLEM
 
 Item = TypeVar("Item")
 Task = tuple[Path, Fold]

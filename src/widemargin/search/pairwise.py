@@ -17,9 +17,9 @@ from widemargin.kernels.expansion import Expansion
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import CentredLinear, Linear
+from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.models import voting
 from widemargin.models.svc import SVC
-from widemargin.models.svm_base import SMALL_PROBLEM
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_labels
 from widemargin.runtime.progress import Monitor
@@ -30,7 +30,7 @@ from widemargin.search.scoring import Answers
 from widemargin.search.sharing import SharedKernels
 from widemargin.solvers.kernel.paths import solve_paths
 from widemargin.solvers.kernel.problem import Effort
-from widemargin.solvers.solution import Stop
+from widemargin.solvers.solution import SMALL_PROBLEM, Stop
 
 # Any other parameter must have its default.
 _UNDERSTOOD = {
@@ -94,7 +94,7 @@ class PairwiseSearch:
         room = min(_COEF_BYTES, self.shared.budget)
         most = max(1, room // (8 * count * len(path.models) * len(self.classes)))
         for own, folds, all_weights in by_kernel:
-            if not KernelMatrix(own, X).is_convex_on(folds[0].train):
+            if not is_semidefinite_on(KernelMatrix(own, X), folds[0].train, centred=True):
                 return [], list(self.stage.folds)
             if isinstance(own, Linear) and (centre := CentredLinear.centre(X)) is not None:
                 own = CentredLinear(centre)

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+SMALL_PROBLEM = 500  # rows; up to here a kernel model is in float64, and exact to rounding error
+
 
 class Stop(enum.Enum):
     """Why a solver returned."""

@@ -25,7 +25,7 @@ from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.solvers.gram import ridge
 from widemargin.solvers.gram.operator import GramOperator
-from widemargin.solvers.solution import Certificate, Solution
+from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution
 
 
 class Targets(NamedTuple):
@@ -104,7 +104,7 @@ class RidgeModel(GramModel):
         return coef, intercept
 
     def _precision_to_predict(self, gram: GramOperator, targets: Targets, coef: Any) -> str:
-        is_small = gram.size <= ridge.SMALL_PROBLEM or self.kernel_.takes_objects
+        is_small = gram.size <= SMALL_PROBLEM or self.kernel_.takes_objects
         if self.precision == "float64" or (self.precision == "auto" and is_small):
             return "float64"
         error = gram.matrix.prepared(np.float32).rounding.error

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.gram.operator import GramOperator, require_memory
-from widemargin.solvers.gram.ridge import SMALL_PROBLEM
+from widemargin.solvers.solution import SMALL_PROBLEM
 
 _ROWS_PER_VECTOR = 20  # with fewer, iterating is no quicker
 

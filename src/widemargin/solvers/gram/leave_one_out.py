@@ -17,8 +17,8 @@ import scipy.linalg
 
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.gram.operator import GramOperator, require_memory
-from widemargin.solvers.gram.ridge import SMALL_PROBLEM, Effort, RidgeFit, joined
-from widemargin.solvers.solution import Solution, Stop
+from widemargin.solvers.gram.ridge import Effort, RidgeFit, joined
+from widemargin.solvers.solution import SMALL_PROBLEM, Solution, Stop
 
 _FACTORS_PER_EIGENSOLVE = 8
 

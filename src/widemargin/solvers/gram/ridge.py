@@ -29,9 +29,8 @@ from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.gram.inverses import PIVOTS, Cholesky, LowRank, PseudoInverse
 from widemargin.solvers.gram.operator import GramOperator, require_memory
-from widemargin.solvers.solution import Certificate, Solution, Stop
+from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, Stop
 
-SMALL_PROBLEM = 500  # rows; up to here everything is in float64, whatever the memory budget
 _FLOP = 0.005  # nanoseconds for one operation of a matrix product, per byte of its type
 _FETCH = 0.15  # nanoseconds per byte, to stream a matrix from memory
 _USUAL_ITERATIONS = 25

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import log_progress
 from widemargin.solvers.kernel import audit, face, hard_margin, smo
@@ -91,7 +92,8 @@ class _Run:
         program, beta, gradient = self.program, self.variables.beta, self.variables.true_gradient()
         intercept = program.intercept(beta, gradient)
         primal, dual = program.objectives(beta, gradient, intercept)
-        if not program.matrix.is_convex_on(program.rows[program.by_row(beta) != 0]):
+        support = program.rows[program.by_row(beta) != 0]
+        if not is_semidefinite_on(program.matrix, support, centred=not program.has_slack):
             dual = math.nan
         certificate = Certificate.of(primal, dual, self.dtype.name, stop is Stop.CONVERGED)
         return Solution(beta, intercept, certificate, self.steps, stop, Start(beta, gradient))

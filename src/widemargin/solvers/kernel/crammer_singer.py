@@ -17,6 +17,7 @@ import numpy as np
 
 from widemargin.kernels import tiles
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import log_progress
 from widemargin.runtime.simd import item
@@ -59,7 +60,7 @@ def solve(
     half_norm = float(np.vdot(coef, gradient + labels)) / 2
     losses = gradient.max(axis=1) - gradient[np.arange(len(codes)), codes]
     dual = float(np.vdot(coef, labels)) - half_norm
-    if not matrix.is_convex_on(rows[coef.any(axis=1)]):
+    if not is_semidefinite_on(matrix, rows[coef.any(axis=1)], centred=False):
         dual = math.nan
     primal = half_norm + float(costs @ losses)
     certificate = Certificate.of(primal, dual, run.dtype.name, stop is Stop.CONVERGED)
