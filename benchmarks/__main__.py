@@ -21,6 +21,7 @@ SUITES = (
     "linear_sparse",
     "feature_maps",
     "streaming",
+    "perceptron",
     "generative",
     "search",
     "tuned_training",

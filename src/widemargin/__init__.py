@@ -24,6 +24,7 @@ _HOMES = {
     "AutoClassifier": "auto.estimators",
     "AutoRegressor": "auto.estimators",
     "SGDClassifier": "models.sgd",
+    "MLPClassifier": "models.perceptron",
     "KernelRidge": "models.gram.ridge",
     "KernelRidgeClassifier": "models.gram.ridge",
     "KernelRidgeCV": "models.gram.ridge_cv",
@@ -59,11 +60,11 @@ if TYPE_CHECKING:
     from widemargin import maps as maps
     from widemargin import plot as plot
     from widemargin import vision as vision
+    from widemargin.auto.estimators import AutoClassifier as AutoClassifier
+    from widemargin.auto.estimators import AutoRegressor as AutoRegressor
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
     from widemargin.models.bayes.classifier import BayesClassifier as BayesClassifier
-    from widemargin.auto.estimators import AutoClassifier as AutoClassifier
-    from widemargin.auto.estimators import AutoRegressor as AutoRegressor
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )
@@ -81,6 +82,7 @@ if TYPE_CHECKING:
     from widemargin.models.linear.svc import LinearSVC as LinearSVC
     from widemargin.models.linear.svr import LinearSVR as LinearSVR
     from widemargin.models.one_class import OneClassSVM as OneClassSVM
+    from widemargin.models.perceptron import MLPClassifier as MLPClassifier
     from widemargin.models.sgd import SGDClassifier as SGDClassifier
     from widemargin.models.svc import SVC as SVC
     from widemargin.models.svc import NuSVC as NuSVC

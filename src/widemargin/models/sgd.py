@@ -5,17 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import log_expit, softmax
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.kernels.layout import to_dense
 from widemargin.models.linear.base import NEVER, LinearClassifier, SparseCoefficients
+from widemargin.protocol.batches import check_batch_labels
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import (
     Labels,
     check_features,
     check_labels,
-    check_sample_weight,
     unchanged_on_failure,
 )
 from widemargin.protocol.parameters import check_choice, check_flags, check_number, check_resources
@@ -129,19 +129,14 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
 
         A batch that is refused or interrupted leaves the model as it was.
         """
-        rule, is_first = self._checked_rule(), not self.__sklearn_is_fitted__()
-        if is_first and classes is None:
-            raise InputError("classes must be passed on the first call to partial_fit.")
+        rule, known = self._checked_rule(), self.classes_ if self.__sklearn_is_fitted__() else None
         with unchanged_on_failure(self):
-            X = check_features(self, X, reset=is_first)
-            labels = self._batch_labels(y, X.shape[0], classes, sample_weight)
-            if is_first:
+            X = check_features(self, X, reset=known is None)
+            labels = check_batch_labels(
+                y, X.shape[0], classes, known, sample_weight, self.class_weight
+            )
+            if known is None:
                 self._begin(labels.classes)
-            elif not np.array_equal(self.classes_, labels.classes):
-                raise InputError(
-                    f"classes is {labels.classes.tolist()}, but the model has "
-                    f"{self.classes_.tolist()}. They cannot change; start a new model."
-                )
             stops = self._learn(X, labels, rule, 1, None)
         warn_if_stopped(self, stops, _NO_BOUND)
         return self
@@ -196,29 +191,6 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
             average_from=float(average) or math.inf,
             favour_late=is_auto,
         )
-
-    def _batch_labels(self, y: Any, n_rows: int, classes: Any, sample_weight: Any) -> Labels:
-        """A batch may lack any class, so the classes are checked apart from it."""
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            raise InputError(
-                "class_weight='balanced' needs all the labels, which partial_fit never sees. "
-                "Give a dict by label."
-            )
-        twice = np.repeat(self.classes_ if classes is None else column_or_1d(classes), 2)
-        if len(twice) == 0:
-            raise InputError("classes is empty; give every label that can come.")
-        known = check_labels(twice, len(twice), None, self.class_weight)
-        y = column_or_1d(y, warn=True)
-        if len(y) != n_rows:
-            raise InputError(f"X has {n_rows} rows, but y has {len(y)}.")
-        places = {label: code for code, label in enumerate(known.classes.tolist())}
-        codes = np.array([places.get(label, -1) for label in y.tolist()])
-        if codes.min() < 0:
-            raise InputError(
-                f"y holds {y.tolist()[codes.argmin()]!r}, which is not among the classes. Name "
-                "every label in `classes` on the first call to partial_fit."
-            )
-        return known._replace(codes=codes, sample_weight=check_sample_weight(sample_weight, n_rows))
 
     def _begin(self, classes: np.ndarray) -> None:
         self.classes_ = classes

@@ -1,0 +1,1 @@
+"""The multilayer perceptron: its passes, Adam's steps, and the loop over epochs."""

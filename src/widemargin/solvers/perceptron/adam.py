@@ -1,0 +1,135 @@
+"""Adam's step on one batch (Kingma and Ba, ICLR 2015), for the network of `network.py`.
+
+    minimise  sum_i shares_i loss_i + penalty |W|^2 / 2
+
+A step has two parallel parts. Tiles of the batch's rows go forward and back through every layer.
+Then each tile of weights gets its gradient and, while that is in the cache, its whole update in one
+pass. Tiles depend on the shapes alone, so the result does not depend on the number of threads.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.runtime.jit import jit
+from widemargin.runtime.threads import parallel_map, spans
+from widemargin.solvers.perceptron.network import Network
+
+_TILE_ROWS = 128
+_TILE_WEIGHTS = 1 << 17
+_WORTH_THREADS = 8e6  # rows times weights in one step
+
+# The moments of a unit that is never active decay for ever, and its weights with them. Arithmetic
+# on denormal numbers is many times slower, so anything this small becomes zero.
+_LEAST_GRADIENT = np.float32(1e-15)
+_LEAST_MOMENT = np.float32(1e-30)
+
+
+class Rule(NamedTuple):
+    rate: float
+    beta_1: float
+    beta_2: float
+    epsilon: float
+
+
+class Moments:
+    """Running means of each array's gradient and of its square: the weights, then the biases."""
+
+    def __init__(self, network: Network) -> None:
+        self.arrays = [np.zeros((2, *a.shape), a.dtype) for a in network.weights + network.biases]
+        self.steps = 0
+
+
+class Stepper:
+    """Changes `network` and `moments` in place."""
+
+    def __init__(self, network: Network, moments: Moments, batch_size: int, threads: int) -> None:
+        self._network, self._moments = network, moments
+        self._outputs, self._deltas = network.buffers(batch_size), network.buffers(batch_size)
+        self._inputs: np.ndarray | None = None
+        is_large = batch_size * sum(each.size for each in network.weights) > _WORTH_THREADS
+        self._threads, self._tile_rows = (threads, _TILE_ROWS) if is_large else (1, batch_size)
+        self._tiles = [
+            (layer, part)
+            for layer, weights in enumerate(network.weights)
+            for part in _even_spans(len(weights), max(1, _TILE_WEIGHTS // weights.shape[1]))
+        ]
+
+    def step(
+        self,
+        X: Any,
+        rows: np.ndarray,
+        codes: np.ndarray,
+        shares: np.ndarray,
+        penalty: float,
+        rule: Rule,
+    ) -> float:
+        """Learn from these rows of X, with their codes and shares. Returns the objective before."""
+        dtype, count = self._network.biases[0].dtype, len(rows)
+        if is_sparse := sp.issparse(X):
+            batch = X[rows].astype(dtype, copy=False)
+        else:
+            if self._inputs is None:
+                self._inputs = np.empty((len(self._outputs[0]), X.shape[1]), dtype)
+            batch = self._inputs[:count]
+
+        @np.errstate(over="ignore", invalid="ignore", under="ignore")
+        def pass_through(part: slice) -> float:
+            if not is_sparse:
+                batch[part] = X[rows[part]]
+            outputs = [each[part] for each in self._outputs]
+            self._network.forward(batch[part], outputs)
+            deltas = [each[part] for each in self._deltas]
+            return self._network.backward(outputs, codes[part], shares[part], deltas)
+
+        loss = sum(parallel_map(pass_through, _even_spans(count, self._tile_rows), self._threads))
+        inputs = [batch.T.tocsr() if is_sparse else batch.T, *(a[:count].T for a in self._outputs)]
+        return loss + penalty / 2 * self._update(inputs, penalty, rule)
+
+    def _update(self, inputs: list[Any], penalty: float, rule: Rule) -> float:
+        """`inputs` holds each layer's, transposed. Returns |W|^2 before the update."""
+        (weights, biases, _), moments = self._network, self._moments
+        moments.steps += 1
+        rate = (
+            rule.rate * math.sqrt(1 - rule.beta_2**moments.steps) / (1 - rule.beta_1**moments.steps)
+        )
+        factors = np.array([rate, 1 - rule.beta_1, 1 - rule.beta_2, rule.epsilon], biases[0].dtype)
+        number = factors.dtype.type
+
+        @np.errstate(over="ignore", invalid="ignore", under="ignore")
+        def update(tile: tuple[int, slice]) -> float:
+            layer, part = tile
+            delta = self._deltas[layer][: inputs[0].shape[1]]
+            if part.start == 0:
+                mean, square = moments.arrays[len(weights) + layer]
+                _adam(biases[layer], delta.sum(axis=0), mean, square, number(0), factors)
+            mean, square = moments.arrays[layer][:, part]
+            arrays = (weights[layer][part], inputs[layer][part] @ delta, mean, square)
+            return _adam(*(array.reshape(-1) for array in arrays), number(penalty), factors)
+
+        return sum(parallel_map(update, self._tiles, self._threads))
+
+
+def _even_spans(length: int, most: int) -> list[slice]:
+    return spans(length, math.ceil(length / math.ceil(length / most)))
+
+
+@jit(fastmath=("reassoc", "contract", "nsz"))
+def _adam(values: Any, gradient: Any, mean: Any, square: Any, penalty: Any, factors: Any) -> float:
+    rate, fresh_1, fresh_2, epsilon = factors[0], factors[1], factors[2], factors[3]
+    zero = rate - rate
+    norm = zero
+    for i in range(len(values)):
+        value = values[i]
+        g = gradient[i] + penalty * value
+        g = zero if abs(g) < _LEAST_GRADIENT else g
+        m = mean[i] + fresh_1 * (g - mean[i])
+        v = square[i] + fresh_2 * (g * g - square[i])
+        m = zero if abs(m) < _LEAST_MOMENT else m
+        v = zero if v < _LEAST_MOMENT else v
+        mean[i], square[i] = m, v
+        values[i] = value - rate * m / (np.sqrt(v) + epsilon)
+        norm += value * value
+    return norm
