@@ -209,6 +209,13 @@ def test_parts_are_balanced_and_no_second_matrix_is_made():
     np.testing.assert_array_equal(again, rows)
 
 
+def test_the_stand_in_that_is_tuned_has_the_optimum_of_the_linear_svm():
+    X, y = np.random.default_rng(0).normal(size=(30, 40)), np.arange(30) % 3
+    model = wm.LinearSVC(C=0.3, class_weight={0: 5})
+    scores = preparation._dual_of(model).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(scores, model.fit(X, y).decision_function(X), atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "model",
     [

@@ -12,7 +12,6 @@ from widemargin.auto.applying import class_texts, expected_columns, steps_of
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.steps import ColumnScaler, FileInput
-from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.tables import cost_table
 from widemargin.kernels.catalogue import BY_NAME
 from widemargin.models.linear.base import LinearModel

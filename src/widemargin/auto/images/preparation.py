@@ -21,6 +21,8 @@ from widemargin.auto.wording import counted
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.maps.histograms import HellingerMap
 from widemargin.models.linear.base import LinearModel
+from widemargin.models.linear.svc import LinearSVC
+from widemargin.models.svc import SVC
 from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
@@ -154,9 +156,13 @@ def _in_span(plain: Preparation, span: Span, request: Request) -> Preparation:
             raise InputError(
                 f"{X.shape[1]:,} features are too many for it; train --model {family} makes fewer."
             )
+        if isinstance(found.estimator, LinearSVC) and request.parameters.keys() <= {"class_weight"}:
+            return found.replace(estimator=_dual_of(found.estimator))
         return found
 
     def fit(winner: Contender) -> Pipeline:
+        if winner.family == "linear" and isinstance(winner.estimator, SVC):
+            winner = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
         if not isinstance(winner.estimator, LinearModel):
             return fit_pipeline(winner, X, y, weights, request)
         pipeline = fit_pipeline(winner, span.coordinates, y, weights, request)
@@ -165,6 +171,16 @@ def _in_span(plain: Preparation, span: Span, request: Request) -> Preparation:
 
     examples = dataclasses.replace(plain.examples, X=span.coordinates)
     return dataclasses.replace(plain, examples=examples, contender=contender, fit=fit)
+
+
+def _dual_of(model: LinearSVC) -> SVC:
+    """The same problem for the kernel solver, whose folds and values of C share their products.
+
+    The kernel is the linear one, under a name that the search makes a table of.
+    """
+    names = ("C", "loss", "multi_class", "penalize_intercept", "class_weight", "random_state")
+    same = {name: getattr(model, name) for name in names}
+    return SVC(kernel="poly", degree=1, gamma=1.0, coef0=0.0, **same)
 
 
 def _facts(images: Collection, step: ImageFeatures, request: Request) -> Sequence[tuple[str, str]]:
