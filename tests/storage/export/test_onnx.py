@@ -12,7 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
 from tests.libsvm_tools import sample, tool, write_samples
+from widemargin.auto.columns.encoder import TableEncoder
+from widemargin.auto.columns.weights import ColumnWeights
 from widemargin.auto.steps import ColumnScaler
+from widemargin.auto.target_scaler import TargetScaler
 from widemargin.storage.export import onnx_sums
 
 QUERIES = sample(400, 2, seed=1)[0]
@@ -158,12 +161,77 @@ def test_imported_models(training, classes):
     assert_same(wm.load("model"))
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(
+    "model",
+    [
+        wm.DecisionTreeClassifier(),
+        wm.RandomForestClassifier(40, max_depth=4, random_state=0),
+        wm.GradientBoostingClassifier(n_estimators=20, random_state=0),
+        wm.AdaBoostClassifier(n_estimators=10, random_state=0),
+    ],
+    ids=repr,
+)
+def test_trees_with_missing_values(model, classes):
+    (X, y), queries = sample(120, classes), np.where(QUERIES == 0, np.nan, QUERIES)
+    X[X[:, 1] == 0, 1] = np.nan
+    assert_same(clone(model).fit(X, y), np.vstack([queries, X]))
+
+
+def test_tree_regressors():
+    X, y = sample(120, 0)
+    assert_same(wm.GradientBoostingRegressor(n_estimators=40).fit(X + 1e9, y), QUERIES + 1e9)
+    assert_same(wm.RandomForestRegressor(3, random_state=0).fit(X, np.column_stack([y, -y])))
+
+
+def table(count, seed):
+    """Awkward names, a long tail, gaps, a category of numbers, and levels that come later."""
+    (X, y), random = sample(count, 0, seed), np.random.default_rng(seed)
+    later = ["new", "RED", " blue", "NA"] * seed
+    columns = {
+        "label": np.where(X[:, 0] == 0, np.nan, X[:, 0] + 1e9),
+        "_1": np.exp(3 * X[:, 1]),
+        "colour é": random.choice(["red", "blue", "?", "", *later], count).astype(object),
+        "grade": random.choice([1, 2.5, np.nan, 3 + seed], count),
+    }
+    return columns, y + (columns["colour é"] == "red") + (columns["grade"] == 1)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "rest"),
+    [
+        ({}, [ColumnWeights("regress"), TargetScaler(wm.SVR())]),
+        ({"scale": "minmax", "tame": False}, [TargetScaler(wm.Ridge())]),
+        ({"scale": "none", "keep_gaps": True}, [wm.GradientBoostingRegressor(n_estimators=20)]),
+    ],
+)
+def test_tables(encoder, rest):
+    roles = {"label": "number", "colour é": "category", "_1": "number", "grade": "category"}
+    model = make_pipeline(TableEncoder(roles, **encoder), *rest).fit(*table(150, 0))
+    assert ("_1" in model[0].tamed_columns) == encoder.get("tame", True)
+    queries, _ = table(200, 1)
+    inputs = {name: column[:, None] for name, column in queries.items()}
+    assert_same(model, queries, inputs, tolerance=1e-5)
+
+
+def test_an_automatic_classifier_with_costs():
+    (X, y), (queries, _) = table(150, 0), table(200, 1)
+    costs = {"high": {"low": 5}, "low": {"high": 1}}
+    model = wm.AutoClassifier("svm", C=1, gamma=0.2, kernel="rbf", costs=costs)
+    model.fit(X, np.where(y > 0, "high", "low"))
+    outputs = run(model, {name: column[:, None] for name, column in queries.items()})
+    assert outputs["label_"].tolist() == model.predict(queries).tolist()
+    assert_allclose(outputs["probabilities"], model.predict_proba(queries), atol=1e-6)
+
+
 def test_refusals():
     X, y = sample(120, 2)
+    days = {"day": np.arange(120).astype("datetime64[D]")}
     wide = sp.hstack([sp.csr_matrix(X), sp.csr_matrix((120, 5_000_000))], format="csr")
     for model, message in [
         (wm.SVC(kernel="laplacian").fit(X, y), "its kernel is Laplacian"),
         (make_pipeline(preprocessing.Binarizer(), wm.SVC()).fit(X, y), "Binarizer step"),
+        (make_pipeline(TableEncoder({"day": "date"}), wm.SVC()).fit(days, y), "'day' is a date"),
         (wm.SVC(gamma=0.2).fit(wide, y), "holds 2 GiB"),
     ]:
         with pytest.raises(wm.ModelFileError, match=message):

@@ -10,7 +10,9 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, Standa
 
 import widemargin as wm
 from tests.libsvm_tools import their_predictions, tool, write_data, write_kernel, write_samples
+from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.steps import ColumnScaler, FileInput
+from widemargin.auto.target_scaler import TargetScaler
 
 PREDICTORS = {"libsvm": "svm-predict", "liblinear": "liblinear-predict"}
 
@@ -91,6 +93,21 @@ def test_a_scaler_folds_into_a_linear_regression(model, to):
     X, y, queries = write_samples(0)
     X[:, 2] = 3
     assert_travels(make_pipeline(ColumnScaler(), clone(model)).fit(X, y), to, queries)
+
+
+def test_a_table_of_plain_numbers_folds_too_and_a_category_does_not():
+    X, y, queries = write_samples(0)
+    X[:, 2] = 3
+    table = dict(zip("abcde", X.T, strict=True))
+    encoder = TableEncoder(dict.fromkeys(table, "number"), tame=False)
+    model = make_pipeline(encoder, TargetScaler(wm.Ridge())).fit(table, y)
+    with pytest.warns(UserWarning, match="Features 1 to 5 are the columns"):
+        wm.export(model, "model", "liblinear")
+    expected = model.predict(dict(zip("abcde", queries.T, strict=True)))
+    assert_allclose(their_predictions("liblinear-predict"), expected, atol=1e-5)
+    encoder.roles["c"] = "category"
+    with pytest.raises(wm.ModelFileError, match="column 'c' does not hold numbers"):
+        wm.export(model.fit(table, y), "model", "liblinear")
 
 
 def test_only_tied_votes_differ_and_a_warning_says_so():

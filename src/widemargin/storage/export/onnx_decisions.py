@@ -29,7 +29,7 @@ def class_scores(scores: Value, parts: Parts) -> Value:
 
 def winners(scores: Value, parts: Parts) -> Value:
     """From class scores to each row's place among the classes."""
-    if len(parts.classes) > 2:
+    if len(parts.scores.intercepts) > 1:
         return scores.argmax()
     score = scores.take(0)
     return (score >= 0.0 if parts.libsvm_ties else score > 0.0).cast(np.int64)

@@ -112,14 +112,18 @@ class Graph:
         return self.op("LabelEncoder", texts, domain=_ML, default_int64=default, **table)
 
     def repeat(
-        self, start: Value, step: Callable[[Value], tuple[Value, Value]], most: int
+        self,
+        start: Value,
+        step: Callable[[Value], tuple[Value, Value]],
+        most: int,
+        dtype: Any = np.float64,
     ) -> Value:
         """`step` gives the next matrix, and a boolean scalar that says whether to go on."""
         turn, going, state = self._fresh(), self._fresh(), self._fresh()
         with self._apart() as nodes:
             following, goes_on = step(state)
         flags = [_declared(value.name, np.bool_, []) for value in (going, goes_on)]
-        states = [_declared(value.name, np.float64, [None, None]) for value in (state, following)]
+        states = [_declared(value.name, dtype, [None, None]) for value in (state, following)]
         inputs = [_declared(turn.name, np.int64, []), flags[0], states[0]]
         body = onnx.helper.make_graph(nodes, "step", inputs, [flags[1], states[1]])
         return self.op("Loop", most, True, start, body=body)

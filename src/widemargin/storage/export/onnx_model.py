@@ -9,12 +9,14 @@ from widemargin.storage.export import onnx_decisions as decisions
 from widemargin.storage.export.onnx_graph import Graph, Value
 from widemargin.storage.export.onnx_steps import features
 from widemargin.storage.export.onnx_sums import sums_of
-from widemargin.storage.export.parts import Parts
+from widemargin.storage.export.onnx_trees import tree_sums_of
+from widemargin.storage.export.parts import Parts, TreeSums
 
 
 def to_onnx(parts: Parts) -> bytes:
     graph, metadata = Graph(), {"model": parts.name}
-    scores = sums_of(features(graph, parts), parts.scores)
+    X, sums = features(graph, parts), parts.scores
+    scores = tree_sums_of(X, sums) if isinstance(sums, TreeSums) else sums_of(X, sums)
     if parts.task == "classify":
         _classifier_outputs(graph, scores, parts)
         metadata["classes"] = json.dumps(_labels(parts.classes).tolist())
@@ -46,6 +48,8 @@ def _classifier_outputs(graph: Graph, scores: Value, parts: Parts) -> None:
     graph.output("label", graph.constant(labels).take(chosen, axis=0), labels.dtype)
     if probabilities is not None:
         graph.output("probabilities", probabilities, np.float64, count)
+    if parts.link == "share":
+        return
     if count == 2:
         graph.output("scores", by_class.take(0), np.float64)
     else:

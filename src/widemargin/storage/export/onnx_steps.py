@@ -6,8 +6,10 @@ import numpy as np
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.preprocessing import MinMaxScaler, Normalizer
 
+from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.runtime.errors import ModelFileError
 from widemargin.storage.export.onnx_graph import Graph, Value
+from widemargin.storage.export.onnx_tables import encoded_table
 from widemargin.storage.export.parts import Parts
 from widemargin.storage.export.scalings import scaling_of
 
@@ -15,8 +17,11 @@ from widemargin.storage.export.scalings import scaling_of
 def features(graph: Graph, parts: Parts) -> Value:
     """What the estimator sees."""
     steps = parts.steps
-    width = getattr(steps[0], "n_features_in_", parts.width) if steps else parts.width
-    X = graph.input("X", np.float64, int(width))
+    if steps and isinstance(steps[0], TableEncoder):
+        X, steps = encoded_table(graph, steps[0]), steps[1:]
+    else:
+        width = getattr(steps[0], "n_features_in_", parts.width) if steps else parts.width
+        X = graph.input("X", np.float64, int(width))
     for step in steps:
         X = _transformed(X, step)
     return X

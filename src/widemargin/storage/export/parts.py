@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 import widemargin as wm
 from widemargin.auto.applying import steps_of
 from widemargin.auto.steps import FileInput
+from widemargin.auto.target_scaler import TargetScaler
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import Linear
@@ -19,7 +20,9 @@ from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.svm_scores import linear_weights
+from widemargin.models.trees.decision import Averaging
 from widemargin.runtime.errors import ModelFileError
+from widemargin.solvers.trees.ensemble import Trees
 from widemargin.storage.libsvm.estimators import ImportedModel
 from widemargin.storage.libsvm.linear_model import LiblinearModel
 
@@ -52,8 +55,22 @@ class Sums:
 
 
 @dataclass(frozen=True, eq=False)
+class TreeSums:
+    """Scores that are the sums of the trees' leaves, times the matrix `mix`, plus `intercepts`."""
+
+    trees: Trees
+    mix: np.ndarray
+    intercepts: np.ndarray
+
+    def stretched(self, factor: float, shift: Any = 0.0) -> "TreeSums":
+        return replace(self, mix=factor * self.mix, intercepts=factor * self.intercepts + shift)
+
+
+@dataclass(frozen=True, eq=False)
 class Parts:
     """Two classes have one score, positive for the second. More have one per class or per pair.
+
+    Trees that average have a score for each class, however many there are.
 
     Attributes:
         task: "classify", "regress" or "detect" (one class).
@@ -102,6 +119,9 @@ def take_apart(model: Any) -> Parts:
                 "it has two CostSensitiveClassifiers. Give the priors to the outer"
             )
         return replace(parts, decision=model)
+    if isinstance(model, TargetScaler):
+        parts = take_apart(model.estimator_)
+        return replace(parts, scores=parts.scores.stretched(model.spread_, model.centre_))
     return _estimator_parts(model)
 
 
@@ -126,10 +146,32 @@ def _estimator_parts(model: Any) -> Parts:
         coef = model.dual_coef_.reshape(len(model.dual_coef_), -1).T
         intercepts = np.zeros(len(coef)) + model.intercept_
         return replace(parts, scores=Sums(coef, intercepts, model.kernel_, model._rows))
+    if isinstance(model, Averaging):
+        trees = model._averaged()
+        means = TreeSums(trees, np.eye(trees.width) / len(trees), np.zeros(trees.width))
+        return replace(parts, scores=means, link=None if classes is None else "share")
+    if isinstance(model, wm.GradientBoostingClassifier | wm.GradientBoostingRegressor):
+        sums = TreeSums(model._trees, np.eye(model._trees.width), model._baseline)
+        slope = 2.0 if model.loss == "exponential" else 1.0
+        link = None if classes is None else _logit_link(len(classes), slope)
+        return replace(parts, scores=sums, link=link)
+    if isinstance(model, wm.AdaBoostClassifier) and model._members is None:
+        return _adaboost_parts(model, parts)
     raise ModelFileError(
-        f"it is a {type(model).__name__}, and only widemargin's linear models, SVMs and kernel "
-        "ridge are exported. Train with --model svm, linear or logistic"
+        f"it is a {type(model).__name__}, and only widemargin's linear models, SVMs, kernel ridge "
+        "and trees are exported. Train with --model svm"
     )
+
+
+def _adaboost_parts(model: Any, parts: Parts) -> Parts:
+    count, rivals = len(parts.classes), model._rivals
+    mix = np.eye(count) * (1 + 1 / rivals) / model._votes.sum()
+    if count == 2:
+        sums = TreeSums(model._voting_trees(), mix[:, 1:] - mix[:, :1], np.zeros(1))
+        return replace(parts, scores=sums, link=_logit_link(2))
+    sums = TreeSums(model._voting_trees(), mix, np.full(count, -1 / rivals))
+    link = Softmax(1 / rivals, np.zeros(count), model.class_prior_ > 0)
+    return replace(parts, scores=sums, link=link)
 
 
 def _machine_parts(model: Any, parts: Parts) -> Parts:
@@ -148,7 +190,7 @@ def _linear_parts(model: Any, parts: Parts) -> Parts:
     coef = model.coef_ if model.coef_.ndim == 2 else model.coef_[None]
     link: Any = getattr(model, "calibration_", None)
     if isinstance(model, wm.LogisticRegression):
-        link = plain_link(len(model.classes_))
+        link = _logit_link(len(model.classes_))
     elif isinstance(model, wm.SGDClassifier):
         links = {"log_loss": _one_against_rest(len(model.classes_)), "modified_huber": "huber"}
         link = links.get(model.loss)
@@ -160,16 +202,16 @@ def _linear_parts(model: Any, parts: Parts) -> Parts:
     )
 
 
-def plain_link(count: int) -> Sigmoids | Softmax:
-    """That of scores which are logits already."""
+def _logit_link(count: int, slope: float = 1.0) -> Sigmoids | Softmax:
+    """That of scores which, times `slope`, are logits."""
     everyone = np.ones(count, np.bool_)
     if count == 2:
-        return Sigmoids(-np.ones(1), np.zeros(1), everyone)
-    return Softmax(1.0, np.zeros(count), everyone)
+        return Sigmoids(np.array([-slope]), np.zeros(1), everyone)
+    return Softmax(slope, np.zeros(count), everyone)
 
 
 def _one_against_rest(count: int) -> Any:
-    return plain_link(2) if count == 2 else "logistic"
+    return _logit_link(2) if count == 2 else "logistic"
 
 
 def _imported_parts(estimator: ImportedModel) -> Parts:

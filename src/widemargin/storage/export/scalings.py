@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
+from widemargin.auto.columns.weights import ColumnWeights
 from widemargin.auto.steps import ColumnScaler
 from widemargin.runtime.errors import ModelFileError
 
@@ -35,6 +36,8 @@ def scaling_of(step: Any) -> Scaling | None:
     if cls is ColumnScaler:
         factor[:] = 0
         centre[step.columns_], factor[step.columns_] = step.centre_, 1 / step.spread_
+    elif cls is ColumnWeights:
+        factor *= step.weights_
     elif cls is StandardScaler:
         centre += step.mean_ if step.with_mean else 0
         factor /= step.scale_ if step.with_std else 1

@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.auto.columns.encoder import TableEncoder
+from widemargin.auto.wording import names_text
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import RBF, Linear
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
+from widemargin.readers.table import NUMBER
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.limits import available_memory
 from widemargin.storage.export.parts import Parts, Sums
@@ -32,7 +35,7 @@ def to_libsvm(parts: Parts, notes: list[str], with_ranges: bool) -> tuple[SvmMod
     if isinstance(own, SvmModel) and not (parts.steps or parts.decision or with_ranges):
         return own, None
     _check_sums(parts)
-    sums, scaling, ranges = parts.scores, _scaling(parts), None
+    sums, scaling, ranges = parts.scores, _scaling(parts, notes), None
     if not (sums.is_linear or type(sums.kernel) in KERNELS.values()):
         raise ModelFileError(
             f"its kernel is {sums.kernel!r}, and LIBSVM has only the linear, polynomial, Gaussian "
@@ -89,7 +92,7 @@ def to_liblinear(parts: Parts, notes: list[str]) -> LiblinearModel:
             "it votes over pairs of classes, and LIBLINEAR has one score for each class. Export to "
             "libsvm or onnx, or train with multi_class='ovr'"
         )
-    sums, scaling = parts.scores.as_weights(), _scaling(parts)
+    sums, scaling = parts.scores.as_weights(), _scaling(parts, notes)
     sums = sums if scaling is None else _folded_weights(sums, scaling)
     notes.extend([] if parts.base else [_FROM_ONE.format("LIBLINEAR")])
     _check_room(math.prod(sums.coef.shape))
@@ -197,11 +200,14 @@ def _integer_labels(classes: np.ndarray) -> np.ndarray:
     return np.array(numbers, np.int64)
 
 
-def _scaling(parts: Parts) -> Scaling | None:
+def _scaling(parts: Parts, notes: list[str]) -> Scaling | None:
     """All the steps as one, or None if they change nothing."""
     whole = None
     for step in parts.steps:
-        own = None if getattr(step, "clip", False) else scaling_of(step)
+        if isinstance(step, TableEncoder):
+            own: Scaling | None = _table_scaling(step, notes)
+        else:
+            own = None if getattr(step, "clip", False) else scaling_of(step)
         whole = whole.then(own) if whole and own else own
         if whole is None:
             raise ModelFileError(
@@ -210,6 +216,24 @@ def _scaling(parts: Parts) -> Scaling | None:
                 "LIBSVM or npz file that has been through that step"
             )
     return whole if whole and (whole.centre.any() or (whole.factor != 1).any()) else None
+
+
+def _table_scaling(encoder: TableEncoder, notes: list[str]) -> Scaling:
+    numbers, names = encoder.numbers_, np.array(list(encoder.roles), object)
+    others = [name for name, role in encoder.roles.items() if role != NUMBER]
+    if others or numbers.flagged.any():
+        problem = "does not hold numbers" if others else "has missing cells"
+        raise ModelFileError(
+            f"its column {(others or names[numbers.flagged])[0]!r} {problem}, and the format has "
+            "no place for that column's encoding. Export to onnx, which has"
+        )
+    if numbers.knee.any():
+        raise ModelFileError(
+            f"it draws in the long tail of its column {names[numbers.knee > 0][0]!r}, which the "
+            "format cannot. Export to onnx, or train with --scale standard"
+        )
+    notes.append(f"Features 1 to {len(names):,} are the columns {names_text(names.tolist())}.")
+    return Scaling(numbers.centre, np.where(numbers.spread < 1e308, 1 / numbers.spread, 0.0))
 
 
 def _ranges(scaling: Scaling) -> Ranges:

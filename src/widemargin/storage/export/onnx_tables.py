@@ -1,0 +1,83 @@
+"""A table's raw columns as ONNX inputs, and `TableEncoder`'s matrix from them."""
+
+import contextlib
+
+import numpy as np
+
+from widemargin.auto.columns.categories import MISSING
+from widemargin.auto.columns.encoder import TableEncoder
+from widemargin.auto.columns.numbers import LARGEST, NumberEncoding
+from widemargin.auto.columns.roles import CATEGORY
+from widemargin.readers.table import NUMBER
+from widemargin.readers.tables.marks import MISSING_MARKS
+from widemargin.runtime.errors import ModelFileError
+from widemargin.storage.export.onnx_graph import Graph, Value
+
+
+def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
+    """Each column in use is an input of its own name, of float64 or of text."""
+    for name, role in encoder.roles.items():
+        if role not in (NUMBER, CATEGORY):
+            raise ModelFileError(
+                f"its column {name!r} is {'a date' if role == 'date' else 'free text'}, and only "
+                f"numbers and categories are exported. Train with --ignore {name!r}"
+            )
+    is_number = {name: kind == NUMBER for name, kind in encoder.schema_.kinds.items()}
+    inputs = {
+        name: graph.input(name, np.float64 if is_number[name] else object, 1)
+        for name in encoder.roles
+    }
+    blocks = []
+    if numbers := [inputs[name] for name, role in encoder.roles.items() if role == NUMBER]:
+        blocks += _numbers(graph.join(numbers), encoder.numbers_, encoder._keeps_gaps)
+    for name, encoding in encoder.encodings_.items():
+        indicators = _of_numbers if is_number[name] else _of_texts
+        blocks += [indicators(inputs[name], encoding.levels)] if encoding.levels else []
+    if not blocks:
+        raise ModelFileError("none of its columns gives a feature")
+    return graph.join(blocks).cast(np.float32).cast()  # the rounding that a tree's cuts saw
+
+
+def _is_finite(values: Value) -> Value:
+    return values.op("Abs") < np.inf
+
+
+def _numbers(X: Value, encoding: NumberEncoding, keep_gaps: bool) -> list[Value]:
+    is_known, is_tamed = _is_finite(X), encoding.knee > 0
+    X = is_known.where(X, encoding.fill)
+    if is_tamed.any():
+        ratios = (X - encoding.origin) / np.where(is_tamed, encoding.knee, 1.0)
+        X = X.graph.op("Where", is_tamed, _asinh(ratios), X)
+    X = ((X - encoding.centre) / encoding.spread).clip(-LARGEST, LARGEST)
+    blocks = [is_known.where(X, np.nan) if keep_gaps else X]
+    if encoding.flagged.any():
+        blocks.append(1.0 - is_known.cast().take(np.flatnonzero(encoding.flagged)))
+    return blocks
+
+
+def _asinh(values: Value) -> Value:
+    """The runtime has Asinh for float32 only."""
+    sizes = values.op("Abs").op("Min", 1e150)
+    return values.op("Sign") * (sizes + (sizes * sizes + 1.0).op("Sqrt")).op("Log")
+
+
+def _of_texts(column: Value, levels: list[str]) -> Value:
+    """A graph cannot trim text or fold its case, so the usual other spellings are listed."""
+    places = {
+        spelling: place
+        for place, level in enumerate(levels)
+        for spelling in (level.lower(), level.upper(), level.title())
+    }
+    places |= {level: place for place, level in enumerate(levels)}
+    places |= dict.fromkeys(sorted(MISSING_MARKS), places.get(MISSING, -1))
+    places = {f" {text}": place for text, place in places.items()} | places
+    return column.graph.look_up(column, places, -1).op("Equal", np.arange(len(levels))).cast()
+
+
+def _of_numbers(column: Value, levels: list[str]) -> Value:
+    values = np.full(len(levels), np.nan)
+    for place, level in enumerate(levels):
+        with contextlib.suppress(ValueError):
+            values[place] = float(level)
+    is_missing = 1.0 - _is_finite(column).cast()
+    return column.op("Equal", values).cast() + is_missing * (1.0 * (np.array(levels) == MISSING))
