@@ -25,6 +25,8 @@ SUITES = (
     "generative",
     "search",
     "tuned_training",
+    "libsvm_tools",
+    "exports",
 )
 PACKAGES = (
     "widemargin",

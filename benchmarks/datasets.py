@@ -82,3 +82,11 @@ def _fashion_mnist(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
     with gzip.open(home / f"{part}-labels-idx1-ubyte.gz") as file:
         labels = np.frombuffer(file.read(), np.uint8, offset=8)
     return np.divide(pixels, 255, dtype=np.float32), labels.astype(np.int64)
+
+
+def unpacked(path: Path, folder: Path) -> Path:
+    """A plain copy, in `folder`, of a file that may be stored as .xz."""
+    packed = path.with_name(f"{path.name}.xz")
+    text = lzma.decompress(packed.read_bytes()) if packed.exists() else path.read_bytes()
+    (folder / path.name).write_bytes(text)
+    return folder / path.name

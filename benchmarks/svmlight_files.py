@@ -1,7 +1,6 @@
 """Reading and writing uncompressed svmlight text, beside scikit-learn."""
 
 import hashlib
-import lzma
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
@@ -9,6 +8,7 @@ from statistics import geometric_mean
 import numpy as np
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
+from benchmarks.datasets import unpacked
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race, timed
 
 PEER = "scikit-learn"
@@ -29,7 +29,7 @@ def run(names: list[str], settings: Settings) -> None:
     rows, ratios = [], []
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            path = _unpacked(settings.data / "libsvm" / WORKLOADS[name], Path(folder))
+            path = unpacked(settings.data / "libsvm" / WORKLOADS[name], Path(folder))
             megabytes = path.stat().st_size / 1e6
             contestants = [
                 Contestant(library, name, read_and_write, (library, path, settings.threads))
@@ -70,10 +70,3 @@ def read_and_write(library: str, path: Path, threads: int) -> Run:
     write, _ = timed(lambda: writer(X, y, str(copy), **writing), at_least=0.3)
     digest = hashlib.sha256(b"".join(a.tobytes() for a in (y, X.data, X.indices, X.indptr)))
     return {"read": read, "write": write, "digest": digest.hexdigest()}
-
-
-def _unpacked(path: Path, folder: Path) -> Path:
-    packed = path.with_name(f"{path.name}.xz")
-    text = lzma.decompress(packed.read_bytes()) if packed.exists() else path.read_bytes()
-    (folder / path.name).write_bytes(text)
-    return folder / path.name

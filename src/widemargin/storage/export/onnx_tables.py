@@ -20,7 +20,7 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
         if role not in (NUMBER, CATEGORY):
             raise ModelFileError(
                 f"its column {name!r} is {'a date' if role == 'date' else 'free text'}, and only "
-                f"numbers and categories are exported. Train with --ignore {name!r}"
+                "numbers and categories are exported. Leave it out of training with --ignore"
             )
     is_number = {name: kind == NUMBER for name, kind in encoder.schema_.kinds.items()}
     inputs = {
