@@ -23,7 +23,8 @@ from widemargin.auto.families import CLASSIFY, METRICS
 from widemargin.auto.heats import Terms
 from widemargin.auto.splitting import Split, Splitter
 from widemargin.auto.tuning import standard_error
-from widemargin.runtime.threads import checkpoint
+from widemargin.runtime.threads import parallel_map
+from widemargin.search.folds import Fold
 from widemargin.search.ledger import OutOfTimeError
 
 _MOST_NESTED_ROWS = 600
@@ -127,20 +128,24 @@ def _cross_validate(
     is_nested: bool,
 ) -> Assessment | None:
     request = dataclasses.replace(terms.request, verbose=False)
-    folds, scores, baselines, seconds = [], [], [], []
-    for fold in split.folds:
-        checkpoint()
+    is_pairwise = request.parameters.get("kernel") == "precomputed"
+
+    def run(fold: Fold) -> tuple[HeldOut, float, float, float]:
         seen, unseen = split.rows[fold.train], split.rows[fold.judged[0]]
         train, test = examples.take(seen), examples.take(unseen)
-        if request.parameters.get("kernel") == "precomputed":
+        if is_pairwise:
             train, test = (dataclasses.replace(e, X=e.X[:, seen]) for e in (train, test))
         contender, started = choose(train), time.perf_counter()
-        with warnings.catch_warnings(action="ignore"):  # the final fit gives any that matter
-            pipeline = fit_pipeline(contender, train.X, train.y, train.weights, request)
-            seconds.append(time.perf_counter() - started)
-            scores.append(terms.score(pipeline, test.X, test.y, test.weights))
-            baselines.append(_baseline(train, test, terms))
-        folds.append(HeldOut(pipeline, unseen, test.X))
+        pipeline = fit_pipeline(contender, train.X, train.y, train.weights, request)
+        seconds = time.perf_counter() - started
+        score = terms.score(pipeline, test.X, test.y, test.weights)
+        return HeldOut(pipeline, unseen, test.X), score, _baseline(train, test, terms), seconds
+
+    if not split.folds:
+        return None
+    with warnings.catch_warnings(action="ignore"):  # the final fit gives any that matter
+        results = parallel_map(run, split.folds, terms.fold_threads)
+    folds, scores, baselines, seconds = map(list, zip(*results, strict=True))
     if not np.isfinite(scores).any():
         return None
     sign = METRICS[terms.metric].sign

@@ -18,7 +18,6 @@ FINAL_ROWS = (12_000, 6_000)  # to classify and to regress
 _COARSE_ROWS = 2000
 _COARSE_ROWS_PER_CLASS = 40
 _HOPELESS = 1.35  # times the leader's shortfall: more rows will not close such a gap
-_MOST_FINALISTS = 2
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class _Contest:
     def _explore(self, place: int) -> None:
         searches, first = self.searches, self.first
         contender = searches[place].contender
-        searches[place].explore(first)
+        searches[place].explore(first, thin=len(searches) > 1)
         for front in contender.other_fronts:
             searches[place] = searches[place].with_front(front, first)
         if contender.additions:
@@ -116,18 +115,17 @@ class _Contest:
 
     def _meet(self, hopeful: list[Search]) -> None:
         task = self._examples.task
-        final = self._heat(FINAL_ROWS[task == REGRESS])
+        limits = [most_rows(search.contender.family, task) for search in hopeful]
+        final = self._heat(min(FINAL_ROWS[task == REGRESS], *limits))
         for search in hopeful:
             search.enter(final)
             if hopeful[0].scores(final) is not None:
                 self._meeting = final
-        leader, *others = self._ranked()
-        for search in (leader, *others)[:_MOST_FINALISTS]:
-            mine, best = search.scores(final), leader.scores(final)
-            if mine is not None and best is not None and not is_behind(mine, best, errors=2):
-                own = self._heat(most_rows(search.contender.family, task))
-                search.climb(own if own.n_rows < final.n_rows else final)
-                search.enter(final)
+        leader, second, *_ = self._ranked()
+        best, next_best = leader.scores(final), second.scores(final)
+        if best is not None and next_best is not None and not is_behind(next_best, best, errors=2):
+            leader.climb(final)
+            second.climb(final)
 
     def _is_hopeless(self, search: Search) -> bool:
         mine, leader = search.scores(self.first), self._ranked()[0]

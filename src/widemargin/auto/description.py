@@ -74,14 +74,18 @@ def _weight_counts(model: Any) -> dict[str, int | None]:
 
 
 def notable_parameters(model: Any) -> dict[str, Any]:
-    """The last step's hyperparameters, then any other parameter that is not at its default."""
+    """The last step's hyperparameters, then any other parameter that is not at a default."""
     last = steps_of(model)[-1]
     if hasattr(last, "file_parameters_"):
         return last.file_parameters_
     actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters
     families = [f for f in FAMILIES.values() if type(last).__name__ in (f.classifier, f.regressor)]
     names = [name for family in families for name in family.hyperparameters if name in actual]
-    names += [name for name in actual if repr(actual[name]) != repr(signature[name].default)]
+    presets = families[0].presets if families else {}
+    for name, value in actual.items():
+        default = signature[name].default
+        if repr(value) not in (repr(default), repr(presets.get(name, default))):
+            names.append(name)
     hidden = {"random_state", "probability", *ignored_by_kernel(actual.get("kernel"))}
     return {name: actual[name] for name in names if name not in hidden}
 

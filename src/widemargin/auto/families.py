@@ -92,6 +92,9 @@ FAMILIES = {
         | {"n_estimators": 1000, "n_iter_no_change": 15, "tol": 1e-4},
         sees="order",
     ),
+    "mlp": Family(
+        "MLPClassifier", None, ("hidden_layer_sizes", "alpha"), (6_000, 0), {"tol": 1e-3}
+    ),
 }
 METRICS = {
     "accuracy": Metric(CLASSIFY, "accuracy"),

@@ -1,7 +1,7 @@
 """A heat: one sample of the rows in folds, on which candidates are scored side by side."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,10 @@ from widemargin.auto.target_scaler import centre_and_spread
 from widemargin.decision.scoring import cost_scorer
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.threads import parallel_map
 from widemargin.search.candidates import Candidates
 from widemargin.search.folds import Fold, Stage
-from widemargin.search.ledger import Ledger, OutOfTimeError
+from widemargin.search.ledger import Ledger
 from widemargin.search.scoring import Judge
 
 _MEMORY_SHARE = 0.1  # for the folds' encoded rows
@@ -38,6 +39,12 @@ class Terms:
     @property
     def threads(self) -> int:
         return thread_count(self.request.n_jobs)
+
+    @property
+    def fold_threads(self) -> int:
+        """For folds that run side by side. A user's own kernel is called from one thread."""
+        kernel = self.request.parameters.get("kernel", "")
+        return self.threads if isinstance(kernel, str) else 1
 
     @property
     def scoring(self) -> Any:
@@ -58,7 +65,7 @@ class Heat:
     """Keeps what each front makes of each fold, for all the contenders that share that front."""
 
     def __init__(self, examples: Examples, split: Split, terms: Terms) -> None:
-        self._all, self._split, self._terms = examples, split, terms
+        self._split, self._terms = split, terms
         self._examples = examples.take(split.rows)
         self._encoded: dict[tuple[int, str], Any] = {}
         self._room = _MEMORY_SHARE * available_memory()
@@ -66,7 +73,7 @@ class Heat:
 
     def sample(self, contender: Contender) -> tuple[Any, np.ndarray]:
         """Training rows and their targets, as the contender's estimator sees them."""
-        stage, _ = next(self._stages(contender))
+        stage, _ = self._stage(contender, self._split.folds[:1])
         rows = stage.folds[0].train
         X = stage.X[rows]
         return X[:, rows] if _is_pairwise(contender) else X, stage.y[rows]
@@ -82,35 +89,38 @@ class Heat:
         if metric.needs_probabilities:  # otherwise they would only slow the search
             model = deciding(model, terms.request)
             settings = [{f"estimator__{k}": v for k, v in each.items()} for each in settings]
-        candidates = Candidates(model, settings)
-        for stage, unit in self._stages(contender):
-            ledger = Ledger(Judge(model, terms.scoring, np.nan), terms.threads, terms.monitor)
+        candidates, judge = Candidates(model, settings), Judge(model, terms.scoring, np.nan)
+
+        def run(task: tuple[list[Fold], Monitor]) -> None:
+            ledger = Ledger(judge, terms.threads, task[1])
+            ledger.advance(0)
+            stage, unit = self._stage(contender, task[0])
             try:
-                ledger.advance(0)
                 candidates.evaluate(stage, ledger)
             finally:
                 for place, outcome in ledger.outcomes.items():
                     score = outcome.scores[0] * (unit if metric.has_target_units else 1)
                     found[place] = -np.inf if outcome.failure else score
 
-    def _stages(self, contender: Contender) -> Iterator[tuple[Stage, float]]:
-        """The data of some folds, and the unit of their targets."""
-        examples, folds = self._examples, self._split.folds
-        if not (contender.front or contender.scales_target):
+        folds = self._split.folds
+        parts = [folds] if _sees_rows_unchanged(contender) else [[fold] for fold in folds]
+        tasks = list(zip(parts, terms.monitor.split(len(parts)), strict=True))
+        parallel_map(run, tasks, terms.fold_threads)
+
+    def _stage(self, contender: Contender, folds: list[Fold]) -> tuple[Stage, float]:
+        """The data of folds that see the same features, and the unit of their targets."""
+        examples, (fold, *_) = self._examples, folds
+        if _sees_rows_unchanged(contender):
             X = examples.X[:, self._split.rows] if _is_pairwise(contender) else examples.X
-            yield _stage(X, examples.y, examples.weights, folds), 1.0
-            return
-        for fold in folds:
-            if self._terms.monitor.seconds_left() <= 0 and fold.number:
-                raise OutOfTimeError
-            rows, count = np.concatenate([fold.train, *fold.judged]), len(fold.train)
-            own = Fold(fold.number, np.arange(count), (np.arange(count, len(rows)),))
-            y, unit = examples.y[rows], 1.0
-            if contender.scales_target:
-                centre, unit = centre_and_spread(y[:count])
-                y = (y - centre) / unit
-            weights = None if examples.weights is None else examples.weights[rows]
-            yield _stage(self._through(contender.front, fold), y, weights, [own]), unit
+            return _weighted_stage(X, examples.y, examples.weights, folds), 1.0
+        rows, count = np.concatenate([fold.train, *fold.judged]), len(fold.train)
+        own = Fold(fold.number, np.arange(count), (np.arange(count, len(rows)),))
+        y, unit = examples.y[rows], 1.0
+        if contender.scales_target:
+            centre, unit = centre_and_spread(y[:count])
+            y = (y - centre) / unit
+        weights = None if examples.weights is None else examples.weights[rows]
+        return _weighted_stage(self._through(contender.front, fold), y, weights, [own]), unit
 
     def _through(self, front: Steps, fold: Fold) -> Any:
         """The fold's training rows and then its test rows, after steps fitted on the former."""
@@ -132,5 +142,9 @@ def _is_pairwise(contender: Contender) -> bool:
     return bool(get_tags(contender.estimator).input_tags.pairwise)
 
 
-def _stage(X: Any, y: np.ndarray, weights: np.ndarray | None, folds: list[Fold]) -> Stage:
+def _sees_rows_unchanged(contender: Contender) -> bool:
+    return not (contender.front or contender.scales_target)
+
+
+def _weighted_stage(X: Any, y: np.ndarray, weights: np.ndarray | None, folds: list[Fold]) -> Stage:
     return Stage(X, y, folds, {} if weights is None else {"sample_weight": weights}, weights)

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from widemargin.auto.assessment import Assessment, assess, fresh_split, reassess
 from widemargin.auto.columns.preparation import prepare_table
 from widemargin.auto.contenders import Contender, families_tried, fit_pipeline, takes_weights
-from widemargin.auto.contest import Tuning, most_rows, tune
+from widemargin.auto.contest import Tuning, TuningInterrupted, most_rows, tune
 from widemargin.auto.examples import Examples, examples_of
 from widemargin.auto.families import CLASSIFY, METRICS
 from widemargin.auto.heats import Terms
@@ -42,26 +42,40 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     preparation = prepare(examples, request)
     examples, families = preparation.examples, families_tried(request, preparation.suited)
     contenders = [contender_of(preparation, family) for family in families]
-    winner, tuning, assessment = contenders[0], None, None
-    with monitored("Tuning", request.time_limit, request.verbose) as monitor:
-        terms = Terms(request, metric, monitor)
-        if len(contenders) > 1 or winner.tuned:
-            check_folds(examples, request)
-            tuning = tune(contenders, examples, terms)
-            winner = tuning.winner if tuning else winner
-        if request.assess or (tuning and tuning.score is not None):
-            size = min(most_rows(winner.family, examples.task), _MOST_ASSESSED_ROWS)
-            size = tuning.rows if tuning and tuning.limit_reached else size
-            assessment = assess(winner, examples, fresh_split(examples, size, terms), terms)
-        if assessment and tuning:
-            assessment = reassess(assessment, contenders, examples, terms)
-            tuning = dataclasses.replace(tuning, score=assessment.mean)
-    if preparation.fit is None:
-        fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
-    else:
-        fitted = preparation.fit(winner)
+    winner, tuning = contenders[0], None
+    try:
+        with monitored("Tuning", request.time_limit, request.verbose) as monitor:
+            terms = Terms(request, metric, monitor)
+            if len(contenders) > 1 or winner.tuned:
+                check_folds(examples, request)
+                tuning = tune(contenders, examples, terms)
+            assessment = _assessment(tuning, contenders, examples, terms)
+        if tuning:
+            winner = tuning.winner
+            tuning = dataclasses.replace(tuning, score=assessment.mean) if assessment else tuning
+        if preparation.fit is None:
+            fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
+        else:
+            fitted = preparation.fit(winner)
+    except KeyboardInterrupt:
+        if tuning is None:
+            raise
+        raise TuningInterrupted(tuning) from None
     pipeline = Pipeline([*preparation.fitted, *fitted.steps])
     return Trained(pipeline, examples.task, tuning, assessment, preparation)
+
+
+def _assessment(
+    tuning: Tuning | None, contenders: list[Contender], examples: Examples, terms: Terms
+) -> Assessment | None:
+    """It takes about as long as one candidate of the search did, so it has no deadline."""
+    if not (terms.request.assess or (tuning and tuning.score is not None)):
+        return None
+    winner = tuning.winner if tuning else contenders[0]
+    size = min(most_rows(winner.family, examples.task), _MOST_ASSESSED_ROWS)
+    size = tuning.rows if tuning and tuning.limit_reached else size
+    plain = assess(winner, examples, fresh_split(examples, size, terms), terms)
+    return reassess(plain, contenders, examples, terms) if plain and tuning else plain
 
 
 def prepare(examples: Examples, request: Request) -> Preparation:

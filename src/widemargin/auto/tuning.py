@@ -66,13 +66,15 @@ class Search:
     def enter(self, heat: Heat) -> None:
         self._try_out(heat, [self.best])
 
-    def explore(self, heat: Heat) -> None:
-        self._try_out(heat, list(itertools.product(*(axis.coarse for axis in self._axes))))
+    def explore(self, heat: Heat, thin: bool) -> None:
+        """`thin` takes every other value of a long axis, and leaves the rest to the climb."""
+        grids = [axis.coarse[:: 2 if thin and len(axis.coarse) > 4 else 1] for axis in self._axes]
+        self._try_out(heat, list(itertools.product(*grids)))
         self.climb(heat, step=2)
 
-    def climb(self, heat: Heat, step: int = 1) -> None:
+    def climb(self, heat: Heat, step: int = 1, most_moves: int = _MOST_MOVES) -> None:
         """Try the best point's neighbours, for as long as that gains more than the folds' noise."""
-        for _ in range(_MOST_MOVES):
+        for _ in range(most_moves):
             centre = self.best
             self._try_out(heat, self._near(centre, step))
             before, after = self._scores[heat].get(centre), self.scores(heat)
@@ -90,7 +92,7 @@ class Search:
         mine, theirs = self.scores(heat), other.scores(heat)
         if mine is None or theirs is None or is_behind(theirs, mine, errors=2):
             return self
-        other.climb(heat, step=2)
+        other.climb(heat, step=2, most_moves=1)
         theirs = other.scores(heat)
         return other if theirs is not None and is_behind(mine, theirs, errors=1) else self
 

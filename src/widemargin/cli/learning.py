@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from widemargin.auto.families import FEATURES, METRICS, SCALINGS, TASKS
+from widemargin.auto.families import CLASSIFY, FEATURES, METRICS, SCALINGS, TASKS
 from widemargin.auto.request import Request
 from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.errors import InputError
@@ -82,7 +82,6 @@ class Source(NamedTuple):
 def read_examples(source: Source, request: Request) -> tuple["Examples", Request, tuple[str, ...]]:
     """Returns the request too, with what the files settle, and notes on how the data was read."""
     from widemargin.auto.examples import examples_of
-    from widemargin.auto.families import CLASSIFY
     from widemargin.auto.matching import match_costs
     from widemargin.readers.dataset import read_dataset
     from widemargin.readers.decisions import read_costs
