@@ -7,7 +7,7 @@ import numpy as np
 
 Z95 = 1.959964
 _MOST_BINS = 10
-_ROWS_PER_BIN = 10
+_ROWS_PER_BIN, _FEWEST_IN_BIN = 10, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,11 @@ def reliability(truth: np.ndarray, probabilities: np.ndarray) -> Reliability:
     else:
         stated, came_true = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
     count = int(np.clip(len(truth) // _ROWS_PER_BIN, 2, _MOST_BINS))
-    bins = np.unique(np.minimum((stated * count).astype(int), count - 1), return_inverse=True)[1]
+    bins = np.minimum((stated * count).astype(int), count - 1)
+    # A bin of a row or two would be mere noise, so it joins the nearest fuller one.
+    sizes = np.bincount(bins)
+    full = np.flatnonzero(sizes >= min(_FEWEST_IN_BIN, sizes.max()))
+    bins = np.abs(np.arange(count)[:, None] - full).argmin(axis=1)[bins]
     rows = np.bincount(bins)
     means, observed = np.bincount(bins, stated) / rows, np.bincount(bins, came_true) / rows
     error = float(np.average(np.abs(means - observed), weights=rows))

@@ -1,6 +1,5 @@
 """Everything that a report says about a model's predictions, as numbers."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -178,11 +177,9 @@ def _mistakes(evidence: Evidence, columns: list[int]) -> list[Mistake]:
     if labels is None:
         places, sizes = mistakes.largest_errors(truth, predicted, count)
     else:
-        scores = evidence.scores
-        places, sizes = mistakes.surest_mistakes(truth, predicted, scores, count, evidence.costs)
-        if scores is not None and evidence.are_probabilities:
-            chosen = zip(places, predicted[places], strict=True)
-            sizes = np.array([scores[i, k] if k < scores.shape[1] else math.nan for i, k in chosen])
+        places, sizes = mistakes.surest_mistakes(
+            truth, predicted, evidence.scores, evidence.are_probabilities, count, evidence.costs
+        )
 
     def where(row: int) -> int | str:
         if isinstance(X, Table):

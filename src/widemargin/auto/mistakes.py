@@ -39,23 +39,27 @@ def surest_mistakes(
     truth: np.ndarray,
     predicted: np.ndarray,
     scores: np.ndarray | None,
+    are_probabilities: bool,
     count: int,
     costs: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Wrong rows, by how far the predicted class's score leads the true one's, and that lead.
+    """Wrong rows, the dearest and then the surest first, and how sure the model was of each.
 
-    The lead is NaN without scores, and for a label that has none. Those rows come last. With
-    `costs`, the dearest mistakes come first.
+    That is the wrong class's probability, or its score's lead over the true class's. It is NaN
+    where a label has no score.
     """
     rows = np.flatnonzero(truth != predicted)
-    lead = np.full(len(rows), np.nan)
-    if scores is not None:
-        scored = np.maximum(truth[rows], predicted[rows]) < scores.shape[1]
-        known = rows[scored]
-        lead[scored] = scores[known, predicted[known]] - scores[known, truth[known]]
+
+    def score_of(places: np.ndarray) -> np.ndarray:
+        if scores is None:
+            return np.full(len(rows), np.nan)
+        is_scored = places < scores.shape[1]
+        return np.where(is_scored, scores[rows, places * is_scored], np.nan)
+
+    sureness = score_of(predicted[rows]) - (0 if are_probabilities else score_of(truth[rows]))
     dearness = np.zeros(len(rows)) if costs is None else costs[truth[rows], predicted[rows]]
-    order = np.lexsort((-lead, -dearness))[:count]
-    return rows[order], lead[order]
+    order = np.lexsort((-sureness, -dearness))[:count]
+    return rows[order], sureness[order]
 
 
 def largest_errors(

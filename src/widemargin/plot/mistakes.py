@@ -38,10 +38,10 @@ def worst_mistakes(
     if classifies:
         labels, (truth, predicted) = inputs.encode(model.classes_, inputs.column(y, "y"), predicted)
         scores, are_chances = class_scores(model, X)
-        rows, sizes = surest_mistakes(truth, predicted, scores, count)
+        rows, sizes = surest_mistakes(truth, predicted, scores, are_chances, count)
         names = text.shown(labels, 16)
         pairs = [(names[truth[row]], names[predicted[row]]) for row in rows]
-        measure = f"Lead of the wrong class, in {'probability' if are_chances else 'score'}"
+        measure = f"{'Probability' if are_chances else 'Score lead'} of the wrong class"
     else:
         rows, sizes = largest_errors(truth, predicted, count)
         pairs = [(f"{truth[row]:.6g}", f"{predicted[row]:.6g}") for row in rows]

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Rectangle
 
 from widemargin.plot import style, text
 from widemargin.runtime.errors import InputError
 
 Setting = Mapping[str, Any]
-_UNSET = "–"  # noqa: RUF001
+_UNSET = "\N{EN DASH}"
+_SHADES = ListedColormap(style.BLUES(np.linspace(0.08, 1, 256)))  # the palest is not blank
 
 
 def tuning_heatmap(
@@ -73,7 +74,7 @@ def draw_tuning(
     worst, middle, high = np.nanquantile(merit, [0, 0.5, 1])
     low = max(worst, high - 3 * (high - middle))  # hopeless corners would flatten the rest
     low = low if low < high else worst
-    colors = style.BLUES(Normalize(low if low < high else high - 1, high, clip=True)(merit))
+    colors = _SHADES(Normalize(low if low < high else high - 1, high, clip=True)(merit))
     colors[np.isnan(merit)] = 0
     ax.imshow(colors, origin="lower", aspect="auto", interpolation="none")
     style.no_frame(ax)
@@ -154,7 +155,7 @@ def _write_scores(
     width, height = style.size_in_points(ax) / np.array(scores.shape[::-1])
     points = min(9, 0.8 * height, 1.55 * width / max(map(len, texts)))
     if points < 5:
-        shades = style.BLUES if higher_is_better else style.BLUES.reversed()
+        shades = _SHADES if higher_is_better else _SHADES.reversed()
         ax.figure.colorbar(ScalarMappable(Normalize(*sorted(ends)), shades), ax=ax)
         return
     for (row, place), each in zip(cells, texts, strict=True):

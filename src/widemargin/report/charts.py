@@ -11,29 +11,30 @@ from widemargin.plot import columns, confusion, curves, regression
 from widemargin.report.formats import MEASURES
 from widemargin.report.svg import chart
 
-_HALF_PAGE = (5.2, 3.9)
+_HALF_PAGE, _THIRD_OF_PAGE = (5.2, 3.9), (3.5, 3.4)
 _MOST_BARS = 15
 
 
 def of_classes(found: ClassFindings, labels: list[str]) -> dict[str, Markup]:
     draw = partial(confusion.draw_confusion, counts=found.confusion, labels=labels)
     drawn = {"confusion": chart("Confusion matrix", confusion.inches_for(labels), draw)}
+    size = _HALF_PAGE if found.calibration is None else _THIRD_OF_PAGE
     for key, title, lines in (
         ("roc", "ROC curve", found.roc),
         ("precision_recall", "Precision-recall curve", found.precision_recall),
     ):
         if lines:
             draw = partial(curves.draw_curves, curves=lines, labels=labels, precision=key != "roc")
-            drawn[key] = chart(title, _HALF_PAGE, draw)
+            drawn[key] = chart(title, size, draw)
     if found.calibration is not None:
         draw = partial(curves.draw_calibration, bins=found.calibration, classes=found.calibrated)
-        drawn["calibration"] = chart("Calibration curve", _HALF_PAGE, draw)
+        drawn["calibration"] = chart("Calibration curve", size, draw)
     return drawn
 
 
 def of_regression(evidence: Evidence) -> dict[str, Markup]:
     def drawn(title: str, plot: Callable[..., object]) -> Markup:
-        return chart(title, _HALF_PAGE, lambda ax: plot(evidence.truth, evidence.predicted, ax=ax))
+        return chart(title, _THIRD_OF_PAGE, lambda ax: plot(evidence.truth, evidence.predicted, ax=ax))
 
     return {
         "predictions": drawn("Predictions against true values", regression.predicted_vs_true),
