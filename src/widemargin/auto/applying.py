@@ -1,5 +1,6 @@
 """Any fitted model, from `train` or from Python, applied to the rows of a file."""
 
+import copy
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,6 +22,7 @@ from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
 
+_SEVERAL_LABELS = "This model gives each row several labels. Use it from Python."
 _BATCH_ROWS = 1 << 16
 _BATCH_VALUES = 1 << 25  # of a batch that is made dense
 
@@ -86,6 +88,33 @@ def check_predictor(model: Any) -> None:
         raise InputError(
             f"This model ends with {last}, not a classifier or a regressor. Use it from Python."
         )
+
+
+def as_columns(scores: np.ndarray, *, probabilities: bool = False) -> np.ndarray:
+    """A column for each class, also where two classes share one score."""
+    if scores.ndim == 2 and scores.shape[1] > 1:
+        return scores
+    scores = scores.ravel()
+    return np.column_stack([1 - scores if probabilities else -scores, scores])
+
+
+def class_scores(model: Any, X: Any) -> tuple[np.ndarray | None, bool]:
+    """Each row's score for each class, if the model has any, and whether they are probabilities."""
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(X)), True
+    if not hasattr(model, "decision_function"):
+        return None, False
+    *front, last = steps_of(model)
+    if getattr(last, "decision_function_shape", "ovr") != "ovr":
+        model, X = copy.copy(last), transformed(front, X)
+        model.decision_function_shape = "ovr"
+    return as_columns(np.asarray(model.decision_function(X))), False
+
+
+def transformed(steps: list[Any], X: Any) -> Any:
+    for step in steps:
+        X = step.transform(X)
+    return X
 
 
 class Predictions(NamedTuple):
@@ -163,7 +192,7 @@ class Predictor:
     def predict(self, X: Any) -> Predictions:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
-            values, probabilities = zip(*map(self._predict, self.pieces(X)), strict=True)
+            values, probabilities = zip(*map(self._predict, self._pieces(X)), strict=True)
         return Predictions(
             np.concatenate(values), np.concatenate(probabilities) if self._proba else None
         )
@@ -188,14 +217,34 @@ class Predictor:
             )
             return Predictions(made.chosen, made.probabilities)
         if (values := model.predict(X)).size > len(values):
-            raise InputError("This model gives each row several labels. Use it from Python.")
+            raise InputError(_SEVERAL_LABELS)
         if not self.classes:
             return Predictions(values.ravel())
-        order = np.argsort(model.classes_)
-        places = order[np.searchsorted(model.classes_, values.ravel(), sorter=order)]
-        return Predictions(places, model.predict_proba(X) if self._proba else None)
+        return Predictions(self._places(values), model.predict_proba(X) if self._proba else None)
 
-    def pieces(self, X: Any) -> Iterator[Any]:
+    def _places(self, labels: np.ndarray) -> np.ndarray:
+        order = np.argsort(self.model.classes_)
+        return order[np.searchsorted(self.model.classes_, labels.ravel(), sorter=order)]
+
+    def predict_scored(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """The predictions, and each class's probability or else its score, if there is any."""
+        if not self.classes:
+            return self.predict(X).values, None
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "X does not have valid feature names")
+            values, scores = zip(*map(self._predict_scored, self._pieces(X)), strict=True)
+        return np.concatenate(values), None if scores[0] is None else np.concatenate(scores)
+
+    def _predict_scored(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        if self._decides:
+            return self._predict(X)
+        *front, last = steps_of(self.model)
+        X = transformed(front, X)  # once, since for images this is nearly all the work
+        if (labels := last.predict(X)).size > len(labels):
+            raise InputError(_SEVERAL_LABELS)
+        return self._places(labels), class_scores(last, X)[0]
+
+    def _pieces(self, X: Any) -> Iterator[Any]:
         """Rows in the form that the model takes, few enough that making them dense is harmless."""
         steps = steps_of(self.model)
         needs_dense = sp.issparse(X) and not all(get_tags(s).input_tags.sparse for s in steps)

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from widemargin.auto.applying import Predictor
 from widemargin.auto.evaluation import Evaluation, Scores
 from widemargin.auto.evidence import Evidence, Part, square_costs
-from widemargin.auto.mistakes import class_scores
 from widemargin.readers.table import Column, Table, Texts
 
 
@@ -29,16 +28,13 @@ def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
     )  # fmt: skip
     if not isinstance(result.figures, Scores):
         return evidence
-    labels, scores = result.figures.labels, outcomes.probabilities
-    are_probabilities = scores is not None
-    if scores is None:
-        with warnings.catch_warnings(action="ignore"):
-            found = [class_scores(predictor.model, piece) for piece in predictor.pieces(X)]
-        parts, are_probabilities = [part for part, _ in found if part is not None], found[0][1]
-        scores = np.concatenate(parts) if parts else None
-    costs = None if predictor.costs is None else square_costs(predictor.costs, len(labels))
+    labels = result.figures.labels
     return dataclasses.replace(
-        evidence, labels=labels, scores=scores, are_probabilities=are_probabilities, costs=costs
+        evidence,
+        labels=labels,
+        scores=outcomes.scores,
+        are_probabilities=hasattr(predictor.model, "predict_proba"),
+        costs=None if predictor.costs is None else square_costs(predictor.costs, len(labels)),
     )
 
 

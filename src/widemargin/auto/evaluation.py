@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.auto.applying import Predictions, Predictor
+from widemargin.auto.applying import Predictor
 from widemargin.auto.matching import LabelIndex, label_value, nearest
 from widemargin.protocol.inputs import MAX_CLASSES
 from widemargin.readers.batches import Batch
@@ -57,12 +57,13 @@ class Outcomes:
     """The rows that have a true value. For classes, both are places in the scores' `labels`.
 
     Attributes:
+        scores: For each class. They are probabilities if the model gives any.
         inputs: What the model was given for these rows, in pieces.
     """
 
     truth: np.ndarray
     predictions: np.ndarray
-    probabilities: np.ndarray | None
+    scores: np.ndarray | None
     lines: np.ndarray
     inputs: list[Any]
 
@@ -96,23 +97,22 @@ def evaluate(
         if len(rows := np.flatnonzero(is_labelled)):
             n_labelled += len(rows)
             X = batch.X if is_labelled.all() else batch.X[rows]
-            predicted = predictor.predict(X)
-            tally.add(truth[rows], predicted.values)
+            predicted, scores = (predictor.predict_scored if keep_rows else predictor.predict)(X)
+            tally.add(truth[rows], predicted)
             if keep_rows:
-                kept.append((truth[rows], predicted, batch.lines[rows], X))
+                kept.append((truth[rows], predicted, scores, batch.lines[rows], X))
         monitor.tick(batch.progress)
     if not n_labelled:
         raise InputError(f"No row of {name} has a true value. For predictions, use predict.")
     return Evaluation(tally.figures(), n_unlabelled, _outcomes(kept) if keep_rows else None)
 
 
-def _outcomes(kept: list[tuple[np.ndarray, Predictions, np.ndarray, Any]]) -> Outcomes:
-    truth, predicted, lines, inputs = zip(*kept, strict=True)
-    values, probabilities = zip(*predicted, strict=True)
+def _outcomes(kept: list[tuple[Any, ...]]) -> Outcomes:
+    truth, values, scores, lines, inputs = zip(*kept, strict=True)
     return Outcomes(
         np.concatenate(truth),
         np.concatenate(values),
-        None if probabilities[0] is None else np.concatenate(probabilities),
+        None if scores[0] is None else np.concatenate(scores),
         np.concatenate(lines),
         list(inputs),
     )

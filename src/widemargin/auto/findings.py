@@ -74,7 +74,7 @@ def find(evidence: Evidence, seed: int = 0, seconds: float = IMPORTANCE_SECONDS)
     """`seconds` bounds the one slow part, the importance of the columns."""
     names, measure = _column_names(evidence), _importance_measure(evidence)
     importance = None
-    if names and evidence.parts:
+    if len(names) and evidence.parts:
         importance = _importance(evidence, measure, seconds, seed)
     by_use = list(range(len(names))) if importance is None else importance.columns.tolist()
     shown = by_use[:_MOST_VALUES_SHOWN]

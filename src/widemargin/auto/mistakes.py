@@ -1,38 +1,6 @@
 """The rows that a model got most wrong."""
 
-import copy
-from typing import Any
-
 import numpy as np
-
-from widemargin.auto.applying import steps_of
-
-
-def as_columns(scores: np.ndarray, *, probabilities: bool = False) -> np.ndarray:
-    """A column for each class, also where two classes share one score."""
-    if scores.ndim == 2 and scores.shape[1] > 1:
-        return scores
-    scores = scores.ravel()
-    return np.column_stack([1 - scores if probabilities else -scores, scores])
-
-
-def class_scores(model: Any, X: Any) -> tuple[np.ndarray | None, bool]:
-    """Each row's score for each class, if the model has any, and whether they are probabilities."""
-    if hasattr(model, "predict_proba"):
-        return np.asarray(model.predict_proba(X)), True
-    if not hasattr(model, "decision_function"):
-        return None, False
-    *front, last = steps_of(model)
-    if getattr(last, "decision_function_shape", "ovr") != "ovr":
-        model, X = copy.copy(last), transformed(front, X)
-        model.decision_function_shape = "ovr"
-    return as_columns(np.asarray(model.decision_function(X))), False
-
-
-def transformed(steps: list[Any], X: Any) -> Any:
-    for step in steps:
-        X = step.transform(X)
-    return X
 
 
 def surest_mistakes(

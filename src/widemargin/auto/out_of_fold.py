@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.auto.applying import class_scores
 from widemargin.auto.assessment import HeldOut
 from widemargin.auto.evidence import Evidence, Part, square_costs
 from widemargin.auto.families import CLASSIFY
-from widemargin.auto.mistakes import class_scores
 from widemargin.auto.request import Request
 from widemargin.auto.training import Trained
 from widemargin.decision.tables import cost_table
 
 
-def out_of_fold(trained: Trained, request: Request, paths: Any = None) -> Evidence | None:
-    """None without a cross-validation. `paths` are the images that the rows were made from."""
+def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
+    """None without a cross-validation."""
     if trained.assessment is None:
         return None
     examples, folds = trained.preparation.examples, trained.assessment.folds
@@ -44,6 +44,7 @@ def out_of_fold(trained: Trained, request: Request, paths: Any = None) -> Eviden
 
     parts = [part(fold) for fold in folds]
     predicted = [each.predict(fold.X) for each, fold in zip(parts, folds, strict=True)]
+    paths = trained.preparation.images
     has_columns = paths is None and request.parameters.get("kernel") != "precomputed"
     return Evidence(
         X=examples.X if paths is None else paths,

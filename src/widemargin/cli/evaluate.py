@@ -71,9 +71,7 @@ def evaluate(
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
-    fitted, keep_rows = load(model), report is not None
-    proba = keep_rows and hasattr(fitted, "predict_proba")
-    predictor = Predictor(fitted, jobs, costs=costs, priors=priors, proba=proba, table=table)
+    predictor = Predictor(load(model), jobs, costs=costs, priors=priors, table=table)
     reading = Reading(table, index_base, jobs, TEXT if predictor.classes else NUMBER, target)
     batches = read_batches(data, predictor.expected, reading)
     words = map_label or []
@@ -82,7 +80,9 @@ def evaluate(
         reporting.noted_warnings() as warned,
         monitored("Predicting", None, printing.on_terminal()) as monitor,
     ):
-        result = evaluation.evaluate(predictor, batches, name_of(data), monitor, renames, keep_rows)
+        result = evaluation.evaluate(
+            predictor, batches, name_of(data), monitor, renames, keep_rows=report is not None
+        )
     if skipped := result.n_unlabelled:
         printing.notify("note", f"skipped {printing.counted(skipped, 'row')} without a true value")
     if as_json:

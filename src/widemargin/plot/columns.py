@@ -48,7 +48,7 @@ def column_importance(
     if (found := measure_importance(X, truth, parts, max_time, random_state)) is None:
         raise InputError(f"Shuffling every column once takes over {max_time:g} s. Raise max_time.")
     ax = style.axis(ax, *inches_for(min(count, len(found.columns))))
-    measure = "Accuracy lost" if classifies else "Mean absolute error gained"
+    measure = "Accuracy lost" if classifies else "Mean absolute error added"
     return draw_importance(ax, found, names, measure, count, percent=classifies)
 
 

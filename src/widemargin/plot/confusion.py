@@ -54,6 +54,8 @@ def draw_confusion(ax: Axes, counts: np.ndarray, labels: Sequence[Any]) -> Axes:
     np.einsum("iic->ic", colors)[:] = style.BLUES(shares.diagonal())
     colors[counts == 0] = (0.972, 0.976, 0.98, 1)
     ax.imshow(colors, interpolation="none")
+    is_true = np.flatnonzero(counts.any(axis=1))  # an action such as "review" needs no row
+    rows = is_true[-1] + 1 if len(is_true) else len(names)
     style.no_frame(ax)
     size = len(names)
     cell = min(style.size_in_points(ax)) / size
@@ -64,7 +66,7 @@ def draw_confusion(ax: Axes, counts: np.ndarray, labels: Sequence[Any]) -> Axes:
     _name_classes(ax, names, cell)
     if size <= _MOST_WITH_COUNTS:
         _write_counts(ax, counts, colors, cell)
-    ax.set(xlabel=f"Predicted{note}", ylabel="True")
+    ax.set(xlabel=f"Predicted{note}", ylabel="True", ylim=(rows - 0.5, -0.5))
     return ax
 
 

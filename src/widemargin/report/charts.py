@@ -34,7 +34,9 @@ def of_classes(found: ClassFindings, labels: list[str]) -> dict[str, Markup]:
 
 def of_regression(evidence: Evidence) -> dict[str, Markup]:
     def drawn(title: str, plot: Callable[..., object]) -> Markup:
-        return chart(title, _THIRD_OF_PAGE, lambda ax: plot(evidence.truth, evidence.predicted, ax=ax))
+        return chart(
+            title, _THIRD_OF_PAGE, lambda ax: plot(evidence.truth, evidence.predicted, ax=ax)
+        )
 
     return {
         "predictions": drawn("Predictions against true values", regression.predicted_vs_true),
@@ -51,7 +53,7 @@ def importance(found: Findings) -> Markup | None:
         columns.draw_importance,
         found=found.importance,
         names=found.column_names,
-        measure=f"{measure.title} {'lost' if measure.higher_is_better else 'gained'}",
+        measure=f"{measure.title} {'lost' if measure.higher_is_better else 'added'}",
         count=_MOST_BARS,
         percent=measure.is_percent,
     )

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -39,6 +40,7 @@ class Run:
 def render(run: Run, findings: Findings | None) -> str:
     """Without findings, the page has only the facts of the run."""
     parts: dict[str, Any] = {"run": run, "found": findings, "row": "row", "version": __version__}
+    parts["name"] = PurePath(run.data_name).name or run.data_name
     parts["search"] = run.tuning and search.account_of(run.tuning)
     if findings is not None:
         parts |= _parts_of(findings)

@@ -22,8 +22,8 @@ def training_page(
     method = "There are too few rows to hold any out, so this page has no scores."
     if trained.assessment is not None:
         method = (
-            "Each prediction here comes from a copy of the model that did not learn from that "
-            f"row: {method_text(trained.assessment, trained.preparation, request)}."
+            "Each prediction comes from a copy of the model that did not learn from that case: "
+            f"{method_text(trained.assessment, trained.preparation, request)}."
         )
     evidence = out_of_fold(trained, request)
     name = trained.preparation.examples.name

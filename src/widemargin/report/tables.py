@@ -18,7 +18,7 @@ class Card(NamedTuple):
 
     score: Score
     marks: list[float]
-    beats_baseline: bool
+    doubt: str
 
 
 class ClassRow(NamedTuple):
@@ -44,8 +44,10 @@ def card(score: Score) -> Card:
     values = np.array([score.low, score.value, score.high, score.baseline])
     higher_is_better = MEASURES[score.name].higher_is_better
     least, most = min(0, values.min()), 1 if higher_is_better else max(0, values.max())
-    beats = score.low > score.baseline if higher_is_better else score.high < score.baseline
-    return Card(score, (100 * (values - least) / (most - least or 1)).round(1).tolist(), beats)
+    doubt = "Not clearly better"
+    if not score.low <= score.baseline <= score.high:
+        doubt = "" if (score.value > score.baseline) == higher_is_better else "Worse than baseline"
+    return Card(score, (100 * (values - least) / (most - least or 1)).round(1).tolist(), doubt)
 
 
 def class_rows(found: ClassFindings, labels: list[str]) -> list[ClassRow]:

@@ -1,0 +1,182 @@
+import base64
+import csv
+import io
+import re
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from PIL import Image
+
+from widemargin.auto.evidence import Evidence
+from widemargin.auto.findings import find
+from widemargin.cli.main import main
+from widemargin.report import page, runs
+
+LABELS = ["<script>alert(1)</script>", r"$\frac{$ and $5", "_猫\x07"]
+COLUMNS = ["</svg><img src=x>", "$a$ {{ 7*7 }}"]
+QUICK = "--model logistic -C 1 --cv 2"
+
+
+class Page(HTMLParser):
+    """The texts inside each section and inside charts, and every tag with its attributes."""
+
+    def __init__(self, markup):
+        super().__init__()
+        self.tags, self.sections, self.drawn, self._place = [], {"": []}, [], ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        if tag == "section":
+            self._place = dict(attributes)["id"]
+            self.sections[self._place] = []
+
+    def handle_data(self, data):
+        if data.strip() and self.lasttag != "style":
+            (self.drawn if self.lasttag == "text" else self.sections[self._place]).append(data)
+
+    def text(self, section):
+        return " ".join(" ".join(self.sections[section]).split())
+
+
+def read(path="r.html"):
+    return Page(Path(path).read_text("utf-8"))
+
+
+def write(name, header, rows):
+    with Path(name).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """In data.csv one column tells the class, one is noise, and line 9 is mislabelled."""
+    monkeypatch.chdir(tmp_path)
+    noise = np.random.default_rng(0).normal(size=(90, 2)).round(3)
+    rows = [[10 * (i % 3) + noise[i, 0], noise[i, 1], LABELS[i % 3]] for i in range(90)]
+    rows[7] = [21.125, 0.5, LABELS[0]]
+    write("data.csv", [*COLUMNS, "y"], rows)
+
+    def run(line, code=0):
+        with pytest.raises(SystemExit) as exit:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert exit.value.code == code, printed.err
+        return printed
+
+    return run
+
+
+def test_the_page_is_inert_and_shows_the_planted_facts_as_text(run):
+    with matplotlib.rc_context({"text.usetex": True, "svg.image_inline": False}):
+        before = dict.copy(matplotlib.rcParams)
+        printed = run("train data.csv --model logistic --cv 2 --report r.html")
+        assert dict.copy(matplotlib.rcParams) == before
+    assert "Glyph" not in printed.err
+    shown = read()
+    assert not {"script", "img", "iframe", "a"} & {tag for tag, _ in shown.tags}
+    links = [v for _, more in shown.tags for k, v in more.items() if k in ("src", "href")]
+    assert all(link.startswith(("data:", "#")) for link in links)
+    assert not re.search(r"https?:|url\((?!#)", Path("r.html").read_text("utf-8"))
+    assert any("default-src 'none'" in more.get("content", "") for _, more in shown.tags)
+    ids = [more["id"] for _, more in shown.tags if "id" in more]
+    assert len(ids) == len(set(ids))
+
+    assert {LABELS[1], r"_猫\x07", *COLUMNS} <= set(shown.drawn)
+    assert LABELS[0] in shown.sections["classes"]
+    assert shown.drawn.index(COLUMNS[0]) < shown.drawn.index(COLUMNS[1])
+    assert re.search(rf" 9 {re.escape(LABELS[0])} _猫\\x07 \S+% 21.125 0.5", shown.text("mistakes"))
+    assert "tuning" in shown.sections
+
+
+def test_training_scores_are_out_of_fold_and_the_model_is_the_same(run):
+    random = np.random.default_rng(0)
+    write("noise.csv", "aby", zip(*random.normal(size=(2, 200)), "ab" * 100, strict=True))
+    memorise = "train noise.csv --model knn --param n_neighbors=1 --cv 2"
+    run(f"{memorise} --report r.html -o with.wm")
+    run(f"{memorise} -o without.wm")
+    assert Path("with.wm").read_bytes() == Path("without.wm").read_bytes()
+    assert 35 < float(re.search(r"right on ([\d.]+)%", read().text(""))[1]) < 65
+    run("evaluate with.wm noise.csv --report r.html")
+    assert "right on 100% of 200 rows" in read().text("")
+
+
+def test_costs_actions_unseen_labels_and_gaps_agree_with_the_printed_figures(run):
+    run(f"train data.csv {QUICK}")
+    prices = [[label, *(4 * (label != each) for each in LABELS), 0.75] for label in LABELS]
+    write("costs.csv", ["", *LABELS, "ask"], prices)
+    rows = [[0, 0, ""], [30, "", LABELS[0]], [5, 0, LABELS[1]], [-9, 0, LABELS[0]], [1, 0, "new"]]
+    write("test.csv", [*COLUMNS, "y"], rows)
+    printed = run("evaluate model.wm test.csv --costs costs.csv --report r.html --json")
+    assert '"mean_cost": 1.58333' in printed.out
+    shown = read()
+    assert "cost 1.583 on average over 4 rows" in shown.text("")
+    assert "never saw: 'new'" in shown.text("")
+    assert "ask 1 0.75" in shown.text("costs")
+    assert f" 3 {LABELS[0]} " in shown.text("mistakes")
+
+
+def test_a_regression_from_a_libsvm_file_names_the_line_of_its_worst_row(run):
+    lines = [f"{i * 1.5 + 100 * (i == 20)} 1:{i} 2:{i % 3}\n" for i in range(60)]
+    Path("rows").write_text("# comment\n" + "".join(lines))
+    run("train rows --model ridge --param alpha=0.01")
+    run("evaluate model.wm rows --report r.html")
+    assert "residuals" in read().sections
+    assert "feature 1 feature 2 22 130 " in read().text("mistakes")
+
+
+def test_a_mislabelled_image_is_shown_as_a_thumbnail(run):
+    for number in range(24):
+        folder = Path("photos", "red" if number % 2 and number != 5 else "blue")
+        folder.mkdir(parents=True, exist_ok=True)
+        color = (200 + number, 0, 0) if number % 2 else (0, 0, 200 + number)
+        Image.new("RGB", (8, 8), color).save(folder / f"{number}.png")
+    for line in (f"train photos --features pixels {QUICK}", "evaluate model.wm photos"):
+        run(f"{line} --report r.html")
+        (source,) = [more["src"] for tag, more in read().tags if tag == "img"]
+        picture = Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2])))
+        assert picture.getpixel((0, 0)) == (205, 0, 0)
+        assert "blue/5.png" in read().text("mistakes")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train data.csv --report data.csv", "must end in .html"),
+        ("train data.csv --report nowhere/r.html", "folder does not exist"),
+        ("train data.csv -o r.html --report ./r.html", "would overwrite"),
+        ("train data.csv --report link.html", "would overwrite data.csv"),
+        ("evaluate missing.wm data.csv --report link.html", "would overwrite data.csv"),
+        ("train missing.csv --report r.html", '".[plot]"'),
+    ],
+)
+def test_a_report_that_cannot_be_written_is_refused_first(run, monkeypatch, line, message):
+    Path("link.html").symlink_to("data.csv")
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    assert message in run(line, code=2).err
+    assert {path.name for path in Path().iterdir()} == {"data.csv", "link.html"}
+
+
+def test_a_failure_keeps_the_model_and_the_older_report(run, monkeypatch):
+    Path("r.html").write_text("older")
+    monkeypatch.setattr(runs, "find", lambda *_: 1 / 0)
+    assert "saved in model.wm" in run(f"train data.csv {QUICK} --report r.html", code=1).err
+    assert Path("r.html").read_text() == "older"
+    run("evaluate model.wm data.csv")
+
+
+@pytest.mark.parametrize(("size", "classes"), [(1, 2), (1, 0), (1_000_000, 0), (20_000, 300)])
+def test_any_amount_of_evidence_gives_a_small_page(size, classes):
+    random = np.random.default_rng(0)
+    X, rows = random.normal(size=(size, 2)), np.arange(size)
+    evidence = Evidence(X, rows, X[:, 0], X.sum(axis=1))
+    if classes:
+        scores, labels = random.random((size, classes)), list(map(str, range(classes)))
+        evidence = Evidence(X, rows, rows % classes, scores.argmax(axis=1), (), labels, scores)
+    markup = page.render(page.Run("Report", "data", "", []), find(evidence))
+    assert len(markup) < 700_000
+    assert not re.search(r"\b(nan|inf)\b", " ".join(map(Page(markup).text, ["", "scores"])))
