@@ -14,7 +14,7 @@ from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_ta
 
 PEER = "scikit-learn"
 WORKLOADS = ("em", "skin", "segment")
-ROWS, FEATURES, COMPONENTS, STEPS = 100_000, 64, 64, 8
+ROWS, FEATURES, COMPONENTS, STEPS = 100_000, 64, 64, 4
 DENSITIES = ("histogram", "mixture", "kde", "gaussian")
 
 

@@ -73,7 +73,8 @@ def _takes_images(step: Any) -> bool:
         firsts = [first for _, part in step.transformer_list for first in steps_of(part)[:1]]
         return any(map(_takes_images, firsts))
     tags = get_tags(step).input_tags
-    return bool(tags.three_d_array and not tags.two_d_array)
+    takes_colors = hasattr(step, "segment")  # its images are for the command of that name
+    return bool(tags.three_d_array and not tags.two_d_array and not takes_colors)
 
 
 def class_texts(model: Any) -> list[str]:

@@ -36,7 +36,7 @@ def new_model(parameters: Mapping[str, Any], **settings: Any) -> PixelClassifier
 
 
 def train_on_patches(model: PixelClassifier, paths: Any, labels: Any) -> Segmenter:
-    return _trained(model, model.count(paths, labels))
+    return _trained(model, model._count(paths, labels))
 
 
 def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) -> Segmenter:
@@ -60,7 +60,7 @@ def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) 
             "and blue. If they are in OpenCV's order, add --param column_order=bgr.",
             stacklevel=2,
         )
-    trained = _trained(model, model.count(X, examples.y, examples.weights))
+    trained = _trained(model, model._count(X, examples.y, examples.weights))
     if names and examples.X.schema.has_header:
         model.feature_names_in_ = np.array(names, object)
     return trained
@@ -91,7 +91,7 @@ def _color_column(source: str, table: Table, name: str) -> np.ndarray:
 
 
 def _trained(model: PixelClassifier, counts: ColorCounts) -> Segmenter:
-    model.fit_counts(counts)
+    model._fit_counts(counts)
     colors = np.unique(counts.colors @ [1 << 16, 1 << 8, 1], return_inverse=True)[1]
     n_colors = int(colors.max()) + 1
     is_held = (np.random.default_rng(model.random_state).permutation(n_colors) % _FOLDS == 0)[

@@ -86,7 +86,7 @@ def _inputs(sources: Sequence[str], output: Path) -> list[str]:
     """Each image once. An output folder inside an input folder holds no inputs."""
     from widemargin.readers.image_folders import FORMATS, list_images
 
-    paths, results = {}, output.resolve()
+    paths, results = dict[str, str](), output.resolve()
     for source in sources:
         found = list_images(source)
         holds_results = Path(source).resolve() in results.parents

@@ -53,7 +53,7 @@ def train_pixels(
     shares = zip(model.classes_.tolist(), model.class_prior_, strict=True)
     facts = [
         ("Data", f"{source.path}: {origin}, in {counted(trained.n_colors, 'colour')}"),
-        ("Priors", classes_text([f"{label} {share:.1%}" for label, share in shares])),
+        ("Classes", classes_text([f"{label} (prior {share:.1%})" for label, share in shares])),
         ("Model", f"PixelClassifier, {parameters_text(given)}"),
     ]
     if trained.accuracy is not None:

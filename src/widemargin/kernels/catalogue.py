@@ -27,10 +27,14 @@ BY_NAME: dict[str, type[Kernel]] = {
     "precomputed": Precomputed,
 }
 
-_COMPOSITES: list[Any] = [composite.Sum, composite.Product, composite.Scaled, composite.OnColumns]
-SAVEABLE: dict[str, type[Kernel]] = {
-    k.__name__: k for k in (*BY_NAME.values(), Fisher, *_COMPOSITES)
-}
+_UNNAMED: list[Any] = [
+    Fisher,
+    composite.Sum,
+    composite.Product,
+    composite.Scaled,
+    composite.OnColumns,
+]
+SAVEABLE: dict[str, type[Kernel]] = {k.__name__: k for k in (*BY_NAME.values(), *_UNNAMED)}
 
 
 def as_kernel(kernel: Any, **parameters: Any) -> Kernel:

@@ -39,8 +39,8 @@ _TILE_VALUES = 1 << 16
 class PixelClassifier(ClassifierMixin, BaseEstimator):
     """Learns each class's colours, and gives every pixel the label of least expected cost.
 
-    The decision for each cell of the colour cube is kept in a table, so a frame takes about a
-    millisecond whatever the density. `priors` and `costs` may be changed on a fitted model.
+    The decision for each cell of the colour cube is kept in a table, so the time for a frame does
+    not depend on the density. `priors` and `costs` may be changed on a fitted model.
 
     Args:
         density: "mixture", "histogram", "gaussian" or "kde", as in `BayesClassifier`.
@@ -99,9 +99,9 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         A table has three colour columns, from 0 to 255 or floats from 0 to 1. Without y, its one
         other column holds the labels. Transparent pixels of a patch are left out.
         """
-        return self.fit_counts(self.count(X, y, sample_weight), self._order_of(X))
+        return self._fit_counts(self._count(X, y, sample_weight), self._order_of(X))
 
-    def count(self, X: Any, y: Any = None, sample_weight: Any = None) -> ColorCounts:
+    def _count(self, X: Any, y: Any = None, sample_weight: Any = None) -> ColorCounts:
         """The first half of `fit`: each class's distinct colours, and their weights."""
         check_choice("levels", self.levels, _LEVELS)
         check_choice("column_order", self.column_order, _ORDERS)
@@ -116,12 +116,13 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         X, y = (X, y) if y is not None else _split_labels(X)
         return color_counts.count_rows(_rows(X, self.column_order), y, sample_weight, self.levels)
 
-    def fit_counts(self, counts: ColorCounts, column_order: str | None = None) -> Self:
+    def _fit_counts(self, counts: ColorCounts, column_order: str | None = None) -> Self:
         """The second half of `fit`."""
         options = {name: getattr(self, name) for name in (*_FOR_THE_DENSITY, *_RESOURCES)}
         with unchanged_on_failure(self):
             classifier = BayesClassifier(**options).fit(*counts)
             self._adopt(classifier, self.levels, column_order or self.column_order)
+            self.__dict__.pop("feature_names_in_", None)
             self._table()
         return self
 

@@ -13,7 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KernelDensity
 
 import widemargin as wm
-from widemargin.models.bayes import gaussians
+from widemargin.models.bayes import gaussians, histogram
 
 X, Y = load_wine(return_X_y=True)
 WEIGHTS = np.random.default_rng(0).uniform(1, 3, len(Y))
@@ -128,6 +128,13 @@ def test_a_smoothed_histogram_adds_up_to_one_and_is_never_zero(width, bins):
     masses = np.exp(model.log_likelihood(list(itertools.product(range(bins), repeat=width))))
     assert_allclose(masses.sum(axis=0), 1)
     assert masses.min() > 0
+
+
+def test_the_table_of_all_cells_is_the_sparse_histogram(monkeypatch):
+    model = wm.BayesClassifier("histogram", bins=11, smoothing=0.3)
+    expected = model.fit(X[:, :3], Y, WEIGHTS).log_likelihood(X[:, :3] + 0.2)
+    monkeypatch.setattr(histogram, "_MOST_TABULATED", 0)
+    assert_allclose(model.fit(X[:, :3], Y, WEIGHTS).log_likelihood(X[:, :3] + 0.2), expected)
 
 
 def test_an_empty_cell_goes_to_the_class_nearby():

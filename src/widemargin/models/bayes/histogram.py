@@ -26,7 +26,8 @@ from widemargin.runtime.threads import checkpoint, parallel_map
 MAX_BINS = 1 << 16
 _CANDIDATES = 2 ** np.arange(1, 11)
 _HELD_OUT_VALUES = 2_000_000  # rows x classes x histograms
-_MOST_TABULATED = 1 << 22  # cells x classes, over all histograms of one feature
+_MOST_TABULATED = 1 << 22  # cells x classes x histograms
+_KEY_FEATURES = 4  # whose bins fit one integer
 _FEW_DIMENSIONS = 8
 
 
@@ -53,6 +54,7 @@ class _Level(NamedTuple):
 
     shift: int
     keys: np.ndarray
+    examples: np.ndarray  # a cell of each block
     counts: Any
 
     def counts_at(self, cells: np.ndarray) -> np.ndarray:
@@ -77,7 +79,7 @@ class _Counts:
                 cells[firsts],
                 sp.csr_array((old.data, (places[old.row], old.col)), shape),
             )
-            self.levels.append(_Level(shift, keys, counts))
+            self.levels.append(_Level(shift, keys, cells, counts))
             if shift == 0:
                 self.cells, self.counts = cells, counts
 
@@ -87,19 +89,39 @@ class _Counts:
         log_totals = np.log(np.maximum(self._totals - removed, 0) + self._smoothing)
         for level in reversed(self.levels):
             checkpoint()
-            side = 1 << level.shift
-            log_cells: Any = cells.shape[1] * math.log(side)
-            if self._bins % side:  # the last block on each side is short
-                sides = np.minimum(side, self._bins - cells.astype(np.int64) // side * side)
-                log_cells = np.log(sides).sum(axis=1, keepdims=True)
             counts = level.counts_at(cells) - removed
             seen = np.log(counts, where=counts > 1e-9 * removed, out=np.full(counts.shape, -np.inf))
-            logs = np.logaddexp(seen - log_cells, logs + math.log(self._smoothing)) - log_totals
+            seen -= self._log_block_sizes(cells, level.shift)[:, None]
+            logs = np.logaddexp(seen, logs + math.log(self._smoothing)) - log_totals
             yield logs
 
     def finest(self, cells: np.ndarray) -> np.ndarray:
         *_, logs = self.log_probabilities(cells)
         return logs
+
+    def table(self) -> np.ndarray:
+        """`finest` for every cell, with an axis for each feature and one for the classes."""
+        width = self.cells.shape[1]
+        logs = np.full((1,) * width + self._totals.shape, -width * math.log(self._bins))
+        for level in reversed(self.levels):
+            parents = np.arange(((self._bins - 1) >> level.shift) + 1) // 2
+            for axis in reversed(range(width)):
+                logs = logs.take(parents, axis)
+            logs += math.log(self._smoothing)
+            counts = level.counts.tocoo()
+            cells = level.examples[counts.row]
+            full = (*(cells >> level.shift).T, counts.col)
+            seen = np.log(counts.data) - self._log_block_sizes(cells, level.shift)
+            logs[full] = np.logaddexp(seen, logs[full])
+            logs -= np.log(self._totals + self._smoothing)
+        return logs
+
+    def _log_block_sizes(self, cells: np.ndarray, shift: int) -> np.ndarray:
+        side = 1 << shift
+        if self._bins % side == 0:
+            return np.full(len(cells), cells.shape[1] * math.log(side))
+        sides = np.minimum(side, self._bins - cells.astype(np.int64) // side * side)
+        return np.log(sides).sum(axis=1)  # the last block on each side is short
 
 
 class Histograms:
@@ -108,11 +130,10 @@ class Histograms:
     def __init__(self, grid: Grid, parts: list[_Counts], smoothing: float) -> None:
         self.grid, self._parts, self._smoothing = grid, parts, smoothing
         self._log_volume = np.log((grid.high - grid.low) / grid.bins).sum()
-        self._tables: list[np.ndarray] = []
-        size = len(parts) * grid.bins * parts[0].counts.shape[1]
-        if len(parts) == len(grid.low) and size <= _MOST_TABULATED:
-            every_bin = np.arange(grid.bins, dtype=np.uint16)[:, None]
-            self._tables = [part.finest(every_bin) for part in parts]
+        width, n_classes = parts[0].cells.shape[1], parts[0].counts.shape[1]
+        size = len(parts) * grid.bins**width * n_classes
+        is_small = width <= _KEY_FEATURES and size <= _MOST_TABULATED
+        self._tables = [part.table() for part in parts] if is_small else []
 
     @classmethod
     def fit(
@@ -151,12 +172,12 @@ class Histograms:
         return cls(grid, parts, smoothing)
 
     def log_likelihoods(self, X: np.ndarray) -> np.ndarray:
-        cells = self.grid.cells(X)
+        cells, groups = self.grid.cells(X), _groups(len(self._parts))
         if self._tables:
-            terms = (table[own] for table, own in zip(self._tables, cells.T, strict=True))
-            return sum(terms, -self._log_volume)
+            tables = zip(self._tables, groups, strict=True)
+            return sum((table[*cells[:, own].T] for table, own in tables), -self._log_volume)
         _, firsts, places = np.unique(_keys(cells), return_index=True, return_inverse=True)
-        pairs = zip(self._parts, _groups(len(self._parts)), strict=True)
+        pairs = zip(self._parts, groups, strict=True)
         terms = (part.finest(cells[firsts, own]) for part, own in pairs)
         return sum(terms, -self._log_volume)[places]
 
@@ -202,7 +223,7 @@ def _groups(count: int) -> list[slice]:
 def _keys(cells: np.ndarray) -> np.ndarray:
     """One sortable value for each cell: an integer if that has room, and otherwise its bytes."""
     width = cells.shape[1]
-    if width > 4:
+    if width > _KEY_FEATURES:
         return np.ascontiguousarray(cells).view(f"S{2 * width}")[:, 0]
     keys = cells[:, 0].astype(np.uint64)
     for column in cells.T[1:]:

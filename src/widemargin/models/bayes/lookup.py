@@ -49,7 +49,8 @@ class ByteTable:
             unknown = np.empty(len(own), np.uint32)
             if count := _look_up(own, offsets, self._answers, out[part], unknown):
                 assert decide is not None
-                cells = np.unique(unknown[:count])
+                cells = np.sort(unknown[:count])  # several times as fast as np.unique
+                cells = cells[np.append(True, cells[1:] != cells[:-1])]
                 places = zip(self._examples, np.unravel_index(cells, self._shape), strict=True)
                 self._answers[cells] = decide(np.column_stack([x[i] for x, i in places])) + 1
                 _look_up(own, offsets, self._answers, out[part], unknown)

@@ -148,7 +148,7 @@ class _Rows:
         most = min(_MOST_SHARDS, max(2, _MOST_PARTIAL_SUMS // form.components.covariances.size))
         shards = spans(len(tiles), math.ceil(len(tiles) / most))
         moments, likelihoods = zip(*parallel_map(add_up, shards, self.threads), strict=True)
-        return sum(moments), float(sum(likelihoods)) / len(self.weights)
+        return sum(moments[1:], moments[0]), float(sum(likelihoods)) / len(self.weights)
 
     def _tiles_for(self, form: Form) -> list[tuple[np.ndarray, np.ndarray]]:
         def make(part: slice) -> tuple[np.ndarray, np.ndarray]:

@@ -31,7 +31,7 @@ def clusters(
     Each cluster gets one imagined row with the pooled variance, so that none is empty or a point.
     """
     weights = weights / weights.mean()
-    centres, nearest = X[_spread_out(X, weights, count, random)], np.empty(0)
+    centres, nearest = X[_spread_out(X, weights, count, random)], np.empty(0, np.intp)
     for _ in range(_LLOYD_STEPS):
         before, nearest = nearest, _nearest(X, centres, threads)
         members = sp.csr_array((weights, (nearest, np.arange(len(X)))), shape=(count, len(X)))
