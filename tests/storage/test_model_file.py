@@ -64,6 +64,9 @@ def test_files_from_earlier_releases_predict_as_they_did(file):
     np.testing.assert_allclose(scores, expected["scores"], atol=1e-8)
     if is_classifier(model):
         assert model.predict(expected["X"]).tolist() == expected["predictions"].tolist()
+        if "probabilities" in expected:
+            found = model.predict_proba(expected["X"])
+            np.testing.assert_allclose(found, expected["probabilities"], atol=1e-6)
 
 
 def test_every_format_version_has_fixtures():

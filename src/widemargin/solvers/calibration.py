@@ -59,10 +59,12 @@ def fit_softmax(
     scores -= scores.mean(axis=1, keepdims=True)
     centres = shares @ scores
     spread, flat = _spread(scores - centres, shares), np.log(shares @ targets)
-    found, loss = _softmax_newton((scores - centres) / spread, targets, shares, flat, len(flat) + 1)
+    found, loss = _softmax_newton(
+        (scores - centres) / spread, targets, shares, np.append(0, flat), count + 1
+    )
     if not found[0] > _LEAST_SLOPE:
         return _LEAST_SLOPE / size, flat - _LEAST_SLOPE * centres
-    alone, loss_alone = _softmax_newton(scores, targets, shares, np.zeros(count), 1)
+    alone, loss_alone = _softmax_newton(scores, targets, shares, np.zeros(count + 1), 1)
     if alone[0] > 0 and loss_alone - loss < (count - 1) * (shares @ shares):
         return alone[0] / size, alone[1:]
     return found[0] / spread / size, found[1:] - found[0] / spread * centres
@@ -95,10 +97,10 @@ def _spread(centred: np.ndarray, shares: np.ndarray) -> float:
 
 
 def _softmax_newton(
-    scores: np.ndarray, targets: np.ndarray, shares: np.ndarray, offsets: np.ndarray, free: int
+    scores: np.ndarray, targets: np.ndarray, shares: np.ndarray, point: np.ndarray, free: int
 ) -> tuple[np.ndarray, float]:
-    """The slope followed by the offsets, of which the first `free` may move; and the loss."""
-    point, step = np.append(0.0, offsets), np.zeros(len(offsets) + 1)
+    """`point` is the slope and the offsets, of which the first `free` may move. Also the loss."""
+    step = np.zeros(len(point))
 
     def loss_at(point: np.ndarray) -> tuple[float, np.ndarray]:
         logs = log_softmax(point[0] * scores + point[1:], axis=1)

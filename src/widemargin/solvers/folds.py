@@ -11,13 +11,13 @@ _BYSTANDERS = 0.5  # rows beyond the margin that take part, for each that is not
 _FEWEST_BYSTANDERS = 50  # of each class
 
 
-def deal_folds(codes: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+def deal_folds(codes: np.ndarray, weights: np.ndarray, seed: int, count: int = FOLDS) -> np.ndarray:
     """Each row's fold, stratified. It is -1, never held out, in a class too small for them all."""
     rows = np.random.default_rng(seed).permutation(np.flatnonzero(weights))
     rows = rows[np.argsort(codes[rows], kind="stable")]
-    rows = rows[np.bincount(codes[rows])[codes[rows]] >= FOLDS]
+    rows = rows[np.bincount(codes[rows])[codes[rows]] >= count]
     folds = np.full(len(codes), -1)
-    folds[rows] = np.arange(len(rows)) % FOLDS
+    folds[rows] = np.arange(len(rows)) % count
     return folds
 
 

@@ -11,7 +11,7 @@ from widemargin.models.calibration import Calibration, Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
 from widemargin.runtime.progress import Monitor
-from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.folds import FOLDS, deal_folds, near_rows
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.design import TILE
@@ -19,9 +19,12 @@ from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
 from widemargin.solvers.solution import Solution, Stop
 
 _FOLD_GAP = 1e-2  # a score need be no more exact than the choice of folds makes it
+_AMPLE_ROWS = 10  # for each weight; a model then changes little with the size of its training set
+_FEW_FOLDS = 3
 _ON_MARGIN = 1.01  # up to here a row may be a support vector, the fit being inexact
 
 
+@single_threaded_blas()
 def calibrate(
     problem: LinearProblem,
     solution: Solution,
@@ -34,7 +37,8 @@ def calibrate(
     weights = labels.weights
     rows, present = np.flatnonzero(weights), np.bincount(labels.codes, weights) > 0
     codes = (np.cumsum(present) - 1)[labels.codes[rows]]
-    folds = deal_folds(labels.codes, weights, seed)[rows]
+    count = _FEW_FOLDS if len(rows) >= _AMPLE_ROWS * problem.X.shape[1] * len(present) else FOLDS
+    folds = deal_folds(labels.codes, weights, seed, count)[rows]
 
     def scores_of(model: Solution, places: Any) -> np.ndarray:
         return _scores(problem.X, rows[places], codes[places], model, is_pairwise, effort.threads)
@@ -48,11 +52,11 @@ def calibrate(
         monitor=Monitor(effort.monitor.deadline),
         start=dataclasses.replace(solution, state=None),
     )
-    for fold in range(FOLDS):
+    for fold in range(count):
         held, kept = near[folds[near] == fold], rows[near[folds[near] != fold]]
         if not (margins[held] <= _ON_MARGIN).any():
             continue
-        if not effort.monitor.tick(fold / FOLDS, "probabilities"):
+        if not effort.monitor.tick(fold / count, "probabilities"):
             stops.add(Stop.TIME_LIMIT)
             break
         part = dataclasses.replace(
