@@ -83,8 +83,7 @@ def features_for(
     names: Sequence[str], images: Collection, most_width: int, as_histograms: bool, seed: int
 ) -> ImageFeatures:
     """The encoders shrink to stay within `most_width` columns each, as far as they can."""
-    root, sift = not as_histograms, _sift(images)
-    descriptors = 2 * images.n_images * min(images.area, _LONGEST**2) // sift.step**2
+    root = not as_histograms
 
     def transformer(kind: str, argument: str) -> ImageTransformer:
         if kind == "pixels":
@@ -95,9 +94,9 @@ def features_for(
             grids = _BANDS if images.area > _THUMBNAIL else _WHOLE
             return ColorHistogram(6, grids=grids, root=root, longest=_LONGEST)
         if kind == "bow":
-            return _bag(sift, descriptors, most_width).set_params(root=root, random_state=seed)
+            return _bag(images, most_width).set_params(root=root, random_state=seed)
         if kind == "fisher":
-            return _fisher(sift, descriptors, most_width).set_params(random_state=seed)
+            return _fisher(images, most_width).set_params(random_state=seed)
         return Backbone(argument) if argument else Backbone()
 
     parts: list[Part] = []
@@ -117,14 +116,15 @@ def _hog(images: Collection) -> HOG:
     return HOG(size, cell_size=cell, orientations=10, signed=True, clip=1.0, sqrt=True)
 
 
-def _sift(images: Collection) -> DenseSIFT:
-    """Smaller images get closer patches, and thumbnails smaller ones too."""
-    side = math.sqrt(images.area)
-    step, cell = int(np.clip(side // 40, 2, 4)), 2 if images.area <= _THUMBNAIL else 4
-    return DenseSIFT(step, cell_size=cell, longest=_LONGEST)
+def _sift(images: Collection, widest_step: int) -> tuple[DenseSIFT, int]:
+    """Smaller images get closer patches. Also about how many descriptors all the images have."""
+    step = int(np.clip(2 * round(math.sqrt(images.area) / 85), 2, widest_step))
+    sift = DenseSIFT(step, cell_size=2 if images.area <= _THUMBNAIL else 4, longest=_LONGEST)
+    return sift, 2 * images.n_images * min(images.area, _LONGEST**2) // step**2
 
 
-def _fisher(sift: DenseSIFT, descriptors: int, most_width: int) -> FisherVector:
+def _fisher(images: Collection, most_width: int) -> FisherVector:
+    sift, descriptors = _sift(images, 6)  # as accurate as 4, in half the time
     for components, grids in _FISHER_SIZES:
         width = 2 * _FISHER_DIMENSIONS * components * sum(map(math.prod, grids))
         if width <= most_width and 4 * _DESCRIPTORS_PER_COMPONENT * components <= descriptors:
@@ -138,7 +138,8 @@ def _fisher(sift: DenseSIFT, descriptors: int, most_width: int) -> FisherVector:
     )
 
 
-def _bag(sift: DenseSIFT, descriptors: int, most_width: int) -> BagOfWords:
+def _bag(images: Collection, most_width: int) -> BagOfWords:
+    sift, descriptors = _sift(images, 4)
     for words, levels in _BAG_SIZES:
         if words * (4**levels - 1) // 3 <= most_width and 500 * words <= descriptors:
             break
