@@ -23,6 +23,7 @@ _OTHERS = {
     rb"\x28\xb5\x2f\xfd": "packed with zstd",
     rb'\s*(\[\s*)?\{\s*"': "JSON",
     rb"(?i)\s*<(\?xml|!doctype|html|table)": "HTML or XML",
+    rb"(?i)\s*(%[^\n]*\n\s*)*@relation": "an ARFF file",
     rb"(?s).{257}ustar": "a tar archive",
 }
 _PAIR = r"(?:qid|[+-]?[\d.]+):[^\s:;]*"

@@ -13,10 +13,8 @@ import scipy.sparse as sp
 from widemargin.readers.table import TEXT, Column, Schema, Table, Texts
 from widemargin.readers.tables import assembly, marks, names
 from widemargin.readers.tables.kinds import as_written
-from widemargin.readers.tables.numbers import spelled
+from widemargin.readers.tables.numbers import LEAST_CODE, spelled
 from widemargin.runtime.errors import InputError
-
-_LEAST_CODE = 10**15  # whole numbers from here on have more digits than float64 always holds
 
 
 def as_table(X: Any, schema: Schema | None = None) -> Table:
@@ -58,14 +56,17 @@ class StoredCells:
             return as_written(_from_array(column))
         return _object_texts(column.tolist())
 
-    def values(self, position: int, kind: str | None, decimal: str | None) -> assembly.Values:
+    def values(self, wanted: Sequence[assembly.Wanted]) -> list[assembly.Values]:
+        return [(self.typed(position, kind), None) for position, kind, _ in wanted]
+
+    def typed(self, position: int, kind: str | None) -> Column:
         column = self.columns[position]
         if isinstance(column, Texts):
-            return column, None
+            return column
         values = _from_series(column) if isinstance(column, nw.Series) else _from_array(column)
-        if kind is None and _is_whole(column) and (np.asarray(values) >= _LEAST_CODE).all():
-            return self.texts(position), None
-        return values, None
+        if kind is None and _is_whole(column) and (np.asarray(values) >= LEAST_CODE).all():
+            return self.texts(position)
+        return values
 
     def is_categorical(self, position: int) -> bool:
         column = self.columns[position]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,18 @@ from widemargin.readers.tables import names
 from widemargin.readers.tables.kinds import Typist
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
+
+
+class Wanted(NamedTuple):
+    """A column, with its kind and its decimal mark if they are known."""
+
+    position: int
+    kind: str | None
+    decimal: str | None
+
+
+# A column, and the decimal mark that its text proved.
+Values = tuple[Column, str | None]
 
 
 class Cells(Protocol):
@@ -22,12 +34,8 @@ class Cells(Protocol):
     def texts(self, position: int) -> Texts:
         """A column as it was written."""
 
-    def values(self, position: int, kind: str | None, decimal: str | None) -> "Values":
-        """A column as numbers or dates where that needs no judgement, and otherwise as text."""
-
-
-# A column, and the decimal mark that its text proved.
-Values = tuple[Column, str | None]
+    def values(self, wanted: Sequence[Wanted]) -> list[Values]:
+        """Columns as numbers or dates where that needs no judgement, and otherwise as text."""
 
 
 @dataclass(frozen=True)
@@ -125,15 +133,14 @@ def _typed(
     typist: Typist,
     options: TableOptions,
 ) -> dict[str, Column]:
-    raw: dict[str, Column] = {}
-    for name, place in places.items():
-        if kinds.get(name) == TEXT:
-            raw[name] = cells.texts(place)
-            continue
-        decimal = options.decimal or typist.decimals.get(name)
-        raw[name], proved = cells.values(place, kinds.get(name), decimal)
-        if proved:
-            typist.decimals[name] = proved
+    wanted = {
+        name: Wanted(place, kinds.get(name), options.decimal or typist.decimals.get(name))
+        for name, place in places.items()
+        if kinds.get(name) != TEXT
+    }
+    found = dict(zip(wanted, cells.values(list(wanted.values())), strict=True))
+    typist.decimals |= {name: proved for name, (_, proved) in found.items() if proved}
+    raw = {n: found[n][0] if n in found else cells.texts(place) for n, place in places.items()}
     return typist.convert(raw, cells.lines, kinds)
 
 

@@ -24,7 +24,8 @@ from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOp
 from widemargin.readers.tables.rows import Rows
 from widemargin.runtime.errors import InputError
 
-_BLOCK_BYTES = 1 << 21
+_BLOCK_BYTES = 1 << 20
+_MOST_BLOCKS_JOINED = 32
 _SAMPLE_BYTES = 1 << 18
 _LONGEST_CELL = 1 << 24
 _QUOTE, _LF = b'"\n'
@@ -120,20 +121,29 @@ def _separator(sample: Sequence[str], options: TableOptions, model: Schema | Non
 
 def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterator[Rows]:
     line = found.start
-    for block in filter(None, blocks):
+    # Each batch has a cost for each column, so a wide table gets longer ones.
+    count = min(found.width // 50 + 1, _MOST_BLOCKS_JOINED)
+    blocks = filter(None, blocks)
+    while block := b"".join(itertools.islice(blocks, count)):
         if sep == " " and b'"' not in block and (b"  " in block or b"\t" in block):
             block = b"\n".join(b" ".join(text.split()) for text in block.split(b"\n"))
-        if (starts := _regular_starts(block, sep, found.width)) is not None:
+        filled = block.rstrip(b"\n") + b"\n" if block.endswith(b"\n\n") else block
+        if (starts := _regular_starts(filled, sep, found.width)) is not None:
             schema = dict.fromkeys(names.positions(found.width), pl.String)
             # The line in front keeps Polars from taking the first bytes for a compressed file's.
             frame = pl.read_csv(
-                b"-\n" + block, has_header=False, separator=sep, schema=schema, skip_lines=1
+                b"-\n" + filled, has_header=False, separator=sep, schema=schema, skip_lines=1
             )
-            yield Rows.of(frame, line + starts)
+            yield Rows.of(frame, line + starts, is_stripped=_is_tight(block, sep))
             line += block.count(b"\n")
         else:
             records, line = _records(name, block, blocks, sep, line)
             yield _padded(records, found)
+
+
+def _is_tight(block: bytes, sep: str) -> bool:
+    """Whether there is surely nothing to strip from any cell."""
+    return block.isascii() and not any(byte in block for byte in b' \t\v\f"' if byte != ord(sep))
 
 
 def _regular_starts(block: bytes, sep: str, width: int) -> np.ndarray | None:

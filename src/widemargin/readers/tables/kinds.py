@@ -7,7 +7,7 @@ Rules apply to a column's distinct values, weighted by their rows. What a cell l
 import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,7 +22,6 @@ _MANY_VALUES = 30  # more distinct numbers than this are not categories
 _SAMPLE = 300
 _CELLS_SHOWN = 5
 _PADDED = re.compile(r"0[0-9]+")
-_LONGEST_EXACT = 15  # digits that float64 always holds
 
 
 @dataclass
@@ -251,10 +250,14 @@ def _counts(column: Texts) -> np.ndarray:
 def _likely_kind(column: Texts) -> str:
     """What most of a sample of the filled cells are."""
     codes = column.codes[column.codes >= 0]
-    sample = column.values[codes[:: len(codes) // _SAMPLE + 1]].tolist()
-    if 2 * sum(map(numbers.is_number, sample)) >= len(sample):
+    sample = Counter(column.values[codes[:: len(codes) // _SAMPLE + 1]].tolist())
+
+    def is_common(test: Callable[[str], bool]) -> bool:
+        return 2 * sum(count for cell, count in sample.items() if test(cell)) >= sample.total()
+
+    if is_common(numbers.is_number):
         return TEXT if _is_code(column) else NUMBER
-    return DATE if 2 * sum(map(dates.is_date, sample)) >= len(sample) else TEXT
+    return DATE if is_common(dates.is_date) else TEXT
 
 
 def _is_code(column: Texts) -> bool:
@@ -265,6 +268,6 @@ def _is_code(column: Texts) -> bool:
     padded = counts[np.array([bool(_PADDED.fullmatch(cell)) for cell in cells], bool)].sum()
     if not lengths or counts[~is_digits].sum() > max(padded, _FEW_ODD * counts.sum()):
         return False
-    if min(lengths) > _LONGEST_EXACT:
+    if min(lengths) >= len(str(numbers.LEAST_CODE)):
         return True
     return bool(padded) and (len(lengths) == 1 or padded >= 0.02 * counts.sum())

@@ -155,7 +155,7 @@ class _Body:
         others = [row for row in self.rows if row != cells]
         return sum(
             any(row[place] == cell for row in others)
-            for place, cell in enumerate(cells[: self.width])
+            for place, cell in enumerate(cells[: min(self.width, _MOST_TYPED_COLUMNS)])
             if not marks.is_no_quantity(cell) and not numbers.is_number(cell)
         )
 
@@ -169,7 +169,8 @@ def _header_row(
     if not body.typed:
         cells = records[wide[0]].cells
         is_alone = model is not None and len(wide) == 1 and not names_row(records, model)
-        repeating = sum(len(set(column)) < len(column) for column in zip(*body.rows, strict=True))
+        columns = itertools.islice(zip(*body.rows, strict=True), _MOST_TYPED_COLUMNS)
+        repeating = sum(len(set(column)) < len(column) for column in columns)
         return None if is_alone or 2 * body.recurrences(cells) > repeating else wide[0]
 
     def is_words(place: int) -> bool:

@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+LEAST_CODE = 10**15  # whole numbers from here on have more digits than float64 always holds
+
 _MINUS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _MONEY = r"(?:[A-Z]{1,2})?[$\xa2-\xa5\u20a0-\u20bf]|(?:USD|EUR|GBP|CHF)(?= )"

@@ -15,12 +15,15 @@ from widemargin.readers.table import DATE, Texts
 from widemargin.readers.tables import assembly, marks, names, numbers
 from widemargin.readers.tables.layout import Layout, Record, is_quantity
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.threads import spans
 
 _LONGEST_FOOTER = 30
+_GROUP_CELLS = 1 << 16
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|average|mean|\u5408\u8ba1):?", re.I
 )
-_CODE = r"^(0[0-9]+|[0-9]{16,})$"
+_PADDED = re.compile(r"\n0[0-9]")
+_WORD = re.compile(r"[^\W\d]{2}")
 _MARKS = sorted(marks.MISSING_MARKS)
 
 
@@ -37,9 +40,12 @@ class Rows:
     sizes: np.ndarray
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, lines: np.ndarray, sizes: np.ndarray | None = None) -> "Rows":
-        stripped = pl.col(pl.String).str.strip_chars()
-        frame = frame.with_columns(pl.when(stripped != "").then(stripped).name.keep())
+    def of(
+        cls, frame: pl.DataFrame, lines: np.ndarray, sizes: Any = None, is_stripped: bool = False
+    ) -> "Rows":
+        if not is_stripped:
+            stripped = pl.col(pl.String).str.strip_chars()
+            frame = frame.with_columns(pl.when(stripped != "").then(stripped).name.keep())
         frame.columns = list(names.positions(frame.width))
         return cls(frame, lines, np.full(len(lines), frame.width) if sizes is None else sizes)
 
@@ -73,12 +79,17 @@ class Rows:
         codes = column.cast(pl.Enum(values)).to_physical().cast(pl.Int32).fill_null(-1)
         return Texts(codes.to_numpy(), np.array(values.to_list(), dtype=object))
 
-    def values(self, position: int, kind: str | None, decimal: str | None) -> assembly.Values:
-        column = self.frame.to_series(position)
-        if column.dtype != pl.String:
-            return self._stored(column).values(0, kind, decimal)
-        plain = None if kind == DATE else _plain_numbers(column, decimal, may_be_code=not kind)
-        return plain or (self.texts(position), None)
+    def values(self, wanted: Sequence[assembly.Wanted]) -> list[assembly.Values]:
+        columns, found = self.frame.get_columns(), dict[int, assembly.Values]()
+        spelled = [w for w in wanted if columns[w.position].dtype == pl.String and w.kind != DATE]
+        first = self.frame.row(0)
+        spelled = [w for w in spelled if not _is_word(first[w.position])]
+        for group in spans(len(spelled), _GROUP_CELLS // len(self.lines) + 1):
+            found |= _plain_numbers(columns, spelled[group])
+        for position, kind, _ in wanted:
+            if columns[position].dtype != pl.String:
+                found[position] = self._stored(columns[position]).typed(0, kind), None
+        return [found.get(w.position) or (self.texts(w.position), None) for w in wanted]
 
     def _stored(self, column: pl.Series) -> StoredCells:
         return StoredCells([nw.from_native(column, series_only=True)], self.lines)
@@ -87,22 +98,42 @@ class Rows:
         return self.frame.select(condition.fill_null(False)).to_series().to_numpy()
 
 
+def _is_word(cell: str | None) -> bool:
+    return bool(cell and cell not in marks.MISSING_MARKS and _WORD.search(cell))
+
+
 def _plain_numbers(
-    column: pl.Series, decimal: str | None, may_be_code: bool
-) -> assembly.Values | None:
-    """The quick way, for a column whose every cell is a missing mark or a number with no frills."""
-    proved = decimal or numbers.decimal_evidence(column.head(20).drop_nulls())[0]
-    has_points = proved != "." and column.str.contains(".", literal=True).any()
-    if has_points and not proved:
-        proved = numbers.decimal_evidence(column.drop_nulls())[0]
-    if has_points and proved != ".":
-        return None
-    digits = column.str.replace(",", ".", literal=True) if proved == "," else column
-    values = digits.cast(pl.Float64, strict=False)
-    failed = column.filter(~values.is_finite().fill_null(False)).drop_nulls()
-    if not failed.is_in(_MARKS).all() or (may_be_code and column.str.contains(_CODE).any()):
-        return None
-    return values.to_numpy(writable=True), proved
+    columns: Sequence[pl.Series], wanted: Sequence[assembly.Wanted]
+) -> dict[int, assembly.Values]:
+    """The quick way, for those columns whose cells are missing marks or numbers with no frills.
+
+    The columns are laid end to end, since in a wide table Polars' cost is per call.
+    """
+    frame = pl.DataFrame([columns[position] for position, *_ in wanted])
+    texts = frame.select(pl.all().str.join("\n")).row(0)
+    cells = digits = pl.concat(frame.get_columns())
+    if any("," in text for text in texts):
+        digits = cells.str.replace(",", ".", literal=True)
+    values = digits.cast(pl.Float64, strict=False).to_numpy()
+    is_fine = np.isfinite(values)
+    if len(others := np.flatnonzero(~is_fine)):
+        is_fine[others] = cells.gather(others).is_in(_MARKS).fill_null(True).to_numpy()
+    found: dict[int, assembly.Values] = {}
+    for place, rows in enumerate(spans(len(values), frame.height)):
+        (position, kind, decimal), text = wanted[place], texts[place]
+        if not is_fine[rows].all() or (kind is None and _may_be_code(text, values[rows])):
+            continue
+        used = [mark for mark in ".," if mark in text]
+        if used and not decimal:
+            proofs = (numbers.decimal_evidence([cell])[0] for cell in text[:5000].split("\n")[:-1])
+            decimal = next(filter(None, proofs), None)
+        if used in ([], [decimal]):
+            found[position] = values[rows].copy(), decimal
+    return found
+
+
+def _may_be_code(text: str, values: np.ndarray) -> bool:
+    return bool(_PADDED.search(f"\n{text}") or (values >= numbers.LEAST_CODE).any())
 
 
 def data_rows(origin: assembly.Origin, layout: Layout, blocks: Iterable[Rows]) -> Iterator[Rows]:
