@@ -14,7 +14,7 @@ from widemargin.auto.columns.weights import ColumnWeights, _slopes
 from widemargin.readers.frames import as_table
 
 RANDOM = np.random.default_rng(0)
-WORDS = np.array("the a film was good bad long short and very not plot".split())
+WORDS = ["the", "a", "film", "was", "good", "bad", "long", "short", "and", "very", "not", "plot"]
 ROWS = 300
 
 

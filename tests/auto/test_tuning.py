@@ -4,9 +4,9 @@ from sklearn.datasets import make_friedman1, make_moons
 
 from widemargin.auto import contest
 from widemargin.auto.families import FAMILIES
-from widemargin.auto.steps import ColumnScaler
 from widemargin.auto.labels import task_of
 from widemargin.auto.request import Request
+from widemargin.auto.steps import ColumnScaler
 from widemargin.auto.training import train
 from widemargin.readers.dataset import Dataset
 from widemargin.search.ledger import Ledger, OutOfTimeError
