@@ -8,10 +8,12 @@ DEMO := build/demo
 .PHONY: demo test lint clean
 
 demo: $(VENV)/.installed
-	$(BIN)/python examples/digits.py $(DEMO)
-	$(BIN)/widemargin train $(DEMO)/digits.train --scale minmax -C 10 -o $(DEMO)/digits.wm
-	$(BIN)/widemargin evaluate $(DEMO)/digits.wm $(DEMO)/digits.test
-	$(BIN)/widemargin predict $(DEMO)/digits.wm $(DEMO)/digits.test -o $(DEMO)/predictions.csv
+	mkdir -p $(DEMO)
+	$(BIN)/widemargin train examples/penguins.csv --target species --probability \
+		-o $(DEMO)/penguins.wm --report $(DEMO)/penguins.html
+	$(BIN)/widemargin predict $(DEMO)/penguins.wm examples/penguins.csv --keep species --proba \
+		-o $(DEMO)/predictions.csv
+	head -n 4 $(DEMO)/predictions.csv
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
@@ -31,7 +33,7 @@ $(VENV)/.created:
 	@touch $@
 
 $(VENV)/.installed: $(VENV)/.created pyproject.toml constraints.txt
-	$(INSTALL) -e .
+	$(INSTALL) -e '.[plot]'
 	@touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.created pyproject.toml constraints.txt

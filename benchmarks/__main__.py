@@ -25,6 +25,7 @@ SUITES = (
     "generative",
     "search",
     "tuned_training",
+    "tuned_tables",
     "libsvm_tools",
     "exports",
 )

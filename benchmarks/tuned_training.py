@@ -28,9 +28,11 @@ def _train_and_test(name: str, settings: Settings) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         model, jobs = Path(folder, "model.wm"), f"--jobs={settings.threads}"
         seconds, trained = timed(
-            lambda: _command("train", _file(name, settings), "-o", model, jobs)
+            lambda: command("train", data_file(settings, "libsvm", name), "-o", model, jobs)
         )
-        accuracy = _command("evaluate", model, _file(f"{name}.t", settings), jobs)["accuracy"]
+        accuracy = command("evaluate", model, data_file(settings, "libsvm", f"{name}.t"), jobs)[
+            "accuracy"
+        ]
     tuning = trained["tuning"]
     chosen = ", ".join(f"{key}={value:g}" for key, value in tuning["chosen"].items())
     candidates = f"{tuning['candidates']}" + (", cut short" if tuning["limit_reached"] else "")
@@ -38,11 +40,11 @@ def _train_and_test(name: str, settings: Settings) -> list[str]:
     return [name, f"{seconds:.1f}", trained["scale"], *search, f"{accuracy:.2%}"]
 
 
-def _file(name: str, settings: Settings) -> Path:
-    packed = settings.data / "libsvm" / f"{name}.xz"
+def data_file(settings: Settings, folder: str, name: str) -> Path:
+    packed = settings.data / folder / f"{name}.xz"
     return packed if packed.exists() else packed.with_name(name)
 
 
-def _command(*words: Any) -> Any:
+def command(*words: Any) -> Any:
     command = [sys.executable, "-m", "widemargin", *map(str, words), "--json"]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
