@@ -31,6 +31,8 @@ class Certificate:
             for an indefinite kernel.
         precision: "float32" or "float64", the type of the products behind these figures.
         converged: Whether every sub-problem reached `tol`.
+        problem: Whose optimum this is: "exact" for the problem as posed, or "landmarks" for that
+            over the span of `n_landmarks` rows. There, only `primal` also bounds the exact one.
     """
 
     primal: float
@@ -38,6 +40,7 @@ class Certificate:
     gap: float
     precision: str
     converged: bool
+    problem: str = "exact"
 
     @classmethod
     def of(cls, primal: float, dual: float, precision: str, converged: bool) -> "Certificate":
@@ -56,6 +59,7 @@ class Certificate:
             gap=float(np.max([part.gap for part in parts])),
             precision=min(part.precision for part in parts),
             converged=all(part.converged for part in parts),
+            problem=max(part.problem for part in parts),
         )
 
 

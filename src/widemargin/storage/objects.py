@@ -78,7 +78,7 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
         _check_steps(parameters[_CONTAINERS[cls]])
     elif cls is Certificate:
         for field in dataclasses.fields(thing):
-            SavedState(parameters).value(field.name, field.type)  # type: ignore[arg-type]
+            SavedState(vars(thing)).value(field.name, field.type)  # type: ignore[arg-type]
     elif fitted and not _is_plain_value(thing):
         _restore(thing, SavedState(fitted))
     return thing

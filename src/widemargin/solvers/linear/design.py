@@ -7,6 +7,7 @@ thread count, and a tile is converted only when it is read.
 
 import copy
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -191,6 +192,17 @@ class Design:
 
     def _sum(self, part: Callable[[slice], np.ndarray]) -> np.ndarray:
         return fold(part, self._tasks, self.threads)
+
+
+class Recomputed(ABC):
+    """An X that is not stored. It has `shape`, `size` and `dtype`, and gives rows by index."""
+
+    @abstractmethod
+    def design(self, problem: LinearProblem, threads: int) -> Design: ...
+
+
+def design_of(problem: LinearProblem, threads: int) -> Design:
+    return (problem.X.design if isinstance(problem.X, Recomputed) else Design)(problem, threads)
 
 
 def _sparse_rows(X: Any, tile: slice) -> Any:

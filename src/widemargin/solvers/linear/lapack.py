@@ -96,6 +96,13 @@ def solve_half(factor: np.ndarray, rows: np.ndarray, transposed: bool = False) -
     _call("blas", "trsm", factor.dtype, *form, size, count, 1.0, factor, size, rows, size)
 
 
+def times_triangle(rows: np.ndarray, triangle: np.ndarray) -> None:
+    """Overwrite `rows` with rows @ triangle, for an upper triangle."""
+    count, size = rows.shape
+    form = (b"L", b"L", b"N", b"N")
+    _call("blas", "trmm", rows.dtype, *form, size, count, 1.0, triangle, size, rows, size)
+
+
 def _call(library: str, name: str, dtype: np.dtype, *arguments: Any) -> None:
     """Fortran takes every argument by address."""
     prefix, real = ("s", ctypes.c_float) if dtype == np.float32 else ("d", ctypes.c_double)

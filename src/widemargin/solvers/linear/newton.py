@@ -24,7 +24,7 @@ import numpy as np
 from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.linear import hessians, interior, losses, unpenalised
-from widemargin.solvers.linear.design import TILE, Design, require_finite
+from widemargin.solvers.linear.design import TILE, Design, design_of, require_finite
 from widemargin.solvers.linear.hessians import Hessians
 from widemargin.solvers.linear.newton_step import Step, line_search, newton_step
 from widemargin.solvers.linear.parts import joined, outputs_of
@@ -52,7 +52,7 @@ def solve(problem: LinearProblem, effort: Effort, duals: np.ndarray | None = Non
         together = min(room, _MOST_OUTPUTS)
     groups = spans(outputs, math.ceil(outputs / math.ceil(outputs / together)))
     with single_threaded_blas(), np.errstate(all="ignore"):
-        design = Design(problem, effort.threads)
+        design = design_of(problem, effort.threads)
         if effort.start is None:
             effort = dataclasses.replace(effort, start=_rough_start(problem, effort, design))
         solutions = []

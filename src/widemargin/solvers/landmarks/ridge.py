@@ -1,0 +1,179 @@
+"""Kernel ridge regression in the span of some landmarks, from one pass over the rows.
+
+    minimise  sum_i s_i (y_i - <w, x_i> - b)^2 + alpha |w|^2,     x_i the features of row i
+
+The pass adds up the moments of x and y. Tiles may be in float32, and the totals are in float64.
+Moments of separate rows add, and they serve every alpha. The normal equations are then solved by a
+Cholesky factor. With g their residual, the duality gap is |g|^2 / alpha.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.runtime.progress import Monitor
+from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
+from widemargin.solvers.landmarks.basis import Basis
+from widemargin.solvers.linear import lapack
+from widemargin.solvers.linear.design import require_finite
+from widemargin.solvers.solution import Certificate, Solution, Stop
+
+_TILE_ROWS = 1024
+_TILES_IN_A_SUM = 4  # before it is added to the float64 total
+_FLOAT32_NOISE = 1e-7  # in a moment, relative to the diagonal
+_MOST_NOISE = 1e-3  # relative to a pivot, or to the objective
+
+
+@dataclass
+class Moments:
+    """Weighted sums over rows, of features less `Basis.mean`. `gram` is an upper triangle."""
+
+    weight: float
+    features: np.ndarray
+    targets: np.ndarray
+    squares: np.ndarray  # of the targets
+    cross: np.ndarray  # (outputs, features)
+    gram: np.ndarray
+
+    @classmethod
+    def empty(cls, width: int, outputs: int, dtype: Any = np.float64) -> "Moments":
+        cross, gram = np.zeros((outputs, width)), np.zeros((width, width), dtype)
+        return cls(0.0, np.zeros(width), np.zeros(outputs), np.zeros(outputs), cross, gram)
+
+    def __iadd__(self, other: "Moments") -> "Moments":
+        for name, value in vars(other).items():
+            vars(self)[name] += value
+        return self
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def add(self, centred: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+        """One tile. Its `centred` features are overwritten."""
+        weighted = np.vstack([weights, weights * targets])
+        sums = weighted @ centred.astype(np.float64, copy=False)
+        self.weight += weights.sum()
+        self.features += sums[0]
+        self.targets += weighted[1:].sum(axis=1)
+        self.squares += np.vecdot(weighted[1:], targets)
+        self.cross += sums[1:]
+        if (weights != 1).any():
+            centred *= np.sqrt(weights).astype(centred.dtype)[:, None]
+        lapack.add_gram(self.gram, centred)
+
+
+def moments_of(
+    basis: Basis,
+    X: Any,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    dtype: Any,
+    threads: int,
+    monitor: Monitor,
+) -> tuple[Moments, bool]:
+    """The moments, and whether there was time for all the rows. `targets` is (outputs, rows)."""
+    rows, mean = np.flatnonzero(weights), basis.mean.astype(dtype)
+    tiles = spans(len(rows), _TILE_ROWS)
+    order = np.random.default_rng(0).permutation(len(tiles))  # a pass cut short is a fair sample
+    runs = [order[run] for run in spans(len(tiles), _TILES_IN_A_SUM)]
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def of_run(run: np.ndarray) -> Moments:
+        part = Moments.empty(len(basis), len(targets), dtype)
+        for own in (rows[tiles[place]] for place in run):
+            checkpoint()
+            features = basis.features(X, own, dtype)
+            features -= mean
+            part.add(features, targets[:, own], weights[own])
+        return part
+
+    total = Moments.empty(len(basis), len(targets))
+    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+        for wave in spans(len(runs), threads):
+            if not monitor.tick(wave.start / len(runs), "summing") and wave.start:
+                return total, False
+            for part in parallel_map(of_run, runs[wave], threads):
+                total += part
+    return total, True
+
+
+def solve(
+    basis: Basis,
+    X: Any,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    alphas: np.ndarray,
+    has_intercept: bool,
+    precisions: list[str],
+    threads: int,
+    monitor: Monitor,
+) -> Solution:
+    """Each output has its own alpha. The next of `precisions` is tried if rounding spoils one."""
+    unit = weights.max()
+    offsets = targets @ (weights / weights.sum()) * has_intercept
+    targets = targets - offsets[:, None] if has_intercept else targets
+    for precision in precisions:
+        moments, whole = moments_of(basis, X, targets, weights / unit, precision, threads, monitor)
+        if precision != precisions[-1] and not np.isfinite(moments.gram).all():
+            continue
+        found = solve_moments(moments, basis.mean, alphas / unit, has_intercept, precision)
+        if found.stop is Stop.CONVERGED or not whole:
+            break
+    proof = found.certificate
+    proof = Certificate(
+        unit * proof.primal, unit * proof.dual, proof.gap, precision, proof.converged
+    )
+    if not whole:
+        proof = Certificate(math.nan, math.nan, math.nan, precision, False)
+    stop = found.stop if whole else Stop.TIME_LIMIT
+    return Solution(found.coef, found.intercept + offsets, proof, 1, stop)
+
+
+@single_threaded_blas()
+def solve_moments(
+    moments: Moments, origin: np.ndarray, alphas: np.ndarray, has_intercept: bool, precision: str
+) -> Solution:
+    """The weights of the features. It has stalled if the moments' `precision` was too low."""
+    for sums in (moments.gram, moments.cross, moments.squares):
+        require_finite(sums)
+    mean, level = moments.features / moments.weight, moments.targets / moments.weight
+    gram = np.triu(moments.gram)
+    gram += np.triu(gram, 1).T
+    gram -= np.outer(moments.features, mean)
+    sides, squares = moments.cross - np.outer(moments.targets, mean), moments.squares
+    mean += origin
+    if has_intercept:
+        squares = squares - moments.targets * level
+    else:
+        gram += np.outer(moments.weight * mean, mean)
+        sides += np.outer(moments.targets, mean)
+
+    noise = moments.gram.diagonal() * (_FLOAT32_NOISE if precision == "float32" else 0.0)
+    coef, is_sound = np.empty_like(sides), True
+    for alpha in np.unique(alphas):
+        coef[alphas == alpha], pivots = _divide(sides[alphas == alpha], gram, alpha)
+        is_sound &= bool((noise <= _MOST_NOISE * pivots).all())
+    residuals = sides - coef @ gram - alphas[:, None] * coef
+    primals = np.maximum(squares - np.vecdot(coef, sides + residuals), 0)
+    is_sound &= bool((np.square(coef) @ noise <= _MOST_NOISE * primals).all())
+    gaps = np.vecdot(residuals, residuals) / np.where(alphas > 0, alphas, np.nan)
+    duals = np.maximum(primals - gaps, 0)
+    parts = [
+        Certificate.of(*pair, precision, is_sound) for pair in zip(primals, duals, strict=True)
+    ]
+    intercepts = level - coef @ mean if has_intercept else np.zeros(len(coef))
+    stop = Stop.CONVERGED if is_sound else Stop.STALLED
+    return Solution(coef, intercepts, Certificate.combined(parts), 1, stop)
+
+
+def _divide(sides: np.ndarray, gram: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:
+    """The solutions, and the pivots. A singular system has no pivots, and gets the shortest."""
+    factor = gram.copy()
+    factor.reshape(-1)[:: len(gram) + 1] += alpha
+    diagonal = factor.diagonal().copy()
+    if lapack.factorise(factor) and (factor.diagonal() ** 2 > 1e-13 * diagonal).all():
+        return lapack.solve(factor, sides), factor.diagonal() ** 2
+    values, vectors = np.linalg.eigh(gram)
+    kept = values > 1e-14 * values[-1]
+    vectors = vectors[:, kept]
+    return (sides @ vectors / (values[kept] + alpha)) @ vectors.T, np.zeros(len(gram))
