@@ -15,6 +15,7 @@ SUITES = (
     "probabilities",
     "kernel_regression",
     "kernel_ridge",
+    "landmarks",
     "svmlight_files",
     "table_files",
     "linear_dense",

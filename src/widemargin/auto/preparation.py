@@ -69,8 +69,8 @@ def prepare_matrix(examples: Examples, request: Request) -> Preparation:
         return found.replace(front=() if scale == "none" else (("scale", ColumnScaler(scale)),))
 
     suited = ["svm"]
-    if X.shape[0] > MOST_KERNEL_ROWS:
-        suited = ["linear"]
+    if X.shape[0] > MOST_KERNEL_ROWS:  # the SVM may end on landmarks, which wide rows defeat
+        suited = ["linear"] if X.shape[1] >= _WIDE else ["linear", "svm"]
     elif sp.issparse(X) and X.shape[1] >= _WIDE:
         suited = ["linear", "svm"]
     checked = dataclasses.replace(examples, X=conventions.transform(X))

@@ -19,6 +19,7 @@ from widemargin.auto.wording import (
     score_text,
     solution_facts,
 )
+from widemargin.auto.workload import Switch
 from widemargin.readers.table import Table
 
 Facts = list[tuple[str, str]]
@@ -43,6 +44,7 @@ def summary_of(trained: Trained, request: Request, notes: Sequence[str] = ()) ->
         *_encoding_facts(facts, request),
         ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
         *(_tuning_facts(tuning) if tuning else ()),
+        *(_switch_facts(trained.switch, request) if trained.switch else ()),
         *(_score_facts(assessment, trained.preparation, request) if assessment else ()),
         *solution_facts(facts),
     ]
@@ -50,6 +52,7 @@ def summary_of(trained: Trained, request: Request, notes: Sequence[str] = ()) ->
 
 def untuned_parameters(trained: Trained, request: Request) -> list[str]:
     settled = {*request.parameters, *(trained.tuning.chosen if trained.tuning else ())}
+    settled |= {"n_landmarks"} if trained.switch else set()
     return [name for name in notable_parameters(trained.pipeline) if name not in settled]
 
 
@@ -100,6 +103,16 @@ def _tuning_facts(tuning: Tuning) -> Facts:
     ):
         facts.append(("Also tried", ", ".join(beaten)))
     return facts
+
+
+def _switch_facts(switch: Switch, request: Request) -> Facts:
+    text = (
+        f"fitted on {switch.landmarks:,}, as the exact fit would take roughly "
+        f"{float(f'{switch.exact_seconds:.2g}'):,g} s, past the time limit of "
+        f"{request.time_limit:g} s. The score is the exact model's, on a sample. "
+        "For the exact fit, add --param n_landmarks=None"
+    )
+    return [("Landmarks", text)]
 
 
 def _score_facts(assessment: Assessment, preparation: Preparation, request: Request) -> Facts:

@@ -15,6 +15,7 @@ from widemargin.auto.families import CLASSIFY, METRICS
 from widemargin.auto.heats import Terms
 from widemargin.auto.preparation import Preparation, prepare_matrix
 from widemargin.auto.request import Request
+from widemargin.auto.workload import Switch, switch_for
 from widemargin.decision.tables import cost_table
 from widemargin.protocol.inputs import check_labels
 from widemargin.readers.dataset import Dataset
@@ -33,6 +34,7 @@ class Trained(NamedTuple):
     tuning: Tuning | None
     assessment: Assessment | None
     preparation: Preparation
+    switch: Switch | None = None
 
 
 def train(data: Dataset | Examples, request: Request) -> Trained:
@@ -42,7 +44,7 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     preparation = prepare(examples, request)
     examples, families = preparation.examples, families_tried(request, preparation.suited)
     contenders = [contender_of(preparation, family) for family in families]
-    winner, tuning = contenders[0], None
+    winner, tuning, switch = contenders[0], None, None
     try:
         with monitored("Tuning", request.time_limit, request.verbose) as monitor:
             terms = Terms(request, metric, monitor)
@@ -54,6 +56,8 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
             winner = tuning.winner
             tuning = dataclasses.replace(tuning, score=assessment.mean) if assessment else tuning
         if preparation.fit is None:
+            if tuning and (switch := switch_for(winner, examples, request)):
+                winner = winner.settled({"n_landmarks": switch.landmarks}, winner.front)
             fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
         else:
             fitted = preparation.fit(winner)
@@ -62,7 +66,7 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
             raise
         raise TuningInterrupted(tuning) from None
     pipeline = Pipeline([*preparation.fitted, *fitted.steps])
-    return Trained(pipeline, examples.task, tuning, assessment, preparation)
+    return Trained(pipeline, examples.task, tuning, assessment, preparation, switch)
 
 
 def _assessment(

@@ -57,5 +57,6 @@ def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
         if math.isnan(proof["gap"]):
             bound = "no bound on the optimum exists for this model"
         outcome = "converged" if proof["converged"] else "NOT converged"
+        outcome += " on the landmarks" if proof["problem"] == "landmarks" else ""
         facts.append(("Certificate", f"{outcome}; {bound} ({proof['precision']})"))
     return facts

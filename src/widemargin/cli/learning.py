@@ -64,7 +64,9 @@ Costs = Annotated[
     str | None,
     _option("FILE", "The cost of each mistake: true labels down, predictions across."),
 ]
-TimeLimit = Annotated[float, _option("SECONDS", "For the tuning. The final fit always finishes.")]
+TimeLimit = Annotated[
+    float, _option("SECONDS", "For the tuning. A kernel fit that would pass it uses landmarks.")
+]
 Seed = Annotated[int, _option("N", "Seeds every random choice.", min=0, max=2**32 - 1)]
 
 

@@ -51,7 +51,7 @@ class SVC(SupportVectorClassifier):
     break_ties : bool, default=True
         Predict the class of the highest score. False gives a tied vote to the first class.
     random_state : int or RandomState, optional
-        Seeds the folds behind the probabilities, and nothing else. None is a fixed seed.
+        Seeds the folds behind the probabilities, and the landmarks. None is a fixed seed.
     multi_class : {"ovo", "ovr", "crammer_singer"}, default="ovo"
         One problem for each pair of classes, for each class, or for all at once. The last ignores
         `loss`, and always penalises its intercept.
@@ -59,12 +59,17 @@ class SVC(SupportVectorClassifier):
     fit_intercept : bool, default=True
     penalize_intercept : bool, default=False
         Add `b^2 / 2` to the objective, as LIBLINEAR does.
+    n_landmarks : int, optional
+        Find the best model in the span of this many rows, in time that is linear in the data.
+        They become the support vectors, and `dual_coef_` has a line for each output. The fit
+        stops at a relative duality gap of `tol / 10`, and `max_iter` counts Newton steps.
     n_jobs : int, optional
         Threads. By default, all the cores that this process may use.
     max_time : float, optional
         Seconds after which to stop, with a warning and a usable model.
     warm_start : bool, default=False
-        Start from the last fit, if it had the same classes and number of rows.
+        Start from the last fit, if it had the same classes and number of rows. An exact fit can
+        start from one on landmarks.
     precision : {"auto", "float32", "float64"}, default="auto"
         Of the kernel values. "auto" uses float32 where a check in float64 shows it to be enough.
 
@@ -107,6 +112,7 @@ class SVC(SupportVectorClassifier):
         loss: str = "hinge",
         fit_intercept: bool = True,
         penalize_intercept: bool = False,
+        n_landmarks: int | None = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
@@ -131,6 +137,7 @@ class SVC(SupportVectorClassifier):
         self.loss = loss
         self.fit_intercept = fit_intercept
         self.penalize_intercept = penalize_intercept
+        self.n_landmarks = n_landmarks
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
@@ -13,7 +14,9 @@ from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import CentredLinear, Linear
+from widemargin.models.landmarks import Landmarks
 from widemargin.models.svm_fits import Fit, fit_outputs
+from widemargin.models.svm_landmarks import LandmarkFit, LandmarkProblem
 from widemargin.models.svm_scores import Scorer, linear_weights
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.kernel_estimator import KernelEstimator
@@ -118,14 +121,47 @@ class SupportVectorMachine(KernelEstimator):
             self.intercept_ -= np.ravel(to_dense(self.coef_ @ centre.T))
         return fit
 
+    def _solve_on_landmarks(
+        self,
+        kernel: Kernel,
+        X: Any,
+        y: np.ndarray,
+        sample_weight: np.ndarray,
+        weights: np.ndarray,
+        monitor: Monitor,
+        solve: Callable[[LandmarkProblem], LandmarkFit],
+    ) -> LandmarkFit:
+        """As `_solve`. `y` holds class codes or targets, and `weights` includes class weights."""
+        costs = self._costs(weights)
+        threads = 1 if kernel.takes_objects else thread_count(self.n_jobs)
+        kernel = kernel.resolved(X, sample_weight, threads)
+        landmarks = Landmarks.chosen(self, kernel, X, y, weights, threads, monitor)
+        found = solve(LandmarkProblem(self, landmarks, X, costs, threads))
+        has_classes = is_classifier(self)
+        codes = y if has_classes else np.zeros(len(y), np.intp)
+        self._keep(kernel, X, found.fit, codes, landmarks.positions)
+        spread = 1.0 if has_classes else y[weights > 0].std()
+        self._precision = landmarks.precision_to_predict(found.fit.coef, spread)
+        return found
+
+    def _is_on_landmarks(self) -> bool:
+        return self.__sklearn_is_fitted__() and self.certificate_.problem == "landmarks"
+
+    def _starts_from_landmarks(self, X: Any) -> bool:
+        """Whether the last fit was on landmarks, and is to guide this one by its scores on X."""
+        is_wanted = self.warm_start and self._is_on_landmarks()
+        return is_wanted and self.shape_fit_[1:] == tuple(getattr(X, "shape", ()))[1:]
+
     def _fit_one_output(
         self,
         matrix: KernelMatrix,
         effort: Effort,
         costs: np.ndarray,
         reduce: Callable[[KernelMatrix, np.ndarray, Guess | None], Reduction],
+        earlier: np.ndarray | None = None,
     ) -> Fit:
-        rows, earlier = np.flatnonzero(costs), self._earlier_coef((1, len(costs)))
+        rows = np.flatnonzero(costs)
+        earlier = self._earlier_coef((1, len(costs))) if earlier is None else earlier
         guess = None if earlier is None else Guess(earlier[0, rows], self._growth())
         reduction, coef = reduce(matrix, rows, guess), np.zeros((1, len(costs)))
         return fit_outputs([0], lambda _: reduction, lambda _: (0, rows), coef, np.zeros(1), effort)
@@ -159,7 +195,7 @@ class SupportVectorMachine(KernelEstimator):
 
     def _earlier_coef(self, shape: tuple[int, int]) -> np.ndarray | None:
         """Under `warm_start`, the last fit's coefficients by row, if they have this shape."""
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
+        if not (self.warm_start and self.__sklearn_is_fitted__()) or self._is_on_landmarks():
             return None
         if (self.dual_coef_.shape[0], self.shape_fit_[0]) != shape:
             return None
@@ -170,12 +206,16 @@ class SupportVectorMachine(KernelEstimator):
     def _growth(self) -> float:
         """The factor by which C has grown since the last fit."""
         factor = float(getattr(self, "C", 1)) / getattr(self, "_fitted_C", np.nan)
-        return factor if 0 < factor < np.inf else 1.0
+        return factor if 0 < factor < np.inf and not self._is_on_landmarks() else 1.0
 
-    def _keep(self, kernel: Kernel, X: Any, fit: Fit, codes: np.ndarray) -> None:
-        support = np.flatnonzero(fit.coef.any(axis=0))
-        support = support[np.argsort(codes[support], kind="stable")]
-        coef = np.ascontiguousarray(fit.coef[:, support])
+    def _keep(
+        self, kernel: Kernel, X: Any, fit: Fit, codes: np.ndarray, rows: np.ndarray | None = None
+    ) -> None:
+        """`rows` are those that `fit.coef` has columns for, if not all."""
+        used = np.flatnonzero(fit.coef.any(axis=0))
+        support = used if rows is None else rows[used]
+        order = np.lexsort((support, codes[support]))
+        support, coef = support[order], np.ascontiguousarray(fit.coef[:, used[order]])
         self.kernel_ = kernel
         self.support_ = support.astype(np.int32)
         self.n_support_ = np.bincount(codes[support], minlength=codes.max() + 1).astype(np.int32)
@@ -193,16 +233,19 @@ class SupportVectorMachine(KernelEstimator):
         self.n_iter_: Any = int(iterations[0])
 
     def _per_class(self) -> np.ndarray | None:
-        return self.n_support_ if self._is_pairwise else None
+        return self.n_support_ if self._is_pairwise and not self._is_on_landmarks() else None
 
     def _evaluate(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Join `finish(scores)` over tiles of X, where `scores` is (rows, outputs)."""
         check_is_fitted(self)
         X = self._checked_samples(self.kernel_, X, reset=False)
+        return self._scorer().evaluate(X, finish, thread_count(self.n_jobs))
+
+    def _scorer(self) -> Scorer:
         if not self._scorer_cache:
             arrays = (self._vectors, to_dense(self.dual_coef_), self._per_class(), self.intercept_)
             self._scorer_cache.append(Scorer(self.kernel_, *arrays, self._precision))
-        return self._scorer_cache[0].evaluate(X, finish, thread_count(self.n_jobs))
+        return self._scorer_cache[0]
 
     def _export_state(self) -> dict[str, Any]:
         return {
@@ -229,6 +272,8 @@ class SupportVectorMachine(KernelEstimator):
         self.support_ = state.array("support", (None,), "i")
         self.n_support_ = state.array("support_per_class", (classes,), "i")
         vectors = len(self.support_)
+        self.certificate_ = state.value("certificate", Certificate)
+        lines = outputs if self._is_on_landmarks() else lines
         self.dual_coef_ = state.array("dual_coef", (lines, vectors), sparse=True)
         self.intercept_ = state.array("intercept", (outputs,))
         self._keep_iterations(state.array("iterations", (outputs,), "i"))
@@ -245,5 +290,4 @@ class SupportVectorMachine(KernelEstimator):
         state.require(min(counts) >= 0 and sum(counts) == vectors, "its vector counts disagree")
         in_range = (self.support_ >= 0) & (self.support_ < self.shape_fit_[0])
         state.require(in_range.all(), "a support index is out of range")
-        self.certificate_ = state.value("certificate", Certificate)
         self._scorer_cache = []

@@ -8,17 +8,21 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration
+from widemargin.models.landmarks import wants_landmarks
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.svm_fits import Fit
+from widemargin.models.svm_landmarks import margin_guess
 from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags
 from widemargin.protocol.state import SavedState
+from widemargin.runtime.progress import Monitor
 from widemargin.solvers.folds import deal_folds
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.solution import Stop
@@ -34,29 +38,9 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         """Fit the model. A row of weight 2 counts as two rows."""
         with self._fitting(X) as (kernel, X, monitor):
             labels = check_labels(y, row_count(X), sample_weight, self.class_weight)
-            count, costs = len(labels.classes), self._costs(labels.weights)
-            pairwise = count > 2 and self._is_one_vs_one()
-            lines = count - 1 if pairwise or count == 2 else count
-            guess = self._earlier_coef((lines, len(costs)))
-            if guess is not None and not np.array_equal(self.classes_, labels.classes):
-                guess = None
-            # scikit-learn turns a two-class model round, so that its score favours the second.
-            sign = -1.0 if count == 2 else 1.0
-
-            def fit_on(matrix: KernelMatrix, effort: Effort) -> Fit:
-                own = None if guess is None else sign * guess
-                effort = dataclasses.replace(effort, keep_scores=self._wants_probabilities())
-                fit = self._fit_classes(matrix, labels.codes, count, costs, effort, own)
-                self._keep_calibration(matrix, labels, costs, fit, effort)
-                return fit._replace(
-                    coef=sign * fit.coef + 0.0, intercepts=sign * fit.intercepts + 0.0
-                )
-
-            self._is_pairwise = pairwise
-            fit = self._solve(
-                kernel, X, labels.sample_weight, costs, monitor, fit_on,
-                labels.codes, self._has_free_intercept(),
-            )  # fmt: skip
+            solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
+            fit = solve(kernel, X, labels, monitor)
+            self._is_pairwise = len(labels.classes) > 2 and self._is_one_vs_one()
             self.classes_, self.class_weight_ = labels.classes, labels.class_weight
             self.class_prior_ = labels.frequencies
             self._squared_norm = float(fit.squared_norm)
@@ -94,6 +78,38 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         if len(self.classes_) != 2:
             raise AttributeError("margin_ is only available for two classes")
         return np.inf if self._squared_norm <= 0 else self._squared_norm**-0.5
+
+    def _fit_exactly(self, kernel: Kernel, X: Any, labels: Labels, monitor: Monitor) -> Fit:
+        count, costs = len(labels.classes), self._costs(labels.weights)
+        pairwise = count > 2 and self._is_one_vs_one()
+        lines = count - 1 if pairwise or count == 2 else count
+        guess = None
+        if self.warm_start and np.array_equal(getattr(self, "classes_", ()), labels.classes):
+            guess = self._earlier_coef((lines, len(costs)))
+            if self._starts_from_landmarks(X) and self._is_pairwise == pairwise:
+                guess = margin_guess(self, X, labels.codes, costs)
+        # scikit-learn turns a two-class model round, so that its score favours the second.
+        sign = -1.0 if count == 2 else 1.0
+
+        def fit_on(matrix: KernelMatrix, effort: Effort) -> Fit:
+            own = None if guess is None else sign * guess
+            effort = dataclasses.replace(effort, keep_scores=self._wants_probabilities())
+            fit = self._fit_classes(matrix, labels.codes, count, costs, effort, own)
+            self._keep_calibration(matrix, labels, costs, fit, effort)
+            return fit._replace(coef=sign * fit.coef + 0.0, intercepts=sign * fit.intercepts + 0.0)
+
+        self._is_pairwise = pairwise
+        return self._solve(
+            kernel, X, labels.sample_weight, costs, monitor, fit_on,
+            labels.codes, self._has_free_intercept(),
+        )  # fmt: skip
+
+    def _fit_on_landmarks(self, kernel: Kernel, X: Any, labels: Labels, monitor: Monitor) -> Fit:
+        fit, self.calibration_ = self._solve_on_landmarks(
+            kernel, X, labels.codes, labels.sample_weight, labels.weights, monitor,
+            lambda problem: problem.classify(labels, monitor),
+        )  # fmt: skip
+        return fit
 
     @abstractmethod
     def _fit_classes(

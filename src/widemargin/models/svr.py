@@ -7,13 +7,19 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.models.landmarks import wants_landmarks
 from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm_fits import Fit
+from widemargin.models.svm_landmarks import tube_guess
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_sample_weight, check_targets
 from widemargin.protocol.parameters import check_number
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.progress import Monitor
 from widemargin.solvers.kernel import reductions
 from widemargin.solvers.kernel.reductions import Guess, Reduction
 
@@ -26,22 +32,38 @@ class _Regressor(RegressorMixin, SupportVectorMachine, ABC):
         with self._fitting(X) as (kernel, X, monitor):
             targets = _checked_targets(y, row_count(X))
             weights = check_sample_weight(sample_weight, len(targets))
-            costs = self._costs(weights)
-
-            def reduce(matrix: KernelMatrix, rows: np.ndarray, guess: Guess | None) -> Reduction:
-                tube = self._tube()
-                return reductions.regressor(matrix, rows, targets[rows], costs[rows], guess, **tube)
-
-            fit = self._solve(
-                kernel, X, weights, costs, monitor,
-                lambda matrix, effort: self._fit_one_output(matrix, effort, costs, reduce),
-            )  # fmt: skip
+            solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
+            fit = solve(kernel, X, targets, weights, monitor)
         warn_if_stopped(self, fit.stops, self.certificate_)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """The value of each row."""
         return self._evaluate(X, lambda scores: scores[:, 0])
+
+    def _fit_exactly(
+        self, kernel: Kernel, X: Any, targets: np.ndarray, weights: np.ndarray, monitor: Monitor
+    ) -> Fit:
+        costs, tube, start = self._costs(weights), self._tube(), None
+        if self._starts_from_landmarks(X):
+            scores = self._scorer().evaluate(X, np.ravel, thread_count(self.n_jobs))
+            start = tube_guess(targets - scores, tube["epsilon"], costs)[None]
+
+        def reduce(matrix: KernelMatrix, rows: np.ndarray, guess: Guess | None) -> Reduction:
+            return reductions.regressor(matrix, rows, targets[rows], costs[rows], guess, **tube)
+
+        return self._solve(
+            kernel, X, weights, costs, monitor,
+            lambda matrix, effort: self._fit_one_output(matrix, effort, costs, reduce, start),
+        )  # fmt: skip
+
+    def _fit_on_landmarks(
+        self, kernel: Kernel, X: Any, targets: np.ndarray, weights: np.ndarray, monitor: Monitor
+    ) -> Fit:
+        return self._solve_on_landmarks(
+            kernel, X, targets, weights, weights, monitor,
+            lambda problem: problem.regress(targets, monitor),
+        ).fit  # fmt: skip
 
     @abstractmethod
     def _tube(self) -> dict[str, float]:
@@ -56,7 +78,8 @@ class SVR(_Regressor):
     """Support vector regression, with scikit-learn's parameters and attributes.
 
     It minimises `|w|^2 / 2 + C * sum(weight * max(0, |y - f(x)| - epsilon))`. `epsilon` and `tol`
-    are in the units of y. The other parameters, and `certificate_`, are as in `SVC`.
+    are in the units of y. The other parameters, `n_landmarks` among them, and `certificate_` are
+    as in `SVC`.
     """
 
     def __init__(
@@ -73,6 +96,8 @@ class SVR(_Regressor):
         cache_size: float | None = None,
         verbose: bool | int = False,
         max_iter: int = -1,
+        n_landmarks: int | None = None,
+        random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
         warm_start: bool = False,
@@ -89,6 +114,8 @@ class SVR(_Regressor):
         self.cache_size = cache_size
         self.verbose = verbose
         self.max_iter = max_iter
+        self.n_landmarks = n_landmarks
+        self.random_state = random_state
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.warm_start = warm_start

@@ -236,3 +236,11 @@ def test_refusals():
     ]:
         with pytest.raises(wm.ModelFileError, match=message):
             wm.export(model, "model.onnx")
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(
+    "model", [wm.SVC(probability=True), wm.KernelRidge(kernel="rbf")], ids=repr
+)
+def test_landmark_models(model, classes):
+    assert_same(clone(model).set_params(n_landmarks=20).fit(*sample(120, classes)))

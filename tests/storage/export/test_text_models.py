@@ -50,6 +50,7 @@ def assert_same_probabilities(model, to, queries):
         wm.SVC(multi_class="ovr", probability=True),
         wm.SVC(multi_class="crammer_singer", kernel="linear"),
         wm.KernelRidgeClassifier(kernel="rbf"),
+        wm.SVC(n_landmarks=20, probability=True, break_ties=False),
         make_pipeline(StandardScaler(), wm.LogisticRegression()),
         make_pipeline(MinMaxScaler(), wm.SVC(kernel="linear", break_ties=False)),
         make_pipeline(MaxAbsScaler(), wm.SVC(kernel="poly", break_ties=False)),

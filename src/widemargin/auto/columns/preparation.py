@@ -13,7 +13,7 @@ from widemargin.auto.columns.weights import ColumnWeights
 from widemargin.auto.contenders import Contender, Steps, contender_for
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import CLASSIFY, FAMILIES, REGRESS
-from widemargin.auto.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
+from widemargin.auto.preparation import Preparation, scaling_for_kernel
 from widemargin.auto.request import Request
 from widemargin.auto.wording import names_text
 from widemargin.readers.table import Table, Texts
@@ -105,7 +105,7 @@ def _suited(examples: Examples, is_sparse: bool) -> list[str]:
     n_rows, is_classes = len(examples.y), examples.task == CLASSIFY
     plain = "logistic" if is_classes else "ridge"
     suits = {
-        "svm": n_rows <= (_MOST_TEXT_KERNEL_ROWS if is_sparse else MOST_KERNEL_ROWS // 2),
+        "svm": n_rows <= _MOST_TEXT_KERNEL_ROWS or not is_sparse,
         "kernel-ridge": not is_classes and n_rows <= _MOST_RIDGE_ROWS and not is_sparse,
         plain: True,
         "boost": not is_classes or len(examples.classes) <= _MOST_BOOSTED_CLASSES,

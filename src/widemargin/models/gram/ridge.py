@@ -1,15 +1,17 @@
 """Kernel ridge regression, and the least-squares SVM."""
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.base import Definiteness
+from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.models.gram.base import GramModel, KernelSums
+from widemargin.models.landmarks import Landmarks, wants_landmarks
 from widemargin.models.linear.base import NEVER
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import (
@@ -25,6 +27,7 @@ from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.solvers.gram import ridge
 from widemargin.solvers.gram.operator import GramOperator
+from widemargin.solvers.landmarks import ridge as landmark_ridge
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution
 
 
@@ -64,40 +67,77 @@ class RidgeModel(GramModel):
                 raise InputError("The largest weight must lie between 1e-100 and 1e100.")
             with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
                 kernel = kernel.resolved(X, targets.sample_weight, thread_count(self.n_jobs))
-                gram = self._operator(kernel, X, targets.weights, bool(self.fit_intercept))
-                solution = self._solve(gram, targets, monitor)
-            self._keep_rows(kernel, X)
-            self._keep(gram, targets, solution)
+                solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
+                solution = solve(kernel, X, targets, monitor)
         warn_if_stopped(self, [solution.stop], self.certificate_)
         return self
 
     @property
     def X_fit_(self) -> Any:
-        """The training rows. Empty for a precomputed kernel."""
+        """The training rows, or the landmarks among them. Empty for a precomputed kernel."""
         check_is_fitted(self)
         return np.empty((0, 0)) if isinstance(self.kernel_, Precomputed) else self._rows
 
     def _targets(self, y: Any, n_rows: int, sample_weight: Any) -> Targets:
         raise NotImplementedError
 
+    def _fit_exactly(self, kernel: Kernel, X: Any, targets: Targets, monitor: Monitor) -> Solution:
+        gram = self._operator(kernel, X, targets.weights, bool(self.fit_intercept))
+        solution = self._solve(gram, targets, monitor)
+        self._keep_rows(kernel, X)
+        self._keep(targets, solution)
+        self._precision = self._precision_to_predict(gram, targets, solution.coef)
+        if self.fit_intercept:
+            intercept = self.intercept_ - self._sums().at_origin(gram)
+            self.intercept_ = float(np.squeeze(intercept)) if targets.is_flat else intercept
+        return solution
+
+    def _fit_on_landmarks(
+        self, kernel: Kernel, X: Any, targets: Targets, monitor: Monitor
+    ) -> Solution:
+        alphas = self._alphas(len(targets.values))
+        threads = 1 if kernel.takes_objects else thread_count(self.n_jobs)
+        landmarks = Landmarks.chosen(
+            self, kernel, X, targets.values.T, targets.weights, threads, monitor
+        )
+        solution = landmark_ridge.solve(
+            landmarks.basis, X, targets.values, targets.weights, alphas, bool(self.fit_intercept),
+            sorted({landmarks.precision, "float64"}), threads, monitor,
+        )  # fmt: skip
+        self._keep_landmarks(landmarks, row_count(X), targets, solution)
+        return solution
+
+    def _keep_landmarks(
+        self, landmarks: Landmarks, n_rows: int, targets: Targets, solution: Solution
+    ) -> None:
+        """`solution` holds the weights of the landmarks' features."""
+        basis, coef = landmarks.basis, landmarks.basis.coefficients(solution.coef)
+        self._precision = landmarks.precision_to_predict(coef, targets.values.std(axis=1))
+        self._rows, self.kernel_, self._helpers = basis.landmarks, basis.kernel, {}
+        if isinstance(basis.kernel, Precomputed):  # its queries have a column for every row
+            self._rows, own, coef = np.arange(n_rows), coef, np.zeros((len(coef), n_rows))
+            coef[:, landmarks.positions] = own
+        proof = dataclasses.replace(solution.certificate, problem="landmarks")
+        self._keep(targets, dataclasses.replace(solution, coef=coef, certificate=proof))
+
     def _solve(self, gram: GramOperator, targets: Targets, monitor: Monitor) -> Solution:
-        alphas, outputs = np.ravel(self.alpha).tolist(), len(targets.values)
+        effort = ridge.Effort(float(self.tol), self.precision, self._memory(), monitor)
+        return ridge.solve(gram, targets.values, self._alphas(len(targets.values)), effort)
+
+    def _alphas(self, outputs: int) -> np.ndarray:
+        alphas = np.ravel(self.alpha).tolist()
         for alpha in alphas:
             check_number("alpha", alpha, at_least=0)
         if len(alphas) not in (1, outputs):
             raise InputError(f"alpha has {len(alphas)} values for {outputs} targets.")
-        effort = ridge.Effort(float(self.tol), self.precision, self._memory(), monitor)
-        return ridge.solve(gram, targets.values, np.zeros(outputs) + alphas, effort)
+        return np.zeros(outputs) + alphas
 
-    def _keep(self, gram: GramOperator, targets: Targets, solution: Solution) -> None:
+    def _keep(self, targets: Targets, solution: Solution) -> None:
         if not np.isfinite(solution.coef).all():
             raise InputError("The coefficients overflow. Rescale y, or raise alpha.")
         self.certificate_ = solution.certificate
-        self._precision = self._precision_to_predict(gram, targets, solution.coef)
         coef, intercept = self._all_outputs(solution.coef, solution.intercept)
         self.dual_coef_ = coef[0] if targets.is_flat else np.ascontiguousarray(coef.T)
-        if self.fit_intercept:
-            intercept = intercept - self._sums().at_origin(gram)
         self.intercept_ = float(intercept[0]) if targets.is_flat else intercept
 
     def _all_outputs(self, coef: np.ndarray, intercept: np.ndarray) -> tuple[Any, Any]:
@@ -218,6 +258,11 @@ class KernelRidge(RidgeRegression):
         Keyword arguments for a function.
     fit_intercept : bool, default=False
         Fit an intercept b that is not penalised.
+    n_landmarks : int, optional
+        Find the best model in the span of this many random rows, by one pass over all the rows and
+        a direct solve, which needs no `tol` or `cache_size`. `X_fit_` is then the landmarks.
+    random_state : int or RandomState, optional
+        Seeds the landmarks. None is a fixed seed.
     tol : float, default=1e-6
         The residual of the linear system, relative to the targets, at which to stop.
     cache_size : float, optional
@@ -254,6 +299,8 @@ class KernelRidge(RidgeRegression):
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = False,
+        n_landmarks: int | None = None,
+        random_state: Any = None,
         tol: float = 1e-6,
         cache_size: float | None = None,
         precision: str = "auto",
@@ -282,6 +329,8 @@ class KernelRidgeClassifier(RidgeClassification):
         kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = False,
         class_weight: Any = None,
+        n_landmarks: int | None = None,
+        random_state: Any = None,
         tol: float = 1e-6,
         cache_size: float | None = None,
         precision: str = "auto",

@@ -281,9 +281,17 @@ def _by_sign(sums: Sums) -> Sums:
 
 def _pairs_from_pairs(sums: Sums, count: int) -> Sums:
     """A pair's weights become a vector of its first class."""
-    if sums.kernel is not None:
+    if sums.per_class is not None:
         return sums
     pairs = class_pairs(count)
+    if sums.kernel is not None:  # landmarks serve every pair, so each first class gets a copy
+        size = sums.coef.shape[1]
+        _check_room((count - 1) * (count * size + sums.vectors.size))
+        lines = np.zeros((count - 1, count - 1, size))
+        lines[pairs[:, 1] - 1, pairs[:, 0]] = sums.coef
+        copies = sums.vectors[np.tile(np.arange(size), count - 1)]
+        per_class = size * (np.arange(count) < count - 1)
+        return Sums(lines.reshape(count - 1, -1), sums.intercepts, sums.kernel, copies, per_class)
     _check_room(count * len(pairs))
     coef = np.zeros((count - 1, len(pairs)))
     coef[pairs[:, 1] - 1, np.arange(len(pairs))] = 1

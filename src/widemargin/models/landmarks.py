@@ -1,0 +1,140 @@
+"""What `n_landmarks` means to every kernel model: which rows are taken, and in what precision.
+
+The choice has two steps, so that it needs only a sample of the rows. `sample_positions` sees the
+weights alone. Ridge takes its whole sample. An SVM draws a larger one, and prefers the support
+vectors of an exact fit to it: its optimum is a sum over rows near the boundary.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.kernels.external import Precomputed, take_rows
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.standard import Linear
+from widemargin.models.svm_fits import fit_outputs, fit_pairs
+from widemargin.protocol.parameters import check_number
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.progress import Monitor
+from widemargin.runtime.threads import single_threaded_blas
+from widemargin.solvers.kernel import reductions
+from widemargin.solvers.kernel.problem import Effort
+from widemargin.solvers.landmarks.basis import Basis, draw_landmarks
+
+_SAMPLE_PER_LANDMARK = 8
+_PILOT_STEPS = 20  # for each row of the sample
+_PILOT_CACHE = 1 << 27  # bytes; fixed, so that the landmarks do not depend on the machine
+_FLOAT32_FROM = 1 << 22  # feature values; fewer cost next to nothing in float64
+_PREDICTION_ERROR = 1e-4  # relative to the targets
+
+
+def wants_landmarks(model: Any) -> bool:
+    count = getattr(model, "n_landmarks", None)
+    if count is not None:
+        check_number("n_landmarks", count, at_least=1, integer=True)
+    return count is not None
+
+
+def seed_of(model: Any) -> int:
+    """None is a fixed seed."""
+    try:
+        return int(check_random_state(model.random_state or 0).randint(2**31 - 1))
+    except ValueError as error:
+        raise InputError(f"random_state is not valid: {error}") from error
+
+
+def sample_positions(model: Any, weights: np.ndarray) -> np.ndarray:
+    """The sorted rows among which the landmarks will be. `weights` includes the class weights."""
+    count = int(model.n_landmarks) * (_SAMPLE_PER_LANDMARK if hasattr(model, "C") else 1)
+    return draw_landmarks(count, weights, seed_of(model))
+
+
+@single_threaded_blas()
+def choose_landmarks(
+    model: Any,
+    kernel: Kernel,
+    sample: Any,
+    y: np.ndarray,
+    weights: np.ndarray,
+    threads: int,
+    monitor: Monitor,
+) -> np.ndarray:
+    """Sorted places in the sample. `y` holds its class codes, or for `SVR` its targets."""
+    if len(weights) <= model.n_landmarks:
+        return np.arange(len(weights))
+    is_support = np.zeros(len(weights), bool)
+    if kernel.definiteness is not Definiteness.INDEFINITE and not isinstance(kernel, Linear):
+        effort = Effort(
+            max_iter=_PILOT_STEPS * len(weights),
+            cache_bytes=_PILOT_CACHE,
+            threads=threads,
+            monitor=Monitor(monitor.deadline),
+        )
+        is_support = _support(model, KernelMatrix(kernel, sample), y, model.C * weights, effort)
+    order = np.random.default_rng(seed_of(model)).permutation(len(weights))
+    return np.sort(order[np.argsort(~is_support[order], kind="stable")[: model.n_landmarks]])
+
+
+def _support(
+    model: Any, matrix: KernelMatrix, y: np.ndarray, costs: np.ndarray, effort: Effort
+) -> Any:
+    rows = np.arange(len(y))
+    if y.min() == y.max():
+        return rows < 0
+    if not hasattr(model, "epsilon"):
+        return fit_pairs(matrix, y, y.max() + 1, costs, effort).coef.any(axis=0)
+    effort = dataclasses.replace(effort, tol=effort.tol * y.std())
+    tube = reductions.regressor(matrix, rows, y, costs, None, epsilon=float(model.epsilon))
+    coef = np.zeros((1, len(y)))
+    fit_outputs([0], lambda _: tube, lambda _: (0, rows), coef, np.zeros(1), effort)
+    return coef[0] != 0
+
+
+class Landmarks(NamedTuple):
+    """`positions` are in X, one for each feature. The precisions are "float32" or "float64".
+
+    Attributes:
+        precision: In which kernel values are computed and whitened.
+        storage: In which the features may then be kept.
+    """
+
+    basis: Basis
+    positions: np.ndarray
+    precision: str
+    storage: str
+
+    @classmethod
+    def chosen(
+        cls,
+        model: Any,
+        kernel: Kernel,
+        X: Any,
+        y: np.ndarray,
+        weights: np.ndarray,
+        threads: int,
+        monitor: Monitor,
+    ) -> "Landmarks":
+        """Both steps, for rows that are at hand."""
+        positions = sample_positions(model, weights)
+        if len(positions) > model.n_landmarks:
+            sample = take_rows(X, positions)
+            sample = sample[:, positions] if isinstance(kernel, Precomputed) else sample
+            own = y[positions], weights[positions]
+            positions = positions[choose_landmarks(model, kernel, sample, *own, threads, monitor)]
+        basis, precision = Basis.of(kernel, X, positions, threads), model.precision
+        is_small = precision == "auto" and len(weights) * len(basis) < _FLOAT32_FROM
+        if is_small or precision == "float64" or basis.rounding(np.float32) == np.inf:
+            return cls(basis, positions[basis.kept], "float64", "float64")
+        is_enough = basis.suits_float32(X)
+        return cls(basis, positions[basis.kept], "float32" if is_enough else "float64", "float32")
+
+    def precision_to_predict(self, coef: np.ndarray, spread: Any) -> str:
+        """Close landmarks have large coefficients that cancel, which float32 cannot follow."""
+        if self.precision == "float64":
+            return "float64"
+        sizes = np.hypot.reduce(np.abs(coef), axis=1)
+        is_enough = self.basis.rounding(np.float32) * sizes <= _PREDICTION_ERROR * spread
+        return "float32" if is_enough.all() and 1e-18 < sizes.max() < 1e18 else "float64"
