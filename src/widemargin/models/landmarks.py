@@ -23,6 +23,7 @@ from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.kernel import reductions
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.landmarks.basis import Basis, draw_landmarks
+from widemargin.solvers.solution import SMALL_PROBLEM
 
 _SAMPLE_PER_LANDMARK = 8
 _PILOT_STEPS = 20  # for each row of the sample
@@ -68,6 +69,7 @@ def choose_landmarks(
     is_support = np.zeros(len(weights), bool)
     if kernel.definiteness is not Definiteness.INDEFINITE and not isinstance(kernel, Linear):
         effort = Effort(
+            finish=len(weights) <= SMALL_PROBLEM,
             max_iter=_PILOT_STEPS * len(weights),
             cache_bytes=_PILOT_CACHE,
             threads=threads,
