@@ -11,6 +11,7 @@ from benchmarks.harness import Settings
 
 SUITES = (
     "kernel_svm",
+    "gpu",
     "kernel_costs",
     "probabilities",
     "kernel_regression",

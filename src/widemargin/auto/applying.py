@@ -19,6 +19,7 @@ from widemargin.decision.tables import cost_table
 from widemargin.readers import decisions
 from widemargin.readers.dataset import Expected
 from widemargin.readers.tables.options import DETECTED, TableOptions
+from widemargin.runtime.devices import CPU, open_device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
 
@@ -81,6 +82,23 @@ def class_texts(model: Any) -> list[str]:
     """The classes, as the training file wrote them."""
     spellings = _conventions(model).spellings or {}
     return [spellings.get(label, str(label)) for label in model.classes_.tolist()]
+
+
+def move_to_device(model: Any, device: str) -> None:
+    """Have the model predict there, whatever it was fitted on."""
+    open_device(device)
+    able = [step for step in steps_of(model) if hasattr(step, "kernel_") and _has_device(step)]
+    if device != CPU and not able:
+        raise InputError(
+            f"{type(steps_of(model)[-1]).__name__} does not run on a GPU; the kernel SVMs and "
+            "kernel ridge do. Drop --device."
+        )
+    for step in able:
+        step.device = device
+
+
+def _has_device(step: Any) -> bool:
+    return "device" in step.get_params(deep=False)
 
 
 def check_predictor(model: Any) -> None:

@@ -127,7 +127,7 @@ def _cross_validate(
     terms: Terms,
     is_nested: bool,
 ) -> Assessment | None:
-    request = dataclasses.replace(terms.request, verbose=False)
+    request = dataclasses.replace(terms.request, verbose=False, device="cpu")
     is_pairwise = request.parameters.get("kernel") == "precomputed"
 
     def run(fold: Fold) -> tuple[HeldOut, float, float, float]:

@@ -19,8 +19,10 @@ from widemargin.auto.request import Request
 from widemargin.auto.spaces import tunable
 from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.classifier import CostSensitiveClassifier
-from widemargin.kernels.catalogue import BY_NAME
+from widemargin.kernels.catalogue import BY_NAME, as_kernel
+from widemargin.models.on_device import check_device
 from widemargin.protocol.parameters import check_choice
+from widemargin.runtime.devices import CPU, open_device
 from widemargin.runtime.errors import InputError
 
 Steps = tuple[tuple[str, Any], ...]
@@ -54,10 +56,11 @@ class Contender:
 
 
 def families_tried(request: Request, suited: Sequence[str]) -> Sequence[str]:
-    """Under `--model auto`, any parameter but the class weights means the SVM."""
+    """Under `--model auto`, a GPU, or any parameter but the class weights, means the SVM."""
     if request.model != "auto":
         return [request.model]
-    return suited if request.parameters.keys() <= {"class_weight"} else ["svm"]
+    is_open = request.device == CPU and request.parameters.keys() <= {"class_weight"}
+    return suited if is_open else ["svm"]
 
 
 def contender_for(
@@ -68,6 +71,8 @@ def contender_for(
     if "n_estimators" in fixed and "n_iter_no_change" in family.presets:
         fixed.setdefault("n_iter_no_change", None)  # a number that is given is no mere ceiling
     estimator = make_estimator(family, task, fixed, request.seed)
+    if request.device != CPU:
+        _check_runs_on(request.device, estimator, name)
     if request.needs_probabilities and not hasattr(with_probabilities(estimator), "predict_proba"):
         raise InputError(
             f"{type(estimator).__name__} gives no probabilities, which --probability, --costs and "
@@ -75,6 +80,16 @@ def contender_for(
         )
     names = [name for name in family.hyperparameters if name not in fixed]
     return Contender(name, estimator, tuple(tunable(estimator, names)))
+
+
+def _check_runs_on(device: str, estimator: Any, family: str) -> None:
+    """Before the tuning, rather than after it."""
+    open_device(device)
+    if "device" not in estimator.get_params(deep=False):
+        raise InputError(
+            f"--model {family} does not run on a GPU. Use svm or kernel-ridge, or drop --device."
+        )
+    check_device(clone(estimator).set_params(device=device), as_kernel(estimator.kernel))
 
 
 def make_estimator(family: Family, task: str, parameters: Mapping[str, Any], seed: int) -> Any:
@@ -146,6 +161,8 @@ def fit_pipeline(
         for name, value in {"n_jobs": request.n_jobs, "verbose": request.verbose}.items()
         if name in own and value
     }
+    if request.device != CPU:
+        passing["device"] = request.device
     model = deciding(clone(contender.estimator).set_params(**passing), request)
     is_wrapped = contender.scales_target or request.needs_probabilities
     model = TargetScaler(model) if contender.scales_target else model

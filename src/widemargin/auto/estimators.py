@@ -56,6 +56,7 @@ class _Auto(BaseEstimator):
     n_jobs: int | None = None
     random_state: Any = 0
     verbose: bool = False
+    device: str = "cpu"
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Choose, tune and fit a model. With `target`, the labels are that column of X."""
@@ -92,6 +93,7 @@ class _Auto(BaseEstimator):
             parameters=given | dict(self.params or {}),
             folds=self.cv,
             seed=int(seed),
+            device=self.device,
             types=dict(self.types or {}),
             **{name: getattr(self, name) for name in same},
             **{name: None if column is None else str(column) for name, column in columns.items()},
@@ -240,6 +242,8 @@ class AutoClassifier(ClassifierMixin, _Auto):
         metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`.
         time_limit: Seconds for the tuning. The final fit always finishes.
         probability: Whether to offer `predict_proba`, and to predict from it.
+        device: "cuda" or "cuda:N" runs the last fit on a GPU, for `model` "svm", which "auto" then
+            means, or "kernel-ridge". Tuning and prediction are on the CPU.
         costs: As in `CostSensitiveClassifier`. They imply `probability`.
 
     Attributes:

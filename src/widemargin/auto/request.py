@@ -16,6 +16,7 @@ class Request:
     Attributes:
         parameters: The estimator's. They are not tuned.
         features: The descriptors of images, joined by "+".
+        device: Where the last fit runs. Tuning is on the CPU, whose folds share kernel values.
         costs: `costs[truth][prediction]`, by the labels of `Examples.y` or in their order.
         weight, group, time_order: Columns of a table.
         types: The role of a column, where it is not to be guessed.
@@ -34,6 +35,7 @@ class Request:
     time_limit: float = 60.0
     seed: int = 0
     n_jobs: int | None = None
+    device: str = "cpu"
     verbose: bool = False
     probability: bool = False
     costs: Any = None

@@ -46,6 +46,7 @@ def summary_of(trained: Trained, request: Request, notes: Sequence[str] = ()) ->
         *(_tuning_facts(tuning) if tuning else ()),
         *(_switch_facts(trained.switch, request) if trained.switch else ()),
         *(_score_facts(assessment, trained.preparation, request) if assessment else ()),
+        *([("Device", f"{request.device}, for the last fit")] if request.device != "cpu" else ()),
         *solution_facts(facts),
     ]
 

@@ -74,6 +74,8 @@ def _may_switch(estimator: Any, request: Request) -> bool:
     own = estimator.get_params(deep=False)
     if "n_landmarks" not in own or "n_landmarks" in request.parameters:
         return False
+    if request.device != "cpu" or own["device"] != "cpu":
+        return False
     if own.get("multi_class") == "crammer_singer" or own.get("C") == math.inf:
         return False
     kernel = as_kernel(own["kernel"], gamma=1.0, degree=own["degree"], coef0=own["coef0"])

@@ -24,6 +24,12 @@ ModelFile = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file from train, or from widemargin.save.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Device = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", help="cpu, or for a kernel SVM or kernel ridge a GPU: cuda or cuda:N."
+    ),
+]
 IndexBase = Annotated[
     int | None,
     typer.Option(

@@ -56,6 +56,7 @@ def predict(
     date_order: options.DateOrder = None,
     index_base: options.IndexBase = None,
     jobs: options.Jobs = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Predict a label or a number for each row, in order. The data needs no labels."""
     table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
@@ -66,12 +67,13 @@ def predict(
     if output != "-":
         options.check_output(output, *filter(None, (model, *data, costs, priors)))
 
-    from widemargin.auto.applying import Predictor
+    from widemargin.auto.applying import Predictor, move_to_device
     from widemargin.cli import writing
     from widemargin.readers.batches import Reading, read_batches
     from widemargin.storage.model_file import load
 
     predictor = Predictor(load(model), jobs, costs=costs, priors=priors, proba=proba, table=table)
+    move_to_device(predictor.model, device)
     reading = Reading(table, index_base, jobs, keep=keep or ())
     batches = read_batches(data[0], predictor.expected, reading, data[1:])
     count, shares_terminal = 0, output == "-" and sys.stdout.isatty()

@@ -86,6 +86,7 @@ def train(
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
     index_base: options.IndexBase = None,
+    device: options.Device = "cpu",
     jobs: options.Jobs = None,
     seed: learning.Seed = 0,
     as_json: options.AsJson = False,
@@ -99,6 +100,7 @@ def train(
         parameters=learning.parameters(flags, param),
         scale=scale,
         features=features,
+        device=device,
         folds=cv,
         metric=metric,
         time_limit=time_limit,
@@ -130,8 +132,10 @@ def _train(
 ) -> None:
     from widemargin.auto import training
     from widemargin.auto.summary import summary_of
+    from widemargin.runtime.devices import open_device
     from widemargin.storage.model_file import save
 
+    open_device(request.device)  # before the data is read
     try:
         with reporting.noted_warnings() as warned:
             examples, request, notes = learning.read_examples(source, request)

@@ -42,6 +42,9 @@ class KernelMatrix:
                 self._prepared[dtype] = Prepared(evaluator, points, rounding.largest())
             return self._prepared[dtype]
 
+    def rounding(self, dtype: Any) -> Rounding:
+        return self.prepared(dtype).rounding
+
     def root_errors(self, dtype: Any) -> np.ndarray:
         """For each row a number r, such that the rounding error in K_ij is about r_i r_j."""
         self.prepared(dtype)

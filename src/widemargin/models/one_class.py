@@ -40,6 +40,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         max_time: float | None = None,
         warm_start: bool = False,
         precision: str = "auto",
+        device: str = "cpu",
     ) -> None:
         self.nu = nu
         self.kernel = kernel
@@ -55,6 +56,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         self.max_time = max_time
         self.warm_start = warm_start
         self.precision = precision
+        self.device = device
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `y` is ignored, and a row of weight 2 counts as two rows."""

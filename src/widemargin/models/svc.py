@@ -72,6 +72,9 @@ class SVC(SupportVectorClassifier):
         start from one on landmarks.
     precision : {"auto", "float32", "float64"}, default="auto"
         Of the kernel values. "auto" uses float32 where a check in float64 shows it to be enough.
+    device : str, default="cpu"
+        "cuda" or "cuda:N" fits and predicts on a GPU, through CuPy or PyTorch. `cache_size` is
+        then of its memory, and by default half of what the data leaves free.
 
     Attributes
     ----------
@@ -117,6 +120,7 @@ class SVC(SupportVectorClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         precision: str = "auto",
+        device: str = "cpu",
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -142,6 +146,7 @@ class SVC(SupportVectorClassifier):
         self.max_time = max_time
         self.warm_start = warm_start
         self.precision = precision
+        self.device = device
 
     def _is_one_vs_one(self) -> bool:
         return self.multi_class == "ovo"
@@ -237,6 +242,7 @@ class NuSVC(SupportVectorClassifier):
         max_time: float | None = None,
         warm_start: bool = False,
         precision: str = "auto",
+        device: str = "cpu",
     ) -> None:
         self.nu = nu
         self.kernel = kernel
@@ -257,6 +263,7 @@ class NuSVC(SupportVectorClassifier):
         self.max_time = max_time
         self.warm_start = warm_start
         self.precision = precision
+        self.device = device
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

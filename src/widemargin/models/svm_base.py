@@ -1,6 +1,7 @@
 """What the kernel SVMs share: the course of a fit, its attributes, scores and saved state."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,8 +14,15 @@ from widemargin.kernels.base import Kernel
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.kernels.standard import CentredLinear, Linear
 from widemargin.models.landmarks import Landmarks
+from widemargin.models.on_device import (
+    MOST_THREADS,
+    check_device,
+    predicting_device,
+    training_matrix,
+)
 from widemargin.models.svm_fits import Fit, fit_outputs
 from widemargin.models.svm_landmarks import LandmarkFit, LandmarkProblem
 from widemargin.models.svm_scores import Scorer, linear_weights
@@ -88,6 +96,7 @@ class SupportVectorMachine(KernelEstimator):
         """Around a fit: gives the kernel, the checked samples and the running clock."""
         self._check_parameters()
         kernel = self._checked_kernel()
+        check_device(self, kernel)
         with (
             unchanged_on_failure(self),
             monitored(type(self).__name__, self.max_time, self.verbose) as monitor,
@@ -114,8 +123,12 @@ class SupportVectorMachine(KernelEstimator):
         threads = 1 if kernel.takes_objects else thread_count(self.n_jobs)
         kernel = kernel.resolved(X, sample_weight, threads)
         centre = CentredLinear.centre(X) if may_centre and isinstance(kernel, Linear) else None
-        matrix = KernelMatrix(kernel if centre is None else CentredLinear(centre), X)
-        fit = fit_on(matrix, self._effort(int(np.count_nonzero(costs)), threads, monitor))
+        matrix = training_matrix(self, kernel if centre is None else CentredLinear(centre), X)
+        effort = self._effort(int(np.count_nonzero(costs)), threads, monitor)
+        if isinstance(matrix, DeviceMatrix):
+            budget, threads = matrix.budget(self.cache_size), min(effort.threads, MOST_THREADS)
+            effort = dataclasses.replace(effort, cache_bytes=budget, threads=threads)
+        fit = fit_on(matrix, effort)
         self._keep(kernel, X, fit, np.zeros(len(costs), np.intp) if codes is None else codes)
         if centre is not None:
             self.intercept_ -= np.ravel(to_dense(self.coef_ @ centre.T))
@@ -227,7 +240,7 @@ class SupportVectorMachine(KernelEstimator):
         self._vectors = support if isinstance(kernel, Precomputed) else take_rows(X, support)
         self._precision = max(part.precision for part in fit.certificates)
         self._fitted_C = float(getattr(self, "C", 1))
-        self._scorer_cache: list[Scorer] = []
+        self._scorer_cache: list[tuple[str, Scorer]] = []
 
     def _keep_iterations(self, iterations: np.ndarray) -> None:
         self.n_iter_: Any = int(iterations[0])
@@ -242,10 +255,11 @@ class SupportVectorMachine(KernelEstimator):
         return self._scorer().evaluate(X, finish, thread_count(self.n_jobs))
 
     def _scorer(self) -> Scorer:
-        if not self._scorer_cache:
+        if not self._scorer_cache or self._scorer_cache[0][0] != self.device:
             arrays = (self._vectors, to_dense(self.dual_coef_), self._per_class(), self.intercept_)
-            self._scorer_cache.append(Scorer(self.kernel_, *arrays, self._precision))
-        return self._scorer_cache[0]
+            scorer = Scorer(self.kernel_, *arrays, self._precision, predicting_device(self))
+            self._scorer_cache[:] = [(self.device, scorer)]
+        return self._scorer_cache[0][1]
 
     def _export_state(self) -> dict[str, Any]:
         return {

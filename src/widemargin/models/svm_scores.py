@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.expansion import Expansion
 from widemargin.kernels.layout import to_dense
+from widemargin.kernels.on_device import expansion_on
 from widemargin.kernels.standard import Linear
 from widemargin.models.voting import class_pairs
+from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
@@ -32,6 +33,7 @@ class Scorer:
         per_class: np.ndarray | None,
         intercepts: np.ndarray,
         dtype: Any,
+        device: Device | None = None,
     ) -> None:
         self._intercepts, self._weights = np.array(intercepts, np.float64), None
         if isinstance(kernel, Linear):
@@ -40,7 +42,7 @@ class Scorer:
                 self._weights = to_dense(linear_weights(vectors, coef, per_class)).T.copy()
                 return
         groups = [coef.shape[1]] if per_class is None else per_class.tolist()
-        self._expansion = Expansion(kernel, vectors, coef.T, groups, dtype)
+        self._expansion = expansion_on(device, kernel, vectors, coef.T, groups, dtype)
 
     def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
         """Join `finish(scores)` over tiles of X, where `scores` is (queries, outputs)."""

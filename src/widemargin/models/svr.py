@@ -102,6 +102,7 @@ class SVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
         precision: str = "auto",
+        device: str = "cpu",
     ) -> None:
         self.C = C
         self.epsilon = epsilon
@@ -120,6 +121,7 @@ class SVR(_Regressor):
         self.max_time = max_time
         self.warm_start = warm_start
         self.precision = precision
+        self.device = device
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -150,6 +152,7 @@ class NuSVR(_Regressor):
         max_time: float | None = None,
         warm_start: bool = False,
         precision: str = "auto",
+        device: str = "cpu",
     ) -> None:
         self.C = C
         self.nu = nu
@@ -166,6 +169,7 @@ class NuSVR(_Regressor):
         self.max_time = max_time
         self.warm_start = warm_start
         self.precision = precision
+        self.device = device
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -21,6 +21,7 @@ class KernelEstimator(BaseEstimator):
     degree: Any
     coef0: Any
     precision: str
+    device = _device_at_fit = "cpu"  # for the models that have no such parameter
 
     def set_params(self, **params: Any) -> Self:
         """As scikit-learn's. Kernels are immutable, so `kernel__gamma` replaces the kernel."""

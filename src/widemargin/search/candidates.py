@@ -111,6 +111,8 @@ def _family(model: Any) -> Hashable:
     """Equal for support vector machines that can share kernel values, and None for all else."""
     if not hasattr(model, "shrinking") or getattr(model, "n_landmarks", None) is not None:
         return None
+    if model.device != "cpu":  # the shared values are the host's
+        return None
     try:
         return SharedKernels.family(model), model.cache_size
     except (ValueError, IndexError):

@@ -59,6 +59,8 @@ def may_start_warm(model: Any) -> bool:
 def _may_run_abreast(model: Any) -> bool:
     if not hasattr(model, "kernel"):
         return True
+    if getattr(model, "device", "cpu") != "cpu":  # each fit takes the GPU's memory for its own
+        return False
     return hasattr(model, "shrinking") and isinstance(model.kernel, str)
 
 

@@ -20,6 +20,7 @@ from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.scoring import CostScorer
 from widemargin.kernels.catalogue import SAVEABLE
+from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
 from widemargin.solvers.solution import Certificate
@@ -106,6 +107,8 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
     state = SavedState(fitted.value("state", dict))
     if isinstance(estimator, Saveable):
         estimator._import_state(state)
+        if isinstance(estimator, KernelEstimator):  # so that it may predict without that GPU
+            estimator._device_at_fit = estimator.device
     else:
         transformers.restore(estimator, state)
 

@@ -12,17 +12,19 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.kernels.evaluator import row_count
-from widemargin.kernels.expansion import Expansion
 from widemargin.kernels.external import FunctionKernel, Precomputed, take_rows
 from widemargin.kernels.layout import to_dense
-from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.on_device import DeviceMatrix, expansion_on
 from widemargin.kernels.standard import CentredLinear, Linear, Polynomial
+from widemargin.models.on_device import training_matrix
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_choice, check_resources
 from widemargin.protocol.state import SavedState
+from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.threads import single_threaded_blas, spans
+from widemargin.solvers.device.ridge import DeviceGram
 from widemargin.solvers.gram.operator import GramOperator
 
 _MEMORY_SHARE = 0.3
@@ -76,8 +78,11 @@ class GramModel(KernelEstimator):
     def _operator(self, kernel: Kernel, X: Any, weights: np.ndarray, centred: bool) -> GramOperator:
         """Where the model centres anyway, a centred linear kernel is spared cancellation."""
         centre = CentredLinear.centre(X) if centred and isinstance(kernel, Linear) else None
-        matrix = KernelMatrix(kernel if centre is None else CentredLinear(centre), X)
-        return GramOperator(matrix, weights, centred, thread_count(self.n_jobs))
+        matrix = training_matrix(self, kernel if centre is None else CentredLinear(centre), X)
+        threads = thread_count(self.n_jobs)
+        if isinstance(matrix, DeviceMatrix):
+            return DeviceGram(matrix, weights, centred, threads, matrix.budget(self.cache_size))
+        return GramOperator(matrix, weights, centred, threads)
 
     def _memory(self, must_fit: bool = False) -> float:
         """The budget in bytes. The default is modest, unless the method cannot do with less."""
@@ -120,7 +125,9 @@ class GramModel(KernelEstimator):
 class KernelSums:
     """x -> sum_j coef[j] k(x, rows[j]), for a matrix of coefficients with one row for each row."""
 
-    def __init__(self, kernel: Kernel, rows: Any, coef: np.ndarray, dtype: Any) -> None:
+    def __init__(
+        self, kernel: Kernel, rows: Any, coef: np.ndarray, dtype: Any, device: Device | None = None
+    ) -> None:
         self._weights = None
         is_linear = isinstance(kernel, Linear)
         if is_linear and coef.shape[1] * rows.shape[1] <= max(_TILE_VALUES, 8 * rows.size):
@@ -132,7 +139,7 @@ class KernelSums:
         used = np.flatnonzero(coef.any(axis=1))
         rows = rows if len(used) == len(coef) else take_rows(rows, used)
         dtype = np.float64 if is_linear else dtype
-        self._expansion = Expansion(kernel, rows, coef[used], [len(used)], dtype)
+        self._expansion = expansion_on(device, kernel, rows, coef[used], [len(used)], dtype)
 
     def __call__(self, X: Any, threads: int) -> np.ndarray:
         if self._weights is None:

@@ -13,6 +13,7 @@ from widemargin.kernels.external import Precomputed
 from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.models.landmarks import Landmarks, wants_landmarks
 from widemargin.models.linear.base import NEVER
+from widemargin.models.on_device import check_device, predicting_device
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import (
     check_labels,
@@ -25,6 +26,7 @@ from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import Monitor, monitored
+from widemargin.solvers.device.ridge import DeviceGram, DeviceLadder
 from widemargin.solvers.gram import ridge
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.landmarks import ridge as landmark_ridge
@@ -57,6 +59,7 @@ class RidgeModel(GramModel):
         check_flags(self, "fit_intercept")
         with unchanged_on_failure(self):
             kernel, X = self._kernel_and_samples(X)
+            check_device(self, kernel)
             if kernel.definiteness is Definiteness.CONDITIONAL and not self.fit_intercept:
                 raise InputError(
                     f"{kernel!r} is only conditionally positive definite, so it needs "
@@ -122,7 +125,8 @@ class RidgeModel(GramModel):
 
     def _solve(self, gram: GramOperator, targets: Targets, monitor: Monitor) -> Solution:
         effort = ridge.Effort(float(self.tol), self.precision, self._memory(), monitor)
-        return ridge.solve(gram, targets.values, self._alphas(len(targets.values)), effort)
+        ladder = DeviceLadder if isinstance(gram, DeviceGram) else ridge.Ladder
+        return ridge.solve(gram, targets.values, self._alphas(len(targets.values)), effort, ladder)
 
     def _alphas(self, outputs: int) -> np.ndarray:
         alphas = np.ravel(self.alpha).tolist()
@@ -147,7 +151,7 @@ class RidgeModel(GramModel):
         is_small = gram.size <= SMALL_PROBLEM or self.kernel_.takes_objects
         if self.precision == "float64" or (self.precision == "auto" and is_small):
             return "float64"
-        error = gram.matrix.prepared(np.float32).rounding.error
+        error = gram.matrix.rounding(np.float32).error
         sizes = np.hypot.reduce(np.abs(coef), axis=1)
         if error == np.inf or not 1e-18 < sizes.min() <= sizes.max() < 1e18:
             return "float64"
@@ -156,8 +160,9 @@ class RidgeModel(GramModel):
 
     def _sums(self) -> KernelSums:
         coef = self.dual_coef_.reshape(len(self.dual_coef_), -1)
+        arguments = (self.kernel_, self._rows, coef, self._precision)
         return self._helper(
-            "sums", lambda: KernelSums(self.kernel_, self._rows, coef, self._precision)
+            f"sums on {self.device}", lambda: KernelSums(*arguments, predicting_device(self))
         )
 
     def _scores(self, X: Any) -> np.ndarray:
@@ -277,6 +282,9 @@ class KernelRidge(RidgeRegression):
         Seconds after which to stop, with a warning and the model so far.
     verbose : bool, default=False
         Show progress on stderr.
+    device : str, default="cpu"
+        "cuda" or "cuda:N" fits and predicts on a GPU, through CuPy or PyTorch. `cache_size` is
+        then of its memory, and by default half of what the data leaves free.
 
     Attributes
     ----------
@@ -307,6 +315,7 @@ class KernelRidge(RidgeRegression):
         n_jobs: int | None = None,
         max_time: float | None = None,
         verbose: bool | int = False,
+        device: str = "cpu",
     ) -> None:
         self._take(locals())
 
@@ -337,5 +346,6 @@ class KernelRidgeClassifier(RidgeClassification):
         n_jobs: int | None = None,
         max_time: float | None = None,
         verbose: bool | int = False,
+        device: str = "cpu",
     ) -> None:
         self._take(locals())

@@ -98,7 +98,7 @@ class GramOperator:
         diagonal = evaluator.diagonal(points[self.rows])
         if self.centred:
             diagonal = diagonal - 2 * self.means + self.shares @ self.means
-        return _finite(diagonal * self.roots**2)
+        return finite(diagonal * self.roots**2)
 
     def dense(self) -> np.ndarray:
         """All of M, in float64."""
@@ -106,7 +106,7 @@ class GramOperator:
 
         def fill(tile: tuple[slice, slice]) -> None:
             with np.errstate(over="ignore", invalid="ignore"):
-                out[tile] = block = _finite(self.block(*tile, np.float64))
+                out[tile] = block = finite(self.block(*tile, np.float64))
             out[tile[::-1]] = block.T
 
         panels = self.panels
@@ -141,7 +141,7 @@ class GramOperator:
         lanes = range(min(_LANES, len(self.panels)))
         parts = tiles.run_tiles(self.matrix.evaluator(dtype), add_up, lanes, self.threads)
         with np.errstate(over="ignore", invalid="ignore"):
-            return _finite(sum(parts) * scale)
+            return finite(sum(parts) * scale)
 
     def _tile(self, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
         """Kernel values, which are read-only if they are kept."""
@@ -169,7 +169,7 @@ def require_memory(task: str, needed: float, budget: float) -> None:
         )
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
+def finite(values: np.ndarray) -> np.ndarray:
     if not np.isfinite(values).all():
         raise InputError(
             "The kernel overflows on this data. Rescale the features (StandardScaler, or --scale)."

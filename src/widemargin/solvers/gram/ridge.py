@@ -48,12 +48,17 @@ class Effort:
     monitor: Monitor = field(default_factory=Monitor)
 
 
-def solve(gram: GramOperator, targets: np.ndarray, alphas: np.ndarray, effort: Effort) -> Solution:
-    """`targets` and the coefficients are (outputs, rows of X). Each output has its own alpha."""
+def solve(
+    gram: GramOperator, targets: np.ndarray, alphas: np.ndarray, effort: Effort, ladder: Any = None
+) -> Solution:
+    """`targets` and the coefficients are (outputs, rows of X). Each output has its own alpha.
+
+    `ladder` is a subclass of `Ladder`, with other rungs.
+    """
     distinct = np.unique(alphas)
     fits = [RidgeFit(gram, targets[alphas == alpha], float(alpha)) for alpha in distinct]
     stops = [
-        _Ladder(fit, effort, monitor).climb()
+        (ladder or Ladder)(fit, effort, monitor).climb()
         for fit, monitor in zip(fits, effort.monitor.split(len(fits)), strict=True)
     ]
     stop = max(stops, key=lambda stop: stop is not Stop.CONVERGED)
@@ -119,7 +124,7 @@ def joined(fits: list[RidgeFit], outputs: list[np.ndarray], tol: float, stop: St
     return Solution(all_rows, intercept, Certificate.combined(parts), iterations, stop)
 
 
-class _Ladder:
+class Ladder:
     def __init__(self, fit: RidgeFit, effort: Effort, monitor: Monitor) -> None:
         self._fit, self._gram, self._tol, self._monitor = fit, fit.gram, effort.tol, monitor
         gram, is_small = fit.gram, fit.gram.size <= SMALL_PROBLEM
@@ -137,16 +142,19 @@ class _Ladder:
         gram = self._gram
         # A function's values may be very dear, so they are kept from the start.
         gram.keep(np.float64, self._memory / 2 if self._is_function else 0)
-        rungs = [self._low_ranks, self._factors, self._eigenvectors]
-        if self._factor_cost(self._dtype) < self._factor_cost(np.float64) == math.inf:
-            rungs.insert(2, self._low_ranks)  # in earnest, if the only factor that fits has failed
-        for rung in rungs:
+        for rung in self._rungs():
             if self._is_open():
                 rung()
         gram.keep(np.float64, 0)
         if self._fit.error <= self._tol:
             return Stop.CONVERGED
         return Stop.STALLED if self._go_on() else Stop.TIME_LIMIT
+
+    def _rungs(self) -> list[Callable[[], None]]:
+        rungs = [self._low_ranks, self._factors, self._eigenvectors]
+        if self._factor_cost(self._dtype) < self._factor_cost(np.float64) == math.inf:
+            rungs.insert(2, self._low_ranks)  # in earnest, if the only factor that fits has failed
+        return rungs
 
     def _low_ranks(self) -> None:
         gram, alpha, size = self._gram, self._fit.alpha, self._gram.size

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import log_progress
@@ -60,10 +61,15 @@ def solve(
     Programs with the same matrix, rows and ridge may be solved one after another with one `shared`
     dict, in which the kernel values that they keep are handed on.
     """
-    return _Run(program, effort, start, {} if shared is None else shared).solve()
+    shared = {} if shared is None else shared
+    if isinstance(program.matrix, DeviceMatrix):
+        from widemargin.solvers.device import block as on_device  # which builds on `Run`
+
+        return on_device.solve(program.matrix, program, effort, start, shared)
+    return Run(program, effort, start, shared).solve()
 
 
-class _Run:
+class Run:
     def __init__(
         self, program: Program, effort: Effort, start: Start | None, shared: dict[Any, Any]
     ) -> None:
@@ -185,21 +191,25 @@ class _Run:
             self._newton(block, gradient, beta - before, beta, lower, upper, *groups)
 
         change = beta - before
-        moved = change.nonzero()[0]
-        if len(moved) == 0:
+        if not change.any():
             return False
+        self._move(working, beta, change)
+        gain = -float(change @ (gradient + variables.gradient[working] - survey.middle)) / 2
+        if self.program.hard:
+            hard_margin.stretch(self.program, variables, self.rounding.size)
+        return gain > (1e-15 * abs(survey.violation) + self.least_noise) * float(np.abs(beta).sum())
+
+    def _move(self, working: np.ndarray, beta: np.ndarray, change: np.ndarray) -> None:
+        """Give the working set its new values, and update the gradient."""
+        variables, moved = self.variables, change.nonzero()[0]
         started = time.perf_counter()
-        update = rows.product(variables.active, working[moved], change[moved])
+        update = self.rows.product(variables.active, working[moved], change[moved])
         self.update_seconds += time.perf_counter() - started
         self.update_values += len(update) * len(moved)
         if not np.isfinite(update).all():
             raise overflow_error()
         variables.beta[working] = beta
         variables.gradient[variables.active] += update
-        gain = -float(change @ (gradient + variables.gradient[working] - survey.middle)) / 2
-        if self.program.hard:
-            hard_margin.stretch(self.program, variables, self.rounding.size)
-        return gain > (1e-15 * abs(survey.violation) + self.least_noise) * float(np.abs(beta).sum())
 
     def _working_set(self, survey: Survey, shrink: bool) -> np.ndarray:
         variables, rows = self.variables, self.rows
@@ -258,9 +268,7 @@ class _Run:
         if math.isinf(self.rounding.error):
             raise overflow_error()
         self.dtype, count = evaluator.dtype, len(program.linear)
-        self.root_errors = program.matrix.root_errors(dtype)[program.rows]
-        if program.row_of is not None:
-            self.root_errors = np.append(self.root_errors, 0)[program.row_of]
+        self.root_errors = self._by_variable(program.matrix.root_errors(dtype))
         fitting_rows = budget // (count * self.dtype.itemsize)
         is_tiny = count * count * evaluator.cost <= _STORE_WHOLE_UP_TO and (
             count <= max(fitting_rows, SMALLEST_WORKING_SET)
@@ -286,6 +294,10 @@ class _Run:
                 rows = MappedRows(rows, program.row_of, program.ridge)
             self.shared.update(dtype=self.dtype.type, rows=StoredRows(rows) if is_tiny else rows)
         self.rows: RecomputedRows = self.shared["rows"]
+
+    def _by_variable(self, by_row: np.ndarray) -> np.ndarray:
+        own, row_of = by_row[self.program.rows], self.program.row_of
+        return own if row_of is None else np.append(own, 0)[row_of]
 
     def _starting_variables(self, start: Start) -> Variables:
         program, beta, support = self.program, start.beta.copy(), start.beta.nonzero()[0]
@@ -341,7 +353,7 @@ def first_precision(matrix: KernelMatrix, effort: Effort, hard: bool = False) ->
         return effort.precision
     if effort.finish or hard or not matrix.evaluator(np.float32).concurrent:
         return np.float64
-    too_coarse = 10 * matrix.prepared(np.float32).rounding.error > effort.tol
+    too_coarse = 10 * matrix.rounding(np.float32).error > effort.tol
     return np.float64 if too_coarse else np.float32
 
 

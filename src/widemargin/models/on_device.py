@@ -1,0 +1,63 @@
+"""The `device` parameter of the kernel models: what it refuses, and where a model predicts."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels.base import Definiteness, Kernel
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.on_device import DeviceMatrix, check_device_kernel
+from widemargin.runtime.devices import CPU, Device, NoDeviceError, check_device_name, open_device
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+
+MOST_THREADS = 4  # that feed one device; they share the interpreter, and more only queue for it
+
+
+def check_device(model: Any, kernel: Kernel) -> None:
+    """Refuse what the model's device cannot fit. The other parameters have been checked."""
+    check_device_name(model.device)
+    if model.device == CPU:
+        return
+    check_device_kernel(kernel)
+    is_ridge = hasattr(model, "alpha")
+    lacking = {
+        "n_landmarks": getattr(model, "n_landmarks", None) is not None,
+        "multi_class='crammer_singer'": getattr(model, "multi_class", "") == "crammer_singer",
+        "C=inf": getattr(model, "C", 1) == math.inf,
+        "alpha=0": is_ridge and 0 in np.ravel(model.alpha).tolist(),
+        f"Ridge on the indefinite kernel {kernel!r}": (
+            is_ridge and kernel.definiteness is Definiteness.INDEFINITE
+        ),
+    }
+    for name, is_asked in lacking.items():
+        if is_asked:
+            raise InputError(f"{name} does not run on a GPU. Use device='cpu'.")
+
+
+def training_matrix(model: Any, kernel: Kernel, X: Any) -> KernelMatrix:
+    device = open_device(model.device)
+    if device is None:
+        return KernelMatrix(kernel, X)
+    model._device_at_fit = model.device
+    return DeviceMatrix(kernel, X, device, thread_count(model.n_jobs))
+
+
+def predicting_device(model: Any) -> Device | None:
+    """A model that has been taken away from the GPU that fitted it goes on with the CPU."""
+    check_device_name(model.device)
+    if model.device != CPU:
+        check_device_kernel(model.kernel_)
+    try:
+        return open_device(model.device)
+    except NoDeviceError:
+        if model.device != model._device_at_fit:
+            raise
+    warnings.warn(
+        f"This model was fitted on {model.device!r}, which is not available here, so it predicts "
+        "on the CPU. set_params(device='cpu') silences this.",
+        stacklevel=2,
+    )
+    return None

@@ -1,0 +1,68 @@
+"""What crosses between the host and the device, and what the device holds."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from sklearn.metrics.pairwise import rbf_kernel
+
+import widemargin as wm
+from tests.device.problems import blobs
+from widemargin.kernels.on_device import DeviceKernel, DeviceMatrix
+from widemargin.solvers.device.rows import DeviceRows
+
+WORKING_SET = 96
+
+
+@pytest.mark.parametrize("rows", [600, 1800])
+def test_a_round_sends_the_same_few_small_arrays_whatever_the_rows(stand_in, rows):
+    X, y, _, _ = blobs(rows)
+    wm.SVC(device="cuda").fit(X, y)
+    transfers = stand_in.transfers
+    is_block = [way == "down" and len(s) == 2 and s[0] == s[1] > 2 for way, s in transfers]
+    starts = np.flatnonzero(is_block)
+    assert len(starts) > 5
+    for start, stop in itertools.pairwise(starts):
+        (_, block), *others = transfers[start:stop]
+        assert block[0] <= WORKING_SET
+        assert [way for way, _ in others] == ["up"] * 4 + ["down", "up"]
+        assert sum(math.prod(shape) for _, shape in others) <= 12 * WORKING_SET
+    assert stand_in.shapes("down").count((rows,)) == 1  # the gradient, for the certificate
+
+
+def test_pairs_and_folds_share_one_upload_of_the_rows(stand_in):
+    X, y, _, _ = blobs(800, classes=4)
+    wm.SVC(device="cuda", probability=True, n_jobs=2).fit(X, y)
+    assert [shape for shape in stand_in.shapes("up") if shape[1:] == (8,)] == [(800, 8)]
+
+
+def test_ridge_fetches_only_vectors(stand_in):
+    X, _, target, _ = blobs()
+    assert wm.KernelRidge(kernel="rbf", device="cuda").fit(X, target).certificate_.converged
+    assert max(map(math.prod, stand_in.shapes("down"))) == len(X)
+
+
+def test_prediction_keeps_the_vectors_on_the_device(stand_in):
+    X, y, _, queries = blobs(classes=3)
+    model = wm.SVC().fit(X, y).set_params(device="cuda")
+    model.predict(queries)
+    stand_in.transfers.clear()
+    model.predict(queries)
+    assert stand_in.transfers == [("up", (50, 8)), ("down", (3, 50, 2))]
+
+
+@pytest.mark.parametrize("budget", [1, 40_000, 1 << 20])
+def test_the_row_cache_keeps_to_its_budget_and_gives_true_values(stand_in, monkeypatch, budget):
+    X, random, computed = blobs(200)[0], np.random.default_rng(0), []
+    resident = DeviceMatrix(wm.kernels.RBF(0.2), X, stand_in, 1).resident(np.float64)
+    rows, block = DeviceRows(resident, np.arange(200), budget, 200), DeviceKernel.block
+    monkeypatch.setattr(
+        DeviceKernel, "block", lambda k, a, b: computed.append(a.shape[0]) or block(k, a, b)
+    )
+    for _ in range(20):
+        changed, change = random.permutation(30)[:11], random.normal(size=11)
+        found = stand_in.download(rows.scores(changed, change))
+        np.testing.assert_allclose(found, change @ rbf_kernel(X[changed], X, 0.2), atol=1e-12)
+    assert 8 * rows._table.size <= budget
+    assert {1: 220, 1 << 20: 30}.get(budget, sum(computed)) == sum(computed) <= 220
