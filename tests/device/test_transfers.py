@@ -66,3 +66,13 @@ def test_the_row_cache_keeps_to_its_budget_and_gives_true_values(stand_in, monke
         np.testing.assert_allclose(found, change @ rbf_kernel(X[changed], X, 0.2), atol=1e-12)
     assert 8 * rows._table.size <= budget
     assert {1: 220, 1 << 20: 30}.get(budget, sum(computed)) == sum(computed) <= 220
+
+
+def test_float32_rows_are_summed_in_float64(stand_in):
+    X = blobs(200)[0]
+    resident = DeviceMatrix(wm.kernels.RBF(0.2), X, stand_in, 1).resident(np.float32)
+    rows, changed = DeviceRows(resident, np.arange(200), 1 << 20, 200), np.arange(50)
+    change = np.random.default_rng(0).normal(size=50)
+    computed, cached = (stand_in.download(rows.scores(changed, change)) for _ in range(2))
+    expected = change @ stand_in.download(rows._table[:50, :]).astype(np.float64)
+    np.testing.assert_allclose([computed, cached], [expected, expected], rtol=0, atol=1e-12)

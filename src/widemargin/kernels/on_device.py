@@ -91,7 +91,7 @@ class DeviceKernel:
 
     def tile_rows(self, columns: int, budget: float) -> int:
         """How many rows a tile may have. With its temporaries it takes a quarter of the budget."""
-        return max(1, int(min(budget / 12, _LARGEST_TILE)) // (columns * self.dtype.itemsize))
+        return max(1, int(min(budget / 16, _LARGEST_TILE)) // (columns * self.dtype.itemsize))
 
     def _rounding(self, own: np.ndarray) -> Rounding:
         formula, eps = self._formula, float(np.finfo(self.dtype).eps) / 2

@@ -39,20 +39,24 @@ class DeviceRows(RecomputedRows):
         return self._buffer
 
     def scores(self, changed: np.ndarray, change: np.ndarray) -> Any:
-        """change @ K[changed, :], left on the device. No row is named twice."""
+        """change @ K[changed, :], left on the device. No row is named twice.
+
+        The sums are in float64: in float32 their error outgrows that of the values themselves.
+        """
         device, is_new = self._device, self._slots[changed] < 0
         old, new = changed[~is_new], changed[is_new]
         places = device.upload(np.concatenate([self._slots[old], new]))
         weights = np.concatenate([change[~is_new], change[is_new]])
-        weights = device.upload(weights.astype(self._kernel.dtype))
+        weights = device.upload(weights.astype(device.widest))
         total = device.zeros((len(self._slots),), device.widest)
         for part in spans(len(old), self._tile_rows):  # before any of them is overwritten
-            total += weights[part] @ device.take(self._table, places[part])
+            tile = device.take(self._table, places[part])
+            total += weights[part] @ device.cast(tile, device.widest)
         for part in spans(len(new), self._tile_rows):
             checkpoint()
             own = slice(len(old) + part.start, len(old) + part.stop)
             tile = self._kernel.block(device.take(self._rows, places[own]), self._rows)
-            total += weights[own] @ tile
+            total += weights[own] @ device.cast(tile, device.widest)
             self._keep(new[part], tile)
         return total
 
