@@ -23,6 +23,7 @@ SUITES = (
     "linear_sparse",
     "feature_maps",
     "streaming",
+    "shards",
     "perceptron",
     "generative",
     "search",

@@ -48,6 +48,7 @@ _HOMES = {
     "load": "storage.model_file",
     "save": "storage.model_file",
     "export": "storage.export.formats",
+    "read_chunks": "readers.chunks",
     "read_svmlight": "readers.svmlight",
     "write_svmlight": "readers.svmlight_writer",
 }
@@ -99,6 +100,7 @@ if TYPE_CHECKING:
     from widemargin.models.trees.gradient_boosting import (
         GradientBoostingRegressor as GradientBoostingRegressor,
     )
+    from widemargin.readers.chunks import read_chunks as read_chunks
     from widemargin.readers.svmlight import read_svmlight as read_svmlight
     from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight
     from widemargin.runtime.errors import InputError as InputError

@@ -21,6 +21,7 @@ from widemargin.auto.request import Request
 from widemargin.auto.summary import summary_of
 from widemargin.auto.training import Trained, train
 from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
+from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState
 from widemargin.readers.dataset import Dataset, refuse_for_images
 from widemargin.readers.frames import as_table
@@ -57,11 +58,17 @@ class _Auto(BaseEstimator):
     random_state: Any = 0
     verbose: bool = False
     device: str = "cpu"
+    scheduler: Any = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Choose, tune and fit a model. With `target`, the labels are that column of X."""
-        request = self._request()
-        with unchanged_on_failure(self):
+        if is_elsewhere(X):
+            raise InputError(
+                f"{type(self).__name__} takes rows in memory, not shards. Give it a sample, or "
+                "give the files to `widemargin train`, which reads them in chunks."
+            )
+        request = self._request(scheduler=self.scheduler)
+        with unchanged_on_failure(self), request.connected() as request:
             data = self._dataset(X, y)
             weights = check_sample_weight(sample_weight, len(data.y))
             is_labelled = ~_is_missing(data.y)
@@ -241,6 +248,7 @@ class AutoClassifier(ClassifierMixin, _Auto):
         cv: The number of folds.
         metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`.
         time_limit: Seconds for the tuning. The final fit always finishes.
+        scheduler: Spreads the tuning over Dask's workers, as in `GridSearchCV`.
         probability: Whether to offer `predict_proba`, and to predict from it.
         device: "cuda" or "cuda:N" runs the last fit on a GPU, for `model` "svm", which "auto" then
             means, or "kernel-ridge". Tuning and prediction are on the CPU.
@@ -271,7 +279,7 @@ class AutoClassifier(ClassifierMixin, _Auto):
         return np.asarray(self.best_estimator_.predict_proba(X))
 
     def _request(self, **more: Any) -> Request:
-        return super()._request(probability=self.probability, costs=self.costs)
+        return super()._request(probability=self.probability, costs=self.costs, **more)
 
 
 class AutoRegressor(RegressorMixin, _Auto):

@@ -27,6 +27,7 @@ class Examples:
         skipped: How many rows of the file were left out, by reason.
         set_aside: The columns that are not features, each with the reason.
         index_base, spellings: The conventions of a LIBSVM file.
+        overflow: The `Overflow` of which these rows are a sample, if they are one.
     """
 
     name: str
@@ -40,6 +41,14 @@ class Examples:
     set_aside: dict[str, str] = field(default_factory=dict)
     index_base: int | None = None
     spellings: dict[int, str] = field(default_factory=dict)
+    overflow: Any = None
+
+    @property
+    def n_rows(self) -> int:
+        """Those that the final fit learns from."""
+        if self.overflow is None:
+            return len(self.y)
+        return int(self.overflow.rows - sum(self.skipped.values()))
 
     def take(self, rows: np.ndarray) -> "Examples":
         parts = {name: getattr(self, name) for name in ("X", "y", "weights", "groups", "times")}
@@ -111,7 +120,7 @@ def _from_table(data: Dataset, request: Request, weights: np.ndarray | None) -> 
 
     groups = times = None
     if request.weight is not None:
-        own = _weights(*column_for("--weight", request.weight), table.lines)
+        own = column_weights(*column_for("--weight", request.weight), table.lines)
         weights = own if weights is None else own * weights
     if request.group is not None:
         groups = _groups(column_for("--group", request.group)[1])
@@ -137,7 +146,7 @@ def _weighted(examples: Examples, weights: np.ndarray | None) -> Examples:
     return dataclasses.replace(examples.take(np.flatnonzero(weights)), skipped=skipped)
 
 
-def _weights(name: str, column: Column, lines: np.ndarray) -> np.ndarray:
+def column_weights(name: str, column: Column, lines: np.ndarray) -> np.ndarray:
     if isinstance(column, Texts) or kind_of(column) != NUMBER:
         raise InputError(f"--weight needs numbers, but column {name!r} holds {kind_of(column)}.")
     for row in np.flatnonzero(~(np.isfinite(column) & (column >= 0)))[:1]:

@@ -92,7 +92,7 @@ class Heat:
         candidates, judge = Candidates(model, settings), Judge(model, terms.scoring, np.nan)
 
         def run(task: tuple[list[Fold], Monitor]) -> None:
-            ledger = Ledger(judge, terms.threads, task[1])
+            ledger = Ledger(judge, terms.threads, task[1], terms.request.scheduler)
             ledger.advance(0)
             stage, unit = self._stage(contender, task[0])
             try:
@@ -105,7 +105,8 @@ class Heat:
         folds = self._split.folds
         parts = [folds] if _sees_rows_unchanged(contender) else [[fold] for fold in folds]
         tasks = list(zip(parts, terms.monitor.split(len(parts)), strict=True))
-        parallel_map(run, tasks, terms.fold_threads)
+        only_waits = terms.request.scheduler is not None  # for the workers
+        parallel_map(run, tasks, len(tasks) if only_waits else terms.fold_threads)
 
     def _stage(self, contender: Contender, folds: list[Fold]) -> tuple[Stage, float]:
         """The data of folds that see the same features, and the unit of their targets."""

@@ -31,6 +31,10 @@ class Target(NamedTuple):
     is_labelled: np.ndarray
 
 
+def is_plain_integer(text: str) -> bool:
+    return bool(_PLAIN_INTEGER.fullmatch(text))
+
+
 def task_of(y: np.ndarray) -> str:
     """Classes repeat, but many of a quantity's values occur once."""
     if y.dtype.kind not in "iuf":

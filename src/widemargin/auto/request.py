@@ -1,7 +1,8 @@
 """What the user asks of `train` and `compare`. It imports nothing heavy."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -23,6 +24,8 @@ class Request:
         unlabelled: The marks that stand for no label, where they are not to be guessed.
         assess: Whether to cross-validate even if nothing is tuned.
         guesses_target: Whether the target is the last column because none was named.
+        memory: Bytes. Data that would need more is read in chunks. None is what is free.
+        scheduler: Where the search runs: "local", the address of Dask's scheduler, or a client.
     """
 
     model: str = "auto"
@@ -46,6 +49,8 @@ class Request:
     unlabelled: Sequence[str] | None = None
     assess: bool = False
     guesses_target: bool = False
+    memory: float | None = None
+    scheduler: Any = None
 
     def __post_init__(self) -> None:
         _check_choice("--task", self.task, ("auto", *TASKS))
@@ -60,6 +65,14 @@ class Request:
             )
         if not (isinstance(self.folds, Integral) and int(self.folds) >= 2):
             raise InputError(f"--cv must be a number of folds, 2 or more; got {self.folds!r}.")
+
+    @contextlib.contextmanager
+    def connected(self) -> Iterator["Request"]:
+        """The request with a client for its `scheduler`, as training and comparing take it."""
+        from widemargin.runtime.cluster import connected
+
+        with connected(self.scheduler, self.n_jobs) as client:
+            yield replace(self, scheduler=client)
 
     @property
     def needs_probabilities(self) -> bool:

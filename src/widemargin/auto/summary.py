@@ -61,7 +61,7 @@ def data_facts(preparation: Preparation, request: Request, notes: Sequence[str])
     examples = preparation.examples
     X, skipped = examples.X, [f"{n:,} {why}" for why, n in examples.skipped.items()]
     unit = "row" if preparation.images is None else "image"
-    size = counted(len(examples.y), unit)
+    size = counted(examples.n_rows, unit)
     if unit == "row" and not isinstance(X, Table):
         size += f", {counted(X.shape[1], 'feature')}"
     facts = [("Data", f"{examples.name}: {size}")]
@@ -129,7 +129,7 @@ def _score_facts(assessment: Assessment, preparation: Preparation, request: Requ
 
 
 def method_text(assessment: Assessment, preparation: Preparation, request: Request) -> str:
-    total = len(preparation.examples.y)
+    total = preparation.examples.n_rows
     rows = f"all {total:,}" if assessment.rows == total else f"{assessment.rows:,} of the {total:,}"
     nested = "nested " if assessment.is_nested else ""
     rules = [

@@ -13,6 +13,7 @@ from widemargin.auto.contest import Tuning, TuningInterrupted, most_rows, tune
 from widemargin.auto.examples import Examples, examples_of
 from widemargin.auto.families import CLASSIFY, METRICS
 from widemargin.auto.heats import Terms
+from widemargin.auto.overflow import over_all_rows
 from widemargin.auto.preparation import Preparation, prepare_matrix
 from widemargin.auto.request import Request
 from widemargin.auto.workload import Switch, switch_for
@@ -41,7 +42,7 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     """Tune what was not given, and fit the whole pipeline on all the rows."""
     examples = examples_of(data, request) if isinstance(data, Dataset) else data
     metric = choose_metric(request, examples)
-    preparation = prepare(examples, request)
+    preparation = over_all_rows(prepare(examples, request), request)
     examples, families = preparation.examples, families_tried(request, preparation.suited)
     contenders = [contender_of(preparation, family) for family in families]
     winner, tuning, switch = contenders[0], None, None

@@ -43,6 +43,8 @@ def compare(
     date_order: options.DateOrder = None,
     index_base: options.IndexBase = None,
     jobs: options.Jobs = None,
+    memory: learning.Memory = None,
+    scheduler: learning.Scheduler = None,
     seed: learning.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
@@ -58,6 +60,8 @@ def compare(
         time_limit=time_limit,
         seed=seed,
         n_jobs=jobs,
+        memory=learning.bytes_of(memory),
+        scheduler=scheduler,
         verbose=printing.on_terminal(),
         weight=weight,
         group=group,
@@ -70,8 +74,12 @@ def compare(
 
     from widemargin.auto import comparing
 
-    examples, request, notes = learning.read_examples(source, request)
-    comparison = comparing.compare(examples, request, model or ())
+    with request.connected() as request:
+        examples, request, notes = learning.read_examples(source, request)
+        comparison = comparing.compare(examples, request, model or ())
+    if examples.overflow is not None:
+        sample = f"the models were compared on a sample of {len(examples.y):,} rows"
+        printing.notify("warning", f"{examples.overflow.reason}, so {sample}.")
     if cut := [entry.contender.family for entry in comparison.entries if entry.limit_reached]:
         printing.notify(
             "warning",
@@ -97,7 +105,7 @@ def _document(comparison: "Comparison") -> dict[str, Any]:
         }
         for entry in comparison.entries
     ]
-    run = {"n": len(examples.y), "task": examples.task, "metric": models[0]["metric"]}
+    run = {"n": examples.n_rows, "task": examples.task, "metric": models[0]["metric"]}
     return run | {"models": models, "left_out": comparison.left_out}
 
 

@@ -3,6 +3,8 @@
 import ast
 import contextlib
 import dataclasses
+import re
+import warnings
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -14,6 +16,8 @@ from widemargin.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from widemargin.auto.examples import Examples
+    from widemargin.auto.overflow import Overflow
+    from widemargin.readers.dataset import Dataset
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -68,6 +72,14 @@ TimeLimit = Annotated[
     float, _option("SECONDS", "For the tuning. A kernel fit that would pass it uses landmarks.")
 ]
 Seed = Annotated[int, _option("N", "Seeds every random choice.", min=0, max=2**32 - 1)]
+Memory = Annotated[
+    str | None,
+    _option("SIZE", "Data that needs more, such as 4GB, is read in chunks. Default: what is free."),
+]
+Scheduler = Annotated[
+    str | None,
+    _option("local|ADDRESS", "Tune on Dask's workers: new ones here, or a running scheduler's."),
+]
 
 
 class Source(NamedTuple):
@@ -85,25 +97,50 @@ def read_examples(source: Source, request: Request) -> tuple["Examples", Request
     """Returns the request too, with what the files settle, and notes on how the data was read."""
     from widemargin.auto.examples import examples_of
     from widemargin.auto.matching import match_costs
-    from widemargin.readers.dataset import read_dataset
     from widemargin.readers.decisions import read_costs
 
     written = None if source.costs is None else read_costs(source.costs, source.table)
-    data = read_dataset(
-        source.path,
-        index_base=source.index_base,
-        n_jobs=request.n_jobs,
-        table=source.table,
-        target=source.target,
-        ignore=source.ignore,
-    )
+    data, overflow = _read(source, request)
     if written is not None and request.task == "auto":
         request = dataclasses.replace(request, task=CLASSIFY)
-    examples, costs = examples_of(data, request), written
+    examples, costs = dataclasses.replace(examples_of(data, request), overflow=overflow), written
     if written is not None and examples.task == CLASSIFY:
         costs = match_costs(written, examples.classes, str(source.costs))
     request = dataclasses.replace(request, costs=costs, guesses_target=source.target is None)
     return examples, request, data.notes
+
+
+def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None"]:
+    """All the rows if they fit in memory, and otherwise a sample and the way to the rest."""
+    from widemargin.auto.overflow import Overflow, sample_limit
+    from widemargin.readers.dataset import read_dataset
+    from widemargin.readers.parts import Limit, Parts
+    from widemargin.runtime.limits import available_memory
+
+    how: Any = {"table": source.table, "index_base": source.index_base, "n_jobs": request.n_jobs}
+    parts, memory = Parts.at(source.path, **how), request.memory or available_memory()
+    is_large = parts is not None and parts.exceeds(memory)
+    if parts is None or not (is_large or parts.is_folder):
+        data = read_dataset(source.path, target=source.target, ignore=source.ignore, **how)
+        if request.memory and not (parts and parts.has_chunks):
+            unchunked = "only CSV, Parquet and LIBSVM files are read in chunks"
+            warnings.warn(f"--memory has no effect on {data.name}: {unchunked}.", stacklevel=2)
+        return data, None
+    limit = sample_limit(memory) if is_large else Limit()
+    data, rows = parts.sample(limit, request.seed, source.target, source.ignore)
+    return data, Overflow(parts, data, rows, memory) if rows > data.X.shape[0] else None
+
+
+def bytes_of(text: str | None) -> float | None:
+    """The value of --memory."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *([kmgt])(i?)b?", text.strip().lower())
+    if not match or not float(match[1]):
+        raise InputError(
+            f"--memory takes a size with its unit, such as 500MB or 4GB; got {text!r}."
+        )
+    return float(match[1]) * (1024.0 if match[3] else 1000.0) ** ("kmgt".index(match[2]) + 1)
 
 
 def assignments(flag: str, example: str, texts: list[str] | None) -> list[tuple[str, str]]:

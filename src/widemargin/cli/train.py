@@ -88,6 +88,8 @@ def train(
     index_base: options.IndexBase = None,
     device: options.Device = "cpu",
     jobs: options.Jobs = None,
+    memory: learning.Memory = None,
+    scheduler: learning.Scheduler = None,
     seed: learning.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:
@@ -106,6 +108,8 @@ def train(
         time_limit=time_limit,
         seed=seed,
         n_jobs=jobs,
+        memory=learning.bytes_of(memory),
+        scheduler=scheduler,
         verbose=printing.on_terminal(),
         probability=probability,
         weight=weight,
@@ -137,7 +141,7 @@ def _train(
 
     open_device(request.device)  # before the data is read
     try:
-        with reporting.noted_warnings() as warned:
+        with reporting.noted_warnings() as warned, request.connected() as request:
             examples, request, notes = learning.read_examples(source, request)
             start = time.perf_counter()
             trained = training.train(examples, request)
@@ -183,7 +187,8 @@ def _document(trained: "Trained", request: Request) -> dict[str, Any]:
 
     tuning, assessment, examples = trained.tuning, trained.assessment, trained.preparation.examples
     return {
-        "n": len(examples.y),
+        "n": examples.n_rows,
+        "in_chunks": examples.overflow is not None,
         "skipped": examples.skipped,
         "set_aside": examples.set_aside,
         "defaults": untuned_parameters(trained, request),

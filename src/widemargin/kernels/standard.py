@@ -54,6 +54,11 @@ class _WithGamma(FormulaKernel):
         """The distance whose mean "scale" inverts, or None for scikit-learn's rule."""
         return None
 
+    @property
+    def scales_by_variance(self) -> bool:
+        """Whether gamma="scale" needs no more of the rows than their variance."""
+        return self._distance is None
+
     def resolved(self, X: Any, weights: np.ndarray, threads: int) -> Kernel:
         if not isinstance(self.gamma, str):
             return self

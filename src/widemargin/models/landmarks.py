@@ -49,8 +49,11 @@ def seed_of(model: Any) -> int:
 
 def sample_positions(model: Any, weights: np.ndarray) -> np.ndarray:
     """The sorted rows among which the landmarks will be. `weights` includes the class weights."""
-    count = int(model.n_landmarks) * (_SAMPLE_PER_LANDMARK if hasattr(model, "C") else 1)
-    return draw_landmarks(count, weights, seed_of(model))
+    return draw_landmarks(sample_size(model), weights, seed_of(model))
+
+
+def sample_size(model: Any) -> int:
+    return int(model.n_landmarks) * (_SAMPLE_PER_LANDMARK if hasattr(model, "C") else 1)
 
 
 @single_threaded_blas()

@@ -147,8 +147,12 @@ class SupportVectorMachine(KernelEstimator):
         """As `_solve`. `y` holds class codes or targets, and `weights` includes class weights."""
         costs = self._costs(weights)
         threads = 1 if kernel.takes_objects else thread_count(self.n_jobs)
-        kernel = kernel.resolved(X, sample_weight, threads)
-        landmarks = Landmarks.chosen(self, kernel, X, y, weights, threads, monitor)
+        if self._shards is None:
+            kernel = kernel.resolved(X, sample_weight, threads)
+            landmarks = Landmarks.chosen(self, kernel, X, y, weights, threads, monitor)
+        else:
+            landmarks = self._shards.landmarks(self, kernel, y, threads, monitor)
+            kernel = landmarks.basis.kernel
         found = solve(LandmarkProblem(self, landmarks, X, costs, threads))
         has_classes = is_classifier(self)
         codes = y if has_classes else np.zeros(len(y), np.intp)

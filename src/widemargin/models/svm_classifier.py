@@ -14,6 +14,7 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration
 from widemargin.models.landmarks import wants_landmarks
+from widemargin.models.sharded.posing import standing_in
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.svm_fits import Fit
 from widemargin.models.svm_landmarks import margin_guess
@@ -21,6 +22,7 @@ from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags
+from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.folds import deal_folds
@@ -36,7 +38,10 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A row of weight 2 counts as two rows."""
-        with self._fitting(X) as (kernel, X, monitor):
+        with (
+            standing_in(self, X, y, sample_weight) as (X, y, sample_weight),
+            self._fitting(X) as (kernel, X, monitor),
+        ):
             labels = check_labels(y, row_count(X), sample_weight, self.class_weight)
             solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
             fit = solve(kernel, X, labels, monitor)
@@ -47,6 +52,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         warn_if_stopped(self, fit.stops, self.certificate_)
         return self
 
+    @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """One score that is positive for `classes_[1]`, or one for each class or pair of them."""
         check_is_fitted(self)
@@ -55,6 +61,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
             return self._evaluate(X, lambda s: voting.pair_scores_to_class_scores(s, count))
         return self._evaluate(X, lambda scores: scores[:, 0] if count == 2 else scores)
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The class of each row."""
         check_is_fitted(self)

@@ -51,6 +51,7 @@ class LandmarkProblem:
         memory = min(_MEMORY_SHARE * available_memory(), _MOST_BY_DEFAULT)
         if model.cache_size is not None:
             memory = min(model.cache_size * 2**20, available_memory())
+        memory = memory if model._shards is None else 0  # a stand-in's features go unused
         types = np.dtype(landmarks.precision), np.dtype(landmarks.storage)
         rows = np.arange(len(costs))
         self._features = Features(landmarks.basis, X, rows, *types, memory, threads)
@@ -61,7 +62,7 @@ class LandmarkProblem:
             self._features[:], targets[:, None], self._costs[:, None], loss, epsilon=model.epsilon
         )
         effort = self._effort(min(model.tol, 1e-3), 1, monitor)  # a larger one is in y's units
-        return LandmarkFit(self._as_fit(choose.solve(problem, effort), problem, set()))
+        return LandmarkFit(self._as_fit(self._solve(problem, effort), problem, set()))
 
     def classify(self, labels: Labels, monitor: Monitor) -> LandmarkFit:
         """With two classes, the one output is positive for the second."""
@@ -75,7 +76,7 @@ class LandmarkProblem:
             posed, intercepts = sides.all(axis=1), sides @ np.array([1.0, -1.0])
         outputs = np.count_nonzero(posed) if is_pairwise else problem.targets.shape[1]
         effort = self._effort(model.tol, outputs, monitor)
-        solution = (choose.solve_pairs if is_pairwise else choose.solve)(problem, effort)
+        solution = self._solve(problem, effort, is_pairwise)
         calibration, stops = None, set[Stop]()
         if model._wants_probabilities():
             calibration, stops = calibrate(
@@ -93,6 +94,11 @@ class LandmarkProblem:
         coef[posed], intercepts[posed] = signs[:, None] * fit.coef, signs * fit.intercepts
         iterations = posed * solution.iterations
         return LandmarkFit(Fit(coef, intercepts, iterations, *fit[3:]), calibration)
+
+    def _solve(self, problem: LinearProblem, effort: Effort, pairs: bool = False) -> Solution:
+        if self._model._shards is not None:
+            return self._model._shards.solve(problem, effort, pairs)
+        return (choose.solve_pairs if pairs else choose.solve)(problem, effort)
 
     def _classification(
         self, codes: np.ndarray, present: np.ndarray, is_pairwise: bool

@@ -11,12 +11,14 @@ from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.landmarks import wants_landmarks
+from widemargin.models.sharded.posing import standing_in
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.svm_fits import Fit
 from widemargin.models.svm_landmarks import tube_guess
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_sample_weight, check_targets
 from widemargin.protocol.parameters import check_number
+from widemargin.protocol.partitions import by_partition
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import Monitor
@@ -29,7 +31,10 @@ class _Regressor(RegressorMixin, SupportVectorMachine, ABC):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A row of weight 2 counts as two rows."""
-        with self._fitting(X) as (kernel, X, monitor):
+        with (
+            standing_in(self, X, y, sample_weight) as (X, y, sample_weight),
+            self._fitting(X) as (kernel, X, monitor),
+        ):
             targets = _checked_targets(y, row_count(X))
             weights = check_sample_weight(sample_weight, len(targets))
             solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
@@ -37,6 +42,7 @@ class _Regressor(RegressorMixin, SupportVectorMachine, ABC):
         warn_if_stopped(self, fit.stops, self.certificate_)
         return self
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The value of each row."""
         return self._evaluate(X, lambda scores: scores[:, 0])

@@ -22,6 +22,7 @@ class KernelEstimator(BaseEstimator):
     coef0: Any
     precision: str
     device = _device_at_fit = "cpu"  # for the models that have no such parameter
+    _shards: Any = None  # during a fit on rows that are not in memory
 
     def set_params(self, **params: Any) -> Self:
         """As scikit-learn's. Kernels are immutable, so `kernel__gamma` replaces the kernel."""

@@ -119,6 +119,18 @@ def parse(
     )
 
 
+def parsed_parts(
+    source: streams.Source, n_jobs: int | None, blocks_each: int, spellings: dict[float, str]
+) -> Iterator[Parsed]:
+    """The file, a few blocks at a time. New labels are added to `spellings`."""
+    blocks = row_blocks(source, np.float64, thread_count(n_jobs), need_labels=True)
+    blocks = itertools.chain([first_with_rows(source, blocks)], blocks)
+    while group := list(itertools.islice(blocks, blocks_each)):
+        part = joined(source, group, len(spellings) < _MOST_SPELLINGS)
+        spellings |= part.spellings | spellings
+        yield part._replace(spellings={})
+
+
 def first_with_rows(source: streams.Source, blocks: Iterator[TextBlock]) -> TextBlock:
     for block in blocks:
         if len(block.rows.labels):

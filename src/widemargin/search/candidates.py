@@ -19,6 +19,7 @@ from widemargin.search.ledger import Ledger, Path
 from widemargin.search.pairwise import Batch, PairwiseSearch, is_plain_svc
 from widemargin.search.refits import may_start_warm, refit_all
 from widemargin.search.sharing import SharedKernels
+from widemargin.search.spreading import spread
 from widemargin.solvers.solution import SMALL_PROBLEM
 
 Item = TypeVar("Item")
@@ -29,7 +30,7 @@ class Candidates:
     """An estimator, or a pipeline, under each of some settings of its parameters."""
 
     def __init__(self, estimator: Any, settings: Sequence[dict[str, Any]]) -> None:
-        self.settings = settings
+        self.estimator, self.settings = estimator, settings
         self.models = [configured(estimator, setting) for setting in settings]
         self._is_pipeline = type(estimator) is Pipeline and len(estimator.steps) > 0
         self._last_name = estimator.steps[-1][0] if self._is_pipeline else ""
@@ -53,6 +54,9 @@ class Candidates:
     def evaluate(self, data: Stage, ledger: Ledger) -> None:
         """Fill the ledger with the outcome of every candidate on every fold."""
         ledger.expected = len(self.models) * len(data.folds)
+        if ledger.cluster is not None:
+            spread(self, data, ledger)
+            return
         with warnings.catch_warnings():  # scikit-learn's checks change the filters, on any thread
             if not self._is_pipeline:
                 self._on_stage(self._paths(range(len(self.models))), data, ledger)
@@ -67,6 +71,15 @@ class Candidates:
                         ledger.record_failure(numbers, fold, time.perf_counter() - started)
                     else:
                         self._on_stage(paths, stage, ledger)
+
+    def kin(self) -> list[list[list[int]]]:
+        """The candidates' numbers by path, and the paths by what they can share."""
+        earlier = self._earlier_setting if self._is_pipeline else lambda number: None
+        return [
+            [path.numbers for path in family]
+            for numbers in _grouped(range(len(self.models)), earlier)
+            for family in _grouped(self._paths(numbers), lambda path: _family(path.models[0]))
+        ]
 
     def _last(self, model: Any) -> Any:
         return model.steps[-1][1] if self._is_pipeline else model

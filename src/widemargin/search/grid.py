@@ -13,7 +13,9 @@ from sklearn.utils import get_tags, indexable
 from widemargin.kernels.evaluator import row_count
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number, check_resources
+from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState
+from widemargin.runtime.cluster import connected
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
@@ -22,6 +24,7 @@ from widemargin.search.candidates import Candidates, configured
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger
 from widemargin.search.scoring import Judge
+from widemargin.search.spreading import joblib_on
 
 _CHOICE = {"best_index": Integral, "best_score": Real, "refit_time": Real, "best_estimator": object}
 
@@ -46,12 +49,44 @@ class GridSearchCV(model_selection.GridSearchCV):
         Show progress on stderr.
     pre_dispatch : int or str, default="2*n_jobs"
         For the plain search.
+    scheduler : str or distributed.Client, optional
+        Spread the search over Dask's workers: a scheduler's address, a client, or "local" for
+        processes on this machine. The best candidate is refitted here. A model file drops it.
 
     Examples
     --------
     >>> grid = {"C": [1, 10, 100], "gamma": [0.01, 0.1, 1]}
     >>> search = wm.GridSearchCV(wm.SVC(), grid).fit(X, y)  # doctest: +SKIP
     """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        error_score: Any = np.nan,
+        return_train_score: bool = False,
+        scheduler: Any = None,
+    ) -> None:
+        super().__init__(
+            estimator,
+            param_grid,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
+        self.scheduler = scheduler
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every fold, and fit the best on all the rows.
@@ -60,7 +95,12 @@ class GridSearchCV(model_selection.GridSearchCV):
         goes to the scorers.
         """
         fit_params = {name: value for name, value in params.items() if name != "groups"}
-        with unchanged_on_failure(self):
+        if is_elsewhere(X):
+            raise InputError(
+                "GridSearchCV takes rows in memory, not shards. Search on a sample, with "
+                "scheduler= to use a cluster, and then fit best_params_ on all the rows."
+            )
+        with unchanged_on_failure(self), connected(self.scheduler, self.n_jobs) as cluster:
             for name in [*_CHOICE, "best_params", "feature_names_in"]:
                 if hasattr(self, f"{name}_"):
                     delattr(self, f"{name}_")
@@ -68,14 +108,21 @@ class GridSearchCV(model_selection.GridSearchCV):
             settings = list(model_selection.ParameterGrid(self.param_grid))
             candidates = Candidates(self.estimator, settings) if settings else None
             if is_routed or not (candidates and candidates.can_share(fit_params)):
-                return super().fit(X, y, **params)
+                with joblib_on(cluster):
+                    return super().fit(X, y, **params)
             X, y = indexable(X, y)
-            self._search(candidates, X, y, params.get("groups"), fit_params)
+            self._search(candidates, X, y, params.get("groups"), fit_params, cluster)
             self._choose(X, y, fit_params)
         return self
 
     def _search(
-        self, candidates: Candidates, X: Any, y: Any, groups: Any, fit_params: dict[str, Any]
+        self,
+        candidates: Candidates,
+        X: Any,
+        y: Any,
+        groups: Any,
+        fit_params: dict[str, Any],
+        cluster: Any,
     ) -> None:
         self._check_parameters()
         judge = Judge(self.estimator, self.scoring, self.error_score)
@@ -85,7 +132,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         last = getattr(self.estimator, "steps", [("", self.estimator)])[-1][1]
         threads = thread_count(self.n_jobs or getattr(last, "n_jobs", None))
         with monitored("GridSearchCV", None, self.verbose) as monitor:
-            ledger = Ledger(judge, threads, monitor)
+            ledger = Ledger(judge, threads, monitor, cluster)
             candidates.evaluate(data, ledger)
         results.report_failures(ledger)
         if names := results.metric_names(ledger):

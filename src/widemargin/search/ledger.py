@@ -33,11 +33,12 @@ class Path(NamedTuple):
 
 @dataclass
 class Ledger:
-    """`outcomes` is keyed by the numbers of the candidate and the fold."""
+    """`outcomes` is keyed by the numbers of the candidate and the fold. `cluster` is a client."""
 
     judge: Judge
     threads: int
     monitor: Monitor = field(default_factory=Monitor)
+    cluster: Any = None
     outcomes: dict[tuple[int, int], Outcome] = field(default_factory=dict)
     expected: int = 1
     _done: float = 0.0

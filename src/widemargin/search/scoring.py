@@ -57,6 +57,12 @@ class Judge:
         self._lock = threading.Lock()
         self._unweighted: set[str] = set()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def __call__(self, model: Any, X: Any, y: Any, weights: Any) -> Any:
         """A number, or a dict of numbers by name."""
         with self._lock:

@@ -29,6 +29,7 @@ from widemargin.storage.libsvm.estimators import IMPORTED
 
 _ESTIMATOR_PACKAGES = ("maps", "vision")
 _CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
+_NEVER_SAVED = {"memory", "scheduler"}
 _LISTED: dict[str, type] = {
     "Certificate": Certificate,
     "decision.CostScorer": CostScorer,
@@ -53,6 +54,7 @@ def take_apart(thing: Any) -> tuple[str, Values, Values | None]:
     if _is_plain_value(thing):
         return name, {f.name: getattr(thing, f.name) for f in dataclasses.fields(cls) if f.init}, {}
     parameters = thing.get_params(deep=False)
+    parameters.pop("scheduler", None)  # an address, which a file must not point at
     if cls in _CONTAINERS:
         parameters.pop("memory", None)  # a folder of pickles, which a file must not point at
         return name, parameters, {}
@@ -72,7 +74,7 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
     upgrade = "If a newer widemargin or scikit-learn wrote it, upgrade"
     if cls is None:
         raise ModelFileError(f"it holds {name[:80]!r}, which is not a listed class. {upgrade}")
-    unknown = sorted(set(parameters) - (set(inspect.signature(cls).parameters) - {"memory"}))
+    unknown = sorted(set(parameters) - (set(inspect.signature(cls).parameters) - _NEVER_SAVED))
     _require(not unknown, f"{name} has no parameter {unknown}. {upgrade}")
     thing = cls(**parameters)
     if cls in _CONTAINERS:

@@ -14,6 +14,7 @@ from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.models.landmarks import Landmarks, wants_landmarks
 from widemargin.models.linear.base import NEVER
 from widemargin.models.on_device import check_device, predicting_device
+from widemargin.models.sharded.posing import standing_in
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import (
     check_labels,
@@ -22,6 +23,7 @@ from widemargin.protocol.inputs import (
     unchanged_on_failure,
 )
 from widemargin.protocol.parameters import check_flags, check_number
+from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -30,6 +32,7 @@ from widemargin.solvers.device.ridge import DeviceGram, DeviceLadder
 from widemargin.solvers.gram import ridge
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.landmarks import ridge as landmark_ridge
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution
 
 
@@ -57,7 +60,10 @@ class RidgeModel(GramModel):
         check_number("tol", self.tol, above=0)
         check_number("verbose", self.verbose, at_least=0, integer=True)
         check_flags(self, "fit_intercept")
-        with unchanged_on_failure(self):
+        with (
+            unchanged_on_failure(self),
+            standing_in(self, X, y, sample_weight) as (X, y, sample_weight),
+        ):
             kernel, X = self._kernel_and_samples(X)
             check_device(self, kernel)
             if kernel.definiteness is Definiteness.CONDITIONAL and not self.fit_intercept:
@@ -69,8 +75,10 @@ class RidgeModel(GramModel):
             if not 1e-100 < targets.weights.max() < 1e100:
                 raise InputError("The largest weight must lie between 1e-100 and 1e100.")
             with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
-                kernel = kernel.resolved(X, targets.sample_weight, thread_count(self.n_jobs))
-                solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
+                solve = self._fit_on_shards
+                if self._shards is None:
+                    kernel = kernel.resolved(X, targets.sample_weight, thread_count(self.n_jobs))
+                    solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
                 solution = solve(kernel, X, targets, monitor)
         warn_if_stopped(self, [solution.stop], self.certificate_)
         return self
@@ -107,6 +115,20 @@ class RidgeModel(GramModel):
             landmarks.basis, X, targets.values, targets.weights, alphas, bool(self.fit_intercept),
             sorted({landmarks.precision, "float64"}), threads, monitor,
         )  # fmt: skip
+        self._keep_landmarks(landmarks, row_count(X), targets, solution)
+        return solution
+
+    def _fit_on_shards(
+        self, kernel: Kernel, X: Any, targets: Targets, monitor: Monitor
+    ) -> Solution:
+        """X and the targets are the shards' stand-in."""
+        y, threads = targets.values.T, thread_count(self.n_jobs)
+        penalty = 2 * self._alphas(len(targets.values))[0]
+        landmarks = self._shards.landmarks(self, kernel, y, threads, monitor)
+        intercept = Intercept.FREE if self.fit_intercept else Intercept.NONE
+        costs = 2 * targets.weights[:, None]
+        problem = LinearProblem(X, y, costs, Loss.SQUARED, penalty, intercept=intercept)
+        solution = self._shards.solve(problem, Effort(self.tol, None, threads, monitor))
         self._keep_landmarks(landmarks, row_count(X), targets, solution)
         return solution
 
@@ -191,6 +213,7 @@ class RidgeModel(GramModel):
 
 
 class RidgeRegression(MultiOutputMixin, RegressorMixin, RidgeModel):
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The predicted targets, in the shape that y had."""
         return self._scores(X)
@@ -205,10 +228,12 @@ class RidgeClassification(ClassifierMixin, RidgeModel):
 
     class_weight: Any
 
+    @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class; with two classes, one score, positive for the second."""
         return self._scores(X)
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         scores = self._scores(X)

@@ -12,8 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.layout import to_dense
+from widemargin.models.sharded.posing import Shards, standing_in
 from widemargin.protocol.inputs import Labels, check_features, unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number, check_resources
+from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
@@ -35,16 +37,20 @@ class LinearModel(BaseEstimator):
     coef_: Any
     intercept_: Any
     n_iter_: Any
+    _shards: Shards | None = None
 
     @contextlib.contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Check the common parameters. A fit that fails leaves the earlier model as it was."""
+    def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[Any, ...]]:
+        """Check the common parameters. A fit that fails leaves the earlier model as it was.
+
+        It gives the data back, or a stand-in for data that is not in memory (see `sharded`).
+        """
         check_number("tol", self.tol, at_least=0)
         check_number("max_iter", self.max_iter, at_least=0, integer=True, optional=True)
         check_flags(self, "fit_intercept", "warm_start")
         check_resources(self)
-        with unchanged_on_failure(self):
-            yield
+        with unchanged_on_failure(self), standing_in(self, X, y, sample_weight) as data:
+            yield data
 
     def _intercept(self, penalized: bool) -> dict[str, Any]:
         """The intercept's part of a `LinearProblem`."""
@@ -72,7 +78,10 @@ class LinearModel(BaseEstimator):
         start = self._start(outputs)
         with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
             effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
-            solution = solver(without_idle_rows(problem), effort)
+            if self._shards is None:
+                solution = solver(without_idle_rows(problem), effort)
+            else:
+                solution = self._shards.solve(problem, effort, solver is choose.solve_pairs)
             if then is not None:
                 then(solution, effort)
         self.certificate_ = solution.certificate
@@ -149,6 +158,7 @@ class LinearModel(BaseEstimator):
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The predicted targets."""
         scores = self._scores(X)
@@ -160,11 +170,13 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     classes_: np.ndarray
 
+    @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class; with two classes, one score, positive for the second."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score."""
         scores = self.decision_function(X)

@@ -12,6 +12,7 @@ from widemargin.models.linear.base import LinearClassifier, SparseCoefficients, 
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_features, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol.partitions import by_partition
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
 
@@ -75,7 +76,7 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
-        with self._fitting():
+        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
             check_choice("solver", self.solver, _SOLVERS)
             check_flags(self, "dual")
             l2, l1 = self._penalties()
@@ -96,10 +97,12 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
             warn_if_stopped(self, [solution.stop], solution.certificate)
         return self
 
+    @by_partition
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         return softmax(self._logits(X), axis=1)
 
+    @by_partition
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return log_softmax(self._logits(X), axis=1)

@@ -18,6 +18,7 @@ from widemargin.protocol.inputs import (
     check_targets,
 )
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.linear import choose
@@ -122,7 +123,7 @@ class Ridge(_LeastSquares, LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array or sparse matrix X and targets y, of shape (n,) or (n, targets)."""
-        with self._fitting():
+        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
             X = check_features(self, X, reset=True)
             y = check_targets(y, X.shape[0])
             weights = check_sample_weight(sample_weight, len(y))
@@ -184,7 +185,7 @@ class RidgeClassifier(_LeastSquares, LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
-        with self._fitting():
+        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
             X = check_features(self, X, reset=True)
             self._multilabel = y is not None and bool(is_multilabel(y))
             if self._multilabel:
@@ -198,6 +199,7 @@ class RidgeClassifier(_LeastSquares, LinearClassifier):
         warn_if_stopped(self, [solution.stop], solution.certificate)
         return self
 
+    @by_partition
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score, or an indicator matrix after a multilabel fit."""
         if getattr(self, "_multilabel", False):

@@ -15,6 +15,7 @@ from widemargin.models.voting import class_pairs, pair_scores_to_class_scores
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_features, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -103,7 +104,7 @@ class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
-        with self._fitting():
+        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
             self._check_parameters()
             X = check_features(self, X, reset=True)
             labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
@@ -132,6 +133,7 @@ class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
         warn_if_stopped(self, stops, solution.certificate)
         return self
 
+    @by_partition
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class; with two classes, one score, positive for the second.
 

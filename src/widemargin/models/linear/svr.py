@@ -61,7 +61,7 @@ class LinearSVR(LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to an array or sparse matrix X and one target per row."""
-        with self._fitting():
+        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
             check_choice("loss", self.loss, _LOSSES)
             check_choice("dual", self.dual, ("auto", True, False))
             check_number("C", self.C, above=0)

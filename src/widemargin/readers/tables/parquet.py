@@ -45,6 +45,13 @@ def open_parquet(
     return assembly.Origin(source.name, Schema(found, kinds), options, notes=["Parquet"]), rows()
 
 
+def count_cells(source: streams.Source) -> int:
+    with _refusing_damage(source.name):
+        (file := source.seekable()).seek(0)
+        scan = pl.scan_parquet(file)
+        return int(scan.select(pl.len()).collect().item()) * len(scan.collect_schema())
+
+
 @contextlib.contextmanager
 def _refusing_damage(name: str) -> Iterator[None]:
     try:

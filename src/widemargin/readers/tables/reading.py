@@ -1,6 +1,6 @@
 """A table file of any form, whole for training or in batches for a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from widemargin.readers import formats, streams
 from widemargin.readers.table import Schema, Table
@@ -54,7 +54,18 @@ def read_table(
     need_target: bool,
 ) -> tuple[Table, tuple[str, ...]]:
     """The whole table, and a few words on how it was read."""
-    origin, blocks = open_table(source, form, options)
+    return table_of(*open_table(source, form, options), target, ignore, written, need_target)
+
+
+def table_of(
+    origin: assembly.Origin,
+    blocks: Iterable[rows.Rows],
+    target: str | None,
+    ignore: Sequence[str],
+    written: Sequence[str],
+    need_target: bool,
+) -> tuple[Table, tuple[str, ...]]:
+    """As `read_table`, of some rows."""
     header = origin.header
     ignore = [names.resolve_column(header, text, "--ignore") for text in ignore]
     written = [names.resolve_column(header, text, "The column") for text in written]
@@ -67,7 +78,7 @@ def read_table(
     cells = rows.Rows.joined(list(blocks))
     if need_target and len(set(header.names) - set(ignore)) < 2:
         raise InputError(
-            f"{source.name} has no column to learn from, besides the target. If its cells were "
+            f"{origin.name} has no column to learn from, besides the target. If its cells were "
             "not told apart, name their separator with --sep."
         )
     table = assembly.guessed_table(origin, cells, target, ignore, written)

@@ -52,7 +52,7 @@ class Rows:
     @classmethod
     def joined(cls, blocks: Sequence["Rows"]) -> "Rows":
         return cls(
-            pl.concat([block.frame for block in blocks]),
+            pl.concat([block.frame for block in blocks], how="vertical_relaxed"),
             np.concatenate([block.lines for block in blocks]),
             np.concatenate([block.sizes for block in blocks]),
         )

@@ -116,8 +116,18 @@ class Basis:
         block = evaluator.new_block(evaluator.points(X, rows), points)
         return factors.astype(np.float64) @ block.astype(np.float64, copy=False)
 
+    def kernel_values(self, X: Any) -> np.ndarray:
+        """k(X, landmarks) in float64, for rows that nothing has checked yet."""
+        self.kernel.check(X)
+        evaluator, points, _ = self._in(np.float64)
+        return evaluator.new_block(evaluator.points(X, slice(None)), points)
+
     def whitened(self, kernel_sums: np.ndarray) -> np.ndarray:
         return kernel_sums @ self._whitening
+
+    def whitened_in_place(self, kernel_values: np.ndarray) -> np.ndarray:
+        lapack.times_triangle(kernel_values, self._in(kernel_values.dtype)[2])
+        return kernel_values
 
     def rounding(self, dtype: Any) -> float:
         """About the error of one kernel value."""

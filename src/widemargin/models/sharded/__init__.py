@@ -1,0 +1,1 @@
+"""Fitting on rows that are not in memory."""

@@ -1,0 +1,130 @@
+"""Rows parsed once into temporary binary files, on which a fit can make many passes."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.readers.parts import Limit, Parts
+from widemargin.readers.table import NUMBER, TEXT, Table, Texts
+from widemargin.runtime.disk import DiskArray, require_disk
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.files import FilePath
+from widemargin.runtime.threads import spans
+
+_CHUNK_VALUES = 1 << 20
+_GLANCE = Limit(10_000, 1_000_000)  # enough to tell the kinds of the columns
+
+
+def read_chunks(
+    data: FilePath | Iterable[Sequence[Any]],
+    *,
+    target: str | None = None,
+    ignore: Sequence[str] = (),
+    n_jobs: int | None = None,
+) -> tuple[DiskArray, ...]:
+    """Data of any size as `X, y` on disk, for the linear, ridge and landmark models.
+
+    They are kept in the temporary folder until they are no longer used, or the process ends.
+
+    Args:
+        data: A CSV, Parquet or LIBSVM file, or a folder of such parts. A table's features must be
+            numbers. Or any iterable of `(X, y)`, or of `(X, y, sample_weight)`, which gives three.
+        target: A table's column of labels; by default the last.
+        ignore: A table's columns to leave out.
+        n_jobs: Threads for parsing.
+    """
+    if not isinstance(data, str | os.PathLike):
+        if target is not None or ignore:
+            raise InputError("target and ignore are for the columns of a file.")
+        return spill(data)
+    if (parts := Parts.at(data, n_jobs=n_jobs)) is None:
+        raise InputError(f"{os.fspath(data)} is no data file, and no folder of them.")
+    sample, count = parts.sample(
+        _GLANCE, 0, target, [ignore] if isinstance(ignore, str) else ignore
+    )
+    if not isinstance(sample.X, Table):
+        return spill(((batch.X, batch.truth) for batch in parts.batches(sample, NUMBER)), count)
+    kinds = dict(sample.X.schema.kinds)
+    truth = NUMBER if kinds.pop(str(sample.X.schema.target)) == NUMBER else TEXT
+    for name in (name for name, kind in kinds.items() if kind != NUMBER):
+        raise InputError(
+            f"Column {name!r} of {parts.name} holds {kinds[name]}, not numbers. Leave it out with "
+            "ignore=, or use `widemargin train`, which encodes such columns."
+        )
+    batches = parts.batches(sample, truth)
+    return spill((_numbers(parts.name, b.X, list(kinds), b.truth) for b in batches), count)
+
+
+def spill(batches: Iterable[Sequence[Any]], rows: int = 0) -> tuple[DiskArray, ...]:
+    """Each place of the batches as one array. Given all the `rows`, it foresees a full disk."""
+    with contextlib.ExitStack() as stack:
+        arrays: list[DiskArray] = []
+        for chunk in _even_chunks(batches):
+            is_first = not arrays
+            arrays = arrays or [DiskArray() for _ in chunk]
+            for array, part in zip(arrays, chunk, strict=True):
+                array.append(part)
+            if is_first:
+                for array in arrays:
+                    stack.callback(array.close)
+                require_disk(sum(a.nbytes for a in arrays) * (rows / len(arrays[0]) - 1))
+        if not arrays:
+            raise InputError("There are no rows to read.")
+        stack.pop_all()
+    return tuple(arrays)
+
+
+def _even_chunks(batches: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
+    """Small batches are joined and large ones are cut, to about `_CHUNK_VALUES`."""
+    held: list[list[Any]] = []
+    values = 0
+    for batch in map(_checked, batches):
+        count = batch[0].shape[0]
+        for rows in spans(count, max(1, _CHUNK_VALUES * count // max(batch[0].size, count, 1))):
+            held.append([part[rows] for part in batch])
+            values += held[-1][0].size + rows.stop - rows.start
+            if values >= _CHUNK_VALUES // 2:
+                yield _joined(held)
+                held, values = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(batches: list[list[Any]]) -> list[Any]:
+    features, *others = zip(*batches, strict=True)
+    if len({part.shape[1] for part in features}) > 1:
+        raise InputError("Every batch needs the same number of features.")
+    if any(map(sp.issparse, features)):
+        X = sp.vstack([sp.csr_matrix(part) for part in features], "csr")
+        X = X.toarray() if 2 * X.nnz > X.shape[0] * X.shape[1] else X
+    else:
+        X = np.concatenate(features)
+    return [X, *map(np.concatenate, others)]
+
+
+def _checked(batch: Sequence[Any]) -> list[Any]:
+    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+        raise InputError("Each batch must be (X, y), or (X, y, sample_weight).")
+    X = sp.csr_matrix(batch[0]) if sp.issparse(batch[0]) else np.asarray(batch[0])
+    others = [np.asarray(part) for part in batch[1:]]
+    if X.ndim != 2 or any(part.shape[:1] != X.shape[:1] for part in others):
+        raise InputError("In each batch, X must be a matrix with as many rows as y has.")
+    others = [np.array(part.tolist()) if part.dtype.kind == "O" else part for part in others]
+    if any(part.dtype.kind == "O" for part in others):
+        raise InputError("Some labels are missing. Drop those rows.")
+    return [X if X.dtype.kind in "biuf" else X.astype(np.float64), *others]
+
+
+def _numbers(name: str, table: Table, features: list[str], truth: Any) -> tuple[Any, Any]:
+    X = np.column_stack([np.asarray(table.columns[column]) for column in features])
+    is_blank = truth.codes < 0 if isinstance(truth, Texts) else np.isnan(truth)
+    for row, place in np.argwhere(np.column_stack([np.isnan(X), is_blank]))[:1]:
+        raise InputError(
+            f"{name}, line {table.lines[row]}: {[*features, table.schema.target][place]!r} has no "
+            "value. Fill it in, or use `widemargin train`, which deals with gaps."
+        )
+    return X, truth.values.astype(str)[truth.codes] if isinstance(truth, Texts) else truth

@@ -1,0 +1,1 @@
+"""Linear problems whose rows are never in one place: only sums over them are."""
