@@ -14,7 +14,7 @@ from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_ta
 WORKLOADS = ("shards-map", "shards-file", "shards-dask")
 FEATURES = 50
 BLOCK = 100_000  # rows
-MAP_BLOCKS, FILE_BLOCKS = 25, 14
+MAP_BLOCKS, FILE_BLOCKS = 35, 16
 DASK_ROWS = (100_000, 1_000_000)
 
 

@@ -124,7 +124,7 @@ class Parts:
     ) -> tuple[Dataset, int]:
         from widemargin.readers.tables import reading, rows  # loads Polars
 
-        drawn = _Drawn(limit, seed, rows.Rows.where, lambda b: b.frame.width * len(b.lines))
+        drawn = _Drawn(limit, seed, rows.Rows.copied_where, lambda b: b.frame.width * len(b.lines))
         first = None
         for source, form in self._sources(formats.TABLES):
             origin, blocks = reading.open_table(source, form, self.table)

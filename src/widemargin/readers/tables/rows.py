@@ -62,6 +62,13 @@ class Rows:
             return self
         return Rows(self.frame.filter(mask), self.lines[mask], self.sizes[mask])
 
+    def copied_where(self, mask: np.ndarray) -> "Rows":
+        """Filtered text still points into all the text that it came from. This lets that go."""
+        rows = self.where(mask)
+        if rows is self:
+            return self
+        return Rows(pl.read_ipc(rows.frame.write_ipc(None).getvalue()), rows.lines, rows.sizes)
+
     def without_blanks(self) -> "Rows":
         if not all(self.frame.null_count().row(0)):
             return self
