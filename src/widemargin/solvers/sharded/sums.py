@@ -85,7 +85,9 @@ def derivatives(point: Point, strides: np.ndarray | None, full: bool, shard: Sha
     groups = 1 if form.intercept is not Intercept.FREE else count if is_joint else 2
     hessians = 0 if strides is None else 1 if recipe.shares_hessian else count
     sums = Derivatives(
-        *np.zeros((3, count)),
+        np.zeros(count),
+        np.zeros(count),
+        np.zeros(count),
         np.zeros((groups, 1 if is_joint else count)),
         np.zeros((groups, count, width)),
         np.zeros((count, width)),
@@ -141,7 +143,9 @@ def _add_duals(sums: Derivatives, tile: "_Tile", risk: Risk, epsilon: float) -> 
             sums.terms[group] += terms[:, rows].sum()
     else:
         members = np.array([duals > 0, duals < 0])
-        sums.pulls += tile.correlate(np.vstack(members * duals)).reshape(sums.pulls.shape)
+        sums.pulls += tile.correlate((members * duals).reshape(2 * len(duals), -1)).reshape(
+            sums.pulls.shape
+        )
         sums.terms += (members * terms).sum(axis=2)
 
 
