@@ -217,6 +217,8 @@ def _parts_in(folder: Path) -> tuple[str, ...]:
     counts = Counter(kinds.values())
     kind = max(counts, key=lambda kind: (counts[kind], kind != "txt", str(kind)))
     parts = sorted(path for path in kinds if kinds[path] == kind)
+    if 2 * len(parts) < len(found) or (kind == "txt" and len(parts) == 1):
+        return ()  # notes beside something else
     if others := sorted(set(found) - set(parts)):
         shown = image_folders.shown(others[0])
         warnings.warn(

@@ -52,6 +52,9 @@ def connected(scheduler: Any, n_jobs: int | None = None) -> Iterator[Any]:
             client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
         else:
             client = stack.enter_context(_joined(distributed, scheduler.strip()))
+        # Dask would advise scattering the data, which a lost worker would take with it.
+        quietly = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+        stack.enter_context(sys.modules["dask"].config.set(quietly))
         worker_threads(client)
         yield client
 
