@@ -24,8 +24,8 @@ class Problem(NamedTuple):
 
 
 WORKLOADS = {
-    "cod-rna-landmarks": Problem("cod-rna", 8, 0.25, 1000, rivals=(EXACT, PEER, PEER_HINGE)),
-    "ijcnn1-landmarks": Problem("ijcnn1", 32, 2, 2000, rivals=(EXACT, PEER, PEER_HINGE)),
+    "cod-rna-landmarks": Problem("cod-rna", 8, 0.25, 1500, rivals=(EXACT, PEER, PEER_HINGE)),
+    "ijcnn1-landmarks": Problem("ijcnn1", 32, 2, 1000, rivals=(EXACT, PEER, PEER_HINGE)),
     "waves-100k": Problem("waves", 1, 0.1, 1000, 100_000, (EXACT,)),
     "waves-1m": Problem("waves", 1, 0.1, 1000, 1_000_000),
     "fashion-100k": Problem("fashion", None, "scale", 4000, 100_000),

@@ -2,7 +2,7 @@
 
 The choice has two steps, so that it needs only a sample of the rows. `sample_positions` sees the
 weights alone. Ridge takes its whole sample. An SVM draws a larger one, and prefers the support
-vectors of an exact fit to it: its optimum is a sum over rows near the boundary.
+vectors of an exact fit to part of it: its optimum is a sum over rows near the boundary.
 """
 
 import dataclasses
@@ -26,6 +26,7 @@ from widemargin.solvers.landmarks.basis import Basis, draw_landmarks
 from widemargin.solvers.solution import SMALL_PROBLEM
 
 _SAMPLE_PER_LANDMARK = 8
+_ENOUGH_SUPPORT = 0.75  # of the landmarks
 _PILOT_STEPS = 20  # for each row of the sample
 _PILOT_CACHE = 1 << 27  # bytes; fixed, so that the landmarks do not depend on the machine
 _FLOAT32_FROM = 1 << 22  # feature values; fewer cost next to nothing in float64
@@ -67,33 +68,39 @@ def choose_landmarks(
     monitor: Monitor,
 ) -> np.ndarray:
     """Sorted places in the sample. `y` holds its class codes, or for `SVR` its targets."""
-    if len(weights) <= model.n_landmarks:
+    count, matrix = int(model.n_landmarks), KernelMatrix(kernel, sample)
+    if len(weights) <= count:
         return np.arange(len(weights))
-    is_support = np.zeros(len(weights), bool)
-    if kernel.definiteness is not Definiteness.INDEFINITE and not isinstance(kernel, Linear):
+    order = np.random.default_rng(seed_of(model)).permutation(len(weights))
+    is_support, size = np.zeros(len(weights), bool), count
+    helps = kernel.definiteness is not Definiteness.INDEFINITE and not isinstance(kernel, Linear)
+    # More support vectors than landmarks would crowd them at the boundary, and do worse.
+    while helps and size < len(order) and is_support.sum() < _ENOUGH_SUPPORT * count:
+        size *= 2
         effort = Effort(
-            finish=len(weights) <= SMALL_PROBLEM,
-            max_iter=_PILOT_STEPS * len(weights),
+            finish=size <= SMALL_PROBLEM,
+            max_iter=_PILOT_STEPS * size,
             cache_bytes=_PILOT_CACHE,
             threads=threads,
             monitor=Monitor(monitor.deadline),
         )
-        is_support = _support(model, KernelMatrix(kernel, sample), y, model.C * weights, effort)
-    order = np.random.default_rng(seed_of(model)).permutation(len(weights))
-    return np.sort(order[np.argsort(~is_support[order], kind="stable")[: model.n_landmarks]])
+        costs = np.zeros(len(weights))
+        costs[order[:size]] = model.C * weights[order[:size]]
+        is_support = _support(model, matrix, y, costs, effort)
+    return np.sort(order[np.argsort(~is_support[order], kind="stable")[:count]])
 
 
 def _support(
     model: Any, matrix: KernelMatrix, y: np.ndarray, costs: np.ndarray, effort: Effort
 ) -> Any:
-    rows = np.arange(len(y))
-    if y.min() == y.max():
-        return rows < 0
+    """Which rows are support vectors. Those that cost nothing take no part."""
+    rows, coef = np.flatnonzero(costs), np.zeros((1, len(y)))
+    if np.ptp(y[rows]) == 0:
+        return coef[0] != 0
     if not hasattr(model, "epsilon"):
         return fit_pairs(matrix, y, y.max() + 1, costs, effort).coef.any(axis=0)
-    effort = dataclasses.replace(effort, tol=effort.tol * y.std())
-    tube = reductions.regressor(matrix, rows, y, costs, None, epsilon=float(model.epsilon))
-    coef = np.zeros((1, len(y)))
+    effort = dataclasses.replace(effort, tol=effort.tol * y[rows].std())
+    tube = reductions.regressor(matrix, rows, y[rows], costs[rows], None, epsilon=model.epsilon)
     fit_outputs([0], lambda _: tube, lambda _: (0, rows), coef, np.zeros(1), effort)
     return coef[0] != 0
 
