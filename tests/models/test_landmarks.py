@@ -13,6 +13,7 @@ from tests import oracles
 from widemargin import SVC, SVR, InputError, KernelRidge, KernelRidgeClassifier
 from widemargin.models import landmarks
 from widemargin.solvers.landmarks import ridge
+from widemargin.solvers.landmarks.basis import Basis
 
 X, CLASSES = oracles.noisy_classes(150, 4, classes=3)
 AMOUNTS, WEIGHTS = np.sin(X[:, 0]) + CLASSES / 2, np.arange(len(X)) % 3
@@ -85,6 +86,19 @@ def test_ridge_solves_its_normal_equations(precision, error, monkeypatch):
         objective += WEIGHTS @ (target - block @ expected) ** 2 + alpha * expected @ gram @ expected
     assert model.certificate_.precision == precision
     assert model.certificate_.primal == pytest.approx(objective, rel=error)
+
+
+@pytest.mark.parametrize(("gamma", "is_taken"), [(0.1, True), (1e-4, False)])
+def test_ridge_whitens_only_the_totals_where_that_is_sound(gamma, is_taken, monkeypatch):
+    monkeypatch.setattr(ridge, "_SHORTCUT_FROM", (1, 1))
+    monkeypatch.setattr(landmarks, "_FLOAT32_FROM", 0)
+    rows, y = oracles.noisy_classes(2000, 10, classes=3)
+    model = clone(RIDGES[1]).set_params(n_landmarks=96, gamma=gamma)
+    found, expected = (fitted(model, rows, y, precision=each) for each in ("auto", "float64"))
+    basis = Basis.of(found.kernel_, found.X_fit_, np.arange(len(found.X_fit_)), 1)
+    assert (ridge._Shortcut.if_sound(basis, rows, len(rows), "float32") is not None) == is_taken
+    assert found.certificate_.precision == ("float32" if is_taken else "float64")
+    assert_allclose(scores(found, rows), scores(expected, rows), atol=1e-4)
 
 
 def test_ridge_leaves_float32_when_the_fit_is_finer_than_its_rounding(monkeypatch):

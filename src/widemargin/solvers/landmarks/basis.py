@@ -48,12 +48,13 @@ class Basis:
     Attributes:
         kept: The places among the candidates of the `landmarks`, one for each feature.
         mean: The mean features of the landmarks, which are a fair centre for all rows'.
+        whitening: W.
     """
 
     def __init__(self, kernel: Kernel, candidates: Any, gram: np.ndarray) -> None:
         self.kernel = kernel
         with single_threaded_blas():
-            self.kept, self.mean, self._whitening = _factorise(gram)
+            self.kept, self.mean, self.whitening = _factorise(gram)
         self.landmarks = take_rows(candidates, self.kept)
         self._prepared: dict[np.dtype, tuple[Evaluator, Points, np.ndarray]] = {}
 
@@ -88,18 +89,21 @@ class Basis:
 
     def features(self, X: Any, rows: Any = slice(None), dtype: Any = np.float64) -> np.ndarray:
         """(rows, features), for a slice or positions of X."""
-        evaluator, points, whitening = self._in(dtype)
-        block = evaluator.new_block(evaluator.points(X, rows), points)
-        lapack.times_triangle(block, whitening)
+        block = self.kernel_values(X, rows, dtype)
+        lapack.times_triangle(block, self._in(dtype)[2])
         return block
+
+    def kernel_values(self, X: Any, rows: Any, dtype: Any) -> np.ndarray:
+        evaluator, points, _ = self._in(dtype)
+        return evaluator.new_block(evaluator.points(X, rows), points)
 
     def coefficients(self, weights: np.ndarray) -> np.ndarray:
         """The landmarks' coefficients in the models with these weights, one model to a row."""
-        return weights @ self._whitening.T
+        return weights @ self.whitening.T
 
     def weights(self, coefficients: np.ndarray) -> np.ndarray:
         """The inverse of `coefficients`."""
-        return solve_triangular(self._whitening, coefficients.T).T
+        return solve_triangular(self.whitening, coefficients.T).T
 
     def scores(self, X: Any, rows: Any, coefficients: np.ndarray, dtype: Any) -> np.ndarray:
         """(models, rows), at the cost of the kernel values alone."""
@@ -112,8 +116,7 @@ class Basis:
 
     def kernel_sums(self, X: Any, rows: Any, factors: np.ndarray, dtype: Any) -> np.ndarray:
         """factors @ k(rows, landmarks). `whitened` turns the total into factors @ features."""
-        evaluator, points, _ = self._in(dtype)
-        block = evaluator.new_block(evaluator.points(X, rows), points)
+        block = self.kernel_values(X, rows, dtype)
         return factors.astype(np.float64) @ block.astype(np.float64, copy=False)
 
     def kernel_values(self, X: Any) -> np.ndarray:
@@ -123,7 +126,7 @@ class Basis:
         return evaluator.new_block(evaluator.points(X, slice(None)), points)
 
     def whitened(self, kernel_sums: np.ndarray) -> np.ndarray:
-        return kernel_sums @ self._whitening
+        return kernel_sums @ self.whitening
 
     def whitened_in_place(self, kernel_values: np.ndarray) -> np.ndarray:
         lapack.times_triangle(kernel_values, self._in(kernel_values.dtype)[2])
@@ -148,7 +151,7 @@ class Basis:
     def _in(self, dtype: Any) -> tuple[Evaluator, Points, np.ndarray]:
         if (dtype := np.dtype(dtype)) not in self._prepared:
             with np.errstate(over="ignore"):
-                whitening = self._whitening.astype(dtype, copy=False)
+                whitening = self.whitening.astype(dtype, copy=False)
             self._prepared[dtype] = *_bound(self.kernel, self.landmarks, dtype), whitening
         return self._prepared[dtype]
 

@@ -5,6 +5,10 @@
 The pass adds up the moments of x and y. Tiles may be in float32, and the totals are in float64.
 Moments of separate rows add, and they serve every alpha. The normal equations are then solved by a
 Cholesky factor. With g their residual, the duality gap is |g|^2 / alpha.
+
+Whitening a row costs as much as adding it to the moments, and serves only to keep rounding from
+swamping the small directions. Where a sample shows that taking out the leading directions does
+that, only they are taken out, and the totals are whitened once (`_Shortcut`).
 """
 
 import math
@@ -12,7 +16,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
+from widemargin.kernels.evaluator import row_count
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
 from widemargin.solvers.landmarks.basis import Basis
@@ -21,14 +27,23 @@ from widemargin.solvers.linear.design import require_finite
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
 _TILE_ROWS = 1024
+_WIDENED_ROWS = 64  # at a time, so that they stay in the cache
 _TILES_IN_A_SUM = 4  # before it is added to the float64 total
 _FLOAT32_NOISE = 1e-7  # in a moment, relative to the diagonal
-_MOST_NOISE = 1e-3  # relative to a pivot, or to the objective
+_PIVOT_NOISE = 2e-2  # the most that is allowed; the objective suffers its square
+_SAMPLE_NOISE = 3e-3  # likewise, but judged beforehand, with room for error
+_OBJECTIVE_NOISE = 1e-3
+_LEADING = 8  # one direction in so many
+_SHORTCUT_FROM = 1000, 16  # landmarks, and rows for each
+_SAMPLE_ROWS = 256
 
 
 @dataclass
 class Moments:
-    """Weighted sums over rows, of features less `Basis.mean`. `gram` is an upper triangle."""
+    """Weighted sums over rows, of features less `Basis.mean`. `gram` is an upper triangle.
+
+    `noise` is about the rounding error in each entry of its diagonal.
+    """
 
     weight: float
     features: np.ndarray
@@ -36,11 +51,13 @@ class Moments:
     squares: np.ndarray  # of the targets
     cross: np.ndarray  # (outputs, features)
     gram: np.ndarray
+    noise: np.ndarray
 
     @classmethod
     def empty(cls, width: int, outputs: int, dtype: Any = np.float64) -> "Moments":
         cross, gram = np.zeros((outputs, width)), np.zeros((width, width), dtype)
-        return cls(0.0, np.zeros(width), np.zeros(outputs), np.zeros(outputs), cross, gram)
+        features, noise = np.zeros((2, width))
+        return cls(0.0, features, np.zeros(outputs), np.zeros(outputs), cross, gram, noise)
 
     def __iadd__(self, other: "Moments") -> "Moments":
         for name, value in vars(other).items():
@@ -51,7 +68,10 @@ class Moments:
     def add(self, centred: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
         """One tile. Its `centred` features are overwritten."""
         weighted = np.vstack([weights, weights * targets])
-        sums = weighted @ centred.astype(np.float64, copy=False)
+        parts = spans(len(centred), _WIDENED_ROWS)
+        sums = np.zeros((len(weighted), centred.shape[1]))
+        for part in parts:
+            sums += weighted[:, part] @ centred[part].astype(np.float64, copy=False)
         self.weight += weights.sum()
         self.features += sums[0]
         self.targets += weighted[1:].sum(axis=1)
@@ -60,8 +80,60 @@ class Moments:
         if (weights != 1).any():
             centred *= np.sqrt(weights).astype(centred.dtype)[:, None]
         lapack.add_gram(self.gram, centred)
+        if centred.dtype == np.float32:
+            self.noise = _FLOAT32_NOISE * self.gram.diagonal().astype(np.float64)
 
 
+class _Shortcut:
+    """Rows in the leading features, and what those leave of the other kernel values."""
+
+    def __init__(self, basis: Basis) -> None:
+        self._basis, lead = basis, len(basis) // _LEADING
+        self._rest = np.ascontiguousarray(basis.whitening[lead:, lead:])
+        first = np.vstack([basis.whitening[:lead], basis.mean])
+        first[:, lead:] = solve_triangular(self._rest, first[:, lead:].T, "T").T
+        self._lead, self._first, self.mean = lead, first[:-1].astype(np.float32), first[-1]
+
+    @classmethod
+    def if_sound(cls, basis: Basis, X: Any, count: int, dtype: Any) -> "_Shortcut | None":
+        """For so many rows in this type."""
+        fewest, per_landmark = _SHORTCUT_FROM
+        if np.dtype(dtype) != np.float32 or not fewest <= len(basis) <= count / per_landmark:
+            return None
+        shortcut, rows = cls(basis), slice(None, None, -(-row_count(X) // _SAMPLE_ROWS))
+        sample = shortcut.features(X, rows, dtype) - shortcut.mean
+        noise = shortcut._spread(_FLOAT32_NOISE * np.square(sample).mean(axis=0))
+        shortcut._whiten(sample, 1)
+        return shortcut if (noise <= _SAMPLE_NOISE * sample.var(axis=0)).all() else None
+
+    def features(self, X: Any, rows: Any, dtype: Any) -> np.ndarray:
+        block = self._basis.kernel_values(X, rows, dtype)
+        leading = block[:, : self._lead] @ self._first
+        block[:, : self._lead] = 0
+        block += leading
+        return block
+
+    def finish(self, moments: Moments, threads: int) -> None:
+        """Make them the moments of the true features."""
+        moments.gram += np.triu(moments.gram, 1).T
+        for sums in (moments.features[None], moments.cross, moments.gram, moments.gram.T):
+            self._whiten(sums, threads)
+        moments.noise = self._spread(moments.noise)
+
+    def _whiten(self, rows: np.ndarray, threads: int) -> None:
+        def whiten(part: slice) -> None:
+            rest = rows[part, self._lead :].copy()
+            lapack.times_triangle(rest, self._rest)
+            rows[part, self._lead :] = rest
+
+        parallel_map(whiten, spans(len(rows), _SAMPLE_ROWS), threads)
+
+    def _spread(self, noise: np.ndarray) -> np.ndarray:
+        return np.append(noise[: self._lead], noise[self._lead :] @ np.square(self._rest))
+
+
+@single_threaded_blas()
+@np.errstate(over="ignore", invalid="ignore")
 def moments_of(
     basis: Basis,
     X: Any,
@@ -72,8 +144,10 @@ def moments_of(
     monitor: Monitor,
 ) -> tuple[Moments, bool]:
     """The moments, and whether there was time for all the rows. `targets` is (outputs, rows)."""
-    rows, mean = np.flatnonzero(weights), basis.mean.astype(dtype)
-    tiles = spans(len(rows), _TILE_ROWS)
+    rows = np.flatnonzero(weights)
+    shortcut = _Shortcut.if_sound(basis, X, len(rows), dtype)
+    source = shortcut or basis
+    mean, tiles = source.mean.astype(dtype), spans(len(rows), _TILE_ROWS)
     order = np.random.default_rng(0).permutation(len(tiles))  # a pass cut short is a fair sample
     runs = [order[run] for run in spans(len(tiles), _TILES_IN_A_SUM)]
 
@@ -82,19 +156,21 @@ def moments_of(
         part = Moments.empty(len(basis), len(targets), dtype)
         for own in (rows[tiles[place]] for place in run):
             checkpoint()
-            features = basis.features(X, own, dtype)
+            features = source.features(X, own, dtype)
             features -= mean
             part.add(features, targets[:, own], weights[own])
         return part
 
-    total = Moments.empty(len(basis), len(targets))
-    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-        for wave in spans(len(runs), threads):
-            if not monitor.tick(wave.start / len(runs), "summing") and wave.start:
-                return total, False
-            for part in parallel_map(of_run, runs[wave], threads):
-                total += part
-    return total, True
+    total, done = Moments.empty(len(basis), len(targets)), 0
+    for wave in spans(len(runs), threads):
+        if not monitor.tick(done / len(runs), "summing") and done:
+            break
+        for part in parallel_map(of_run, runs[wave], threads):
+            total += part
+        done = wave.stop
+    if shortcut:
+        shortcut.finish(total, threads)
+    return total, done == len(runs)
 
 
 def solve(
@@ -109,7 +185,7 @@ def solve(
     monitor: Monitor,
 ) -> Solution:
     """Each output has its own alpha. The next of `precisions` is tried if rounding spoils one."""
-    unit = weights.max()
+    unit = float(weights.max())
     offsets = targets @ (weights / weights.sum()) * has_intercept
     targets = targets - offsets[:, None] if has_intercept else targets
     for precision in precisions:
@@ -148,14 +224,13 @@ def solve_moments(
         gram += np.outer(moments.weight * mean, mean)
         sides += np.outer(moments.targets, mean)
 
-    noise = moments.gram.diagonal() * (_FLOAT32_NOISE if precision == "float32" else 0.0)
-    coef, is_sound = np.empty_like(sides), True
+    coef, noise, is_sound = np.empty_like(sides), moments.noise, True
     for alpha in np.unique(alphas):
         coef[alphas == alpha], pivots = _divide(sides[alphas == alpha], gram, alpha)
-        is_sound &= bool((noise <= _MOST_NOISE * pivots).all())
+        is_sound &= bool((noise <= _PIVOT_NOISE * pivots).all())
     residuals = sides - coef @ gram - alphas[:, None] * coef
     primals = np.maximum(squares - np.vecdot(coef, sides + residuals), 0)
-    is_sound &= bool((np.square(coef) @ noise <= _MOST_NOISE * primals).all())
+    is_sound &= bool((np.square(coef) @ noise <= _OBJECTIVE_NOISE * primals).all())
     gaps = np.vecdot(residuals, residuals) / np.where(alphas > 0, alphas, np.nan)
     duals = np.maximum(primals - gaps, 0)
     parts = [
