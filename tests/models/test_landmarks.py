@@ -88,17 +88,18 @@ def test_ridge_solves_its_normal_equations(precision, error, monkeypatch):
     assert model.certificate_.primal == pytest.approx(objective, rel=error)
 
 
-@pytest.mark.parametrize(("gamma", "is_taken"), [(0.1, True), (1e-4, False)])
-def test_ridge_whitens_only_the_totals_where_that_is_sound(gamma, is_taken, monkeypatch):
+def test_ridge_whitens_only_the_totals_where_that_is_sound(monkeypatch):
     monkeypatch.setattr(ridge, "_SHORTCUT_FROM", (1, 1))
     monkeypatch.setattr(landmarks, "_FLOAT32_FROM", 0)
     rows, y = oracles.noisy_classes(2000, 10, classes=3)
-    model = clone(RIDGES[1]).set_params(n_landmarks=96, gamma=gamma)
+    model = clone(RIDGES[1]).set_params(n_landmarks=96, gamma=0.1)
     found, expected = (fitted(model, rows, y, precision=each) for each in ("auto", "float64"))
-    basis = Basis.of(found.kernel_, found.X_fit_, np.arange(len(found.X_fit_)), 1)
-    assert (ridge._Shortcut.if_sound(basis, rows, len(rows), "float32") is not None) == is_taken
-    assert found.certificate_.precision == ("float32" if is_taken else "float64")
+    assert found.certificate_.precision == "float32"
     assert_allclose(scores(found, rows), scores(expected, rows), atol=1e-4)
+    with_a_twin = np.vstack([found.X_fit_, found.X_fit_[-1] + 1e-3])
+    for points, is_sound in ((found.X_fit_, True), (with_a_twin, False)):
+        basis = Basis.of(found.kernel_, points, np.arange(len(points)), 1)
+        assert bool(ridge._Shortcut.if_sound(basis, rows, len(rows), "float32")) == is_sound
 
 
 def test_ridge_leaves_float32_when_the_fit_is_finer_than_its_rounding(monkeypatch):
