@@ -61,7 +61,8 @@ def npy(array):
 def test_files_from_earlier_releases_predict_as_they_did(file):
     model, expected = wm.load(file), np.load(file.with_suffix(".npz"))
     scores = getattr(model, "decision_function", model.predict)(expected["X"])
-    np.testing.assert_allclose(scores, expected["scores"], atol=1e-8)
+    if expected["scores"].dtype.kind != "U":  # or they are the labels, which are checked below
+        np.testing.assert_allclose(scores, expected["scores"], atol=1e-8)
     if is_classifier(model):
         assert model.predict(expected["X"]).tolist() == expected["predictions"].tolist()
         if "probabilities" in expected:

@@ -213,8 +213,16 @@ def _winner_s_trials(tuning: Tuning | None) -> dict[str, Any]:
     }
 
 
-def _has_probabilities(auto: "AutoClassifier") -> bool:
-    return bool(auto.probability or auto.costs is not None or auto.metric == "log_loss")
+def _offers(method: str) -> Any:
+    """Until the model is chosen, all that is sure is that probabilities come if asked for."""
+
+    def check(auto: "AutoClassifier") -> bool:
+        if hasattr(auto, "best_estimator_"):
+            return hasattr(auto.best_estimator_, method)
+        is_asked = auto.probability or auto.costs is not None or auto.metric == "log_loss"
+        return bool(is_asked) and method == "predict_proba"
+
+    return available_if(check)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -239,7 +247,7 @@ class AutoClassifier(ClassifierMixin, _Auto):
         cv: The number of folds.
         metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`.
         time_limit: Seconds for the tuning. The final fit always finishes.
-        probability: Whether to offer `predict_proba`, and to predict from it.
+        probability: Whether to insist on `predict_proba`, and to predict from it.
         costs: As in `CostSensitiveClassifier`. They imply `probability`.
 
     Attributes:
@@ -260,11 +268,17 @@ class AutoClassifier(ClassifierMixin, _Auto):
     def classes_(self) -> np.ndarray:
         return np.asarray(self.best_estimator_.classes_)
 
-    @available_if(_has_probabilities)
+    @_offers("predict_proba")
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`."""
         X = self._checked(X)
         return np.asarray(self.best_estimator_.predict_proba(X))
+
+    @_offers("decision_function")
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The chosen model's scores, if it has any."""
+        X = self._checked(X)
+        return np.asarray(self.best_estimator_.decision_function(X))
 
     def _request(self, **more: Any) -> Request:
         return super()._request(probability=self.probability, costs=self.costs)

@@ -109,7 +109,7 @@ def _suited(examples: Examples, is_sparse: bool) -> list[str]:
         "kernel-ridge": not is_classes and n_rows <= _MOST_RIDGE_ROWS and not is_sparse,
         plain: True,
         "boost": not is_classes or len(examples.classes) <= _MOST_BOOSTED_CLASSES,
-        "forest": n_rows <= _MOST_FOREST_ROWS,
+        "forest": n_rows <= _MOST_FOREST_ROWS and not is_sparse,
     }
     names = [name for name, is_suited in suits.items() if is_suited]
     return sorted(names, key=lambda name: is_sparse and name != plain)
