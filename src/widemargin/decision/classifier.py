@@ -67,7 +67,8 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
             self._check_tables(self.classes_)
             self.training_prior_ = _frequencies(model, y, sample_weight, fit_params)
             for name in ("n_features_in_", "feature_names_in_"):
-                vars(self).pop(name, None)
+                if hasattr(self, name):
+                    delattr(self, name)
                 if hasattr(model, name):
                     setattr(self, name, getattr(model, name))
         return self

@@ -239,7 +239,8 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         self.loss_curve_: list[float] = []
         self.validation_scores_: list[float] | None = None
         self._moments: Moments | None = None
-        self._class_totals, self.t_, self.n_iter_ = np.zeros(len(classes)), 0, 0
+        self._class_totals: np.ndarray = np.zeros(len(classes))
+        self.t_, self.n_iter_ = 0, 0
         self._describe()
 
     def _learn(self, X: Any, labels: Labels, codes: np.ndarray, epochs: int, afresh: bool) -> Stop:

@@ -70,7 +70,7 @@ class Calibrator(NamedTuple):
         )
         is_own = codes[:, None] == np.arange(len(labels))
         margins = scores[is_own] - np.where(is_own, -np.inf, scores).max(axis=1)
-        near = near_rows(margins, coef.any(axis=1), codes)
+        near = near_rows(margins, np.count_nonzero(coef, axis=1) > 0, codes)
         scores[near], stops = held_out.joint_scores(
             self.matrix, rows[near], codes[near], self.costs[rows[near]], float(has_intercept),
             coef[near], scores[near], self.folds[rows[near]], self._share(1),

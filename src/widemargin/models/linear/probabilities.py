@@ -120,7 +120,7 @@ def _fitted(
         sigmoids.fit_pair(0, scores[:, 0], codes == 0, weights)
         return sigmoids
     members = [np.flatnonzero(codes == code) for code in range(scores.shape[1])]
-    posed = np.flatnonzero(present[class_pairs(len(present))].all(axis=1))
+    posed = np.flatnonzero(present[class_pairs(len(present))].all(axis=1)).tolist()
     for pair, (first, second) in zip(
         posed, itertools.combinations(range(len(members)), 2), strict=True
     ):

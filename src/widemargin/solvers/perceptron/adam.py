@@ -78,7 +78,7 @@ class Stepper:
         @np.errstate(over="ignore", invalid="ignore", under="ignore")
         def pass_through(part: slice) -> float:
             if not is_sparse:
-                batch[part] = X[rows[part]]
+                _gather(X, rows[part], batch[part])
             outputs = [each[part] for each in self._outputs]
             self._network.forward(batch[part], outputs)
             deltas = [each[part] for each in self._deltas]
@@ -107,9 +107,17 @@ class Stepper:
                 _adam(biases[layer], delta.sum(axis=0), mean, square, number(0), factors)
             mean, square = moments.arrays[layer][:, part]
             arrays = (weights[layer][part], inputs[layer][part] @ delta, mean, square)
-            return _adam(*(array.reshape(-1) for array in arrays), number(penalty), factors)
+            values, gradient, mean, square = (array.reshape(-1) for array in arrays)
+            return _adam(values, gradient, mean, square, number(penalty), factors)
 
         return sum(parallel_map(update, self._tiles, self._threads))
+
+
+def _gather(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    if X.dtype == out.dtype and X.flags.c_contiguous and X.flags.aligned:
+        X.take(rows, 0, out, "clip")  # in any other case, or mode, it makes a copy first
+    else:
+        out[:] = X[rows]
 
 
 def _even_spans(length: int, most: int) -> list[slice]:
