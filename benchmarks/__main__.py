@@ -20,6 +20,8 @@ SUITES = (
     "linear_dense",
     "linear_sparse",
     "feature_maps",
+    "image_features",
+    "detection",
     "streaming",
     "perceptron",
     "generative",

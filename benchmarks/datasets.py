@@ -1,7 +1,11 @@
 """The public data sets, read without widemargin so that its readers cannot flatter it."""
 
+import contextlib
 import gzip
 import lzma
+import tarfile
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +67,18 @@ def load(folder: Path, name: str) -> Split:
     order = np.random.default_rng(0).permutation(len(y)) if files.shuffle else np.arange(len(y))
     train, test = order[: files.test], order[files.test :]
     return Split(X[train], y[train], X[test], y[test])
+
+
+@contextlib.contextmanager
+def image_set(folder: Path, name: str) -> Iterator[Path]:
+    """The folder of a set of images, unpacked for the while if it is a tar file."""
+    if (folder / "images" / name).is_dir():
+        yield folder / "images" / name
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        with tarfile.open(folder / "images" / f"{name}.tar") as archive:
+            archive.extractall(scratch, filter="data")
+        yield Path(scratch, name)
 
 
 def _svmlight(folder: Path, name: str, features: int) -> tuple[Any, np.ndarray]:

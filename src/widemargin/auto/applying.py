@@ -84,6 +84,8 @@ def class_texts(model: Any) -> list[str]:
 
 
 def check_predictor(model: Any) -> None:
+    if hasattr(model, "detect"):
+        raise InputError("This model finds objects in images. Use it with: widemargin detect")
     if not (is_classifier(model) or is_regressor(model) or hasattr(model, "classes_")):
         last = type(steps_of(model)[-1]).__name__
         raise InputError(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from widemargin.auto import detection
 from widemargin.auto.applying import class_texts, expected_columns, steps_of
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.families import FAMILIES
@@ -15,6 +16,7 @@ from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.decision.tables import cost_table
 from widemargin.kernels.catalogue import BY_NAME
 from widemargin.models.linear.base import LinearModel
+from widemargin.vision.detector import Detector
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -45,6 +47,7 @@ def describe(model: Any) -> dict[str, Any]:
         "n_trees": getattr(last, "n_estimators_", getattr(last, "n_estimators", None)),
         **_weight_counts(last),
         "certificate": certificate and dataclasses.asdict(certificate),
+        **(detection.facts_of(last) if isinstance(last, Detector) else {}),
     }
 
 

@@ -36,6 +36,16 @@ def score_text(metric: str, score: float, digits: int = 4) -> str:
     return f"{score:,.0f}" if 10 ** min(digits, 3) <= abs(score) < 1e12 else f"{score:.{digits}g}"
 
 
+def detector_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
+    window, rounds = description["window"], counted(description["n_rounds"], "round")
+    cells = f"in cells of {description['cell_size']}"
+    return [
+        ("Finds", str(description["label"])),
+        ("Window", f"{window['width']} x {window['height']} pixels, {cells}"),
+        ("Mining", f"{rounds}, which left {counted(description['n_negatives'], 'negative')}"),
+    ]
+
+
 def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The size of the solution and its certificate, where the model has them."""
     facts = []

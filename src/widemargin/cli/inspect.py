@@ -1,6 +1,12 @@
 """`widemargin inspect`."""
 
-from widemargin.auto.wording import classes_text, names_text, parameters_text, solution_facts
+from widemargin.auto.wording import (
+    classes_text,
+    detector_facts,
+    names_text,
+    parameters_text,
+    solution_facts,
+)
 from widemargin.cli import options, printing
 
 
@@ -16,6 +22,9 @@ def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:
         return
     parameters = parameters_text(notable_parameters(fitted))
     lines = [("Model", f"{facts['model']}, {parameters}" if parameters else facts["model"])]
+    if facts.get("task") == "detect":
+        printing.print_facts([*lines, *detector_facts(facts), *solution_facts(facts)])
+        return
     if facts["target"] is not None:
         lines.append(("Target", names_text([facts["target"]])))
     if columns := facts["columns"]:

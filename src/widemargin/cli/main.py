@@ -11,6 +11,7 @@ import typer
 from widemargin import __version__
 from widemargin.cli import (
     compare,
+    detect,
     evaluate,
     export,
     inspect,
@@ -37,6 +38,7 @@ app.command()(predict.predict)
 app.command(cls=evaluate.EvaluateCommand)(evaluate.evaluate)
 app.command()(compare.compare)
 app.command()(inspect.inspect)
+app.command()(detect.detect)
 app.command()(segment.segment)
 app.command()(export.export)
 for _tool in (libsvm.svm_train, libsvm.svm_predict, libsvm.svm_scale):

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +10,9 @@ import typer
 from widemargin.readers.tables.options import SEPARATOR_NAMES, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import check_writable
+
+_FORMS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
+_OTHER_FORMATS = (".bz2", ".gz", ".json", ".npy", ".npz", ".tsv", ".wm", ".xls", ".xlsx", ".xz")
 
 Data = Annotated[
     str,
@@ -22,6 +25,16 @@ Data = Annotated[
 ]
 ModelFile = Annotated[
     str, typer.Argument(metavar="MODEL", help="A file from train, or from widemargin.save.")
+]
+Results = Annotated[
+    str,
+    typer.Option(
+        "-o",
+        "--output",
+        metavar="FILE",
+        show_default=False,
+        help="A .csv, .jsonl or .parquet file. Default: CSV on standard output.",
+    ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 IndexBase = Annotated[
@@ -100,6 +113,23 @@ Jobs = Annotated[
 def check_option(flag: str, value: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{flag} must be one of {', '.join(choices)}; got {value!r}.")
+
+
+def results_form(output: str) -> str:
+    """The format that `writing.write` should give a file of this name."""
+    if (ending := Path(output).suffix.lower()) in _OTHER_FORMATS:
+        raise InputError(f"Results cannot be written as {ending}. Use .csv, .jsonl or .parquet.")
+    return _FORMS.get(ending, "csv")
+
+
+def refuse_other_flags(
+    context: typer.Context, allowed: Collection[str], case: Callable[[str], str]
+) -> None:
+    """Refuse what was typed but is not allowed. `case(name)` says where it does not apply."""
+    for option in context.command.params:
+        origin = context.get_parameter_source(name := str(option.name))
+        if name not in allowed and origin and origin.name == "COMMANDLINE":
+            raise InputError(f"{option.opts[-1]} does not apply to {case(name)}.")
 
 
 def check_output(output: str, *inputs: str) -> None:

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,9 +15,6 @@ if TYPE_CHECKING:
     from widemargin.auto.applying import Predictor
     from widemargin.readers.batches import Batch
 
-_FORMS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
-_OTHER_FORMATS = (".bz2", ".gz", ".json", ".npy", ".npz", ".tsv", ".wm", ".xls", ".xlsx", ".xz")
-
 
 def predict(
     model: options.ModelFile,
@@ -29,16 +25,7 @@ def predict(
             help="A data file, as for train. For a model of images: image files, or folders.",
         ),
     ],
-    output: Annotated[
-        str,
-        typer.Option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            show_default=False,
-            help="A .csv, .jsonl or .parquet file. Default: CSV on standard output.",
-        ),
-    ] = "-",
+    output: options.Results = "-",
     proba: Annotated[
         bool, typer.Option("--proba", help="Add each class's probability, as p_LABEL.")
     ] = False,
@@ -59,10 +46,7 @@ def predict(
 ) -> None:
     """Predict a label or a number for each row, in order. The data needs no labels."""
     table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
-    if (ending := Path(output).suffix.lower()) in _OTHER_FORMATS:
-        raise InputError(
-            f"Predictions cannot be written as {ending}. Use .csv, .jsonl or .parquet."
-        )
+    form = options.results_form(output)
     if output != "-":
         options.check_output(output, *filter(None, (model, *data, costs, priors)))
 
@@ -87,7 +71,7 @@ def predict(
         with monitored(
             "Predicting", None, printing.on_terminal() and not shares_terminal
         ) as monitor:
-            writing.write(output, _FORMS.get(ending, "csv"), results())
+            writing.write(output, form, results())
     except BrokenPipeError:  # the reader, such as head, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return

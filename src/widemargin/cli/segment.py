@@ -1,28 +1,22 @@
 """`widemargin segment`."""
 
 import json
-import os
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from widemargin.cli import options, printing
+from widemargin.cli import options, pictures, printing
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.files import atomic_write, check_writable
+from widemargin.runtime.files import atomic_write
 
 _PICTURES = ("mask", "overlay")
 _LEGENDS = ("legend.png", "legend.json")
-_LONGEST_NAME = 200  # bytes, which leaves room for the ending
 
 
 def segment(
     model: options.ModelFile,
-    images: Annotated[
-        list[str], typer.Argument(metavar="IMAGES...", help="Image files, or folders of them.")
-    ],
+    images: pictures.Images,
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="DIR", help="Where to write the pictures.")
     ],
@@ -37,12 +31,13 @@ def segment(
     from widemargin.runtime.threads import parallel_map
 
     segmenter, folder = _load(model, costs, priors, jobs), Path(output)
-    paths = _inputs(images, folder)
+    paths = pictures.inputs(images, folder, "-o")
     targets = [
-        {kind: folder / f"{name}-{kind}.png" for kind in _PICTURES} for name in _names(paths)
+        {kind: folder / f"{name}-{kind}.png" for kind in _PICTURES}
+        for name in pictures.names(paths)
     ]
     written = [path for own in targets for path in own.values()] + [folder / x for x in _LEGENDS]
-    _prepare(folder, written, [*paths, model, *filter(None, (costs, priors))])
+    pictures.prepare(folder, written, [*paths, model, *filter(None, (costs, priors))], "-o")
     segmenter.predict([[0, 0, 0]])  # makes the table before the threads need it
     with monitored("Segmenting", None, printing.on_terminal() and len(paths) > 1) as monitor:
 
@@ -82,62 +77,6 @@ def _load(path: str, costs: str | None, priors: str | None, jobs: int | None) ->
     return model.set_params(n_jobs=jobs)
 
 
-def _inputs(sources: Sequence[str], output: Path) -> list[str]:
-    """Each image once. An output folder inside an input folder holds no inputs."""
-    from widemargin.readers.image_folders import FORMATS, list_images
-
-    paths, results = dict[str, str](), output.resolve()
-    for source in sources:
-        found = list_images(source)
-        holds_results = Path(source).resolve() in results.parents
-        for path in found.paths:
-            if not (holds_results and results in Path(os.path.realpath(path)).parents):
-                paths.setdefault(os.path.realpath(path), path)
-        if others := found.unsupported:
-            message = f"passed over {len(others):,} file(s) not in {FORMATS}, such as {others[0]}."
-            printing.notify("warning", message)
-    if not paths:
-        raise InputError(f"The only images are inside -o {output}. Choose another folder.")
-    return list(paths.values())
-
-
-def _names(paths: Sequence[str]) -> list[str]:
-    """A file's own name. Where two would clash, also its folder or its ending, or else a number."""
-    files = [Path(path).absolute() for path in paths]
-    stems = Counter(file.stem.casefold() for file in files)
-    siblings = Counter((file.parent, file.stem.casefold()) for file in files)
-    names, taken = [], set()
-    for file in files:
-        twins = siblings[file.parent, file.stem.casefold()]
-        words = [file.parent.name] * (stems[file.stem.casefold()] > twins) + [file.stem]
-        name = "-".join(words + [file.suffix[1:]] * (twins > 1))
-        while len(os.fsencode(name)) > _LONGEST_NAME:
-            name = name[:-1]
-        unique, number = name, 1
-        while unique.casefold() in taken:
-            unique = f"{name}-{(number := number + 1)}"
-        taken.add(unique.casefold())
-        names.append(unique)
-    return names
-
-
-def _prepare(folder: Path, outputs: Sequence[Path], inputs: Sequence[str]) -> None:
-    def identity(path: Path) -> tuple[int, int]:
-        facts = path.stat()
-        return facts.st_dev, facts.st_ino
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        cause = "it is a file" if folder.is_file() else error.strerror
-        raise InputError(f"Cannot make the folder {folder}: {cause}. Choose another.") from error
-    protected = {identity(path) for path in map(Path, inputs) if os.access(path, os.F_OK)}
-    for path in outputs:
-        if path.exists() and identity(path) in protected:
-            raise InputError(f"{path} is an input, and would be overwritten. Give -o a new folder.")
-    check_writable(outputs[-1])
-
-
 def _segment_file(model: Any, path: str, targets: dict[str, Path]) -> dict[str, Any]:
     from widemargin.readers.images import BrokenImageError, read_image
     from widemargin.vision import masks
@@ -148,23 +87,20 @@ def _segment_file(model: Any, path: str, targets: dict[str, Path]) -> dict[str, 
         return {"path": path, "error": str(error)}
     mask, colors = model.segment(pixels), model.colors_
     picture = masks.mask_image(mask, colors)
-    _save(picture, targets["mask"])
-    _save(masks.overlay_image(pixels, mask, colors), targets["overlay"])
+    pictures.save(picture, targets["mask"])
+    pictures.save(masks.overlay_image(pixels, mask, colors), targets["overlay"])
     counts = zip(model.actions_.tolist(), picture.histogram(), strict=False)
     shares = {str(label): count / mask.size for label, count in counts}
     return {"path": path, **{kind: str(file) for kind, file in targets.items()}, "shares": shares}
-
-
-def _save(picture: Any, path: Path) -> None:
-    with atomic_write(path) as file:
-        picture.save(file, "PNG", compress_level=1 if picture.mode == "RGB" else 6)
 
 
 def _write_legend(model: Any, folder: Path) -> list[dict[str, Any]]:
     from widemargin.vision import masks
 
     labels, colors = [str(label) for label in model.actions_.tolist()], model.colors_
-    _save(masks.legend_image(list(map(printing.printable, labels)), colors), folder / _LEGENDS[0])
+    pictures.save(
+        masks.legend_image(list(map(printing.printable, labels)), colors), folder / _LEGENDS[0]
+    )
     legend = [
         {"value": value, "label": label, "color": f"#{color.tobytes().hex()}"}
         for value, (label, color) in enumerate(zip(labels, colors, strict=True))

@@ -10,6 +10,7 @@ from widemargin.auto.families import CLASSIFY, FAMILIES, TASKS
 from widemargin.auto.request import Request
 from widemargin.auto.wording import score_text
 from widemargin.cli import learning, options, printing, reporting
+from widemargin.cli.train_detector import train_detector
 from widemargin.cli.train_pixels import train_pixels
 from widemargin.runtime.errors import InputError
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from widemargin.auto.contest import Tuning
     from widemargin.auto.training import Trained
 
-_TASKS = ("auto", *TASKS, "segment")
+_TASKS = ("auto", *TASKS, "detect", "segment")
 _TUNING_FIELDS = (
     *("chosen", "metric", "score", "folds", "rows", "candidates", "seconds", "limit_reached"),
     "standings",
@@ -95,7 +96,7 @@ def train(
     flags = {"kernel": kernel, "C": cost, "gamma": gamma and learning.value_of(gamma)}
     request = Request(
         model=model,
-        task=CLASSIFY if task == "segment" else task,
+        task=CLASSIFY if task in ("detect", "segment") else task,
         parameters=learning.parameters(flags, param),
         scale=scale,
         features=features,
@@ -118,6 +119,9 @@ def train(
     if output == "-":
         raise InputError("A model cannot go to standard output. Give -o the name of a file.")
     options.check_output(output, data, *([costs] if costs else []))
+    if task == "detect":
+        train_detector(context, data, request, output, as_json)
+        return
     if task == "segment":
         train_pixels(context, source, request, output, as_json)
         return

@@ -24,7 +24,8 @@ def train_pixels(
     context: typer.Context, source: learning.Source, request: Request, output: str, as_json: bool
 ) -> None:
     is_folder = Path(source.path).is_dir()
-    _refuse_other_flags(context, _FOR_ANY_DATA if is_folder else _FOR_ANY_DATA | _FOR_FILES)
+    allowed = _FOR_ANY_DATA if is_folder else _FOR_ANY_DATA | _FOR_FILES
+    options.refuse_other_flags(context, allowed, _case)
     if request.model not in ("auto", "bayes"):
         raise InputError(
             f"--task segment learns colour densities, so it takes no --model {request.model}. "
@@ -65,12 +66,8 @@ def train_pixels(
     printing.print_facts(facts)
 
 
-def _refuse_other_flags(context: typer.Context, allowed: set[str]) -> None:
-    for option in context.command.params:
-        origin = context.get_parameter_source(str(option.name))
-        if option.name not in allowed and origin and origin.name == "COMMANDLINE":
-            what = " from a folder" if option.name in _FOR_FILES else ""
-            raise InputError(f"{option.opts[-1]} does not apply to --task segment{what}.")
+def _case(option: str) -> str:
+    return "--task segment" + " from a folder" * (option in _FOR_FILES)
 
 
 def _from_folder(

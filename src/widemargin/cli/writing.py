@@ -55,7 +55,7 @@ def write(output: str, form: str, batches: Iterable[Columns]) -> None:
             return
         is_shown = output == "-" and sys.stdout.isatty()
         for lines in _json_lines(batches) if form == "jsonl" else _csv_lines(batches, is_shown):
-            file.write(lines.str.join("\n").item().encode() + b"\n")
+            file.write(lines.str.join("\n").item().encode() + b"\n" * bool(len(lines)))
             file.flush()
 
 
@@ -117,6 +117,8 @@ def _json_lines(batches: Iterable[Columns]) -> Iterator[pl.Series]:
 
 def _json_values(column: Texts | np.ndarray) -> pl.Series:
     if not isinstance(column, Texts):
+        if column.dtype.kind == "i":
+            return pl.Series(column).cast(pl.String)
         finite = np.where(np.isfinite(column), column, np.nan)
         return pl.Series(finite, nan_to_null=True).cast(pl.String)
     spell = json.dumps if getattr(column, "kind", str) is str else str.lower
@@ -136,6 +138,7 @@ def _write_parquet(file: IO[bytes], batches: Iterable[Columns]) -> None:
 
 def _typed(column: Texts | np.ndarray) -> pl.Series:
     if not isinstance(column, Texts):
-        return pl.Series(column, dtype=pl.Float64, nan_to_null=True)
+        number = pl.Int64 if column.dtype.kind == "i" else pl.Float64
+        return pl.Series(column, dtype=number, nan_to_null=True)
     values, kind = _strings(column.values), getattr(column, "kind", str)
     return _expanded(values == "True" if kind is bool else values.cast(kind), column.codes)

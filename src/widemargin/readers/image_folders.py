@@ -43,7 +43,7 @@ def list_images(sources: FilePath | Iterable[FilePath]) -> ImageFiles:
     """
     given = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     found = ImageFiles([], [], [])
-    for source in map(os.fspath, given):
+    for source in [os.fspath(path) for path in given]:
         if not Path(source).is_dir():
             if not os.path.lexists(source):
                 raise InputError(f"{shown(source)} does not exist. Check the path.")

@@ -2,6 +2,7 @@
 
 from widemargin.vision.backbone import Backbone
 from widemargin.vision.colors import ColorHistogram
+from widemargin.vision.detector import Detector
 from widemargin.vision.fisher import FisherVector
 from widemargin.vision.folders import load_image_folder
 from widemargin.vision.hog import HOG
@@ -17,6 +18,7 @@ __all__ = [
     "ColorHistogram",
     "DenseSIFT",
     "Descriptors",
+    "Detector",
     "FisherVector",
     "PixelClassifier",
     "Pixels",

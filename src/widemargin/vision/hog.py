@@ -74,7 +74,7 @@ class HOG(ImageTransformer):
         """
         check_is_fitted(self)
         self._check_parameters()
-        return self._cells(self._read(image, self.size_), self._grid())
+        return self._cells(image)
 
     def glyphs(self, image: ImageSource, *, glyph_size: int = 21) -> Image.Image:
         """One image's descriptor as a picture: in each cell, a stroke along each edge direction."""
@@ -123,15 +123,12 @@ class HOG(ImageTransformer):
         (rows, columns), (height, width) = self._blocks(), self._block()
         return rows * columns * height * width * int(self.orientations)
 
-    def _read(self, image: ImageSource, size: Size | None) -> np.ndarray:
-        return read_image(image, color=None if self.color else False, size=size)
-
-    def _cells(self, pixels: np.ndarray, grid: Size, margin: Size = (0, 0)) -> np.ndarray:
-        return cell_histograms(pixels, grid, self.orientations, self.signed, self.sqrt, margin)
+    def _cells(self, image: ImageSource) -> np.ndarray:
+        pixels = read_image(image, color=None if self.color else False, size=self.size_)
+        return cell_histograms(pixels, self._grid(), self.orientations, self.signed, self.sqrt)
 
     def _describe(self, image: ImageSource) -> np.ndarray:
-        cells = self._cells(self._read(image, self.size_), self._grid())
-        return normalised_blocks(cells, self._block(), self.clip)
+        return normalised_blocks(self._cells(image), self._block(), self.clip)
 
     def _export_state(self) -> dict[str, Any]:
         return {"size": self.size_}

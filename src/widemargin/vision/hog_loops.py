@@ -40,11 +40,12 @@ def cell_histograms(
     signed: bool,
     root: bool,
     margin: tuple[int, int] = (0, 0),
+    cell_size: int | None = None,
 ) -> np.ndarray:
     """Histograms of `read_image`'s pixels, cut into a grid of equal cells: rows x columns x bins.
 
     `root` takes the pixels' square roots first. `margin` adds rows and columns of empty cells on
-    every side.
+    every side. With `cell_size`, cells have that side instead of being stretched over the image.
     """
     height, width = pixels.shape[:2]
     channels, (rows, columns) = pixels.size // (height * width), grid
@@ -54,6 +55,7 @@ def cell_histograms(
     _vote(
         pixels.reshape(-1),
         (height, width, channels, rows, columns, int(bins)),
+        (1 / cell_size, 1 / cell_size) if cell_size else (rows / height, columns / width),
         _ROOT_LEVELS if root else _LEVELS,
         2.0 if signed else 1.0,
         _SIDES,
@@ -89,9 +91,9 @@ def with_slack(result: np.ndarray) -> np.ndarray:
 
 
 @jit(inline=True)
-def _place(index: int, length: int, cells: int) -> tuple[int, float]:
+def _place(index: int, density: float, cells: int) -> tuple[int, float]:
     """The last cell whose centre is not past this pixel, and the next cell's share of the vote."""
-    position = (index + 0.5) * cells / length - 0.5
+    position = (index + 0.5) * density - 0.5
     position = 0.0 if position < 0 else cells - 1.0 if position > cells - 1 else position
     return int(position), position - int(position)
 
@@ -121,6 +123,7 @@ def _orientation(dx: Any, dy: Any, period: float) -> Any:
 def _vote(
     pixels: np.ndarray,
     sizes: tuple[int, ...],
+    cells_per_pixel: tuple[float, float],
     levels: np.ndarray,
     period: float,
     sides: np.ndarray,
@@ -136,7 +139,7 @@ def _vote(
     votes = 3 * channels * stride
     column_shares = votes + 3 * stride
     for x in range(width):
-        column, share = _place(x, width, columns)
+        column, share = _place(x, cells_per_pixel[1], columns)
         first_slots[x] = column * (bins + 1) * LANES
         simd.store(work, column_shares + x * LANES, _shares(simd.load(sides, 0, BYTES), share))
     upper_bin = simd.load(sides, 2 * LANES, BYTES)
@@ -146,7 +149,7 @@ def _vote(
         if y < 0:
             continue
         _row_votes(work, y, sizes, period)
-        row, share = _place(y, height, rows)
+        row, share = _place(y, cells_per_pixel[0], rows)
         row_shares = _shares(simd.load(sides, LANES, BYTES), share)
         slope, base = (upper_bin * 2 - 1) * row_shares, (1 - upper_bin) * row_shares
         for phase in range(4):  # neighbours often share a slot, and would wait for each other
@@ -156,7 +159,7 @@ def _vote(
                 vote = vote * simd.item(work, votes + 2 * stride + x)
                 across = simd.load(work, column_shares + x * LANES, BYTES)
                 simd.store(slots, at, simd.multiply_add(vote, across, simd.load(slots, at, BYTES)))
-        if y + 1 == height or _place(y + 1, height, rows)[0] != row:
+        if y + 1 == height or _place(y + 1, cells_per_pixel[0], rows)[0] != row:
             below = row + 1 if row + 1 < rows else row
             _empty_slots(slots, columns, bins, cells, row * row_length, below * row_length)
 

@@ -1,0 +1,103 @@
+"""From a folder of object crops and backgrounds to a detector."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.readers.image_folders import FORMATS, list_images, shown
+from widemargin.readers.images import BrokenImageError, survey_images
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
+from widemargin.vision.detector import BACKGROUND, Detector
+
+_LAYOUT = (
+    f"--task detect needs a folder that holds a folder named {BACKGROUND}, of images without the "
+    "object, and one folder of crops of the object"
+)
+_MOST_STRETCH = 1.5  # of a crop's shape against the median, before it is worth a warning
+
+
+class Examples(NamedTuple):
+    objects: list[str]
+    backgrounds: list[str]
+    label: str
+    n_broken: int
+
+
+def new_detector(parameters: Mapping[str, Any]) -> Detector:
+    known = sorted(set(Detector().get_params()) - {"n_jobs", "verbose"})
+    for name in parameters.keys() - known:
+        raise InputError(f"A detector has no parameter {name!r}. It has {', '.join(known)}.")
+    return Detector(**parameters)
+
+
+def read_examples(folder: str, n_jobs: int | None) -> Examples:
+    """The crops may also lie in the folder itself. Broken images are skipped, with a warning."""
+    if Path(folder).is_file() or folder == "-":
+        raise InputError(f"{_LAYOUT}; {shown(folder)} is a file.")
+    found = list_images(folder)
+    groups: dict[str | None, list[str]] = {}
+    for path, name in zip(found.paths, found.labels, strict=True):
+        groups.setdefault(BACKGROUND if str(name).lower() == BACKGROUND else name, []).append(path)
+    kinds = [name for name in groups if name not in (None, BACKGROUND)]
+    if BACKGROUND not in groups or len(groups) < 2 or len(kinds) > 1:
+        names = shown(", ".join(filter(None, groups))[:200]) or "none"
+        raise InputError(f"{_LAYOUT}. The folders of images in {shown(folder)} are: {names}.")
+    loose = groups.get(None, []) if kinds else []
+    for paths, why in ((loose, "in neither folder"), (found.unsupported, f"not in {FORMATS}")):
+        if paths:
+            warnings.warn(
+                f"Left out {len(paths):,} image(s) {why}, such as {paths[0]}.", stacklevel=2
+            )
+    kind = kinds[0] if kinds else None
+    objects, shapes = _readable(groups[kind], "crops", n_jobs)
+    backgrounds, _ = _readable(groups[BACKGROUND], "backgrounds", n_jobs)
+    _warn_of_odd_shapes(objects, np.array(shapes))
+    n_broken = len(groups[kind]) + len(groups[BACKGROUND]) - len(objects) - len(backgrounds)
+    return Examples(objects, backgrounds, kind or "object", n_broken)
+
+
+def train(detector: Detector, examples: Examples) -> Detector:
+    labels = [examples.label] * len(examples.objects) + [BACKGROUND] * len(examples.backgrounds)
+    return detector.fit(examples.objects + examples.backgrounds, labels)
+
+
+def facts_of(detector: Detector) -> dict[str, Any]:
+    """What `train` and `inspect` report of a detector, beyond what every model has."""
+    return {
+        "task": "detect",
+        "label": detector.label_,
+        "window": dict(zip(("height", "width"), detector.window_, strict=True)),
+        "cell_size": detector.cell_size_,
+        "n_negatives": detector.n_negatives_,
+        "n_rounds": detector.n_rounds_,
+        "n_weights": detector.coef_.size,
+        "n_nonzero_weights": np.count_nonzero(detector.coef_),
+    }
+
+
+def _readable(paths: list[str], what: str, n_jobs: int | None) -> tuple[list[str], list[float]]:
+    """The paths that decode, and each one's width over its height."""
+    kept, shapes = [], []
+    for path, facts in zip(paths, survey_images(paths, thread_count(n_jobs)), strict=True):
+        if isinstance(facts, BrokenImageError):
+            warnings.warn(f"Skipped {shown(path)}: {facts.reason}.", stacklevel=3)
+        else:
+            kept.append(path)
+            shapes.append(facts.width / facts.height)
+    if not kept:
+        raise InputError(f"None of the {what} can be read. Replace them with {FORMATS} files.")
+    return kept, shapes
+
+
+def _warn_of_odd_shapes(paths: list[str], shapes: np.ndarray) -> None:
+    is_odd = abs(np.log(shapes / np.median(shapes))) > np.log(_MOST_STRETCH)
+    if is_odd.any():
+        warnings.warn(
+            f"{is_odd.sum():,} crop(s), such as {shown(paths[is_odd.argmax()])}, are far from the "
+            "usual shape and are stretched to it. A detector learns one view, framed alike.",
+            stacklevel=3,
+        )

@@ -1,0 +1,84 @@
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+from PIL import Image
+
+from tests.vision.signs import SCENE, SIGNS, crops_and_backgrounds
+from widemargin.cli.main import main
+
+HEADER = "path,x,y,width,height,score\n"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command beside `signs`, `scene.png` and `model.wm`, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    for index, (image, label) in enumerate(zip(*crops_and_backgrounds(), strict=True)):
+        Path("signs", label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"signs/{label}/{index}.png")
+    Image.fromarray(SCENE).save("scene.png")
+    shutil.copy(Path(__file__).parents[1] / "fixtures/hog/v1-detector.wm", "model.wm")
+
+    def run(line, code=0):
+        with pytest.raises(SystemExit) as exit:
+            main(line.split())
+        printed = capsys.readouterr()
+        assert exit.value.code == code, printed.err
+        return printed
+
+    return run
+
+
+def test_from_crops_to_drawn_boxes(run):
+    Path("signs/sign/bad.jpg").write_text("no image")
+    trained = run("train signs --task detect -o new.wm --param mirror=false --features hog")
+    assert "bad.jpg" in trained.err
+    assert "18 crops, 4 backgrounds; 1 broken" in trained.out
+    assert "Finds        sign" in run("inspect new.wm").out
+    shutil.copy("scene.png", "=1+1,a.png")
+    found = run("detect new.wm signs/sign/bad.jpg =1+1,a.png --draw out")
+    assert found.out.startswith(HEADER)
+    assert "bad.jpg" in found.err
+    rows = list(csv.DictReader(found.out.splitlines()))
+    assert [row["path"] for row in rows] == ["'=1+1,a.png"] * len(SIGNS)
+    assert sorted(int(row["x"]) for row in rows) == pytest.approx([-6, 20, 30, 80], abs=6)
+    assert Image.open("out/=1+1,a-boxes.png").size == (160, 110)
+
+
+def test_crops_may_lie_beside_the_background_folder(run):
+    for path in Path("signs/sign").iterdir():
+        path.rename(Path("signs", path.name))
+    facts = json.loads(run("train signs --task detect --json --param rounds=0").out)
+    assert (facts["label"], facts["n_objects"], facts["n_rounds"]) == ("object", 18, 0)
+
+
+def test_other_formats_and_no_boxes(run):
+    for name, read in (("b.jsonl", pl.read_ndjson), ("b.parquet", pl.read_parquet)):
+        run(f"detect model.wm scene.png -o {name}")
+        assert read(name).dtypes == [pl.String, *[pl.Int64] * 4, pl.Float64]
+        run(f"detect model.wm scene.png --threshold 9 -o {name}")
+    assert not Path("b.jsonl").read_text()
+    assert run("detect model.wm scene.png --threshold 9").out == HEADER
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train signs/sign --task detect", "folder named background"),
+        ("train scene.png --task detect", "is a file"),
+        ("train signs --task detect --kernel rbf", "--kernel does not apply"),
+        ("train signs --task detect --param depth=3", "no parameter 'depth'"),
+        ("predict model.wm scene.png", "widemargin detect"),
+        ("detect model.wm model.wm", "not JPEG"),
+        ("detect model.wm scene.png -o scene.png", "overwrite"),
+        ("detect model.wm scene.png --threshold nan", "threshold"),
+    ],
+)
+def test_mistakes_are_named(run, line, cause):
+    printed = run(line, 2)
+    assert cause in printed.err
+    assert not printed.out
