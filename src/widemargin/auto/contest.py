@@ -155,7 +155,7 @@ class _Contest:
             winner=winner.settled(),
             chosen=winner.chosen,
             metric=self._terms.metric,
-            score=last and sign * winner.mean(last),
+            score=sign * winner.mean(last) if last else None,
             folds=self.first.n_folds,
             rows=winner.rows or self.first.n_rows,
             seconds=time.perf_counter() - self._started,

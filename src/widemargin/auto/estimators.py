@@ -86,22 +86,23 @@ class _Auto(BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
         same = ("model", "scale", "features", "metric", "time_limit", "n_jobs", "verbose")
-        columns = {name: getattr(self, name) for name in ("weight", "group", "time_order")}
+        options: dict[str, Any] = {name: getattr(self, name) for name in same}
+        for name in ("weight", "group", "time_order"):  # a position may be given as a number
+            options[name] = None if getattr(self, name) is None else str(getattr(self, name))
         return Request(
             task=self._task,
             parameters=given | dict(self.params or {}),
             folds=self.cv,
             seed=int(seed),
             types=dict(self.types or {}),
-            **{name: getattr(self, name) for name in same},
-            **{name: None if column is None else str(column) for name, column in columns.items()},
+            **options,
             **more,
         )
 
     def _dataset(self, X: Any, y: Any) -> Dataset:
         target = self.target if self.target is not None else getattr(y, "name", None)
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if (images := as_images(X)) is not None:
             refuse_for_images("X", DETECTED, {"target": self.target, "ignore": self.ignore or None})
             X = images

@@ -133,7 +133,7 @@ class Heat:
         ((_, step),), train = fit_front(front[-1:], X[:count], self._examples.y[fold.train])
         parts = [train, step.transform(X[count:])]
         X = sp.vstack(parts, format="csr") if sp.issparse(train) else np.concatenate(parts)
-        if (size := 12 * X.nnz if sp.issparse(X) else X.nbytes) <= self._room:
+        if (size := X.nbytes if isinstance(X, np.ndarray) else 12 * X.nnz) <= self._room:
             self._encoded[key], self._room = X, self._room - size
         return X
 
