@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.auto.families import BACKBONE
-from widemargin.auto.images.features import ImageFeatures, Part
+from widemargin.auto.images.features import ImageFeatures
 from widemargin.readers.images import ImageFacts, Size
 from widemargin.vision import (
     HOG,
@@ -29,7 +29,7 @@ _LONGEST, _LONGEST_FOR_NETWORKS = 400, 1024
 _COLOR_SHARE = 0.2  # of the images, from which colour is worth its features
 _ALIGNED_SHARE = 0.8
 _DESCRIPTORS_PER_COMPONENT = 500  # to fit a mixture on
-_IMPORTANCE = {"pixels": 0.4, "color": 0.3}  # beside a part that sees shape or texture
+_IMPORTANCE = {BACKBONE: 2.0, "fisher": 1.0, "bow": 1.0, "hog": 0.35, "color": 0.25, "pixels": 0.15}
 _BANDS, _WHOLE = ((1, 1), (3, 1)), ((1, 1),)
 _FISHER_DIMENSIONS = 80
 _FISHER_SIZES = ((128, _BANDS), (64, _BANDS), (32, _BANDS), (32, _WHOLE), (16, _WHOLE), (8, _WHOLE))
@@ -99,12 +99,12 @@ def features_for(
             return _fisher(images, most_width).set_params(random_state=seed)
         return Backbone(argument) if argument else Backbone()
 
-    parts: list[Part] = []
-    for name in names:
-        kind, _, argument = name.partition(":")
-        parts.append((name, transformer(kind, argument), _IMPORTANCE.get(kind, 1.0)))
-    has_network = any(name.startswith(BACKBONE) for name in names)
-    longest = _LONGEST_FOR_NETWORKS if has_network else _LONGEST
+    kinds = [name.partition(":")[0] for name in names]
+    parts = [
+        (name, transformer(kind, name[len(kind) + 1 :]), _IMPORTANCE[kind])
+        for name, kind in zip(names, kinds, strict=True)
+    ]
+    longest = _LONGEST_FOR_NETWORKS if BACKBONE in kinds else _LONGEST
     return ImageFeatures(parts, longest=longest, balance=not as_histograms)
 
 
