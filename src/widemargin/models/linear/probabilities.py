@@ -37,7 +37,7 @@ def calibrate(
     weights = labels.weights
     rows, present = np.flatnonzero(weights), np.bincount(labels.codes, weights) > 0
     codes = (np.cumsum(present) - 1)[labels.codes[rows]]
-    count = _FEW_FOLDS if len(rows) >= _AMPLE_ROWS * problem.X.shape[1] * len(present) else FOLDS
+    count = _FEW_FOLDS if len(rows) >= _AMPLE_ROWS * problem.X.shape[1] * present.sum() else FOLDS
     folds = deal_folds(labels.codes, weights, seed, count)[rows]
 
     def scores_of(model: Solution, places: Any) -> np.ndarray:
