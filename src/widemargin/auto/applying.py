@@ -159,7 +159,8 @@ class Predictor:
             if hasattr(step, "n_jobs"):
                 step.n_jobs = n_jobs
         self.classes: list[str] = class_texts(model) if hasattr(model, "classes_") else []
-        self.labels, self.actions, self.costs = self.classes, np.empty(0), None
+        self.labels, self.actions = self.classes, np.empty(0)
+        self.costs: np.ndarray | None = None
         flags = {"--proba": proba or None, "--costs": costs, "--priors": priors}
         for flag in (flag for flag, value in flags.items() if value is not None):
             self._require_probabilities(flag)

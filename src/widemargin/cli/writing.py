@@ -1,11 +1,11 @@
 """Batches of results, written as CSV, JSON Lines or Parquet in constant memory."""
 
-import contextlib
 import json
 import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -48,8 +48,7 @@ Columns = Mapping[str, Texts | np.ndarray]
 
 def write(output: str, form: str, batches: Iterable[Columns]) -> None:
     """Write to a file, which appears only when it is whole, or to standard output for "-"."""
-    stdout = contextlib.nullcontext(sys.stdout.buffer)
-    with stdout if output == "-" else atomic_write(output) as file:
+    with atomic_write(output) if output != "-" else nullcontext(sys.stdout.buffer) as file:
         if form == "parquet":
             _write_parquet(file, batches)
             return

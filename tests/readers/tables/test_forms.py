@@ -1,7 +1,9 @@
 import csv
 import datetime
 import io
+import random
 import sys
+import warnings
 
 import polars as pl
 import pytest
@@ -180,3 +182,22 @@ def test_quick_and_slow_blocks_read_back_what_csv_wrote(read, monkeypatch, rows,
         table = read(buffer.getvalue(), sep=sep, header=1)
         assert list(zip(*plain(table).values(), strict=True)) == rows
         assert table.lines.tolist() == lines
+
+
+@pytest.mark.parametrize("sep", [",", "\t", " "])
+def test_odd_text_reads_the_same_with_and_without_the_quick_way(read, monkeypatch, sep):
+    def outcome(content):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                table = read(content, sep=sep, header=1)
+            return plain(table), table.written["b"].tolist(), table.lines.tolist()
+        except InputError as error:
+            return str(error)
+
+    cells = ["a", "1", "", " b", "c\xa0", '""', '"d"', '" e"', f'"f{sep}"', '"g\n"', 'h"', '"i"j']
+    rng = random.Random(0)
+    rows = ([sep.join(rng.choices(cells, k=2)) for _ in range(2)] for _ in range(60))
+    contents = ["\n".join([f"a{sep}b", *lines, ""]) for lines in rows]
+    quick = list(map(outcome, contents))
+    monkeypatch.setattr(delimited, "_regular_starts", lambda *_: None)
+    assert list(map(outcome, contents)) == quick

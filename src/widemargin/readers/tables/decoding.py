@@ -5,6 +5,8 @@ import re
 import warnings
 from collections.abc import Iterator
 
+import numpy as np
+
 from widemargin.readers import streams
 from widemargin.runtime.errors import InputError
 
@@ -27,6 +29,10 @@ def evident_encoding(head: bytes) -> str | None:
     if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
         return "utf-16-be" if even > odd else "utf-16-le"
     return None
+
+
+def line_count(block: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
 class Decoder:
@@ -53,8 +59,9 @@ class Decoder:
                     block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
                 if self._line == 1:
                     block = block.removeprefix(codecs.BOM_UTF8)
-                self._line += block.count(b"\n")
-                yield block.translate(None, b"\0\x1a")  # padding, and DOS's end-of-file mark
+                self._line += line_count(block)
+                # Padding, and DOS's end-of-file mark.
+                yield block.replace(b"\0", b"").replace(b"\x1a", b"")
         except streams.LongLineError:
             limit = f"the limit of {streams.MAX_LINE_BYTES >> 20} MiB"
             raise InputError(f"{name}, line {self._line}: it is longer than {limit}.") from None

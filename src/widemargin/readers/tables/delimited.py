@@ -18,7 +18,7 @@ from widemargin.readers import streams
 from widemargin.readers.table import Schema
 from widemargin.readers.tables import layout, names
 from widemargin.readers.tables.assembly import Origin
-from widemargin.readers.tables.decoding import Decoder
+from widemargin.readers.tables.decoding import Decoder, line_count
 from widemargin.readers.tables.layout import Layout, Record
 from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOptions
 from widemargin.readers.tables.rows import Rows
@@ -28,7 +28,8 @@ _BLOCK_BYTES = 1 << 20
 _MOST_BLOCKS_JOINED = 32
 _SAMPLE_BYTES = 1 << 18
 _LONGEST_CELL = 1 << 24
-_QUOTE, _LF = b'"\n'
+_QUOTE, _LF, _SPACE = b'"\n '
+_LOOSE_SPACES = (b"  ", b"\t", b"\n ", b" \n")
 _SEP_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
 _FENCE = re.compile(r"```\w*")
 
@@ -125,8 +126,7 @@ def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterat
     count = min(found.width // 50 + 1, _MOST_BLOCKS_JOINED)
     blocks = filter(None, blocks)
     while block := b"".join(itertools.islice(blocks, count)):
-        if sep == " " and b'"' not in block and (b"  " in block or b"\t" in block):
-            block = b"\n".join(b" ".join(text.split()) for text in block.split(b"\n"))
+        block = _without_padding(block, sep)
         filled = block.rstrip(b"\n") + b"\n" if block.endswith(b"\n\n") else block
         if (starts := _regular_starts(filled, sep, found.width)) is not None:
             schema = dict.fromkeys(names.positions(found.width), pl.String)
@@ -134,36 +134,62 @@ def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterat
             frame = pl.read_csv(
                 b"-\n" + filled, has_header=False, separator=sep, schema=schema, skip_lines=1
             )
-            yield Rows.of(frame, line + starts, is_stripped=_is_tight(block, sep))
-            line += block.count(b"\n")
+            is_tight = len(starts) == line_count(filled) and _is_tight(filled, sep)
+            yield Rows.of(frame, line + starts, is_stripped=is_tight)
+            line += line_count(block)
         else:
             records, line = _records(name, block, blocks, sep, line)
             yield _padded(records, found)
 
 
+def _without_padding(block: bytes, sep: str) -> bytes:
+    """Spaces beside separators are quicker to remove here than from each cell."""
+    if b'"' in block:
+        return block
+    if sep != " ":
+        return block.replace(f"{sep} ".encode(), sep.encode()) if b" " in block else block
+    if any(odd in block for odd in _LOOSE_SPACES):
+        return b"\n".join(b" ".join(text.split()) for text in block.split(b"\n"))
+    return block
+
+
 def _is_tight(block: bytes, sep: str) -> bool:
-    """Whether there is surely nothing to strip from any cell."""
-    return block.isascii() and not any(byte in block for byte in b' \t\v\f"' if byte != ord(sep))
+    """Whether surely no cell of a regular block, with one line to a row, has anything to strip."""
+    text = np.frombuffer(block, np.uint8)
+    is_edge = (text == ord(sep)) | (text == _LF)
+    is_quote = text == _QUOTE
+    may_be_blank = (text.view(np.int8) <= _SPACE) & ~is_edge  # what is not ASCII is negative
+    is_edge |= is_quote
+    touches = (may_be_blank[1:] & is_edge[:-1]) | (may_be_blank[:-1] & is_edge[1:])
+    has_empty = (is_quote[1:] & is_quote[:-1]).any()
+    is_blank_sep = sep.isspace() and is_quote.any()
+    return not (may_be_blank[0] or touches.any() or has_empty or is_blank_sep)
 
 
 def _regular_starts(block: bytes, sep: str, width: int) -> np.ndarray | None:
     """The line of each row within the block, if every row is regular."""
-    if width == 1 or (sep == " " and any(odd in block for odd in (b"  ", b"\t", b"\n ", b" \n"))):
+    if width == 1 or (sep == " " and any(odd in b"\n" + block for odd in _LOOSE_SPACES)):
         return None
     text = np.frombuffer(block, np.uint8)
-    breaks, seps = np.flatnonzero(text == _LF), np.flatnonzero(text == ord(sep))
+    is_break, is_sep = text == _LF, text == ord(sep)
+    breaks = np.flatnonzero(is_break)
     last_lines = np.arange(len(breaks))
     if b'"' in block:
-        quotes = np.flatnonzero(text == _QUOTE)
-        if len(quotes) % 2:
+        is_quote = text == _QUOTE
+        inside = np.logical_xor.accumulate(is_quote)  # from an opening quote, up to its closing one
+        is_other = ~(is_quote | is_sep | is_break)
+        opens_late = is_quote[1:] & inside[1:] & is_other[:-1]
+        closes_early = is_quote[:-1] & ~inside[:-1] & is_other[1:]
+        if inside[-1] or opens_late.any() or closes_early.any():
             return None
-        outside = np.concatenate([text[quotes[::2] - 1], text[quotes[1::2] + 1]])
-        if not np.isin(outside, [ord(sep), _LF, _QUOTE]).all():
-            return None
-        seps = seps[np.searchsorted(quotes, seps) % 2 == 0]
-        last_lines = last_lines[np.searchsorted(quotes, breaks) % 2 == 0]
-    counts = np.diff(np.searchsorted(seps, breaks[last_lines]), prepend=0)
-    return np.append(0, last_lines[:-1] + 1) if (counts == width - 1).all() else None
+        is_sep &= ~inside
+        last_lines = last_lines[~inside[breaks]]
+    seps, ends = np.flatnonzero(is_sep), breaks[last_lines]
+    if len(seps) != len(ends) * (width - 1):
+        return None
+    firsts, lasts = seps[:: width - 1], seps[width - 2 :: width - 1]
+    is_regular = (lasts < ends).all() and (firsts[1:] > ends[:-1]).all()
+    return np.append(0, last_lines[:-1] + 1) if is_regular else None
 
 
 def _records(

@@ -169,6 +169,8 @@ def _is_header(block: Rows, titles: list[str]) -> np.ndarray:
     words = [(place, title) for place, title in enumerate(titles) if title][:20]
     if len(words) < 2 or all(is_quantity(title) for _, title in words):
         return np.zeros(len(block.lines), bool)
+    if not (block.frame.to_series(words[-1][0]) == words[-1][1]).any():
+        return np.zeros(len(block.lines), bool)
     cells = [pl.nth(place).str.strip_chars_start("\ufeff") == title for place, title in words[:1]]
     return block._test(pl.all_horizontal(*cells, *(pl.nth(p) == title for p, title in words[1:])))
 
