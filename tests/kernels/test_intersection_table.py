@@ -58,3 +58,10 @@ def test_overflow_names_the_row():
     expansion = Expansion(Intersection(), np.full((200, 2), 1e307), np.ones((200, 1)), [200], float)
     with pytest.raises(InputError, match="Row 1 "):
         expansion.evaluate(np.array([[1, 1], [1e307, 1e307]]), lambda sums: sums[0], 1)
+
+
+def test_a_large_table_is_not_built_for_a_small_gain(monkeypatch):
+    monkeypatch.setattr("widemargin.kernels.intersection_table.available_memory", lambda: 1 << 40)
+    shapes = [(1400, 84), (1400, 8400), (14_000, 8400)]
+    suited = [IntersectionTable.suits(np.broadcast_to(1.0, shape), 1, 15) for shape in shapes]
+    assert suited == [True, False, True]

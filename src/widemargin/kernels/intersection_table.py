@@ -22,6 +22,7 @@ from widemargin.runtime.simd import item
 from widemargin.runtime.threads import checkpoint, spans
 
 _MEMORY_SHARE = 0.25
+_LARGE, _GAIN_FOR_LARGE = 1 << 30, 8  # a table of so many bytes must save this much time
 _FEATURES = 64  # dense features that are transposed at a time
 
 
@@ -50,10 +51,11 @@ class IntersectionTable:
     @staticmethod
     def suits(vectors: Any, groups: int, columns: int) -> bool:
         """Whether a search beats a pass over the vectors, and the table is of a bearable size."""
-        if vectors.shape[0] < 128 + 16 * groups * columns:
-            return False
         lines = vectors.size + groups * min(vectors.size, vectors.shape[1])
         needed = lines * (64 + 4 * groups + 16 * columns)
+        gain = vectors.shape[0] / (128 + 16 * groups * columns)
+        if gain < (_GAIN_FOR_LARGE if needed > _LARGE else 1):
+            return False
         return lines < 2**31 and needed < _MEMORY_SHARE * available_memory()
 
     def sums(self, X: Any) -> np.ndarray:
