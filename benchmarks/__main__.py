@@ -27,6 +27,7 @@ SUITES = (
     "generative",
     "search",
     "tuned_training",
+    "scenes",
     "tuned_tables",
     "libsvm_tools",
     "exports",

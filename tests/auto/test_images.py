@@ -37,6 +37,7 @@ def stripes(count, side, seed=0, vary=0):
 def run(tmp_path, monkeypatch, capsys):
     """Runs a command beside the class folders `train` and `test`."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(preparation, "_MOST_COLUMNS", 1000)  # so that small features are wide
     for seed, (folder, count) in enumerate((("train", 18), ("test", 6))):
         for number, (image, label) in enumerate(zip(*stripes(count, 20, seed, 3), strict=True)):
             Path(folder, label).mkdir(parents=True, exist_ok=True)
@@ -237,3 +238,9 @@ def test_a_model_fitted_in_the_span_is_the_model_of_the_rows(model, rank):
     name = next(n for n in ("decision_function", "predict_proba", "predict") if hasattr(model, n))
     expected = getattr(clone(model).fit(X[:270], y), name)(X)
     np.testing.assert_allclose(getattr(lifted, name)(X), expected, atol=1e-4)
+
+
+def test_a_file_from_an_earlier_release_describes_images_as_it_did():
+    folder = Path(__file__).parents[1] / "fixtures" / "images"
+    model, expected = wm.load(folder / "v1.wm"), np.load(folder / "v1.npz")
+    np.testing.assert_allclose(model[0].transform(expected["X"]), expected["rows"], atol=2e-3)

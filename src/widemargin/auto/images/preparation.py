@@ -1,7 +1,7 @@
 """The preparation of images: describe each one once, and name the models that suit the result."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,10 +52,13 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
         facts=_facts(images, step, request),
         images=examples.X,
     )
-    if not (Span.pays(*X.shape) and all(map(_sees_only_products, tried))):
+    if X.shape[1] <= _MOST_COLUMNS or not all(each.family in _BY_PRODUCTS for each in tried):
         return preparation
+    if not (Span.pays(*X.shape) and all(map(_sees_only_products, tried))):
+        return _only_for(lambda each: each.family in _BY_PRODUCTS, preparation)
     with monitored("Comparing images", None, request.verbose) as monitor:
-        return _in_span(preparation, Span(X, threads, monitor), request)
+        span = Span(X, threads, monitor)
+    return _in_span(_only_for(_sees_only_products, preparation), span, request)
 
 
 def _readable(examples: Examples, threads: int) -> tuple[Examples, Collection]:
@@ -143,19 +146,32 @@ def _sees_only_products(contender: Contender) -> bool:
     if "kernel" in own:
         is_known = isinstance(own["kernel"], str) and own["kernel"] in _KERNELS_OF_PRODUCTS
         counts_columns = isinstance(own["gamma"], str | None) and "gamma" not in contender.tuned
-        return is_known and (own["kernel"] in ("linear", "cosine") or not counts_columns)
+        ranks_by_distance = contender.family == "knn" and own["kernel"] == "rbf"
+        ignores_gamma = ranks_by_distance or own["kernel"] in ("linear", "cosine")
+        return is_known and (ignores_gamma or not counts_columns)
     has_l1 = own.get("penalty") in ("l1", "elasticnet") or own.get("l1_ratio")
     return not (has_l1 or own.get("positive"))
+
+
+def _only_for(copes: Callable[[Contender], bool], wide: Preparation) -> Preparation:
+    """A comparison leaves out the families for which these features were not made."""
+
+    def contender(family: str) -> Contender:
+        if not copes(found := wide.contender(family)):
+            raise InputError(
+                f"{wide.examples.X.shape[1]:,} features are too many to compare it on. Try it "
+                f"alone, with train --model {family}."
+            )
+        return found
+
+    return dataclasses.replace(wide, contender=contender)
 
 
 def _in_span(plain: Preparation, span: Span, request: Request) -> Preparation:
     X, y, weights = plain.examples.X, plain.examples.y, plain.examples.weights
 
     def contender(family: str) -> Contender:
-        if not _sees_only_products(found := plain.contender(family)):
-            raise InputError(
-                f"{X.shape[1]:,} features are too many for it; train --model {family} makes fewer."
-            )
+        found = plain.contender(family)
         if isinstance(found.estimator, LinearSVC) and request.parameters.keys() <= {"class_weight"}:
             return found.replace(estimator=_dual_of(found.estimator))
         return found

@@ -16,7 +16,6 @@ from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 
 _MOST_ROWS = 8192  # the factorisation cannot be interrupted
-_FEWEST_FEATURES = 1024  # below this, a fit costs little anyway
 _TILE = 256
 _NOISE = 2e-6  # of a float32 product, relative to the longest row's square
 
@@ -26,7 +25,7 @@ class Span:
 
     @staticmethod
     def pays(rows: int, features: int) -> bool:
-        return rows <= _MOST_ROWS and features > max(2 * rows, _FEWEST_FEATURES)
+        return rows <= _MOST_ROWS and features > 2 * rows
 
     def __init__(self, X: np.ndarray, threads: int, monitor: Monitor) -> None:
         self._X, self._threads = X, threads
