@@ -242,7 +242,7 @@ def test_a_closed_pipe_ends_quietly(run, monkeypatch):
 
 def test_a_libsvm_file_is_predicted_in_batches(run, monkeypatch):
     monkeypatch.setattr(svmlight, "_BLOCK_BYTES", 500)
-    monkeypatch.setattr(batches, "_BLOCKS_PER_BATCH", 2)
+    monkeypatch.setattr(batches, "_FIRST_BLOCKS", 2)
     y = np.unique(SPECIES, return_inverse=True)[1]
     model = wm.RidgeClassifier().fit(SIZES.to_numpy(), y)
     wm.save(model, "own.wm")

@@ -17,6 +17,7 @@ from widemargin.cli import printing
 from widemargin.readers.table import Texts
 from widemargin.runtime.files import atomic_write
 
+_ROW_GROUP = 1 << 16
 _FORMULA = r"^([\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"^[+-]?([0-9]+([.,][0-9]+)*\.?|\.[0-9]+)([eE][+-]?[0-9]+)?%?$"
 # A spreadsheet may split at a semicolon or a tab too, and start a new cell after it.
@@ -132,7 +133,7 @@ def _write_parquet(file: IO[bytes], batches: Iterable[Columns]) -> None:
             parts.append(Path(folder, f"{number}.parquet"))
             frame = pl.DataFrame({name: _typed(column) for name, column in columns.items()})
             frame.write_parquet(parts[-1], compression="lz4")
-        pl.scan_parquet(parts, glob=False).sink_parquet(file)
+        pl.scan_parquet(parts, glob=False).sink_parquet(file, row_group_size=_ROW_GROUP)
 
 
 def _typed(column: Texts | np.ndarray) -> pl.Series:

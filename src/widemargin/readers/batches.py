@@ -18,7 +18,8 @@ from widemargin.runtime.files import FilePath
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import spans
 
-_BLOCKS_PER_BATCH = 16
+_FIRST_BLOCKS = 16  # of a LIBSVM file, from which its numbering is settled
+_LATER_BLOCKS = 4
 _ARRAY_ROWS = 1 << 16
 
 
@@ -120,7 +121,8 @@ def _of_svmlight(source: streams.Source, expected: Expected, reading: Reading) -
     blocks = svmlight.row_blocks(source, np.float64, threads, need_labels)
     blocks = itertools.chain([svmlight.first_with_rows(source, blocks)], blocks)
     numbering = dataset.Numbering(source.name, expected, reading.index_base)
-    while group := list(itertools.islice(blocks, _BLOCKS_PER_BATCH)):
+    sizes = itertools.chain([_FIRST_BLOCKS], itertools.repeat(_LATER_BLOCKS))
+    while group := list(itertools.islice(blocks, next(sizes))):
         if not any(len(rows.labels) for _, rows, _ in group):
             continue
         parsed = svmlight.joined(source, group, keep_spellings=reading.truth == TEXT)

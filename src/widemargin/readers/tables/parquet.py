@@ -13,7 +13,7 @@ from widemargin.readers.tables.options import TableOptions
 from widemargin.readers.tables.rows import Rows
 from widemargin.runtime.errors import InputError
 
-_BATCH_CELLS = 1 << 20
+_BATCH_CELLS = 1 << 19
 _PANDAS_INDEX = "__index_level_"
 
 
