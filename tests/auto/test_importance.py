@@ -14,7 +14,7 @@ WEIGHTS = np.array([1, 0, 3])
 
 
 def table(values):
-    names = tuple("abc")
+    names = tuple(map(str, range(values.shape[1])))
     columns = dict(zip(names, values.T, strict=True))
     return Table(columns, np.arange(len(values)), Schema(names, dict.fromkeys(names, NUMBER)))
 
@@ -22,7 +22,7 @@ def table(values):
 FORMS = {
     "array": (np.copy, np.asarray),
     "sparse": (sp.csc_array, lambda batch: batch.toarray()),
-    "frame": (lambda values: pd.DataFrame(values, np.arange(2000)[::-1], list("abc")), np.asarray),
+    "frame": (lambda values: pd.DataFrame(values, np.arange(len(values))[::-1]), np.asarray),
     "table": (table, lambda batch: np.column_stack(list(batch.columns.values()))),
 }
 
@@ -36,7 +36,7 @@ def test_a_linear_model_s_rises_are_the_known_ones(form):
         return np.abs(unwrap(batch) @ WEIGHTS - y[rows])
 
     parts = [HeldOut(np.arange(start, 2000, 2), loss) for start in (0, 1)]
-    found = measure_importance(data, y, parts, 60)
+    found = measure_importance(data, y, parts, np.inf)
     assert found.columns.tolist() == [2, 0, 1]
     # The mean distance between two standard normal values is 2 / sqrt(pi).
     assert found.rises == pytest.approx(np.array([3, 1, 0]) * 2 / np.sqrt(np.pi), 0.04, 1e-12)
@@ -52,9 +52,14 @@ def test_the_clock_ends_it_early_or_altogether(monkeypatch):
     assert measure_importance(X, y, parts, 1) is None
 
 
-def test_the_useful_column_is_found_among_very_many():
-    wide = np.random.default_rng(0).normal(size=(200, 3000))
-    y = (wide[:, 2345] > 0).astype(int)
-    parts = [HeldOut(np.arange(200), lambda batch, rows: 1.0 * ((batch[:, 2345] > 0) != y[rows]))]
-    found = measure_importance(wide, y, parts, 60)
-    assert (found.columns[0], len(found.columns)) == (2345, importance.MOST_COLUMNS)
+@pytest.mark.parametrize("form", FORMS)
+def test_the_useful_column_is_found_among_very_many(form):
+    wrap, unwrap = FORMS[form]
+    wide = np.random.default_rng(0).normal(size=(60, 300))
+    y = (wide[:, 234] > 0).astype(int)
+
+    def loss(batch, rows):
+        return 1.0 * ((unwrap(batch)[:, 234] > 0) != y[rows])
+
+    found = measure_importance(wrap(wide), y, [HeldOut(np.arange(60), loss)], np.inf)
+    assert (found.columns[0], len(found.columns)) == (234, importance.MOST_COLUMNS)

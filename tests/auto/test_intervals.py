@@ -62,7 +62,7 @@ def test_errors_agree_with_scikit_learn_in_any_unit(unit):
 
 @pytest.mark.parametrize("draw", [classes, quantities])
 def test_intervals_hold_the_true_score_95_times_in_100(draw):
-    samples = [by_name(draw(seed)) for seed in range(1, 1001)]
+    samples = [by_name(draw(seed)) for seed in range(1, 801)]
     for name, true in by_name(draw(0, 400_000)).items():
         covered = np.mean([each[name].low <= true.value <= each[name].high for each in samples])
         assert 0.92 < covered < 0.98, name

@@ -41,7 +41,7 @@ def test_labels_stay_text_and_settings_stay_as_they_were(ax, name):
     options = {
         "decision_regions": {"resolution": 20},
         "worst_mistakes": {"count": 30},
-        "column_importance": {"feature_names": HOSTILE[:2]},
+        "column_importance": {"feature_names": HOSTILE[:2], "max_time": 1e6},
     }
     before = dict.copy(matplotlib.rcParams)
     with warnings.catch_warnings(action="error"):
@@ -91,6 +91,16 @@ def test_a_heat_map_cell_holds_the_best_over_the_other_parameters(ax):
     assert best[tuple(np.add(ax.patches[0].get_xy(), 0.5).astype(int))] == search.best_score_
     with pytest.raises(wm.InputError, match="It has: n_neighbors"):
         wm.plot.tuning_heatmap(search, x="C", ax=ax)
+
+
+def test_an_automatic_search_has_a_heat_map_with_its_choice_outlined(ax):
+    auto = wm.AutoRegressor("ridge", cv=2).fit(X, CODES * 1.5)
+    wm.plot.tuning_heatmap(auto, ax=ax)
+    place = round(ax.patches[0].get_x() + 0.5)
+    label = ax.get_xticklabels()[place].get_text().replace(",", "")
+    assert float(label) == pytest.approx(auto.best_params_["alpha"], rel=0.01)
+    scores = {artist.get_position()[0]: float(artist.get_text()) for artist in ax.texts}
+    assert scores[place] == max(scores.values()) < 0
 
 
 def test_the_worst_mistake_is_the_planted_one_and_shows_its_picture(ax):

@@ -4,6 +4,7 @@ import pytest
 from matplotlib.colors import to_rgb
 from matplotlib.contour import ContourSet
 from sklearn.datasets import make_blobs
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -62,6 +63,14 @@ def test_a_histogram_kernel_is_never_asked_about_negative_values(ax):
     counts = X - X.min(axis=0)
     model = wm.SVC(kernel="hellinger").fit(counts, Y)
     assert wm.plot.decision_regions(model, counts, resolution=20, ax=ax).get_xlim()[0] == 0
+
+
+def test_an_action_gets_a_region_beside_numbered_classes(ax):
+    costs = {0: {1: 1, "ask": 0.1}, 1: {0: 1, "ask": 0.1}}
+    model = wm.CostSensitiveClassifier(GaussianNB(), costs).fit(X, Y % 2)
+    wm.plot.decision_regions(model, X, Y % 2, resolution=30, ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["0", "1", "ask"]
+    assert len(np.unique(ax.images[0].get_array().reshape(-1, 4), axis=0)) == 3
 
 
 def test_more_than_two_columns_are_refused(ax):

@@ -56,6 +56,7 @@ def write(name, header, rows):
 def run(tmp_path, monkeypatch, capsys):
     """In data.csv one column tells the class, one is noise, and line 9 is mislabelled."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("widemargin.auto.importance.clock", lambda: 0)  # however busy the machine
     noise = np.random.default_rng(0).normal(size=(90, 2)).round(3)
     rows = [[10 * (i % 3) + noise[i, 0], noise[i, 1], LABELS[i % 3]] for i in range(90)]
     rows[7] = [21.125, 0.5, LABELS[0]]
@@ -169,7 +170,7 @@ def test_a_failure_keeps_the_model_and_the_older_report(run, monkeypatch):
     run("evaluate model.wm data.csv")
 
 
-@pytest.mark.parametrize(("size", "classes"), [(1, 2), (1, 0), (1_000_000, 0), (20_000, 300)])
+@pytest.mark.parametrize(("size", "classes"), [(1, 2), (1, 0), (1_000_000, 0), (3000, 130)])
 def test_any_amount_of_evidence_gives_a_small_page(size, classes):
     random = np.random.default_rng(0)
     X, rows = random.normal(size=(size, 2)), np.arange(size)

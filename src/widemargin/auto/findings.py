@@ -76,8 +76,8 @@ def find(evidence: Evidence, seed: int = 0, seconds: float = IMPORTANCE_SECONDS)
     importance = None
     if len(names) and evidence.parts:
         importance = _importance(evidence, measure, seconds, seed)
-    by_use = list(range(len(names))) if importance is None else importance.columns.tolist()
-    shown = by_use[:_MOST_VALUES_SHOWN]
+    by_use = range(len(names)) if importance is None else importance.columns.tolist()
+    shown = list(by_use[:_MOST_VALUES_SHOWN])
     return Findings(
         evidence=evidence,
         scores=intervals.scores_of(evidence),
@@ -188,13 +188,14 @@ def _mistakes(evidence: Evidence, columns: list[int]) -> list[Mistake]:
             return str(X[row])
         return row + 1 if evidence.lines is None else int(evidence.lines[row])
 
+    def named(value: Any) -> Any:
+        return value if labels is None else labels[value]
+
     return [
         Mistake(
-            where(row),
-            *(
-                each[place] if labels is None else labels[each[place]]
-                for each in (truth, predicted)
-            ),
+            where=where(row),
+            truth=named(truth[place]),
+            predicted=named(predicted[place]),
             size=size,
             values=[profiles.cell(X, row, column) for column in columns],
         )

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.auto.curves import Z95
-from widemargin.readers.table import Table
+from widemargin.readers.table import Table, Texts
 from widemargin.runtime.progress import clock
 from widemargin.runtime.threads import checkpoint
 
@@ -118,18 +118,36 @@ def _batches(
 
 
 def _candidates(X: Any, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """All columns or, of a wide matrix, those with the highest F statistic."""
-    if X.shape[1] <= 2 * MOST_COLUMNS or not (isinstance(X, np.ndarray) or sp.issparse(X)):
+    """All columns or, of very many, those with the highest F statistic and any that hold text."""
+    if X.shape[1] <= 2 * MOST_COLUMNS:
         return np.arange(X.shape[1])
     from sklearn.feature_selection import f_classif, f_regression
 
     most = _MOST_ROWS if sp.issparse(X) else max(100, _MOST_VALUES // X.shape[1])
     rows = random.permutation(len(y))[: min(most, _MOST_ROWS)]
-    sample = X[rows].astype(np.float64)
+    sample, columns, is_text = _as_numbers(take(X, rows))
     with warnings.catch_warnings(action="ignore"):  # about constant columns, which come last
-        test = f_regression if y.dtype.kind == "f" else f_classif
-        strength = test(sample if sp.issparse(X) else np.nan_to_num(sample), y[rows])[0]
-    return np.sort(np.argsort(-strength, kind="stable")[:MOST_COLUMNS])
+        strength = (f_regression if y.dtype.kind == "f" else f_classif)(sample, y[rows])[0]
+    order = np.argsort(np.where(is_text, -np.inf, -strength), kind="stable")
+    return np.sort(columns[order[:MOST_COLUMNS]])
+
+
+def _as_numbers(X: Any) -> tuple[Any, np.ndarray, Any]:
+    """A matrix, the columns of X that it holds, and which of those were text."""
+    if sp.issparse(X):  # without its empty columns, of which there may be billions
+        columns = np.union1d(X.indices, [0])
+        parts = X.data.astype(np.float64), np.searchsorted(columns, X.indices), X.indptr
+        return sp.csr_array(parts, (X.shape[0], len(columns))), columns, False
+    values, is_text = np.zeros(X.shape), np.zeros(X.shape[1], bool)
+    for place, column in enumerate(X.columns.values() if isinstance(X, Table) else np.asarray(X).T):
+        if isinstance(column, Texts):
+            is_text[place] = True
+            continue
+        try:
+            values[:, place] = np.nan_to_num(np.asarray(column, np.float64), posinf=0, neginf=0)
+        except (TypeError, ValueError):
+            is_text[place] = True
+    return values, np.arange(X.shape[1]), is_text
 
 
 def _with_column(X: Any, donors: Any, column: int) -> Any:

@@ -41,7 +41,7 @@ class _Sample:
         if self._groups is None:
             return float(np.linalg.norm(pulls))
         # Groups may be few, and then their spread is itself uncertain.
-        freedom = max(1, np.count_nonzero(np.bincount(self._groups)) - 1)
+        freedom = max(1, len(np.unique(self._groups)) - 1)
         widening = stdtrit(freedom, 0.975) / Z95 * math.sqrt(1 + 1 / freedom)
         return float(widening * np.linalg.norm(np.bincount(self._groups, pulls)))
 
@@ -65,7 +65,7 @@ class _Sample:
 
 def _by_ratio(value: float, reach: float) -> tuple[float, float]:
     """Losses have a long upper tail, so their mean is nearer to normal on a log scale."""
-    ratio = math.exp(min(reach / value, _WIDEST_LOG_RATIO)) if value else 1
+    ratio = math.exp(min(reach / value, _WIDEST_LOG_RATIO)) if value else 1.0
     return value / ratio, value * ratio
 
 
@@ -89,7 +89,7 @@ def scores_of(evidence: Evidence) -> list[Score]:
     if evidence.are_probabilities:
         losses = -np.log(scores[np.arange(len(truth)), truth].clip(_LEAST_CHANCE, 1))
         present = frequencies[frequencies > 0]
-        found.append(sample.mean("log_loss", losses, -present @ np.log(present)))
+        found.append(sample.mean("log_loss", losses, float(-present @ np.log(present))))
     return found
 
 

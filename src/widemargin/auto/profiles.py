@@ -33,7 +33,7 @@ class Profile:
 def column_of(X: Any, place: int) -> Column:
     if isinstance(X, Table):
         return list(X.columns.values())[place]
-    values = X[:, [place]].toarray()[:, 0] if sp.issparse(X) else X[:, place]
+    values = X[:, place : place + 1].toarray()[:, 0] if sp.issparse(X) else X[:, place]
     return values.astype(np.float64)
 
 

@@ -27,8 +27,8 @@ def column_importance(
     """The accuracy lost, or the absolute error gained, when each column of X is shuffled.
 
     Give it rows that the model was not fitted on. The `count` most useful columns are drawn, with
-    95% intervals. It uses as many rows as `max_time` seconds allow, up to 10,000. Of an array with
-    over 200 columns, it tries the 100 that are most related to y.
+    95% intervals. It uses as many rows as `max_time` seconds allow, up to 10,000. Of over 200
+    columns, it tries the 100 that are most related to y.
     """
     check_number("count", count, at_least=1, integer=True)
     check_number("max_time", max_time, above=0)

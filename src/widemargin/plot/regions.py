@@ -215,7 +215,7 @@ def _draw_rows(
     entries: list[tuple[Any, str]] = []
     for place, name in enumerate(names):
         color = style.COLORS[place % len(style.COLORS)]
-        if truth is None:
+        if truth is None or place not in truth:
             entries.append((Patch(color=color, alpha=0.3), name))
             continue
         own, marker = points[rows[truth[rows] == place]], style.MARKERS[place % len(style.MARKERS)]
