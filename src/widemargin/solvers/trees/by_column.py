@@ -23,6 +23,7 @@ from widemargin.solvers.trees.growth import (
     first_bar,
     may_split,
 )
+from widemargin.solvers.trees.splicing import spliced
 
 
 class Sample(NamedTuple):
@@ -174,8 +175,7 @@ def pack(count: int, usual: int, stride: int, n_amounts: int, sample: Sample, sw
     return held
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def search_node(
     growth: Growth, span: Any, columns: Columns, rules: Rules, sample: Sample, sweep: Sweep
 ) -> tuple[int, float, int]:
@@ -215,7 +215,9 @@ def search_node(
             wins_ties = (column < span.column) & (not rules.shuffle)
             bar = best * (1 - TIE if wins_ties else 1 + TIE) - 1e-300 * wins_ties
         if stride == HEAD:
-            score, cut, missing_left = best_cut(sweep.packed, 0, held, sample.whole, rules, bar)
+            score, cut, missing_left = best_cut(
+                sweep.packed, np.int64(0), held, sample.whole, rules, bar
+            )
         else:
             score, cut, missing_left = best_wide_cut(
                 sweep.packed, stride, held, sample.whole, sweep.left, sweep.right, rules, bar
@@ -238,8 +240,7 @@ def hand_down(span: Any, inherited: int, is_last: bool, rules: Rules) -> None:
         span.inherited = inherited
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def search_columns(growth: Growth, columns: Columns, rules: Rules, space: Any) -> int:
     """Search the fresh nodes, and say about how many entries that read."""
     counters, work = growth.counters[0], 0

@@ -32,6 +32,7 @@ from widemargin.solvers.trees.growth import (
     may_split,
     partition,
 )
+from widemargin.solvers.trees.splicing import spliced
 
 _ITERATIONS = 20
 _FEWEST_ROWS = 6
@@ -218,8 +219,7 @@ def _fit_svm(size: int, width: int, penalty: float, sample: Sample, planes: Plan
             scores[i] += step * slopes[i]
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def _try_hyperplane(
     growth: Growth, node: int, drawn: Any, stride: int, unsplit: float, rules: Rules, space: Any
 ) -> None:
@@ -260,8 +260,7 @@ def _try_hyperplane(
     )
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def search_hyperplanes(
     growth: Growth, columns: Columns, rules: Rules, space: tuple[Sample, Sweep, Planes]
 ) -> int:

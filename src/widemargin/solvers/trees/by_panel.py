@@ -25,6 +25,7 @@ from widemargin.solvers.trees.growth import (
     first_bar,
     may_split,
 )
+from widemargin.solvers.trees.splicing import spliced
 
 WANTS_THREADS = -1
 _PANEL_SLOTS = 2048
@@ -196,8 +197,7 @@ def _prepare(growth: Growth, rules: Rules, pool: Pool) -> int:
     return size
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def search_panels(growth: Growth, columns: Columns, rules: Rules, space: Any) -> int:
     """Search the fresh nodes, and say about how many entries that read.
 

@@ -31,6 +31,7 @@ from widemargin.solvers.trees.growth import (
     Rules,
     partition,
 )
+from widemargin.solvers.trees.splicing import spliced
 
 _DONE, _PAUSED, _WANTS_THREADS = range(3)
 _SLICE_WORK = 1 << 25
@@ -251,8 +252,7 @@ def _place_threshold(columns: Columns, span: Any) -> tuple[float, int]:
     return threshold, slot - base
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def _split(growth: Growth, columns: Columns, span: Any, node: Any) -> None:
     """Part the node's rows, and add its two children."""
     counters, rows, column = growth.counters[0], growth.rows, span.column
