@@ -31,6 +31,7 @@ SUITES = (
     "tuned_tables",
     "libsvm_tools",
     "exports",
+    "trees",
 )
 PACKAGES = (
     "widemargin",

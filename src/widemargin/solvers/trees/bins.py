@@ -15,7 +15,7 @@ from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans
 
 MAX_BINS = 255
-_BLOCK_CELLS = 1 << 18
+_BLOCK_CELLS = 1 << 16
 _LISTED_SHARE = 0.25  # a dense column is also listed if at most this share of it is unusual
 _SPREAD_SHARE = 1 / 32  # a sparse column is also spread out if at least this share of it is
 _SPREAD_CELLS = 1 << 25  # and all of them are, up to this size
@@ -85,7 +85,7 @@ def _bin_dense(X: np.ndarray, max_bins: int, min_leaf: int, threads: int) -> Col
         starts = n_rows * np.arange(len(values) + 1)
         return _bin_block(values.ravel(), np.sort(values).ravel(), starts, n_rows, max_bins)
 
-    block = _joined(parallel_map(bin_block, spans(width, max(4, _BLOCK_CELLS // n_rows)), threads))
+    block = _joined(parallel_map(bin_block, spans(width, max(8, _BLOCK_CELLS // n_rows)), threads))
     kept = block.unusual >= min_leaf
     spread, usual = block.codes.reshape(width, n_rows)[kept], block.usual[kept]
     listed = block.unusual[kept] <= _LISTED_SHARE * n_rows
@@ -160,9 +160,9 @@ def _bin_block(
         np.zeros(most),
         np.zeros(most),
     )
-    distinct, counts = np.empty((2, lengths.max() + 1))
-    values, ordered = values.astype(np.float64), np.asarray(ordered, np.float64)
-    used = _encode(values, ordered, starts, n_rows, int(max_bins), distinct, counts, *block)
+    spare = np.empty((3, max(lengths.max(), MAX_BINS) + 1))
+    values, ordered = np.require(values, np.float64, "CW"), np.asarray(ordered, np.float64)
+    used = _encode(values, ordered, starts, n_rows, int(max_bins), spare, *block)
     return block._replace(low=block.low[:used], high=block.high[:used])
 
 
@@ -203,6 +203,24 @@ def _fair_share(counts: Any, found: int, max_bins: int) -> tuple[float, float]:
 
 
 @borrowing
+@jit(inline=True)
+def _look_up(values: Any, start: int, end: int, tops: Any, bins: int, codes: Any) -> None:
+    """A binary search for all values, a step at a time, so that it neither branches nor waits."""
+    steps = 0
+    while 1 << steps < bins:
+        steps += 1
+    for code in range(bins, 1 << steps):
+        tops[code] = np.inf
+    for at in range(start, end):
+        codes[np.uint64(at)] = item(values, at) == item(values, at)
+    for step in range(steps - 1, -1, -1):
+        for at in range(start, end):
+            code = item(codes, at)
+            is_above = item(tops, code + (1 << step) - 1) < item(values, at)  # never if missing
+            codes[np.uint64(at)] = code + (is_above << step)
+
+
+@borrowing
 @jit
 def _encode(
     values: Any,
@@ -210,8 +228,7 @@ def _encode(
     starts: Any,
     n_rows: int,
     max_bins: int,
-    distinct: Any,
-    counts: Any,
+    spare: Any,
     codes: Any,
     slots: Any,
     usual: Any,
@@ -219,7 +236,7 @@ def _encode(
     low: Any,
     high: Any,
 ) -> int:
-    base = 0
+    base, distinct, counts, tops = 0, spare[0], spare[1], spare[2]
     for column in range(len(slots)):
         start, end = starts[column], starts[column + 1]
         zeros = n_rows - (end - start)
@@ -236,18 +253,12 @@ def _encode(
             if found - j > room and (room == 1 or (held * room < mass and counts[j + 1] < cap)):
                 continue
             bins += 1
-            high[base + bins] = distinct[j]
+            high[base + bins] = tops[bins] = distinct[j]
             # The zeros that a sparse column leaves out cannot be listed, so theirs is the usual.
             if (low[base + bins] <= 0 <= distinct[j]) if zeros else rows > most:
                 usual[column], most = bins, rows
             mass, held, rows = mass - held, 0.0, 0.0
-        for at in range(start, end):
-            value, code, length = item(values, at), 1, bins
-            while length > 1:
-                half = length >> 1
-                code += half * (item(high, base + code + half - 1) < value)
-                length -= half
-            codes[np.uint64(at)] = code * (value == value)
+        _look_up(values, start, end, tops, bins, codes)
         slots[column], unusual[column] = bins + 1, (n_rows - most) * (bins > 0)
         base += bins + 1
     return base

@@ -8,11 +8,12 @@ that were constant higher up are not read again.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import aligned_empty, item, load, store, zeros
+from widemargin.runtime.threads import spans
 from widemargin.solvers.trees.bins import Columns
+from widemargin.solvers.trees.bits import differing, lowest_bit
 from widemargin.solvers.trees.cuts import HEAD, best_cut, best_wide_cut, entropy_score
 from widemargin.solvers.trees.growth import (
     TIE,
@@ -24,6 +25,9 @@ from widemargin.solvers.trees.growth import (
     may_split,
 )
 from widemargin.solvers.trees.splicing import spliced
+
+_CACHED_BYTES = 1 << 18
+_SMALL_CELLS = 1 << 19  # so few codes stay in the cache in any order
 
 
 class Sample(NamedTuple):
@@ -38,9 +42,9 @@ class Sample(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """One column of one node: its unusual entries, and the bins that they touch."""
+    """One column of one node: its codes, and the bins that they touch."""
 
-    places: np.ndarray
+    by_row: np.ndarray  # `Columns.spread` transposed, or empty
     codes: np.ndarray
     histogram: np.ndarray  # all zero between uses, like `touched`
     touched: np.ndarray
@@ -50,17 +54,29 @@ class Sweep(NamedTuple):
     right: np.ndarray
 
 
-def workspace(n_rows: int, n_classes: int, n_targets: int) -> tuple[Sample, Sweep]:
+def row_major(columns: Columns, max_leaves: int) -> np.ndarray:
+    """The codes row by row, if trees will have small nodes: all theirs then stay in the cache."""
+    if max_leaves <= 64 or columns.spread.size <= _SMALL_CELLS:
+        return np.empty((0, 0), np.uint8)
+    by_row = np.empty(columns.spread.shape[::-1], np.uint8)
+    for part in spans(len(by_row), 256):
+        by_row[part] = columns.spread[:, part].T
+    return by_row
+
+
+def workspace(
+    by_row: np.ndarray, n_rows: int, n_classes: int, n_targets: int
+) -> tuple[Sample, Sweep]:
     stride = HEAD + (max(n_classes, n_targets) + 3) // 4 * 4
     histogram, packed = (aligned_empty(256 * stride, np.float64) for _ in range(2))
     histogram[:] = 0
     whole, left, right = (aligned_empty(stride, np.float64) for _ in range(3))
-    lanes, place_of_row, places = np.zeros((3, n_rows + 1), np.uint32)
-    heads = aligned_empty(HEAD * n_rows, np.float64)
+    lanes, place_of_row = np.zeros((2, n_rows), np.uint32)
+    heads = aligned_empty(HEAD * n_rows, np.float64).reshape(n_rows, HEAD)
     amounts = np.empty(n_rows * max(1, n_targets))
     sample = Sample(heads, lanes, amounts, whole, np.zeros(n_classes, np.int64), place_of_row)
-    codes, touched = np.empty(n_rows + 1, np.uint8), np.zeros(4, np.int64)
-    return sample, Sweep(places, codes, histogram, touched, packed, np.zeros(257, int), left, right)
+    codes, touched = np.empty(n_rows + 64, np.uint8), np.zeros(256, np.uint8)
+    return sample, Sweep(by_row, codes, histogram, touched, packed, np.zeros(257, int), left, right)
 
 
 @borrowing
@@ -76,30 +92,41 @@ def gather(growth: Growth, span: Any, rules: Rules, sample: Sample) -> tuple[int
         lane_of_class[label] = 0
     used, all_weight, perfect = HEAD + n_targets, 0.0, 0.0
     origin = rows[span.start]  # targets are measured from one of their own, so no digits cancel
-    for step in range(span.end - span.start):
-        place = np.uint64(step)
-        row = item(rows, span.start + step)
-        weight = amount = growth.weights[row]
-        lane = HEAD
-        if growth.n_classes:
+    size, all_sum = span.end - span.start, 0.0
+    shift = targets[origin, 0] if n_targets == 1 and not rules.newton else 0.0
+    for step in range(size):
+        place, row = np.uint64(step), item(rows, span.start + step)
+        weight, amount = growth.weights[row], 0.0
+        if n_targets == 1:
+            target = item(targets, row) - shift
+            amount = weight * target
+            perfect += amount * target
+        elif n_targets == 0:
             label = growth.labels[row]
             if lane_of_class[label] == 0:
                 lane_of_class[label] = used
                 used += 1
-            lane = lane_of_class[label]
-            sample.amounts[place] = weight
-            whole[np.uint64(lane)] += weight
+            sample.lanes[place], sample.amounts[place] = lane_of_class[label], weight
+            whole[np.uint64(lane_of_class[label])] += weight
             perfect += weight
-        for k in range(n_targets):
-            target = targets[row, k] - (0.0 if rules.newton else targets[origin, k])
-            sample.amounts[step * n_targets + k] = amount = weight * target
-            whole[HEAD + k] += amount
-            perfect += amount * target
-        at = HEAD * step
-        heads[at], heads[at + 1], heads[at + 2], heads[at + 3] = 1.0, weight, amount, 0.0
-        sample.lanes[place], sample.place_of_row[row] = lane, step
+        else:
+            sample.lanes[place] = HEAD
+            for k in range(n_targets):
+                target = targets[row, k] - targets[origin, k]
+                sample.amounts[step * n_targets + k] = weight * target
+                whole[HEAD + k] += weight * target
+                perfect += weight * target * target
+        heads[place, 0], heads[place, 1], heads[place, 2], heads[place, 3] = (
+            1.0,
+            weight,
+            amount,
+            0.0,
+        )
+        sample.place_of_row[row] = step
         all_weight += weight
-    whole[0], whole[1], whole[2] = span.end - span.start, all_weight, whole[HEAD]
+        all_sum += amount
+    whole[0], whole[1], whole[2] = size, all_weight, all_sum
+    whole[HEAD] += all_sum
     stride = HEAD if n_targets == 1 else (used + 3) & ~3
     if rules.entropy:
         return stride, entropy_score(whole, stride, all_weight), all_weight * stride
@@ -111,54 +138,65 @@ def gather(growth: Growth, span: Any, rules: Rules, sample: Sample) -> tuple[int
 
 @borrowing
 @jit(inline=True)
-def _read(columns: Columns, column: int, rows: Any, span: Any, sample: Sample, sweep: Sweep) -> int:
-    """Note the node's rows whose code is not the usual one, from whichever copy is shorter."""
-    places, codes = sweep.places, sweep.codes
-    start, size, count = span.start, span.end - span.start, 0
+def _read(
+    columns: Columns, column: int, rows: Any, span: Any, sample: Sample, sweep: Sweep
+) -> None:
+    """Copy the node's codes to `sweep.codes`, from wherever that is quickest."""
+    codes, start, size = sweep.codes, span.start, span.end - span.start
     first, last = item(columns.list_starts, column), item(columns.list_starts, column + 1)
     home = item(columns.spread_at, column)
-    if home < 0 or 0 < 2 * (last - first) < size:
+    if home < 0 or 0 < 3 * (last - first) < size:
+        usual = item(columns.usual, column)
+        for place in range(size):
+            codes[np.uint64(place)] = usual
         for at in range(first, last):
             row = item(columns.list_rows, at)
             place = item(sample.place_of_row, row)  # stale, unless the node has the row there
-            inside = place < size
-            places[np.uint64(count)], codes[np.uint64(count)] = place, item(columns.list_codes, at)
-            count += inside & (item(rows, start + place * inside) == row)
-        return count
-    base, usual = home * columns.spread.shape[1], item(columns.usual, column)
+            if place < size and item(rows, start + place) == row:
+                codes[np.uint64(place)] = item(columns.list_codes, at)
+        return
+    source, base, step = columns.spread, home * columns.spread.shape[1], 1
+    if 0 < size * sweep.by_row.shape[1] <= _CACHED_BYTES:
+        source, base, step = sweep.by_row, home, sweep.by_row.shape[1]
     for place in range(size):
-        code = item(columns.spread, base + item(rows, start + place))
-        places[np.uint64(count)], codes[np.uint64(count)] = place, code
-        count += code != usual
-    return count
+        codes[np.uint64(place)] = item(source, base + step * item(rows, start + place))
 
 
 @borrowing
 @jit(inline=True)
-def pack(count: int, usual: int, stride: int, n_amounts: int, sample: Sample, sweep: Sweep) -> int:
-    """Sum `count` entries, and move bin 0 and the bins with rows to `packed`. Says how many."""
-    histogram, touched, codes = sweep.histogram, sweep.touched, sweep.packed_codes
-    for entry in range(count):
-        place, code = item(sweep.places, entry), np.int64(item(sweep.codes, entry))
-        at = code * stride
-        store(histogram, at, load(histogram, at, 32) + load(sample.heads, HEAD * place, 32))
-        touched[code >> 6] |= 1 << (code & 63)
-        if stride > HEAD:
-            at += item(sample.lanes, place)
-            if n_amounts == 1:
-                histogram[np.uint64(at)] += item(sample.amounts, place)
-            else:
-                for k in range(n_amounts):
+def pack(size: int, usual: int, stride: int, n_amounts: int, sample: Sample, sweep: Sweep) -> int:
+    """Sum the histogram, and move bin 0 and the bins with rows to `packed`. Says how many.
+
+    It says 0 if all rows have the usual code.
+    """
+    histogram, touched, codes, count = sweep.histogram, sweep.touched, sweep.packed_codes, 0
+    for first in range(0, size, 64):
+        bits = differing(sweep.codes, first, usual)
+        if size - first < 64:
+            bits &= (1 << (size - first)) - 1
+        while bits:
+            place = first + lowest_bit(bits)
+            code = item(sweep.codes, place)
+            at, touched[code] = code * stride, 1
+            store(histogram, at, load(histogram, at, 32) + load(sample.heads, HEAD * place, 32))
+            if stride > HEAD:
+                at += item(sample.lanes, place)
+                histogram[np.uint64(at)] += item(sample.amounts, place * n_amounts)
+                for k in range(1, n_amounts):
                     histogram[np.uint64(at + k)] += item(sample.amounts, place * n_amounts + k)
-    has_usual = count < item(sample.whole, 0)
-    touched[0] |= 1
-    touched[usual >> 6] |= has_usual << (usual & 63)
+            count += 1
+            bits &= bits - 1
+    if count == 0:
+        return 0
+    touched[usual] = has_usual = count < size
+    touched[0] = 1
     held = usual_at = 0
     for word in range(4):
-        bits, touched[word] = touched[word], 0
+        bits = differing(touched, 64 * word, 0)
         while bits:
-            codes[np.uint64(held)] = code = 64 * word + trailing_zeros(bits)
+            codes[np.uint64(held)] = code = 64 * word + lowest_bit(bits)
             usual_at += held * (code == usual)
+            touched[np.uint64(code)] = 0
             held += 1
             bits &= bits - 1
     for lane in range(0, stride, 4):
@@ -203,10 +241,9 @@ def search_node(
         column = order[pick]
         order[pick], order[tried] = order[tried], column
         tried += 1
-        count, held = _read(columns, column, growth.rows, span, sample, sweep), 0
-        if count:
-            held = pack(count, columns.usual[column], stride, n_amounts, sample, sweep)
-        if held == 0 or held + (sweep.packed[0] > 0) < 3:
+        _read(columns, column, growth.rows, span, sample, sweep)
+        held = pack(span.end - span.start, columns.usual[column], stride, n_amounts, sample, sweep)
+        if held + (sweep.packed[0] > 0) < 3:
             order[tried - 1], order[constant] = order[constant], column
             constant += 1
             continue

@@ -233,7 +233,7 @@ def _try_hyperplane(
     for place in range(len(rows)):
         level = 128 + 64 * scores[place]  # the bins cover twice the margin
         code = int(level) if 1 < level < 255 else 255 if level >= 255 else 1
-        sweep.places[place], sweep.codes[place], growth.spare_codes[rows[place]] = place, code, code
+        sweep.codes[place] = growth.spare_codes[rows[place]] = code
     held = pack(len(rows), np.uint8(0), stride, np.int64(1), sample, sweep)
     bar = (unsplit + span.gain) * (1 + TIE) if span.column >= 0 else first_bar(unsplit, rules)
     score, cut, _ = best_wide_cut(

@@ -111,6 +111,8 @@ class Grower:
         elif self._rules.newton and is_small and 0 < n_columns <= 8 * drawn:
             self._panels = by_panel.make_panels(columns, self.n_rows, threads)
             self._search = by_panel.search_panels
+        if self._panels is None:
+            self._by_row = by_column.row_major(columns, self._max_leaves)
 
     def grow(
         self,
@@ -153,7 +155,7 @@ class Grower:
             search = (self._panels, pool)
         else:
             n_targets = self._targets.shape[1] if len(self._labels) else self._width
-            search = by_column.workspace(n_rows, self._n_classes, n_targets)
+            search = by_column.workspace(self._by_row, n_rows, self._n_classes, n_targets)
         if self._standardised is not None:
             drawn = self._rules.max_features
             search += (by_hyperplane.make_planes(self._standardised, drawn, self._width),)
@@ -165,7 +167,7 @@ class Grower:
             np.zeros(1, COUNTERS),
             np.empty(n_nodes, SPAN),
             np.empty(n_rows, np.uint32),
-            np.empty(n_rows, np.uint32),
+            np.empty(2 * n_rows, np.uint32),
             np.empty(n_rows, np.uint8),
             np.empty(len(self._columns.features), np.int64),
         )

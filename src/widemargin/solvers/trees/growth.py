@@ -103,13 +103,16 @@ def partition(
     """Move the rows whose code is at most `cut` to the front, in order, and say where they end."""
     # Less one, the missing code wraps round to the top.
     shift = 1 - missing_left
-    left, right = start, 0
+    # Not in place: a load that may follow a store to its own address waits for all such stores.
+    left, right = 0, end - start
     for at in range(start, end):
         row = item(rows, at)
         goes_left = (item(codes, row) - shift) & 255 <= cut - shift
-        rows[np.uint64(left)] = spare[np.uint64(right)] = row
+        spare[np.uint64(left)] = spare[np.uint64(right)] = row
         left += goes_left
         right += 1 - goes_left
-    for at in range(right):
-        rows[np.uint64(left + at)] = item(spare, at)
-    return left
+    for at in range(left):
+        rows[np.uint64(start + at)] = item(spare, at)
+    for at in range(left, end - start):
+        rows[np.uint64(start + at)] = item(spare, end - start + at - left)
+    return start + left

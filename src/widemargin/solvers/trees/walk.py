@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.runtime.jit import borrowing, jit
-from widemargin.runtime.simd import item
+from widemargin.runtime.simd import item, prefetch
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.trees.bins import stored_columns
 from widemargin.solvers.trees.ensemble import Trees
@@ -95,7 +95,7 @@ def _walk_all(
         rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
         if not (rows.dtype == np.float64 and rows.flags.c_contiguous and rows.flags.writeable):
             rows = np.array(rows, np.float64, order="C")
-        spare = np.empty((3, _BLOCK_ROWS), np.uint32)
+        spare = np.empty((2, _BLOCK_ROWS), np.uint32)
         _walk(*layout, rows, first, last, scores[part], leaves[part], spare)
 
     size = max(16, min(max(_BLOCK_ROWS, _TASK_WALKS // (last - first)), _BLOCK_CELLS // width))
@@ -121,18 +121,18 @@ def _walk(
     leaves: Any,
     spare: Any,
 ) -> None:
-    moving, places, ends, width = spare[0], spare[1], spare[2], X.shape[1]
+    moving, ends, width = spare[0], spare[1], X.shape[1]
     for start in range(0, len(X), _BLOCK_ROWS):
         size = len(X) - start if len(X) - start < _BLOCK_ROWS else _BLOCK_ROWS
         for tree in range(first, last):
-            root = roots[tree]
+            root = item(roots, tree)
             for row in range(size):
-                moving[row], places[row], ends[row] = row, root, root
+                moving[row], ends[row] = row, root
             count = size * (steps[root].left > 0)
             while count:
-                kept = 0
                 for at in range(count):
-                    row, node = item(moving, at), item(places, at)
+                    row = item(moving, at)
+                    node = ends[row]
                     step, base = steps[node], (start + row) * width
                     if step.feature >= 0:
                         value = item(X, base + (step.feature >> 1))
@@ -142,16 +142,17 @@ def _walk(
                             x = item(X, base + item(indices, term)) - item(centres, term)
                             value += item(amounts, term) * x if x == x else 0.0
                     right = (value > step.threshold) | ((value != value) & step.feature & 1)
-                    child = np.uint32(step.left + right)
-                    ends[np.uint64(row)] = places[np.uint64(kept)] = child
-                    moving[np.uint64(kept)] = row
-                    kept += steps[child].left > 0
+                    ends[row] = step.left + right
+                    prefetch(steps, step.left + right)
+                # A pass of its own: loads would wait behind stores whose addresses are not known.
+                kept = 0
+                for at in range(count):
+                    moving[np.uint64(kept)] = row = item(moving, at)
+                    kept += steps[ends[row]].left > 0
                 count = kept
             for row in range(size * (len(leaves) > 0)):
                 leaves[start + row, tree] = ends[row] - root
             for row in range(size * (len(scores) > 0)):
-                leaf = item(ends, row)
+                leaf, own = item(ends, row), np.uint64(start + row)
                 for term in range(item(term_starts, leaf), item(term_starts, leaf + 1)):
-                    scores[np.uint64(start + row), np.uint64(item(indices, term))] += item(
-                        amounts, term
-                    )
+                    scores[own, np.uint64(item(indices, term))] += item(amounts, term)
