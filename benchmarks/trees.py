@@ -32,7 +32,7 @@ PROBLEMS = {
     "boost-adult": Problem("boost", "adult"),
     "boost-housing": Problem("boost", "housing"),
     "boost-letter": Problem("boost", "letter"),
-    "boost-fashion": Problem("boost", "fashion", 20, 5000),
+    "boost-fashion": Problem("boost", "fashion", 4, 5000),
 }
 WORKLOADS = [*PROBLEMS, LINEAR_SPLITS]
 
@@ -78,7 +78,8 @@ def make(library: str, problem: Problem, threads: int) -> Any:
 
 
 def fit_and_predict(library: str, problem: Problem, settings: Settings) -> Run:
-    X, y, X_test, y_test = load(settings.data, problem.dataset).converted("dense", settings.dtype)
+    form = "sparse" if problem.kind == "stumps" else "dense"  # the peer's quicker form
+    X, y, X_test, y_test = load(settings.data, problem.dataset).converted(form, settings.dtype)
     X, y = X[: problem.rows], y[: problem.rows]
     if problem.kind == "forest":  # intelex would hand missing values over to scikit-learn
         X, X_test = np.nan_to_num(X), np.nan_to_num(X_test)

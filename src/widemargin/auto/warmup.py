@@ -33,6 +33,7 @@ def warmup_jobs() -> dict[str, Callable[[], None]]:
     for name, parameters in _LINEAR:
         title = ", ".join([name, *(f"{key}={value}" for key, value in parameters.items())])
         jobs[title] = functools.partial(_fit_linear, name, parameters)
+    jobs["trees"] = _fit_trees
     jobs["grid search"] = _search
     jobs["feature maps"] = _transform
     return jobs
@@ -78,6 +79,14 @@ def _fit_linear(name: str, parameters: dict[str, Any]) -> None:
                 with warnings.catch_warnings():
                     warnings.simplefilter("ignore")
                     model.fit(X.astype(dtype), np.arange(X.shape[0]) % n_classes)
+
+
+def _fit_trees() -> None:
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    for name in ("RandomForest", "GradientBoosting", "AdaBoost"):
+        getattr(widemargin, f"{name}Classifier")(n_estimators=2).fit(X, X[:, 0] > X[:, 1]).predict(
+            X
+        )
 
 
 def _search() -> None:

@@ -19,6 +19,7 @@ _HOMES = {
     "residual_histogram": "regression",
     "residuals": "regression",
     "roc_curve": "curves",
+    "tree": "branches",
     "tuning_heatmap": "tuning",
     "worst_mistakes": "mistakes",
 }
@@ -26,6 +27,7 @@ _HOMES = {
 __all__ = [*_HOMES]
 
 if TYPE_CHECKING:
+    from widemargin.plot.branches import tree as tree
     from widemargin.plot.columns import column_importance as column_importance
     from widemargin.plot.confusion import confusion_matrix as confusion_matrix
     from widemargin.plot.curves import calibration_curve as calibration_curve

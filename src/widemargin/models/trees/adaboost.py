@@ -1,10 +1,5 @@
-"""Multiclass AdaBoost: SAMME (Zhu, Zou, Rosset and Hastie, 2009).
+"""Multiclass AdaBoost."""
 
-A member whose weighted error is e, among K classes, gets  rate * log((K - 1) (1 - e) / e)  votes,
-and the weights of the rows that it got wrong are multiplied by the exponential of that.
-"""
-
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -25,9 +20,8 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.pruning import pruned
+from widemargin.solvers.trees.samme import judge
 from widemargin.solvers.trees.walk import staged_scores
-
-_LEAST_SHARE = 1e-30  # of the weight: no row is ever quite forgotten
 
 # Given the rows' weights and a seed, fits a member. Returns it, and its class for each row.
 Learner = Callable[[np.ndarray, int], tuple[Any, np.ndarray]]
@@ -105,7 +99,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
                 learner = self._tree_learner if are_trees else self._any_learner
                 members, timed_out = self._boost(rows, learner(rows), monitor)
             self._members = None if are_trees else members
-            vars(self).pop("_trees", None)
+            self.__dict__.pop("_trees", None)
             if are_trees:
                 self._trees = Trees.joined(members)
         if timed_out:
@@ -198,7 +192,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
                 tree = pruned(grown.tree, blank.ccp_alpha)
                 return tree, self._sums(rows.X, tree.voting()).argmax(axis=1)
             voting = grown.tree.voting()
-            return grown.tree, voting.indices.take(voting.term_starts[:-1]).take(grown.leaves)
+            return grown.tree, voting.indices[voting.term_starts[:-1]].astype(np.intp)[grown.leaves]
 
         return learn
 
@@ -225,27 +219,22 @@ classes_, n_classes_, n_features_in_, feature_names_in_
         """The members, and whether the time ran out."""
         self.estimator_weights_ = np.zeros(self.n_estimators)
         self.estimator_errors_ = np.ones(self.n_estimators)
-        weights, total, members = rows.weights, rows.weights.sum(), []
-        rivals = np.count_nonzero(self.class_prior_) - 1
+        members: list[Any] = []
+        weights, total = rows.weights, rows.weights.sum()
+        n_classes = self._rivals + 1
         for number, seed in enumerate(self._seeds(self.n_estimators)):
             member, choices = learn(weights, seed)
-            wrong = choices != rows.y
-            error = np.einsum("i,i", weights, wrong.astype(np.float64)) / total
-            is_useless = error >= rivals / (rivals + 1) - 1e-12
-            if is_useless and members:
-                break
+            error, votes, new = judge(
+                weights, total, choices != rows.y, n_classes, self.learning_rate
+            )
             # A first member that is no better than chance is still the best that there is.
-            is_last = is_useless or error <= 0
-            odds = math.e if is_last else (rivals * (1 - error) / error)
-            votes = math.log(odds) * (1 if is_last else self.learning_rate)
+            if new is None and error > 0 and members:
+                break
             members.append(member)
             self.estimator_weights_[number], self.estimator_errors_[number] = votes, error
-            if is_last:
+            if new is None:
                 break
-            right = math.exp(-votes)
-            factors = np.array([right, 1]) / (error + right * (1 - error))
-            weights = weights * factors.take(wrong)
-            weights = np.maximum(weights * (total / weights.sum()), _LEAST_SHARE * total)
+            weights = new
             if not monitor.tick((number + 1) / self.n_estimators, f"error {error:.3f}"):
                 return members, len(members) < self.n_estimators
         return members, False
@@ -273,7 +262,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
 
     @property
     def _rivals(self) -> int:
-        return max(1, np.count_nonzero(self.class_prior_) - 1)
+        return max(1, int(np.count_nonzero(self.class_prior_)) - 1)
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:
         return np.where(self.class_prior_ > 0, by_class(scores) / self._rivals, -np.inf)

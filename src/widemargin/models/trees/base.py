@@ -69,7 +69,10 @@ class TreeModel(BaseEstimator):
         return len(self.classes_)
 
     def _take(self, arguments: dict[str, Any]) -> None:
-        vars(self).update((name, arguments[name]) for name in arguments if name != "self")
+        """Store a constructor's arguments under their own names."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
 
     @property
     def _threads(self) -> int:

@@ -170,9 +170,11 @@ class _DecisionTree(Averaging):
         """Become one of an ensemble's trees, in the ensemble's memory."""
         shared = ["n_features_in_", "feature_names_in_"]
         shared += ["classes_", "class_prior_"] if is_classifier(self) else []
-        vars(self).update((name, vars(ensemble)[name]) for name in shared if name in vars(ensemble))
+        self.__dict__.update(
+            (name, vars(ensemble)[name]) for name in shared if name in vars(ensemble)
+        )
         self._trees = tree
-        self.max_features_ = getattr(ensemble, "max_features_", self.n_features_in_)
+        self.max_features_ = vars(ensemble).get("max_features_", ensemble.n_features_in_)
         return self
 
     def _import_state(self, state: SavedState) -> None:

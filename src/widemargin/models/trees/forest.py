@@ -70,7 +70,7 @@ class _Forest(Averaging):
             _check_same_centres(parts)
             self._trees = Trees.joined(parts)
             for name in _OUT_OF_BAG:
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             if bootstrap and self.oob_score:
                 self._score_out_of_bag(all_rows, bootstrap, seeds[: len(self._trees)])
         if len(self._trees) < self.n_estimators or not all(grown.finished for grown in new):

@@ -66,8 +66,8 @@ class Structure:
         size = abs(coefs[0]) or 1.0
         return features, coefs / size, float(self.threshold[node] + coefs @ centre) / size
 
-    def condition(
-        self, node: int, names: Sequence[str] | None, digits: int, most_terms: int
+    def conditions(
+        self, node: int, names: Sequence[str] | None, digits: int, most_terms: int, gap: str = " "
     ) -> tuple[str, str]:
         """In words, what sends a row to the left child, and what sends it to the right one."""
         features, coefs, threshold = self.hyperplane(node)
@@ -76,8 +76,8 @@ class Structure:
             return f"{words[0]} is known", f"{words[0]} is missing"
         terms = [_term(coef, word, digits) for coef, word in zip(coefs, words, strict=False)]
         if len(features) > most_terms:
-            terms.append(f"+ {len(features) - most_terms} more terms")
-        total, bound = " ".join(terms).removeprefix("+ "), rounded(threshold, digits)
+            terms.append(f"+ {len(features) - most_terms} more")
+        total, bound = gap.join(terms).removeprefix("+ "), rounded(threshold, digits)
         return f"{total} <= {bound}", f"{total} > {bound}"
 
     def outcome(self, node: int, classes: Sequence[object] | None, digits: int) -> str:
@@ -98,15 +98,15 @@ class Structure:
         lines, pending = [], [(0, 0, "always")]
         while pending:
             node, depth, test = pending.pop()
-            indent, left = "    " * (depth - 1), self.children_left[node]
+            indent, left = "    " * (depth - 1), int(self.children_left[node])
             if left == _LEAF or depth == max_depth:
-                count = self.n_node_samples[node]
+                count = int(self.n_node_samples[node])
                 note = f"{count:,} row{'s' * (count != 1)}{', split further' * (left != _LEAF)}"
                 lines.append(f"{indent}{test}: {self.outcome(node, classes, digits)}  [{note}]")
                 continue
             if depth:
                 lines.append(f"{indent}{test}:")
-            tests = list(self.condition(node, names, digits, self.n_features))
+            tests = list(self.conditions(node, names, digits, self.n_features))
             if show_missing and self.feature[node] >= 0 and self.threshold[node] < np.inf:
                 tests[0 if self.missing_go_to_left[node] else 1] += " or missing"
             pending += [(left + side, depth + 1, f"if {tests[side]}") for side in (1, 0)]

@@ -108,7 +108,8 @@ def _bin_sparse(X: Any, max_bins: int, min_leaf: int, threads: int) -> Columns:
     def bin_block(part: slice) -> _Block:
         own = starts[part.start : part.stop + 1]
         values = X.data[own[0] : own[-1]]
-        order = np.lexsort((values, np.repeat(np.arange(len(own) - 1), np.diff(own))))
+        order, owners = np.argsort(values), np.arange(len(own) - 1, dtype=np.uint16)
+        order = order[np.argsort(np.repeat(owners, np.diff(own))[order], kind="stable")]
         return _bin_block(values, values[order], own - own[0], n_rows, max_bins)
 
     size = max(1, min(4096, _BLOCK_CELLS * len(features) // (X.nnz + 1)))
@@ -161,7 +162,7 @@ def _bin_block(
         np.zeros(most),
     )
     spare = np.empty((3, max(lengths.max(), MAX_BINS) + 1))
-    values, ordered = np.require(values, np.float64, "CW"), np.asarray(ordered, np.float64)
+    values, ordered = np.require(values, np.float64, ["C", "W"]), np.asarray(ordered, np.float64)
     used = _encode(values, ordered, starts, n_rows, int(max_bins), spare, *block)
     return block._replace(low=block.low[:used], high=block.high[:used])
 

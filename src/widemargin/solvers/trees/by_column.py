@@ -23,6 +23,7 @@ from widemargin.solvers.trees.growth import (
     draw,
     first_bar,
     may_split,
+    tying,
 )
 from widemargin.solvers.trees.splicing import spliced
 
@@ -164,7 +165,7 @@ def _read(
 
 @borrowing
 @jit(inline=True)
-def pack(size: int, usual: int, stride: int, n_amounts: int, sample: Sample, sweep: Sweep) -> int:
+def pack(size: int, usual: Any, stride: int, n_amounts: Any, sample: Sample, sweep: Sweep) -> int:
     """Sum the histogram, and move bin 0 and the bins with rows to `packed`. Says how many.
 
     It says 0 if all rows have the usual code.
@@ -250,7 +251,7 @@ def search_node(
         bar = first_bar(unsplit, rules)
         if span.column >= 0:
             wins_ties = (column < span.column) & (not rules.shuffle)
-            bar = best * (1 - TIE if wins_ties else 1 + TIE) - 1e-300 * wins_ties
+            bar = tying(best) if wins_ties else best * (1 + TIE)
         if stride == HEAD:
             score, cut, missing_left = best_cut(
                 sweep.packed, np.int64(0), held, sample.whole, rules, bar

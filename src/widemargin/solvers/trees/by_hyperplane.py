@@ -51,7 +51,7 @@ class Standardised(NamedTuple):
 class Planes(NamedTuple):
     """The hyperplanes found since the caller last emptied this, and room to find them."""
 
-    count: np.ndarray
+    used: np.ndarray
     nodes: np.ndarray
     lengths: np.ndarray
     thresholds: np.ndarray
@@ -247,8 +247,8 @@ def _try_hyperplane(
             below = scores[place] if scores[place] > below else below
         else:
             above = scores[place] if scores[place] < above else above
-    slot = planes.count[0]
-    planes.count[0] += 1
+    slot = planes.used[0]
+    planes.used[0] += 1
     shift = _dot(coef, 0, planes.by_column[3], width) - coef[width] * planes.local[width]
     planes.nodes[slot], planes.lengths[slot] = node, width
     planes.thresholds[slot] = (below + above) / 2 + shift
@@ -276,4 +276,4 @@ def search_hyperplanes(
                 _try_hyperplane(growth, node, drawn, stride, unsplit, rules, space)
             hand_down(span, inherited, node == counters.nodes - 1, rules)
             work += _ITERATIONS * (size + 32) * rules.max_features
-    return UNLIMITED if space[2].count[0] + 2 > _PLANES_PER_SLICE else work
+    return UNLIMITED if space[2].used[0] + 2 > _PLANES_PER_SLICE else work

@@ -26,7 +26,7 @@ HEAD = 4
 @borrowing
 @jit(inline=True)
 def best_cut(
-    bins: Any, first: int, count: int, whole: Any, rules: Rules, bar: float
+    bins: Any, first: Any, count: int, whole: Any, rules: Rules, bar: float
 ) -> tuple[float, int, bool]:
     """For one target. The `count` bins start at `bins[first]`, and `whole` is their sum."""
     all_rows, all_weight, all_sum = item(whole, 0), item(whole, 1), item(whole, 2)

@@ -78,41 +78,47 @@ class Grower:
         self._labels = _NO_LABELS if labels is None else labels.astype(np.uint32)
         self._max_leaves = min(rules.max_leaves, 2 ** min(rules.max_depth, 31), self.n_rows)
         self._spare: list[_Workspace] = []
-        self._panels = self._standardised = self._centres = None
+        self._all_rows = np.arange(self.n_rows, dtype=np.uint32), self.n_rows
 
         n_columns, is_linear = len(columns.features), linear_weights is not None
+        self._targets, self._n_classes, self._gain_unit = self._pose(rules.entropy, is_linear)
         drawn = math.ceil(min(rules.max_features, X.shape[1]) * n_columns / X.shape[1])
         drawn = min(n_columns, max(drawn, 2 if is_linear else 1))
-        # The Gini index of two classes is twice the variance of either's indicator: one target.
-        self._targets, self._n_classes = np.empty((self.n_rows, 0)), 0
-        self._gain_unit = (
-            1 / math.log(2) if rules.entropy else 1.0 if len(self._labels) else 1 / width
-        )
-        if labels is not None and width == 2 and not (rules.entropy or is_linear):
-            self._targets, self._gain_unit = labels[:, None].astype(np.float64), 2.0
-        elif labels is not None:
-            self._n_classes = width
-        is_stump = self._targets.shape[1] == 1 and rules.max_depth == 1
+        is_stump = self._targets.shape[1] == 1 and rules.max_depth == 1  # nothing follows a tie
         self._rules = rules._replace(
             max_features=drawn,
             min_gain=rules.min_gain / self._gain_unit,
             shuffle=rules.shuffle or drawn < n_columns,
-            newton=rules.newton or is_stump,
+            newton=rules.newton or (is_stump and drawn == n_columns),
         )
+        self._choose_search(X, linear_weights)
 
+    def _pose(self, entropy: bool, is_linear: bool) -> tuple[np.ndarray, int, float]:
+        """The targets that stand for the labels, or else their classes; and a gain's impurity."""
+        no_targets = np.empty((self.n_rows, 0))
+        if not len(self._labels):
+            return no_targets, 0, 1 / self._width
+        if self._width > 2 or entropy or is_linear:
+            return no_targets, self._width, 1 / math.log(2) if entropy else 1.0
+        # The Gini index of two classes is twice the variance of either's indicator.
+        return self._labels[:, None].astype(np.float64), 0, 2.0
+
+    def _choose_search(self, X: Any, linear_weights: np.ndarray | None) -> None:
+        columns, rules = self._columns, self._rules
+        self._panels: by_panel.Panels | None = None
+        self._standardised: np.ndarray | None = None
+        self._centres: Centres | None = None
         self._search: Callable[..., int] = by_column.search_columns
         is_small = self._max_leaves <= max(64, self.n_rows // 32)
-        if linear_weights is not None:
-            self._standardised, *moments = by_hyperplane.standardise(
-                X, columns.features, linear_weights
-            )
-            self._centres = Centres(columns.features, *moments)
-            self._search = by_hyperplane.search_hyperplanes
-        elif self._rules.newton and is_small and 0 < n_columns <= 8 * drawn:
-            self._panels = by_panel.make_panels(columns, self.n_rows, threads)
+        if rules.newton and is_small and 0 < len(columns.features) <= 8 * rules.max_features:
+            self._panels = by_panel.make_panels(columns, self.n_rows, self._threads)
             self._search = by_panel.search_panels
-        if self._panels is None:
-            self._by_row = by_column.row_major(columns, self._max_leaves)
+            return
+        self._by_row = by_column.row_major(columns, self._max_leaves)
+        if linear_weights is not None:
+            values, centre, scale = by_hyperplane.standardise(X, columns.features, linear_weights)
+            self._standardised, self._centres = values, Centres(columns.features, centre, scale)
+            self._search = by_hyperplane.search_hyperplanes
 
     def grow(
         self,
@@ -134,7 +140,7 @@ class Grower:
             space = self._new_workspace()
         targets = self._targets if targets is None else targets
         growth = space.growth._replace(weights=weights, targets=targets)
-        listed, count = rows or (np.arange(self.n_rows, dtype=np.uint32), self.n_rows)
+        listed, count = rows or self._all_rows
         growth.rows[: len(listed)] = listed
         growth.order[:] = np.arange(len(growth.order))
         growth.counters[0] = (seed, 1, 0, 0)
@@ -183,8 +189,8 @@ class Grower:
             status = advance(*given, space.search, space.waiting, nodes)
             if self._standardised is not None:
                 planes = space.search[2]
-                found.append(tuple(part[: planes.count[0]].copy() for part in planes[1:6]))
-                planes.count[0] = 0
+                found.append(tuple(part[: planes.used[0]].copy() for part in planes[1:6]))
+                planes.used[0] = 0
             if status == _DONE:
                 return True, found
             checkpoint()
@@ -213,10 +219,9 @@ class Grower:
 
 def _settled(growth: Growth, waiting: np.ndarray) -> float:
     """The share of the rows that have reached their leaves."""
-    counters, sizes = growth.counters[0], lambda s: (s["end"] - s["start"]).sum()
-    unsettled = sizes(growth.spans[waiting[: counters["open"]]])
-    unsettled += sizes(growth.spans[counters["fresh"] : counters["nodes"]])
-    return float(1 - unsettled / sizes(growth.spans[:1]))
+    counters = growth.counters[0]
+    spans = growth.spans[np.r_[waiting[: counters["open"]], counters["fresh"] : counters["nodes"]]]
+    return float(1 - (spans["end"] - spans["start"]).sum() / growth.spans["end"][0])
 
 
 def _add_planes(

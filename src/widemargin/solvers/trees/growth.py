@@ -65,7 +65,7 @@ class Growth(NamedTuple):
     counters: np.ndarray
     spans: np.ndarray
     rows: np.ndarray
-    spare_rows: np.ndarray
+    spare_rows: np.ndarray  # twice as long
     spare_codes: np.ndarray
     order: np.ndarray  # of the columns, as they have been drawn
 
@@ -88,17 +88,24 @@ def may_split(span: Any, rules: Rules) -> bool:
 
 @borrowing
 @jit(inline=True)
+def tying(score: float) -> float:
+    """A bar that a score equal to this one clears, even if it is 0."""
+    return score * (1 - TIE) - 1e-200
+
+
+@borrowing
+@jit(inline=True)
 def first_bar(unsplit: float, rules: Rules) -> float:
     """The score that a split must exceed, in a node that scores `unsplit` as it is."""
-    return (unsplit + rules.min_gain) * (1 + TIE if rules.newton else 1 - TIE) - (
-        0.0 if rules.newton else 1e-300
-    )
+    if rules.newton:
+        return (unsplit + rules.min_gain) * (1 + TIE)
+    return tying(unsplit + rules.min_gain)  # no gain now may lead to some later, as in XOR
 
 
 @borrowing
 @jit(inline=True)
 def partition(
-    rows: Any, spare: Any, start: int, end: int, codes: Any, cut: int, missing_left: int
+    rows: Any, spare: Any, start: int, end: int, codes: Any, cut: int, missing_left: Any
 ) -> int:
     """Move the rows whose code is at most `cut` to the front, in order, and say where they end."""
     # Less one, the missing code wraps round to the top.

@@ -65,4 +65,6 @@ def pruning_path(tree: Trees) -> tuple[np.ndarray, np.ndarray]:
         heapq.heappush(heap, (-gain / splits, gain, splits))
         heaps[node] = heap
     branches = np.array([(0.0, gains[left == 0].sum(), 0), *sorted(heaps[0], reverse=True)])
-    return np.abs(branches[:, 0]), np.cumsum(branches[:, 1])
+    alphas, impurities = np.abs(branches[:, 0]), np.cumsum(branches[:, 1])
+    last = np.diff(alphas, append=np.inf) > 1e-12 * impurities[-1]  # of those that go together
+    return alphas[last], impurities[last]

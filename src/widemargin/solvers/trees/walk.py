@@ -44,7 +44,7 @@ def staged_scores(
 ) -> Iterator[np.ndarray]:
     """Like `add_scores`, with a copy of the scores after every `stage` trees."""
     layout, X = _prepare(trees, X)
-    X = X if sp.issparse(X) else np.require(X, np.float64, "CW")
+    X = X if sp.issparse(X) else np.require(X, np.float64, ["C", "W"])
     for first in range(0, len(trees), stage):
         _walk_all(layout, X, first, first + stage, scores, _NO_LEAVES, threads)
         yield scores.copy()
