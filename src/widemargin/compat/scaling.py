@@ -48,10 +48,11 @@ def scaled_blocks(problem: Problem, ranges: Ranges) -> Iterator[bytes]:
     scaled = ranges.x(X.data, X.indices)
     if not all(np.isfinite(each).all() for each in (y, scaled, of_zero[filled])):
         raise InputError(f"{problem.name} has a value that is too large once it is scaled.")
+    pieces = _pieces(ranges.features, of_zero)
     for rows in spans(len(y), 1 + _BLOCK_VALUES // (1 + len(filled) + X.nnz // len(y))):
         block = _scaled_rows(X[rows], ranges.x, filled, of_zero)
         values += block.nnz
-        yield _text(y[rows], block, ranges.features)
+        yield _text(y[rows], block, of_zero, pieces)
     if values > problem.X.nnz:
         warnings.warn(
             f"The scaled file has {values:,} values that are not zero, and the original had "
@@ -85,7 +86,17 @@ def _scaled_rows(
     return result
 
 
-def _text(y: np.ndarray, X: sp.csr_matrix, features: np.ndarray) -> bytes:
-    form = b"".join(b"%.17g " + b"%d:%g " * count + b"\n" for count in np.diff(X.indptr).tolist())
-    pairs = np.column_stack([features[X.indices], X.data]).ravel()
-    return form % tuple(np.insert(pairs, 2 * X.indptr[:-1], y).tolist())
+def _pieces(features: np.ndarray, of_zero: np.ndarray) -> np.ndarray:
+    """Each column's format, and its finished text for an omitted zero; a row's start and end."""
+    forms = [b"%d:%%g " % feature for feature in features.tolist()]
+    texts = [form % value for form, value in zip(forms, of_zero.tolist(), strict=True)]
+    return np.array([*forms, *texts, b"%.17g ", b"\n"], object)
+
+
+def _text(y: np.ndarray, X: sp.csr_matrix, of_zero: np.ndarray, pieces: np.ndarray) -> bytes:
+    """One format for the whole block, so that no Python code runs for a row or a value."""
+    is_own = X.data != of_zero[X.indices]
+    places = np.where(is_own, X.indices, X.indices + len(of_zero))
+    places = np.insert(places, X.indptr.repeat(2)[1:-1], np.tile([-2, -1], len(y)))
+    values = np.insert(X.data[is_own], np.append(0, np.cumsum(is_own))[X.indptr[:-1]], y)
+    return b"".join(pieces[places].tolist()) % tuple(values.tolist())

@@ -47,7 +47,8 @@ def numbered_lines(text: bytes) -> Iterator[tuple[int, bytes]]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             if not line.endswith((b"\n", b"\r")):
-                fail(number, "it has no line break, so the file looks cut short. Copy it again")
+                remedy = "Copy it again or, if it is whole, add one"
+                fail(number, f"it has no line break, so the file looks cut short. {remedy}")
             yield number, line
 
 
