@@ -41,6 +41,9 @@ class AdaBoostClassifier(ClassifierMixin, TreeModel):
         The most members. It stops sooner at one that is perfect, or no better than chance.
     learning_rate : float, default=1.0
     class_weight : dict or "balanced", optional
+    min_weight_fraction_leaf : float, default=0.0
+        For the default stump: the least share of the weight on either side. Without it, a stump
+        cuts off a run of one class however little that class weighs.
     random_state : int or RandomState, optional
         Seeds the members.
     n_jobs : int, optional
@@ -62,6 +65,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
     estimator: Any
     n_estimators: int
     learning_rate: float
+    min_weight_fraction_leaf: float
     _members: list[Any] | None  # None if they are `_trees`
 
     def __init__(
@@ -71,6 +75,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
         n_estimators: int = 50,
         learning_rate: float = 1.0,
         class_weight: Any = None,
+        min_weight_fraction_leaf: float = 0.0,
         random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
@@ -178,7 +183,10 @@ classes_, n_classes_, n_features_in_, feature_names_in_
 
     def _blank(self) -> Any:
         if self.estimator is None:
-            return DecisionTreeClassifier(max_depth=1)
+            share = self.min_weight_fraction_leaf
+            return DecisionTreeClassifier(max_depth=1, min_weight_fraction_leaf=share)
+        if self.min_weight_fraction_leaf:
+            raise InputError("With an estimator of your own, set min_weight_fraction_leaf on it.")
         return clone(self.estimator, safe=False)
 
     def _tree_learner(self, rows: Rows) -> Learner:

@@ -51,7 +51,6 @@ class TreeModel(BaseEstimator):
     max_bins: int
     min_samples_split: float
     min_samples_leaf: float
-    min_weight_fraction_leaf = 0.0  # for the models that do not take it
     min_impurity_decrease: float
     random_state: Any
     n_jobs: int | None
@@ -131,7 +130,7 @@ class TreeModel(BaseEstimator):
             check_number(name, getattr(self, name), at_least=least, integer=True, optional=True)
         check_number("max_bins", self.max_bins, at_least=2, at_most=MAX_BINS, integer=True)
         check_number("min_impurity_decrease", self.min_impurity_decrease, at_least=0)
-        share = self.min_weight_fraction_leaf
+        share = getattr(self, "min_weight_fraction_leaf", 0.0)  # boosting does not take it
         check_number("min_weight_fraction_leaf", share, at_least=0, at_most=0.5)
         return Rules(
             max_depth=int(min(self.max_depth or UNLIMITED, UNLIMITED)),

@@ -57,7 +57,10 @@ class _GradientBoosting(TreeModel):
             rounds = range(len(self.train_score_), self.n_estimators)
             stopping = self.n_iter_no_change, self.tol
             schedule = Schedule(rounds, self.learning_rate, self.subsample, *stopping, seed)
-            with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
+            with (
+                monitored(type(self).__name__, self.max_time, self.verbose) as monitor,
+                np.errstate(over="ignore", invalid="ignore"),  # `_keep` reports an overflow
+            ):
                 grower, scores = self._newton_grower(rows), np.ascontiguousarray(start.T[outputs])
                 done = boost(grower, loss, scores, rows.weights, held, schedule, monitor, threads)
             self._keep(earlier, done, outputs)
