@@ -98,6 +98,11 @@ def test_a_folder_is_trained_on_evaluated_and_predicted_around_broken_images(run
         ("--features fisher", "LinearSVC", None),
         ("--features fisher+hog --model svm -C 1", "SVC", "linear"),
         ("--features bow+color --model ridge", "RidgeClassifier", None),
+        (
+            "--model knn --kernel intersection --features bow --param n_neighbors=1",
+            "KernelNeighborsClassifier",
+            "intersection",
+        ),
         ("--features hog --scale standard -C 1 --gamma scale", "SVC", "rbf"),
     ],
 )
@@ -165,6 +170,13 @@ def test_auto_classifier_takes_every_form_and_describes_each_image_once(tmp_path
     for X in (np.array(images), list(map(Image.fromarray, images))):
         other = clone(auto).set_params(n_jobs=3).fit(X, labels).best_estimator_
         np.testing.assert_array_equal(other.decision_function(queries), scores)
+
+
+def test_auto_regressor_takes_images():
+    shades = np.linspace(0, 255, 24)
+    images = [np.full((6, 6), shade, np.uint8) for shade in shades]
+    auto = wm.AutoRegressor(cv=2, gamma=1).fit(images[::2], 1e6 * shades[::2])
+    assert auto.score(images[1::2], 1e6 * shades[1::2]) > 0.95
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,12 @@ from widemargin.auto.preparation import MOST_KERNEL_ROWS, Preparation, scaling_f
 from widemargin.auto.request import Request, feature_names
 from widemargin.auto.steps import ColumnScaler
 from widemargin.auto.wording import counted
-from widemargin.kernels.catalogue import as_kernel
+from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.maps.histograms import HellingerMap
 from widemargin.models.linear.base import LinearModel
 from widemargin.models.linear.svc import LinearSVC
 from widemargin.models.svc import SVC
+from widemargin.protocol.parameters import check_choice
 from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
@@ -54,7 +55,8 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     )
     if X.shape[1] <= _MOST_COLUMNS or not all(each.family in _BY_PRODUCTS for each in tried):
         return preparation
-    if not (Span.pays(*X.shape) and all(map(_sees_only_products, tried))):
+    is_useful = any(each.tuned or isinstance(each.estimator, LinearModel) for each in tried)
+    if not (is_useful and Span.pays(*X.shape) and all(map(_sees_only_products, tried))):
         return _only_for(lambda each: each.family in _BY_PRODUCTS, preparation)
     with monitored("Comparing images", None, request.verbose) as monitor:
         span = Span(X, threads, monitor)
@@ -85,7 +87,9 @@ class _Plan:
         kernel = request.parameters.get("kernel")
         if kernel == "precomputed":
             raise InputError("A precomputed kernel needs a matrix: a LIBSVM or .npz file.")
-        is_signed = not _takes_histograms(contender_for("svm", task, request) if kernel else None)
+        if isinstance(kernel, str | int | float):
+            check_choice("kernel", kernel, BY_NAME)
+        is_signed = kernel is None or not as_kernel(kernel).needs_nonnegative
         self._names = feature_names(request.features) or recipes.suited_features(images, is_signed)
         self._kinds = {name.partition(":")[0] for name in self._names}
         if not is_signed and self._kinds & SIGNED:
@@ -110,6 +114,7 @@ class _Plan:
 
     def contender(self, family: str) -> Contender:
         found = contender_for(family, self._task, self._request, self._presets(family))
+        found = found.replace(scales_target=self._task != CLASSIFY and family in ("svm", "mlp"))
         scale = scaling_for_kernel(getattr(found.estimator, "kernel", None), self._request.scale)
         if self._request.scale not in ("auto", "none"):
             return found.replace(front=(("scale", ColumnScaler(scale)),))
@@ -133,8 +138,8 @@ class _Plan:
         return presets
 
 
-def _takes_histograms(contender: Contender | None) -> bool:
-    kernel = getattr(contender and contender.estimator, "kernel", None)
+def _takes_histograms(contender: Contender) -> bool:
+    kernel = getattr(contender.estimator, "kernel", None)
     return kernel is not None and as_kernel(kernel).needs_nonnegative
 
 
