@@ -53,7 +53,8 @@ def test_the_clock_ends_it_early_or_altogether(monkeypatch):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_useful_column_is_found_among_very_many(form):
+def test_the_useful_column_is_found_among_very_many(form, monkeypatch):
+    monkeypatch.setattr(importance, "_REPEATS", 1)
     wrap, unwrap = FORMS[form]
     wide = np.random.default_rng(0).normal(size=(60, 300))
     y = (wide[:, 234] > 0).astype(int)
