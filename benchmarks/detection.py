@@ -109,7 +109,7 @@ def _ours(cars: list[np.ndarray], backgrounds: list[np.ndarray], threads: int) -
 
 
 class _OpenCV:
-    """Our pyramid's sizes, C and suppression, around OpenCV's descriptor and window scan."""
+    """Our pyramid's sizes, C and suppression around OpenCV's scan. Boxes are not averaged."""
 
     def __init__(self, window: tuple[int, int], cell: int, step: int, threads: int) -> None:
         import cv2

@@ -10,7 +10,7 @@ import widemargin as wm
 from tests.vision.signs import SCENE, SIGNS, add_sign, clutter, crops_and_backgrounds
 from widemargin.protocol.state import SavedState
 from widemargin.vision import HOG, Detector
-from widemargin.vision.boxes import suppress
+from widemargin.vision.boxes import refined, suppress
 from widemargin.vision.scanning import Window, level_of, padded
 
 X, Y = crops_and_backgrounds()
@@ -108,3 +108,14 @@ def test_files_from_earlier_releases_work_as_they_did():
     )
     row = wm.load(folder / "v1-features.wm").transform([old["scene"]])
     assert_allclose(row, old["row"], atol=0.01)
+
+
+def test_near_matches_refine_a_box():
+    best, close, weak, far = (
+        (0, 0, 10, 10, 2),
+        (3, 0, 10, 10, 1.75),
+        (1, 0, 9, 9, 1),
+        (8, 0, 9, 9, 2),
+    )
+    result = refined(np.array([best], float), np.array([best, close, weak, far]))
+    assert_allclose(result, [(1, 0, 10, 10, 2)])

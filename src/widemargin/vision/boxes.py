@@ -6,6 +6,8 @@ from scipy.ndimage import maximum_filter
 
 from widemargin.readers.images import ImageSource, read_image
 
+VOTING_RANGE = 0.5  # of scores, within which a window has a say in a better one's box
+
 _COLOR = (0, 255, 64)
 
 
@@ -24,11 +26,28 @@ def suppress(boxes: np.ndarray, overlap: float, most: int) -> np.ndarray:
     while len(boxes) and len(kept) < most:
         best, boxes = boxes[0].copy(), boxes[1:]
         kept.append(best)
-        ends = np.minimum(best[:2] + best[2:4], boxes[:, :2] + boxes[:, 2:4])
-        shared = np.maximum(ends - np.maximum(best[:2], boxes[:, :2]), 0).prod(axis=1)
         smaller = np.minimum(best[2] * best[3], boxes[:, 2] * boxes[:, 3])
-        boxes = boxes[shared / smaller <= overlap + 1e-9]
+        boxes = boxes[_shared_areas(best, boxes) / smaller <= overlap + 1e-9]
     return np.reshape(kept, (-1, 5))
+
+
+def refined(kept: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """Each box moved to the mean of those that nearly match it in place and score.
+
+    The score is flat near an object, so the best window alone places and sizes it poorly.
+    """
+    result, areas = kept.copy(), candidates[:, 2] * candidates[:, 3]
+    for box in result:
+        shared = _shared_areas(box, candidates)
+        is_near = shared > 0.5 * (areas + box[2] * box[3] - shared)
+        weights = is_near * np.maximum(VOTING_RANGE - abs(candidates[:, 4] - box[4]), 0)
+        box[:4] = np.average(candidates[:, :4], axis=0, weights=weights)
+    return result
+
+
+def _shared_areas(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    ends = np.minimum(box[:2] + box[2:4], boxes[:, :2] + boxes[:, 2:4])
+    return np.maximum(ends - np.maximum(box[:2], boxes[:, :2]), 0).prod(axis=1)
 
 
 def draw_boxes(image: ImageSource, boxes: np.ndarray) -> Image.Image:

@@ -139,12 +139,14 @@ class Detector(BaseEstimator):
         def candidates(width: float) -> np.ndarray:
             level = level_of(picture, window, width)
             scores = level.scores(weights, self.intercept_)
-            places = boxes.peaks(scores, self.threshold)
+            places = boxes.peaks(scores, self.threshold - boxes.VOTING_RANGE)
             return np.column_stack([level.boxes(*places), scores[places]])
 
         widths = self._widths((picture.height, picture.width))
         found = parallel_map(candidates, widths, thread_count(self.n_jobs))
-        return boxes.suppress(np.vstack([np.empty((0, 5)), *found]), self.overlap, self.max_boxes)
+        near = np.vstack([np.empty((0, 5)), *found])
+        kept = boxes.suppress(near[near[:, 4] > self.threshold], self.overlap, self.max_boxes)
+        return boxes.refined(kept, near)
 
     def predict(self, X: Any) -> list[np.ndarray]:
         """`detect` on each of a sequence of images, in threads."""

@@ -100,7 +100,7 @@ class Trainer:
         centre = pad + size / 2 + random.uniform(-0.5, 0.5, 2) * self.window.cell_size
         half = size / 2 * random.uniform(0.95, 1.05)
         image = Image.fromarray(
-            np.pad(pixels, [(pad, pad), (pad, pad), (0, 0)][: pixels.ndim], "edge")
+            np.pad(pixels, [(pad, pad), (pad, pad), (0, 0)][: pixels.ndim], "symmetric")
         )
         box = (*(centre - half).tolist(), *(centre + half).tolist())
         return image.resize(self.window.size[::-1], Image.Resampling.BILINEAR, box)
