@@ -159,6 +159,8 @@ def test_auto_classifier_takes_every_form_and_describes_each_image_once(tmp_path
     paths = [tmp_path / f"{number}.png" for number in range(18)]
     for image, path in zip(images, paths, strict=True):
         Image.fromarray(image).save(path)
+    with pytest.raises(wm.InputError, match="load_image_folder"):
+        wm.AutoClassifier().fit(tmp_path)
     described, describe = [], HOG._describe
     monkeypatch.setattr(HOG, "_describe", lambda *args: described.append(1) or describe(*args))
     auto = wm.AutoClassifier(cv=2, C=4).fit(paths, labels)

@@ -6,12 +6,18 @@ from typing import Any
 import numpy as np
 
 from widemargin.readers.image_folders import is_image_source
+from widemargin.runtime.errors import InputError
 
 _LOOKED_AT = 8
 
 
 def as_images(X: Any) -> np.ndarray | None:
     """An array with an image, or its path, at each first index. None if X holds something else."""
+    if _is_image(X) and not isinstance(X, np.ndarray):
+        raise InputError(
+            "X is one image or folder, but must be a sequence of images. For a folder of class "
+            "folders, use X, y = widemargin.vision.load_image_folder(folder)."
+        )
     if not isinstance(X, list | tuple):
         if not hasattr(X, "__array__") or len(getattr(X, "shape", ())) in (0, 2):
             return None
@@ -26,4 +32,4 @@ def as_images(X: Any) -> np.ndarray | None:
 def _is_image(item: Any) -> bool:
     if isinstance(item, str | os.PathLike):
         return bool(item) and is_image_source(item)
-    return hasattr(item, "getbands") or (isinstance(item, np.ndarray) and item.ndim > 1)
+    return hasattr(type(item), "getbands") or (isinstance(item, np.ndarray) and item.ndim > 1)
