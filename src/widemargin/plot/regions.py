@@ -53,7 +53,8 @@ def decision_regions(
         raise InputError("Decision regions need a classifier or a OneClassSVM.")
     titles = text.shown(inputs.feature_names(X, feature_names), 40)
     points = _points(X)
-    across, up = np.linspace(*_window(model, X, points), resolution).T
+    low, high = _window(model, X, points)
+    across, up = np.linspace(low, high, resolution).T
     grid = _like(X, np.column_stack([each.ravel() for each in np.meshgrid(across, up)]))
     given = [] if y is None else [inputs.column(y, "y", len(points))]
     classes = getattr(model, "classes_", None)
@@ -248,6 +249,11 @@ def _draw_rings(ax: Axes, vectors: np.ndarray) -> list[tuple[Any, str]]:
     if not len(vectors):
         return []
     area, width = (np.interp(len(vectors), [30, 600], ends) for ends in ([90, 30], [0.8, 0.35]))
-    look = {"facecolors": "none", "edgecolors": style.INK, "linewidths": width, "zorder": 4}
-    rings = ax.scatter(*vectors.T, s=area, gid="support vectors", **look)
+    look: dict[str, Any] = {
+        "facecolors": "none",
+        "edgecolors": style.INK,
+        "linewidths": width,
+        "zorder": 4,
+    }
+    rings = ax.scatter(vectors[:, 0], vectors[:, 1], s=area, gid="support vectors", **look)
     return [(rings, f"{len(vectors):,} support vectors")]

@@ -82,7 +82,7 @@ def draw_tuning(
     _name_values(ax, x, across, y, up)
     if chosen is not None and _value(chosen, x) in across and _value(chosen, y) in up:
         corner = across.index(_value(chosen, x)) - 0.5, up.index(_value(chosen, y)) - 0.5
-        outline = {"edgecolor": style.COLORS[1], "linewidth": 2.5, "clip_on": False}
+        outline: dict[str, Any] = {"edgecolor": style.COLORS[1], "linewidth": 2.5, "clip_on": False}
         ax.add_patch(Rectangle(corner, 1, 1, fill=False, zorder=4, **outline))
     ax.set_title(measure, loc="left", fontsize="medium")
     return ax
@@ -156,7 +156,7 @@ def _write_scores(
     points = min(9, 0.8 * height, 1.55 * width / max(map(len, texts)))
     if points < 5:
         shades = _SHADES if higher_is_better else _SHADES.reversed()
-        ax.figure.colorbar(ScalarMappable(Normalize(*sorted(ends)), shades), ax=ax)
+        ax.figure.colorbar(ScalarMappable(Normalize(min(ends), max(ends)), shades), ax=ax)
         return
     for (row, place), each in zip(cells, texts, strict=True):
         ink = style.ink_on(colors[row, place])

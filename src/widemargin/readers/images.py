@@ -95,7 +95,8 @@ def read_image(
         _check_shape((source.height, source.width))
         return _finish(_plain(_upright(source)), color, size, longest)
     pixels = _eight_bits(_checked_array(source))
-    is_ready = pixels.shape[2:] in {None: [(), (3,)], True: [(3,)], False: [()]}[color]
+    is_grey, is_rgb = pixels.ndim == 2, pixels.shape[2:] == (3,)
+    is_ready = is_grey or is_rgb if color is None else is_rgb if color else is_grey
     if is_ready and _wanted_size(pixels.shape, size, longest) == pixels.shape[:2]:
         return _frozen(pixels)
     return _finish(_plain(Image.fromarray(np.ascontiguousarray(pixels))), color, size, longest)

@@ -49,7 +49,7 @@ def render(run: Run, findings: Findings | None) -> str:
 
 def _parts_of(found: Findings) -> Mapping[str, Any]:
     evidence = found.evidence
-    parts = {
+    parts: dict[str, Any] = {
         "evidence": evidence,
         "row": "image" if evidence.has_images else "row",
         "has_lines": isinstance(evidence.X, Table) or evidence.lines is not None,

@@ -28,7 +28,7 @@ def training_page(
     evidence = out_of_fold(trained, request)
     name = trained.preparation.examples.name
     run = Run("Training report", name, method, facts, notes, trained.tuning)
-    return render(run, evidence and find(evidence, request.seed))
+    return render(run, find(evidence, request.seed) if evidence else None)
 
 
 def evaluation_page(

@@ -53,7 +53,7 @@ def chart(title: str, inches: tuple[float, float], draw: Callable[[Axes], object
 @contextlib.contextmanager
 def _own_settings(salt: str) -> Iterator[None]:
     """The user's own Matplotlib style has no say. The salt keeps each chart's ids apart."""
-    settings = ["default", {**_SETTINGS, "svg.hashsalt": ascii(salt)}]
+    settings: list[Any] = ["default", {**_SETTINGS, "svg.hashsalt": ascii(salt)}]
     token = text.viewer_has_fonts.set(True)
     try:
         with matplotlib.style.context(settings), warnings.catch_warnings():

@@ -154,7 +154,7 @@ def check_size(name: str, size: Any, *, optional: bool = False) -> Size | None:
     if optional and size is None:
         return None
     pair = tuple(size) if isinstance(size, tuple | list | np.ndarray) else (size, size)
-    if len(pair) == 2 and all(isinstance(side, Integral) and side > 0 for side in pair):
+    if len(pair) == 2 and all(isinstance(side, Integral) and int(side) > 0 for side in pair):
         height, width = map(int, pair)
         if height * width <= MAX_PIXELS:
             return height, width

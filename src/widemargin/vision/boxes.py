@@ -22,7 +22,8 @@ def suppress(boxes: np.ndarray, overlap: float, most: int) -> np.ndarray:
 
     Measuring by the smaller box also removes the parts of an object that has been found whole.
     """
-    boxes, kept = boxes[np.argsort(-boxes[:, 4], kind="stable")], []
+    boxes = boxes[np.argsort(-boxes[:, 4], kind="stable")]
+    kept: list[np.ndarray] = []
     while len(boxes) and len(kept) < most:
         best, boxes = boxes[0].copy(), boxes[1:]
         kept.append(best)

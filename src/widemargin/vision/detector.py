@@ -111,7 +111,7 @@ class Detector(BaseEstimator):
         images = check_images(X)
         label, is_object = _object_rows(y, len(images))
         objects, backgrounds = (
-            [images[k] for k in np.flatnonzero(m)] for m in (is_object, ~is_object)
+            [images[k] for k in np.flatnonzero(m).tolist()] for m in (is_object, ~is_object)
         )
         with unchanged_on_failure(self):
             self.label_, self.crop_size_ = label, typical_size(objects, math.isqrt(MAX_PIXELS))
