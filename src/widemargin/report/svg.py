@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 from xml.etree import ElementTree
 
 import matplotlib.style
