@@ -106,6 +106,14 @@ def test_far_from_the_origin(kernel):
     assert_same(wm.SVC(kernel=kernel).fit(X + 1e8, y), QUERIES + 1e8, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("gap", [0, 100, 1e4])
+def test_the_exponential_kernel_even_at_its_own_rows(gap):
+    X, y = sample(120, 0)
+    X[::2, 0] += gap
+    model = wm.KernelRidge(0.1, kernel="exponential", gamma=0.5).fit(X + 1e6, y)
+    assert_same(model, np.vstack([X, QUERIES]) + 1e6, tolerance=1e-5)
+
+
 def test_clusters_far_from_each_other():
     X, y = sample(120, 0)
     X[::2, 0] += 1e9

@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.layout import to_dense
-from widemargin.kernels.standard import RBF, Polynomial, Sigmoid
+from widemargin.kernels.standard import RBF, Exponential, Polynomial, Sigmoid
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.threads import spans
@@ -19,7 +19,9 @@ from widemargin.storage.export.onnx_graph import Value
 from widemargin.storage.export.parts import Sums
 
 _BLOCK_VECTORS = 512  # the runtime holds rows x this many kernel values, not rows x all
-_MOST_EXPANDED = 1e7  # of gamma (x - centre)^2 in one column; its rounding is then below 1e-8
+# How far a column may reach, in kernel widths, before its square's rounding shows: as 1e-8 in a
+# Gaussian kernel, and as 1e-6 in an exponential one, which takes its root.
+_GAUSSIAN_REACH, _EXPONENTIAL_REACH = 3000.0, 50.0
 
 Block = Callable[[slice], Value]
 
@@ -52,15 +54,19 @@ def sums_of(X: Value, sums: Sums) -> Value:
 def _kernel_block(X: Value, kernel: Any, vectors: Any) -> Block:
     if type(kernel) is Precomputed:
         return lambda part: X.take(vectors[part])
-    if type(kernel) not in (RBF, Polynomial, Sigmoid):
+    if type(kernel) not in (RBF, Exponential, Polynomial, Sigmoid):
         raise ModelFileError(
-            f"its kernel is {kernel!r}, and only the linear, polynomial, Gaussian and sigmoid "
-            "kernels are exported. Train with one of those, such as --kernel rbf"
+            f"its kernel is {kernel!r}, and only the linear, polynomial, Gaussian, exponential "
+            "and sigmoid kernels are exported. Train with one of those, such as --kernel rbf"
         )
     X.graph.check_room(math.prod(vectors.shape))
     vectors = to_dense(vectors).astype(np.float64)
     if type(kernel) is RBF:
-        return _gaussian_block(X, kernel.gamma, vectors)
+        squares = _negated_squares(X, vectors, math.sqrt(kernel.gamma), _GAUSSIAN_REACH)
+        return lambda part: squares(part).op("Exp")
+    if type(kernel) is Exponential:
+        squares = _negated_squares(X, vectors, kernel.gamma, _EXPONENTIAL_REACH)
+        return lambda part: squares(part).op("Abs").op("Sqrt").op("Neg").op("Exp")
 
     def block(part: slice) -> Value:
         inner = X @ (kernel.gamma * vectors[part].T) + kernel.coef0
@@ -77,14 +83,14 @@ def _power(base: Value, degree: int) -> Value:
     return half * base if degree % 2 else half
 
 
-def _gaussian_block(X: Value, gamma: float, vectors: np.ndarray) -> Block:
-    """The exponent is one product, [x, |x|^2, 1] by [2 v, -1, -|v|^2], of centred rows.
+def _negated_squares(X: Value, vectors: np.ndarray, scale: float, reach: float) -> Block:
+    """-|x - v|^2 of centred rows times `scale`, as one product: [x, |x|^2, 1] by [2 v, -1, -|v|^2].
 
-    That cancels in a column whose values lie many widths apart, so it gets plain differences.
+    That cancels in a column whose values go beyond `reach`, so it gets plain differences.
     """
     centre = np.median(vectors, axis=0) if len(vectors) else np.zeros(vectors.shape[1])
-    X, vectors = (X - centre) * math.sqrt(gamma), (vectors - centre) * math.sqrt(gamma)
-    is_wide = np.abs(vectors).max(axis=0, initial=0) > math.sqrt(_MOST_EXPANDED)
+    X, vectors = (X - centre) * scale, (vectors - centre) * scale
+    is_wide = np.abs(vectors).max(axis=0, initial=0) > reach
     wide = {column: X.take([column]) for column in np.flatnonzero(is_wide).tolist()}
     near = X * np.where(is_wide, 0.0, 1.0) if wide else X
     norms = (near * near).sum()
@@ -96,6 +102,6 @@ def _gaussian_block(X: Value, gamma: float, vectors: np.ndarray) -> Block:
         for column, values in wide.items():
             difference = values - vectors[part, column]
             exponent = exponent - difference * difference
-        return exponent.op("Exp")
+        return exponent
 
     return block
