@@ -137,16 +137,31 @@ def test_liblinear_one_class_models():
         lambda text: gzip.compress(text.replace(" \n", "\n").encode()),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_files_as_people_save_them(text, saved):
     X, _ = sample(20, 2)
     assert_array_equal(loaded(saved(text)).decision_values(X), loaded(text).decision_values(X))
 
 
 @pytest.mark.parametrize("text", [SVM, LINEAR])
+@pytest.mark.filterwarnings("error")
 def test_every_cut_is_noticed(text):
-    for length in range(len(text)):
+    last_line = text.rindex("\n", 0, -1) + 1
+    for length in range(last_line + 1):
         with pytest.raises(wm.ModelFileError, match=r"line \d" if length > 12 else None):
             loaded(text[:length])
+    for length in range(last_line + 1, len(text)):
+        with pytest.raises((wm.ModelFileError, UserWarning), match=r"line \d|cut short"):
+            loaded(text[:length])
+
+
+@pytest.mark.parametrize("text", [SVM, LINEAR])
+@pytest.mark.parametrize("ending", ["", " "])
+def test_a_whole_file_without_its_last_line_break(text, ending):
+    X, _ = sample(20, 2)
+    with pytest.warns(UserWarning, match="no line break"):
+        model = loaded((text.rstrip() + ending).replace("\n", "\r\n").encode("utf-8-sig"))
+    assert_array_equal(model.decision_values(X), loaded(text).decision_values(X))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Either tool's model file, read and written. The content says whose it is."""
 
+import warnings
+
 from widemargin.readers import streams
 from widemargin.readers.npz import ZIP_MAGIC
 from widemargin.runtime.errors import InputError, ModelFileError
@@ -17,11 +19,19 @@ def read_text_model(path: FilePath) -> TextModel | None:
         with streams.open_source(path) as source:
             if source.head.startswith(ZIP_MAGIC) or not text.tool_of(source.head):
                 return None
-            return parse_text_model(text.whole_text(source))
+            content = text.whole_text(source)
+        model = parse_text_model(content)
     except ModelFileError as error:
         raise ModelFileError(f"Cannot load {path}: {error}.") from error
     except InputError as error:
         raise ModelFileError(str(error)) from error
+    if not text.ends_with_break(content):
+        warnings.warn(
+            f"The last line of {path} has no line break. That is harmless if an editor saved it "
+            "so, but if the file was cut short, copy it again.",
+            stacklevel=3,
+        )
+    return model
 
 
 def parse_text_model(content: bytes) -> TextModel:

@@ -48,7 +48,6 @@ class Ranges:
 def read_ranges(path: FilePath) -> Ranges:
     try:
         with streams.open_source(path) as source:
-            # People type these, so the last line may lack its line break.
             blocks = b"".join(streams.line_blocks(source, 1 << 20))
         return _parsed((number, line.split()) for number, line in text.numbered_lines(blocks))
     except (ModelFileError, streams.LongLineError) as error:

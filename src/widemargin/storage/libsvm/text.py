@@ -41,15 +41,14 @@ def fail(line: int, problem: str) -> NoReturn:
 
 
 def numbered_lines(text: bytes) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank. A cut inside the last shows only by its missing line break."""
-    text = _as_utf8(text).rstrip(b"\x1a")
-    lines = text.splitlines(keepends=True)
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            if not line.endswith((b"\n", b"\r")):
-                remedy = "Copy it again or, if it is whole, add one"
-                fail(number, f"it has no line break, so the file looks cut short. {remedy}")
-            yield number, line
+    """The lines that are not blank."""
+    lines = enumerate(_as_utf8(text).splitlines(), 1)
+    return ((number, line) for number, line in lines if line.strip())
+
+
+def ends_with_break(text: bytes) -> bool:
+    """Both tools end a file so. Only a cut inside the last line, or an editor, leaves none."""
+    return _as_utf8(text).rstrip(b" \t").endswith((b"\n", b"\r"))
 
 
 def numbers(rows: Sequence[tuple[int, Sequence[bytes]]], width: int, what: str) -> np.ndarray:
@@ -154,5 +153,5 @@ def _number(word: bytes) -> float:
 
 def _as_utf8(text: bytes) -> bytes:
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return text.decode("utf-16", errors="replace").encode()
-    return text.removeprefix(codecs.BOM_UTF8)
+        text = text.decode("utf-16", errors="replace").encode()
+    return text.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a")
