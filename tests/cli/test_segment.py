@@ -65,6 +65,7 @@ def test_priors_and_costs(run):
     assert result["images"][0]["shares"]["kick"] == 0.25
     write_table("R,G,B,label", [0, 1, 2])
     assert run("predict model.wm colors.csv").out.count("kick") == TRUTH.size / 4
+    assert "widemargin segment" in run("predict model.wm frame.png", code=2).err
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def expected_columns(model: Any) -> Expected:
         all(get_tags(step).input_tags.allow_nan for step in steps),
         is_kernel=is_kernel,
         takes_images=_takes_images(steps[0]),
+        takes_pixels=hasattr(steps[0], "segment"),
     )
 
 
@@ -135,6 +136,8 @@ class Predictor:
     Args:
         priors: A file, or "uniform".
         proba: Whether the probabilities are wanted.
+        may_only_price: Whether a model without probabilities takes costs too. They then put a
+            price on its predictions, and do not change them.
 
     Attributes:
         classes: As they were written. Empty for a regressor.
@@ -151,6 +154,7 @@ class Predictor:
         costs: str | None = None,
         priors: str | None = None,
         proba: bool = False,
+        may_only_price: bool = False,
         table: TableOptions = DETECTED,
     ) -> None:
         check_predictor(model)
@@ -161,11 +165,15 @@ class Predictor:
         self.classes: list[str] = class_texts(model) if hasattr(model, "classes_") else []
         self.labels, self.actions = self.classes, np.empty(0)
         self.costs: np.ndarray | None = None
-        flags = {"--proba": proba or None, "--costs": costs, "--priors": priors}
+        only_prices = may_only_price and bool(self.classes) and not hasattr(model, "predict_proba")
+        deciding_costs = None if only_prices else costs
+        flags = {"--proba": proba or None, "--costs": deciding_costs, "--priors": priors}
         for flag in (flag for flag, value in flags.items() if value is not None):
             self._require_probabilities(flag)
         if self.classes:
-            self._set_rule(costs, priors, table)
+            self._set_rule(deciding_costs, priors, table)
+        if only_prices and costs is not None:
+            self._set_prices(costs, table)
 
     def _require_probabilities(self, flag: str) -> None:
         if not self.classes:
@@ -192,6 +200,17 @@ class Predictor:
         self._decides = own is not None or cost_file is not None or prior_file is not None
         self.actions, self.costs = cost_table(self._costs, self.model.classes_)
         self.labels = self.classes + [str(action) for action in self.actions[len(classes) :]]
+
+    def _set_prices(self, cost_file: str, table: TableOptions) -> None:
+        classes = dict(zip(self.classes, self.model.classes_.tolist(), strict=True))
+        given = decisions.read_costs(cost_file, table)
+        prices = matching.match_costs(given, classes, cost_file, with_actions=False)
+        self.costs = cost_table(prices, self.model.classes_)[1]
+        warnings.warn(
+            "This model gives no probabilities, so the mean cost is that of its plain predictions. "
+            "To predict what costs least, train it again with --costs or --probability.",
+            stacklevel=3,
+        )
 
     def predict(self, X: Any) -> Predictions:
         with warnings.catch_warnings():

@@ -51,19 +51,25 @@ def nearest(label: str, classes: Collection[str]) -> str | None:
 
 
 def match_costs(
-    costs: Mapping[str, Mapping[str, float]], classes: Mapping[str, Any], name: str
+    costs: Mapping[str, Mapping[str, float]],
+    classes: Mapping[str, Any],
+    name: str,
+    with_actions: bool = True,
 ) -> dict[Any, dict[Any, float]]:
     """A file's costs, keyed as `CostSensitiveClassifier` takes them.
 
     Args:
         classes: Each of the model's classes, by its text.
         name: The file's, for messages.
+        with_actions: Whether further columns are actions, or are passed over.
     """
     columns = list(dict.fromkeys(text for row in costs.values() for text in row))
     rows = _matched(list(costs), classes, name, "row")
     keys = _matched(columns, classes, name, "column")
     _warn_of_others(costs, rows, name)
-    if actions := [text for text in columns if text not in keys]:
+    if not with_actions:
+        _warn_of_others(columns, keys, name)
+    if actions := [text for text in columns if with_actions and text not in keys]:
         what = "an action" if len(actions) == 1 else "actions"
         warnings.warn(
             f"{name}: besides the classes it offers {what}, {some(actions)}, predicted wherever "

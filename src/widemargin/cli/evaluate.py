@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from widemargin.auto.wording import counted
 from widemargin.cli import options, printing, reporting
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
@@ -71,7 +72,9 @@ def evaluate(
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
-    predictor = Predictor(load(model), jobs, costs=costs, priors=priors, table=table)
+    predictor = Predictor(
+        load(model), jobs, costs=costs, priors=priors, may_only_price=True, table=table
+    )
     reading = Reading(table, index_base, jobs, TEXT if predictor.classes else NUMBER, target)
     batches = read_batches(data, predictor.expected, reading)
     words = map_label or []
@@ -84,7 +87,7 @@ def evaluate(
             predictor, batches, name_of(data), monitor, renames, keep_rows=report is not None
         )
     if skipped := result.n_unlabelled:
-        printing.notify("note", f"skipped {printing.counted(skipped, 'row')} without a true value")
+        printing.notify("note", f"skipped {counted(skipped, 'row')} without a true value")
     if as_json:
         figures = vars(result.figures) | {"n_unlabelled": skipped or None}
         printing.print_json({name: value for name, value in figures.items() if value is not None})

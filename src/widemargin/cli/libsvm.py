@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import typer
 
+from widemargin.auto.wording import counted
 from widemargin.cli import options, printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import atomic_write
@@ -216,7 +217,7 @@ def _parse(
             given[flag.name] = values[0] if flag.values == 1 else tuple(values) or True
     names = files.split()
     if not len(names) - files.count("[") <= len(found) <= len(names):
-        raise InputError(f"Got {printing.counted(len(found), 'file name')}. {usage}")
+        raise InputError(f"Got {counted(len(found), 'file name')}. {usage}")
     return given, found
 
 

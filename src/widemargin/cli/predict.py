@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from widemargin.auto.wording import counted
 from widemargin.cli import options, printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
@@ -65,7 +66,7 @@ def predict(
         for batch in batches:
             yield _columns(predictor, batch)
             count += len(batch.lines)
-            monitor.tick(batch.progress, printing.counted(count, "row"))
+            monitor.tick(batch.progress, counted(count, "row"))
 
     try:
         with monitored(
@@ -76,7 +77,7 @@ def predict(
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return
     if output != "-":
-        printing.notify("note", f"wrote {printing.counted(count, 'prediction')} to {output}")
+        printing.notify("note", f"wrote {counted(count, 'prediction')} to {output}")
 
 
 def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:

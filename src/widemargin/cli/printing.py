@@ -9,8 +9,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from widemargin.auto.wording import counted as counted
-
 
 def printable(text: str) -> str:
     """Control characters, which could steer a terminal, are spelled out."""

@@ -18,7 +18,7 @@ from widemargin.runtime.files import FilePath
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import spans
 
-_FIRST_BLOCKS = 16  # of a LIBSVM file, from which its numbering is settled
+_FIRST_BLOCKS = 16  # of a piped LIBSVM file, from which its numbering is settled
 _LATER_BLOCKS = 4
 _ARRAY_ROWS = 1 << 16
 
@@ -71,6 +71,11 @@ def read_batches(
         yield from read_image_batches([path, *more], reading)
         return
     if image_folders.is_image_source(path):
+        if expected.takes_pixels:
+            raise InputError(
+                "This model labels each pixel of an image. Use it with: widemargin segment MODEL "
+                "IMAGES... -o DIR"
+            )
         raise InputError(
             f"{image_folders.shown(path)} is a folder or an image, but the model was not trained "
             "on images. Give it a file like the one that it was trained on."
@@ -118,9 +123,15 @@ def _of_svmlight(source: streams.Source, expected: Expected, reading: Reading) -
     from widemargin.readers import svmlight
 
     threads, need_labels = thread_count(reading.n_jobs), reading.truth is not None
+    numbering = dataset.Numbering(source.name, expected, reading.index_base)
+    if source.start is not None and not numbering.is_settled:
+        with source.again() as ahead:
+            for block in svmlight.row_blocks(ahead, np.float64, threads, need_labels):
+                numbering.note(svmlight.joined(ahead, [block], keep_spellings=False))
+                if numbering.is_settled:
+                    break
     blocks = svmlight.row_blocks(source, np.float64, threads, need_labels)
     blocks = itertools.chain([svmlight.first_with_rows(source, blocks)], blocks)
-    numbering = dataset.Numbering(source.name, expected, reading.index_base)
     sizes = itertools.chain([_FIRST_BLOCKS], itertools.repeat(_LATER_BLOCKS))
     while group := list(itertools.islice(blocks, next(sizes))):
         if not any(len(rows.labels) for _, rows, _ in group):

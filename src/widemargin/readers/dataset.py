@@ -47,6 +47,7 @@ class Expected:
         names: Those of a matrix's columns, if it came from a data frame.
         takes_missing: Whether a matrix may hold NaN.
         takes_images: Whether the model takes paths of images, and no columns at all.
+        takes_pixels: Whether its rows are colours, so that images are for `segment`.
         takes_more: Whether further features count too, as for a model from LIBSVM's file.
         is_kernel: Whether the features are kernel values, which 0:N, the row's number, may precede.
     """
@@ -59,6 +60,7 @@ class Expected:
     takes_images: bool = False
     takes_more: bool = False
     is_kernel: bool = False
+    takes_pixels: bool = False
 
     def width_for(self, found: int) -> int | None:
         """The width at which to read a file that has `found` features."""
@@ -163,16 +165,32 @@ def _from_svmlight(
 
 
 class Numbering:
-    """Lines up the parts of a LIBSVM file with the expected columns. The first settles `base`."""
+    """Lines up the parts of a LIBSVM file with the expected columns.
+
+    The first part settles `base`, together with any that were noted before it.
+    """
 
     def __init__(self, name: str, expected: Expected, base: int | None) -> None:
         self.base, self._is_given = base, base is not None
         self._name, self._expected = name, expected
         self._has_zero, self._highest, self._lost, self._width = False, 0, 0, 0
 
-    def columns(self, parsed: "Parsed") -> Any:
+    def note(self, parsed: "Parsed") -> None:
         self._has_zero |= parsed.has_index_zero
         self._highest = max(self._highest, parsed.X.shape[1] - 1)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no later row can change what `_index_base` says."""
+        expected = self._expected
+        if self._is_given or (expected.takes_more and expected.index_base is not None):
+            return True
+        if expected.index_base == 1 and expected.n_features is not None:
+            return self._highest >= expected.n_features
+        return not expected.is_kernel and (self._has_zero or expected.index_base == 0)
+
+    def columns(self, parsed: "Parsed") -> Any:
+        self.note(parsed)
         if self.base is None or not self._is_given:
             base = _index_base(self._name, self._has_zero, self._highest, self._expected)
             if self.base not in (None, base):

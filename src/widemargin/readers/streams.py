@@ -8,6 +8,7 @@ import io
 import lzma
 import os
 import shutil
+import stat
 import sys
 import tempfile
 import zlib
@@ -38,7 +39,17 @@ class Source:
     rest: IO[bytes]
     resources: contextlib.ExitStack
     packed: IO[bytes]
+    start: int | None = None  # where it begins in `packed`, if that is a file and not a pipe
     _whole: IO[bytes] | None = None
+
+    @contextlib.contextmanager
+    def again(self) -> Iterator["Source"]:
+        """A second reading of a source with a `start`. Afterwards this one goes on where it was."""
+        position = self.packed.tell()
+        self.packed.seek(self.start or 0)
+        with contextlib.ExitStack() as stack:
+            yield _unpacked(self.name, self.packed, stack)
+        self.packed.seek(position)
 
     def progress(self) -> float:
         """The share of the input that has been read, or 0 if that is unknown."""
@@ -73,17 +84,24 @@ def open_source(path: FilePath) -> Iterator[Source]:
     try:
         with contextlib.ExitStack() as stack:
             stream = sys.stdin.buffer if piped else stack.enter_context(Path(path).open("rb"))
-            head, packed = stream.read(_HEAD_BYTES), stream
-            for magic, unpack in _UNPACKERS.items():
-                if head.startswith(magic):
-                    stream = stack.enter_context(unpack(_Rejoined(head, stream)))
-                    head = stream.read(_HEAD_BYTES)
-                    break
-            yield Source(name, head, stream, stack, packed)
+            yield _unpacked(name, stream, stack)
     except (OSError, EOFError, lzma.LZMAError, zlib.error, UnicodeError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
         raise InputError(f"{name} is damaged or cut short ({error}). Copy it again.") from error
+
+
+def _unpacked(name: str, packed: IO[bytes], stack: contextlib.ExitStack) -> Source:
+    start = None
+    with contextlib.suppress(OSError):
+        start = packed.tell() if stat.S_ISREG(os.fstat(packed.fileno()).st_mode) else None
+    head, stream = packed.read(_HEAD_BYTES), packed
+    for magic, unpack in _UNPACKERS.items():
+        if head.startswith(magic):
+            stream = stack.enter_context(unpack(_Rejoined(head, packed)))
+            head = stream.read(_HEAD_BYTES)
+            break
+    return Source(name, head, stream, stack, packed, start)
 
 
 def line_blocks(source: Source, size: int, encoding: str | None = None) -> Iterator[bytes]:
