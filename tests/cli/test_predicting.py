@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import gzip
 import io
 import json
 import os
@@ -248,8 +249,50 @@ def test_a_libsvm_file_is_predicted_in_batches(run, monkeypatch):
     wm.save(model, "own.wm")
     wm.write_svmlight(SIZES.to_numpy(), y, "data")
     assert run("predict own.wm data").cells == list(map(str, model.predict(SIZES.to_numpy())))
-    late_zero = Path("data").read_text() + "1 0:5\n"
-    assert "--index-base" in run("predict own.wm data", data=late_zero).err
+    late_zero = Path("data").read_bytes() + b"1 0:5\n"
+    from_zero = run("predict own.wm data --index-base 0", data=late_zero).cells
+    assert run("predict own.wm data").cells == from_zero
+    assert run("predict own.wm data", data=gzip.compress(late_zero)).cells == from_zero
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(late_zero)))
+    assert "--index-base" in run("predict own.wm -").err
+
+
+def test_the_whole_libsvm_file_settles_its_numbering(run, monkeypatch):
+    monkeypatch.setattr(svmlight, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(batches, "_FIRST_BLOCKS", 2)
+    run("train data --model ridge --param alpha=1", data="1 1:1 3:1\n2 1:-1 2:1\n")
+    early_zero = "1 0:1 1:-1\n" * 9000 + "2 3:1\n"
+    from_one = run("predict model.wm data --index-base 1", data=early_zero).cells
+    assert run("predict model.wm data").cells == from_one == ["2"] * 9000 + ["1"]
+
+
+def test_costs_price_the_plain_predictions_of_a_model_without_probabilities(run):
+    run("train clean --target species --model ridge --param alpha=3000")
+    confusion = run("evaluate model.wm clean --json").json["confusion"]
+    result = run("evaluate model.wm clean --costs costs --json")
+    assert result.json["confusion"] == confusion
+    assert 0 < result.json["mean_cost"] == (COST_MATRIX[:, :3] * confusion).sum() / 344
+    assert "plain predictions" in result.err
+    assert "passed over 'ask'" in result.err
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "cell", "told"),
+    [
+        ("%", "12", "1200%"),
+        ("", "12%", "read as 0.12"),
+        (" kg", "12 lb", "'kg' in training"),
+        ("%", "0.12", ""),
+        ("%", "12,5%", ""),
+        (" kg", "12", ""),
+    ],
+)
+def test_another_unit_than_in_training_is_reported(run, trained_on, cell, told):
+    rows = [[f"{size}{trained_on}", "ab"[size > 20]] for size in (5, 12, 12, 30, 41)]
+    run("train data --model ridge --param alpha=1", data=text([["size", "kind"], *rows]))
+    result = run("predict model.wm data", data=f"size\n{cell}\n")
+    assert (result.code, bool(result.err)) == (0, bool(told))
+    assert told in result.err
 
 
 def test_memory_does_not_grow_with_the_file(run, monkeypatch):

@@ -44,6 +44,7 @@ class Schema:
         names: Every column, in order. Without a header they are positions: "1", "2", ...
         kinds: The kind of each column that the model uses.
         day_first: For dates written as 03/04/2020, whether the day came first.
+        units: For numbers that were written with one, such as "%" or "kg".
     """
 
     names: tuple[str, ...]
@@ -51,6 +52,7 @@ class Schema:
     target: str | None = None
     has_header: bool = True
     day_first: Mapping[str, bool] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -157,6 +157,19 @@ def test_a_workbook_with_a_far_cell_is_refused_before_it_is_loaded(read, monkeyp
         read(buffer.getvalue())
 
 
+def test_a_workbook_s_errors_are_missing_and_reported(read):
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        for place, row in enumerate([["x", "y"], [1.5, "a"], [], [2, ' t="e"'], [3, "a"]]):
+            sheet.write_row(place, 0, row)
+        sheet.write_formula("A3", "=1/0", None, "#DIV/0!")
+        sheet.write_formula("B3", "=Z1", None, "#REF!")
+    with pytest.warns(UserWarning, match=r"errors.*'#(DIV/0|REF)!' \(row 3\)") as caught:
+        table = read(buffer.getvalue())
+    assert len(caught) == 2
+    assert plain(table) == {"x": [1.5, None, 2, 3], "y": ["a", None, 't="e"', "a"]}
+
+
 def test_parquet_types(read):
     day = datetime.date(2020, 3, 4)
     frame = pl.DataFrame({"^a.*$": [True, None], "b": [day, None], "c": ["1", "2"], "y": [7, None]})

@@ -1,5 +1,6 @@
 """The first step of a model that was trained on a table."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -55,7 +56,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         columns, known = table.columns, table.schema
         kinds = {name: kind_of(columns[name]) for name in self.roles}
         day_first = {name: first for name, first in known.day_first.items() if name in kinds}
-        self.schema_ = Schema(known.names, kinds, known.target, known.has_header, day_first)
+        self.schema_ = replace(known, kinds=kinds, day_first=day_first)
         self.encodings_ = {
             name: _ENCODINGS[role].learn(columns[name])
             for name, role in self.roles.items()
@@ -128,6 +129,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             "target": schema.target,
             "has_header": schema.has_header,
             "day_first": dict(schema.day_first),
+            "units": dict(schema.units),
             "numbers": self.numbers_.export(),
             "encodings": {name: each.export() for name, each in self.encodings_.items()},
         }
@@ -141,8 +143,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             state.require(role in ROLES and kinds[name] in _KINDS[role], "a column has no kind")
         day_first = {name: bool(first) for name, first in state.value("day_first", dict).items()}
         target: str | None = state.value("target", (str, type(None)))
+        units = state.value("units", dict) if "units" in state else {}
+        state.require(all(isinstance(unit, str) for unit in units.values()), "a unit is not text")
         self.schema_ = Schema(
-            tuple(names), kinds, target, state.value("has_header", bool), day_first
+            tuple(names), kinds, target, state.value("has_header", bool), day_first, units
         )
         numbers = SavedState(state.value("numbers", dict))
         self.numbers_ = NumberEncoding.restore(numbers, len(self._parts))

@@ -66,14 +66,15 @@ def guessed_table(
     if is_unnamed and len(cells.texts(0).values) in (0, len(cells.lines)):
         skipped.add(names.UNNAMED_FIRST)
         origin.notes.append("the unnamed first column is taken for row names")
-    typist = _typist(origin, {}, target)
+    typist = _typist(origin, None, target)
     used = {name: place for name, place in places.items() if name not in skipped}
     columns = _typed(cells, used, header.kinds, typist, origin.options)
     typist.warn()
     if "," in typist.decimals.values():
         origin.notes.append("decimal commas")
     kinds = {name: kind_of(column) for name, column in columns.items()}
-    schema = replace(header, kinds=kinds, target=target, day_first=typist.day_first)
+    units = {name: unit for name, unit in typist.units.items() if unit}
+    schema = replace(header, kinds=kinds, target=target, day_first=typist.day_first, units=units)
     return Table(columns, cells.lines, schema, {n: cells.texts(places[n]) for n in spelled})
 
 
@@ -98,7 +99,7 @@ def conformed_tables(
     places = {name: place for place, name in enumerate(origin.header.names)}
     kept = [_kept_column(origin, model, text) for text in keep]
     used = {name: places[matches[name]] for name in kinds}
-    typist, schema = _typist(origin, model.day_first, None), replace(model, kinds=kinds)
+    typist, schema = _typist(origin, model, None), replace(model, kinds=kinds)
     for cells in batches:
         columns = _typed(cells, used, kinds, typist, origin.options)
         written = {name: cells.texts(places[matches[name]]) for name in spelled}
@@ -115,13 +116,13 @@ def _kept_column(origin: Origin, model: Schema, text: str) -> tuple[str, str]:
     return name, name
 
 
-def _typist(origin: Origin, day_first: Mapping[str, bool], target: str | None) -> Typist:
+def _typist(origin: Origin, model: Schema | None, target: str | None) -> Typist:
     return Typist(
         origin.name,
         origin.options,
         place=origin.place,
         sep=origin.sep,
-        day_first=day_first,
+        model=model,
         labels=[target],
     )
 

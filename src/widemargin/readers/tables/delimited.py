@@ -108,7 +108,9 @@ def _separator(sample: Sequence[str], options: TableOptions, model: Schema | Non
             records = [record for record in records if record.line >= options.header]
         records = [record for record in records if not record.cells[0].startswith("#")] or records
         width, count = layout.usual_width(records)
-        knows_names = layout.names_row(records[:30], model) is not None
+        place = layout.names_row(records[:30], model)
+        # A lone name above 12,5 or "good, cheap" is no sign that the comma separates.
+        knows_names = place is not None and (width == 1 or len(records[place].cells) > 1)
         if width == 1:
             return 2.0 * knows_names
         cells = [cell for record in records[-10:] for cell in record.cells[:50] if cell]

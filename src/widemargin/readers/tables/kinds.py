@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from widemargin.readers.table import DATE, NUMBER, TEXT, Column, Texts, kind_of
+from widemargin.readers.table import DATE, NUMBER, TEXT, Column, Schema, Texts, kind_of
 from widemargin.readers.tables import dates, marks, numbers
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
@@ -36,7 +36,8 @@ class Typist:
     Args:
         place: "line" or "row", for messages.
         sep: The separator of a text file, which hints at its decimal mark.
-        day_first: The training table's order of dates, for when this table does not show its own.
+        model: The training table's. Its order of dates serves where this table shows none, and a
+            change of unit is reported.
         labels: Columns that may hold classes, where a word among numbers is nothing odd.
     """
 
@@ -47,14 +48,14 @@ class Typist:
         *,
         place: str = "row",
         sep: str | None = None,
-        day_first: Mapping[str, bool] | None = None,
+        model: Schema | None = None,
         labels: Collection[str | None] = (),
     ) -> None:
         self._source, self._options, self._place, self._sep = source, options, place, sep
-        self._trained_day_first, self._labels = day_first or {}, labels
+        self._model, self._labels = model, labels
         self._odd: dict[tuple[str, str], _OddCells] = {}
-        self._units: dict[str, str] = {}
         self._is_first_batch = True
+        self.units: dict[str, str] = {}
         self.decimals: dict[str, str] = {}
         self.day_first: dict[str, bool] = {}
 
@@ -75,6 +76,7 @@ class Typist:
             if not isinstance(column, Texts):
                 columns[name] = self._stored(name, column, lines, kinds.get(name))
                 continue
+            self._note_errors(name, column, lines)
             parsed = None
             if likely.get(name, TEXT) != TEXT:
                 parsed = self._parsed(name, filled[name], lines, likely[name], name in kinds)
@@ -88,7 +90,7 @@ class Typist:
             more = odd.count - len(odd.shown)
             listed = ", ".join(odd.shown) + (f" and {more:,} more" if more else "")
             warnings.warn(f"{self._source}: column {name!r} {outcome}: {listed}.", stacklevel=2)
-        for name, unit in self._units.items():
+        for name, unit in self.units.items():
             if unit.isalpha():
                 message = f"column {name!r} is read as numbers, without its unit {unit!r}."
                 warnings.warn(f"{self._source}: {message}", stacklevel=2)
@@ -97,6 +99,8 @@ class Typist:
         """A column that came as numbers or dates, not as text."""
         if kind not in (None, kind_of(column)):
             return self.convert({name: as_written(column)}, lines, {name: kind})[name]
+        if kind == NUMBER:
+            self._note_other_unit(name, "", column, column, lines)
         if kind_of(column) == NUMBER and (infinite := np.isinf(column)).any():
             self._note(name, _as_missing(NUMBER), as_written(column[infinite]), lines[infinite])
             return np.where(infinite, np.nan, column)
@@ -126,16 +130,18 @@ class Typist:
             is_mark = is_varied and odd.sum() <= 3 and n_odd < n_filled / 2  # such as "<0.1"
             is_label = name in self._labels and not is_varied
             if is_label or not (is_few or is_mark):
-                self._units.pop(name, None)
+                self.units.pop(name, None)
                 if n_odd < n_filled / 2 and not is_label:
                     outcome = f"is read as text, since these are not {kind}s"
                     self._note(name, outcome, column[rows], lines[rows])
                 return None
         if n_odd:
             self._note(name, _as_missing(kind), column[rows], lines[rows])
-        return np.append(values, np.array(["nan" if kind == NUMBER else "NaT"], values.dtype))[
-            column.codes
-        ]
+        gap = np.array(["nan" if kind == NUMBER else "NaT"], values.dtype)
+        values = np.append(values, gap)[column.codes]
+        if kind == NUMBER:
+            self._note_other_unit(name, self.units.get(name, ""), values, column, lines)
+        return values
 
     def _numbers(self, name: str, cells: list[str], counts: np.ndarray) -> np.ndarray:
         """A cell in another unit than its column's is odd: 3 lb among kg, or 12 among 12%."""
@@ -145,9 +151,9 @@ class Typist:
         rows: Counter[str] = Counter()
         for (value, unit), count in zip(parsed, counts.tolist(), strict=True):
             rows[unit] += count * (value == value)
-        if not any(rows) and name not in self._units:
+        if not any(rows) and name not in self.units:
             return values
-        usual = self._units.setdefault(name, max(rows, key=rows.__getitem__, default=""))
+        usual = self.units.setdefault(name, max(rows, key=rows.__getitem__, default=""))
         fitting = {usual} if usual == "%" else {usual, ""}
         if not usual and len(money := set(filter(numbers.is_money, rows))) == 1:
             fitting |= money
@@ -210,13 +216,35 @@ class Typist:
                 self.day_first[name] = next(iter(shown))
             elif "." in cell[:3]:  # nobody writes the month first with points
                 self.day_first[name] = True
-            elif name in self._trained_day_first:
-                self.day_first[name] = self._trained_day_first[name]
+            elif self._model and name in self._model.day_first:
+                self.day_first[name] = self._model.day_first[name]
             else:
                 raise InputError(
                     f"{self._source}: in column {name!r}, {cell!r} may have the day or the month "
                     "first. Add --date-order dmy or --date-order mdy, or write it as 2024-01-31."
                 )
+
+    def _note_errors(self, name: str, column: Texts, lines: np.ndarray) -> None:
+        if not marks.ERROR_MARKS.isdisjoint(texts := column.values.tolist()):
+            rows = np.array([*(text in marks.ERROR_MARKS for text in texts), False])[column.codes]
+            outcome = "has a spreadsheet's errors, which are read as missing"
+            self._note(name, outcome, column[rows], lines[rows])
+
+    def _note_other_unit(
+        self, name: str, unit: str, values: np.ndarray, cells: Column, lines: np.ndarray
+    ) -> None:
+        """A bare number is in training's unit. But 12% was 0.12, as a spreadsheet stores it."""
+        if self._model is None or unit == (trained := self._model.units.get(name, "")):
+            return
+        if not (unit and trained) and "%" not in (unit, trained):
+            return
+        if (rows := np.abs(values) > (0 if unit else 1)).any():
+            outcome = f"had the unit {trained!r} in training, and these are not converted"
+            if not unit:
+                outcome = "held percentages in training, so 12 is read as 1200%. Add the % sign to"
+            elif not trained:
+                outcome = "had no % sign in training, and 12% is read as 0.12. Check"
+            self._note(name, outcome, as_written(cells[rows]), lines[rows])
 
     def _note(self, name: str, outcome: str, cells: Texts, lines: np.ndarray) -> None:
         odd = self._odd.setdefault((name, outcome), _OddCells())

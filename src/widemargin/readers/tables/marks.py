@@ -8,7 +8,10 @@ import numpy as np
 from widemargin.readers.table import Texts
 
 _WORDS = r"NA N/A n/a na n.a. N.A. #N/A #NA <NA> NaN nan NAN NaT NULL null Null (null) None \N"
-MISSING_MARKS = frozenset([*_WORDS.split(), "?", ".", "-", "--", "\u2013", "\u2014"])
+_ERRORS = "#DIV/0! #VALUE! #REF! #NAME? #NUM! #NULL! #SPILL! #CALC! #ERROR!"
+# A spreadsheet's failed formulas are missing too, but nobody meant them, so they are reported.
+ERROR_MARKS = frozenset(_ERRORS.split())
+MISSING_MARKS = ERROR_MARKS | {*_WORDS.split(), "?", ".", "-", "--", "\u2013", "\u2014"}
 # Among numbers or dates these words cannot be categories either.
 _NO_QUANTITY = {mark.casefold() for mark in MISSING_MARKS} | {"missing", "nil", "unknown", "..", ""}
 _SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""})

@@ -24,7 +24,7 @@ _TOTAL = re.compile(
 )
 _PADDED = re.compile(r"\n0[0-9]")
 _WORD = re.compile(r"[^\W\d]{2}")
-_MARKS = sorted(marks.MISSING_MARKS)
+_MARKS = sorted(marks.MISSING_MARKS - marks.ERROR_MARKS)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A sheet of an xlsx workbook as rows of cells."""
 
+import io
 import re
 import warnings
 import zipfile
@@ -21,6 +22,7 @@ from widemargin.runtime.limits import available_memory
 
 _BYTES_PER_CELL = 64
 _EXTENT = re.compile(rb'<dimension ref="[A-Z]+[0-9]+:([A-Z]{1,3})([0-9]{1,9})"')
+_ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\s[^<>]*?\bt=)"e"')
 
 
 def open_workbook(
@@ -41,8 +43,9 @@ def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
     try:
         with zipfile.ZipFile(file) as archive:
             _check_size(source.name, archive)
+            rewritten = _with_errors_as_text(archive)
         file.seek(0)
-        book = fastexcel.read_excel(file.read())
+        book = fastexcel.read_excel(rewritten or file.read())
         sheet = _chosen_sheet(source.name, book, wanted)
         frame = _cells(book, sheet)
     except InputError:
@@ -57,17 +60,34 @@ def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
 def _check_size(name: str, archive: zipfile.ZipFile) -> None:
     """A sheet is held whole, with room for every cell up to its last."""
     needed = sum(member.file_size for member in archive.infolist())
-    for member in archive.namelist():
-        if member.startswith("xl/worksheets/") and member.endswith(".xml"):
-            with archive.open(member) as sheet:
-                if extent := _EXTENT.search(sheet.read(4096)):
-                    width = sum((c - 64) * 26**i for i, c in enumerate(reversed(extent[1])))
-                    needed = max(needed, width * int(extent[2]) * _BYTES_PER_CELL)
+    for member in filter(_is_sheet, archive.namelist()):
+        with archive.open(member) as sheet:
+            if extent := _EXTENT.search(sheet.read(4096)):
+                width = sum((c - 64) * 26**i for i, c in enumerate(reversed(extent[1])))
+                needed = max(needed, width * int(extent[2]) * _BYTES_PER_CELL)
     if needed > available_memory():
         raise InputError(
             f"{name} needs {needed / 1e9:.1f} GB, more than the free memory. Delete any stray "
             "cells far from the table, or save it as CSV."
         )
+
+
+def _is_sheet(member: str) -> bool:
+    return member.startswith("xl/worksheets/") and member.endswith(".xml")
+
+
+def _with_errors_as_text(archive: zipfile.ZipFile) -> bytes | None:
+    """A copy in which cells such as #DIV/0! are text, if there are any. fastexcel drops them."""
+    members = dict.fromkeys(archive.namelist())
+    if not any(b't="e"' in archive.read(member) for member in filter(_is_sheet, members)):
+        return None
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+        for member in members:
+            content = archive.read(member)
+            copy.writestr(
+                member, _ERROR_CELL.sub(rb'\1"str"', content) if _is_sheet(member) else content
+            )
+    return buffer.getvalue()
 
 
 def _load(book: Any, name: str, dtype: str) -> Any:
