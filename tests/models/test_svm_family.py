@@ -281,3 +281,11 @@ def test_a_conditionally_positive_matrix_has_a_gap_only_with_a_free_intercept(fo
     minus_distances = -np.linalg.norm(points[:, None] - points, axis=2)
     model = wm.SVC(kernel="precomputed", **form).fit(minus_distances, points[:, 0] > 0)
     assert np.isfinite(model.certificate_.gap) == is_convex
+
+
+def test_crammer_singer_keeps_no_support_vector_for_a_rounding_error():
+    random = np.random.default_rng(0)
+    y = np.arange(300) % 4
+    X = random.normal(size=(300, 2)) + 2 * np.c_[y % 2, y // 2]
+    model = wm.SVC(multi_class="crammer_singer", C=10).fit(X, y)
+    assert np.abs(model.dual_coef_).max(axis=0).min() > 1e-9

@@ -32,6 +32,7 @@ _INNER_SHARE = 0.05
 _WORK_PER_ROUND = 2e8  # steps times the size of the working set
 _FINISHING_STEPS = 300_000
 _IDLE_ROUNDS = 30
+_RESIDUE = 1e-13  # of a row's earlier size: what rounding leaves when it returns to zero
 
 
 def solve(
@@ -56,6 +57,7 @@ def solve(
     if stop is Stop.STALLED and effort.precision == "auto" and run.dtype == np.float32:
         stop = run.iterate(np.float64)
 
+    coef[np.abs(coef).max(axis=1) <= _RESIDUE * np.minimum(costs, coef.max())] = 0
     gradient = run.gradient
     half_norm = float(np.vdot(coef, gradient + labels)) / 2
     losses = gradient.max(axis=1) - gradient[np.arange(len(codes)), codes]
