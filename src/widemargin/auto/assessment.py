@@ -139,7 +139,9 @@ def _cross_validate(
         pipeline = fit_pipeline(contender, train.X, train.y, train.weights, request)
         seconds = time.perf_counter() - started
         score = terms.score(pipeline, test.X, test.y, test.weights)
-        return HeldOut(pipeline, unseen, test.X), score, _baseline(train, test, terms), seconds
+        # Of even classes, a fold's commonest in training is its rarest in the test.
+        baseline = _baseline(examples if examples.task == CLASSIFY else train, test, terms)
+        return HeldOut(pipeline, unseen, test.X), score, baseline, seconds
 
     if not split.folds:
         return None

@@ -52,7 +52,8 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
             assessment = _assessment(tuning, contenders, examples, terms)
         if tuning:
             winner = tuning.winner
-            tuning = dataclasses.replace(tuning, score=assessment.mean) if assessment else tuning
+            if assessment and tuning.score is not None:
+                tuning = dataclasses.replace(tuning, score=assessment.mean)
         if preparation.fit is None:
             fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
         else:
