@@ -11,10 +11,9 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline, make_union
 
 import widemargin as wm
-from widemargin.auto.images import preparation, recipes
+from widemargin.auto.images import preparation, recipes, span
 from widemargin.auto.images.features import ImageFeatures
 from widemargin.auto.images.recipes import Collection
-from widemargin.auto.images.span import Span
 from widemargin.cli.main import main
 from widemargin.readers.images import ImageFacts
 from widemargin.runtime.progress import Monitor
@@ -143,6 +142,10 @@ def test_what_does_not_fit_is_refused_by_name(run):
         "train train --sep ;": "--sep does not apply",
         "train train --task regress": "needs numbers",
         "train train/down": "not in class folders",
+        "train .": "parts of a data set",
+        "train train -o train/down/1.png": "overwrite an image",
+        "predict model.wm test -o test/down/1.png": "overwrite an image",
+        "train train --task detect --report page.html": "--report does not apply",
         "train lost": "class 'empty'",
         "predict model.wm table.csv": "trained on images",
         "predict model.wm missing.png": "does not exist",
@@ -231,27 +234,69 @@ def test_the_stand_in_that_is_tuned_has_the_optimum_of_the_linear_svm():
     np.testing.assert_allclose(scores, model.fit(X, y).decision_function(X), atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        wm.LinearSVC(tol=1e-10),
-        wm.Ridge(),
-        wm.CostSensitiveClassifier(wm.LogisticRegression(tol=1e-10)),
-    ],
-)
 @pytest.mark.parametrize("rank", [3, 300])
-def test_a_model_fitted_in_the_span_is_the_model_of_the_rows(model, rank):
+def test_coordinates_in_the_span_have_the_products_of_the_rows(rank):
     random = np.random.default_rng(0)
-    X = (random.normal(size=(280, rank)) @ random.normal(size=(rank, 700))).astype(np.float32)
+    X = (random.normal(size=(270, rank)) @ random.normal(size=(rank, 700))).astype(np.float32)
     X /= np.linalg.norm(X, axis=1, keepdims=True)
-    X[5], X[6], y = X[4], 0, np.arange(270) % 3
-    span = Span(X[:270], 2, Monitor())
-    assert span.coordinates.shape == (270, min(rank, 268))
-    lifted = clone(model).fit(span.coordinates, y)
-    span.lift(lifted)
-    name = next(n for n in ("decision_function", "predict_proba", "predict") if hasattr(model, n))
-    expected = getattr(clone(model).fit(X[:270], y), name)(X)
-    np.testing.assert_allclose(getattr(lifted, name)(X), expected, atol=1e-4)
+    X[5], X[6] = X[4], 0
+    coordinates = span.coordinates_of(X, 2, Monitor())
+    assert coordinates.shape == (270, min(rank, 268))
+    np.testing.assert_allclose(coordinates @ coordinates.T, X @ X.T, atol=5e-6)
+
+
+def test_the_certificate_is_about_the_features_themselves(run):
+    assert "on all 18 images" in run("train train --features fisher --cv 2")[0]
+    (paths, labels), model = wm.vision.load_image_folder("train"), wm.load("model.wm")
+    svm, signs = model[-1], np.where(labels[:, None] == CLASSES, 1, -1)
+    losses = np.maximum(0, 1 - signs * model.decision_function(paths)) ** 2
+    primal = (np.sum(svm.coef_**2) + np.sum(svm.intercept_**2)) / 2 + svm.C * losses.sum()
+    assert svm.certificate_.primal == pytest.approx(primal, rel=1e-12)
+
+
+@pytest.mark.parametrize("features", ["pixels", "hog+pixels", "bow"])
+def test_16_bit_images_share_the_depth_that_they_use(tmp_path, features):
+    images, labels = stripes(6, 16)
+    images[0] = images[0] // 32  # dark, and to stay so
+    deep = [np.rint(image * (4095 / 255)).astype(np.uint16) for image in images]
+    paths = [tmp_path / f"{k}.{'png' if k % 2 else 'tif'}" for k in range(6)]
+    for image, path in zip(deep, paths, strict=True):
+        Image.fromarray(image).save(path)
+    auto = wm.AutoClassifier("ridge", features=features, params={"alpha": 1})
+    expected = clone(auto).fit(images, labels).best_estimator_[0].transform(images)
+    for X in (paths, deep):
+        wm.save(auto.fit(X, labels), tmp_path / "model.wm")
+        step = wm.load(tmp_path / "model.wm").best_estimator_[0]
+        np.testing.assert_array_equal(step.transform(X), expected)
+        np.testing.assert_array_equal(step.transform(X[:1]), step.transform(images[:1]))
+
+
+def test_a_search_that_scored_nothing_is_not_called_tuning(run):
+    out, _ = run("train train --time-limit 0 --cv 4 --json --report page.html")
+    assert "no candidate was scored" in Path("page.html").read_text()
+    facts = json.loads(out)
+    assert facts["tuning"]["score"] is None
+    assert facts["cross_validation"]["baseline"] == pytest.approx(1 / 3, abs=0.02)
+
+
+def test_only_class_folders_are_taken_for_classes(run):
+    Path("train/unused").mkdir()
+    with pytest.warns(UserWarning, match="1 folder.s. without images, such as train/unused"):
+        assert set(wm.vision.load_image_folder("train")[1]) == set(CLASSES)
+    Path("train/unused").rmdir()
+    Path("train/across").rename("train/train")
+    Path("train/down").rename("train/test")
+    assert set(wm.vision.load_image_folder("train")[1]) == {"slanted", "test", "train"}
+    Path("train").rename("seg_Training")
+    Path("extra").symlink_to("test/down")
+    with pytest.raises(wm.InputError, match="Train on seg_Training and evaluate on test"):
+        wm.vision.load_image_folder(".")
+
+
+def test_a_backbone_from_an_earlier_release_keeps_its_revision():
+    backbone = wm.load(Path(__file__).parents[1] / "fixtures" / "images" / "v1-backbone.wm")
+    assert (backbone.source_, backbone.n_features_out_) == ("facebook/dinov2-small", 384)
+    assert backbone.revision_ == "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 
 
 def test_a_file_from_an_earlier_release_describes_images_as_it_did():

@@ -93,7 +93,7 @@ def test_a_broken_file_is_named(tmp_path):
     write(tmp_path / "gif.png", format="GIF")
     names = ["cut.png", "empty.jpg", "gif.png", "gone.png"]
     facts, *errors = survey_images([tmp_path / name for name in ["whole.png", *names]], 2)
-    assert facts == (12, 20, True)
+    assert facts == (12, 20, True, 0)
     causes = ["cut short", "empty", "not JPEG", "No such file"]
     for error, name, cause in zip(errors, names, causes, strict=True):
         assert name in str(pickle.loads(pickle.dumps(error)))

@@ -49,6 +49,10 @@ class Preparation:
     images: np.ndarray | None = None
     fit: Callable[[Contender], Pipeline] | None = None
 
+    @property
+    def unit(self) -> str:
+        return "row" if self.images is None else "image"
+
 
 def prepare_matrix(examples: Examples, request: Request) -> Preparation:
     X, y = examples.X, examples.y

@@ -56,7 +56,7 @@ def untuned_parameters(trained: Trained, request: Request) -> list[str]:
 def data_facts(preparation: Preparation, request: Request, notes: Sequence[str]) -> Facts:
     examples = preparation.examples
     X, skipped = examples.X, [f"{n:,} {why}" for why, n in examples.skipped.items()]
-    unit = "row" if preparation.images is None else "image"
+    unit = preparation.unit
     size = counted(len(examples.y), unit)
     if unit == "row" and not isinstance(X, Table):
         size += f", {counted(X.shape[1], 'feature')}"
@@ -122,9 +122,8 @@ def method_text(assessment: Assessment, preparation: Preparation, request: Reque
         *([f"grouped by {request.group}"] if request.group else []),
         *([f"forward in {request.time_order}"] if request.time_order else []),
     ]
-    return ", ".join(
-        [f"{nested}{len(assessment.scores)}-fold cross-validation on {rows} rows", *rules]
-    )
+    folds = f"{nested}{len(assessment.scores)}-fold cross-validation"
+    return ", ".join([f"{folds} on {rows} {preparation.unit}s", *rules])
 
 
 def baseline_text(assessment: Assessment) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from widemargin.readers.image_folders import is_image_source
 from widemargin.readers.tables.options import SEPARATOR_NAMES, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import check_writable
@@ -138,3 +139,5 @@ def check_output(output: str, *inputs: str) -> None:
     for path in inputs:
         if Path(output).is_file() and os.access(path, os.R_OK) and Path(output).samefile(path):
             raise InputError(f"-o {output} would overwrite an input. Choose another name.")
+    if Path(output).is_file() and is_image_source(output):  # such as one in an input folder
+        raise InputError(f"-o {output} would overwrite an image. Choose another name.")

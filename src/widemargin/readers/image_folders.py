@@ -1,6 +1,7 @@
 """Which image files a folder or a list of paths stands for. Nothing is decoded here."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,6 +17,9 @@ _ENDINGS |= {".pbm", ".pgm", ".ppm", ".pnm"}
 _UNSUPPORTED_ENDINGS = {".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".psd", ".dcm"}
 _UNSUPPORTED_ENDINGS |= {".dng", ".cr2", ".cr3", ".nef", ".arw"}
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_SPLIT = r"(.+[ _-])?({})([ _-]?(set|data|images|\d+))?"
+_TRAINING = re.compile(_SPLIT.format("train|training"), re.IGNORECASE)
+_HELD_OUT = re.compile(_SPLIT.format("test|testing|val|valid|validation|dev|eval"), re.IGNORECASE)
 _SIGNATURES = {
     "JPEG": (b"\xff\xd8\xff",),
     "PNG": (b"\x89PNG\r\n\x1a\n",),
@@ -77,16 +81,40 @@ def list_classes(folder: FilePath) -> tuple[list[str], list[str], list[str]]:
             f"The images in {shown(folder)} are not in class folders. Make one folder for each "
             "class inside it, and move each image into the folder of its class."
         )
+    _refuse_splits(folder, found)
+    labels = set(found.labels)
+    empty = [
+        entry.path
+        for entry in _entries(os.fspath(folder))
+        if _is_folder(entry) and _label(entry.name) not in labels
+    ]
     notes = [
-        f"Left out {len(paths):,} image(s) {why}, such as {shown(paths[0])}."
-        for paths, why in (
-            (loose, "in no class folder"),
-            (found.unsupported, f"that are not {FORMATS}"),
+        f"Left out {len(paths):,} {what}, such as {shown(paths[0])}."
+        for paths, what in (
+            (loose, "image(s) in no class folder"),
+            (found.unsupported, f"image(s) that are not {FORMATS}"),
+            (empty, "folder(s) without images"),
         )
         if paths
     ]
     paths = [path for path, label in pairs if label is not None]
     return paths, [label for label in found.labels if label is not None], notes
+
+
+def _refuse_splits(folder: FilePath, found: ImageFiles) -> None:
+    """Beside other classes, and with no folders of its own, `train` is taken for the vehicle."""
+    names = sorted(set(filter(None, found.labels)))
+    training, held_out = (list(filter(kind.fullmatch, names)) for kind in (_TRAINING, _HELD_OUT))
+    if not (training and held_out):
+        return
+    pairs = zip(found.paths, found.labels, strict=True)
+    places = {Path(path).parent for path, label in pairs if label == training[0]}
+    if len(places) > 1 or len(training) + len(held_out) == len(names):
+        first, second = (shown(Path(folder, each[0])) for each in (training, held_out))
+        raise InputError(
+            f"The folders in {shown(folder)} look like parts of a data set, not classes. Train on "
+            f"{first} and evaluate on {second}. If they are classes, rename them."
+        )
 
 
 def is_image_source(path: FilePath) -> bool:
@@ -113,18 +141,25 @@ def _walk(
     real = os.path.realpath(folder)
     if real in above:  # a link back up the tree
         return
+    for entry in _entries(folder):
+        if _is_folder(entry):
+            yield from _walk(entry.path, label or _label(entry.name), above | {real})
+        else:
+            yield entry.path, label
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    """In order, without the hidden ones."""
     try:
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
     except OSError as error:
         raise InputError(f"Cannot list {shown(folder)}: {error.strerror}.") from error
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-            continue
-        if os.path.isdir(entry):  # noqa: PTH112  (false, not an error, for a link to itself)
-            yield from _walk(entry.path, label or _label(entry.name), above | {real})
-        else:
-            yield entry.path, label
+    return [e for e in entries if not (e.name.startswith(".") or e.name in _SYSTEM_FOLDERS)]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry)  # noqa: PTH112  (false, not an error, for a link to itself)
 
 
 def _label(name: str) -> str:

@@ -28,6 +28,7 @@ from widemargin.runtime.files import FilePath
 from widemargin.runtime.threads import parallel_map
 
 MAX_PIXELS = 150_000_000
+WHITE = 65_535  # of 16-bit pixels, unless fewer of their bits are known to be in use
 
 ImageSource = FilePath | Image.Image | np.ndarray
 Size = tuple[int, int]
@@ -68,11 +69,12 @@ class BrokenImageError(InputError):
 
 
 class ImageFacts(NamedTuple):
-    """An image's upright size, and whether any of its pixels is not grey."""
+    """An image's upright size, whether any of its pixels is not grey, and its `least_white`."""
 
     height: int
     width: int
     color: bool
+    white: int = 0
 
 
 def read_image(
@@ -81,20 +83,22 @@ def read_image(
     color: bool | None = None,
     size: Size | None = None,
     longest: int | None = None,
+    white: int = WHITE,
 ) -> np.ndarray:
     """Contiguous, read-only uint8 pixels: height x width, or height x width x 3.
 
     `color` asks for RGB or for grey; None keeps what the image has. `size` stretches the image to
     that size. `longest` shrinks it, in proportion, if a side is longer. Transparent parts become
-    white. A file that cannot be read raises `BrokenImageError`.
+    white, as does the 16-bit value `white`. A file that cannot be read raises `BrokenImageError`.
     """
     if isinstance(source, str | os.PathLike):
         with _opened(source) as image:
-            return _finish(_decoded(image, max(size) if size else longest), color, size, longest)
+            plain = _decoded(image, max(size) if size else longest, white)
+            return _finish(plain, color, size, longest)
     if isinstance(source, Image.Image):
         _check_shape((source.height, source.width))
-        return _finish(_plain(_upright(source)), color, size, longest)
-    pixels = _eight_bits(_checked_array(source))
+        return _finish(_plain(_upright(source), white), color, size, longest)
+    pixels = _eight_bits(_checked_array(source), white)
     is_grey, is_rgb = pixels.ndim == 2, pixels.shape[2:] == (3,)
     is_ready = is_grey or is_rgb if color is None else is_rgb if color else is_grey
     if is_ready and _wanted_size(pixels.shape, size, longest) == pixels.shape[:2]:
@@ -128,15 +132,34 @@ def image_size(source: ImageSource) -> Size:
     return height, width
 
 
+def least_white(source: ImageSource) -> int:
+    """The top of the least usual depth that holds a 16-bit image's values. 0 for other images.
+
+    Cameras of 10 to 14 bits write such files, which do not say so. Pillow keeps all the bits only
+    of grey ones.
+    """
+    if isinstance(source, str | os.PathLike):
+        with _opened(source) as image:
+            return least_white(image)
+    if isinstance(source, Image.Image) and source.mode[0] != "I":
+        return 0
+    pixels = _deep_pixels(source) if isinstance(source, Image.Image) else np.asarray(source)
+    if not _is_16_bit(pixels):
+        return 0
+    bits = max(8, int(pixels.max()).bit_length())
+    return (1 << bits + bits % 2) - 1
+
+
 def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | BrokenImageError]:
     """Decode each file and keep only its facts, or its error. Headers do not show truncation."""
 
     def survey(path: FilePath) -> ImageFacts | BrokenImageError:
         try:
             size, small = image_size(path), read_image(path, longest=256)
+            white = least_white(path)
         except BrokenImageError as error:
             return BrokenImageError(error.path, error.reason)  # without the frames and their pixels
-        return ImageFacts(*size, small.ndim == 3 and bool((small != small[..., :1]).any()))
+        return ImageFacts(*size, small.ndim == 3 and bool((small != small[..., :1]).any()), white)
 
     return parallel_map(survey, paths, threads)
 
@@ -189,11 +212,11 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise InputError(f"Cannot use an image: {problem}.")
 
 
-def _decoded(image: Image.Image, side: int | None) -> Image.Image:
+def _decoded(image: Image.Image, side: int | None, white: int) -> Image.Image:
     if side and image.height * image.width > _LARGE:
         image.draft(None, (2 * side, 2 * side))
     image.load()
-    return _plain(_upright(image))
+    return _plain(_upright(image), white)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -213,13 +236,10 @@ def _upright_size(image: Image.Image) -> Size:
     return image.size if 5 <= _orientation(image) <= 8 else (image.height, image.width)
 
 
-def _plain(image: Image.Image) -> Image.Image:
+def _plain(image: Image.Image, white: int = WHITE) -> Image.Image:
     """In mode L or RGB. Pillow's own conversions clip deep pixels and drop transparency."""
     if image.mode[0] in "IF":
-        pixels = np.asarray(image)
-        if image.mode == "I" and 0 <= pixels.min() <= pixels.max() < 1 << 16 and image.format:
-            pixels = pixels.astype(np.uint16)  # how Pillow opens some 16-bit files
-        return Image.fromarray(_eight_bits(np.nan_to_num(pixels, posinf=0, neginf=0)))
+        return Image.fromarray(_eight_bits(_deep_pixels(image), white))
     mode = "L" if image.mode in _GREY_MODES else "RGB"
     if image.has_transparency_data:
         image = image.convert(mode + "A")
@@ -227,6 +247,16 @@ def _plain(image: Image.Image) -> Image.Image:
         page.paste(image.convert(mode), mask=image.getchannel("A"))
         return page
     return image if image.mode == mode else image.convert(mode)
+
+
+def _deep_pixels(image: Image.Image) -> np.ndarray:
+    if image.mode == "I" and image.format in ("PNG", "PPM"):  # how Pillow opens their 16 bits
+        return np.asarray(image).astype(np.uint16)
+    return np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+
+
+def _is_16_bit(pixels: np.ndarray) -> bool:
+    return pixels.dtype.kind == "u" and pixels.itemsize == 2
 
 
 def _checked_array(source: Any) -> np.ndarray:
@@ -242,8 +272,8 @@ def _checked_array(source: Any) -> np.ndarray:
     return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 
 
-def _eight_bits(pixels: np.ndarray) -> np.ndarray:
-    """White is the top of an 8- or 16-bit type; else 1, 255 or 65,535, whichever first fits.
+def _eight_bits(pixels: np.ndarray, white: int = WHITE) -> np.ndarray:
+    """`white` is for 16-bit pixels. For others it is 1, 255 or 65,535, whichever first fits.
 
     Values that fit none, such as standardised ones, are stretched from black to white.
     """
@@ -253,12 +283,12 @@ def _eight_bits(pixels: np.ndarray) -> np.ndarray:
     if not np.isfinite([low, high]).all():
         raise InputError("An image holds NaN or infinity. Replace those pixels first.")
     whites: tuple[int, ...] = (255, 65535) if pixels.dtype.kind in "iu" else (1, 255, 65535)
-    if pixels.dtype.kind == "u" and pixels.itemsize == 2:
-        whites = (65535,)
+    if _is_16_bit(pixels):
+        whites = (white,)
     spans = [(0, w) for w in whites if -_OVERSHOOT * w <= low and high <= (1 + _OVERSHOOT) * w]
-    black, white = spans[0] if spans and low >= -_OVERSHOOT * high else (low, high)
+    black, top = spans[0] if spans and low >= -_OVERSHOOT * high else (low, high)
     scaled = np.subtract(pixels, black, dtype=np.promote_types(pixels.dtype, np.float32))
-    scaled *= 255 / (white - black or 1)
+    scaled *= 255 / (top - black or 1)
     return np.clip(np.rint(scaled, out=scaled), 0, 255, out=scaled).astype(np.uint8)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from widemargin.plot import text
-from widemargin.readers.images import BrokenImageError, read_image
+from widemargin.readers.images import WHITE, BrokenImageError, least_white, read_image
 
 NOTHING = "\N{EN DASH}"
 _THUMBNAIL_PIXELS = 224
@@ -80,7 +80,7 @@ def last_parts(path: str) -> str:
 def thumbnail(path: str) -> str | None:
     """A data URI, of pixels alone: none of the file's metadata. None if it cannot be read."""
     try:
-        pixels = read_image(path, longest=_THUMBNAIL_PIXELS)
+        pixels = read_image(path, longest=_THUMBNAIL_PIXELS, white=least_white(path) or WHITE)
     except BrokenImageError:
         return None
     kind, file = "png" if max(pixels.shape) <= _SMALL_PIXELS else "jpeg", io.BytesIO()

@@ -13,7 +13,8 @@ def load_image_folder(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
 
     Nothing is decoded: the transformers of `widemargin.vision` take the paths as X. The order is
     sorted. Class folders may hold further folders. Hidden files and files that are not images are
-    skipped; images in no class folder, or of an unsupported format, are skipped with a warning.
+    skipped; images in no class folder or of an unsupported format, and folders without images, are
+    skipped with a warning. A folder that holds the likes of `train` and `test` is refused.
     """
     paths, labels, notes = list_classes(folder)
     for note in notes:

@@ -11,7 +11,7 @@ from sklearn.base import clone
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number
 from widemargin.protocol.state import SavedState
-from widemargin.readers.images import ImageSource, read_image
+from widemargin.readers.images import WHITE, ImageSource, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
@@ -25,12 +25,26 @@ _SAMPLE_VALUES = 1 << 23
 _LEAST_SPREAD = 0.2  # of the rows' length: a part that hardly varies is not blown up
 
 
+class _Exposed(Sequence[ImageSource]):
+    """Images that are decoded with this `white`, each when it is asked for."""
+
+    def __init__(self, images: Images, white: int) -> None:
+        self._images, self._white = images, white
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, place: Any) -> Any:
+        return read_image(self._images[place], white=self._white)
+
+
 class ImageFeatures(ImageTransformer):
     """Several descriptors side by side in one matrix, from one decoding of each image.
 
     Args:
         parts: For each, a name, a transformer and its importance.
         longest: Images are first shrunk to this, if there are several parts.
+        white: The value of a white pixel in 16-bit images.
         balance: Scale each of several parts so that its total variance is its importance.
             Otherwise the importance is the factor itself.
 
@@ -43,12 +57,14 @@ class ImageFeatures(ImageTransformer):
         parts: Sequence[Part],
         *,
         longest: int = 1024,
+        white: int = WHITE,
         balance: bool = True,
         n_jobs: int | None = None,
         verbose: bool | int = False,
     ) -> None:
         self.parts = parts
         self.longest = longest
+        self.white = white
         self.balance = balance
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -80,6 +96,7 @@ class ImageFeatures(ImageTransformer):
 
     def _check_parameters(self) -> None:
         check_number("longest", self.longest, at_least=1, integer=True)
+        check_number("white", self.white, at_least=1, at_most=WHITE, integer=True)
         check_flags(self, "balance")
         if not len(self.parts):
             raise InputError("parts is empty.")
@@ -93,7 +110,10 @@ class ImageFeatures(ImageTransformer):
         self.factors_ = np.ones(len(self.parts), np.float32)
         for transformer in self.transformers_:
             with self._lent(transformer, self.verbose):
-                transformer.fit(images)
+                transformer.fit(self._exposed(images))
+
+    def _exposed(self, images: Images) -> Images:
+        return images if self.white == WHITE else _Exposed(images, self.white)
 
     @contextlib.contextmanager
     def _lent(self, transformer: ImageTransformer, verbose: bool | int) -> Iterator[None]:
@@ -116,11 +136,9 @@ class ImageFeatures(ImageTransformer):
     def _fill(self, images: Images, out: np.ndarray) -> None:
         if len(self.transformers_) == 1:
             with self._lent(self.transformers_[0], self.verbose):
-                return self.transformers_[0]._fill(images, out)
-        threads, decode = (
-            thread_count(self.n_jobs),
-            functools.partial(read_image, longest=self.longest),
-        )
+                return self.transformers_[0]._fill(self._exposed(images), out)
+        threads = thread_count(self.n_jobs)
+        decode = functools.partial(read_image, longest=self.longest, white=self.white)
         parts = list(zip(self.transformers_, self._columns(), self.factors_, strict=True))
         with monitored("Describing", None, self.verbose) as monitor:
             for rows in spans(len(images), max(4 * threads, _PIXELS_AT_ONCE // self.longest**2)):

@@ -10,21 +10,19 @@ from sklearn.pipeline import Pipeline
 from widemargin.auto.contenders import Contender, contender_for, families_tried, fit_pipeline
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import BACKBONE, CLASSIFY, FAMILIES
-from widemargin.auto.images import recipes
+from widemargin.auto.images import recipes, span
 from widemargin.auto.images.features import ImageFeatures
 from widemargin.auto.images.recipes import HISTOGRAMS, SIGNED, Collection
-from widemargin.auto.images.span import Span
 from widemargin.auto.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
 from widemargin.auto.request import Request, feature_names
 from widemargin.auto.steps import ColumnScaler
 from widemargin.auto.wording import counted
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.maps.histograms import HellingerMap
-from widemargin.models.linear.base import LinearModel
 from widemargin.models.linear.svc import LinearSVC
 from widemargin.models.svc import SVC
 from widemargin.protocol.parameters import check_choice
-from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
+from widemargin.readers.images import WHITE, ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import monitored
@@ -55,12 +53,12 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     )
     if X.shape[1] <= _MOST_COLUMNS or not all(each.family in _BY_PRODUCTS for each in tried):
         return preparation
-    is_useful = any(each.tuned or isinstance(each.estimator, LinearModel) for each in tried)
-    if not (is_useful and Span.pays(*X.shape) and all(map(_sees_only_products, tried))):
+    is_useful = request.assess or any(each.tuned for each in tried)
+    if not (is_useful and span.pays(*X.shape) and all(map(_sees_only_products, tried))):
         return _only_for(lambda each: each.family in _BY_PRODUCTS, preparation)
     with monitored("Comparing images", None, request.verbose) as monitor:
-        span = Span(X, threads, monitor)
-    return _in_span(_only_for(_sees_only_products, preparation), span, request)
+        coordinates = span.coordinates_of(X, threads, monitor)
+    return _in_span(_only_for(_sees_only_products, preparation), coordinates, request)
 
 
 def _readable(examples: Examples, threads: int) -> tuple[Examples, Collection]:
@@ -172,7 +170,7 @@ def _only_for(copes: Callable[[Contender], bool], wide: Preparation) -> Preparat
     return dataclasses.replace(wide, contender=contender)
 
 
-def _in_span(plain: Preparation, span: Span, request: Request) -> Preparation:
+def _in_span(plain: Preparation, coordinates: np.ndarray, request: Request) -> Preparation:
     X, y, weights = plain.examples.X, plain.examples.y, plain.examples.weights
 
     def contender(family: str) -> Contender:
@@ -184,13 +182,9 @@ def _in_span(plain: Preparation, span: Span, request: Request) -> Preparation:
     def fit(winner: Contender) -> Pipeline:
         if winner.family == "linear" and isinstance(winner.estimator, SVC):
             winner = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
-        if not isinstance(winner.estimator, LinearModel):
-            return fit_pipeline(winner, X, y, weights, request)
-        pipeline = fit_pipeline(winner, span.coordinates, y, weights, request)
-        span.lift(pipeline[-1])
-        return pipeline
+        return fit_pipeline(winner, X, y, weights, request)
 
-    examples = dataclasses.replace(plain.examples, X=span.coordinates)
+    examples = dataclasses.replace(plain.examples, X=coordinates)
     return dataclasses.replace(plain, examples=examples, contender=contender, fit=fit)
 
 
@@ -207,9 +201,10 @@ def _dual_of(model: LinearSVC) -> SVC:
 def _facts(images: Collection, step: ImageFeatures, request: Request) -> Sequence[tuple[str, str]]:
     height, width = images.size
     size = f"{width} x {height} pixels" + ("" if images.is_uniform else " at the median")
+    depth = f", {images.white.bit_length()} bits in use" * (images.white != WHITE)
     names = " + ".join(name for name, _, _ in step.parts)
     how = " (chosen automatically; name others with --features)" * (request.features == "auto")
     return [
-        ("Images", f"{size}, {'colour' if images.has_color else 'grey'}"),
+        ("Images", f"{size}, {'colour' if images.has_color else 'grey'}{depth}"),
         ("Features", f"{names}, {counted(step.n_features_out_, 'value')}{how}"),
     ]
