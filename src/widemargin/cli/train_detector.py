@@ -32,7 +32,6 @@ def train_detector(
     detector.set_params(n_jobs=request.n_jobs, verbose=request.verbose)
     start = time.perf_counter()
     examples = detection.read_examples(folder, request.n_jobs)
-    options.check_output(output, *examples.objects, *examples.backgrounds)
     detection.train(detector, examples)
     seconds = time.perf_counter() - start
     save(detector.set_params(n_jobs=None, verbose=False), output)

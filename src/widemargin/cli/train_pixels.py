@@ -40,7 +40,7 @@ def train_pixels(
     )
     model.set_params(max_time=max(request.time_limit, 1e-9), verbose=request.verbose)
     start = time.perf_counter()
-    trained, origin = (_from_folder if is_folder else _from_file)(model, source, request, output)
+    trained, origin = (_from_folder if is_folder else _from_file)(model, source, request)
     seconds = time.perf_counter() - start
     save(model.set_params(n_jobs=None, max_time=None, verbose=False), output)
     if as_json:
@@ -70,16 +70,13 @@ def _case(option: str) -> str:
     return "--task segment" + " from a folder" * (option in _FOR_FILES)
 
 
-def _from_folder(
-    model: Any, source: learning.Source, request: Request, output: str
-) -> tuple["Segmenter", str]:
+def _from_folder(model: Any, source: learning.Source, request: Request) -> tuple["Segmenter", str]:
     from widemargin.auto.matching import match_costs
     from widemargin.auto.segmentation import train_on_patches
     from widemargin.readers.decisions import read_costs
     from widemargin.vision.folders import load_image_folder
 
     paths, labels = load_image_folder(source.path)
-    options.check_output(output, *paths)
     if source.costs is not None:
         classes = {label: label for label in labels.tolist()}
         model.costs = match_costs(read_costs(source.costs), classes, source.costs)
@@ -88,9 +85,7 @@ def _from_folder(
     return trained, f"{counted(len(paths), 'patch', 'patches')}, {pixels}"
 
 
-def _from_file(
-    model: Any, source: learning.Source, request: Request, output: str
-) -> tuple["Segmenter", str]:
+def _from_file(model: Any, source: learning.Source, request: Request) -> tuple["Segmenter", str]:
     from widemargin.auto.segmentation import train_on_table
     from widemargin.readers.image_folders import is_image_source
 
