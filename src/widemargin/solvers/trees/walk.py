@@ -17,6 +17,8 @@ from widemargin.solvers.trees.bins import stored_columns
 from widemargin.solvers.trees.ensemble import Trees
 
 # `feature` is doubled, plus one if missing values go right. It is -1 for a hyperplane.
+# A leaf of one term has its index and amount as `feature` and `threshold`, which saves three cache
+# misses. Other leaves have a `feature` of -1.
 _STEP = np.dtype([("threshold", "f8"), ("left", "u4"), ("feature", "i4")])
 _BLOCK_ROWS = 256
 _BLOCK_CELLS = 1 << 18
@@ -82,6 +84,9 @@ def _lay_out(trees: Trees, is_sparse: bool) -> tuple[_Map, np.ndarray | None]:
     steps["threshold"] = nodes["threshold"]
     steps["left"] = (nodes["left"] + np.repeat(trees.roots[:-1], trees.sizes)) * is_split
     steps["feature"] = np.where(nodes["n_terms"] > 0, -1, 2 * features + ~nodes["missing_left"])
+    plain = np.flatnonzero(~is_split & (nodes["n_terms"] == 1))
+    terms = trees.term_starts[plain]
+    steps["feature"][plain], steps["threshold"][plain] = indices[terms], amounts[terms]
     return _Map(trees.roots, steps, trees.term_starts, indices, amounts, centres), used
 
 
@@ -154,5 +159,9 @@ def _walk(
                 leaves[start + row, tree] = ends[row] - root
             for row in range(size * (len(scores) > 0)):
                 leaf, own = item(ends, row), np.uint64(start + row)
+                step = steps[np.uint64(leaf)]
+                if step.feature >= 0:
+                    scores[own, np.uint64(step.feature)] += step.threshold
+                    continue
                 for term in range(item(term_starts, leaf), item(term_starts, leaf + 1)):
                     scores[own, np.uint64(item(indices, term))] += item(amounts, term)
