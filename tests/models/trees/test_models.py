@@ -48,6 +48,15 @@ def test_rows_are_predicted_in_the_leaves_that_linear_splits_gave_them(limit):
     assert_array_equal(np.bincount(model.apply(X)), tree.n_node_samples * is_leaf)
 
 
+def test_linear_splits_on_extreme_columns_can_be_saved(tmp_path):
+    X, y = oblique(300, 0)
+    X *= [1e280, 1, 1e-280, 1, 5e-324, 1]
+    X[:3, 5] = 1.7e308, 1.7e308, -1.7e308
+    model = wm.DecisionTreeClassifier(split="linear").fit(X, y, np.full(300, 1e19))
+    wm.save(model, tmp_path / "tree.wm")
+    assert_array_equal(wm.load(tmp_path / "tree.wm").predict(X), y)
+
+
 def test_rules():
     X, y = load_iris(return_X_y=True)
     model = wm.DecisionTreeClassifier(max_depth=3).fit(X, np.array(["se", "ve", "vi"])[y])
@@ -168,7 +177,11 @@ def test_a_large_tree_stops_for_the_clock_and_for_ctrl_c():
         partial = wm.DecisionTreeClassifier(max_time=1e-9).fit(X, y)
     assert 0.5 < partial.score(X, y) < 0.99
     forest = wm.RandomForestClassifier(100_000, n_jobs=2)
-    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        forest.fit(X, y)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a shell's job
+    try:
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            forest.fit(X, y)
+    finally:
+        signal.signal(signal.SIGINT, previous)
     assert not hasattr(forest, "classes_")

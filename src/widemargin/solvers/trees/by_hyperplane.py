@@ -36,6 +36,7 @@ from widemargin.solvers.trees.splicing import spliced
 
 _ITERATIONS = 20
 _FEWEST_ROWS = 6
+_LARGEST = 1e290  # a column beyond it would overflow sums, so it takes no part in hyperplanes
 _PLANES_PER_SLICE = 64
 _SUMS = ("reassoc", "contract")
 
@@ -75,13 +76,15 @@ def standardise(X: Any, features: np.ndarray, weights: np.ndarray) -> Standardis
     values = np.ascontiguousarray(values, np.float64)
     missing = np.isnan(values)
     values[missing] = 0
+    weights = weights / weights.max()
+    values[:, np.abs(values).max(axis=0) > _LARGEST] = 0
     centre = np.einsum("i,ij->j", weights, values) / np.einsum("i,ij->j", weights, ~missing)
     values -= centre
     values[missing] = 0
-    reach = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
+    reach = np.maximum(np.abs(values).max(axis=0), 1e-250)  # so that no square overflows
     values /= reach
     spread = np.sqrt(np.einsum("i,ij,ij->j", weights, values, values) / weights.sum())
-    spread[spread == 0] = 1
+    spread[spread < 1e-15] = 1  # all but constant, by weight
     return Standardised((values / spread).astype(np.float32), centre, reach * spread)
 
 
