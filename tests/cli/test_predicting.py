@@ -295,6 +295,26 @@ def test_another_unit_than_in_training_is_reported(run, trained_on, cell, told):
     assert told in result.err
 
 
+def test_a_point_is_asked_about_after_training_on_decimal_commas(run):
+    run("train data --model ridge --param alpha=1", data="x\tz\ty\n1.200,5\t1\ta\n3,5\t2\tb\n")
+    assert "--decimal" in run("predict model.wm data", data="x\tz\n1.200\t1\n").err
+
+
+def test_codes_become_numbers_on_request_and_lookalike_labels_are_one(run):
+    rows = "hour,y\n01,caf\xe9\n02,cafe\u0301\n11,tea\n12,tea\n"
+    run("train data --model ridge --param alpha=1 --type hour=number", data=rows)
+    facts = run("inspect model.wm --json").json
+    assert (facts["columns"], len(facts["classes"])) == ({"hour": "number"}, 2)
+    assert run("evaluate model.wm data --json").json["accuracy"] == 1
+    assert run("predict model.wm data", data="hour\n13\n").cells == ["tea"]
+
+
+def test_a_frame_s_target_may_spell_its_numbers():
+    frame = {"x": [1, 2, 3], "price": ["$1.50", "$2.50", "$3.50"]}
+    model = wm.AutoRegressor("ridge", target="price", params={"alpha": 1e-6}).fit(frame)
+    assert model.predict(frame) == pytest.approx([1.5, 2.5, 3.5], rel=1e-3)
+
+
 def test_memory_does_not_grow_with_the_file(run, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 1 << 17)
     peaks = []

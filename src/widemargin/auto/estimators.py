@@ -24,7 +24,7 @@ from widemargin.protocol.inputs import check_sample_weight, check_targets, uncha
 from widemargin.protocol.state import SavedState
 from widemargin.readers.dataset import Dataset, refuse_for_images
 from widemargin.readers.frames import as_table
-from widemargin.readers.table import Table
+from widemargin.readers.table import NUMBER, Table
 from widemargin.readers.tables.names import resolve_column
 from widemargin.readers.tables.options import DETECTED
 from widemargin.runtime.errors import InputError
@@ -132,6 +132,8 @@ class _Auto(BaseEstimator):
         self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
         if self.target is not None:
             target = resolve_column(table.schema, str(target), "target")
+            if y is None and self._task == REGRESS and table.schema.kinds[target] == NUMBER:
+                y = table.columns[target]  # it may have been written as $1,200
             titles = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
             y = frame[titles[names.index(target)]] if y is None else y
         elif isinstance(target, str) and target in names:

@@ -11,7 +11,7 @@ import numpy as np
 from widemargin.auto.families import CLASSIFY, REGRESS
 from widemargin.protocol.inputs import MAX_CLASSES
 from widemargin.readers.table import NUMBER, Table, Texts, kind_of
-from widemargin.readers.tables.marks import MISSING_MARKS, is_no_quantity
+from widemargin.readers.tables.marks import MISSING_MARKS, is_no_quantity, mapped, tidy
 from widemargin.runtime.errors import InputError
 
 _FEW_LABELS = 30  # up to this many whole numbers are taken for classes
@@ -57,7 +57,9 @@ def whole_numbers(name: str, y: np.ndarray) -> np.ndarray:
 def read_target(table: Table, task: str, unlabelled: Sequence[str] | None) -> Target:
     """Classes are as written, or integers if every one is written as a plain integer."""
     name = str(table.schema.target)
-    written, typed = table.written[name], table.columns[name]
+    firsts: dict[str, str] = {}  # labels that no eye can tell apart are one
+    written = mapped(table.written[name], lambda text: firsts.setdefault(tidy(text), text))
+    typed = table.columns[name]
     numbers = typed if isinstance(typed, np.ndarray) and kind_of(typed) == NUMBER else None
     if task == "auto":
         task = CLASSIFY if numbers is None else _task_of_column(numbers[np.isfinite(numbers)])

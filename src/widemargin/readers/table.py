@@ -45,6 +45,7 @@ class Schema:
         kinds: The kind of each column that the model uses.
         day_first: For dates written as 03/04/2020, whether the day came first.
         units: For numbers that were written with one, such as "%" or "kg".
+        decimal_commas: The columns whose numbers were written as 1,5.
     """
 
     names: tuple[str, ...]
@@ -53,6 +54,7 @@ class Schema:
     has_header: bool = True
     day_first: Mapping[str, bool] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
+    decimal_commas: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -130,6 +130,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             "has_header": schema.has_header,
             "day_first": dict(schema.day_first),
             "units": dict(schema.units),
+            "decimal_commas": list(schema.decimal_commas),
             "numbers": self.numbers_.export(),
             "encodings": {name: each.export() for name, each in self.encodings_.items()},
         }
@@ -145,9 +146,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         target: str | None = state.value("target", (str, type(None)))
         units = state.value("units", dict) if "units" in state else {}
         state.require(all(isinstance(unit, str) for unit in units.values()), "a unit is not text")
-        self.schema_ = Schema(
-            tuple(names), kinds, target, state.value("has_header", bool), day_first, units
-        )
+        commas = tuple(state.texts("decimal_commas")) if "decimal_commas" in state else ()
+        has_header = state.value("has_header", bool)
+        self.schema_ = Schema(tuple(names), kinds, target, has_header, day_first, units, commas)
         numbers = SavedState(state.value("numbers", dict))
         self.numbers_ = NumberEncoding.restore(numbers, len(self._parts))
         saved = SavedState(state.value("encodings", dict))

@@ -70,11 +70,13 @@ def guessed_table(
     used = {name: place for name, place in places.items() if name not in skipped}
     columns = _typed(cells, used, header.kinds, typist, origin.options)
     typist.warn()
+    commas = tuple(name for name in used if typist.decimal_of(name) == ",")
     if "," in typist.decimals.values():
         origin.notes.append("decimal commas")
     kinds = {name: kind_of(column) for name, column in columns.items()}
     units = {name: unit for name, unit in typist.units.items() if unit}
-    schema = replace(header, kinds=kinds, target=target, day_first=typist.day_first, units=units)
+    schema = replace(header, kinds=kinds, target=target)
+    schema = replace(schema, day_first=typist.day_first, units=units, decimal_commas=commas)
     return Table(columns, cells.lines, schema, {n: cells.texts(places[n]) for n in spelled})
 
 

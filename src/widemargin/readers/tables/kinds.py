@@ -84,6 +84,9 @@ class Typist:
         self._is_first_batch = False
         return columns
 
+    def decimal_of(self, name: str) -> str:
+        return self._options.decimal or self.decimals.get(name, ".")
+
     def warn(self) -> None:
         """Report the odd cells of all the batches, once for each column."""
         for (name, outcome), odd in self._odd.items():
@@ -145,7 +148,7 @@ class Typist:
 
     def _numbers(self, name: str, cells: list[str], counts: np.ndarray) -> np.ndarray:
         """A cell in another unit than its column's is odd: 3 lb among kg, or 12 among 12%."""
-        decimal = self._options.decimal or self.decimals.get(name, ".")
+        decimal = self.decimal_of(name)
         parsed = [numbers.parse(cell, decimal) for cell in cells]
         values = np.array([value for value, _ in parsed], np.float64)
         rows: Counter[str] = Counter()
@@ -175,6 +178,7 @@ class Typist:
         for name, cell in unclear.items():
             # 1.234 beside 987 may be thousands; where every cell has three decimals, it is not.
             is_uniform = all("." in text for text in columns[name].values)
+            is_uniform &= not (self._model and name in self._model.decimal_commas)
             is_usual = "." in cell and (self._sep is None or (self._sep != ";" and is_uniform))
             if len(shown) == 1:
                 self.decimals[name] = next(iter(shown))
@@ -275,17 +279,17 @@ def _counts(column: Texts) -> np.ndarray:
     return np.bincount(column.codes + 1, minlength=len(column.values) + 1)[1:]
 
 
-def _likely_kind(column: Texts) -> str:
-    """What most of a sample of the filled cells are."""
+def mostly(column: Texts, test: Callable[[str], bool]) -> bool:
+    """Whether at least half of a sample of the filled cells pass the test."""
     codes = column.codes[column.codes >= 0]
     sample = Counter(column.values[codes[:: len(codes) // _SAMPLE + 1]].tolist())
+    return 2 * sum(count for cell, count in sample.items() if test(cell)) >= sample.total()
 
-    def is_common(test: Callable[[str], bool]) -> bool:
-        return 2 * sum(count for cell, count in sample.items() if test(cell)) >= sample.total()
 
-    if is_common(numbers.is_number):
+def _likely_kind(column: Texts) -> str:
+    if mostly(column, numbers.is_number):
         return TEXT if _is_code(column) else NUMBER
-    return DATE if is_common(dates.is_date) else TEXT
+    return DATE if mostly(column, dates.is_date) else TEXT
 
 
 def _is_code(column: Texts) -> bool:
