@@ -8,8 +8,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin as wm
 from widemargin.protocol.state import SavedState
-from widemargin.solvers.perceptron.adam import Moments, Rule, Stepper
 from widemargin.solvers.perceptron.network import Network
+from widemargin.solvers.perceptron.steps import Adam, Moments, Stepper
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(still improving|Maximum iterations)")
 
@@ -40,7 +40,7 @@ def test_gradients_match_finite_differences(activation, outputs, form):
         squares = sum(np.square(weights).sum() for weights in exact.weights)
         return penalty / 2 * squares - shares @ logs[np.arange(120), codes]
 
-    rule = Rule(rate=0.01, beta_1=0, beta_2=0.9, epsilon=1e-8)  # the first moment is the gradient
+    rule = Adam(rate=0.01, beta_1=0, beta_2=0.9, epsilon=1e-8)  # the first moment is the gradient
     loss = Stepper(network, moments, 120, 1).step(
         form(X), np.arange(120), codes, shares, penalty, rule
     )
@@ -54,9 +54,19 @@ def test_gradients_match_finite_differences(activation, outputs, form):
             array[place] += 1e-7
 
 
-@pytest.mark.parametrize("count", [2, 3])
-def test_it_takes_scikit_learns_steps_and_stops_where_that_does(count):
-    options = {"batch_size": 50, "shuffle": False, "alpha": 0.1, "tol": 0.02, "random_state": 0}
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [
+        (2, {}),
+        (3, {}),
+        (2, {"solver": "sgd", "learning_rate": "adaptive"}),
+        (3, {"solver": "sgd", "momentum": 0.5, "nesterovs_momentum": False}),
+        (3, {"solver": "sgd", "learning_rate": "invscaling", "power_t": 0.1}),
+    ],
+)
+def test_it_takes_scikit_learns_steps_and_stops_where_that_does(count, options):
+    options = options | {"batch_size": 50, "shuffle": False, "alpha": 0.1, "tol": 0.02}
+    options |= {"random_state": 0}
     ours, peer = (
         library.MLPClassifier((8, 6), learning_rate_init=0.02, **options).fit(X, Y % count)
         for library in (wm, neural_network)
@@ -65,6 +75,28 @@ def test_it_takes_scikit_learns_steps_and_stops_where_that_does(count):
     np.testing.assert_allclose(ours.predict_proba(X), peer.predict_proba(X), atol=1e-3)
     for name in ("n_iter_", "t_", "n_layers_", "n_outputs_", "out_activation_"):
         assert getattr(ours, name) == getattr(peer, name)
+
+
+@pytest.mark.parametrize(("count", "form"), [(2, np.asarray), (3, sp.csr_array)])
+def test_lbfgs_reaches_scikit_learns_optimum_on_any_number_of_threads(count, form):
+    rows, y, weights = np.tile(X, (5, 1)).astype(float), np.tile(Y, 5) % count, np.tile(WEIGHTS, 5)
+    options = {"solver": "lbfgs", "alpha": 20, "tol": 1e-5, "max_iter": 999, "random_state": 0}
+    peer = neural_network.MLPClassifier(3, "tanh", **options).fit(rows, y, weights)
+    one, two = (
+        wm.MLPClassifier(3, "tanh", n_jobs=n, **options).fit(form(rows), y, weights) for n in (1, 2)
+    )
+    assert one.loss_ == pytest.approx(peer.loss_, rel=1e-5)
+    np.testing.assert_allclose(one.predict_proba(rows), peer.predict_proba(rows), atol=1e-2)
+    np.testing.assert_array_equal(one.coefs_[0], two.coefs_[0])
+
+
+def test_lbfgs_keeps_its_limits_and_gives_way_to_adam_where_batches_are_needed():
+    for name, value in (("max_iter", 2), ("max_fun", 2), ("max_time", 1e-9)):
+        with pytest.warns(ConvergenceWarning, match=name):
+            assert mlp(solver="lbfgs", **{name: value}).fit(X, Y).n_iter_ <= 2
+    hinted, plain = (mlp(solver=name, early_stopping=True).fit(X, Y) for name in ("lbfgs", "adam"))
+    assert hinted.loss_curve_ == plain.loss_curve_
+    assert mlp(solver="lbfgs").fit(X, Y).partial_fit(X, Y).score(X, Y) > 0.8
 
 
 def test_tiles_threads_and_sparse_rows_change_nothing():
@@ -150,9 +182,10 @@ def test_limits_warn_and_leave_a_usable_model():
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1)
 
 
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
 @pytest.mark.parametrize("size", [1e30, 1e90])
-def test_extreme_magnitudes_are_a_prompt_error_that_leaves_the_model_alone(size):
-    model = mlp(warm_start=True).fit(X, Y)
+def test_extreme_magnitudes_are_a_prompt_error_that_leaves_the_model_alone(size, solver):
+    model = mlp(solver=solver, warm_start=True).fit(X, Y)
     expected = model.predict_proba(X)
     with pytest.raises(wm.InputError, match="Scale the features"):
         model.fit(size * X.astype(float), Y)
@@ -196,4 +229,5 @@ def test_estimator_checks():
     expected = {
         f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
     }
-    check_estimator(mlp(), expected_failed_checks=expected, on_skip=None)
+    model = mlp(max_iter=12, learning_rate_init=0.05)
+    check_estimator(model, expected_failed_checks=expected, on_skip=None)

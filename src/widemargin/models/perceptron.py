@@ -22,16 +22,18 @@ from widemargin.protocol.parameters import check_choice, check_flags, check_numb
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
-from widemargin.runtime.progress import monitored
-from widemargin.solvers.perceptron.adam import Moments, Rule
-from widemargin.solvers.perceptron.epochs import Rows, Schedule, train
+from widemargin.runtime.progress import Monitor, monitored
+from widemargin.solvers.perceptron.epochs import History, Rows, Schedule, train
+from widemargin.solvers.perceptron.lbfgs import descend
 from widemargin.solvers.perceptron.network import ACTIVATIONS, Network
+from widemargin.solvers.perceptron.steps import Adam, Moments, Momentum, Rule
 from widemargin.solvers.solution import Certificate, Stop
 
 _NO_BOUND = Certificate.of(math.nan, math.nan, "float32", converged=False)
 _BYTES_PER_WEIGHT = 20  # itself, two moments, the best so far, and the one it may replace
+_BYTES_UNDER_LBFGS = 350  # in float64: ten pairs of changes, and the gradients of the shards
 _UNFINISHED = (
-    "MLPClassifier stopped early: it was still improving after max_iter={} epochs. Raise max_iter, "
+    "MLPClassifier stopped early: it was still improving at its limit, {}. Raise that, "
     "or scale the features (StandardScaler, or --scale)."
 )
 
@@ -43,21 +45,26 @@ def _can_stream(model: "MLPClassifier") -> bool:
 
 
 class MLPClassifier(ClassifierMixin, BaseEstimator):
-    """A multilayer perceptron, trained by Adam in float32. It needs scaled features.
+    """A multilayer perceptron, by default trained by Adam in float32. It needs scaled features.
 
     Each batch lowers its rows' weighted log loss plus `alpha |W|^2 / 2`, over its weight.
 
     Args:
         hidden_layer_sizes: The number of units in each hidden layer.
         activation: "relu", "tanh", "logistic" or "identity".
-        solver: A hint, accepted from scikit-learn. Training is always by Adam.
+        solver: "adam", "sgd", or "lbfgs", which suits small sets. That takes all rows at once, so
+            Adam stands in for it in `partial_fit` and with `early_stopping`.
         alpha: The L2 penalty. The intercepts are free.
         batch_size: Rows for each step. "auto" is 200.
         learning_rate: "constant", or "adaptive" to divide the rate by 5 whenever `fit` would stop.
-        learning_rate_init, beta_1, beta_2, epsilon: Adam's.
-        max_iter: The most epochs.
+            Under "sgd" alone, "invscaling" divides it by the rows seen, to the `power_t`.
+        learning_rate_init: The first rate of "adam" and "sgd".
+        beta_1, beta_2, epsilon: Of "adam".
+        momentum, nesterovs_momentum: Of "sgd".
+        max_iter: The most epochs, or iterations of "lbfgs". `max_fun` bounds its evaluations.
         tol, n_iter_no_change: `fit` stops when more than this many epochs in a row gain less than
-            `tol` on the best loss, or on the best validation accuracy.
+            `tol` on the best loss, or on the best validation accuracy. "lbfgs" stops when no
+            derivative exceeds `tol`.
         early_stopping: Hold out `validation_fraction` of each class, stop by the accuracy on those
             rows, and keep the best epoch.
         shuffle: Whether each epoch takes the rows in a new order.
@@ -85,18 +92,22 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         batch_size: int | str = "auto",
         learning_rate: str = "constant",
         learning_rate_init: float = 1e-3,
+        power_t: float = 0.5,
         max_iter: int = 200,
         shuffle: bool = True,
         random_state: Any = None,
         tol: float = 1e-4,
         verbose: bool | int = False,
         warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-8,
         n_iter_no_change: float = 10,
+        max_fun: int = 15000,
         class_weight: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
@@ -108,18 +119,22 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.learning_rate_init = learning_rate_init
+        self.power_t = power_t
         self.max_iter = max_iter
         self.shuffle = shuffle
         self.random_state = random_state
         self.tol = tol
         self.verbose = verbose
         self.warm_start = warm_start
+        self.momentum = momentum
+        self.nesterovs_momentum = nesterovs_momentum
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.beta_1 = beta_1
         self.beta_2 = beta_2
         self.epsilon = epsilon
         self.n_iter_no_change = n_iter_no_change
+        self.max_fun = max_fun
         self.class_weight = class_weight
         self.n_jobs = n_jobs
         self.max_time = max_time
@@ -132,15 +147,17 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
             labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
             present = np.flatnonzero(labels.frequencies)
             if self.warm_start and self._fits(labels.classes):
-                stop = self._learn(X, labels, labels.codes, self.max_iter, afresh=True)
+                stop = self._learn(X, labels, labels.codes, afresh=True)
             else:
                 self._begin(labels.classes, len(present))
                 codes = np.searchsorted(present, labels.codes)
-                stop = self._learn(X, labels, codes, self.max_iter, afresh=True)
+                stop = self._learn(X, labels, codes, afresh=True)
             if len(present) < len(labels.classes):
                 self._rule_out_all_but(present)
         if stop is Stop.ITERATION_LIMIT:
-            warnings.warn(_UNFINISHED.format(self.max_iter), ConvergenceWarning, stacklevel=2)
+            name = "max_iter" if self.n_iter_ >= self.max_iter else "max_fun"
+            limit = f"{name}={getattr(self, name)}"
+            warnings.warn(_UNFINISHED.format(limit), ConvergenceWarning, stacklevel=2)
         else:
             warn_if_stopped(self, [stop], _NO_BOUND)
         return self
@@ -159,7 +176,7 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
                 self._begin(labels.classes, len(labels.classes))
             if not labels.weights.any():
                 return self
-            stop = self._learn(X, labels, labels.codes, 1, afresh=False)
+            stop = self._learn(X, labels, labels.codes, afresh=False)
         warn_if_stopped(self, {stop} & {Stop.TIME_LIMIT}, _NO_BOUND)
         return self
 
@@ -194,18 +211,20 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
             check_number("each of hidden_layer_sizes", size, at_least=1, integer=True)
         check_choice("activation", self.activation, ACTIVATIONS)
         check_choice("solver", self.solver, ("adam", "sgd", "lbfgs"))
-        check_choice("learning_rate", self.learning_rate, ("constant", "adaptive"))
+        check_choice("learning_rate", self.learning_rate, ("constant", "adaptive", "invscaling"))
         if self.batch_size != "auto":
             check_number("batch_size", self.batch_size, at_least=1, integer=True)
-        check_number("max_iter", self.max_iter, at_least=1, integer=True)
+        for name in ("max_iter", "max_fun"):
+            check_number(name, getattr(self, name), at_least=1, integer=True)
+        check_number("momentum", self.momentum, at_least=0, at_most=1)
         check_number("n_iter_no_change", self.n_iter_no_change, at_least=1, infinite=True)
         check_number("learning_rate_init", self.learning_rate_init, above=0, at_most=1e10)
         check_number("epsilon", self.epsilon, at_least=1e-30, at_most=1e10)
-        for name in ("alpha", "tol"):
+        for name in ("alpha", "tol", "power_t"):
             check_number(name, getattr(self, name), at_least=0)
         for name in ("beta_1", "beta_2", "validation_fraction"):
             check_number(name, getattr(self, name), at_least=0, at_most=1 - 1e-6)
-        check_flags(self, "shuffle", "warm_start", "early_stopping")
+        check_flags(self, "shuffle", "warm_start", "early_stopping", "nesterovs_momentum")
         check_resources(self)
 
     def _hidden_sizes(self) -> list[Any]:
@@ -224,7 +243,8 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
     def _begin(self, classes: np.ndarray, count: int) -> None:
         """A random network for `count` classes."""
         widths = [self.n_features_in_, *map(int, self._hidden_sizes()), 1 if count == 2 else count]
-        needed = _BYTES_PER_WEIGHT * sum(a * b for a, b in pairwise(widths))
+        size = _BYTES_UNDER_LBFGS if self.solver == "lbfgs" else _BYTES_PER_WEIGHT
+        needed = size * sum(a * b for a, b in pairwise(widths))
         if needed > 1 << 27 and needed > (free := available_memory()):
             raise InputError(
                 f"Layers of {' x '.join(f'{width:,}' for width in widths)} need about "
@@ -243,7 +263,7 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         self.t_, self.n_iter_ = 0, 0
         self._describe()
 
-    def _learn(self, X: Any, labels: Labels, codes: np.ndarray, epochs: int, afresh: bool) -> Stop:
+    def _learn(self, X: Any, labels: Labels, codes: np.ndarray, afresh: bool) -> Stop:
         """`afresh` says that these rows are the whole training set."""
         network = Network(self.coefs_, self.intercepts_, self._activation).copy()
         last, weights = network.biases[-1], labels.weights
@@ -252,30 +272,45 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         self._class_totals = totals if afresh else totals + self._class_totals
         if not np.isfinite(self._class_totals.sum()):
             raise InputError("The weights are too large to be added up; rescale them.")
-        moments = copy.deepcopy(self._moments) or Moments(network)
-        random = np.random.default_rng([self._seed, self.t_])
-        schedule = Schedule(
-            epochs=epochs,
-            batch_size=200 if self.batch_size == "auto" else int(self.batch_size),
-            tol=float(self.tol),
-            patience=self.n_iter_no_change,
-            slow_down=self.learning_rate == "adaptive",
-            shuffler=random if self.shuffle else None,
-        )
-        rule = Rule(*map(float, (self.learning_rate_init, self.beta_1, self.beta_2, self.epsilon)))
         data = Rows(X, codes, weights, *self._split(codes, np.flatnonzero(weights)))
+        threads = thread_count(self.n_jobs)
         with monitored("MLPClassifier", self.max_time, self.verbose) as monitor:
-            threads = thread_count(self.n_jobs)
-            history = train(
-                network, moments, data, float(self.alpha), rule, schedule, threads, monitor
-            )
+            if self.solver == "lbfgs" and afresh and not self.early_stopping:
+                limits, self._moments = (self.max_iter, self.max_fun), None
+                history = descend(network, data, self.alpha, self.tol, limits, threads, monitor)
+            else:
+                history = self._by_batches(network, data, afresh, threads, monitor)
         self.coefs_, self.intercepts_, _ = history.network
-        self._moments = moments if self.warm_start or not afresh else None
         self.loss_curve_ = self.loss_curve_ + history.losses
         self.validation_scores_ = history.scores or None
         self.n_iter_, self.t_ = len(history.losses), self.t_ + history.rows_seen
         self._describe()
         return history.stop
+
+    def _by_batches(
+        self, network: Network, data: Rows, afresh: bool, threads: int, monitor: Monitor
+    ) -> History:
+        is_sgd, rate = self.solver == "sgd", float(self.learning_rate_init)
+        rule: Rule = Adam(rate, float(self.beta_1), float(self.beta_2), float(self.epsilon))
+        if is_sgd:
+            rule = Momentum(rate, float(self.momentum), bool(self.nesterovs_momentum))
+        moments = copy.deepcopy(self._moments)
+        if moments is None or moments.rule is not type(rule):
+            moments = Moments(network, type(rule))
+        random = np.random.default_rng([self._seed, self.t_])
+        schedule = Schedule(
+            epochs=self.max_iter if afresh else 1,
+            batch_size=200 if self.batch_size == "auto" else int(self.batch_size),
+            tol=float(self.tol),
+            patience=self.n_iter_no_change,
+            slow_down=self.learning_rate == "adaptive",
+            shuffler=random if self.shuffle else None,
+            power=float(self.power_t) if is_sgd and self.learning_rate == "invscaling" else 0.0,
+            rows_before=self.t_,
+        )
+        history = train(network, moments, data, float(self.alpha), rule, schedule, threads, monitor)
+        self._moments = moments if self.warm_start or not afresh else None
+        return history
 
     def _split(self, codes: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The rows to learn from, and those held out: a share of each class, but never all."""

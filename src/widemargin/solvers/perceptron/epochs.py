@@ -9,11 +9,15 @@ import numpy as np
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import single_threaded_blas, spans
-from widemargin.solvers.perceptron.adam import Moments, Rule, Stepper
 from widemargin.solvers.perceptron.network import Network
+from widemargin.solvers.perceptron.steps import Moments, Rule, Stepper
 from widemargin.solvers.solution import Stop
 
 _LEAST_RATE = 1e-6
+OVERFLOW = (
+    "The perceptron's numbers overflowed. Scale the features (StandardScaler, or --scale), or "
+    "lower learning_rate_init."
+)
 
 
 class Rows(NamedTuple):
@@ -29,7 +33,8 @@ class Rows(NamedTuple):
 class Schedule(NamedTuple):
     """It stops once more than `patience` epochs in a row have gained less than `tol` on the best.
 
-    With `slow_down` it divides the rate by 5 instead, as long as that is worth having.
+    With `slow_down` it divides the rate by 5 instead, as long as that is worth having. Each epoch's
+    rate is divided by (1 + the rows seen so far) ** `power`, which include `rows_before`.
     """
 
     epochs: int
@@ -38,6 +43,8 @@ class Schedule(NamedTuple):
     patience: float
     slow_down: bool
     shuffler: Any
+    power: float
+    rows_before: int
 
 
 @dataclass
@@ -65,12 +72,11 @@ def train(
     best, idle = -math.inf, 0
     with single_threaded_blas():
         for _ in range(schedule.epochs):
-            in_time = _epoch(stepper, data, alpha, rule, schedule, history, monitor)
+            decay = (1.0 + schedule.rows_before + history.rows_seen) ** -schedule.power
+            slowed = rule._replace(rate=rule.rate * decay)
+            in_time = _epoch(stepper, data, alpha, slowed, schedule, history, monitor)
             if not (math.isfinite(history.losses[-1]) and _is_finite(moments)):
-                raise InputError(
-                    "The perceptron's numbers overflowed. Scale the features (StandardScaler, or "
-                    "--scale), or lower learning_rate_init."
-                )
+                raise InputError(OVERFLOW)
             merit = -history.losses[-1]
             if data.held_out is not None:
                 history.scores.append(merit := _accuracy(network, data, data.held_out, threads))

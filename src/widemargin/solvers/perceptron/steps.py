@@ -1,4 +1,4 @@
-"""Adam's step on one batch (Kingma and Ba, ICLR 2015), for the network of `network.py`.
+"""One step on a batch, by Adam (Kingma and Ba, ICLR 2015) or with momentum; see `network.py`.
 
     minimise  sum_i shares_i loss_i + penalty |W|^2 / 2
 
@@ -27,19 +27,42 @@ _LEAST_GRADIENT = np.float32(1e-15)
 _LEAST_MOMENT = np.float32(1e-30)
 
 
-class Rule(NamedTuple):
+class Adam(NamedTuple):
     rate: float
     beta_1: float
     beta_2: float
     epsilon: float
 
+    def loop(self, step: int) -> tuple[Any, list[float]]:
+        """The compiled update for this step, counted from 1, and its factors."""
+        rate = self.rate * math.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        return _adam, [rate, 1 - self.beta_1, 1 - self.beta_2, self.epsilon]
+
+
+class Momentum(NamedTuple):
+    """Gradient descent, with Nesterov's look ahead as in Sutskever et al. (ICML 2013)."""
+
+    rate: float
+    momentum: float
+    looks_ahead: bool
+
+    def loop(self, step: int) -> tuple[Any, list[float]]:
+        return _momentum, [self.rate, self.momentum, self.looks_ahead]
+
+
+Rule = Adam | Momentum
+
 
 class Moments:
-    """Running means of each array's gradient and of its square: the weights, then the biases."""
+    """What a rule keeps for each array: the weights, then the biases.
 
-    def __init__(self, network: Network) -> None:
+    For Adam, running means of the gradient and of its square. With momentum, the velocity and the
+    last gradient's square.
+    """
+
+    def __init__(self, network: Network, rule: type = Adam) -> None:
         self.arrays = [np.zeros((2, *a.shape), a.dtype) for a in network.weights + network.biases]
-        self.steps = 0
+        self.rule, self.steps = rule, 0
 
 
 class Stepper:
@@ -92,10 +115,8 @@ class Stepper:
         """`inputs` holds each layer's, transposed. Returns |W|^2 before the update."""
         (weights, biases, _), moments = self._network, self._moments
         moments.steps += 1
-        rate = (
-            rule.rate * math.sqrt(1 - rule.beta_2**moments.steps) / (1 - rule.beta_1**moments.steps)
-        )
-        factors = np.array([rate, 1 - rule.beta_1, 1 - rule.beta_2, rule.epsilon], biases[0].dtype)
+        loop, numbers = rule.loop(moments.steps)
+        factors = np.array(numbers, biases[0].dtype)
         number = factors.dtype.type
 
         @np.errstate(over="ignore", invalid="ignore", under="ignore")
@@ -104,11 +125,11 @@ class Stepper:
             delta = self._deltas[layer][: inputs[0].shape[1]]
             if part.start == 0:
                 mean, square = moments.arrays[len(weights) + layer]
-                _adam(biases[layer], delta.sum(axis=0), mean, square, number(0), factors)
+                loop(biases[layer], delta.sum(axis=0), mean, square, number(0), factors)
             mean, square = moments.arrays[layer][:, part]
             arrays = (weights[layer][part], inputs[layer][part] @ delta, mean, square)
             values, gradient, mean, square = (array.reshape(-1) for array in arrays)
-            return _adam(values, gradient, mean, square, number(penalty), factors)
+            return loop(values, gradient, mean, square, number(penalty), factors)
 
         return sum(parallel_map(update, self._tiles, self._threads))
 
@@ -139,5 +160,24 @@ def _adam(values: Any, gradient: Any, mean: Any, square: Any, penalty: Any, fact
         v = zero if v < _LEAST_MOMENT else v
         mean[i], square[i] = m, v
         values[i] = value - rate * m / (np.sqrt(v) + epsilon)
+        norm += value * value
+    return norm
+
+
+@jit(fastmath=("reassoc", "contract", "nsz"))
+def _momentum(
+    values: Any, gradient: Any, velocity: Any, square: Any, penalty: Any, factors: Any
+) -> float:
+    rate, momentum, looks_ahead = factors[0], factors[1], factors[2] != 0
+    zero = rate - rate
+    norm = zero
+    for i in range(len(values)):
+        value = values[i]
+        g = gradient[i] + penalty * value
+        g = zero if abs(g) < _LEAST_GRADIENT else g
+        v = momentum * velocity[i] - rate * g
+        v = zero if abs(v) < _LEAST_MOMENT else v
+        velocity[i], square[i] = v, g * g
+        values[i] = value + (momentum * v - rate * g if looks_ahead else v)
         norm += value * value
     return norm
