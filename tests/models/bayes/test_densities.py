@@ -173,3 +173,12 @@ def test_bytes_are_classified_as_numbers_are(options):
 def test_a_joint_histogram_of_many_features_warns():
     with pytest.warns(UserWarning, match="per_feature=True"):
         wm.BayesClassifier("histogram").fit(X, Y)
+
+
+@pytest.mark.parametrize("per_feature", [False, True])
+def test_a_wild_value_does_not_put_all_other_rows_into_one_bin(per_feature):
+    y = np.arange(400) % 2
+    rows = np.random.default_rng(0).normal(size=(400, 2)) + 4 * y[:, None]
+    rows[0], rows[1] = 1e6, -99999
+    model = wm.BayesClassifier("histogram", per_feature=per_feature).fit(rows[:200], y[:200])
+    assert model.score(rows[200:], y[200:]) > 0.95

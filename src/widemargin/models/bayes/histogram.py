@@ -29,6 +29,7 @@ _HELD_OUT_VALUES = 2_000_000  # rows x classes x histograms
 _MOST_TABULATED = 1 << 22  # cells x classes x histograms
 _KEY_FEATURES = 4  # whose bins fit one integer
 _FEW_DIMENSIONS = 8
+_WILD = 10  # times the range of the middle 98% of a feature, beyond that range
 
 
 class Grid(NamedTuple):
@@ -42,6 +43,15 @@ class Grid(NamedTuple):
     def around(cls, rows: np.ndarray, bins: int) -> "Grid":
         margin = 0.5 * (rows == np.round(rows)).all(axis=0)  # a whole number stands for a unit
         return cls(rows.min(axis=0) - margin, rows.max(axis=0) + margin, bins)
+
+    def without_wild_values(self, rows: np.ndarray) -> "Grid":
+        """One mistyped value would otherwise leave all the others in a single bin."""
+        skipped = math.ceil(len(rows) / 100) if len(rows) > 20 else 0
+        low, high = np.partition(rows, (skipped, -1 - skipped), axis=0)[[skipped, -1 - skipped]]
+        reach = np.where(high > low, _WILD * (high - low), np.inf)
+        return Grid(
+            np.maximum(self.low, low - reach), np.minimum(self.high, high + reach), self.bins
+        )
 
     def cells(self, X: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -142,6 +152,7 @@ class Histograms:
         """`bins` is a number, or a word for the automatic choice."""
         count, width = sample.rows.shape
         grid = Grid.around(sample.rows, int(_CANDIDATES[-1] if isinstance(bins, str) else bins))
+        grid = grid.without_wild_values(sample.rows) if isinstance(bins, str) else grid
         counts = sp.csr_array((sample.weights, sample.codes, np.arange(count + 1)))
         groups = _groups(width if per_feature else 1)
 
