@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import linear_model
+from sklearn import config_context, linear_model
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -182,6 +182,38 @@ def test_it_saves_and_loads_with_its_costs_and_priors(tmp_path):
     assert loaded.predict(X).tolist() == model.predict(X).tolist()
     np.testing.assert_array_equal(loaded.expected_cost(X), model.expected_cost(X))
     np.testing.assert_allclose(frequencies_of(loaded.estimator_), np.bincount(y) / len(y))
+
+
+def test_a_frozen_model_saves_with_costs_and_priors_from_pandas(tmp_path):
+    X, y = overlapping()
+    frozen = FrozenEstimator(make_pipeline(StandardScaler(), wm.LogisticRegression()).fit(X, y))
+    costs = pd.DataFrame([[0, 5, 0.4], [1, 0, 0.4]], [1, 0], [1, 0, "review"])
+    model = wm.CostSensitiveClassifier(frozen, costs, pd.Series([1, 9], [1, 0])).fit(X, y)
+    wm.save(model, tmp_path / "model.wm")
+    loaded = wm.load(tmp_path / "model.wm")
+    np.testing.assert_array_equal(loaded.expected_cost(X), model.expected_cost(X))
+    np.testing.assert_array_equal(loaded.fit(-X, y).expected_cost(X), model.expected_cost(X))
+    with pytest.raises(wm.ModelFileError, match="not fitted"):
+        wm.save(FrozenEstimator(wm.SVC()), tmp_path / "model.wm")
+
+
+def test_a_class_that_a_frozen_model_knows_is_not_switched_off_for_lack_of_rows():
+    frozen = FrozenEstimator(Echo().fit(None, [0, 1, 2]))
+    with pytest.raises(wm.InputError, match="lacks class 2"):
+        wm.CostSensitiveClassifier(frozen, priors="uniform").fit([[0], [0]], [0, 1])
+
+
+def test_the_scorer_gets_weights_among_other_scorers_and_under_metadata_routing():
+    X, y = overlapping()
+    weights, scorer = 1.0 + 9 * y, wm.cost_scorer(1 - np.eye(2))
+    scoring = {"cost": scorer, "accuracy": "accuracy"}
+    search = GridSearchCV(GaussianNB(), {}, scoring=scoring, refit=False)
+    results = search.fit(X, y, sample_weight=weights).cv_results_
+    np.testing.assert_allclose(results["mean_test_cost"], results["mean_test_accuracy"] - 1)
+    with config_context(enable_metadata_routing=True):
+        model = GaussianNB().set_fit_request(sample_weight=True)
+        routed = cross_val_score(model, X, y, scoring=scorer, params={"sample_weight": weights})
+    np.testing.assert_allclose(routed.mean(), results["mean_test_cost"])
 
 
 def test_estimator_checks():

@@ -110,6 +110,7 @@ def test_every_kernel_survives():
     kernels += [
         k.RBF().on(slice(1, None)),
         k.RBF().on(range(2)),
+        k.Fisher([1, 3], [[0.0], [1.0]], [[1.0], [2.0]], means_only=True),
         k.RBF().on(np.array([True, False])),
     ]
     assert {type(kernel) for kernel in kernels} == set(SAVEABLE.values())

@@ -14,7 +14,7 @@ from widemargin.decision import rule
 from widemargin.decision.scoring import mean_cost
 from widemargin.decision.tables import cost_table
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
-from widemargin.protocol.priors import prior_values
+from widemargin.protocol.priors import listed, prior_values
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 
@@ -26,7 +26,7 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
 
     Args:
         estimator: A classifier or pipeline with `predict_proba`. X goes to it untouched. For one
-            that is already fitted, use scikit-learn's `FrozenEstimator`.
+            that is already fitted, use scikit-learn's `FrozenEstimator`, and still call `fit`.
         costs: `costs[truth][prediction]`, as an array in the order of `classes_`, or as nested
             dicts by label. A prediction in the dicts that is no class, such as "review", is made
             wherever it is cheapest. None is a cost of 1 for each mistake.
@@ -161,6 +161,12 @@ def _frequencies(model: Any, y: np.ndarray, weights: Any, fit_params: dict[str, 
     class_weight = getattr(rule.final_classifier(model), "class_weight", None)
     if isinstance(class_weight, str):  # a forest's "balanced_subsample" too
         class_weight = "balanced"
+    classes, seen = np.asarray(model.classes_).tolist(), set(y.tolist())
+    if missing := [label for label in classes if label not in seen]:
+        raise InputError(
+            "The fitted estimator does not record its class frequencies, so they are counted in y, "
+            f"which lacks class {listed(missing)}. Give fit the rows that it was trained on."
+        )
     labels = check_labels(y, len(y), weights, class_weight)
     shares = dict(zip(labels.classes.tolist(), labels.frequencies.tolist(), strict=True))
-    return np.array([shares.get(label, 0.0) for label in np.asarray(model.classes_).tolist()])
+    return np.array([shares[label] for label in classes])

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils import column_or_1d
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from widemargin.decision.tables import cost_of, cost_table, costs_by_label
 from widemargin.protocol.inputs import check_sample_weight
@@ -30,6 +31,16 @@ class CostScorer:
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         return -mean_cost(y, estimator.predict(X), estimator.classes_, self.costs, sample_weight)
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Under scikit-learn's metadata routing, it always asks for the weights."""
+        request = MetadataRequest(owner=type(self).__name__)
+        request.score.add_request(param="sample_weight", alias=True)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """scikit-learn's searches ask this of each scorer in a dict."""
+        return True
 
 
 def mean_cost(

@@ -61,6 +61,16 @@ def costs_by_label(costs: Any) -> Mapping[Any, Mapping[Any, Any]] | None:
     return costs
 
 
+def without_pandas(parameters: dict[str, Any]) -> dict[str, Any]:
+    """A frame of `costs` or a series of `priors` as the dicts that they stand for, to be saved."""
+    plain = dict(parameters)
+    if hasattr(plain.get("costs"), "columns"):
+        plain["costs"] = costs_by_label(plain["costs"]) or np.asarray(plain["costs"])
+    if hasattr(plain.get("priors"), "items"):
+        plain["priors"] = dict(plain["priors"].items())
+    return plain
+
+
 def cost_of(costs: Mapping[Any, Mapping[Any, Any]], truth: Any, prediction: Any) -> float:
     require_every_class("costs has no row", costs, [truth])
     if prediction not in costs[truth] and prediction != truth:

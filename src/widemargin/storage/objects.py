@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,6 +20,7 @@ from widemargin.auto.columns.weights import ColumnWeights
 from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.scoring import CostScorer
+from widemargin.decision.tables import without_pandas
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
@@ -30,6 +32,7 @@ _ESTIMATOR_PACKAGES = ("maps", "vision")
 _CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
 _LISTED: dict[str, type] = {
     "Certificate": Certificate,
+    "sklearn.FrozenEstimator": FrozenEstimator,
     "decision.CostScorer": CostScorer,
     "auto.FileInput": FileInput,
     "auto.ColumnScaler": ColumnScaler,
@@ -50,8 +53,11 @@ def take_apart(thing: Any) -> tuple[str, Values, Values | None]:
     cls = type(thing)
     name = _name_of(thing)
     if _is_plain_value(thing):
-        return name, {f.name: getattr(thing, f.name) for f in dataclasses.fields(cls) if f.init}, {}
-    parameters = thing.get_params(deep=False)
+        fields = {f.name: getattr(thing, f.name) for f in dataclasses.fields(cls) if f.init}
+        return name, without_pandas(fields), {}
+    parameters = without_pandas(thing.get_params(deep=False))
+    if cls is FrozenEstimator:
+        return name, parameters, {}
     if cls in _CONTAINERS:
         parameters.pop("memory", None)  # a folder of pickles, which a file must not point at
         return name, parameters, {}
@@ -76,6 +82,8 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
     thing = cls(**parameters)
     if cls in _CONTAINERS:
         _check_steps(parameters[_CONTAINERS[cls]])
+    elif cls is FrozenEstimator:
+        check_model(thing.estimator)
     elif cls is Certificate:
         for field in dataclasses.fields(thing):
             SavedState(parameters).value(field.name, field.type)  # type: ignore[arg-type]
@@ -87,6 +95,9 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
 def check_model(model: Any) -> None:
     """A file's one value must be a listed estimator that is ready to use."""
     _name_of(model)
+    if type(model) is FrozenEstimator:
+        check_model(model.estimator)
+        return
     _require(hasattr(model, "fit"), f"a {type(model).__name__} alone is not a model")
     if type(model) not in _CONTAINERS:
         _require(_is_fitted(model), f"this {type(model).__name__} is not fitted. Call fit first")
@@ -160,6 +171,6 @@ def _name_of(thing: Any) -> str:
         )
     raise ModelFileError(
         f"{cls.__module__}.{cls.__qualname__} is not a class that a model file can hold. It takes "
-        "widemargin's estimators, and scikit-learn's Pipeline, FeatureUnion, "
+        "widemargin's estimators, and scikit-learn's Pipeline, FeatureUnion, FrozenEstimator, "
         f"{', '.join(transformers.NAMES)}"
     )
