@@ -65,6 +65,7 @@ def test_priors_and_costs(run):
     assert result["images"][0]["shares"]["kick"] == 0.25
     write_table("R,G,B,label", [0, 1, 2])
     assert run("predict model.wm colors.csv").out.count("kick") == TRUTH.size / 4
+    assert "widemargin segment" in run("predict model.wm frame.png", code=2).err
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ def test_no_input_is_overwritten(run):
     Image.fromarray(FRAME).save("frame-mask.png")
     assert "is an input" in run("segment model.wm frame.png frame-mask.png -o .", 2).err
     assert_array_equal(mask("frame-mask.png"), FRAME)
-    assert "overwrite an input" in run(f"train patches {TRAIN} -o patches/sun/patch.png", 2).err
+    assert "overwrite an image" in run(f"train patches {TRAIN} -o patches/sun/patch.png", 2).err
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ def npy(array):
 def test_files_from_earlier_releases_predict_as_they_did(file):
     model, expected = wm.load(file), np.load(file.with_suffix(".npz"))
     scores = getattr(model, "decision_function", model.predict)(expected["X"])
-    np.testing.assert_allclose(scores, expected["scores"], atol=1e-8)
+    if expected["scores"].dtype.kind != "U":  # or they are the labels, which are checked below
+        np.testing.assert_allclose(scores, expected["scores"], atol=1e-8)
     if is_classifier(model):
         assert model.predict(expected["X"]).tolist() == expected["predictions"].tolist()
         if "probabilities" in expected:
@@ -109,6 +110,7 @@ def test_every_kernel_survives():
     kernels += [
         k.RBF().on(slice(1, None)),
         k.RBF().on(range(2)),
+        k.Fisher([1, 3], [[0.0], [1.0]], [[1.0], [2.0]], means_only=True),
         k.RBF().on(np.array([True, False])),
     ]
     assert {type(kernel) for kernel in kernels} == set(SAVEABLE.values())

@@ -25,7 +25,7 @@ from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState
 from widemargin.readers.dataset import Dataset, refuse_for_images
 from widemargin.readers.frames import as_table
-from widemargin.readers.table import Table
+from widemargin.readers.table import NUMBER, Table
 from widemargin.readers.tables.names import resolve_column
 from widemargin.readers.tables.options import DETECTED
 from widemargin.runtime.errors import InputError
@@ -94,7 +94,9 @@ class _Auto(BaseEstimator):
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
         same = ("model", "scale", "features", "metric", "time_limit", "n_jobs", "verbose")
-        columns = {name: getattr(self, name) for name in ("weight", "group", "time_order")}
+        options: dict[str, Any] = {name: getattr(self, name) for name in same}
+        for name in ("weight", "group", "time_order"):  # a position may be given as a number
+            options[name] = None if getattr(self, name) is None else str(getattr(self, name))
         return Request(
             task=self._task,
             parameters=given | dict(self.params or {}),
@@ -102,15 +104,14 @@ class _Auto(BaseEstimator):
             seed=int(seed),
             device=self.device,
             types=dict(self.types or {}),
-            **{name: getattr(self, name) for name in same},
-            **{name: None if column is None else str(column) for name, column in columns.items()},
+            **options,
             **more,
         )
 
     def _dataset(self, X: Any, y: Any) -> Dataset:
         target = self.target if self.target is not None else getattr(y, "name", None)
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if (images := as_images(X)) is not None:
             refuse_for_images("X", DETECTED, {"target": self.target, "ignore": self.ignore or None})
             X = images
@@ -140,6 +141,8 @@ class _Auto(BaseEstimator):
         self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
         if self.target is not None:
             target = resolve_column(table.schema, str(target), "target")
+            if y is None and self._task == REGRESS and table.schema.kinds[target] == NUMBER:
+                y = table.columns[target]  # it may have been written as $1,200
             titles = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
             y = frame[titles[names.index(target)]] if y is None else y
         elif isinstance(target, str) and target in names:
@@ -222,8 +225,16 @@ def _winner_s_trials(tuning: Tuning | None) -> dict[str, Any]:
     }
 
 
-def _has_probabilities(auto: "AutoClassifier") -> bool:
-    return bool(auto.probability or auto.costs is not None or auto.metric == "log_loss")
+def _offers(method: str) -> Any:
+    """Until the model is chosen, all that is sure is that probabilities come if asked for."""
+
+    def check(auto: "AutoClassifier") -> bool:
+        if hasattr(auto, "best_estimator_"):
+            return hasattr(auto.best_estimator_, method)
+        is_asked = auto.probability or auto.costs is not None or auto.metric == "log_loss"
+        return bool(is_asked) and method == "predict_proba"
+
+    return available_if(check)
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -249,7 +260,7 @@ class AutoClassifier(ClassifierMixin, _Auto):
         metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`.
         time_limit: Seconds for the tuning. The final fit always finishes.
         scheduler: Spreads the tuning over Dask's workers, as in `GridSearchCV`.
-        probability: Whether to offer `predict_proba`, and to predict from it.
+        probability: Whether to insist on `predict_proba`, and to predict from it.
         device: "cuda" or "cuda:N" runs the last fit on a GPU, for `model` "svm", which "auto" then
             means, or "kernel-ridge". Tuning and prediction are on the CPU.
         costs: As in `CostSensitiveClassifier`. They imply `probability`.
@@ -272,11 +283,17 @@ class AutoClassifier(ClassifierMixin, _Auto):
     def classes_(self) -> np.ndarray:
         return np.asarray(self.best_estimator_.classes_)
 
-    @available_if(_has_probabilities)
+    @_offers("predict_proba")
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each of `classes_`."""
         X = self._checked(X)
         return np.asarray(self.best_estimator_.predict_proba(X))
+
+    @_offers("decision_function")
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The chosen model's scores, if it has any."""
+        X = self._checked(X)
+        return np.asarray(self.best_estimator_.decision_function(X))
 
     def _request(self, **more: Any) -> Request:
         return super()._request(probability=self.probability, costs=self.costs, **more)

@@ -1,6 +1,7 @@
 """`widemargin svm-train`, `svm-predict` and `svm-scale`, which take LIBSVM's own flags."""
 
 import math
+import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import typer
 
+from widemargin.auto.wording import counted
 from widemargin.cli import options, printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import atomic_write
@@ -185,8 +187,11 @@ def svm_scale(context: typer.Context) -> None:
     if "save" in given:
         with atomic_write(given["save"]) as file:
             ranges.write(file)
-    sys.stdout.buffer.writelines(scaling.scaled_blocks(problem, ranges))
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.buffer.writelines(scaling.scaled_blocks(problem, ranges))
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # the reader, such as head, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parse(
@@ -212,7 +217,7 @@ def _parse(
             given[flag.name] = values[0] if flag.values == 1 else tuple(values) or True
     names = files.split()
     if not len(names) - files.count("[") <= len(found) <= len(names):
-        raise InputError(f"Got {printing.counted(len(found), 'file name')}. {usage}")
+        raise InputError(f"Got {counted(len(found), 'file name')}. {usage}")
     return given, found
 
 

@@ -1,11 +1,11 @@
 """Batches of results, written as CSV, JSON Lines or Parquet in constant memory."""
 
-import contextlib
 import json
 import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -17,6 +17,7 @@ from widemargin.cli import printing
 from widemargin.readers.table import Texts
 from widemargin.runtime.files import atomic_write
 
+_ROW_GROUP = 1 << 16
 _FORMULA = r"^([\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])"
 _NUMBER = r"^[+-]?([0-9]+([.,][0-9]+)*\.?|\.[0-9]+)([eE][+-]?[0-9]+)?%?$"
 # A spreadsheet may split at a semicolon or a tab too, and start a new cell after it.
@@ -48,14 +49,13 @@ Columns = Mapping[str, Texts | np.ndarray]
 
 def write(output: str, form: str, batches: Iterable[Columns]) -> None:
     """Write to a file, which appears only when it is whole, or to standard output for "-"."""
-    stdout = contextlib.nullcontext(sys.stdout.buffer)
-    with stdout if output == "-" else atomic_write(output) as file:
+    with atomic_write(output) if output != "-" else nullcontext(sys.stdout.buffer) as file:
         if form == "parquet":
             _write_parquet(file, batches)
             return
         is_shown = output == "-" and sys.stdout.isatty()
         for lines in _json_lines(batches) if form == "jsonl" else _csv_lines(batches, is_shown):
-            file.write(lines.str.join("\n").item().encode() + b"\n")
+            file.write(lines.str.join("\n").item().encode() + b"\n" * bool(len(lines)))
             file.flush()
 
 
@@ -117,6 +117,8 @@ def _json_lines(batches: Iterable[Columns]) -> Iterator[pl.Series]:
 
 def _json_values(column: Texts | np.ndarray) -> pl.Series:
     if not isinstance(column, Texts):
+        if column.dtype.kind == "i":
+            return pl.Series(column).cast(pl.String)
         finite = np.where(np.isfinite(column), column, np.nan)
         return pl.Series(finite, nan_to_null=True).cast(pl.String)
     spell = json.dumps if getattr(column, "kind", str) is str else str.lower
@@ -131,11 +133,12 @@ def _write_parquet(file: IO[bytes], batches: Iterable[Columns]) -> None:
             parts.append(Path(folder, f"{number}.parquet"))
             frame = pl.DataFrame({name: _typed(column) for name, column in columns.items()})
             frame.write_parquet(parts[-1], compression="lz4")
-        pl.scan_parquet(parts, glob=False).sink_parquet(file)
+        pl.scan_parquet(parts, glob=False).sink_parquet(file, row_group_size=_ROW_GROUP)
 
 
 def _typed(column: Texts | np.ndarray) -> pl.Series:
     if not isinstance(column, Texts):
-        return pl.Series(column, dtype=pl.Float64, nan_to_null=True)
+        number = pl.Int64 if column.dtype.kind == "i" else pl.Float64
+        return pl.Series(column, dtype=number, nan_to_null=True)
     values, kind = _strings(column.values), getattr(column, "kind", str)
     return _expanded(values == "True" if kind is bool else values.cast(kind), column.codes)

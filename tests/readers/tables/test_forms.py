@@ -1,7 +1,9 @@
 import csv
 import datetime
 import io
+import random
 import sys
+import warnings
 
 import polars as pl
 import pytest
@@ -155,6 +157,19 @@ def test_a_workbook_with_a_far_cell_is_refused_before_it_is_loaded(read, monkeyp
         read(buffer.getvalue())
 
 
+def test_a_workbook_s_errors_are_missing_and_reported(read):
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        for place, row in enumerate([["x", "y"], [1.5, "a"], [], [2, ' t="e"'], [3, "a"]]):
+            sheet.write_row(place, 0, row)
+        sheet.write_formula("A3", "=1/0", None, "#DIV/0!")
+        sheet.write_formula("B3", "=Z1", None, "#REF!")
+    with pytest.warns(UserWarning, match=r"errors.*'#(DIV/0|REF)!' \(row 3\)") as caught:
+        table = read(buffer.getvalue())
+    assert len(caught) == 2
+    assert plain(table) == {"x": [1.5, None, 2, 3], "y": ["a", None, 't="e"', "a"]}
+
+
 def test_parquet_types(read):
     day = datetime.date(2020, 3, 4)
     frame = pl.DataFrame({"^a.*$": [True, None], "b": [day, None], "c": ["1", "2"], "y": [7, None]})
@@ -180,3 +195,22 @@ def test_quick_and_slow_blocks_read_back_what_csv_wrote(read, monkeypatch, rows,
         table = read(buffer.getvalue(), sep=sep, header=1)
         assert list(zip(*plain(table).values(), strict=True)) == rows
         assert table.lines.tolist() == lines
+
+
+@pytest.mark.parametrize("sep", [",", "\t", " "])
+def test_odd_text_reads_the_same_with_and_without_the_quick_way(read, monkeypatch, sep):
+    def outcome(content):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                table = read(content, sep=sep, header=1)
+            return plain(table), table.written["b"].tolist(), table.lines.tolist()
+        except InputError as error:
+            return str(error)
+
+    cells = ["a", "1", "", " b", "c\xa0", '""', '"d"', '" e"', f'"f{sep}"', '"g\n"', 'h"', '"i"j']
+    rng = random.Random(0)
+    rows = ([sep.join(rng.choices(cells, k=2)) for _ in range(2)] for _ in range(60))
+    contents = ["\n".join([f"a{sep}b", *lines, ""]) for lines in rows]
+    quick = list(map(outcome, contents))
+    monkeypatch.setattr(delimited, "_regular_starts", lambda *_: None)
+    assert list(map(outcome, contents)) == quick

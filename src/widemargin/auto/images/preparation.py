@@ -1,7 +1,7 @@
 """The preparation of images: describe each one once, and name the models that suit the result."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,19 @@ from sklearn.pipeline import Pipeline
 from widemargin.auto.contenders import Contender, contender_for, families_tried, fit_pipeline
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import BACKBONE, CLASSIFY, FAMILIES
-from widemargin.auto.images import recipes
+from widemargin.auto.images import recipes, span
 from widemargin.auto.images.features import ImageFeatures
 from widemargin.auto.images.recipes import HISTOGRAMS, SIGNED, Collection
-from widemargin.auto.images.span import Span
 from widemargin.auto.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
 from widemargin.auto.request import Request, feature_names
 from widemargin.auto.steps import ColumnScaler
 from widemargin.auto.wording import counted
-from widemargin.kernels.catalogue import as_kernel
+from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.maps.histograms import HellingerMap
-from widemargin.models.linear.base import LinearModel
 from widemargin.models.linear.svc import LinearSVC
 from widemargin.models.svc import SVC
-from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
+from widemargin.protocol.parameters import check_choice
+from widemargin.readers.images import WHITE, ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import monitored
@@ -52,10 +51,14 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
         facts=_facts(images, step, request),
         images=examples.X,
     )
-    if not (Span.pays(*X.shape) and all(map(_sees_only_products, tried))):
+    if X.shape[1] <= _MOST_COLUMNS or not all(each.family in _BY_PRODUCTS for each in tried):
         return preparation
+    is_useful = request.assess or any(each.tuned for each in tried)
+    if not (is_useful and span.pays(*X.shape) and all(map(_sees_only_products, tried))):
+        return _only_for(lambda each: each.family in _BY_PRODUCTS, preparation)
     with monitored("Comparing images", None, request.verbose) as monitor:
-        return _in_span(preparation, Span(X, threads, monitor), request)
+        coordinates = span.coordinates_of(X, threads, monitor)
+    return _in_span(_only_for(_sees_only_products, preparation), coordinates, request)
 
 
 def _readable(examples: Examples, threads: int) -> tuple[Examples, Collection]:
@@ -82,7 +85,9 @@ class _Plan:
         kernel = request.parameters.get("kernel")
         if kernel == "precomputed":
             raise InputError("A precomputed kernel needs a matrix: a LIBSVM or .npz file.")
-        is_signed = not _takes_histograms(contender_for("svm", task, request) if kernel else None)
+        if isinstance(kernel, str | int | float):
+            check_choice("kernel", kernel, BY_NAME)
+        is_signed = kernel is None or not as_kernel(kernel).needs_nonnegative
         self._names = feature_names(request.features) or recipes.suited_features(images, is_signed)
         self._kinds = {name.partition(":")[0] for name in self._names}
         if not is_signed and self._kinds & SIGNED:
@@ -107,6 +112,7 @@ class _Plan:
 
     def contender(self, family: str) -> Contender:
         found = contender_for(family, self._task, self._request, self._presets(family))
+        found = found.replace(scales_target=self._task != CLASSIFY and family in ("svm", "mlp"))
         scale = scaling_for_kernel(getattr(found.estimator, "kernel", None), self._request.scale)
         if self._request.scale not in ("auto", "none"):
             return found.replace(front=(("scale", ColumnScaler(scale)),))
@@ -130,8 +136,8 @@ class _Plan:
         return presets
 
 
-def _takes_histograms(contender: Contender | None) -> bool:
-    kernel = getattr(contender and contender.estimator, "kernel", None)
+def _takes_histograms(contender: Contender) -> bool:
+    kernel = getattr(contender.estimator, "kernel", None)
     return kernel is not None and as_kernel(kernel).needs_nonnegative
 
 
@@ -143,19 +149,32 @@ def _sees_only_products(contender: Contender) -> bool:
     if "kernel" in own:
         is_known = isinstance(own["kernel"], str) and own["kernel"] in _KERNELS_OF_PRODUCTS
         counts_columns = isinstance(own["gamma"], str | None) and "gamma" not in contender.tuned
-        return is_known and (own["kernel"] in ("linear", "cosine") or not counts_columns)
+        ranks_by_distance = contender.family == "knn" and own["kernel"] == "rbf"
+        ignores_gamma = ranks_by_distance or own["kernel"] in ("linear", "cosine")
+        return is_known and (ignores_gamma or not counts_columns)
     has_l1 = own.get("penalty") in ("l1", "elasticnet") or own.get("l1_ratio")
     return not (has_l1 or own.get("positive"))
 
 
-def _in_span(plain: Preparation, span: Span, request: Request) -> Preparation:
+def _only_for(copes: Callable[[Contender], bool], wide: Preparation) -> Preparation:
+    """A comparison leaves out the families for which these features were not made."""
+
+    def contender(family: str) -> Contender:
+        if not copes(found := wide.contender(family)):
+            raise InputError(
+                f"{wide.examples.X.shape[1]:,} features are too many to compare it on. Try it "
+                f"alone, with train --model {family}."
+            )
+        return found
+
+    return dataclasses.replace(wide, contender=contender)
+
+
+def _in_span(plain: Preparation, coordinates: np.ndarray, request: Request) -> Preparation:
     X, y, weights = plain.examples.X, plain.examples.y, plain.examples.weights
 
     def contender(family: str) -> Contender:
-        if not _sees_only_products(found := plain.contender(family)):
-            raise InputError(
-                f"{X.shape[1]:,} features are too many for it; train --model {family} makes fewer."
-            )
+        found = plain.contender(family)
         if isinstance(found.estimator, LinearSVC) and request.parameters.keys() <= {"class_weight"}:
             return found.replace(estimator=_dual_of(found.estimator))
         return found
@@ -163,13 +182,9 @@ def _in_span(plain: Preparation, span: Span, request: Request) -> Preparation:
     def fit(winner: Contender) -> Pipeline:
         if winner.family == "linear" and isinstance(winner.estimator, SVC):
             winner = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
-        if not isinstance(winner.estimator, LinearModel):
-            return fit_pipeline(winner, X, y, weights, request)
-        pipeline = fit_pipeline(winner, span.coordinates, y, weights, request)
-        span.lift(pipeline[-1])
-        return pipeline
+        return fit_pipeline(winner, X, y, weights, request)
 
-    examples = dataclasses.replace(plain.examples, X=span.coordinates)
+    examples = dataclasses.replace(plain.examples, X=coordinates)
     return dataclasses.replace(plain, examples=examples, contender=contender, fit=fit)
 
 
@@ -186,9 +201,10 @@ def _dual_of(model: LinearSVC) -> SVC:
 def _facts(images: Collection, step: ImageFeatures, request: Request) -> Sequence[tuple[str, str]]:
     height, width = images.size
     size = f"{width} x {height} pixels" + ("" if images.is_uniform else " at the median")
+    depth = f", {images.white.bit_length()} bits in use" * (images.white != WHITE)
     names = " + ".join(name for name, _, _ in step.parts)
     how = " (chosen automatically; name others with --features)" * (request.features == "auto")
     return [
-        ("Images", f"{size}, {'colour' if images.has_color else 'grey'}"),
+        ("Images", f"{size}, {'colour' if images.has_color else 'grey'}{depth}"),
         ("Features", f"{names}, {counted(step.n_features_out_, 'value')}{how}"),
     ]

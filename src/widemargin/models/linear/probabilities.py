@@ -37,7 +37,7 @@ def calibrate(
     weights = labels.weights
     rows, present = np.flatnonzero(weights), np.bincount(labels.codes, weights) > 0
     codes = (np.cumsum(present) - 1)[labels.codes[rows]]
-    count = _FEW_FOLDS if len(rows) >= _AMPLE_ROWS * problem.X.shape[1] * len(present) else FOLDS
+    count = _FEW_FOLDS if len(rows) >= _AMPLE_ROWS * problem.X.shape[1] * present.sum() else FOLDS
     folds = deal_folds(labels.codes, weights, seed, count)[rows]
 
     def scores_of(model: Solution, places: Any) -> np.ndarray:
@@ -120,7 +120,7 @@ def _fitted(
         sigmoids.fit_pair(0, scores[:, 0], codes == 0, weights)
         return sigmoids
     members = [np.flatnonzero(codes == code) for code in range(scores.shape[1])]
-    posed = np.flatnonzero(present[class_pairs(len(present))].all(axis=1))
+    posed = np.flatnonzero(present[class_pairs(len(present))].all(axis=1)).tolist()
     for pair, (first, second) in zip(
         posed, itertools.combinations(range(len(members)), 2), strict=True
     ):

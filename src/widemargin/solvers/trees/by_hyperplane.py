@@ -32,9 +32,11 @@ from widemargin.solvers.trees.growth import (
     may_split,
     partition,
 )
+from widemargin.solvers.trees.splicing import spliced
 
 _ITERATIONS = 20
 _FEWEST_ROWS = 6
+_LARGEST = 1e290  # a column beyond it would overflow sums, so it takes no part in hyperplanes
 _PLANES_PER_SLICE = 64
 _SUMS = ("reassoc", "contract")
 
@@ -50,7 +52,7 @@ class Standardised(NamedTuple):
 class Planes(NamedTuple):
     """The hyperplanes found since the caller last emptied this, and room to find them."""
 
-    count: np.ndarray
+    used: np.ndarray
     nodes: np.ndarray
     lengths: np.ndarray
     thresholds: np.ndarray
@@ -74,13 +76,15 @@ def standardise(X: Any, features: np.ndarray, weights: np.ndarray) -> Standardis
     values = np.ascontiguousarray(values, np.float64)
     missing = np.isnan(values)
     values[missing] = 0
+    weights = weights / weights.max()
+    values[:, np.abs(values).max(axis=0) > _LARGEST] = 0
     centre = np.einsum("i,ij->j", weights, values) / np.einsum("i,ij->j", weights, ~missing)
     values -= centre
     values[missing] = 0
-    reach = np.maximum(np.abs(values).max(axis=0), 1e-300)  # so that no square overflows
+    reach = np.maximum(np.abs(values).max(axis=0), 1e-250)  # so that no square overflows
     values /= reach
     spread = np.sqrt(np.einsum("i,ij,ij->j", weights, values, values) / weights.sum())
-    spread[spread == 0] = 1
+    spread[spread < 1e-15] = 1  # all but constant, by weight
     return Standardised((values / spread).astype(np.float32), centre, reach * spread)
 
 
@@ -218,8 +222,7 @@ def _fit_svm(size: int, width: int, penalty: float, sample: Sample, planes: Plan
             scores[i] += step * slopes[i]
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def _try_hyperplane(
     growth: Growth, node: int, drawn: Any, stride: int, unsplit: float, rules: Rules, space: Any
 ) -> None:
@@ -233,7 +236,7 @@ def _try_hyperplane(
     for place in range(len(rows)):
         level = 128 + 64 * scores[place]  # the bins cover twice the margin
         code = int(level) if 1 < level < 255 else 255 if level >= 255 else 1
-        sweep.places[place], sweep.codes[place], growth.spare_codes[rows[place]] = place, code, code
+        sweep.codes[place] = growth.spare_codes[rows[place]] = code
     held = pack(len(rows), np.uint8(0), stride, np.int64(1), sample, sweep)
     bar = (unsplit + span.gain) * (1 + TIE) if span.column >= 0 else first_bar(unsplit, rules)
     score, cut, _ = best_wide_cut(
@@ -247,8 +250,8 @@ def _try_hyperplane(
             below = scores[place] if scores[place] > below else below
         else:
             above = scores[place] if scores[place] < above else above
-    slot = planes.count[0]
-    planes.count[0] += 1
+    slot = planes.used[0]
+    planes.used[0] += 1
     shift = _dot(coef, 0, planes.by_column[3], width) - coef[width] * planes.local[width]
     planes.nodes[slot], planes.lengths[slot] = node, width
     planes.thresholds[slot] = (below + above) / 2 + shift
@@ -260,8 +263,7 @@ def _try_hyperplane(
     )
 
 
-@borrowing
-@jit(inline=True)
+@spliced
 def search_hyperplanes(
     growth: Growth, columns: Columns, rules: Rules, space: tuple[Sample, Sweep, Planes]
 ) -> int:
@@ -277,4 +279,4 @@ def search_hyperplanes(
                 _try_hyperplane(growth, node, drawn, stride, unsplit, rules, space)
             hand_down(span, inherited, node == counters.nodes - 1, rules)
             work += _ITERATIONS * (size + 32) * rules.max_features
-    return UNLIMITED if space[2].count[0] + 2 > _PLANES_PER_SLICE else work
+    return UNLIMITED if space[2].used[0] + 2 > _PLANES_PER_SLICE else work
