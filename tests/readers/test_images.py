@@ -135,3 +135,9 @@ def test_folders_that_cannot_be_used(tmp_path):
     write(tmp_path / "a.png")
     with pytest.raises(wm.InputError, match="not in class folders"):
         wm.vision.load_image_folder(tmp_path)
+
+
+def test_lossy_compression_does_not_make_grey_a_colour(tmp_path):
+    grey = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
+    paths = [write(tmp_path / "grey.webp", grey), write(tmp_path / "color.webp", RGB)]
+    assert [facts.color for facts in survey_images(paths, 1)] == [False, True]

@@ -54,6 +54,7 @@ _TURNS = {
 _GREY_MODES = ("1", "L", "LA", "La")
 _LARGE = 1 << 20  # pixels; a JPEG above this is decoded at a fraction of its size, if that will do
 _MOST_NAMED = 100
+_TINT = 2  # between the channels of a grey image, after lossy compression
 _OVERSHOOT = 0.25  # filtered pixels stray a little outside their range
 
 
@@ -159,9 +160,15 @@ def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | 
             white = least_white(path)
         except BrokenImageError as error:
             return BrokenImageError(error.path, error.reason)  # without the frames and their pixels
-        return ImageFacts(*size, small.ndim == 3 and bool((small != small[..., :1]).any()), white)
+        return ImageFacts(*size, _has_color(small), white)
 
     return parallel_map(survey, paths, threads)
+
+
+def _has_color(pixels: np.ndarray) -> bool:
+    if pixels.ndim == 2:
+        return False
+    return bool(np.abs(pixels[..., 1:] - pixels[..., :1].astype(np.int16)).max() > _TINT)
 
 
 def warn_of_broken(surveyed: Sequence[ImageFacts | BrokenImageError], outcome: str) -> None:
