@@ -87,6 +87,15 @@ def test_labels_stay_as_written_or_are_asked_about(run, labels, options, classes
     assert sorted(set(run("predict model.wm data").cells)) == sorted(classes)
 
 
+@pytest.mark.parametrize("target", ["body_mass_g", "year"])
+def test_evaluate_skips_the_marks_that_training_skipped(run, target):
+    data = FRAME.dropna()
+    data.loc[data.index[:7], target] = -999
+    line = f"train data --target {target} --json {QUICK} --unlabelled -999"
+    assert run(line, data=data).json["skipped"] == {"without a label": 7}
+    assert run("evaluate model.wm data --json", data=data).json["n_unlabelled"] == 7
+
+
 @pytest.mark.parametrize("flag", ["--group", "--time-order"])
 def test_folds_that_respect_visits_find_nothing_to_learn_from_them(run, flag):
     random = np.random.default_rng(0)

@@ -89,7 +89,8 @@ def evaluate(
     """
     if renames and not predictor.classes:
         raise InputError("--map-label renames classes, but this model is a regressor.")
-    tally = _Confusion(predictor, name, renames) if predictor.classes else _Residuals()
+    marks = predictor.expected.schema.unlabelled if predictor.expected.schema else ()
+    tally = _Confusion(predictor, name, renames, marks) if predictor.classes else _Residuals(marks)
     n_unlabelled, n_labelled, kept = 0, 0, []
     for batch in batches:
         truth, is_labelled = tally.true_values(batch.truth)
@@ -130,12 +131,13 @@ def quantities(data: Dataset) -> np.ndarray:
 class _Residuals:
     """Running sums. Those of the true values are about the first, so that little cancels."""
 
-    def __init__(self) -> None:
+    def __init__(self, marks: Sequence[str]) -> None:
+        self._marks = [float(v) for v in map(label_value, marks) if not isinstance(v, str)]
         self._n, self._origin, self._sums = 0, 0.0, np.zeros(4)
 
     def true_values(self, column: Any) -> tuple[np.ndarray, np.ndarray]:
         values = np.asarray(column, np.float64)
-        return values, ~np.isnan(values)
+        return values, ~(np.isnan(values) | np.isin(values, self._marks))
 
     def add(self, truth: np.ndarray, predictions: np.ndarray) -> None:
         self._origin = self._origin if self._n else truth[0]
@@ -153,7 +155,14 @@ class _Residuals:
 class _Confusion:
     """Counts by true and predicted label. Labels that the model never saw join as they appear."""
 
-    def __init__(self, predictor: Predictor, name: str, renames: Sequence[tuple[str, str]]) -> None:
+    def __init__(
+        self,
+        predictor: Predictor,
+        name: str,
+        renames: Sequence[tuple[str, str]],
+        marks: Sequence[str],
+    ) -> None:
+        self._marks = MISSING_MARKS.union(marks)
         self._predictor, self._name, self._renames = predictor, name, renames
         self._known, self._old = LabelIndex(predictor.labels), LabelIndex([r[0] for r in renames])
         self._labels, self._renamed = list(predictor.labels), set[str]()
@@ -174,7 +183,7 @@ class _Confusion:
                 text = new
         if (place := self._known.find(text)) is not None:
             return place
-        if not text or text in MISSING_MARKS:
+        if not text or text in self._marks:
             return _NO_LABEL
         place = self._unseen.setdefault(label_value(text), len(self._labels))
         if place == len(self._labels):

@@ -127,7 +127,8 @@ def _from_table(data: Dataset, request: Request, weights: np.ndarray | None) -> 
     if request.time_order is not None:
         times = _times(*column_for("--time-order", request.time_order), table.lines)
     features = {k: v for k, v in table.columns.items() if k != target and k not in set_aside}
-    X = dataclasses.replace(table, columns=features, written={})
+    schema = dataclasses.replace(table.schema, unlabelled=tuple(request.unlabelled or ()))
+    X = dataclasses.replace(table, columns=features, schema=schema, written={})
     return _weighted(
         Examples(data.name, X, y, task, None, groups, times, skipped, set_aside), weights
     )

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.auto.families import CLASSIFY, REGRESS
+from widemargin.auto.matching import label_value
 from widemargin.protocol.inputs import MAX_CLASSES
 from widemargin.readers.table import NUMBER, Table, Texts, kind_of
 from widemargin.readers.tables.marks import MISSING_MARKS, is_no_quantity, mapped, tidy
@@ -67,7 +68,11 @@ def read_target(table: Table, task: str, unlabelled: Sequence[str] | None) -> Ta
     numbers = typed if isinstance(typed, np.ndarray) and kind_of(typed) == NUMBER else None
     if task == "auto":
         task = CLASSIFY if numbers is None else _task_of_column(numbers[np.isfinite(numbers)])
-    marks = set(unlabelled) if unlabelled is not None else _marks(name, written, task)
+    if unlabelled is None:
+        marks = _marks(name, written, task)
+    else:  # -999 may have been saved as -999.0
+        named = set(map(label_value, unlabelled))
+        marks = {text for text in written.values if label_value(text) in named}
     is_labelled = np.array([*(text not in marks for text in written.values), False])[written.codes]
     if not is_labelled.any():
         raise InputError(f"The target column {name!r} is empty. Name another with --target.")

@@ -46,6 +46,7 @@ class Schema:
         day_first: For dates written as 03/04/2020, whether the day came first.
         units: For numbers that were written with one, such as "%" or "kg".
         decimal_commas: The columns whose numbers were written as 1,5.
+        unlabelled: The marks that the user named as standing for no label.
     """
 
     names: tuple[str, ...]
@@ -55,6 +56,7 @@ class Schema:
     day_first: Mapping[str, bool] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
     decimal_commas: tuple[str, ...] = ()
+    unlabelled: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -130,6 +130,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             "has_header": schema.has_header,
             "day_first": dict(schema.day_first),
             "units": dict(schema.units),
+            "unlabelled": list(schema.unlabelled),
             "decimal_commas": list(schema.decimal_commas),
             "numbers": self.numbers_.export(),
             "encodings": {name: each.export() for name, each in self.encodings_.items()},
@@ -148,7 +149,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         state.require(all(isinstance(unit, str) for unit in units.values()), "a unit is not text")
         commas = tuple(state.texts("decimal_commas")) if "decimal_commas" in state else ()
         has_header = state.value("has_header", bool)
-        self.schema_ = Schema(tuple(names), kinds, target, has_header, day_first, units, commas)
+        marks = tuple(state.texts("unlabelled")) if "unlabelled" in state else ()
+        self.schema_ = Schema(
+            tuple(names), kinds, target, has_header, day_first, units, commas, marks
+        )
         numbers = SavedState(state.value("numbers", dict))
         self.numbers_ = NumberEncoding.restore(numbers, len(self._parts))
         saved = SavedState(state.value("encodings", dict))
