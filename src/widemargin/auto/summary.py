@@ -91,7 +91,7 @@ def _encoding_facts(facts: Mapping[str, Any], request: Request) -> Facts:
 def _tuning_facts(tuning: Tuning) -> Facts:
     names = ", ".join(tuning.chosen) or "the family"
     if tuning.score is None:
-        return [("Tuned", f"no candidate was scored, so {names} are first guesses")]
+        return [("Tuned", f"no candidate was scored, so it has a first guess of {names}")]
     tried = f"{counted(tuning.candidates, 'candidate')} in {tuning.seconds:.1f} s"
     ending = ", until the time limit" if tuning.limit_reached else ""
     facts = [("Tuned", f"{names}, from {tried}{ending}")]
