@@ -119,12 +119,6 @@ class Basis:
         block = self.kernel_values(X, rows, dtype)
         return factors.astype(np.float64) @ block.astype(np.float64, copy=False)
 
-    def kernel_values(self, X: Any) -> np.ndarray:
-        """k(X, landmarks) in float64, for rows that nothing has checked yet."""
-        self.kernel.check(X)
-        evaluator, points, _ = self._in(np.float64)
-        return evaluator.new_block(evaluator.points(X, slice(None)), points)
-
     def whitened(self, kernel_sums: np.ndarray) -> np.ndarray:
         return kernel_sums @ self.whitening
 

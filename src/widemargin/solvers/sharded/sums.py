@@ -180,7 +180,8 @@ class _Tile:
     def __init__(self, recipe: Recipe, X: Any) -> None:
         self._constant, self._basis = recipe.constant, recipe.basis
         if self._basis is not None:
-            self._X = self._basis.kernel_values(X)
+            self._basis.kernel.check(X)
+            self._X = self._basis.kernel_values(X, slice(None), np.float64)
         elif recipe.centre is not None:
             self._X = (X.toarray() if sp.issparse(X) else X) - recipe.centre
         else:
