@@ -156,7 +156,7 @@ def fit_pipeline(
 ) -> Pipeline:
     front, X = fit_front(contender.front, X, y)
     own = contender.estimator.get_params(deep=False)
-    passing = {  # these serve this fit, and are not kept
+    passing: dict[str, Any] = {  # these serve this fit, and are not kept
         name: value
         for name, value in {"n_jobs": request.n_jobs, "verbose": request.verbose}.items()
         if name in own and value

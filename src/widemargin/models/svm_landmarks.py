@@ -74,7 +74,7 @@ class LandmarkProblem:
         if is_pairwise:  # a class without weight always loses
             sides = present[class_pairs(count)]
             posed, intercepts = sides.all(axis=1), sides @ np.array([1.0, -1.0])
-        outputs = np.count_nonzero(posed) if is_pairwise else problem.targets.shape[1]
+        outputs = int(posed.sum()) if is_pairwise else problem.targets.shape[1]
         effort = self._effort(model.tol, outputs, monitor)
         solution = self._solve(problem, effort, is_pairwise)
         calibration, stops = None, set[Stop]()
