@@ -10,7 +10,7 @@ from widemargin.auto.columns.dates import DATE_PARTS, date_parts
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.columns.roles import survey
 from widemargin.auto.columns.text import terms
-from widemargin.auto.columns.weights import ColumnWeights, _slopes
+from widemargin.auto.columns.weights import _RIDGE, ColumnWeights, _slopes
 from widemargin.readers.frames import as_table
 
 RANDOM = np.random.default_rng(0)
@@ -136,7 +136,7 @@ def test_slopes_are_the_numerical_gradient():
         return np.linalg.norm(A[:, None] - X, axis=2)
 
     width = 2 * distances(X).mean()
-    coef = np.linalg.solve(np.exp(-distances(X) / width) + 0.03 * np.eye(40), y)
+    coef = np.linalg.solve(np.exp(-distances(X) / width) + _RIDGE * np.eye(40), y)
     steps = [
         [np.exp(-distances(X + s * e) / width) @ coef for s in (1, -1)] for e in 1e-5 * np.eye(3)
     ]

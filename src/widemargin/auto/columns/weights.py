@@ -17,9 +17,9 @@ from widemargin.protocol.state import SavedState
 from widemargin.runtime.threads import checkpoint, single_threaded_blas
 
 _ROUNDS = 3
-_MOST_ROWS = 1200
+_SAMPLE_ROWS = (1200, 3000)  # a third of the rows, within these: the cost is cubic
 _MOST_OUTPUTS = 8
-_RIDGE = 0.03
+_RIDGE = 0.003
 
 
 class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -38,7 +38,7 @@ class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         X, random = check_features(self, X, reset=True), np.random.default_rng(self.random_state)
-        rows = random.permutation(len(X))[:_MOST_ROWS]
+        rows = random.permutation(len(X))[: np.clip(len(X) // 3, *_SAMPLE_ROWS)]
         sample = _dense(X[rows]).astype(np.float64)
         sample -= sample.mean(axis=0)
         targets, variances = self._targets(np.asarray(y)[rows], random), sample.var(axis=0)
