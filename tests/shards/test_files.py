@@ -65,6 +65,29 @@ def test_batches_of_any_size_with_weights():
     assert_same_fit(wm.LinearSVC().fit(*data), X, TARGETS["two"], WEIGHTS)
 
 
+def test_batches_may_come_in_one_buffer():
+    def batches(rows, labels):
+        for start in range(0, 30, 10):
+            rows[:], labels[:] = X[start : start + 10], LABELS[start : start + 10]
+            yield rows, labels
+
+    rows, labels = wm.read_chunks(batches(np.empty((10, 6)), np.empty(10)))
+    np.testing.assert_array_equal(rows[:], X[:30])
+    np.testing.assert_array_equal(labels, LABELS[:30])
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"),
+    [
+        ([(X[:3], pd.Series(["a", np.nan, "b"]))], "labels are missing"),
+        ([(FRAME[["a", "b"]], LABELS), (FRAME[["b", "a"]], LABELS)], "same order"),
+    ],
+)
+def test_batches_that_would_be_misread(batches, message):
+    with pytest.raises(wm.InputError, match=message):
+        wm.read_chunks(batches)
+
+
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
@@ -125,6 +148,7 @@ def test_weights_and_the_target_s_scale_are_those_of_all_rows(run):
         ("--memory 50kB --model boost", "--model boost cannot be fitted in chunks"),
         ("--memory 50kB --probability", "--probability"),
         ("--memory 50kB --model linear --param penalty=l1", "penalty='l1'"),
+        ("--memory 50kB --model svm --param n_landmarks=None", "n_landmarks=None"),
         ("--memory 4", "such as 500MB"),
     ],
 )

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from joblib._memmapping_reducer import TemporaryResourcesManager
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
@@ -138,6 +139,35 @@ def test_changes_to_a_memory_map_survive_a_fit(mapped, mode):
     wm.Ridge().fit(rows, y)
     assert (rows[:, 0] == 7).all()
     assert (wm.Ridge(positive=True).fit(rows, y).coef_ >= 0).all()  # as an array, like any other
+
+
+def test_a_memory_map_takes_indicators_in_a_list(mapped):
+    rows, y = np.load(mapped[0], mmap_mode="r")[:1500], (TARGETS["amounts"] > 0).astype(int)
+    found, expected = wm.RidgeClassifier().fit(rows, y.tolist()), wm.RidgeClassifier().fit(X, y)
+    np.testing.assert_array_equal(found.predict(rows), expected.predict(X))
+
+
+def test_what_joblib_maps_for_its_workers_is_an_array(mapped):
+    folder = Path(TemporaryResourcesManager(mapped[0].parent).resolve_temp_folder_name())
+    folder.mkdir()
+    rows = np.load(shutil.copy(mapped[0], folder), mmap_mode="r")
+    assert not partitions.is_large_map(np.asarray(rows))
+    assert partitions.is_large_map(np.asarray(np.load(mapped[0], mmap_mode="r")))
+
+
+def test_a_subclass_extends_a_prediction_once():
+    class Doubled(wm.Ridge):
+        def predict(self, X):
+            return 2 * super().predict(X)
+
+    model = Doubled().fit(X, TARGETS["amount"])
+    np.testing.assert_allclose(model.predict(on_disk(X)), model.predict(X))
+
+
+def test_calibrated_probabilities_of_rows_on_disk():
+    model = wm.LinearSVC(probability=True).fit(X, TARGETS["two"])
+    for method in (model.predict_proba, model.predict_log_proba):
+        np.testing.assert_allclose(method(on_disk(X)), method(X))
 
 
 def test_a_disk_array_gives_any_run_of_rows():

@@ -76,6 +76,11 @@ def over_all_rows(preparation: Preparation, request: Request) -> Preparation:
         )
     if request.device != "cpu":
         raise InputError(f"{overflow.reason}, and --device needs it there. Drop that, {_REMEDY}.")
+    if request.parameters.get("n_landmarks", LANDMARKS) is None:
+        raise InputError(
+            f"{overflow.reason}, and the exact fit of n_landmarks=None needs it there. Give a "
+            f"number of landmarks, {_REMEDY}."
+        )
 
     def contender(family: str) -> Contender:
         if family not in FAMILIES:

@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.voting import class_pairs
+from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.calibration import couple, fit_sigmoid, fit_softmax
@@ -93,11 +94,12 @@ class Calibrated:
     """The `probability` parameter of an SVM classifier, whose fit sets `calibration_`."""
 
     classes_: np.ndarray
-    probability: Any
     random_state: Any
-    calibration_: Calibration | None
+    probability: Any = False  # these defaults are for pickles of earlier releases
+    calibration_: Calibration | None = None
 
     @available_if(_asks_for_probabilities)
+    @by_partition
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
 
@@ -110,6 +112,7 @@ class Calibrated:
         return self._probabilities(X, self.calibration_)
 
     @available_if(_asks_for_probabilities)
+    @by_partition
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):

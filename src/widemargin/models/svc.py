@@ -93,6 +93,8 @@ class SVC(SupportVectorClassifier):
         As in scikit-learn.
     """
 
+    n_landmarks: int | None = None  # for pickles of earlier releases
+
     def __init__(
         self,
         *,

@@ -88,6 +88,9 @@ class SVR(_Regressor):
     as in `SVC`.
     """
 
+    random_state: Any = None
+    n_landmarks: int | None = None  # for pickles of earlier releases
+
     def __init__(
         self,
         *,

@@ -1,6 +1,7 @@
 """Input that is not in memory: telling it from an array, and predicting on it piece by piece."""
 
 import functools
+import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -51,6 +52,8 @@ def like(X: Any, rows: Any) -> Any:
 
 def by_partition(method: Method) -> Method:
     """For a method that answers row by row. Dask input gets a lazy answer of the same kind."""
+    # By its full name, or a subclass that extends the method would have its part done twice.
+    name = f"{method.__module__}:{method.__qualname__}"
 
     @functools.wraps(method)
     def answer(self: Any, X: Any, *more: Any, **named: Any) -> Any:
@@ -59,7 +62,7 @@ def by_partition(method: Method) -> Method:
         check_is_fitted(self)
         if len(X.shape) != 2:
             raise InputError(f"X must have rows and columns, but its shape is {X.shape}.")
-        one = functools.partial(_answer, self, method.__name__, more, named)
+        one = functools.partial(_answer, self, name, more, named)
         if is_dask(X):
             return _lazily(one, X)
         return np.concatenate([one(X[rows]) for rows in shard_spans(X)])
@@ -68,7 +71,8 @@ def by_partition(method: Method) -> Method:
 
 
 def _answer(model: Any, name: str, more: Any, named: Any, X: Any) -> np.ndarray:
-    found = getattr(model, name)(X if shared_map(X) is None else np.array(X), *more, **named)
+    rows = X if shared_map(X) is None else np.array(X)
+    found = pkgutil.resolve_name(name)(model, rows, *more, **named)
     release_pages(X)
     return found
 

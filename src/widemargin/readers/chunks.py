@@ -82,16 +82,28 @@ def _even_chunks(batches: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
     """Small batches are joined and large ones are cut, to about `_CHUNK_VALUES`."""
     held: list[list[Any]] = []
     values = 0
-    for batch in map(_checked, batches):
+    for batch in map(_checked, _under_one_header(batches)):
         count = batch[0].shape[0]
         for rows in spans(count, max(1, _CHUNK_VALUES * count // max(batch[0].size, count, 1))):
-            held.append([part[rows] for part in batch])
+            held.append([part[rows].copy() for part in batch])  # its buffer may be filled again
             values += held[-1][0].size + rows.stop - rows.start
             if values >= _CHUNK_VALUES // 2:
                 yield _joined(held)
                 held, values = [], 0
     if held:
         yield _joined(held)
+
+
+def _under_one_header(batches: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+    """Frames are taken by position, so their columns must agree."""
+    first: list[Any] = []
+    for batch in batches:
+        if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
+            raise InputError("Each batch must be (X, y), or (X, y, sample_weight).")
+        names = list(getattr(batch[0], "columns", first))
+        if names != (first := first or names):
+            raise InputError("Every batch needs the same columns, in the same order.")
+        yield batch
 
 
 def _joined(batches: list[list[Any]]) -> list[Any]:
@@ -107,16 +119,22 @@ def _joined(batches: list[list[Any]]) -> list[Any]:
 
 
 def _checked(batch: Sequence[Any]) -> list[Any]:
-    if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-        raise InputError("Each batch must be (X, y), or (X, y, sample_weight).")
     X = sp.csr_matrix(batch[0]) if sp.issparse(batch[0]) else np.asarray(batch[0])
     others = [np.asarray(part) for part in batch[1:]]
     if X.ndim != 2 or any(part.shape[:1] != X.shape[:1] for part in others):
         raise InputError("In each batch, X must be a matrix with as many rows as y has.")
-    others = [np.array(part.tolist()) if part.dtype.kind == "O" else part for part in others]
-    if any(part.dtype.kind == "O" for part in others):
-        raise InputError("Some labels are missing. Drop those rows.")
-    return [X if X.dtype.kind in "biuf" else X.astype(np.float64), *others]
+    return [X if X.dtype.kind in "biuf" else X.astype(np.float64), *map(_plain, others)]
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    """Objects as text or numbers. Among text, NumPy would make a gap the word "nan"."""
+    if values.dtype.kind != "O":
+        return values
+    plain = np.array(values.tolist())
+    is_mixed = plain.dtype.kind == "U" and not all(isinstance(each, str) for each in values.flat)
+    if is_mixed or plain.dtype.kind == "O":
+        raise InputError("Some labels are missing, or of mixed types. Drop those rows.")
+    return plain
 
 
 def _numbers(name: str, table: Table, features: list[str], truth: Any) -> tuple[Any, Any]:

@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from widemargin.runtime.errors import InputError
 
 _RESERVE = 64 << 20  # bytes of the disk that are left for everything else
+_JOBLIB = "joblib_memmapping_folder_"
 
 
 class _Stored(NamedTuple):
@@ -112,10 +113,14 @@ def require_disk(needed: float) -> None:
 
 
 def shared_map(array: Any) -> mmap.mmap | None:
-    """The map behind a `np.memmap` or a view of one, unless it holds changes of its own."""
+    """The map behind a `np.memmap` or a view of one, unless it holds changes of its own.
+
+    Nor does the map count in which joblib passes an array to its workers: that array fits in
+    memory, and its fit must not depend on `n_jobs`.
+    """
     while isinstance(array, np.ndarray):
         if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
-            return None if array.mode == "c" else array.base
+            return None if array.mode == "c" or _JOBLIB in str(array.filename) else array.base
         array = array.base
     return None
 

@@ -59,6 +59,8 @@ class GridSearchCV(model_selection.GridSearchCV):
     >>> search = wm.GridSearchCV(wm.SVC(), grid).fit(X, y)  # doctest: +SKIP
     """
 
+    scheduler: Any = None  # for pickles of earlier releases
+
     def __init__(
         self,
         estimator: Any,

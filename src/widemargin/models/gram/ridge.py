@@ -322,6 +322,9 @@ class KernelRidge(RidgeRegression):
         As in scikit-learn.
     """
 
+    random_state: Any = None
+    n_landmarks: int | None = None  # for pickles of earlier releases
+
     def __init__(
         self,
         alpha: Any = 1,
@@ -351,6 +354,9 @@ class KernelRidgeClassifier(RidgeClassification):
     It takes `KernelRidge`'s parameters and `class_weight`, a dict by label or "balanced". All
     classes share one factorisation or one pass over the kernel values.
     """
+
+    random_state: Any = None
+    n_landmarks: int | None = None  # for pickles of earlier releases
 
     def __init__(
         self,

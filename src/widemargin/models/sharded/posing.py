@@ -65,7 +65,7 @@ def _takes_shards(estimator: Any, X: Any, y: Any, sample_weight: Any) -> bool:
     if partitions.is_elsewhere(X):
         require_support(estimator, "shards", _REMEDY, X.shape[-1])
         return True
-    has_indicators = is_classifier(estimator) and len(getattr(y, "shape", ())) > 1
+    has_indicators = is_classifier(estimator) and len(np.shape(y)) > 1
     return not (has_indicators or np.isscalar(sample_weight) or unsupported(estimator, X.shape[1]))
 
 
