@@ -83,6 +83,13 @@ def test_without_a_cluster_partitions_are_taken_in_turn():
     assert_same_fit(wm.Ridge().fit(ROWS, TARGETS["amount"]), X, TARGETS["amount"])
 
 
+def test_an_option_that_shards_lack_gathers_the_rows():
+    model, y = wm.LinearSVC(penalty="l1"), TARGETS["three"]
+    with pytest.warns(UserWarning, match="gathered in this process"):
+        gathered = clone(model).fit(ROWS, y)
+    np.testing.assert_array_equal(gathered.coef_, model.fit(X, y).coef_)
+
+
 def test_what_a_round_sends_does_not_grow_with_the_rows(current, monkeypatch):
     total, sizes = OnCluster.total, []
 

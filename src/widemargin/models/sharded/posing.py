@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,7 @@ from widemargin.models.sharded import sampling
 from widemargin.models.sharded.survey import survey
 from widemargin.protocol import partitions
 from widemargin.protocol.inputs import check_labels
+from widemargin.runtime.cluster import is_dask
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import Monitor
@@ -61,6 +63,10 @@ def _takes_shards(estimator: Any, X: Any, y: Any, sample_weight: Any) -> bool:
     if not (partitions.is_elsewhere(X) or partitions.is_large_map(X)):
         return False
     if hasattr(estimator, "kernel") and not wants_landmarks(estimator):
+        return False
+    if is_dask(X) and (option := unsupported(estimator, X.shape[-1])):
+        message = f"{type(estimator).__name__} cannot fit shards with {option}"
+        warnings.warn(f"{message}, so the Dask data is gathered in this process.", stacklevel=2)
         return False
     if partitions.is_elsewhere(X):
         require_support(estimator, "shards", _REMEDY, X.shape[-1])
