@@ -243,7 +243,7 @@ def test_a_closed_pipe_ends_quietly(run, monkeypatch):
 
 def test_a_libsvm_file_is_predicted_in_batches(run, monkeypatch):
     monkeypatch.setattr(svmlight, "_BLOCK_BYTES", 500)
-    monkeypatch.setattr(batches, "_FIRST_BLOCKS", 2)
+    monkeypatch.setattr(batches, "_BLOCKS_PER_BATCH", 2)
     y = np.unique(SPECIES, return_inverse=True)[1]
     model = wm.RidgeClassifier().fit(SIZES.to_numpy(), y)
     wm.save(model, "own.wm")
@@ -254,12 +254,12 @@ def test_a_libsvm_file_is_predicted_in_batches(run, monkeypatch):
     assert run("predict own.wm data").cells == from_zero
     assert run("predict own.wm data", data=gzip.compress(late_zero)).cells == from_zero
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(late_zero)))
-    assert "--index-base" in run("predict own.wm -").err
+    assert run("predict own.wm -").cells == from_zero
 
 
 def test_the_whole_libsvm_file_settles_its_numbering(run, monkeypatch):
     monkeypatch.setattr(svmlight, "_BLOCK_BYTES", 500)
-    monkeypatch.setattr(batches, "_FIRST_BLOCKS", 2)
+    monkeypatch.setattr(batches, "_BLOCKS_PER_BATCH", 2)
     run("train data --model ridge --param alpha=1", data="1 1:1 3:1\n2 1:-1 2:1\n")
     early_zero = "1 0:1 1:-1\n" * 9000 + "2 3:1\n"
     from_one = run("predict model.wm data --index-base 1", data=early_zero).cells

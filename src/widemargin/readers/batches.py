@@ -18,8 +18,7 @@ from widemargin.runtime.files import FilePath
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import spans
 
-_FIRST_BLOCKS = 16  # of a piped LIBSVM file, from which its numbering is settled
-_LATER_BLOCKS = 4
+_BLOCKS_PER_BATCH = 4
 _ARRAY_ROWS = 1 << 16
 
 
@@ -124,7 +123,8 @@ def _of_svmlight(source: streams.Source, expected: Expected, reading: Reading) -
 
     threads, need_labels = thread_count(reading.n_jobs), reading.truth is not None
     numbering = dataset.Numbering(source.name, expected, reading.index_base)
-    if source.start is not None and not numbering.is_settled:
+    if not numbering.is_settled:
+        source = source.rereadable()
         with source.again() as ahead:
             for block in svmlight.row_blocks(ahead, np.float64, threads, need_labels):
                 numbering.note(svmlight.joined(ahead, [block], keep_spellings=False))
@@ -132,8 +132,7 @@ def _of_svmlight(source: streams.Source, expected: Expected, reading: Reading) -
                     break
     blocks = svmlight.row_blocks(source, np.float64, threads, need_labels)
     blocks = itertools.chain([svmlight.first_with_rows(source, blocks)], blocks)
-    sizes = itertools.chain([_FIRST_BLOCKS], itertools.repeat(_LATER_BLOCKS))
-    while group := list(itertools.islice(blocks, next(sizes))):
+    while group := list(itertools.islice(blocks, _BLOCKS_PER_BATCH)):
         if not any(len(rows.labels) for _, rows, _ in group):
             continue
         parsed = svmlight.joined(source, group, keep_spellings=reading.truth == TEXT)

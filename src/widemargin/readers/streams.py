@@ -51,6 +51,14 @@ class Source:
             yield _unpacked(self.name, self.packed, stack)
         self.packed.seek(position)
 
+    def rereadable(self) -> "Source":
+        """This source, which is still unread, or else a temporary copy of it that has a `start`."""
+        if self.start is not None:
+            return self
+        whole = self.seekable()
+        whole.seek(0)
+        return _unpacked(self.name, whole, self.resources)
+
     def progress(self) -> float:
         """The share of the input that has been read, or 0 if that is unknown."""
         with contextlib.suppress(OSError, ZeroDivisionError):

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
-from widemargin.runtime.threads import single_threaded_blas, spans
+from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.linear import losses, newton
 from widemargin.solvers.linear.design import TILE, fold, require_finite, shared_out
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
@@ -79,7 +79,11 @@ def _gram(problem: LinearProblem, effort: Effort, dtype: Any) -> np.ndarray:
 
     tiles = spans(features, int(min(_OPERATIONS_PER_TILE / rows**2, 4096)))
     tasks = shared_out(tiles, max(2, features // (5 * rows)))
-    return fold(part, tasks, effort.threads).astype(np.float64, copy=False)
+    gram = np.zeros((rows, rows))
+    for wave in spans(len(tasks), effort.threads):  # each task's sum is as large as the whole
+        for own in parallel_map(lambda task: fold(part, [task], 1), tasks[wave], effort.threads):
+            gram += own
+    return gram
 
 
 def _solve_in_span(problem: LinearProblem, effort: Effort, gram: np.ndarray) -> Solution:
