@@ -104,7 +104,7 @@ def test_options_overrule_what_is_detected(read):
         ('{"x": 1, "y": 2}\n', "JSON"),
         (bytes(range(256)), "not text"),
     ],
-    ids=lambda value: repr(value)[:30],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else repr(value)[:30],  # some hold a time
 )
 def test_a_bad_file_names_the_cause(read, content, cause):
     with pytest.raises(InputError, match=cause):
