@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.layout import to_dense
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.parameters import check_choice
 from widemargin.protocol.state import SavedState
@@ -156,4 +157,4 @@ def _tiles(X: Any) -> list[slice]:
 
 
 def _dense(X: Any) -> np.ndarray:
-    return np.asarray(X.toarray() if sp.issparse(X) else X, dtype=np.float64)
+    return np.asarray(to_dense(X), dtype=np.float64)

@@ -12,6 +12,7 @@ from scipy.linalg import solve
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.layout import to_dense
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.threads import checkpoint, single_threaded_blas
@@ -39,7 +40,7 @@ class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         X, random = check_features(self, X, reset=True), np.random.default_rng(self.random_state)
         rows = random.permutation(len(X))[: np.clip(len(X) // 3, *_SAMPLE_ROWS)]
-        sample = _dense(X[rows]).astype(np.float64)
+        sample = to_dense(X[rows]).astype(np.float64)
         sample -= sample.mean(axis=0)
         targets, variances = self._targets(np.asarray(y)[rows], random), sample.var(axis=0)
         weights = np.ones(X.shape[1])
@@ -56,7 +57,7 @@ class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
-        return _dense(X) * self.weights_.astype(np.result_type(X.dtype, np.float32))
+        return to_dense(X) * self.weights_.astype(np.result_type(X.dtype, np.float32))
 
     def _targets(self, y: np.ndarray, random: np.random.Generator) -> np.ndarray:
         if self.task == "regress":
@@ -72,10 +73,6 @@ class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _import_state(self, state: SavedState) -> None:
         self.weights_ = state.array("weights", (self.n_features_in_,))
-
-
-def _dense(X: Any) -> np.ndarray:
-    return X if isinstance(X, np.ndarray) else X.toarray()
 
 
 def _slopes(X: np.ndarray, targets: np.ndarray) -> np.ndarray:
