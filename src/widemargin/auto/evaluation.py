@@ -12,7 +12,7 @@ import numpy as np
 
 from widemargin.auto.applying import Predictor
 from widemargin.auto.matching import LabelIndex, label_value, nearest
-from widemargin.protocol.inputs import MAX_CLASSES
+from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.batches import Batch
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import Texts

@@ -10,7 +10,7 @@ import numpy as np
 
 from widemargin.auto.families import CLASSIFY, REGRESS
 from widemargin.auto.matching import label_value
-from widemargin.protocol.inputs import MAX_CLASSES
+from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.table import NUMBER, Table, Texts, kind_of
 from widemargin.readers.tables.marks import MISSING_MARKS, is_no_quantity, mapped, tidy
 from widemargin.runtime.errors import InputError

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from widemargin.plot import inputs, style, text
-from widemargin.protocol.inputs import MAX_CLASSES
+from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.runtime.errors import InputError
 
 MOST_CLASSES = 120

@@ -11,9 +11,9 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.runtime.errors import InputError
 
-MAX_CLASSES = 5000
 _FEW_CLASSES = 100  # up to here, even one row per class is taken at its word
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.protocol.inputs import MAX_CLASSES
+from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
 from widemargin.solvers.linear.design import TILE

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
 from widemargin.storage.libsvm import text
@@ -100,7 +101,7 @@ def parse_liblinear_model(content: bytes) -> LiblinearModel:
     header = text.Header(lines, _KEYS, "w")
     kind = header.choice("solver_type", TASKS)
     classifies = TASKS[kind] == "classify"
-    count = header.integer("nr_class", *((1, text.MAX_CLASSES) if classifies else (2, 2)))
+    count = header.integer("nr_class", *((1, MAX_CLASSES) if classifies else (2, 2)))
     labels = header.labels(count) if classifies else None
     width, bias = header.integer("nr_feature", 0), header.number("bias")
     outputs = 1 if count == 2 and kind != "MCSVM_CS" else count

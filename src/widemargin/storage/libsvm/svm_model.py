@@ -14,6 +14,7 @@ from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import RBF, Linear, Polynomial, Sigmoid
 from widemargin.models import voting
 from widemargin.models.svm_scores import Scorer
+from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.svmlight_parser import parse_block
 from widemargin.readers.svmlight_writer import rows_text
 from widemargin.runtime.errors import InputError
@@ -173,7 +174,7 @@ def parse_svm_model(content: bytes) -> SvmModel:
     header = text.Header(lines, _KEYS, "SV")
     kind, kernel = header.choice("svm_type", TASKS), _kernel(header)
     classifies = TASKS[kind] == "classify"
-    count = header.integer("nr_class", *((1, text.MAX_CLASSES) if classifies else (2, 2)))
+    count = header.integer("nr_class", *((1, MAX_CLASSES) if classifies else (2, 2)))
     pairs, total = (
         math.comb(count, 2),
         header.integer("total_sv", 0, text.MAX_INTEGER * (count > 1)),

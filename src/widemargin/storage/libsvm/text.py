@@ -14,7 +14,6 @@ from widemargin.readers.streams import Source
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.limits import available_memory
 
-MAX_CLASSES = 5000
 MAX_INTEGER = 2**31 - 1  # both tools keep labels and counts in a C int
 
 _COPIES = 8  # of the text, in memory at once while it is parsed
