@@ -21,6 +21,7 @@ SUITES = (
     "table_files",
     "linear_dense",
     "linear_sparse",
+    "small_jobs",
     "feature_maps",
     "image_features",
     "detection",
