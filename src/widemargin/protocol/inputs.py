@@ -15,6 +15,7 @@ from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.runtime.errors import InputError
 
 _FEW_CLASSES = 100  # up to here, even one row per class is taken at its word
+_FEW_VALUES = 1 << 18  # up to here, a mask of the finite ones is cheaper than the general checks
 
 
 class Labels(NamedTuple):
@@ -57,10 +58,13 @@ def check_features(estimator: Any, X: Any, *, reset: bool, missing: bool = False
     the number and the names of the features at fit; otherwise X is checked against them.
     `missing` allows NaN.
     """
-    if not reset and _is_plain_batch(estimator, X, missing):
-        return X
     finite = {"ensure_all_finite": "allow-nan" if missing else True}
-    X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **finite)
+    if not _is_plain(X, missing) or hasattr(estimator, "feature_names_in_"):
+        X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **finite)
+    elif reset:
+        estimator.n_features_in_ = X.shape[1]
+    elif X.shape[1] != getattr(estimator, "n_features_in_", None):
+        validate_data(estimator, X, reset=False, skip_check_array=True)
     if not sp.issparse(X):
         if X.dtype.kind == "O":
             X = check_array(X, dtype=np.float64, **finite)
@@ -73,17 +77,26 @@ def check_features(estimator: Any, X: Any, *, reset: bool, missing: bool = False
     return X
 
 
-def _is_plain_batch(estimator: Any, X: Any, missing: bool = False) -> bool:
-    """True of a small, clean array, for which the general checks would cost more than the model."""
-    return (
-        type(X) is np.ndarray
-        and X.ndim == 2
-        and X.dtype.kind == "f"
-        and 0 < X.size <= 100_000
-        and X.shape[1] == getattr(estimator, "n_features_in_", None)
-        and not hasattr(estimator, "feature_names_in_")
-        and bool(not np.isinf(X).any() if missing else np.isfinite(X).all())
-    )
+def _is_plain(X: Any, missing: bool) -> bool:
+    """True of a small, clean matrix, which the general checks would pass at a model's own cost."""
+    if type(X) not in (np.ndarray, sp.csr_array, sp.csr_matrix) or X.ndim != 2 or 0 in X.shape:
+        return False
+    return _is_clean(X if type(X) is np.ndarray else X.data, missing)
+
+
+def _is_clean(values: Any, missing: bool = False) -> bool:
+    if type(values) is not np.ndarray or not 0 < values.size <= _FEW_VALUES:
+        return False
+    if values.dtype.kind != "f":
+        return values.dtype.kind in "iu"
+    return bool(not np.isinf(values).any() if missing else np.isfinite(values).all())
+
+
+def _as_floats(values: Any, name: str) -> np.ndarray:
+    """Finite float64 numbers in a new array of one or two dimensions."""
+    if _is_clean(values) and values.ndim == 1 and values.itemsize <= 8:
+        return values.astype(np.float64)
+    return check_array(values, ensure_2d=False, dtype=np.float64, copy=True, input_name=name)
 
 
 def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
@@ -92,9 +105,7 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
         return np.ones(n_rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
-    )
+    weights = _as_floats(sample_weight, "sample_weight")
     if weights.shape != (n_rows,):
         raise InputError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
     if weights.min() < 0:
@@ -109,7 +120,7 @@ def check_targets(y: Any, n_rows: int) -> np.ndarray:
     """Finite float64 targets in a new array, of shape (rows,) or (rows, outputs)."""
     if y is None:
         raise InputError("This regressor requires y to be passed, but the target y is None.")
-    y = check_array(y, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
+    y = _as_floats(y, "y")
     if len(y) != n_rows:
         raise InputError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
@@ -121,7 +132,9 @@ def check_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> 
     """Encode class labels. At least two classes have weight; others may have none."""
     if y is None:
         raise InputError("This classifier requires y to be passed, but the target y is None.")
-    y = column_or_1d(y, warn=True)
+    if not (_is_clean(y) and y.ndim == 1):
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
     if len(y) != n_rows:
         raise InputError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
@@ -143,7 +156,6 @@ def check_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> 
 
 
 def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    assert_all_finite(y, input_name="y")
     try:
         classes, codes = np.unique(y, return_inverse=True)
     except TypeError as error:
@@ -158,7 +170,8 @@ def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f"an identifier. To predict a number, use regression. (The limit is {MAX_CLASSES:,} "
             "classes.)"
         )
-    if y.dtype.kind not in "biuU":
+    is_whole = y.dtype.kind == "f" and np.all((classes % 1 == 0) & (abs(classes) < 2**15))
+    if not (is_whole or y.dtype.kind in "biuU"):
         check_classification_targets(np.repeat(classes, 2))
     return classes, codes
 
