@@ -3,12 +3,15 @@ import pytest
 from sklearn.datasets import make_friedman1, make_moons
 
 from widemargin.auto import contest
-from widemargin.auto.families import FAMILIES
+from widemargin.auto.contenders import contender_for
+from widemargin.auto.families import FAMILIES, Family
 from widemargin.auto.labels import task_of
-from widemargin.auto.request import Request
+from widemargin.auto.request import Request, joined_parameters
 from widemargin.auto.steps import ColumnScaler
+from widemargin.auto.summary import summary_of
 from widemargin.auto.training import train
 from widemargin.readers.dataset import Dataset
+from widemargin.readers.frames import as_table
 from widemargin.search.ledger import Ledger, OutOfTimeError
 
 
@@ -89,3 +92,19 @@ def test_a_search_that_is_cut_short_keeps_its_best_so_far(monkeypatch):
 )
 def test_the_task_is_read_from_the_labels(labels, task):
     assert task_of(np.array(labels)) == task
+
+
+def test_a_new_family_is_one_row_of_the_table(monkeypatch):
+    monkeypatch.setitem(FAMILIES, "nu", Family("NuSVC", "NuSVR", ("gamma",), sees="distances"))
+    X, y = make_moons(80, noise=0.2, random_state=0)
+    for rows in (X, as_table(X)):
+        found = train(Dataset("moons", rows, y), Request("nu", "classify"))
+        assert (list(found.tuning.chosen), found.tuning.score > 0.8) == (["gamma"], True)
+        assert "NuSVC, gamma=" in dict(summary_of(found, Request("nu")))["Model"]
+
+
+def test_a_count_may_be_typed_as_a_power_of_ten():
+    given = joined_parameters({"C": None}, [("n_estimators", 1e1), ("max_features", 1.0)])
+    assert repr(given) == "{'n_estimators': 10, 'max_features': 1.0}"
+    boosted = contender_for("boost", "classify", Request(parameters=given)).estimator
+    assert boosted.n_iter_no_change is None

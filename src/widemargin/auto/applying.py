@@ -1,6 +1,5 @@
 """Any fitted model, from `train` or from Python, applied to the rows of a file."""
 
-import copy
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,15 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.auto import matching
-from widemargin.auto.steps import ColumnScaler, FileInput
+from widemargin.auto.anatomy import (
+    class_scores,
+    class_texts,
+    cost_rule_of,
+    expected_columns,
+    parts_of,
+    steps_of,
+    transformed,
+)
+from widemargin.auto.steps import ColumnScaler
 from widemargin.decision import rule
 from widemargin.decision.tables import cost_table
 from widemargin.readers import decisions
-from widemargin.readers.dataset import Expected
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.devices import CPU, open_device
 from widemargin.runtime.errors import InputError
@@ -26,63 +32,6 @@ from widemargin.runtime.threads import spans
 _SEVERAL_LABELS = "This model gives each row several labels. Use it from Python."
 _BATCH_ROWS = 1 << 16
 _BATCH_VALUES = 1 << 25  # of a batch that is made dense
-
-
-def steps_of(model: Any) -> list[Any]:
-    """The estimators that a row passes through, in order, without those that only wrap others."""
-    return [step for step in _parts_of(model) if not _is_wrapper(step)]
-
-
-def _parts_of(model: Any) -> list[Any]:
-    model = getattr(model, "best_estimator_", model)
-    if isinstance(model, Pipeline):
-        return [inner for _, step in model.steps for inner in _parts_of(step)]
-    if _is_wrapper(model):
-        return [model, *_parts_of(model.estimator_)]
-    return [] if model is None or isinstance(model, str) else [model]
-
-
-def _is_wrapper(model: Any) -> bool:
-    return hasattr(model, "estimator_") and not hasattr(model, "estimators_")
-
-
-def cost_rule_of(model: Any) -> Any:
-    """What decides from probabilities under costs, if anything: a wrapper, or a pixel model."""
-    return next((p for p in _parts_of(model) if hasattr(p, "actions_")), None)
-
-
-def expected_columns(model: Any) -> Expected:
-    steps = steps_of(model)
-    is_kernel = get_tags(steps[0]).input_tags.pairwise
-    if hasattr(steps[0], "min_features_"):  # from a LIBSVM or LIBLINEAR file
-        least, base = steps[0].min_features_, steps[0].index_base_
-        return Expected(least, base, takes_more=True, is_kernel=is_kernel)
-    names = getattr(steps[0], "feature_names_in_", None)
-    return Expected(
-        getattr(steps[0], "n_features_in_", None),
-        _conventions(model).index_base,
-        getattr(steps[0], "schema_", None),
-        None if names is None else tuple(names),
-        all(get_tags(step).input_tags.allow_nan for step in steps),
-        is_kernel=is_kernel,
-        takes_images=_takes_images(steps[0]),
-        takes_pixels=hasattr(steps[0], "segment"),
-    )
-
-
-def _takes_images(step: Any) -> bool:
-    if isinstance(step, FeatureUnion):
-        firsts = [first for _, part in step.transformer_list for first in steps_of(part)[:1]]
-        return any(map(_takes_images, firsts))
-    tags = get_tags(step).input_tags
-    takes_colors = hasattr(step, "segment")  # its images are for the command of that name
-    return bool(tags.three_d_array and not tags.two_d_array and not takes_colors)
-
-
-def class_texts(model: Any) -> list[str]:
-    """The classes, as the training file wrote them."""
-    spellings = _conventions(model).spellings or {}
-    return [spellings.get(label, str(label)) for label in model.classes_.tolist()]
 
 
 def move_to_device(model: Any, device: str) -> None:
@@ -110,33 +59,6 @@ def check_predictor(model: Any) -> None:
         raise InputError(
             f"This model ends with {last}, not a classifier or a regressor. Use it from Python."
         )
-
-
-def as_columns(scores: np.ndarray, *, probabilities: bool = False) -> np.ndarray:
-    """A column for each class, also where two classes share one score."""
-    if scores.ndim == 2 and scores.shape[1] > 1:
-        return scores
-    scores = scores.ravel()
-    return np.column_stack([1 - scores if probabilities else -scores, scores])
-
-
-def class_scores(model: Any, X: Any) -> tuple[np.ndarray | None, bool]:
-    """Each row's score for each class, if the model has any, and whether they are probabilities."""
-    if hasattr(model, "predict_proba"):
-        return np.asarray(model.predict_proba(X)), True
-    if not hasattr(model, "decision_function"):
-        return None, False
-    *front, last = steps_of(model)
-    if getattr(last, "decision_function_shape", "ovr") != "ovr":
-        model, X = copy.copy(last), transformed(front, X)
-        model.decision_function_shape = "ovr"
-    return as_columns(np.asarray(model.decision_function(X))), False
-
-
-def transformed(steps: list[Any], X: Any) -> Any:
-    for step in steps:
-        X = step.transform(X)
-    return X
 
 
 class Predictions(NamedTuple):
@@ -177,7 +99,7 @@ class Predictor:
     ) -> None:
         check_predictor(model)
         self.model, self.expected, self._proba = model, expected_columns(model), proba
-        for step in _parts_of(model):
+        for step in parts_of(model):
             if hasattr(step, "n_jobs"):
                 step.n_jobs = n_jobs
         self.classes: list[str] = class_texts(model) if hasattr(model, "classes_") else []
@@ -295,8 +217,3 @@ class Predictor:
             size = min(size, max(1, _BATCH_VALUES // X.shape[-1]))
         for rows in spans(X.shape[0], size):
             yield X[rows].toarray() if needs_dense else X[rows]
-
-
-def _conventions(model: Any) -> FileInput:
-    first = steps_of(model)[0]
-    return first if isinstance(first, FileInput) else FileInput()

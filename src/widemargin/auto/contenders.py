@@ -68,8 +68,8 @@ def contender_for(
 ) -> Contender:
     """The family's estimator, with the user's parameters. `presets` are not tuned either."""
     family, fixed = FAMILIES[name], {**(presets or {}), **request.parameters}
-    if "n_estimators" in fixed and "n_iter_no_change" in family.presets:
-        fixed.setdefault("n_iter_no_change", None)  # a number that is given is no mere ceiling
+    for given in fixed.keys() & family.implied:
+        fixed = family.implied[given] | fixed
     estimator = make_estimator(family, task, fixed, request.seed)
     if request.device != CPU:
         _check_runs_on(request.device, estimator, name)
@@ -102,8 +102,6 @@ def make_estimator(family: Family, task: str, parameters: Mapping[str, Any], see
         )
     estimator = getattr(widemargin, title)(**family.presets)
     known = estimator.get_params(deep=False)
-    if isinstance(limit := parameters.get("max_iter"), float) and limit.is_integer():
-        parameters = {**parameters, "max_iter": int(limit)}  # typed as 1e6
     for name in parameters:
         if name not in known:
             raise InputError(f"{title} has no parameter {name!r}. {_hint(name, known, family)}")

@@ -6,24 +6,21 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
-from widemargin.auto import detection
-from widemargin.auto.applying import class_texts, expected_columns, steps_of
+from widemargin.auto.anatomy import class_texts, cost_rule_of, expected_columns, steps_of
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.decision.tables import cost_table
 from widemargin.kernels.catalogue import BY_NAME
 from widemargin.models.linear.base import LinearModel
-from widemargin.vision.detector import Detector
 
 
 def describe(model: Any) -> dict[str, Any]:
     """A fact that this kind of model does not have is None."""
     *front, last = steps_of(model)
     certificate = getattr(last, "certificate_", None)
-    expected, decider = expected_columns(model), _decider(model)
+    expected, decider = expected_columns(model), cost_rule_of(model)
     encoder = next((step for step in front if isinstance(step, TableEncoder)), None)
     scale = next((step.method for step in front if isinstance(step, ColumnScaler)), "none")
     has_costs = decider is not None and decider.costs is not None
@@ -47,7 +44,20 @@ def describe(model: Any) -> dict[str, Any]:
         "n_trees": getattr(last, "n_estimators_", getattr(last, "n_estimators", None)),
         **_weight_counts(last),
         "certificate": certificate and dataclasses.asdict(certificate),
-        **(detection.facts_of(last) if isinstance(last, Detector) else {}),
+        **(_detector_facts(last) if hasattr(last, "detect") else {}),
+    }
+
+
+def _detector_facts(detector: Any) -> dict[str, Any]:
+    return {
+        "task": "detect",
+        "label": detector.label_,
+        "window": dict(zip(("height", "width"), detector.window_, strict=True)),
+        "cell_size": detector.cell_size_,
+        "n_negatives": detector.n_negatives_,
+        "n_rounds": detector.n_rounds_,
+        "n_weights": detector.coef_.size,
+        "n_nonzero_weights": np.count_nonzero(detector.coef_),
     }
 
 
@@ -55,13 +65,6 @@ def _image_features(front: list[Any]) -> str | None:
     """As `--features` takes them."""
     parts = getattr(front[0], "parts", None) if front else None
     return parts and "+".join(name for name, _, _ in parts)
-
-
-def _decider(model: Any) -> Any:
-    model = getattr(model, "best_estimator_", model)
-    if isinstance(model, Pipeline):
-        return _decider(model.steps[-1][1])
-    return model if hasattr(model, "actions_") else None
 
 
 def _costs(decider: Any, classes: list[str]) -> dict[str, Any]:

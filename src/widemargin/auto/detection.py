@@ -65,20 +65,6 @@ def train(detector: Detector, examples: Examples) -> Detector:
     return detector.fit(examples.objects + examples.backgrounds, labels)
 
 
-def facts_of(detector: Detector) -> dict[str, Any]:
-    """What `train` and `inspect` report of a detector, beyond what every model has."""
-    return {
-        "task": "detect",
-        "label": detector.label_,
-        "window": dict(zip(("height", "width"), detector.window_, strict=True)),
-        "cell_size": detector.cell_size_,
-        "n_negatives": detector.n_negatives_,
-        "n_rounds": detector.n_rounds_,
-        "n_weights": detector.coef_.size,
-        "n_nonzero_weights": np.count_nonzero(detector.coef_),
-    }
-
-
 def _readable(paths: list[str], what: str, n_jobs: int | None) -> tuple[list[str], list[float]]:
     """The paths that decode, and each one's width over its height."""
     kept, shapes = [], []

@@ -12,12 +12,12 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widemargin.auto.applying import expected_columns, steps_of
+from widemargin.auto.anatomy import expected_columns, steps_of
 from widemargin.auto.contest import Tuning
 from widemargin.auto.examples import examples_of
 from widemargin.auto.families import CLASSIFY, METRICS, REGRESS
 from widemargin.auto.images.inputs import as_images
-from widemargin.auto.request import Request
+from widemargin.auto.request import Request, joined_parameters
 from widemargin.auto.summary import summary_of
 from widemargin.auto.training import Trained, train
 from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
@@ -87,9 +87,6 @@ class _Auto(BaseEstimator):
 
     def _request(self, **more: Any) -> Request:
         flags = {"kernel": self.kernel, "C": self.C, "gamma": self.gamma}
-        given = {name: value for name, value in flags.items() if value is not None}
-        if twice := given.keys() & dict(self.params or {}):
-            raise InputError(f"{min(twice)} is given twice. Keep one of them.")
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
@@ -99,7 +96,7 @@ class _Auto(BaseEstimator):
             options[name] = None if getattr(self, name) is None else str(getattr(self, name))
         return Request(
             task=self._task,
-            parameters=given | dict(self.params or {}),
+            parameters=joined_parameters(flags, dict(self.params or {}).items()),
             folds=self.cv,
             seed=int(seed),
             device=self.device,

@@ -14,7 +14,6 @@ from widemargin.auto.applying import Predictor
 from widemargin.auto.matching import LabelIndex, label_value, nearest
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.batches import Batch
-from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import Texts
 from widemargin.readers.tables.marks import MISSING_MARKS
 from widemargin.readers.tables.names import some
@@ -117,15 +116,6 @@ def _outcomes(kept: list[tuple[Any, ...]]) -> Outcomes:
         np.concatenate(lines),
         list(inputs),
     )
-
-
-def quantities(data: Dataset) -> np.ndarray:
-    """The file's labels, as the targets of a regression."""
-    if data.y.dtype.kind not in "biuf":
-        raise InputError(
-            f"{data.name} has labels such as {str(data.y[0])!r}, but regression needs numbers."
-        )
-    return data.y.astype(np.float64)
 
 
 class _Residuals:

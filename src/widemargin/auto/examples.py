@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from widemargin.auto import labels
-from widemargin.auto.evaluation import quantities
 from widemargin.auto.families import CLASSIFY, REGRESS
 from widemargin.auto.request import Request
 from widemargin.readers.dataset import Dataset
@@ -76,7 +75,7 @@ def examples_of(data: Dataset, request: Request, weights: np.ndarray | None = No
     task = labels.task_of(data.y) if request.task == "auto" else request.task
     spellings = {}
     if task == REGRESS:
-        y = quantities(data)
+        y = labels.quantities(data.name, data.y)
     else:
         y = labels.whole_numbers(data.name, data.y) if data.y.dtype.kind == "f" else data.y
         y = y if data.spellings else data.y

@@ -24,6 +24,10 @@ class Family:
         presets: Where the family's defaults are not the estimator's.
         sees: What it looks at in the features, which decides their preparation: "distances",
             "values", or only their "order".
+        implied: For a parameter, the presets that change when it is given.
+        by_products: Whether it can work from the rows' inner products alone, so that very many
+            columns do not defeat it.
+        in_chunks: Whether it can be fitted to rows that are not in memory.
     """
 
     classifier: str
@@ -32,6 +36,9 @@ class Family:
     tuning_rows: tuple[int, int] = (100_000, 100_000)
     presets: dict[str, Any] = field(default_factory=dict)
     sees: str = "values"
+    implied: dict[str, dict[str, Any]] = field(default_factory=dict)
+    by_products: bool = False
+    in_chunks: bool = False
 
     def estimator_name(self, task: str) -> str | None:
         return self.classifier if task == CLASSIFY else self.regressor
@@ -52,11 +59,19 @@ class Metric(NamedTuple):
 
 FAMILIES = {
     "svm": Family(
-        "SVC", "SVR", ("kernel", "C", "gamma", "epsilon"), (12_000, 6_000), sees="distances"
+        "SVC",
+        "SVR",
+        ("kernel", "C", "gamma", "epsilon"),
+        (12_000, 6_000),
+        sees="distances",
+        by_products=True,
+        in_chunks=True,
     ),
-    "linear": Family("LinearSVC", "LinearSVR", ("penalty", "loss", "C")),
-    "logistic": Family("LogisticRegression", None, ("C",)),
-    "ridge": Family("RidgeClassifier", "Ridge", ("alpha",)),
+    "linear": Family(
+        "LinearSVC", "LinearSVR", ("penalty", "loss", "C"), by_products=True, in_chunks=True
+    ),
+    "logistic": Family("LogisticRegression", None, ("C",), by_products=True, in_chunks=True),
+    "ridge": Family("RidgeClassifier", "Ridge", ("alpha",), by_products=True, in_chunks=True),
     "kernel-ridge": Family(
         "KernelRidgeClassifier",
         "KernelRidge",
@@ -64,6 +79,8 @@ FAMILIES = {
         (4_000, 4_000),
         {"kernel": "rbf", "gamma": "scale", "fit_intercept": True},
         sees="distances",
+        by_products=True,
+        in_chunks=True,
     ),
     "knn": Family(
         "KernelNeighborsClassifier",
@@ -71,6 +88,7 @@ FAMILIES = {
         ("kernel", "n_neighbors"),
         (20_000, 20_000),
         sees="distances",
+        by_products=True,
     ),
     "bayes": Family("BayesClassifier", None, ("density",), (10_000, 0)),
     "tree": Family(
@@ -91,6 +109,7 @@ FAMILIES = {
         {"max_depth": None, "min_samples_leaf": 10, "l2_regularization": 1.0}
         | {"n_estimators": 1000, "n_iter_no_change": 15, "tol": 1e-4},
         sees="order",
+        implied={"n_estimators": {"n_iter_no_change": None}},  # a given number is no mere ceiling
     ),
     "mlp": Family(
         "MLPClassifier", None, ("hidden_layer_sizes", "alpha"), (6_000, 0), {"tol": 1e-3}

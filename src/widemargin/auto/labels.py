@@ -59,6 +59,13 @@ def whole_numbers(name: str, y: np.ndarray) -> np.ndarray:
     return y.astype(np.int64)
 
 
+def quantities(name: str, y: np.ndarray) -> np.ndarray:
+    """The file's labels, as the targets of a regression."""
+    if y.dtype.kind not in "biuf":
+        raise InputError(f"{name} has labels such as {str(y[0])!r}, but regression needs numbers.")
+    return y.astype(np.float64)
+
+
 def read_target(table: Table, task: str, unlabelled: Sequence[str] | None) -> Target:
     """Classes are as written, or integers if every one is written as a plain integer."""
     name = str(table.schema.target)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.auto.applying import class_scores
+from widemargin.auto.anatomy import class_scores
 from widemargin.auto.assessment import HeldOut
 from widemargin.auto.evidence import Evidence, Part, square_costs
 from widemargin.auto.families import CLASSIFY

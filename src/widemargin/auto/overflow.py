@@ -18,7 +18,7 @@ from sklearn.pipeline import Pipeline
 from widemargin.auto import labels
 from widemargin.auto.contenders import Contender, Steps, fit_front
 from widemargin.auto.examples import Examples, column_weights
-from widemargin.auto.families import CLASSIFY
+from widemargin.auto.families import CLASSIFY, FAMILIES
 from widemargin.auto.preparation import Preparation
 from widemargin.auto.request import Request
 from widemargin.auto.target_scaler import TargetScaler
@@ -36,7 +36,6 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import spans
 
-FAMILIES = ("linear", "logistic", "ridge", "svm", "kernel-ridge")
 LANDMARKS = 1000  # for a kernel model, unless n_landmarks is given
 
 _MOST_SAMPLE_ROWS = 100_000
@@ -83,10 +82,11 @@ def over_all_rows(preparation: Preparation, request: Request) -> Preparation:
         )
 
     def contender(family: str) -> Contender:
-        if family not in FAMILIES:
+        if not FAMILIES[family].in_chunks:
+            able = [name for name, each in FAMILIES.items() if each.in_chunks]
             raise InputError(
                 f"{overflow.reason}, and --model {family} cannot be fitted in chunks. Use "
-                f"{', '.join(FAMILIES)}, {_REMEDY}."
+                f"{', '.join(able)}, {_REMEDY}."
             )
         found = preparation.contender(family)
         require_support(_for_shards(found), "rows in chunks", f"Change that, {_REMEDY}.")

@@ -1,7 +1,7 @@
 """What the user asks of `train` and `compare`. It imports nothing heavy."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
@@ -53,12 +53,12 @@ class Request:
     scheduler: Any = None
 
     def __post_init__(self) -> None:
-        _check_choice("--task", self.task, ("auto", *TASKS))
-        _check_choice("--model", self.model, ("auto", *FAMILIES))
-        _check_choice("--scale", self.scale, ("auto", *SCALINGS))
+        check_option("--task", self.task, ("auto", *TASKS))
+        check_option("--model", self.model, ("auto", *FAMILIES))
+        check_option("--scale", self.scale, ("auto", *SCALINGS))
         feature_names(self.features)
         if self.metric is not None:
-            _check_choice("--metric", self.metric, METRICS)
+            check_option("--metric", self.metric, METRICS)
         if not (isinstance(self.time_limit, Real) and float(self.time_limit) >= 0):
             raise InputError(
                 f"--time-limit must be a number of seconds, 0 or more; got {self.time_limit!r}."
@@ -80,6 +80,18 @@ class Request:
         return self.probability or self.costs is not None or by_metric
 
 
+def joined_parameters(flags: Mapping[str, Any], more: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """An estimator's parameters: those with an option of their own, unless None, and the others."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    for name, value in more:
+        if name in given:
+            raise InputError(f"{name} is given twice. Keep one of them.")
+        is_count = str(name).startswith("n_") or name == "max_iter"  # which may be typed as 1e6
+        is_whole = isinstance(value, float) and value.is_integer()
+        given[name] = int(value) if is_count and is_whole else value
+    return given
+
+
 def feature_names(features: Any) -> list[str]:
     """The parts of a value of `--features`, or none for "auto"."""
     if features == "auto":
@@ -94,6 +106,6 @@ def feature_names(features: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _check_choice(flag: str, value: Any, choices: Collection[str]) -> None:
+def check_option(flag: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{flag} must be one of {', '.join(choices)}; got {value!r}.")

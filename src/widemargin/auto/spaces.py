@@ -15,6 +15,7 @@ _FURTHEST = 8  # powers beyond the coarse grid
 _COUNTS = ("n_neighbors", "min_samples_leaf", "max_leaf_nodes")
 _SCALES = ("C", "alpha", "gamma", "epsilon")
 _CHOICES = {"density": ("gaussian", "mixture", "kde", "histogram")}
+_TUNABLE = {*_COUNTS, *_SCALES, *_CHOICES, "max_features"}
 
 
 class Axis(NamedTuple):
@@ -44,12 +45,7 @@ class Axis(NamedTuple):
 
 def tunable(estimator: Any, names: Sequence[str]) -> list[str]:
     """Those of the names that have an axis, and an effect on this estimator."""
-    known = estimator.get_params(deep=False).keys() & {
-        *_COUNTS,
-        *_SCALES,
-        *_CHOICES,
-        "max_features",
-    }
+    known = estimator.get_params(deep=False).keys() & _TUNABLE
     idle = ignored_by_kernel(getattr(estimator, "kernel", None))
     return [name for name in names if name in known - idle]
 

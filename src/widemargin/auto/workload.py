@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.auto.applying import steps_of
+from widemargin.auto.anatomy import steps_of
 from widemargin.auto.contenders import Contender, fit_pipeline
 from widemargin.auto.examples import Examples
 from widemargin.auto.request import Request

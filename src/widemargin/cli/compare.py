@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from widemargin.auto.families import FAMILIES
-from widemargin.auto.request import Request
+from widemargin.auto.request import Request, check_option
 from widemargin.auto.wording import parameters_text, score_text
 from widemargin.cli import learning, options, printing
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def compare(
+    context: typer.Context,
     data: options.Data,
     target: learning.Target = None,
     ignore: learning.Ignore = None,
@@ -50,27 +51,9 @@ def compare(
 ) -> None:
     """Tune every family of models, and score them all on the same folds. Nothing is saved."""
     for family in model or ():
-        options.check_option("--model", family, FAMILIES)
-    request = Request(
-        task=task,
-        scale=scale,
-        features=features,
-        folds=cv,
-        metric=metric,
-        time_limit=time_limit,
-        seed=seed,
-        n_jobs=jobs,
-        memory=learning.bytes_of(memory),
-        scheduler=scheduler,
-        verbose=printing.on_terminal(),
-        weight=weight,
-        group=group,
-        time_order=time_order,
-        types=learning.column_types(types),
-        unlabelled=unlabelled or None,
-    )
-    table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
-    source = learning.Source(data, table, target, ignore or [], index_base, costs)
+        check_option("--model", family, FAMILIES)
+    request = learning.request_of(context.params, task=task)
+    source = learning.source_of(context.params)
 
     from widemargin.auto import comparing
 

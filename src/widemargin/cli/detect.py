@@ -1,7 +1,5 @@
 """`widemargin detect`."""
 
-import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -57,15 +55,13 @@ def detect(
     from widemargin.cli import writing
 
     counts: list[int] = []  # of boxes, for each image that was read
-    try:
-        is_shown = printing.on_terminal() and not (output == "-" and sys.stdout.isatty())
-        writing.write(output, form, _batches(detector, paths, targets, counts, is_shown))
-    except BrokenPipeError:  # the reader, such as head, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return
-    done = f"found {counted(sum(counts), 'box', 'boxes')} in {counted(len(counts), 'image')}"
-    done += f"; wrote {output}" * (output != "-") + f"; drew them in {draw}" * (draw is not None)
-    printing.notify("note", done + ". Try a lower --threshold or --min-width" * (not sum(counts)))
+    batches = _batches(detector, paths, targets, counts, printing.has_room_for_bar(output))
+    with printing.until_pipe_closes():
+        writing.write(output, form, batches)
+        done = f"found {counted(sum(counts), 'box', 'boxes')} in {counted(len(counts), 'image')}"
+        done += f"; wrote {output}" * (output != "-") + f"; drew them in {draw}" * bool(draw)
+        advice = ". Try a lower --threshold or --min-width" * (not sum(counts))
+        printing.notify("note", done + advice)
 
 
 def _load(path: str, settings: dict[str, Any]) -> Any:

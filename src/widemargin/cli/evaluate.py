@@ -38,6 +38,7 @@ class EvaluateCommand(TyperCommand):
 
 
 def evaluate(
+    context: typer.Context,
     model: options.ModelFile,
     data: options.Data,
     map_label: Annotated[
@@ -62,7 +63,7 @@ def evaluate(
     as_json: options.AsJson = False,
 ) -> None:
     """Score a model on labelled data."""
-    table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
+    table = options.table_options(context.params)
     reporting.check(report, model, data, costs, priors)
 
     from widemargin.auto import evaluation

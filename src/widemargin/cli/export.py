@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from widemargin.auto.request import check_option
 from widemargin.cli import options, printing
 
 _FORMATS = ("onnx", "libsvm", "liblinear")
@@ -23,7 +24,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a model for ONNX Runtime, LIBSVM or LIBLINEAR to run."""
-    options.check_option("--to", to, _FORMATS)
+    check_option("--to", to, _FORMATS)
     written = [output] if ranges is None else [output, ranges]
     for path in written:
         options.check_output(path, model)

@@ -5,12 +5,14 @@ import contextlib
 import dataclasses
 import re
 import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from widemargin.auto.families import CLASSIFY, FEATURES, METRICS, SCALINGS, TASKS
-from widemargin.auto.request import Request
+from widemargin.auto.request import Request, joined_parameters
+from widemargin.cli import options, printing
 from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.errors import InputError
 
@@ -93,6 +95,29 @@ class Source(NamedTuple):
     costs: str | None
 
 
+def request_of(given: Mapping[str, Any], **own: Any) -> Request:
+    """`given` holds a command's arguments by name, and `own` the fields that it sets itself."""
+    same = ("scale", "features", "metric", "time_limit", "seed", "scheduler")
+    columns = ("weight", "group", "time_order")
+    return Request(
+        **{name: given[name] for name in (*same, *columns)},
+        folds=given["cv"],
+        n_jobs=given["jobs"],
+        memory=bytes_of(given["memory"]),
+        types=dict(assignments("--type", "zip=category", given["types"])),
+        unlabelled=given["unlabelled"] or None,
+        verbose=printing.on_terminal(),
+        **own,
+    )
+
+
+def source_of(given: Mapping[str, Any]) -> Source:
+    table, ignore = options.table_options(given), list(given["ignore"] or ())
+    return Source(
+        given["data"], table, given["target"], ignore, given["index_base"], given["costs"]
+    )
+
+
 def read_examples(source: Source, request: Request) -> tuple["Examples", Request, tuple[str, ...]]:
     """Returns the request too, with what the files settle, and notes on how the data was read."""
     from widemargin.auto.examples import examples_of
@@ -155,18 +180,10 @@ def assignments(flag: str, example: str, texts: list[str] | None) -> list[tuple[
     return pairs
 
 
-def column_types(texts: list[str] | None) -> dict[str, str]:
-    return dict(assignments("--type", "zip=category", texts))
-
-
 def parameters(flags: dict[str, Any], texts: list[str] | None) -> dict[str, Any]:
     """The estimator's parameters: those with a flag of their own, and those of `--param`."""
-    given = {name: value for name, value in flags.items() if value is not None}
-    for name, text in assignments("--param", "degree=2", texts):
-        if name in given:
-            raise InputError(f"{name} is given twice. Keep one of them.")
-        given[name] = value_of(text)
-    return given
+    pairs = assignments("--param", "degree=2", texts)
+    return joined_parameters(flags, [(name, value_of(text)) for name, text in pairs])
 
 
 def value_of(text: str) -> Any:

@@ -1,7 +1,6 @@
 """`widemargin svm-train`, `svm-predict` and `svm-scale`, which take LIBSVM's own flags."""
 
 import math
-import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -187,11 +186,9 @@ def svm_scale(context: typer.Context) -> None:
     if "save" in given:
         with atomic_write(given["save"]) as file:
             ranges.write(file)
-    try:
+    with printing.until_pipe_closes():
         sys.stdout.buffer.writelines(scaling.scaled_blocks(problem, ranges))
         sys.stdout.buffer.flush()
-    except BrokenPipeError:  # the reader, such as head, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _parse(

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -81,14 +81,9 @@ Priors = Annotated[
 ]
 
 
-def table_options(
-    sep: str | None,
-    decimal: str | None,
-    encoding: str | None,
-    header: str | None,
-    sheet: str | None,
-    date_order: str | None,
-) -> TableOptions:
+def table_options(given: Mapping[str, Any]) -> TableOptions:
+    """From a command's arguments, by name."""
+    sep, decimal, header, order = (given[k] for k in ("sep", "decimal", "header", "date_order"))
     spelled = {name: mark for mark, name in SEPARATOR_NAMES.items()} | {"\\t": "\t", "point": "."}
     row: Any = header and (
         int(header) if header.isdecimal() and len(header) < 10 else header.lower()
@@ -96,10 +91,10 @@ def table_options(
     return TableOptions(
         sep and spelled.get(sep.lower(), sep),
         decimal and spelled.get(decimal.lower(), decimal),
-        encoding,
+        given["encoding"],
         row,
-        sheet,
-        date_order and date_order.lower(),
+        given["sheet"],
+        order and order.lower(),
     )
 
 
@@ -115,11 +110,6 @@ Jobs = Annotated[
     int | None,
     typer.Option(metavar="N", callback=_not_zero, help="Threads to use. Default: all cores."),
 ]
-
-
-def check_option(flag: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise InputError(f"{flag} must be one of {', '.join(choices)}; got {value!r}.")
 
 
 def results_form(output: str) -> str:

@@ -1,7 +1,5 @@
 """`widemargin predict`."""
 
-import os
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def predict(
+    context: typer.Context,
     model: options.ModelFile,
     data: Annotated[
         list[str],
@@ -47,7 +46,7 @@ def predict(
     device: options.Device = "cpu",
 ) -> None:
     """Predict a label or a number for each row, in order. The data needs no labels."""
-    table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
+    table = options.table_options(context.params)
     form = options.results_form(output)
     if output != "-":
         options.check_output(output, *filter(None, (model, *data, costs, priors)))
@@ -61,7 +60,7 @@ def predict(
     move_to_device(predictor.model, device)
     reading = Reading(table, index_base, jobs, keep=keep or ())
     batches = read_batches(data[0], predictor.expected, reading, data[1:])
-    count, shares_terminal = 0, output == "-" and sys.stdout.isatty()
+    count, is_shown = 0, printing.has_room_for_bar(output)
 
     def results() -> Iterator[dict[str, Any]]:
         nonlocal count
@@ -70,14 +69,8 @@ def predict(
             count += len(batch.lines)
             monitor.tick(batch.progress, counted(count, "row"))
 
-    try:
-        with monitored(
-            "Predicting", None, printing.on_terminal() and not shares_terminal
-        ) as monitor:
-            writing.write(output, form, results())
-    except BrokenPipeError:  # the reader, such as head, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return
+    with printing.until_pipe_closes(), monitored("Predicting", None, is_shown) as monitor:
+        writing.write(output, form, results())
     if output != "-":
         printing.notify("note", f"wrote {counted(count, 'prediction')} to {output}")
 

@@ -1,12 +1,13 @@
 """Text for people and JSON for programs. What comes from a user's file is only ever shown."""
 
+import contextlib
 import json
 import math
 import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -22,6 +23,20 @@ def notify(kind: str, message: str) -> None:
 def on_terminal() -> bool:
     """Whether a progress bar would be seen by a person."""
     return sys.stderr.isatty()
+
+
+def has_room_for_bar(output: str) -> bool:
+    """Whether a bar would be seen, and would not mix with results that go to `output`."""
+    return on_terminal() and not (output == "-" and sys.stdout.isatty())
+
+
+@contextlib.contextmanager
+def until_pipe_closes() -> Iterator[None]:
+    """Ends the block quietly if the reader of the output, such as head, has all that it wants."""
+    try:
+        yield
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def command_line(*words: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from widemargin.auto.families import CLASSIFY, FAMILIES, TASKS
-from widemargin.auto.request import Request
+from widemargin.auto.request import Request, check_option
 from widemargin.auto.wording import score_text
 from widemargin.cli import learning, options, printing, reporting
 from widemargin.cli.train_detector import train_detector
@@ -95,33 +95,18 @@ def train(
     as_json: options.AsJson = False,
 ) -> None:
     """Fit a model to labelled data, and save it. Whatever is not given is chosen and tuned."""
-    options.check_option("--task", task, _TASKS)
+    check_option("--task", task, _TASKS)
     flags = {"kernel": kernel, "C": cost, "gamma": gamma and learning.value_of(gamma)}
-    request = Request(
+    request = learning.request_of(
+        context.params,
         model=model,
         task=CLASSIFY if task in ("detect", "segment") else task,
         parameters=learning.parameters(flags, param),
-        scale=scale,
-        features=features,
         device=device,
-        folds=cv,
-        metric=metric,
-        time_limit=time_limit,
-        seed=seed,
-        n_jobs=jobs,
-        memory=learning.bytes_of(memory),
-        scheduler=scheduler,
-        verbose=printing.on_terminal(),
         probability=probability,
-        weight=weight,
-        group=group,
-        time_order=time_order,
-        types=learning.column_types(types),
-        unlabelled=unlabelled or None,
         assess=report is not None,
     )
-    table = options.table_options(sep, decimal, encoding, header, sheet, date_order)
-    source = learning.Source(data, table, target, ignore or [], index_base, costs)
+    source = learning.source_of(context.params)
     if output == "-":
         raise InputError("A model cannot go to standard output. Give -o the name of a file.")
     options.check_output(output, data, *([costs] if costs else []))

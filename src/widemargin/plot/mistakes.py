@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from widemargin.auto.applying import class_scores
+from widemargin.auto.anatomy import class_scores
 from widemargin.auto.mistakes import largest_errors, surest_mistakes
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number

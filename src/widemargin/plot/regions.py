@@ -14,7 +14,7 @@ from matplotlib.patheffects import withStroke
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.auto.applying import cost_rule_of, steps_of, transformed
+from widemargin.auto.anatomy import cost_rule_of, steps_of, transformed
 from widemargin.models.voting import class_pairs
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number

@@ -78,12 +78,10 @@ def read_dataset(
     table: TableOptions = DETECTED,
     target: str | None = None,
     ignore: Sequence[str] = (),
-    written: Sequence[str] = (),
 ) -> Dataset:
     """Read a file to train on, or one with the `expected` columns. `index_base` overrules.
 
-    A table's target is by default its last column. That and the `written` columns are also given
-    as the file spelled them.
+    A table's target is by default its last column. It is also given as the file spelled it.
     """
     expected = expected or Expected()
     if image_folders.is_image_source(path):
@@ -93,12 +91,12 @@ def read_dataset(
     with streams.open_source(path) as source:
         form = checked_format(source, table, index_base, prefer_table=table != DETECTED)
         if form in formats.TABLES:
-            from widemargin.readers.tables.reading import read_table  # loads Polars
+            from widemargin.readers.tables.reading import open_table, table_of  # loads Polars
 
-            X, notes = read_table(source, form, table, target, ignore, written, need_labels)
+            X, notes = table_of(*open_table(source, form, table), target, ignore, need_labels)
             return Dataset(source.name, X, np.empty(0), notes=notes)
-        if target is not None or ignore or written:
-            flag = "--target" if target is not None else "--ignore" if ignore else "A column's name"
+        if target is not None or ignore:
+            flag = "--target" if target is not None else "--ignore"
             raise InputError(f"{flag} does not apply to {source.name}, which is {form}.")
         if form == formats.NPZ:
             return _from_npz(source, expected, need_labels)

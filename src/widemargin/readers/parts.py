@@ -141,7 +141,7 @@ class Parts:
                 drawn.offer(replace(block, frame=frame), len(block.lines))
         assert first is not None
         origin = replace(first, name=self.name)
-        table, notes = reading.table_of(origin, drawn.blocks, target, ignore, (), True)
+        table, notes = reading.table_of(origin, drawn.blocks, target, ignore, True)
         return Dataset(self.name, table, np.empty(0), notes=notes + self._notes()), drawn.offered
 
     def _sample_svmlight(self, limit: Limit, seed: int) -> tuple[Dataset, int]:

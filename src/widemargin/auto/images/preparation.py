@@ -30,7 +30,6 @@ from widemargin.runtime.progress import monitored
 _MEMORY_SHARE = 0.2  # for the feature matrix; folds copy parts of it
 _MOST_BYTES = 2 << 30
 _MOST_COLUMNS = 4096  # for a model that looks at each column by itself
-_BY_PRODUCTS = {"svm", "linear", "logistic", "ridge", "kernel-ridge", "knn"}
 _KERNELS_OF_PRODUCTS = {"linear", "poly", "rbf", "sigmoid", "exponential", "cosine"}
 
 
@@ -51,11 +50,11 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
         facts=_facts(images, step, request),
         images=examples.X,
     )
-    if X.shape[1] <= _MOST_COLUMNS or not all(each.family in _BY_PRODUCTS for each in tried):
+    if X.shape[1] <= _MOST_COLUMNS or not all(map(_by_products, tried)):
         return preparation
     is_useful = request.assess or any(each.tuned for each in tried)
     if not (is_useful and span.pays(*X.shape) and all(map(_sees_only_products, tried))):
-        return _only_for(lambda each: each.family in _BY_PRODUCTS, preparation)
+        return _only_for(_by_products, preparation)
     with monitored("Comparing images", None, request.verbose) as monitor:
         coordinates = span.coordinates_of(X, threads, monitor)
     return _in_span(_only_for(_sees_only_products, preparation), coordinates, request)
@@ -106,13 +105,13 @@ class _Plan:
     def features(self, family: str) -> ImageFeatures:
         room = min(_MOST_BYTES, _MEMORY_SHARE * available_memory())
         most = int(room / 4 / self._images.n_images)
-        most = most if family in _BY_PRODUCTS else min(most, _MOST_COLUMNS)
+        most = most if FAMILIES[family].by_products else min(most, _MOST_COLUMNS)
         seed = self._request.seed
         return recipes.features_for(self._names, self._images, most, self._as_histograms, seed)
 
     def contender(self, family: str) -> Contender:
         found = contender_for(family, self._task, self._request, self._presets(family))
-        found = found.replace(scales_target=self._task != CLASSIFY and family in ("svm", "mlp"))
+        found = found.replace(scales_target=self._task != CLASSIFY and family == "svm")
         scale = scaling_for_kernel(getattr(found.estimator, "kernel", None), self._request.scale)
         if self._request.scale not in ("auto", "none"):
             return found.replace(front=(("scale", ColumnScaler(scale)),))
@@ -141,10 +140,14 @@ def _takes_histograms(contender: Contender) -> bool:
     return kernel is not None and as_kernel(kernel).needs_nonnegative
 
 
+def _by_products(contender: Contender) -> bool:
+    return FAMILIES[contender.family].by_products
+
+
 def _sees_only_products(contender: Contender) -> bool:
     """Whether rotating the features, or adding ones that are always zero, changes nothing."""
     own = contender.estimator.get_params(deep=False)
-    if contender.front or contender.family not in _BY_PRODUCTS:
+    if contender.front or not _by_products(contender):
         return False
     if "kernel" in own:
         is_known = isinstance(own["kernel"], str) and own["kernel"] in _KERNELS_OF_PRODUCTS

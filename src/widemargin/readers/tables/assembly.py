@@ -55,12 +55,11 @@ def guessed_table(
     cells: Cells,
     target: str | None = None,
     ignore: Sequence[str] = (),
-    written: Sequence[str] = (),
 ) -> Table:
     """A table to train on. The columns that are named here must be the origin's own."""
     header = origin.header
     places = {name: place for place, name in enumerate(header.names)}
-    spelled = [name for name in (target, *written) if name is not None]
+    spelled = [] if target is None else [target]
     skipped = set(ignore)
     is_unnamed = header.names[0] == names.UNNAMED_FIRST and names.UNNAMED_FIRST not in spelled
     if is_unnamed and len(cells.texts(0).values) in (0, len(cells.lines)):

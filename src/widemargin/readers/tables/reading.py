@@ -44,31 +44,16 @@ def small_table(
     return None, [Record(line, [cell or "" for cell in row]) for line, row in enumerate(cells)]
 
 
-def read_table(
-    source: streams.Source,
-    form: str,
-    options: TableOptions,
-    target: str | None,
-    ignore: Sequence[str],
-    written: Sequence[str],
-    need_target: bool,
-) -> tuple[Table, tuple[str, ...]]:
-    """The whole table, and a few words on how it was read."""
-    return table_of(*open_table(source, form, options), target, ignore, written, need_target)
-
-
 def table_of(
     origin: assembly.Origin,
     blocks: Iterable[rows.Rows],
     target: str | None,
     ignore: Sequence[str],
-    written: Sequence[str],
     need_target: bool,
 ) -> tuple[Table, tuple[str, ...]]:
-    """As `read_table`, of some rows."""
+    """These rows as a table, and a few words on how it was read."""
     header = origin.header
     ignore = [names.resolve_column(header, text, "--ignore") for text in ignore]
-    written = [names.resolve_column(header, text, "The column") for text in written]
     if target is not None:
         target = names.resolve_column(header, target, "--target")
         if target in ignore:
@@ -81,5 +66,5 @@ def table_of(
             f"{origin.name} has no column to learn from, besides the target. If its cells were "
             "not told apart, name their separator with --sep."
         )
-    table = assembly.guessed_table(origin, cells, target, ignore, written)
+    table = assembly.guessed_table(origin, cells, target, ignore)
     return table, tuple(origin.notes)

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin as wm
-from widemargin.auto.applying import steps_of
+from widemargin.auto.anatomy import steps_of
 from widemargin.auto.steps import FileInput
 from widemargin.auto.target_scaler import TargetScaler
 from widemargin.kernels.base import Kernel
