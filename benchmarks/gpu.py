@@ -9,29 +9,26 @@ from benchmarks.landmarks import shifted
 WORKLOADS = {"gpu-fashion": 60_000, "gpu-fashion-500k": 500_000}
 _PRODUCT_SIZE = 8192
 _WARM_ROWS = 6000
+_LIBRARIES = {"cupy": "CuPyDevice", "torch": "TorchDevice"}
 
 
 def run(names: list[str], settings: Settings) -> None:
-    from widemargin.runtime.devices import NoDeviceError, open_device
+    from widemargin.runtime import devices
 
-    try:
-        device = open_device("cuda")
-    except NoDeviceError as error:
-        print(f"\nThe GPU workloads are left out. {error}")
+    rates = {}
+    for library in (name for name in _LIBRARIES if name not in settings.skip):
+        try:
+            device = getattr(devices, _LIBRARIES[library])(None)
+        except devices.NoDeviceError as error:
+            print(f"\nThe GPU workloads leave out {library}: {error}.")
+            continue
+        found = (product_rate(device, dtype) / 1e12 for dtype in ("float32", "float64"))
+        rates[library] = [device.title, *(f"{rate:.3g}" for rate in found)]
+    if not rates:
         return
-    rates = [f"{product_rate(device, dtype) / 1e12:.3g}" for dtype in ("float32", "float64")]
-    print_table(f"{device.title}: matrix products, TFLOP/s", ["float32", "float64"], [rates])
-    rows = [row for name in names for row in _race_devices(name, settings)]
-    header = [
-        "Rows",
-        "Device",
-        "Fit s",
-        "Predict s",
-        "Accuracy",
-        "Vectors",
-        "Dual objective",
-        "Gap",
-    ]
+    print_table("Matrix products, TFLOP/s", ["GPU", "float32", "float64"], rates.values())
+    rows = [row for name in names for row in _race_libraries(name, [*rates, "cpu"], settings)]
+    header = ["Rows", "On", "Fit s", "Predict s", "Accuracy", "Vectors", "Dual objective", "Gap"]
     print_table("Gaussian SVM on Fashion-MNIST, C = 10", header, rows)
 
 
@@ -45,16 +42,19 @@ def product_rate(device, dtype: str) -> float:
     return 2 * _PRODUCT_SIZE**3 / seconds
 
 
-def fit_and_predict(device: str, rows: int, settings: Settings) -> Run:
+def fit_and_predict(library: str, rows: int, settings: Settings) -> Run:
     """The times run from arrays on the host to results on the host."""
     from widemargin import SVC
+    from widemargin.runtime import devices
 
+    if library != "cpu":
+        devices.LIBRARIES = (getattr(devices, _LIBRARIES[library]),)
     X, y, X_test, y_test = datasets.load(settings.data, "fashion")
     if rows > len(X):
         X, y = shifted(np.rint(255 * X).astype(np.uint8), y, rows)
         X = np.divide(X, 255, dtype=np.float32)
     X, y, X_test = X[:rows].astype(settings.dtype), y[:rows], X_test.astype(settings.dtype)
-    model = SVC(C=10, device=device, n_jobs=settings.threads)
+    model = SVC(C=10, device="cpu" if library == "cpu" else "cuda", n_jobs=settings.threads)
     model.fit(X[:_WARM_ROWS], y[:_WARM_ROWS]).predict(X_test[:100])  # loads compiled code
     fit, _ = timed(lambda: model.fit(X, y))
     predict, predictions = timed(lambda: model.predict(X_test))
@@ -67,11 +67,11 @@ def fit_and_predict(device: str, rows: int, settings: Settings) -> Run:
     }
 
 
-def _race_devices(name: str, settings: Settings) -> list[list[str]]:
+def _race_libraries(name: str, libraries: list[str], settings: Settings) -> list[list[str]]:
     contestants = [
-        Contestant(device, name, fit_and_predict, (device, WORKLOADS[name], settings))
-        for device in ("cuda", "cpu")
-        if device not in settings.skip
+        Contestant(library, name, fit_and_predict, (library, WORKLOADS[name], settings))
+        for library in libraries
+        if library not in settings.skip
     ]
     return [
         [

@@ -8,7 +8,7 @@ import pytest
 
 from tests.device.stand_ins import StrictDevice, install
 from widemargin.runtime import devices
-from widemargin.solvers.device import ridge, rows
+from widemargin.solvers.device import ridge, rows, variables
 
 REAL = {"cupy": devices.CuPyDevice, "torch": devices.TorchDevice}
 
@@ -28,6 +28,7 @@ def real_device(library):
 def small_rounds(monkeypatch):
     """So that small problems take many rounds and rungs, and no number leaves the device unseen."""
     monkeypatch.setattr(rows, "WORKING_SETS", (96, 96))
+    monkeypatch.setattr(variables, "SENT_WHOLE_UP_TO", 4)
     monkeypatch.setattr(ridge, "FIRST_RANK", 32)
     monkeypatch.setattr(ridge, "_SMALLEST_PANEL", 200)
     for name in ("__bool__", "__float__", "__int__", "__index__"):

@@ -53,6 +53,13 @@ def test_each_model_matches_the_cpu(device, name):
     assert_same_optimum(cpu, gpu, queries, 1e-4 if "ridge" in name else 1e-2)
 
 
+@pytest.mark.parametrize("name", ["squared hinge", "nu regression"])
+def test_a_gradient_that_is_sent_whole_gives_the_same_optimum(device, name):
+    model, (X, y, target, queries) = MODELS[name][0], blobs(380 if name == "squared hinge" else 190)
+    model = clone(model).set_params(precision="float32")
+    assert_same_optimum(*on_both(model, X, target if is_regressor(model) else y), queries, 1e-2)
+
+
 @pytest.mark.parametrize("kernel", ["sigmoid", "exponential", "cosine", "angular", "hellinger"])
 def test_a_cpu_model_predicts_alike_on_the_device(device, kernel):
     X, y, _, queries = (np.abs(part) for part in blobs(classes=3))

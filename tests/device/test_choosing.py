@@ -96,12 +96,12 @@ def test_a_grid_search_fits_each_candidate_on_its_device(stand_in):
     results = wm.GridSearchCV(wm.SVC(), grid, cv=3, refit=False).fit(X, y).cv_results_
     on_cpu, on_device = results["mean_test_score"].reshape(2, 2).T
     np.testing.assert_allclose(on_device, on_cpu)
-    assert stand_in.shapes("up").count((80, 8)) >= 6
+    assert stand_in.shapes("up").count((80, 6)) >= 6
 
 
 def test_an_auto_model_makes_its_last_fit_on_the_device(stand_in, monkeypatch):
     model = wm.AutoClassifier(C=1.0, gamma=0.2, device="cuda").fit(X, y)
-    assert (120, 8) in stand_in.shapes("up")
+    assert (120, 6) in stand_in.shapes("up")
     assert "cuda" in model.summary_
     install(monkeypatch, None)
     assert model.score(X, y) > 0.8
@@ -117,11 +117,11 @@ def test_train_and_predict_take_a_device(stand_in, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     np.savez("data.npz", X=X, y=y)
     run("train", "data.npz", "-C", "1", "--gamma", "0.2", "--device", "cuda")
-    assert (120, 8) in stand_in.shapes("up")
+    assert (120, 6) in stand_in.shapes("up")
     run("predict", "model.wm", "data.npz", "-o", "cpu.csv")
     assert not stand_in.transfers
     run("predict", "model.wm", "data.npz", "-o", "gpu.csv", "--device", "cuda:0")
-    assert (120, 8) in stand_in.shapes("up")
+    assert (120, 6) in stand_in.shapes("up")
     assert (tmp_path / "gpu.csv").read_text() == (tmp_path / "cpu.csv").read_text()
     install(monkeypatch, None)
     for words in (("train", "data.npz"), ("predict", "model.wm", "data.npz")):

@@ -9,8 +9,11 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import widemargin as wm
 from tests.device.problems import blobs
+from widemargin.kernels import on_device
 from widemargin.kernels.on_device import DeviceKernel, DeviceMatrix
+from widemargin.solvers.device.ridge import DeviceGram
 from widemargin.solvers.device.rows import DeviceRows
+from widemargin.solvers.gram.operator import GramOperator
 
 WORKING_SET = 96
 
@@ -28,13 +31,28 @@ def test_a_round_sends_the_same_few_small_arrays_whatever_the_rows(stand_in, row
         assert block[0] <= WORKING_SET
         assert [way for way, _ in others] == ["up"] * 4 + ["down", "up"]
         assert sum(math.prod(shape) for _, shape in others) <= 12 * WORKING_SET
-    assert stand_in.shapes("down").count((rows,)) == 1  # the gradient, for the certificate
+    assert stand_in.shapes("down").count((rows,)) <= 3  # |x|^2 in each precision, and the gradient
 
 
 def test_pairs_and_folds_share_one_upload_of_the_rows(stand_in):
     X, y, _, _ = blobs(800, classes=4)
     wm.SVC(device="cuda", probability=True, n_jobs=2).fit(X, y)
-    assert [shape for shape in stand_in.shapes("up") if shape[1:] == (8,)] == [(800, 8)]
+    assert [shape for shape in stand_in.shapes("up") if shape[1:] == (6,)] == [(800, 6)]
+
+
+@pytest.mark.parametrize(("memory", "uploads"), [(1 << 30, 1), (50_000, 0)])
+def test_the_audit_is_exact_and_stays_on_the_host_if_room_is_short(
+    stand_in, monkeypatch, memory, uploads
+):
+    monkeypatch.setattr(on_device, "_UPLOAD_VALUES", 1600)
+    X, stand_in.memory = (blobs(200)[0] + 1e3).astype(np.float32), memory
+    rows, columns = np.arange(5, 45), np.arange(0, 200, 2)
+    coef = np.random.default_rng(0).normal(size=100)
+    found = DeviceMatrix(wm.kernels.RBF(0.2), X, stand_in, 1).exact_product(rows, columns, coef, 1)
+    centred = X.astype(np.float64) - 1e3
+    expected = rbf_kernel(centred[rows], centred[columns], 0.2) @ coef
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
+    assert stand_in.shapes("up").count((200, 6)) == uploads
 
 
 def test_ridge_fetches_only_vectors(stand_in):
@@ -43,13 +61,20 @@ def test_ridge_fetches_only_vectors(stand_in):
     assert max(map(math.prod, stand_in.shapes("down"))) == len(X)
 
 
+@pytest.mark.parametrize("kernel", [wm.kernels.RBF(0.2), wm.kernels.Polynomial(2, 0.3, 1.0)])
+def test_the_diagonal_of_ridge_is_the_cpus(stand_in, kernel):
+    matrix, weights = DeviceMatrix(kernel, blobs(60)[0], stand_in, 1), np.arange(60) % 3.0
+    expected = GramOperator(matrix, weights, True, 1).diagonal()
+    np.testing.assert_allclose(DeviceGram(matrix, weights, True, 1, 1 << 20).diagonal(), expected)
+
+
 def test_prediction_keeps_the_vectors_on_the_device(stand_in):
     X, y, _, queries = blobs(classes=3)
     model = wm.SVC().fit(X, y).set_params(device="cuda")
     model.predict(queries)
     stand_in.transfers.clear()
     model.predict(queries)
-    assert stand_in.transfers == [("up", (50, 8)), ("down", (3, 50, 2))]
+    assert stand_in.transfers == [("up", (50, 6)), ("down", (3, 50, 2))]
 
 
 @pytest.mark.parametrize("budget", [1, 40_000, 1 << 20])

@@ -15,7 +15,7 @@ from widemargin.kernels import formulas
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import Rounding
 from widemargin.kernels.expansion import Expansion
-from widemargin.kernels.layout import Layout, far_centre, sample_rows, to_dense
+from widemargin.kernels.layout import far_centre, sample_rows, to_dense
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.devices import Device
@@ -25,6 +25,7 @@ from widemargin.runtime.threads import checkpoint, parallel_map, spans
 _UPLOAD_VALUES = 1 << 22  # in one transfer
 _LARGEST_TILE = 1 << 29  # bytes
 _DATA_SHARE = 0.6  # of the free memory, at most
+_AUDIT_SHARE = 0.1  # of the free memory; if the rows take more in float64, the host audits
 _BUDGET_SHARE = 0.5  # of what the data leaves free, by default
 _QUERIES = 1 << 13  # in one tile
 _MOST_SUMS = 1 << 22  # held for one tile of queries
@@ -48,52 +49,58 @@ class DeviceKernel:
         self._require_room(X.shape)
         sample = to_dense(sample_rows(X)[:256]).astype(np.float64)
         sample = sample if formula.row_map is None else formula.row_map(sample)
-        width, centre = sample.shape[1], far_centre(sample) if formula.is_distance else None
-        self._layout = Layout(False, width, width, formula.row_map, centre)
+        width, self._centre = sample.shape[1], far_centre(sample) if formula.is_distance else None
         self.width = width + 2 * formula.is_distance
         self._zero = device.zeros((), dtype)
+        if self._centre is not None and device.has_float64:
+            self._centre = device.upload(self._centre)
         if formula.is_distance:
             factor = formula.scale if formula.link is formulas.decay else 1.0
             factors = np.append(np.full(width, 2 * factor), [-factor, -factor])
+            self._swap = device.upload(np.append(np.arange(width), [width + 1, width]))
             with np.errstate(over="ignore"):
                 self._factors = device.upload(factors.astype(dtype))
 
-    def rows(self, X: Any, threads: int) -> tuple[Any, Rounding]:
-        """X on the device, and each row's rounding. It is centred here, before it is rounded."""
+    def rows(self, X: Any, threads: int) -> tuple[Any, Any]:
+        """X on the device, and each row's |x|^2 there."""
         device, count = self.device, X.shape[0]
-        rows, own = device.empty((count, self.width), self.dtype), np.empty(count)
+        rows, own = (device.empty(shape, self.dtype) for shape in ((count, self.width), (count,)))
 
         def send(part: slice) -> None:
-            laid_out = self._layout.rows(X[part], self.dtype, np.square)
-            tile, own[part] = laid_out.values.reshape(len(laid_out.own), -1), laid_out.own
-            if self._formula.is_distance:
-                tile = np.column_stack([tile, np.ones_like(laid_out.own), laid_out.own])
-            with device.working():
-                rows[part, :] = device.upload(tile)
+            with device.working(), np.errstate(over="ignore", invalid="ignore"):
+                tile = self._tile(to_dense(X[part]))
+                rows[part, : tile.shape[1]] = tile
+                own[part] = device.xp.sum(tile * tile, axis=1)
 
         parallel_map(send, spans(count, max(1, _UPLOAD_VALUES // self.width)), threads)
-        return rows, self._rounding(own)
+        if self._formula.is_distance:
+            rows[:, -2], rows[:, -1] = 1.0, own
+        return rows, own
 
     def block(self, few: Any, many: Any) -> Any:
         xp, formula = self.device.xp, self._formula
-        if formula.is_distance:
-            few = xp.concat([few[:, :-2], few[:, -1:], few[:, -2:-1]], axis=1) * self._factors
-            values = xp.minimum(few @ many.T, self._zero)
-            if formula.link is formulas.root_decay:
-                values = xp.sqrt(-values)
-                values *= -formula.scale
-            return xp.exp(values)
-        values = (few * formula.scale) @ many.T
-        if formula.link is formulas.scaled:
-            return values
-        values += formula.offset
-        return xp.tanh(values) if formula.link is formulas.tanh else values**formula.degree
+        if not formula.is_distance:
+            return self._link((few * formula.scale) @ many.T)
+        few = self.device.take(few, self._swap, axis=1) * self._factors
+        values = xp.minimum(few @ many.T, self._zero)
+        if formula.link is formulas.root_decay:
+            values = xp.sqrt(-values)
+            values *= -formula.scale
+        return xp.exp(values)
+
+    def diagonal(self, own: Any) -> Any:
+        """k(x, x), from |x|^2."""
+        if self._formula.is_distance:
+            return self.device.xp.ones_like(own)
+        return self._link(own * self._formula.scale)
 
     def tile_rows(self, columns: int, budget: float) -> int:
         """How many rows a tile may have. With its temporaries it takes a quarter of the budget."""
         return max(1, int(min(budget / 16, _LARGEST_TILE)) // (columns * self.dtype.itemsize))
 
-    def _rounding(self, own: np.ndarray) -> Rounding:
+    def rounding(self, own: Any) -> Rounding:
+        """Each row's, on the host."""
+        own = self.device.download(own).astype(np.float64)
         formula, eps = self._formula, float(np.finfo(self.dtype).eps) / 2
         with np.errstate(over="ignore", invalid="ignore"):
             size, slope = formula.size_and_slope(own)
@@ -101,6 +108,29 @@ class DeviceKernel:
             in_sum = np.sqrt(in_sum) if formula.link is formulas.root_decay else in_sum
             found = Rounding(size, eps * size + slope * in_sum)
         return found.within_range(self.dtype, own.max(), abs(formula.scale))
+
+    def _tile(self, tile: np.ndarray) -> Any:
+        """Narrow rows cross as they are. They are centred in float64, and only then rounded."""
+        device, centre = self.device, self._centre
+        if self._formula.row_map is not None:
+            tile = self._formula.row_map(tile.astype(np.float64))
+        if centre is not None and not device.has_float64:
+            tile, centre = tile - centre, None
+        if tile.dtype not in (np.uint8, np.float32):
+            tile = tile.astype(self.dtype if centre is None else np.float64, copy=False)
+        values = device.upload(tile)
+        if centre is not None:
+            values = device.cast(values, np.float64) - centre
+        return device.cast(values, self.dtype)
+
+    def _link(self, values: Any) -> Any:
+        """Of scaled inner products, which are used up."""
+        formula = self._formula
+        if formula.link is formulas.scaled:
+            return values
+        values += formula.offset
+        is_tanh = formula.link is formulas.tanh
+        return self.device.xp.tanh(values) if is_tanh else values**formula.degree
 
     def _require_room(self, shape: tuple[int, int]) -> None:
         needed, free = math.prod(shape) * self.dtype.itemsize, self.device.free_memory()
@@ -118,31 +148,36 @@ class Resident:
 
     kernel: DeviceKernel
     rows: Any
+    own: Any
     root_errors: np.ndarray
     rounding: Rounding
 
     def subset(self, positions: np.ndarray) -> Any:
         """These rows side by side, which is a copy unless they are all."""
-        if np.array_equal(positions, np.arange(self.rows.shape[0])):
+        count = self.rows.shape[0]
+        if len(positions) == count and np.array_equal(positions, np.arange(count)):
             return self.rows
         return self.kernel.device.take(self.rows, self.kernel.device.upload(positions))
 
 
 class DeviceMatrix(KernelMatrix):
-    """Uploads its rows once per precision. What it inherits, as the audit, is on the host."""
+    """Uploads its rows once per precision. What it inherits is on the host."""
 
     def __init__(self, kernel: Kernel, X: Any, device: Device, threads: int) -> None:
         super().__init__(kernel, X)
         self.device, self._threads = device, threads
         self._residents: dict[np.dtype, Resident] = {}
+        is_small = 8 * math.prod(X.shape) <= _AUDIT_SHARE * device.free_memory()
+        self._audits_here = device.has_float64 and is_small
 
     def resident(self, dtype: Any) -> Resident:
         with self._lock, self.device.working():
             if (dtype := np.dtype(dtype)) not in self._residents:
                 kernel = DeviceKernel(self.device, self.kernel, self.X, dtype)
-                rows, rounding = kernel.rows(self.X, self._threads)
+                rows, own = kernel.rows(self.X, self._threads)
+                rounding = kernel.rounding(own)
                 errors = np.sqrt(rounding.error)
-                self._residents[dtype] = Resident(kernel, rows, errors, rounding.largest())
+                self._residents[dtype] = Resident(kernel, rows, own, errors, rounding.largest())
             return self._residents[dtype]
 
     def rounding(self, dtype: Any) -> Rounding:
@@ -152,6 +187,20 @@ class DeviceMatrix(KernelMatrix):
     def root_errors(self, dtype: Any) -> np.ndarray:
         is_here = self.device.supports(dtype)
         return self.resident(dtype).root_errors if is_here else super().root_errors(dtype)
+
+    def exact_product(
+        self, rows: np.ndarray, columns: np.ndarray, coef: np.ndarray, threads: int
+    ) -> np.ndarray:
+        if not self._audits_here:
+            return super().exact_product(rows, columns, coef, threads)
+        device, resident = self.device, self.resident(np.float64)
+        with device.working():
+            few = resident.subset(rows)
+            total = device.zeros((len(rows),), np.float64)
+            for part in spans(len(columns), max(1, _UPLOAD_VALUES // max(few.shape))):
+                block = resident.kernel.block(few, resident.subset(columns[part]))
+                total += block @ device.upload(coef[part])
+            return device.download(total)
 
     def budget(self, megabytes: float | None) -> int:
         """Bytes for kernel values, with room left for the data in both precisions."""
@@ -180,8 +229,8 @@ class DeviceExpansion:
         with device.working():
             for each in filter(device.supports, types):
                 bound = DeviceKernel(device, kernel, vectors, each)
-                rows, rounding = bound.rows(vectors, 1)
-                size, error = rounding.largest()
+                rows, own = bound.rows(vectors, 1)
+                size, error = bound.rounding(own).largest()
                 if error <= _FLOAT32_ERROR * size:
                     self._kernel, self._vectors = bound, rows
                     self._coef = device.upload(coef.astype(each))

@@ -47,6 +47,10 @@ class Device(ABC):
     def upload(self, values: np.ndarray) -> Any:
         return self.xp.asarray(np.ascontiguousarray(values), device=self.place)
 
+    def host_buffer(self, count: int, dtype: Any) -> np.ndarray:
+        """For repeated downloads. A GPU's is pinned, so that it is written without a detour."""
+        return np.empty(count, dtype)
+
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
         return self.xp.empty(shape, dtype=self.type(dtype), device=self.place)
 
@@ -107,6 +111,10 @@ class CuPyDevice(Device):
     def download(self, array: Any, out: np.ndarray | None = None) -> np.ndarray:
         return np.asarray(array.get(out=out))
 
+    def host_buffer(self, count: int, dtype: Any) -> np.ndarray:
+        memory = self._cupy.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)
+        return np.frombuffer(memory, dtype, count)
+
     def _current(self) -> Any:
         return self._cupy.cuda.Device(self.place.id)  # a new one, which no other thread has entered
 
@@ -135,6 +143,9 @@ class TorchDevice(Device):
             return np.asarray(array.to("cpu", copy=True).numpy())
         self._torch.from_numpy(out).copy_(array)
         return out
+
+    def host_buffer(self, count: int, dtype: Any) -> np.ndarray:
+        return np.asarray(self._torch.empty(count, dtype=self.type(dtype), pin_memory=True).numpy())
 
     def take(self, array: Any, positions: Any, axis: int = 0) -> Any:
         # The namespace's own spends three more launches on negative positions.

@@ -41,6 +41,13 @@ class DeviceGram(GramOperator):
             self._panels = {}
         self._kept_type, self._room = np.dtype(dtype), most_bytes
 
+    def diagonal(self) -> np.ndarray:
+        resident = self.matrix.resident(self.device.widest)
+        with self.device.working(), np.errstate(over="ignore", invalid="ignore"):
+            own = self.device.download(resident.kernel.diagonal(resident.own))[self.rows]
+        centring = self.shares @ self.means - 2 * self.means if self.centred else 0
+        return finite((own + centring) * self.roots**2)
+
     def some_rows(self, positions: np.ndarray) -> Any:
         """M[positions, :] on the device, in its widest type."""
         device, dtype = self.device, self.device.widest
@@ -73,7 +80,10 @@ class DeviceGram(GramOperator):
                 panel = self._panel(rows, dtype)
                 total[:, : rows.stop] += vectors[:, rows] @ panel
                 if rows.start:
-                    total[:, rows] += vectors[:, : rows.start] @ panel[:, : rows.start].T
+                    # Zeros leave out the diagonal's square, since CuPy would copy part of a panel.
+                    zeros = device.xp.zeros_like(vectors[:, rows])
+                    before = device.xp.concat([vectors[:, : rows.start], zeros], axis=1)
+                    total[:, rows] += before @ panel.T
             return finite(device.download(total) * scale)
 
     def _panel(self, rows: slice, dtype: np.dtype) -> Any:

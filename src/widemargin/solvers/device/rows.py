@@ -4,12 +4,14 @@ The array API cannot assign through an array of positions, so the cache is a rin
 written side by side, over the oldest. The host keeps the list of what is where.
 """
 
+import functools
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from widemargin.kernels.on_device import Resident
-from widemargin.runtime.simd import aligned_empty
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.kernel.rows import RecomputedRows
 from widemargin.solvers.kernel.smo import OVERHANG
@@ -25,7 +27,7 @@ class DeviceRows(RecomputedRows):
         self.largest = min(variables, WORKING_SETS[variables > _LARGER_ABOVE])
         self._kernel, self._device = resident.kernel, resident.kernel.device
         self._rows, dtype, count = resident.subset(rows), resident.kernel.dtype, len(rows)
-        self._buffer = aligned_empty(self.largest**2 + OVERHANG, dtype)
+        self._buffer = self._device.host_buffer(self.largest**2 + OVERHANG, dtype)
         self._tile_rows = self._kernel.tile_rows(count, budget)
         copied = 0 if self._rows is resident.rows else self._kernel.width
         capacity = int(np.clip(0.75 * budget // (count * dtype.itemsize) - copied, 0, count))
@@ -43,22 +45,22 @@ class DeviceRows(RecomputedRows):
 
         The sums are in float64: in float32 their error outgrows that of the values themselves.
         """
+        return functools.reduce(operator.iadd, self._tile_scores(changed, change))
+
+    def _tile_scores(self, changed: np.ndarray, change: np.ndarray) -> Iterator[Any]:
         device, is_new = self._device, self._slots[changed] < 0
         old, new = changed[~is_new], changed[is_new]
         places = device.upload(np.concatenate([self._slots[old], new]))
         weights = np.concatenate([change[~is_new], change[is_new]])
         weights = device.upload(weights.astype(device.widest))
-        total = device.zeros((len(self._slots),), device.widest)
         for part in spans(len(old), self._tile_rows):  # before any of them is overwritten
-            tile = device.take(self._table, places[part])
-            total += weights[part] @ device.cast(tile, device.widest)
+            yield weights[part] @ device.cast(device.take(self._table, places[part]), device.widest)
         for part in spans(len(new), self._tile_rows):
             checkpoint()
             own = slice(len(old) + part.start, len(old) + part.stop)
             tile = self._kernel.block(device.take(self._rows, places[own]), self._rows)
-            total += weights[own] @ device.cast(tile, device.widest)
             self._keep(new[part], tile)
-        return total
+            yield weights[own] @ device.cast(tile, device.widest)
 
     def _keep(self, rows: np.ndarray, tile: Any) -> None:
         count = min(len(rows), len(self._owners))

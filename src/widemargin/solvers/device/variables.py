@@ -3,6 +3,7 @@
 The device ranks all the variables, and sends the host a shortlist: the worst at each end of each
 group, and the last working set. The shortlist is the host's `active`. It holds the extremes, so the
 host's survey of it gives the violation of the whole program, and its selection works unchanged.
+Ranking takes some twenty launches, so a short gradient is sent whole instead.
 """
 
 from typing import Any
@@ -14,6 +15,8 @@ from widemargin.solvers.device.rows import DeviceRows
 from widemargin.solvers.kernel.problem import Program
 from widemargin.solvers.kernel.rows import RecomputedRows
 from widemargin.solvers.kernel.shrinking import Variables
+
+SENT_WHOLE_UP_TO = 16  # working sets; it is then under a thirtieth of the bytes of one's block
 
 
 class DeviceVariables(Variables):
@@ -29,9 +32,12 @@ class DeviceVariables(Variables):
         super().__init__(program, beta, gradient)
         self._program, self._device, self._rows = program, device, rows
         self._everything = self.active
-        self._positions = device.xp.arange(len(beta), device=device.place)
         self._gradient = device.upload(gradient.astype(device.widest))
-        self._barriers = device.upload(self._barriers_of(self._everything))
+        self._is_ranked = len(beta) > SENT_WHOLE_UP_TO * rows.largest
+        if self._is_ranked:
+            self._barriers = device.upload(self._barriers_of(self._everything))
+        if self._is_ranked or program.ridge is not None:
+            self._positions = device.xp.arange(len(beta), device=device.place)
         if program.row_of is not None:
             self._row_of = device.upload(np.maximum(program.row_of, 0))
 
@@ -46,23 +52,24 @@ class DeviceVariables(Variables):
 
     def move(self, working: np.ndarray, beta: np.ndarray) -> None:
         """Give these variables, in increasing order, new values. Then fetch the next shortlist."""
-        device, xp, ridge = self._device, self._device.xp, self._program.ridge
+        device, ridge = self._device, self._program.ridge
         change = beta - self.beta[working]
         self.beta[working] = beta
         self._add_scores(working, change)
-
-        # With no assignment by positions, each variable looks for itself among those that moved.
-        members = device.upload(working)
-        places = xp.searchsorted(members[:-1], self._positions)
-        is_member = device.take(members, places) == self._positions
-        news = self._barriers_of(working)
+        if self._is_ranked or ridge is not None:
+            # With no assignment by positions, each variable looks for itself in the working set.
+            members = device.upload(working)
+            places = device.xp.searchsorted(members[:-1], self._positions)
+            is_member = device.take(members, places) == self._positions
         if ridge is not None:
-            news = np.vstack([news, ridge[working] * change], dtype=news.dtype)
-        spread = device.take(device.upload(news), places, axis=1)
-        self._barriers = xp.where(is_member, spread[: self._barriers.shape[0], :], self._barriers)
-        if ridge is not None:
-            self._gradient += spread[-1, :] * device.cast(is_member, device.widest)
-        self._fetch_shortlist(members)
+            own = device.upload((ridge[working] * change).astype(device.widest))
+            self._gradient += device.take(own, places) * device.cast(is_member, device.widest)
+        if self._is_ranked:
+            news = device.take(device.upload(self._barriers_of(working)), places, axis=1)
+            self._barriers = device.xp.where(is_member, news, self._barriers)
+            self._fetch_shortlist(members)
+        else:
+            self._receive(self._everything, device.download(self._gradient))
 
     def _add_scores(self, variables: np.ndarray, change: np.ndarray) -> None:
         program, rows = self._program, variables
@@ -89,9 +96,6 @@ class DeviceVariables(Variables):
 
     def _fetch_shortlist(self, members: Any) -> None:
         device, xp, gradient = self._device, self._device.xp, self._gradient
-        if len(self.beta) <= self._rows.largest:
-            self._receive(self._everything, device.download(gradient))
-            return
         chosen = [members]
         for end in range(self._barriers.shape[0]):
             barrier = self._barriers[end, :]

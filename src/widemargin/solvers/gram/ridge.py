@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.base import Definiteness
+from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import single_threaded_blas
@@ -118,7 +119,7 @@ def joined(fits: list[RidgeFit], outputs: list[np.ndarray], tol: float, stop: St
             intercept[chosen] = fit.offsets - coef[chosen] @ gram.means
     is_convex = is_semidefinite_on(gram.matrix, gram.rows, gram.centred)
     parts = [part for fit in fits for part in fit.certificates(tol, is_convex)]
-    all_rows = np.zeros((len(coef), len(gram.matrix.prepared(np.float64).points)))
+    all_rows = np.zeros((len(coef), row_count(gram.matrix.X)))
     all_rows[:, gram.rows] = coef
     iterations = max(fit.iterations for fit in fits)
     return Solution(all_rows, intercept, Certificate.combined(parts), iterations, stop)
