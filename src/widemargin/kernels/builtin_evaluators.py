@@ -5,8 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import formulas
-from widemargin.kernels.evaluator import Evaluator, Points, PreparingEvaluator, Rounding, TileByTile
+from widemargin.kernels import formulas, packed
+from widemargin.kernels.evaluator import (
+    Columns,
+    Evaluator,
+    Points,
+    PreparingEvaluator,
+    Rounding,
+    TileByTile,
+)
 from widemargin.kernels.formulas import Formula
 from widemargin.kernels.layout import Layout, Rows
 from widemargin.kernels.loops import LINK_BYTES, PANEL_BYTES, PANEL_FEATURES, link_loop, panel_loop
@@ -39,13 +46,14 @@ def evaluator_for(formula: Formula, X: Any, dtype: Any) -> Evaluator:
 
 class _FormulaEvaluator(PreparingEvaluator):
     expanded: bool
+    repeatable = True
 
     def __init__(self, formula: Formula, layout: Layout, dtype: np.dtype) -> None:
         self.formula, self.layout, self.dtype = formula, layout, dtype
         cycles = 8 + layout.terms * formula.geometry.cycles * (1.5 if layout.sparse else 1)
         self.cost = cycles * dtype.itemsize / 100
         tiny = np.finfo(dtype).tiny
-        self._constants = (float(formula.scale), float(formula.offset), int(formula.degree), tiny)
+        self.constants = (float(formula.scale), float(formula.offset), int(formula.degree), tiny)
 
     def prepare(self, X: Any) -> Rows:
         return self.layout.rows(X, self.dtype, self.formula.geometry.own)
@@ -75,7 +83,7 @@ class _FormulaEvaluator(PreparingEvaluator):
     def _link(self, block: np.ndarray, a_own: Any, b_own: Any, expanded: bool) -> None:
         spare = np.zeros(2 * LINK_BYTES // self.dtype.itemsize, self.dtype)
         loop = link_loop(self.formula.link, expanded)
-        loop(block.reshape(-1), a_own, b_own, self._constants, spare)
+        loop(block.reshape(-1), a_own, b_own, self.constants, spare)
 
 
 class _BlasEvaluator(_FormulaEvaluator):
@@ -83,8 +91,12 @@ class _BlasEvaluator(_FormulaEvaluator):
         super().__init__(formula, layout, dtype)
         self.expanded = formula.is_distance
         self.largest_tile = max(64, min(1024, (1 << 21) // layout.width))
+        self.column_bytes = layout.width * dtype.itemsize
 
-    def gathered(self, points: Points) -> Points:
+    def columns(self, points: Points) -> Columns:
+        return _PackedColumns(self, points)
+
+    def _gathered(self, points: Points) -> Points:
         rows = points.store._replace(
             values=self._matrix(points).reshape(-1), own=points.store.own[points.index]
         )
@@ -93,8 +105,8 @@ class _BlasEvaluator(_FormulaEvaluator):
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
         a_own, b_own = a.store.own[a.index], b.store.own[b.index]
-        if self.expanded and self._would_cancel(min(a_own.max(initial=0), b_own.max(initial=0))):
-            _PanelEvaluator(self.formula, self.layout, self.dtype).block(a, b, out)
+        if self.would_cancel(min(a_own.max(initial=0), b_own.max(initial=0))):
+            self.direct().block(a, b, out)
             return
         with np.errstate(over="ignore", invalid="ignore"):
             np.matmul(self._matrix(a), self._matrix(b).T, out=out)
@@ -102,18 +114,52 @@ class _BlasEvaluator(_FormulaEvaluator):
             self._link(out, a_own, b_own, self.expanded)
 
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
-        super().add_product(self.gathered(a), b, coef, out)
+        super().add_product(self._gathered(a), b, coef, out)
 
-    def _would_cancel(self, own: float) -> bool:
+    def would_cancel(self, own: Any) -> Any:
         """Whether rows this far out, and near each other, need their distance taken directly."""
-        error = float(np.finfo(self.dtype).eps) * abs(self.formula.scale) * float(own)
-        return error > _MOST_CANCELLATION[self.dtype.itemsize]
+        error = float(np.finfo(self.dtype).eps) * abs(self.formula.scale) * np.float64(own)
+        return self.expanded & (error > _MOST_CANCELLATION[self.dtype.itemsize])
+
+    def direct(self) -> Evaluator:
+        return _PanelEvaluator(self.formula, self.layout, self.dtype)
 
     def _matrix(self, points: Points) -> np.ndarray:
         matrix, index = points.store.values.reshape(-1, self.layout.width), points.index
         if len(index) and index[-1] - index[0] == len(index) - 1 and (index[1:] > index[:-1]).all():
             return matrix[index[0] : index[-1] + 1]
         return matrix.take(index, axis=0)
+
+
+class _PackedColumns(Columns):
+    evaluator: _BlasEvaluator
+
+    def __init__(self, evaluator: _BlasEvaluator, points: Points) -> None:
+        super().__init__(evaluator, points)
+        size, width = packed.vector_bytes(), evaluator.layout.width
+        self._lanes = lanes = size // evaluator.dtype.itemsize
+        self._loop = packed.packed_loop(evaluator.formula.link, evaluator.expanded, size)
+        self._own = np.zeros(-(-len(points) // lanes) * lanes, evaluator.dtype)
+        self._own[: len(points)] = points.store.own[points.index]
+        self._panels = aligned_empty(len(self._own) * width, evaluator.dtype)
+        packed.pack(points.store.values, points.index, width, lanes, self._panels)
+        self._has_far_points = evaluator.would_cancel(self._own.max())
+
+    def write(self, rows: Points, part: slice, table: np.ndarray, starts: np.ndarray) -> None:
+        evaluator, store = self.evaluator, rows.store
+        if self._has_far_points:
+            far = evaluator.would_cancel(store.own[rows.index])
+            if far.any():
+                Columns(evaluator.direct(), self.points).write(rows[far], part, table, starts[far])
+            if far.all():
+                return
+            rows, starts = rows[~far], starts[~far]
+        count = -(-len(rows) // packed.ROWS_ABREAST) * packed.ROWS_ABREAST
+        self._loop(
+            store.values, store.own, rows.index.take(np.arange(count), mode="clip"),
+            self._panels, self._own, evaluator.layout.width, part.start, part.stop,
+            evaluator.constants, np.empty(count * self._lanes, evaluator.dtype), table, starts,
+        )  # fmt: skip
 
 
 class _PanelEvaluator(_FormulaEvaluator):
@@ -145,7 +191,7 @@ class _PanelEvaluator(_FormulaEvaluator):
         work = aligned_empty((4 + vectors) * lanes, self.dtype)
         self._loop(
             tuple(a.store), a.index, tuple(b.store), b.index,
-            width, self._constants, work, slots, coef, sums, block,
+            width, self.constants, work, slots, coef, sums, block,
         )  # fmt: skip
 
 

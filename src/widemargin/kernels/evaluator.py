@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import item
 from widemargin.runtime.threads import spans
 
 _TILE_VALUES = 1 << 17  # a tile of float32 that stays in the second-level cache
@@ -56,12 +58,16 @@ class Evaluator(ABC):
         cost: Roughly the nanoseconds that one value takes. It sizes tiles and picks strategies.
         concurrent: Whether several threads may call it at once.
         largest_tile: The most rows that either side of a tile should have.
+        repeatable: Whether `columns` gives the same bits for a value, whatever is asked with it.
+        column_bytes: What `columns` holds for each point.
     """
 
     dtype: np.dtype
     cost: float
     concurrent = True
     largest_tile = 1024
+    repeatable = False
+    column_bytes = 0
 
     def points(self, X: Any, rows: Any = slice(None)) -> Points:
         """Some rows of X (a slice or positions), in whatever form `block` works on."""
@@ -69,9 +75,9 @@ class Evaluator(ABC):
             X, np.arange(*rows.indices(row_count(X))) if isinstance(rows, slice) else rows
         )
 
-    def gathered(self, points: Points) -> Points:
-        """The same points, laid out for many passes in this order."""
-        return points
+    def columns(self, points: Points) -> "Columns":
+        """The same points, laid out for many rows to be computed against them."""
+        return Columns(self, points)
 
     @abstractmethod
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
@@ -99,6 +105,28 @@ class Evaluator(ABC):
 
     def rounding(self, points: Points) -> Rounding:
         return self.rounding_by_point(points).largest()
+
+
+class Columns:
+    """Points against which many rows will be computed, a few at a time."""
+
+    def __init__(self, evaluator: Evaluator, points: Points) -> None:
+        self.evaluator, self.points = evaluator, points
+
+    def write(self, rows: Points, part: slice, table: np.ndarray, starts: np.ndarray) -> None:
+        """table[starts[i] + j] = k(rows[i], points[j]), for each j in a part from `row_spans`."""
+        block = self.evaluator.new_block(rows, self.points[part])
+        lines = np.arange(0, block.size, block.shape[1])
+        copy_lines(block.reshape(-1), lines, table, starts + part.start, block.shape[1])
+
+
+@jit
+def copy_lines(source: Any, source_starts: Any, target: Any, starts: Any, length: int) -> None:
+    """Copy `length` values from each start in one flat array to its fellow in another."""
+    for i in range(len(starts)):
+        begin, line = item(source_starts, i), target[item(starts, i) : item(starts, i) + length]
+        for j in range(length):
+            line[j] = item(source, begin + j)
 
 
 class PreparingEvaluator(Evaluator):

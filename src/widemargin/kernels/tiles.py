@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels.evaluator import Evaluator, Points
+from widemargin.kernels.evaluator import Columns, Evaluator, Points
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
 
 _SHORTEST_TASK = 150e3  # nanoseconds; handing a task to a thread takes about a third of this
@@ -74,6 +74,15 @@ def fill_gram(evaluator: Evaluator, points: Points, out: np.ndarray, threads: in
 
     tiles = [(rows, columns) for i, rows in enumerate(parts) for columns in parts[i:]]
     run_tiles(evaluator, fill, tiles, threads)
+
+
+def write_rows(
+    columns: Columns, rows: Points, table: np.ndarray, starts: np.ndarray, threads: int
+) -> None:
+    """Write k(rows, columns) into a flat table, each row from its own start."""
+    evaluator = columns.evaluator
+    parts = row_spans(evaluator, len(columns.points), evaluator.cost * len(rows))
+    run_tiles(evaluator, lambda part: columns.write(rows, part, table, starts), parts, threads)
 
 
 def product(

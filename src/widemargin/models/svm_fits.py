@@ -1,14 +1,18 @@
 """A kernel classifier's sub-problems: one for each pair of classes, for each class, or for all."""
 
+import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.models.voting import class_pairs
 from widemargin.solvers.kernel import block, crammer_singer, reductions
 from widemargin.solvers.kernel.batch import solve_all
+from widemargin.solvers.kernel.class_rows import ClassRows
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.kernel.reductions import Guess, Reduction
 from widemargin.solvers.solution import Certificate, Solution, Stop
@@ -44,16 +48,22 @@ class Pairs:
         weighted = np.flatnonzero(costs)
         weighted = weighted[np.argsort(codes[weighted], kind="stable")]
         sizes = np.bincount(codes[weighted], minlength=n_classes)
-        self._codes, self._members = codes, np.split(weighted, np.cumsum(sizes)[:-1])
+        ends = list(itertools.accumulate(sizes.tolist(), initial=0))
+        self.members = [weighted[start:stop] for start, stop in itertools.pairwise(ends)]
+        self._codes = codes
         self._pairs = class_pairs(n_classes)
         self.present = (sizes > 0)[self._pairs]
         self.posed: list[int] = np.flatnonzero(self.present.all(axis=1)).tolist()
 
     def places(self, pair: int) -> tuple[np.ndarray, np.ndarray]:
-        """The pair's lines and rows in `Fit.coef`."""
+        """The pair's lines and rows in `Fit.coef`. Among other pairs, its rows go by class."""
         first, second = self._pairs[pair].tolist()
-        rows = np.sort(np.concatenate([self._members[first], self._members[second]]), kind="stable")
-        return np.where(self._codes[rows] == first, second - 1, first), rows
+        rows = np.concatenate([self.members[first], self.members[second]])
+        if len(self._pairs) == 1:
+            rows.sort(kind="stable")
+        lines = np.full(len(rows), first)
+        lines[: len(self.members[first])] = second - 1
+        return lines, rows
 
     def signs(self, pair: int, rows: np.ndarray) -> np.ndarray:
         return np.where(self._codes[rows] == self._pairs[pair, 0], 1.0, -1.0)
@@ -79,7 +89,24 @@ def fit_pairs(
 
     coef = np.zeros((n_classes - 1, len(codes)))
     intercepts = pairs.present @ np.array([1.0, -1.0])  # a class without weight always loses
+    if len(pairs.posed) > 1:
+        effort = _sharing_rows(matrix, pairs.members, effort)
     return fit_outputs(pairs.posed, pose, pairs.places, coef, intercepts, effort)
+
+
+def _sharing_rows(matrix: KernelMatrix, members: list[np.ndarray], effort: Effort) -> Effort:
+    """Lend the pairs' common rows what memory their own caches are unlikely to need."""
+    if effort.finish or isinstance(matrix, DeviceMatrix) or not block.is_dear(matrix, effort):
+        return effort
+    evaluator, points, _ = matrix.prepared(block.first_precision(matrix, effort))
+    largest = sum(sorted(map(len, members))[-2:])
+    abreast = min(effort.threads, len(members) * (len(members) - 1) // 2)
+    spare = effort.cache_bytes - abreast * largest**2 * evaluator.dtype.itemsize // 2
+    common = ClassRows.if_it_pays(evaluator, points, members, spare)
+    if common is None:
+        return effort
+    left = effort.cache_bytes - common.most_bytes
+    return dataclasses.replace(effort, cache_bytes=left, class_rows=common)
 
 
 def fit_rests(

@@ -288,8 +288,12 @@ class Run:
             self.is_cached = self.shared["is_cached"]
         else:
             self.shared["is_cached"] = self.is_cached
-            kind = CachedRows if self.is_cached else RecomputedRows
-            rows = kind(evaluator, points[program.rows], self.effort.threads, budget, count)
+            arguments = (evaluator, points[program.rows], self.effort.threads, budget, count)
+            if self.is_cached:
+                common = self.effort.class_rows
+                rows = CachedRows(*arguments, common and common.source(evaluator, program.rows))
+            else:
+                rows = RecomputedRows(*arguments)
             if program.row_of is not None:
                 rows = MappedRows(rows, program.row_of, program.ridge)
             self.shared.update(dtype=self.dtype.type, rows=StoredRows(rows) if is_tiny else rows)

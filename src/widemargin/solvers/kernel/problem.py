@@ -19,6 +19,7 @@ import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.progress import Monitor
+from widemargin.solvers.kernel.class_rows import ClassRows
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ class Effort:
         must_start: Take one round even if the time is up.
         keep_scores: Whether a model is to come with the scores of its training rows.
         cache_bytes: The most memory that kept kernel values may take.
+        class_rows: What the class pairs of one fit have in common, beyond `cache_bytes`.
     """
 
     tol: float = 1e-3
@@ -135,6 +137,7 @@ class Effort:
     must_start: bool = False
     keep_scores: bool = False
     cache_bytes: int = 200 << 20
+    class_rows: ClassRows | None = None
     threads: int = 1
     monitor: Monitor = field(default_factory=Monitor)
 

@@ -4,6 +4,8 @@ A row is computed only once its variable has moved. Rows span the cache's column
 first. Under memory pressure the columns narrow to the active variables, so that more rows fit.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,20 +14,30 @@ from widemargin.kernels import tiles
 from widemargin.kernels.evaluator import Evaluator, Points
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
-from widemargin.runtime.threads import spans
+from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.kernel.rows import RecomputedRows, add_rows
 
 FEWEST_ROWS = 16  # a smaller cache is not worth keeping
-_READ_COST = 0.4  # nanoseconds for one cached value
+_READ_VALUES = 1 << 20  # cached values that one task adds up
+_SHORTEST_READ = 2048  # values in a row; memory is slow to start on each
 _MOST_AT_ONCE = 256  # new rows in one pass
 _NARROW_AT = 0.7  # share of the columns still active
 _LARGEST_BLOCK = 4 << 20  # bytes; gathering a larger one from the rows costs more than it saves
 
+RowSource = Callable[[Points, np.ndarray, np.ndarray, int], None]  # as `tiles.write_rows`
+
 
 class CachedRows(RecomputedRows):
     def __init__(
-        self, evaluator: Evaluator, points: Points, threads: int, budget: int, variables: int = 0
+        self,
+        evaluator: Evaluator,
+        points: Points,
+        threads: int,
+        budget: int,
+        variables: int = 0,
+        source: RowSource | None = None,
     ) -> None:
+        """`source` gives rows against all the points, if the caller has a cheaper way to them."""
         super().__init__(evaluator, points, threads, min(budget // 8, _LARGEST_BLOCK), variables)
         count, budget = len(points), max(budget - self._buffer.nbytes, budget // 2)
         # Untouched pages cost nothing, so memory grows only with the rows that are stored.
@@ -34,7 +46,7 @@ class CachedRows(RecomputedRows):
         )
         self.slots = np.empty(count, np.int64)
         self._clock, self._filled = 0, 0
-        self._start_over(np.arange(count))
+        self._start_over(np.arange(count), source)
 
     def admissions(self) -> int:
         """Few at a time, since a violator found early often ends up no support vector."""
@@ -70,31 +82,27 @@ class CachedRows(RecomputedRows):
         out = np.zeros(len(self._columns))
         missing = self.slots[changed] < 0
         self._clock += 1
-        self._add(changed[~missing], change[~missing], out, compute=False)
+        self._add(changed[~missing], change[~missing], out)
         changed, change = changed[missing], change[missing]
         for part in spans(len(changed), min(_MOST_AT_ONCE, len(self._owners))):
-            self._make_room(changed[part])
-            self._add(changed[part], change[part], out, compute=True)
+            rows = changed[part]
+            self._make_room(rows)
+            starts = self.slots[rows] * len(self._columns)
+            self._source(self.points[rows], self._table, starts, self.threads)
+            self._add(rows, change[part], out)
         return out[places]
 
-    def _add(self, rows: np.ndarray, weights: np.ndarray, out: np.ndarray, compute: bool) -> None:
-        """out += weights @ K[rows, columns]. With `compute`, each tile is first made and stored."""
+    def _add(self, rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+        """out += weights @ K[rows, columns], for rows that are cached."""
         if len(rows) == 0:
             return
         slots, stride = self.slots[rows], len(self._columns)
         self._last_used[slots] = self._clock
-        cost = (self.evaluator.cost if compute else _READ_COST) * len(rows)
-        if compute:
-            points = self.evaluator.gathered(self.points[rows])
-            table = self._table[: len(self._owners) * stride].reshape(-1, stride)
-
-        def add(part: slice) -> None:
-            if compute:
-                table[slots, part] = self.evaluator.new_block(points, self._column_points[part])
-            add_rows(self._table, stride, slots, weights, part.start, out[part])
-
-        parts = tiles.row_spans(self.evaluator, stride, cost)
-        tiles.run_tiles(self.evaluator, add, parts, self.threads)
+        parallel_map(
+            lambda part: add_rows(self._table, stride, slots, weights, part.start, out[part]),
+            spans(stride, max(_SHORTEST_READ, _READ_VALUES // len(rows))),
+            self.threads,
+        )
 
     def _make_room(self, rows: np.ndarray) -> None:
         """Give these rows the slots that are empty, or else the least recently used."""
@@ -107,9 +115,11 @@ class CachedRows(RecomputedRows):
         self._filled = min(self._filled + len(rows), len(self._owners))
         self._owners[slots], self.slots[rows] = rows, slots
 
-    def _start_over(self, columns: np.ndarray) -> None:
+    def _start_over(self, columns: np.ndarray, source: RowSource | None = None) -> None:
         self._columns, self.is_narrowed = columns, len(columns) < len(self.points)
-        self._column_points = self.evaluator.gathered(self.points[columns])
+        self._source = source or functools.partial(
+            tiles.write_rows, self.evaluator.columns(self.points[columns])
+        )
         self._places = np.full(len(self.points), -1)
         self._places[columns] = np.arange(len(columns))
         capacity = min(len(self.points), len(self._table) // len(columns))
@@ -123,7 +133,7 @@ class CachedRows(RecomputedRows):
         kept = np.flatnonzero(np.isin(self._owners, active))
         owners, last_used = self._owners[kept], self._last_used[kept]
         _gather(self._table, len(self._columns), kept, places, self._table, len(active))
-        del self._column_points  # before its successor is made
+        del self._source  # before its successor is made
         self._start_over(active)
         self._make_room(owners)
         self._last_used[: len(kept)] = last_used
