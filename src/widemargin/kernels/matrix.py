@@ -38,7 +38,7 @@ class KernelMatrix:
                 evaluator = self.evaluator(dtype)
                 points = evaluator.points(self.X)
                 rounding = evaluator.rounding_by_point(points)
-                self._root_errors[dtype] = np.sqrt(rounding.error)
+                self._root_errors[dtype] = np.sqrt(rounding.error, dtype=np.float64)
                 self._prepared[dtype] = Prepared(evaluator, points, rounding.largest())
             return self._prepared[dtype]
 

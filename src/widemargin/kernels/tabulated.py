@@ -23,6 +23,7 @@ from widemargin.runtime.simd import item
 from widemargin.runtime.threads import spans
 
 _LOOKUP_COST = 1.0  # nanoseconds for one value
+_PAYS_ABOVE = 2.0  # the same, with the link and the making of the table
 _MOST_ERROR = 1e-5  # relative to the largest value
 _LONG_RUN = 32  # columns
 _TILE_VALUES = 1 << 17
@@ -49,7 +50,7 @@ class Table:
         if isinstance(kernel, Precomputed):
             return False
         source = _source(kernel, X)
-        return source.cost > _LOOKUP_COST and row_count(X) ** 2 * source.dtype.itemsize <= budget
+        return source.cost > _PAYS_ABOVE and row_count(X) ** 2 * source.dtype.itemsize <= budget
 
     def serves(self, kernel: Kernel) -> bool:
         """False where the link would magnify the table's rounding, as a very narrow width does."""

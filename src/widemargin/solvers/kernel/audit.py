@@ -9,20 +9,27 @@ import math
 
 import numpy as np
 
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import item
 from widemargin.solvers.kernel.problem import Program
 from widemargin.solvers.kernel.shrinking import Variables
 
 _SAMPLE = 24  # of each kind of row
 
 
+@jit
 def noise(root_errors: np.ndarray, coef: np.ndarray) -> tuple[float, float]:
     """Guesses at the gradient's rounding error, on the support vectors and on all rows.
 
     They are seldom 3 times too low, and often far too high.
     """
-    spread_out = float(np.linalg.norm(root_errors * coef))
-    on_support = float(root_errors.max(initial=0, where=coef != 0))
-    return spread_out * on_support, spread_out * float(root_errors.max())
+    squares, on_support, anywhere = 0.0, 0.0, 0.0
+    for i in range(len(coef)):
+        error, value = item(root_errors, i), item(coef, i)
+        squares += (error * value) * (error * value)
+        on_support = error if value != 0 and error > on_support else on_support
+        anywhere = error if error > anywhere else anywhere
+    return math.sqrt(squares) * on_support, math.sqrt(squares) * anywhere
 
 
 def gradient_error(

@@ -18,7 +18,9 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.simd import item
 from widemargin.solvers.kernel.class_rows import ClassRows
 
 
@@ -72,12 +74,11 @@ class Program:
         """The multiplier of the constraint on the sum; for two groups, an array of both."""
         if self.has_slack:
             return -float(gradient[-1])
-        slack = 1e-12 * np.abs(beta).max()  # what rounding left just off a bound is not free
-        can_rise, can_fall = beta < self.upper - slack, beta > self.lower + slack
+        arrays = (gradient, beta, self.lower, self.upper)
         if self.second_group is None:
-            return -_level(gradient, can_rise, can_fall)
+            return -extremes(*arrays)[2]
         groups = (~self.second_group, self.second_group)
-        return -np.array([_level(gradient, can_rise & g, can_fall & g) for g in groups])
+        return -np.array([extremes(*(array[group] for array in arrays))[2] for group in groups])
 
     def objectives(self, beta: np.ndarray, gradient: np.ndarray, b: Any) -> tuple[float, float]:
         """The primal and dual values, in LIBSVM's scaling.
@@ -97,14 +98,30 @@ class Program:
         return dual + float((pull - self.ridge * move / 2) @ move), dual
 
 
-def _level(gradient: np.ndarray, can_rise: np.ndarray, can_fall: np.ndarray) -> float:
-    """The mean over the free variables, or else the middle of what the others allow."""
-    free = gradient[can_rise & can_fall]
-    if len(free):
-        return float(free.sum()) / len(free)
-    return middle_of(
-        gradient[can_rise].min(initial=np.inf), gradient[can_fall].max(initial=-np.inf)
-    )
+@jit
+def extremes(gradient: Any, beta: Any, lower: Any, upper: Any) -> tuple[float, float, float]:
+    """The least gradient that can rise, the greatest that can fall, and minus the intercept.
+
+    That is the mean over the free variables, or else the middle of what the others allow. It is NaN
+    if any gradient is.
+    """
+    largest = 0.0
+    for i in range(len(beta)):
+        largest = abs(item(beta, i)) if abs(item(beta, i)) > largest else largest
+    slack = 1e-12 * largest  # what rounding left just off a bound is not free
+    low, high, total, free = np.inf, -np.inf, 0.0, 0
+    for i in range(len(beta)):
+        g, value = item(gradient, i), item(beta, i)
+        can_rise, can_fall = value < item(upper, i) - slack, value > item(lower, i) + slack
+        rising, falling = g if can_rise else np.inf, g if can_fall else -np.inf
+        low = rising if rising < low else low
+        high = falling if falling > high else high
+        total += g if can_rise & can_fall else 0.0 * g
+        free += can_rise & can_fall
+    if free:
+        return low, high, total / free
+    below = low if low < np.inf else high if high > -np.inf else 0.0
+    return low, high, (below + (high if high > -np.inf else below)) / 2 + total
 
 
 def middle_of(low: float, high: float) -> float:

@@ -31,7 +31,7 @@ from widemargin.runtime.simd import (
 
 _BYTES = 64
 OVERHANG = 16  # values that a vector may read past the end of a row
-_ONE_GROUP = np.empty(0, np.bool_)
+ONE_GROUP = np.empty(0, np.bool_)
 
 
 def optimise(
@@ -42,7 +42,7 @@ def optimise(
     upper: np.ndarray,
     tolerance: float,
     max_steps: int,
-    second_group: np.ndarray = _ONE_GROUP,
+    second_group: np.ndarray = ONE_GROUP,
 ) -> int:
     """Improve `beta` in place until the violation is within `tolerance`. Returns the steps taken.
 
@@ -50,16 +50,17 @@ def optimise(
     `gradient` comes relative to the middle of its range, and is left as it was.
     Two groups take their steps in turn.
     """
-    padded = -(-len(beta) // OVERHANG) * OVERHANG
-    work = aligned_empty(6 * padded, block.dtype)
-    flat = 1e-24 if block.dtype == np.float32 else 1e-200  # stands in for no curvature
-    return _steps(
-        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, flat, work
-    )
+    work = workspace(len(beta), block.dtype)
+    return take_steps(block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work)
+
+
+def workspace(variables: int, dtype: Any) -> np.ndarray:
+    """For `take_steps` on this many variables, or fewer."""
+    return aligned_empty(6 * (variables + OVERHANG), dtype)
 
 
 @jit
-def _steps(
+def take_steps(
     block: Any,
     gradient: Any,
     beta: Any,
@@ -68,12 +69,12 @@ def _steps(
     second_group: Any,
     tolerance: float,
     max_steps: int,
-    flat: float,
     work: Any,
 ) -> int:
+    """`optimise`, for compiled callers."""
     # `work` holds the gradient, the diagonal, and for each group two masks that are added to the
     # gradient: zero where a variable can rise or fall, elsewhere an infinity that loses to all.
-    size, padded = len(beta), len(work) // 6
+    size, padded = len(beta), -(-len(beta) // OVERHANG) * OVERHANG
     diagonal, groups = padded, 2 if len(second_group) else 1
     for k in range(padded):
         work[k] = item(gradient, k) if k < size else 0.0
@@ -86,6 +87,7 @@ def _steps(
 
     zero = zeros(work, _BYTES)
     lanes = lane_count(zero)
+    flat = 1e-24 if work.itemsize == 4 else 1e-200  # stands in for no curvature
     i, j, step, steps = 0, 0, 0.0, 0
     group, resting = 0, 0
     while resting < groups and steps < max_steps:

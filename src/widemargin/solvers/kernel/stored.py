@@ -1,0 +1,200 @@
+"""A two-class solver with little set-up, for the many programs on one block of kernel values.
+
+The program and the symbols are those of `problem.py`. A round takes the variables that are free or
+near to moving, gathers their block, and solves it by SMO. All of a program's rounds run in one
+compiled call, so that threads seldom meet at Python's lock.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from widemargin.kernels import tiles
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.tabulated import gather
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import aligned_empty, item
+from widemargin.runtime.threads import checkpoint
+from widemargin.solvers.kernel import audit, smo
+from widemargin.solvers.kernel.problem import Effort, Program, Start, extremes
+from widemargin.solvers.kernel.rows import add_rows
+from widemargin.solvers.kernel.shrinking import Variables
+from widemargin.solvers.kernel.smo import OVERHANG, take_steps
+
+_MOST_ROWS = 6000
+_GATHER_UP_TO = 0.6  # share of the rows; a larger working set runs on the whole block
+_REACH = 0.1  # of the violation: a variable at a bound joins in if it is this near to leaving it
+_INNER_SHARE = 0.02
+_FINISHED = 1e-10  # the violation that stands for rounding error
+_CALL_WORK = 5e7  # steps times variables, so that Ctrl-C is prompt
+_STEPS_PER_VARIABLE = 60  # beyond, SMO is crawling
+_MOST_ROUNDS = 100
+
+
+class StoredBlock:
+    """`start` sets the rows' weights, and each `solve` goes on from the last, in `beta`."""
+
+    @classmethod
+    def if_it_pays(
+        cls, matrix: KernelMatrix, rows: np.ndarray, signs: np.ndarray, effort: Effort
+    ) -> "StoredBlock | None":
+        if len(rows) > _MOST_ROWS:
+            return None
+        wide = effort.finish or effort.precision == "float64"
+        if not wide and effort.precision == "auto":
+            wide = not 10 * matrix.rounding(np.float32).error <= effort.tol
+        dtype = np.dtype(np.float64 if wide else np.float32)
+        fits = (1 + _GATHER_UP_TO**2) * len(rows) ** 2 * dtype.itemsize <= effort.cache_bytes
+        if fits and math.isfinite(matrix.rounding(dtype).error):
+            return cls(matrix, rows, signs, dtype, effort.threads)
+        return None
+
+    def __init__(
+        self, matrix: KernelMatrix, rows: np.ndarray, signs: np.ndarray, dtype: Any, threads: int
+    ) -> None:
+        self._matrix, self._rows, self._signs = matrix, rows, signs
+        evaluator, points, _ = matrix.prepared(dtype)
+        self._root_errors = matrix.root_errors(dtype)[rows]
+        count, points = len(rows), points[rows]
+        self.values = aligned_empty(count**2 + OVERHANG, dtype)
+        self.values[count**2 :] = 0
+        square = self.values[: count**2].reshape(count, count)
+        tiles.fill_block(evaluator, points, points, square, threads)
+        self._scratch = (
+            np.empty(count, np.int64),
+            np.empty((4, count)),
+            aligned_empty(int(_GATHER_UP_TO * count) ** 2 + OVERHANG, dtype),
+            smo.workspace(count, dtype),
+            smo.ONE_GROUP,
+        )
+        self._lower, self._upper = np.empty(count), np.empty(count)
+        self._least_share = 1e3 * float(np.finfo(dtype).eps)
+
+    def start(self, weights: np.ndarray, C: float, guess: np.ndarray) -> None:
+        """From a feasible point near `guess`, for the first C that is to come."""
+        self._weights = np.ascontiguousarray(weights)
+        self.beta, self._gradient = Start.near(self._program(C), guess).beta, -self._signs
+        support = self.beta.nonzero()[0]
+        add_rows(self.values, len(self.beta), support, self.beta[support], 0, self._gradient)
+
+    def solve(self, C: float, growth: float, effort: Effort) -> float | None:
+        """The intercept, or None for a program too hard. C is `growth` times the last."""
+        arrays = (self._gradient, self.beta, self._lower, self._upper)
+        _widen(*arrays, self._signs, self._weights, C, growth)
+        goal = min(effort.tol, _FINISHED) if effort.finish else effort.tol
+        steps, rounds = _STEPS_PER_VARIABLE * max(len(self.beta), 100), _MOST_ROUNDS
+        while steps > 0 and rounds > 0:
+            checkpoint()
+            violation, level, steps, rounds = _improve(
+                self.values, *arrays, goal, self._least_share, steps, rounds, *self._scratch
+            )
+            if violation <= goal:
+                return -level if self._is_sound(C, effort) else None
+        return None
+
+    def _program(self, C: float) -> Program:
+        return Program.classifier(self._matrix, self._rows, self._signs, C * self._weights)
+
+    def _is_sound(self, C: float, effort: Effort) -> bool:
+        if 10 * audit.noise(self._root_errors, self.beta)[1] < effort.tol:
+            return True
+        if self.values.dtype == np.float64:
+            return False
+        program = self._program(C)
+        variables = Variables(program, self.beta, self._gradient)
+        error = audit.gradient_error(program, variables, self._root_errors, effort.threads)
+        return error <= effort.tol / 2
+
+
+@jit
+def _widen(
+    gradient: Any,
+    beta: Any,
+    lower: Any,
+    upper: Any,
+    signs: Any,
+    weights: Any,
+    C: float,
+    growth: float,
+) -> None:
+    """Set the bounds for C, and scale the point by `growth` too if that lowers the objective."""
+    quadratic, straight = 0.0, 0.0
+    for i in range(len(beta)):
+        bound = signs[i] * (C * weights[i])
+        lower[i], upper[i] = bound if bound < 0 else 0.0, bound if bound > 0 else 0.0
+        quadratic += beta[i] * (gradient[i] + signs[i])
+        straight += beta[i] * signs[i]
+    if growth > 1 and (growth + 1) * quadratic < 2 * straight:
+        for i in range(len(beta)):
+            value, slack = growth * beta[i], 1e-14 * (upper[i] - lower[i])
+            value = upper[i] if value >= upper[i] - slack else value
+            beta[i] = lower[i] if value <= lower[i] + slack else value
+            gradient[i] = growth * (gradient[i] + signs[i]) - signs[i]
+
+
+@jit
+def _improve(
+    values: Any,
+    gradient: Any,
+    beta: Any,
+    lower: Any,
+    upper: Any,
+    goal: float,
+    least_share: float,
+    steps: int,
+    rounds: int,
+    working: Any,
+    local: Any,
+    part: Any,
+    work: Any,
+    one_group: Any,
+) -> tuple[float, float, int, int]:
+    """Rounds, for a while. Gives the violation, minus the intercept, and the steps and rounds left.
+
+    `working` is for the set, `local` for its gradient, variables and bounds, `part` for its block.
+    """
+    count, credit = len(beta), _CALL_WORK
+    while True:
+        low, high, level = extremes(gradient, beta, lower, upper)
+        violation = high - low + 0.0 * level
+        if not (violation > goal and violation < np.inf):
+            return violation, level, 0, 0
+        if credit <= 0 or steps <= 0 or rounds <= 0:
+            return violation, level, steps, rounds
+
+        size, reach = 0, _REACH * violation
+        for i in range(count):
+            rises = (item(beta, i) < item(upper, i)) & (item(gradient, i) < level + reach)
+            falls = (item(beta, i) > item(lower, i)) & (item(gradient, i) > level - reach)
+            working[size] = i
+            size += rises | falls
+        block, share = part, _INNER_SHARE
+        if size * size + OVERHANG > len(part):
+            block, share, size = values, least_share, count
+            for i in range(count):
+                working[i] = i
+        else:
+            gather(values, count, working[:size], working[:size], part)
+            for k in range(OVERHANG):
+                part[size * size + k] = 0
+        for k in range(size):
+            i = item(working, k)
+            local[0, k], local[1, k] = item(gradient, i) - (low + high) / 2, item(beta, i)
+            local[2, k], local[3, k] = item(lower, i), item(upper, i)
+
+        solved, most = local[1, :size], int(_CALL_WORK / size)
+        tolerance = 0.9 * goal if 0.9 * goal > share * violation else share * violation
+        taken = take_steps(
+            block, local[0, :size], solved, local[2, :size], local[3, :size], one_group,
+            tolerance, steps if steps < most else most, work,
+        )  # fmt: skip
+        moved = 0
+        for k in range(size):
+            i, value = item(working, k), item(solved, k)
+            if value != item(beta, i):
+                working[moved], solved[moved] = i, value - item(beta, i)
+                beta[i] = value
+                moved += 1
+        add_rows(values, count, working[:moved], solved[:moved], 0, gradient)
+        steps, rounds, credit = steps - taken, rounds - 1, credit - taken * size - moved * count
