@@ -10,11 +10,13 @@ from typing import Any
 
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
+    ALIGNMENT,
     item,
     lane_count,
     load,
     maximum,
     multiply_add,
+    prefetch,
     store,
     total,
     zeros,
@@ -23,6 +25,7 @@ from widemargin.runtime.simd import (
 PANEL_BYTES = 256  # eight AVX2 registers: enough independent sums to hide an addition's latency
 PANEL_FEATURES = 96  # dense features per pass, so that a panel takes 24 kB
 LINK_BYTES = 128
+_ROWS_AHEAD = 4
 _BRANCHLESS_UP_TO = 1024  # features; with few, adding zeros beats a mispredicted branch
 
 
@@ -131,11 +134,16 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, by_fours: boo
                     if len(coef):
                         sums[i] += total(x * load(work, weights, size))
                     elif count == lanes:
+                        # The hardware does not foresee these short writes, a whole row apart.
+                        soon = (i + _ROWS_AHEAD) * len(b_rows) + first
+                        for line in range(size // ALIGNMENT + 1):
+                            prefetch(block, soon + line * (lanes * ALIGNMENT // size))
                         store(block, i * len(b_rows) + first, x)
                     else:
                         store(work, spare, x)
+                        ragged = block[i * len(b_rows) + first :]
                         for lane in range(count):
-                            block[i * len(b_rows) + first + lane] = item(work, spare + lane)
+                            ragged[lane] = item(work, spare + lane)
 
             if sparse:
                 for lane in range(count):

@@ -17,6 +17,7 @@ from widemargin.solvers.kernel.smo import OVERHANG
 _NO_SLOTS = np.empty(0, np.int64)
 SMALLEST_WORKING_SET = 512
 LARGEST_WORKING_SET = 3072
+ONE_TILE = 1.5e6  # nanoseconds; each further tile would lay out all the columns again
 
 
 class RecomputedRows:
@@ -52,8 +53,11 @@ class RecomputedRows:
 
     def block(self, working: np.ndarray) -> np.ndarray:
         """K[working, working], flat and with its overhang. It lasts until the next call."""
-        points = self.points[working]
-        tiles.fill_block(self.evaluator, points, points, self._square(len(working)), self.threads)
+        evaluator, points, square = self.evaluator, self.points[working], self._square(len(working))
+        if square.size * evaluator.cost <= ONE_TILE and evaluator.concurrent:
+            evaluator.block(points, points, square)
+        else:
+            tiles.fill_block(evaluator, points, points, square, self.threads)
         return self._buffer
 
     def product(self, wanted: np.ndarray, changed: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -30,6 +30,7 @@ _FINISHED = 1e-10  # the violation that stands for rounding error
 _CALL_WORK = 5e7  # steps times variables, so that Ctrl-C is prompt
 _STEPS_PER_VARIABLE = 60  # beyond, SMO is crawling
 _MOST_ROUNDS = 100
+_FEWEST_AUDITS = 2
 
 
 class StoredBlock:
@@ -70,6 +71,9 @@ class StoredBlock:
         )
         self._lower, self._upper = np.empty(count), np.empty(count)
         self._least_share = 1e3 * float(np.finfo(dtype).eps)
+        # All programs meet the same rounded values, so audits show how far the guess overstates.
+        self._audited: list[float] = []
+        self._error_per_noise = 1.0
 
     def start(self, weights: np.ndarray, C: float, guess: np.ndarray) -> None:
         """From a feasible point near `guess`, for the first C that is to come."""
@@ -97,13 +101,17 @@ class StoredBlock:
         return Program.classifier(self._matrix, self._rows, self._signs, C * self._weights)
 
     def _is_sound(self, C: float, effort: Effort) -> bool:
-        if 10 * audit.noise(self._root_errors, self.beta)[1] < effort.tol:
+        noise = audit.noise(self._root_errors, self.beta)[1]
+        if 10 * noise * self._error_per_noise < effort.tol:
             return True
         if self.values.dtype == np.float64:
             return False
         program = self._program(C)
         variables = Variables(program, self.beta, self._gradient)
         error = audit.gradient_error(program, variables, self._root_errors, effort.threads)
+        self._audited.append(error / noise)
+        if len(self._audited) >= _FEWEST_AUDITS:
+            self._error_per_noise = min(1.0, max(self._audited))
         return error <= effort.tol / 2
 
 
