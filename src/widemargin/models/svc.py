@@ -10,6 +10,7 @@ from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.calibration import Calibration
 from widemargin.models.svm_classifier import SupportVectorClassifier
+from widemargin.models.svm_duplicates import Duplicates
 from widemargin.models.svm_fits import Fit, Reduce, fit_jointly, fit_pairs, fit_rests
 from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.parameters import check_choice, check_flags, check_number
@@ -194,8 +195,14 @@ class SVC(SupportVectorClassifier):
     ) -> Fit:
         if self.multi_class == "crammer_singer":
             return fit_jointly(matrix, codes, count, costs, effort, guess, bool(self.fit_intercept))
-        fit = fit_pairs if self.multi_class == "ovo" or count == 2 else fit_rests
-        return fit(matrix, codes, count, costs, effort, guess, self._growth(), self._reduce())
+        solve = fit_pairs if self.multi_class == "ovo" or count == 2 else fit_rests
+        if (duplicates := Duplicates.among(matrix, codes, costs)) is not None:
+            costs = duplicates.merged(costs)
+            guess = None if guess is None else duplicates.merged(guess)
+        fit = solve(matrix, codes, count, costs, effort, guess, self._growth(), self._reduce())
+        if duplicates is None:
+            return fit
+        return duplicates.spread(fit, evenly=self.loss != "hinge" and math.isfinite(self.C))
 
     def _calibrate(self, calibrator: Calibrator) -> tuple[Calibration, set[Stop]]:
         if self.multi_class == "crammer_singer":
