@@ -7,6 +7,7 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks import page
 from benchmarks.harness import Settings
 
 SUITES = (
@@ -45,6 +46,12 @@ PACKAGES = (
     "scikit-learn",
     "scikit-learn-intelex",
     "liblinear-multicore",
+    "pandas",
+    "polars",
+    "scikit-image",
+    "onnxruntime",
+    "dask",
+    "torch",
 )
 
 
@@ -66,6 +73,7 @@ def main() -> None:
     add("--skip", action="append", default=[], metavar="LIBRARY", help="leave a library out")
     add("--once", action="append", default=[], metavar="LIBRARY", help="give a slow one one turn")
     add("--keep", type=Path, metavar="FOLDER", help="store the --once runs there, and reuse them")
+    add("--write", type=Path, metavar="PAGE", help="put each whole suite's tables in this page")
     args = parser.parse_args()
 
     known = {*suites, *(name for suite in suites.values() for name in suite.WORKLOADS)}
@@ -82,12 +90,23 @@ def main() -> None:
         frozenset(args.once),
         args.keep,
     )
-    print(f"{_processor()}, {settings.threads} threads, Python {platform.python_version()}")
-    print(", ".join(_installed_versions()))
+    with page.section(args.write, "machine"):
+        print(f"{_processor()}, {settings.threads} threads, Python {platform.python_version()}.")
+        print(", ".join(_installed_versions()) + ".")
     for title, suite in suites.items():
         everything = not args.names or title in args.names
         if names := [name for name in suite.WORKLOADS if everything or name in args.names]:
-            suite.run(names, settings)
+            with page.section(args.write if len(names) == len(suite.WORKLOADS) else None, title):
+                print(f"\n`{_command(title if everything else ' '.join(names), settings)}`")
+                suite.run(names, settings)
+
+
+def _command(names: str, settings: Settings) -> str:
+    """That which repeats one part of this run."""
+    words = ["python -m benchmarks DATA", names, f"--repeats {settings.repeats}"]
+    words += [f"--dtype {settings.dtype}"] * (settings.dtype != "float32")
+    words += [f"--once {library}" for library in sorted(settings.once)]
+    return " ".join([*words, *(f"--skip {library}" for library in sorted(settings.skip))])
 
 
 def _processor() -> str:

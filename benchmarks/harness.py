@@ -84,7 +84,8 @@ def _run_or_recall(contestant: Contestant, settings: Settings) -> Run:
         return _run_in_child(contestant, settings)
     path = settings.keep / f"{contestant.library}-{contestant.key}-{settings.threads}.pickle"
     if path.exists():
-        print(f"{contestant.library} on {contestant.key}: from an earlier run", file=sys.stderr)
+        stored = time.strftime("%Y-%m-%d %H:%M", time.gmtime(path.stat().st_mtime))
+        print(f"\n{contestant.library} on {contestant.key} is from a run stored at {stored} UTC.")
         return pickle.loads(path.read_bytes())
     run = _run_in_child(contestant, settings)
     settings.keep.mkdir(parents=True, exist_ok=True)

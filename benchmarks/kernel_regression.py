@@ -7,6 +7,8 @@ import lzma
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
+from benchmarks import floors
+from benchmarks.datasets import Split
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race, timed
 from benchmarks.kernel_svm import LIBSVM, MODULES, TOL
 
@@ -39,7 +41,9 @@ def fit_and_predict(library: str, settings: Settings) -> Run:
     scores = [rbf_kernel(part, vectors, gamma=GAMMA) @ coef for part in np.array_split(vectors, 50)]
     dual = coef @ (y[model.support_] - np.concatenate(scores) / 2) - EPSILON * np.abs(coef).sum()
     rmse = np.sqrt(np.mean((predictions - y[test]) ** 2))
-    return {"fit": fit, "predict": predict, "dual": dual, "rmse": rmse}
+    as_one_class = Split(X[train], np.zeros(TRAINING_ROWS), X[test], y[test])
+    needs = floors.needs(as_one_class, model.support_, model.dual_coef_)
+    return {"fit": fit, "predict": predict, "dual": dual, "rmse": rmse, "needs": needs}
 
 
 def run(names: list[str], settings: Settings) -> None:
@@ -60,3 +64,7 @@ def run(names: list[str], settings: Settings) -> None:
     ]
     header = ["Library", "Fit s", "Predict s", "Peak MB", "RMSE", "Dual objective", "Fit over ours"]
     print_table(f"SVR on California housing, {settings.dtype} input", header, rows)
+    if own := runs.get(OURS):
+        meter = floors.Meter(settings)
+        meter.measure()
+        meter.print_floors({"svr": (own[0]["needs"], median(own, "fit"), median(own, "predict"))})

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 
-from benchmarks import datasets
+from benchmarks import datasets, floors
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race, timed
 
 TOL = 1e-3
@@ -42,12 +42,19 @@ class Outcome(NamedTuple):
     accuracy: float
     objective: float
     predictions: np.ndarray
+    needs: floors.Needs
 
 
 def run(names: list[str], settings: Settings) -> None:
-    outcomes = {name: _race_libraries(name, settings) for name in names}
+    meter, outcomes = floors.Meter(settings), {}
+    for name in names:
+        meter.measure()
+        outcomes[name] = _race_libraries(name, settings)
     _print_outcomes(outcomes, settings)
     _print_ratios(outcomes)
+    if OURS not in settings.skip:
+        ours = {name: by_library[OURS] for name, by_library in outcomes.items()}
+        meter.print_floors({name: (own.needs, own.fit, own.predict) for name, own in ours.items()})
 
 
 def fit_and_predict(library: str, problem: Problem, form: str, settings: Settings) -> Run:
@@ -120,6 +127,7 @@ def _race_libraries(name: str, settings: Settings) -> dict[str, Outcome]:
             accuracy=float(np.mean(best[0]["predictions"] == data.y_test)),
             objective=dual_objective(problem, data, best[0]),
             predictions=best[0]["predictions"],
+            needs=floors.needs(data, best[0]["support"], best[0]["coef"]),
         )
     return outcomes
 

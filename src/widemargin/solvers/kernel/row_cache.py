@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import tiles
-from widemargin.kernels.evaluator import Evaluator, Points
+from widemargin.kernels.evaluator import Columns, Evaluator, Points
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans
@@ -40,6 +40,9 @@ class CachedRows(RecomputedRows):
         """`source` gives rows against all the points, if the caller has a cheaper way to them."""
         super().__init__(evaluator, points, threads, min(budget // 8, _LARGEST_BLOCK), variables)
         count, budget = len(points), max(budget - self._buffer.nbytes, budget // 2)
+        laid_out = evaluator.column_bytes * count
+        self._lays_out = laid_out <= budget // 4
+        budget -= laid_out * self._lays_out
         # Untouched pages cost nothing, so memory grows only with the rows that are stored.
         self._table = np.empty(
             min(count * count, budget // evaluator.dtype.itemsize), evaluator.dtype
@@ -117,9 +120,11 @@ class CachedRows(RecomputedRows):
 
     def _start_over(self, columns: np.ndarray, source: RowSource | None = None) -> None:
         self._columns, self.is_narrowed = columns, len(columns) < len(self.points)
-        self._source = source or functools.partial(
-            tiles.write_rows, self.evaluator.columns(self.points[columns])
-        )
+        if source is None:
+            evaluator, points = self.evaluator, self.points[columns]
+            ready = evaluator.columns(points) if self._lays_out else Columns(evaluator, points)
+            source = functools.partial(tiles.write_rows, ready)
+        self._source = source
         self._places = np.full(len(self.points), -1)
         self._places[columns] = np.arange(len(columns))
         capacity = min(len(self.points), len(self._table) // len(columns))
