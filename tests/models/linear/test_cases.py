@@ -293,3 +293,18 @@ def test_unusable_data_is_named(model):
     for features, labels, cause in bad:
         with pytest.raises(ValueError, match=cause):
             clone(model).fit(features, labels)
+
+
+@pytest.mark.parametrize("cuts", [[0], [-1, 1]])
+@pytest.mark.parametrize("wild", [1e12, 1e20, 1e60])
+def test_one_wild_value_gets_no_false_certificate_without_a_penalty(cuts, wild):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3))
+    y = np.digitize(X @ [2, 1, -1] + rng.logistic(size=200), cuts)
+    X[0, 0], y[0] = wild, y.max()  # the best model of the other rows gets this one right for free
+    optimum = wm.LogisticRegression(C=np.inf).fit(X[1:], y[1:]).certificate_.primal
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        certificate = wm.LogisticRegression(C=np.inf).fit(X, y).certificate_
+    assert certificate.dual <= optimum * (1 + 1e-9)
+    assert certificate.converged != bool(caught)
