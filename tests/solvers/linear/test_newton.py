@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 
 from tests.solvers.linear.cases import densified, make, objective, optimum, signs_of
 from widemargin.runtime.threads import single_threaded_blas
-from widemargin.solvers.linear import choose, hessians, interior, newton, wide
+from widemargin.solvers.linear import choose, hessians, interior, newton, small, wide
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
 from widemargin.solvers.solution import Stop
@@ -23,6 +23,11 @@ PIECES = [
     Loss.SQUARED_EPSILON_INSENSITIVE,
 ]
 LOSSES = [*PIECES, Loss.LOGISTIC, Loss.MULTINOMIAL]
+
+
+@pytest.fixture(autouse=True)
+def _as_if_large(monkeypatch):
+    monkeypatch.setattr(small, "_MOST_WORK", 0)
 
 
 def large(loss, rows=40_000, features=110, dtype=np.float32, offset=0):

@@ -185,10 +185,12 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     def _encode(self, labels: Labels, one_for_two: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Which classes have weight, and a column of +1 and -1 for each of those."""
         self.classes_, self.class_prior_ = labels.classes, labels.frequencies
-        present = np.flatnonzero(np.bincount(labels.codes, labels.weights))
-        codes = np.where(np.isin(labels.codes, present), labels.codes, present[0])
+        weighted = np.bincount(labels.codes, labels.weights) > 0
+        present = np.flatnonzero(weighted)
+        codes = np.where(weighted[labels.codes], labels.codes, present[0])
         columns = present[1:] if len(present) == 2 and one_for_two else present
-        return present, np.where(columns[:, None] == codes, 1.0, -1.0).T
+        signs = 2 * (columns[:, None] == codes).view(np.int8) - 1
+        return present, signs.astype(np.float64).T
 
     def _keep(self, solution: Solution, present: np.ndarray, share: float = 1.0) -> None:
         """One row per class. Where two of many have weight, each gets `share` of their score."""

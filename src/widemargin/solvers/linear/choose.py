@@ -14,6 +14,7 @@ from widemargin.solvers.linear import (
     l1,
     newton,
     nonnegative,
+    normal_equations,
     sparse_l2,
     wide,
 )
@@ -40,8 +41,9 @@ def solver_for(problem: LinearProblem) -> Solver:
     if sp.issparse(problem.X):
         direct = problem.loss is Loss.SQUARED or features <= _NARROW
         return newton.solve if direct else sparse_l2.solve
-    is_wide = rows <= wide.MOST_ROWS and features > max(1.5 * rows, _NARROW)
-    return wide.solve if is_wide else newton.solve
+    if rows <= wide.MOST_ROWS and features > max(1.5 * rows, _NARROW):
+        return wide.solve
+    return normal_equations.solve if normal_equations.suits(problem) else newton.solve
 
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:

@@ -72,6 +72,12 @@ class Design:
         other._lay_out(self._X if len(rows) == self.rows else self._X[rows], 1)
         return other
 
+    def matrix(self) -> np.ndarray:
+        """A few dense rows as one (n, D) array, in the coordinates of the weights."""
+        whole = np.full((self.rows, self.width), self._constant, np.float64)
+        whole[:, : self.features] = self._convert(self._X)
+        return whole
+
     def weights(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
         if self._centre is not None:
             intercept = intercept + coef @ self._centre

@@ -6,7 +6,8 @@ All outputs advance together, so that a pass over the rows is one matrix product
 when it is done. A step solves H d = -g, by a Cholesky factor of H where that is exact and by
 conjugate gradients otherwise (hessians.py), then searches the line on stored scores. A loss with a
 kink is smoothed, ever less, by the method of multipliers (risks.py). An output whose steps keep
-being cut short goes to an interior-point method (interior.py).
+being cut short goes to an interior-point method (interior.py). A small problem first tries the
+same steps without the bookkeeping (small.py).
 
 With a the dual point that the loss's slope gives, the duality gap is |g|^2 / (2 l2) plus the slack
 of the smoothing. That figure steers the search, in float32 products on large problems. The
@@ -20,16 +21,17 @@ import dataclasses
 import math
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.solvers.linear import hessians, interior, losses, unpenalised
+from widemargin.solvers.linear import hessians, interior, losses, small, unpenalised
 from widemargin.solvers.linear.design import TILE, Design, design_of, require_finite
 from widemargin.solvers.linear.hessians import Hessians
 from widemargin.solvers.linear.newton_step import Step, line_search, newton_step
 from widemargin.solvers.linear.parts import joined, outputs_of
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem, Loss
-from widemargin.solvers.linear.risks import Risk, SoftmaxRisk
+from widemargin.solvers.linear.risks import Risk, SoftmaxRisk, is_time_to_tighten
 from widemargin.solvers.solution import Solution, Stop
 
 _DEFAULT_STEPS = 1000
@@ -40,11 +42,13 @@ _SHORT = 0.25  # of a Newton step
 _SHORT_STEPS = 10.0  # after which an output is said to crawl
 _IDLE_STEPS = 4
 _IDLE_TIGHTENINGS = 8
-_INNER_SHARE = 0.1  # of the slack: a smoothed problem is solved no further than that
+_FINEST, _FINEST_UNPENALISED = 1e-20, 1e-11  # estimated gaps
 
 
 def solve(problem: LinearProblem, effort: Effort, duals: np.ndarray | None = None) -> Solution:
     """`duals`, if given, receives the (n, K) dual point behind the certificate."""
+    if sp.issparse(problem.X) and small.suits(problem):
+        problem = dataclasses.replace(problem, X=problem.X.toarray())
     outputs, width = problem.targets.shape[1], problem.X.shape[1] + 1
     together = outputs
     if problem.loss not in (Loss.MULTINOMIAL, Loss.SQUARED):
@@ -62,6 +66,11 @@ def solve(problem: LinearProblem, effort: Effort, duals: np.ndarray | None = Non
                 _Search(*part, design, None if duals is None else duals[:, group]).run()
             )
     return joined(solutions)
+
+
+def aim_for(tol: float) -> float:
+    """Under a smooth loss. The weights' error is the root of the gap, and a last step is cheap."""
+    return _FINEST if tol <= ROUNDING_GAP else 0.9 * tol
 
 
 def _rough_start(problem: LinearProblem, effort: Effort, design: Design) -> Solution | None:
@@ -104,7 +113,7 @@ class _Search:
         self.best_weights, self.best_duals = self.weights, self.risk.duals
         if self.risk.smoothed:
             self.best_weights, self.best_duals = self.weights.copy(), self.risk.duals.copy()
-        self.steps = 0
+        self.steps = self.small_steps = 0
         self.limit = _DEFAULT_STEPS if effort.max_iter is None else effort.max_iter
         self.dual = np.zeros(1 if self.risk.joint else count)  # the best bound, and its point
         self.dual_point = duals
@@ -119,12 +128,14 @@ class _Search:
             self.floor = self.floor + losses.separated(problem)
 
     def run(self) -> Solution:
-        tol, aim = self.effort.tol, 0.9 * self.effort.tol
-        finest = 1e-20 if self.problem.l2 else 1e-11
-        aim = max(aim, finest)
-        if tol <= ROUNDING_GAP and not self.risk.smoothed:
-            aim = finest  # the weights' error is the root of the gap, and one more step is cheap
-        pending = np.arange(len(self.weights))
+        tol, finest = self.effort.tol, _FINEST if self.problem.l2 else _FINEST_UNPENALISED
+        aim = max(0.9 * tol if self.risk.smoothed else aim_for(tol), finest)
+        solved = self._solve_small(aim) if small.suits(self.problem) else 0
+        pending = np.arange(solved, len(self.weights))
+        if not len(pending):
+            primal = self._bounds(None)
+            if not len(pending := self._uncertified(primal)):
+                return self._solution(primal, Stop.CONVERGED)
         design = self.exact.prepared(np.float32 if self._suits_float32() else np.float64)
         factors = Hessians(design, self.risk, self.effort.seed, not self.weights[:, :-1].any())
         while True:
@@ -134,8 +145,7 @@ class _Search:
             if rescue := len(crawling) and stop in (Stop.CONVERGED, Stop.STALLED):
                 self._rescue(crawling, aim)
             primal = self._bounds(factors)
-            gaps = losses.relative_gaps(primal, self.dual)
-            pending = np.flatnonzero(np.broadcast_to(~(gaps <= tol), len(self.weights)))
+            pending = self._uncertified(primal)
             if not len(pending) or stop in (Stop.ITERATION_LIMIT, Stop.TIME_LIMIT):
                 break
             if rescue:
@@ -149,12 +159,35 @@ class _Search:
                 break
             else:
                 aim *= 0.1 if self.steps > before else 0.01
+        return self._solution(primal, stop)
+
+    def _solve_small(self, aim: float) -> int:
+        """Returns how many outputs it solved, up to the first that was too hard."""
+        descent = small.Descent(self.exact, self.risk, self.weights, self.scores)
+        enough, monitor, count = (
+            max(aim, 0.9 * self.effort.tol),
+            self.effort.monitor,
+            len(self.dual),
+        )
+        for k in range(count):
+            monitor.tick(k / count)
+            if (steps := descent.run(k, aim, enough, self.limit, monitor)) is None:
+                return k
+            self.small_steps = max(self.small_steps, steps)
+            self.best_weights[k], self.best_duals[k] = self.weights[k], self.risk.duals[k]
+        return len(self.weights)
+
+    def _uncertified(self, primal: np.ndarray) -> np.ndarray:
+        proved = losses.relative_gaps(primal, self.dual) <= self.effort.tol
+        return np.flatnonzero(~proved.repeat(len(self.weights) // len(proved)))
+
+    def _solution(self, primal: np.ndarray, stop: Stop) -> Solution:
         require_finite(primal)
-        certificate = losses.certify(primal, self.dual, tol)
+        certificate = losses.certify(primal, self.dual, self.effort.tol)
         stop = Stop.CONVERGED if certificate.converged else stop
         state = self.risk.anchors if self.risk.smoothed else None
         model = self.exact.model(self.best_weights)
-        return Solution(*model, certificate, self.steps, stop, state)
+        return Solution(*model, certificate, max(self.steps, self.small_steps), stop, state)
 
     def _suits_float32(self) -> bool:
         design = self.exact
@@ -192,7 +225,7 @@ class _Search:
             if self.steps >= self.limit:
                 return Stop.ITERATION_LIMIT
 
-            due = (decrement[live] <= _INNER_SHARE * slack) & (slack > 0.5 * aim * primal)
+            due = is_time_to_tighten(decrement[live], slack, aim * primal)
             if due.any():
                 risk.tighten(live[due], self.scores)
                 watch.tightened(live[due], slack[due] / primal[due])
@@ -262,7 +295,7 @@ class _Search:
         threads = min(self.effort.threads, 2) if self.exact.stored > TILE // 8 else 1
         self.steps = max(parallel_map(one, outputs.tolist(), threads))
 
-    def _bounds(self, factors: Hessians) -> np.ndarray:
+    def _bounds(self, factors: Hessians | None) -> np.ndarray:
         """The primal values, and any better dual values, from scratch in float64."""
         problem, design = self.problem, self.exact
         self.weights[:] = self.best_weights
@@ -270,7 +303,7 @@ class _Search:
         self.scores = design.scores(self.weights)
         primal = losses.objectives(problem, *design.model(self.weights), self.scores.T)
         duals = self.best_duals.T
-        if problem.l2:
+        if problem.l2 or factors is None:
             if problem.intercept is Intercept.FREE:
                 duals = losses.balanced(problem.loss, problem.targets, duals)
             pull = design.correlate(duals.T)[:, : design.features]

@@ -11,7 +11,7 @@ The dual point is the cost times p.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,19 @@ from widemargin.solvers.linear.problem import LinearProblem, Loss
 
 Probe = Callable[[float], tuple[float, float, float]]
 
-_SUMS = ("reassoc", "nsz", "contract")
+SUMS = ("reassoc", "nsz", "contract")
 _BLOCK = 256  # rows
 _LOG2_E = math.log2(math.e)
 _SOFTEST = 0.5
 _STIFFENING = 3.0
 _MOST_STIFFENING = 1e12
 _ROWS_FOR_THREADS = 20_000
+_INNER_SHARE = 0.1  # of the slack: a smoothed problem is solved no further than that
+
+
+def is_time_to_tighten(decrement: Any, slack: Any, wanted_gap: Any) -> Any:
+    """Whether it is the smoothing, and no longer Newton's method, that keeps the gap open."""
+    return (decrement <= _INNER_SHARE * slack) & (slack > 0.5 * wanted_gap)
 
 
 class Risk:
@@ -63,17 +69,17 @@ class Risk:
 
     def linearise(self, outputs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The true risk of these outputs, and the part of their gap that is due to smoothing."""
-
-        def one(k: int) -> tuple[float, float]:
-            arrays = self.targets[k], self._row(self.costs, k), scores[k]
-            if self.loss is Loss.LOGISTIC:
-                return _linearise_logistic(*arrays, self.duals[k], self.curvature[k]), 0.0
-            return _linearise_pieces(*arrays, self.duals[k], self.curvature[k], *self._pieces(k))
-
-        risk, slack = np.array(parallel_map(one, outputs.tolist(), self.threads)).T
+        each = parallel_map(lambda k: self.linearise_one(k, scores), outputs.tolist(), self.threads)
+        risk, slack = np.array(each).T
         return risk, slack
 
-    def bend(self, outputs: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    def linearise_one(self, k: int, scores: np.ndarray) -> tuple[float, float]:
+        arrays = self.targets[k], self._row(self.costs, k), scores[k]
+        if self.loss is Loss.LOGISTIC:
+            return _linearise_logistic(*arrays, self.duals[k], self.curvature[k]), 0.0
+        return _linearise_pieces(*arrays, self.duals[k], self.curvature[k], *self._pieces(k))
+
+    def bend(self, outputs: Any, moves: np.ndarray) -> np.ndarray:
         """The Hessian by the scores, times a change of the scores."""
         bent = self.curvature[outputs]
         bent *= moves
@@ -97,7 +103,7 @@ class Risk:
         costs = self._row(self.costs, k)
         np.divide(duals, costs, out=self.anchors[k], where=costs > 0)
 
-    def tighten(self, outputs: np.ndarray, scores: np.ndarray) -> None:
+    def tighten(self, outputs: Iterable[int], scores: np.ndarray) -> None:
         """One step of the method of multipliers.
 
         It throws many curved rows past their bounds, and most would come back one by one. So the
@@ -132,11 +138,13 @@ class SoftmaxRisk(Risk):
         self._chances = np.zeros_like(self.duals)
 
     def linearise(self, outputs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        arrays = self._chances, self.duals, self.curvature
-        risk = _linearise_softmax(self._labels, self.costs[0], scores, *arrays)
-        return np.full(len(outputs), risk), np.zeros(len(outputs))
+        return np.full(len(outputs), self.linearise_one(0, scores)[0]), np.zeros(len(outputs))
 
-    def bend(self, outputs: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    def linearise_one(self, k: int, scores: np.ndarray) -> tuple[float, float]:
+        arrays = self._chances, self.duals, self.curvature
+        return _linearise_softmax(self._labels, self.costs[0], scores, *arrays), 0.0
+
+    def bend(self, outputs: Any, moves: np.ndarray) -> np.ndarray:
         bent = moves - np.einsum("kn,kn->n", self._chances, moves)
         bent *= self._chances
         bent *= self.costs
@@ -164,7 +172,7 @@ def _maximiser(y: float, r: float, anchor: float, shape: Any) -> tuple[float, bo
     return _clipped(p, lo, hi), (lo < p) & (p < hi) & (abs(u) >= dead)
 
 
-@jit(fastmath=_SUMS)
+@jit(fastmath=SUMS)
 def _linearise_pieces(
     y: Any, costs: Any, f: Any, duals: Any, curvature: Any, anchors: Any, shape: Any
 ) -> tuple[float, float]:
@@ -186,7 +194,7 @@ def _linearise_pieces(
     return risk, slack
 
 
-@jit(fastmath=_SUMS)
+@jit(fastmath=SUMS)
 def _probe_pieces(
     y: Any, costs: Any, f: Any, moves: Any, step: float, anchors: Any, shape: Any
 ) -> tuple[float, float, float]:
