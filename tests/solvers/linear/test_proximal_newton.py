@@ -10,7 +10,7 @@ from sklearn.datasets import load_breast_cancer
 
 from tests.solvers.linear.cases import make, objective, signs_of
 from widemargin.runtime.progress import Monitor
-from widemargin.solvers.linear import crammer_singer, l1, lines, sparse_l2
+from widemargin.solvers.linear import crammer_singer, l1, line_design, sparse_l2
 from widemargin.solvers.linear.problem import Effort, Intercept, Loss
 from widemargin.solvers.solution import Stop
 
@@ -108,7 +108,7 @@ def test_an_interrupt_passes_through(kind):
 
 
 def test_threads_change_nothing(kind, monkeypatch):
-    monkeypatch.setattr(lines, "_TASK_PRODUCTS", 8000)
+    monkeypatch.setattr(line_design, "_TASK_PRODUCTS", 8000)
     solve, maker = kind
     alone, together = (solve(large(maker), Effort(1e-3, threads=count)) for count in (1, 3))
     assert_array_equal(alone.coef, together.coef)

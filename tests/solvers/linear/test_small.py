@@ -53,7 +53,7 @@ def test_the_general_search_finishes_the_outputs_that_are_left(loss, monkeypatch
 
 @pytest.mark.parametrize("intercept", [Intercept.FREE, Intercept.NONE])
 @pytest.mark.parametrize("even", [True, False])
-@pytest.mark.parametrize("offset", [0, 300, 1e8])
+@pytest.mark.parametrize("offset", [0, 100, 1e8])
 def test_the_normal_equations_agree_with_least_squares(intercept, even, offset, monkeypatch):
     problem = densified(make(Loss.SQUARED, intercept, n=2500, d=70, outputs=2, l2=0.5))
     costs, free = problem.costs * (not even) + 0.3 * even, intercept is Intercept.FREE

@@ -1,4 +1,4 @@
-"""The bookkeeping of solvers that work on a `Design`: best bounds so far, and when to stop."""
+"""The bookkeeping of solvers that work on a `LineDesign`: best bounds so far, and when to stop."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import numpy as np
 from widemargin.runtime.progress import log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.linear import losses
-from widemargin.solvers.linear.lines import Design
+from widemargin.solvers.linear.line_design import LineDesign
 from widemargin.solvers.linear.parts import joined, outputs_of
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
@@ -29,7 +29,7 @@ class Bracket:
     have, and go on until there is a `verdict`.
     """
 
-    def __init__(self, design: Design, problem: LinearProblem, effort: Effort) -> None:
+    def __init__(self, design: LineDesign, problem: LinearProblem, effort: Effort) -> None:
         self.design, self.problem, self.effort = design, problem, effort
         self.targets = np.ascontiguousarray(problem.targets.T, dtype=np.float64)
         self.costs = np.ascontiguousarray(problem.costs.T, dtype=np.float64)
@@ -115,7 +115,7 @@ class Bracket:
 
 def solve_outputs(
     method: Callable[[Bracket], Stop],
-    design: Design,
+    design: LineDesign,
     problem: LinearProblem,
     effort: Effort,
     kind: type[Bracket] = Bracket,

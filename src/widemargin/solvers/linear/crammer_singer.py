@@ -27,7 +27,8 @@ from widemargin.solvers.linear.dual_descent import (
     plan_sweep,
 )
 from widemargin.solvers.linear.envelopes import project
-from widemargin.solvers.linear.lines import SUMS, Design, Lines, add, dot, length
+from widemargin.solvers.linear.line_design import LineDesign
+from widemargin.solvers.linear.lines import SUMS, Lines, add, dot, length
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
 
@@ -35,7 +36,7 @@ _CACHE_LINE = 64
 
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
-    design = Design.of_rows(problem, effort.threads)
+    design = LineDesign.of_rows(problem, effort.threads)
     return solve_outputs(lambda bracket: _ClassDescent(bracket).run(), design, problem, effort)
 
 

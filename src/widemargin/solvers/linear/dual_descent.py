@@ -22,8 +22,9 @@ import numpy as np
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import Bracket
-from widemargin.solvers.linear.envelopes import KINKED, Box, best_in_box
+from widemargin.solvers.linear.envelopes import Box, best_in_box
 from widemargin.solvers.linear.lines import SUMS, Lines, add, dot, length, prefetch, shuffle
+from widemargin.solvers.linear.losses import KINKED
 from widemargin.solvers.linear.quadratic_model import factorisation_cost
 from widemargin.solvers.solution import Stop
 

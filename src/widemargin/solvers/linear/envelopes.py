@@ -18,9 +18,6 @@ from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.problem import Loss
 
-KINKED = (*losses.PIECEWISE_LINEAR, Loss.CRAMMER_SINGER)
-REGRESSION = (Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
-
 
 class Curvature(NamedTuple):
     """Row i's Hessian is `diag(direct[:, i]) - outer(coupling[:, i], coupling[:, i])`."""
@@ -57,9 +54,9 @@ class Box(NamedTuple):
         """For the hinge, the epsilon-insensitive loss and their squares."""
         loss, targets, costs = bracket.problem.loss, bracket.targets[0], bracket.costs[0]
         reach, softness = costs.copy(), np.zeros(len(costs))
-        if loss not in KINKED:
+        if loss not in losses.KINKED:
             reach[costs > 0], softness[costs > 0] = np.inf, 0.5 / costs[costs > 0]
-        if loss in REGRESSION:
+        if loss in losses.TUBE:
             return cls(targets.copy(), -reach, reach, softness, float(bracket.problem.epsilon))
         low, high = np.where(targets < 0, -reach, 0.0), np.where(targets > 0, reach, 0.0)
         return cls(targets.copy(), low, high, softness, 0.0)
@@ -109,17 +106,17 @@ class Envelope:
 
     def __init__(self, bracket: Bracket, anchor: np.ndarray, sharpness: float) -> None:
         self.loss, self.targets, self.costs = bracket.problem.loss, bracket.targets, bracket.costs
-        self.kinked = self.loss in KINKED
+        self.kinked = self.loss in losses.KINKED
         self.anchor, self.sharpness = anchor, sharpness
         self.scale = np.where(self.costs == np.inf, 1.0, self.costs)
         if self.loss is Loss.CRAMMER_SINGER:
             self.labels = self.targets.argmax(axis=0)
-        elif self.loss not in (Loss.LOGISTIC, Loss.MULTINOMIAL):
+        elif self.loss not in losses.LOGARITHMIC:
             self.box = Box.of(bracket)
 
     def duals(self, scores: np.ndarray) -> np.ndarray:
         """Minus the gradient by the scores."""
-        if self.loss in (Loss.LOGISTIC, Loss.MULTINOMIAL):
+        if self.loss in losses.LOGARITHMIC:
             return -self.costs * losses.slopes(self.loss, self.targets.T, scores.T).T
         duals = np.empty(scores.shape)
         if self.loss is Loss.CRAMMER_SINGER:

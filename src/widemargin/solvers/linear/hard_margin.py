@@ -22,7 +22,7 @@ from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import Bracket, solve_outputs
 from widemargin.solvers.linear.dual_descent import BoxDescent
-from widemargin.solvers.linear.lines import Design
+from widemargin.solvers.linear.line_design import LineDesign
 from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
 from widemargin.solvers.solution import Solution, Stop
 
@@ -33,7 +33,7 @@ _REMEDY = "Use a finite C, which allows rows inside the margin, or a kernel."
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
     """Raises `NotSeparableError` if some output has no separating hyperplane."""
-    design = Design.of_rows(problem, effort.threads)
+    design = LineDesign.of_rows(problem, effort.threads)
     norms = design.squared_norms()
 
     def widen(bracket: Bracket) -> Stop:
@@ -75,7 +75,7 @@ def _margin(bracket: Bracket, scores: np.ndarray) -> tuple[float, float]:
 class _Violations(Bracket):
     """Its gap closes when a model separates the rows; a dual point can only prove overlap."""
 
-    def __init__(self, design: Design, problem: LinearProblem, effort: Effort) -> None:
+    def __init__(self, design: LineDesign, problem: LinearProblem, effort: Effort) -> None:
         super().__init__(design, problem, effort)
         self.has_bound = True
 

@@ -9,11 +9,11 @@ finitely many moves of its anchor (Bertsekas 1975). Weights outside the support 
 
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import solve_outputs
-from widemargin.solvers.linear.lines import Design
+from widemargin.solvers.linear.line_design import LineDesign
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
 
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
-    design = Design.of_columns(problem, effort.threads)
+    design = LineDesign.of_columns(problem, effort.threads)
     return solve_outputs(proximal_newton.minimise, design, problem, effort)

@@ -20,9 +20,12 @@ from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
 from widemargin.solvers.solution import Certificate
 
 JOINT = (Loss.MULTINOMIAL, Loss.CRAMMER_SINGER)
-_PIECE = 1 << 15  # values
-REGRESSION = (Loss.SQUARED, Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
+LOGARITHMIC = (Loss.LOGISTIC, Loss.MULTINOMIAL)
+TUBE = (Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
+REGRESSION = (Loss.SQUARED, *TUBE)
 PIECEWISE_LINEAR = (Loss.HINGE, Loss.EPSILON_INSENSITIVE)
+KINKED = (*PIECEWISE_LINEAR, Loss.CRAMMER_SINGER)
+_PIECE = 1 << 15  # values
 
 
 def values(loss: Loss, y: np.ndarray, f: np.ndarray, epsilon: float = 0.0) -> np.ndarray:

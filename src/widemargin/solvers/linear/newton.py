@@ -117,7 +117,7 @@ class _Search:
         self.limit = _DEFAULT_STEPS if effort.max_iter is None else effort.max_iter
         self.dual = np.zeros(1 if self.risk.joint else count)  # the best bound, and its point
         self.dual_point = duals
-        pieces = problem.loss not in (Loss.LOGISTIC, Loss.MULTINOMIAL, Loss.SQUARED)
+        pieces = problem.loss not in (*losses.LOGARITHMIC, Loss.SQUARED)
         rescuable = pieces and problem.l2 and design.width <= hessians.WIDEST
         # A rescue is dearer on wider data.
         self.short_steps = _SHORT_STEPS + design.width / 40 if rescuable else math.inf

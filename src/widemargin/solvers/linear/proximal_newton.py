@@ -14,7 +14,7 @@ import numpy as np
 
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.bracket import Bracket
-from widemargin.solvers.linear.envelopes import REGRESSION, Curvature, Envelope
+from widemargin.solvers.linear.envelopes import Curvature, Envelope
 from widemargin.solvers.linear.quadratic_model import Model, Stepper
 from widemargin.solvers.solution import Stop
 
@@ -95,7 +95,7 @@ class _Newton:
     def _first_sharpness(self) -> float:
         """The kink is rounded over about a unit of margin; more, if that is badly conditioned."""
         sharpness = 1.0
-        if self.problem.loss in REGRESSION:
+        if self.problem.loss in losses.TUBE:
             sharpness /= float(np.std(self.bracket.targets)) or 1.0
         if self.problem.l1:
             return sharpness

@@ -15,7 +15,8 @@ from widemargin.runtime.threads import spans
 from widemargin.solvers.linear import lapack
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.envelopes import Curvature
-from widemargin.solvers.linear.lines import SUMS, Design, Lines, position, shuffle
+from widemargin.solvers.linear.line_design import LineDesign
+from widemargin.solvers.linear.lines import SUMS, Lines, position, shuffle
 
 _MOST_UNKNOWNS = 3000  # of a Hessian that is formed
 _FEW_UNKNOWNS = 300
@@ -91,7 +92,7 @@ class Stepper:
         return -lapack.solve(factor, gradient.reshape(1, -1)).reshape(gradient.shape)
 
     def sparse_step(
-        self, design: Design, curvature: Curvature, model: Model, tolerance: float
+        self, design: LineDesign, curvature: Curvature, model: Model, tolerance: float
     ) -> np.ndarray:
         """The new weights, by columns. No unknown violates optimality by more than `tolerance`."""
         weights = model.weights.copy()
@@ -134,7 +135,7 @@ class Stepper:
 
     def _hessian(
         self,
-        design: Design,
+        design: LineDesign,
         curvature: Curvature,
         outputs: np.ndarray,
         columns: np.ndarray,

@@ -19,7 +19,7 @@ import numpy as np
 from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.linear.losses import PIECEWISE_LINEAR
+from widemargin.solvers.linear.losses import PIECEWISE_LINEAR, TUBE
 from widemargin.solvers.linear.problem import LinearProblem, Loss
 
 Probe = Callable[[float], tuple[float, float, float]]
@@ -46,8 +46,7 @@ class Risk:
 
     def __init__(self, problem: LinearProblem, threads: int, anchors: Any = None) -> None:
         self.loss = problem.loss
-        tube = self.loss in (Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
-        self._epsilon = float(problem.epsilon) if tube else 0.0
+        self._epsilon = float(problem.epsilon) if self.loss in TUBE else 0.0
         self.targets = np.require(problem.targets.T, np.float64, ["C", "W"])
         self.costs = np.require(problem.costs.T, np.float64, ["C", "W"])
         outputs, rows = shape = self.targets.shape

@@ -8,17 +8,17 @@ regression, whose dual has no zeros to exploit, use `proximal_newton` alone. Wit
 there is no dual bound: they stop on Newton's estimate of the gap, and the certificate's is NaN.
 """
 
-from widemargin.solvers.linear import proximal_newton
+from widemargin.solvers.linear import losses, proximal_newton
 from widemargin.solvers.linear.bracket import solve_outputs
 from widemargin.solvers.linear.dual_descent import BoxDescent
-from widemargin.solvers.linear.lines import Design
-from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
+from widemargin.solvers.linear.line_design import LineDesign
+from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
 
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
-    design = Design.of_rows(problem, effort.threads)
-    if problem.loss in (Loss.LOGISTIC, Loss.MULTINOMIAL):
+    design = LineDesign.of_rows(problem, effort.threads)
+    if problem.loss in losses.LOGARITHMIC:
         return solve_outputs(proximal_newton.minimise, design, problem, effort)
     norms = design.squared_norms()
     return solve_outputs(lambda bracket: BoxDescent(bracket, norms).run(), design, problem, effort)

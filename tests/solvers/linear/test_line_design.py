@@ -6,11 +6,11 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.solvers.linear.cases import make
-from widemargin.solvers.linear import lines
-from widemargin.solvers.linear.lines import Design
+from widemargin.solvers.linear import line_design
+from widemargin.solvers.linear.line_design import LineDesign
 from widemargin.solvers.linear.problem import Intercept, Loss
 
-LAYOUTS = pytest.mark.parametrize("layout", [Design.of_rows, Design.of_columns])
+LAYOUTS = pytest.mark.parametrize("layout", [LineDesign.of_rows, LineDesign.of_columns])
 FORMS = pytest.mark.parametrize("form", [sp.csr_array, np.asfortranarray])
 
 
@@ -28,8 +28,8 @@ def assert_acts_as(design, X):
 @FORMS
 @pytest.mark.parametrize("intercept", [Intercept.NONE, Intercept.PENALIZED])
 def test_products_in_many_slices_match_numpy(layout, form, intercept, monkeypatch):
-    monkeypatch.setattr(lines, "_TASK_PRODUCTS", 50)
-    monkeypatch.setattr(lines, "_SLICE_PRODUCTS", 100)
+    monkeypatch.setattr(line_design, "_TASK_PRODUCTS", 50)
+    monkeypatch.setattr(line_design, "_SLICE_PRODUCTS", 100)
     problem = make(Loss.HINGE, intercept)
     X = problem.X.toarray()
     design = layout(replace(problem, X=form(X)), 2)
@@ -42,7 +42,7 @@ def test_products_in_many_slices_match_numpy(layout, form, intercept, monkeypatc
 def test_narrow_types_stay_narrow_and_sum_in_float64(dtype, stored):
     problem = make(Loss.HINGE)
     X = np.abs(50 * problem.X.toarray()).astype(dtype)
-    design = Design.of_rows(replace(problem, X=X), 1)
+    design = LineDesign.of_rows(replace(problem, X=X), 1)
     assert design.lines.values.dtype == stored
     assert np.shares_memory(design.lines.values, X) == (dtype == stored)
     assert_acts_as(design, np.column_stack([X.astype(np.float64), np.ones(len(X))]))
