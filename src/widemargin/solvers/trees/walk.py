@@ -1,7 +1,8 @@
 """Prediction: rows go down the trees.
 
 A block of rows goes down one tree together, a level at a time and without a branch, so that the
-processor overlaps their loads. Trees are added in order, so the sums do not depend on the threads.
+processor overlaps their loads. A row that has arrived marks time at its leaf until enough others
+have, and they leave together. Trees are added in order, so the sums do not depend on the threads.
 """
 
 from collections.abc import Iterator
@@ -14,13 +15,17 @@ from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import item, prefetch
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.trees.bins import stored_columns
+from widemargin.solvers.trees.bits import differing, lowest_bit
 from widemargin.solvers.trees.ensemble import Trees
 
 # `feature` is doubled, plus one if missing values go right. It is -1 for a hyperplane.
-# A leaf of one term has its index and amount as `feature` and `threshold`, which saves three cache
-# misses. Other leaves have a `feature` of -1.
-_STEP = np.dtype([("threshold", "f8"), ("left", "u4"), ("feature", "i4")])
-_BLOCK_ROWS = 256
+# A leaf's `left` is negative, so the greater of a node and its child keeps a row there. A leaf of
+# one term has `_TERMS - 1 - index` in it and the amount as `threshold`, which saves three cache
+# misses.
+_STEP = np.dtype([("threshold", "f8"), ("left", "i4"), ("feature", "i4")])
+_TERMS = -1  # the `left` of a leaf of several terms
+_LEVELS = 4  # between looks at which rows have arrived
+_BLOCK_ROWS = 512
 _BLOCK_CELLS = 1 << 18
 _TASK_WALKS = 1 << 17  # rows times trees
 _NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int64)
@@ -33,6 +38,14 @@ class _Map(NamedTuple):
     indices: np.ndarray
     amounts: np.ndarray
     centres: np.ndarray  # by term
+
+
+class _Block(NamedTuple):
+    """The rows that are still going down one tree, the node of each, and a flag for each."""
+
+    rows: np.ndarray
+    nodes: np.ndarray
+    moving: np.ndarray
 
 
 def add_scores(trees: Trees, X: Any, scores: np.ndarray, threads: int) -> np.ndarray:
@@ -82,11 +95,12 @@ def _lay_out(trees: Trees, is_sparse: bool) -> tuple[_Map, np.ndarray | None]:
         amounts[planar] /= scale
     steps = np.empty(len(nodes), _STEP)
     steps["threshold"] = nodes["threshold"]
-    steps["left"] = (nodes["left"] + np.repeat(trees.roots[:-1], trees.sizes)) * is_split
-    steps["feature"] = np.where(nodes["n_terms"] > 0, -1, 2 * features + ~nodes["missing_left"])
+    steps["left"] = np.where(is_split, nodes["left"], _TERMS)
+    features = np.where(nodes["n_terms"] > 0, -1, 2 * features + ~nodes["missing_left"])
+    steps["feature"] = features * is_split
     plain = np.flatnonzero(~is_split & (nodes["n_terms"] == 1))
     terms = trees.term_starts[plain]
-    steps["feature"][plain], steps["threshold"][plain] = indices[terms], amounts[terms]
+    steps["left"][plain], steps["threshold"][plain] = _TERMS - 1 - indices[terms], amounts[terms]
     return _Map(trees.roots, steps, trees.term_starts, indices, amounts, centres), used
 
 
@@ -100,8 +114,8 @@ def _walk_all(
         rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
         if not (rows.dtype == np.float64 and rows.flags.c_contiguous and rows.flags.writeable):
             rows = np.array(rows, np.float64, order="C")
-        spare = np.empty((2, _BLOCK_ROWS), np.uint32)
-        _walk(*layout, rows, first, last, scores[part], leaves[part], spare)
+        block = _Block(*(np.empty(_BLOCK_ROWS, kind) for kind in ("u4", "u4", "u1")))
+        _walk(layout, rows, first, last, scores[part], leaves[part], block)
 
     size = max(16, min(max(_BLOCK_ROWS, _TASK_WALKS // (last - first)), _BLOCK_CELLS // width))
     if n_rows <= size:
@@ -113,55 +127,74 @@ def _walk_all(
 @borrowing
 @jit
 def _walk(
-    roots: Any,
-    steps: Any,
-    term_starts: Any,
-    indices: Any,
-    amounts: Any,
-    centres: Any,
-    X: Any,
-    first: int,
-    last: int,
-    scores: Any,
-    leaves: Any,
-    spare: Any,
+    layout: _Map, X: Any, first: int, last: int, scores: Any, leaves: Any, block: _Block
 ) -> None:
-    moving, ends, width = spare[0], spare[1], X.shape[1]
     for start in range(0, len(X), _BLOCK_ROWS):
-        size = len(X) - start if len(X) - start < _BLOCK_ROWS else _BLOCK_ROWS
         for tree in range(first, last):
-            root = item(roots, tree)
-            for row in range(size):
-                moving[row], ends[row] = row, root
-            count = size * (steps[root].left > 0)
+            root, count = item(layout.roots, tree), min(len(X) - start, _BLOCK_ROWS)
+            n_splits = (item(layout.roots, tree + 1) - root) // 2
+            for at in range(count):
+                block.rows[at], block.nodes[at] = start + at, 0
             while count:
-                for at in range(count):
-                    row = item(moving, at)
-                    node = ends[row]
-                    step, base = steps[node], (start + row) * width
-                    if step.feature >= 0:
-                        value = item(X, base + (step.feature >> 1))
+                for _ in range(min(_LEVELS, n_splits)):
+                    if len(layout.centres):
+                        _descend(layout, root, X, block, count, True)
                     else:
-                        value = 0.0
-                        for term in range(term_starts[node], term_starts[node + 1]):
-                            x = item(X, base + item(indices, term)) - item(centres, term)
-                            value += item(amounts, term) * x if x == x else 0.0
-                    right = (value > step.threshold) | ((value != value) & step.feature & 1)
-                    ends[row] = step.left + right
-                    prefetch(steps, step.left + right)
-                # A pass of its own: loads would wait behind stores whose addresses are not known.
-                kept = 0
-                for at in range(count):
-                    moving[np.uint64(kept)] = row = item(moving, at)
-                    kept += steps[ends[row]].left > 0
-                count = kept
-            for row in range(size * (len(leaves) > 0)):
-                leaves[start + row, tree] = ends[row] - root
-            for row in range(size * (len(scores) > 0)):
-                leaf, own = item(ends, row), np.uint64(start + row)
-                step = steps[np.uint64(leaf)]
-                if step.feature >= 0:
-                    scores[own, np.uint64(step.feature)] += step.threshold
-                    continue
-                for term in range(item(term_starts, leaf), item(term_starts, leaf + 1)):
-                    scores[own, np.uint64(item(indices, term))] += item(amounts, term)
+                        _descend(layout, root, X, block, count, False)
+                count = _settle(layout, tree, block, count, scores, leaves)
+
+
+@borrowing
+@jit(inline=True)
+def _descend(layout: _Map, root: int, X: Any, block: _Block, count: int, has_planes: bool) -> None:
+    """One level. `has_planes` is a constant, so that the usual loop keeps to its registers."""
+    steps = layout.steps[root:]
+    for at in range(count):
+        node, base = block.nodes[at], block.rows[at] * X.shape[1]
+        step = steps[node]
+        prefetch(steps, step.left)
+        if has_planes and step.feature < 0:
+            value = 0.0
+            for term in range(layout.term_starts[root + node], layout.term_starts[root + node + 1]):
+                x = item(X, base + item(layout.indices, term)) - item(layout.centres, term)
+                value += item(layout.amounts, term) * x if x == x else 0.0
+        else:
+            value = item(X, base + (np.uint32(step.feature) >> 1))
+        right = (value > step.threshold) | ((value != value) & step.feature & 1)
+        block.nodes[at] = max(np.int64(node), step.left + right)
+
+
+@borrowing
+@jit(inline=True)
+def _settle(layout: _Map, tree: int, block: _Block, count: int, scores: Any, leaves: Any) -> int:
+    """Record the rows that are at a leaf, move the others to the front, and count those."""
+    rows, nodes, root, kept = block.rows, block.nodes, item(layout.roots, tree), 0
+    for at in range(count):
+        block.moving[at] = layout.steps[np.uint64(root + nodes[at])].left > 0
+    # By bits in a register: loads would wait behind stores whose addresses come from loads.
+    for word in range(0, count, 64):
+        present = (1 << (count - word)) - 1 if count - word < 64 else -1
+        moving = differing(block.moving, word, 0) & present
+        arrived = present ^ moving
+        while arrived:
+            at, arrived = word + lowest_bit(arrived), arrived & (arrived - 1)
+            if len(leaves):
+                leaves[item(rows, at), tree] = item(nodes, at)
+            else:
+                _add_leaf(layout, root + item(nodes, at), scores, item(rows, at))
+        while moving:
+            at, moving = word + lowest_bit(moving), moving & (moving - 1)
+            rows[np.uint64(kept)], nodes[np.uint64(kept)] = item(rows, at), item(nodes, at)
+            kept += 1
+    return kept
+
+
+@borrowing
+@jit(inline=True)
+def _add_leaf(layout: _Map, leaf: int, scores: Any, row: int) -> None:
+    step, own = layout.steps[np.uint64(leaf)], np.uint64(row)
+    if step.left != _TERMS:
+        scores[own, np.uint64(_TERMS - 1 - step.left)] += step.threshold
+        return
+    for term in range(item(layout.term_starts, leaf), item(layout.term_starts, leaf + 1)):
+        scores[own, np.uint64(item(layout.indices, term))] += item(layout.amounts, term)
