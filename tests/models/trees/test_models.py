@@ -125,6 +125,22 @@ def test_the_out_of_bag_score_estimates_the_test_score():
         forest.set_params(n_estimators=2).fit(X, noise)
 
 
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_warm_start_without_a_fixed_seed_keeps_unseen_rows_unseen(is_saved, tmp_path):
+    def grown_further(model, y):
+        model.set_params(warm_start=True).fit(X, y)
+        if is_saved:
+            wm.save(model, tmp_path / "model.wm")
+            model = wm.load(tmp_path / "model.wm")
+        return model.set_params(n_estimators=model.n_estimators + 1).fit(X, y)
+
+    noise = np.random.default_rng(0).normal(size=len(X))
+    assert grown_further(wm.RandomForestClassifier(40, oob_score=True), noise > 0).oob_score_ < 0.7
+    memorising = {"n_estimators": 1, "learning_rate": 1, "max_depth": None, "n_iter_no_change": 1}
+    model = grown_further(wm.GradientBoostingRegressor(**memorising), noise)
+    assert model.validation_score_[1] > 0.8 * model.validation_score_[0]
+
+
 def test_the_bootstrap_follows_weights_and_max_samples():
     forest = wm.RandomForestClassifier(40, max_depth=1, max_samples=0.5, random_state=0)
     y = np.quantile(SIGNAL, 0.9) < SIGNAL

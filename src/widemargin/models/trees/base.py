@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -57,6 +58,7 @@ class TreeModel(BaseEstimator):
     max_time: float | None
     verbose: bool | int
     _trees: Trees
+    _kept_seeds: Sequence[int] = ()  # earlier releases kept none
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -79,6 +81,12 @@ class TreeModel(BaseEstimator):
 
     def _seeds(self, count: int) -> list[int]:
         return check_random_state(self.random_state).randint(2**31 - 1, size=count).tolist()
+
+    def _resumed_seeds(self, count: int, is_warm: bool) -> list[int]:
+        """A warm start keeps its seeds, which tell the rows that its trees have never seen."""
+        kept = self._kept_seeds[:count] if is_warm else ()
+        self._kept_seeds = seeds = [*kept, *self._seeds(count)[len(kept) :]]
+        return seeds
 
     def _all_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True) -> Rows:
         """Check the input, and record what a classifier knows of its classes."""
@@ -164,7 +172,8 @@ class TreeModel(BaseEstimator):
         warnings.warn(f"{message} Allow more time for a better model.", ConvergenceWarning, 3)
 
     def _export_state(self) -> dict[str, Any]:
-        return self._export_classes() | export_trees(self._trees)
+        seeds = {"seeds": np.array(self._kept_seeds, np.uint32)} if self._kept_seeds else {}
+        return self._export_classes() | export_trees(self._trees) | seeds
 
     def _export_classes(self) -> dict[str, Any]:
         if not is_classifier(self):
@@ -174,6 +183,8 @@ class TreeModel(BaseEstimator):
     def _import_state(self, state: SavedState) -> None:
         self._import_classes(state)
         self._trees = import_trees(state, self.n_features_in_)
+        if "seeds" in state:
+            self._kept_seeds = state.array("seeds", (None,), "u").tolist()
 
     def _import_classes(self, state: SavedState) -> None:
         state.require(getattr(self, "n_features_in_", 0) > 0, "the number of features is missing")

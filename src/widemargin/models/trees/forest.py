@@ -60,7 +60,7 @@ class _Forest(Averaging):
         self._check_parameters()
         with unchanged_on_failure(self):
             all_rows, parts = self._start(X, y, sample_weight, self.n_estimators)
-            rows, seeds = with_weight(all_rows), self._seeds(self.n_estimators)
+            rows, seeds = with_weight(all_rows), self._resumed_seeds(self.n_estimators, bool(parts))
             share = 1.0 if self.max_samples is None else self.max_samples
             draws = count_of("max_samples", share, len(rows.y), 1)
             bootstrap = _Bootstrap(rows.weights, draws) if self.bootstrap else None

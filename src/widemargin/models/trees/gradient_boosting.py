@@ -44,7 +44,8 @@ class _GradientBoosting(TreeModel):
         self._check_parameters()
         with unchanged_on_failure(self):
             rows, earlier = self._start(X, y, sample_weight, self.n_estimators)
-            rows, seed, threads = with_weight(rows), self._seeds(1)[0], self._threads
+            rows, threads = with_weight(rows), self._threads
+            [seed] = self._resumed_seeds(1, bool(earlier))
             loss, outputs, groups = self._pose(rows)
             held = np.zeros(len(groups), bool)
             if self.n_iter_no_change is not None:
