@@ -165,6 +165,18 @@ def test_a_warm_start_goes_on():
     assert (warm.t_, cold.t_) == (8001, 4001)
 
 
+def test_a_warm_start_on_several_classes_goes_on_as_a_batch_does():
+    model = sgd(warm_start=True, max_iter=1, tol=None)
+    twin = sgd(max_iter=1, tol=None).fit(BLOBS, KINDS).partial_fit(BLOBS, KINDS)
+    assert np.array_equal(weights_of(model.fit(BLOBS, KINDS).fit(BLOBS, KINDS)), weights_of(twin))
+
+
+def test_a_class_that_comes_late_gets_no_intercept_unless_asked():
+    model = sgd(fit_intercept=False).fit(BLOBS, KINDS, KINDS < 2)
+    model.coef_ = model.coef_ / 2
+    assert not model.partial_fit(BLOBS, KINDS).intercept_.any()
+
+
 def test_the_adaptive_rate_beats_the_constant_one():
     fits = (sgd(learning_rate=r, eta0=1, average=False).fit(X, Y) for r in ("adaptive", "constant"))
     adaptive, constant = (objective(model, "hinge", 1e-4, 0, None) for model in fits)

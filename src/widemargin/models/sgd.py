@@ -119,8 +119,9 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
                 and np.array_equal(self.classes_, labels.classes)
             ):
                 self._begin(labels.classes)
+            start = self._resumed()
             self._class_totals, self._rows_seen = np.zeros(len(labels.classes)), 0
-            stops = self._learn(X, labels, rule, self.max_iter, self.tol)
+            stops = self._learn(X, labels, start, rule, self.max_iter, self.tol)
         warn_if_stopped(self, stops, _NO_BOUND)
         return self
 
@@ -137,7 +138,7 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
             )
             if known is None:
                 self._begin(labels.classes)
-            stops = self._learn(X, labels, rule, 1, None)
+            stops = self._learn(X, labels, self._resumed(), rule, 1, None)
         warn_if_stopped(self, stops, _NO_BOUND)
         return self
 
@@ -199,8 +200,10 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         self._class_totals, self._rows_seen = np.zeros(len(classes)), 0
         self._publish()
 
-    def _learn(self, X: Any, labels: Labels, rule: Rule, most: int, tol: Any) -> list[Stop]:
-        start, weights = self._resumed(), labels.weights
+    def _learn(
+        self, X: Any, labels: Labels, start: State, rule: Rule, most: int, tol: Any
+    ) -> list[Stop]:
+        weights = labels.weights
         self._class_totals = self._class_totals + np.bincount(
             labels.codes, weights, len(self.classes_)
         )
@@ -245,7 +248,8 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
             raise InputError(
                 f"coef_ and intercept_ need shapes {coef.shape} and {intercept.shape}."
             )
-        weights = np.column_stack([given[0], np.where(given[1] == NEVER, -1.0, given[1])])
+        unseen = -1.0 if self.fit_intercept else 0.0
+        weights = np.column_stack([given[0], np.where(given[1] == NEVER, unseen, given[1])])
         return self._state.moved_to(np.ascontiguousarray(weights, np.float64))
 
     def _export_state(self) -> dict[str, Any]:
