@@ -151,3 +151,18 @@ def test_a_file_whose_arrays_do_not_fit_together_is_refused(model, change, tmp_p
     wm.save(model, tmp_path / "map.wm")
     with pytest.raises(wm.ModelFileError):
         wm.load(tmp_path / "map.wm")
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [(wm.maps.PowerMap(), "degree"), (wm.maps.AngleMap(), "period"), (MAPS[-2], "precision")],
+)
+def test_a_bad_parameter_that_is_set_after_the_fit_is_named(model, name):
+    model = clone(model).fit(counts()).set_params(**{name: 0})
+    with pytest.raises(wm.InputError, match=f"{name} must be"):
+        model.transform(counts())
+
+
+def test_what_is_no_kernel_is_named_even_with_kernel_params():
+    with pytest.raises(wm.InputError, match="kernel must be"):
+        wm.maps.Nystroem(3, kernel_params={"width": 1}).fit(counts())

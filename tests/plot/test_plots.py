@@ -5,9 +5,11 @@ import warnings
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from PIL import Image
 from sklearn.datasets import make_blobs
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import confusion_matrix
@@ -109,6 +111,15 @@ def test_the_worst_mistake_is_the_planted_one_and_shows_its_picture(ax):
     images = np.arange(len(y))[:, None, None] * np.ones((4, 6))
     wm.plot.worst_mistakes(LinearRegression().fit(X, y), X, y, images=images, count=3, ax=ax)
     assert (ax.images[0].get_array() == 17).all()
+
+
+def test_pictures_go_by_position_and_may_be_files_or_floats_up_to_255(ax, tmp_path):
+    y, color = np.array([0, 9, 0, 0.0]), np.full((4, 6, 3), [200.0, 100, 50])
+    Image.fromarray(color.astype(np.uint8)).save(path := tmp_path / "wrong.png")
+    model = LinearRegression().fit(X[:4], 0 * y)
+    for images in pd.Series(["", path, "", ""], [3, 2, 1, 0]), [color] * 4:
+        wm.plot.worst_mistakes(model, X[:4], y, images=images, count=1, ax=ax)
+        assert np.array_equal(ax.images[-1].get_array(), color)
 
 
 @pytest.mark.parametrize("name", ["residuals", "residual_histogram", "predicted_vs_true"])

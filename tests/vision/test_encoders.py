@@ -151,7 +151,10 @@ def test_more_images_take_only_the_memory_of_their_rows(encoder):
 def test_unusable_descriptors_are_refused():
     [image] = clouds(1)
     bag = BagOfWords(2).fit([image])
+    uneven = Descriptors(image, image.positions)
+    uneven.positions = image.positions[:5]
     for bad, cause in (
+        (uneven, "lost their positions"),
         (image[:5], "lost their positions"),
         (Descriptors(image[:, :2], image.positions), "2 values each"),
         (Descriptors(image * np.nan, image.positions), "NaN"),

@@ -38,6 +38,7 @@ class FeatureMap(TransformerMixin, BaseEstimator, ABC):
     def transform(self, X: Any) -> Any:
         """The features of each row: float32 if X is, and float64 otherwise."""
         check_is_fitted(self)
+        self._check_parameters()  # they may have been set since, and compiled loops trust them
         return self._transform(self._checked(X, reset=False))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -105,7 +105,9 @@ class Nystroem(KernelEstimator, FeatureMap):
             return as_kernel(kernel, **{"gamma": gamma, "coef0": 1, "degree": 3} | given)
         if isinstance(kernel, Kernel):
             return kernel.with_params(**extra) if extra else kernel
-        return as_kernel(functools.partial(kernel, **extra) if extra else kernel)
+        return as_kernel(
+            functools.partial(kernel, **extra) if extra and callable(kernel) else kernel
+        )
 
     def _checked(self, X: Any, *, reset: bool) -> Any:
         kernel = self._checked_kernel() if reset else self.kernel_

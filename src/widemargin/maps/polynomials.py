@@ -112,7 +112,6 @@ class PolynomialMap(_Monomials):
         self._width()
 
     def _width(self) -> int:
-        self._check_parameters()  # the compiled loop trusts them
         degree = int(self.degree)
         width = math.comb(int(self.n_features_in_) + bool(self.coef0) + degree - 1, degree)
         if width > MAX_MONOMIALS:

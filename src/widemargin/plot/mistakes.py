@@ -11,8 +11,11 @@ from widemargin.auto.anatomy import class_scores
 from widemargin.auto.mistakes import largest_errors, surest_mistakes
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
+from widemargin.readers.images import read_image
 from widemargin.runtime.errors import InputError
+from widemargin.vision.base import check_images
 
+_LONGEST = 512  # pixels
 _CAPTION = 0.42  # of a picture's height
 
 
@@ -27,11 +30,12 @@ def worst_mistakes(
 ) -> Axes:
     """A classifier's most confident mistakes, or a regressor's largest errors.
 
-    Each is a bar, named by its row of X, from 0. Given `images`, an array for each row, each is
-    its picture instead.
+    Each is a bar, named by its row of X, from 0. Given `images`, a path, a Pillow image or an
+    array for each row, each is its picture instead.
     """
     check_number("count", count, at_least=1, integer=True)
     size = X.shape[0] if hasattr(X, "shape") else len(X)
+    images = None if images is None else check_images(images)
     if images is not None and len(images) != size:
         raise InputError(f"There are {len(images):,} images for {size:,} rows.")
     truth, classifies = inputs.targets(model, y, size)
@@ -73,9 +77,7 @@ def _draw_pictures(ax: Axes | None, images: list[Any], pairs: list[tuple[str, st
     longest = max(text.columns_of(name) for pair in pairs for name in pair) + 2
     points = min(9, side * min(0.15, 1.7 / longest))
     for place, (image, (truth, predicted)) in enumerate(zip(images, pairs, strict=True)):
-        pixels = np.asarray(image)
-        if pixels.ndim not in (2, 3) or pixels.dtype.kind not in "biuf":
-            raise InputError("Each of images must be an array of pixels, with rows and columns.")
+        pixels = read_image(image, longest=_LONGEST)
         x, y = place % across + 0.5, place // across * height + 0.5
         half_height, half_width = 0.45 * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
         extent = (x - half_width, x + half_width, y + half_height, y - half_height)

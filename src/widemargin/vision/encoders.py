@@ -79,12 +79,15 @@ class Encoder(ImageTransformer):
     def _local(self, image: ImageSource) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(image, Descriptors):
             image = (self.descriptor or DenseSIFT())._describe(image)
-        elif image.positions is None:
+        elif np.shape(image.positions) != (len(image), 2):  # compiled loops trust it
             raise InputError(
                 "These descriptors have lost their positions. Make a part of them as "
                 "Descriptors(all[rows], all.positions[rows])."
             )
-        elif not all(np.abs(part).max(initial=0) < _LARGEST for part in (image, image.positions)):
+        elif not all(np.abs(part).max(initial=0) < _LARGEST for part in _parts(image)):
             raise InputError(f"A descriptor holds NaN, or a value beyond {_LARGEST:g}.")
-        assert image.positions is not None
-        return np.asarray(image), image.positions
+        return _parts(image)
+
+
+def _parts(descriptors: Descriptors) -> tuple[np.ndarray, np.ndarray]:
+    return np.asarray(descriptors), np.asarray(descriptors.positions)
