@@ -1,6 +1,5 @@
 """A classifier's decisions over a plane, with an SVM's margin and support vectors."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,16 +13,15 @@ from matplotlib.patheffects import withStroke
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.auto.anatomy import cost_rule_of, steps_of, transformed
-from widemargin.models.voting import class_pairs
+from widemargin.auto.anatomy import steps_of
+from widemargin.kernels.layout import to_dense
 from widemargin.plot import inputs, style, text
+from widemargin.plot.margins import Machine
 from widemargin.protocol.parameters import check_number
 from widemargin.runtime.errors import InputError
 
 _MOST_POINTS = 5000
 _MOST_IN_LEGEND = len(style.COLORS)
-_MOST_WITH_MARGINS = 10
-_ON_THE_MARGIN = 1.01  # a linear solver stops a little short of 1
 
 
 def decision_regions(
@@ -63,7 +61,7 @@ def decision_regions(
     # Only on a figure of our own is there sure to be room beside the axis.
     corner = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if ax is None else {"loc": "best"}
     ax = style.axis(ax, 6.6, 4.6)
-    machine = _Machine(model)
+    machine = Machine(model)
     _draw_regions(ax, across, up, winners.reshape(resolution, -1), machine.boundary(grid))
     entries = _draw_rows(ax, points, truth[0] if truth else None, text.shown(labels))
     if len(labels) > _MOST_IN_LEGEND:
@@ -82,80 +80,10 @@ def decision_regions(
     return ax
 
 
-class _Machine:
-    """The SVM at the end of a model, if there is one."""
-
-    def __init__(self, model: Any) -> None:
-        *self._front, self._last = steps_of(model)
-        self._classes = len(getattr(self._last, "classes_", ()))
-        self._follows_scores = cost_rule_of(model) is None
-        self._is_kernel = hasattr(self._last, "support_")
-        is_linear = getattr(self._last, "loss", None) in ("hinge", "squared_hinge")
-        self.has_margin = (
-            self._is_kernel or is_linear
-        ) and 2 <= self._classes <= _MOST_WITH_MARGINS
-
-    def boundary(self, X: Any) -> np.ndarray | None:
-        """A score that changes sign between two classes, and so gives a smooth line."""
-        has_score = self._follows_scores and hasattr(self._last, "decision_function")
-        if self._classes > 2 or not has_score:
-            return None
-        return np.ravel(self._last.decision_function(transformed(self._front, X)))
-
-    def depth(self, X: Any, classes: np.ndarray | None = None) -> np.ndarray:
-        """How far each row lies on its class's side of every boundary. The margin is at 1.
-
-        The classes default to the SVM's own answers, which costs may have overruled.
-        """
-        X, scheme = transformed(self._front, X), getattr(self._last, "multi_class", None)
-        if classes is None:
-            classes = inputs.encode(self._last.classes_, self._last.predict(X))[1][0]
-        if self._classes == 2:
-            return np.ravel(self._last.decision_function(X)) * (2 * classes - 1)
-        if scheme == "ovo" or (scheme is None and self._is_kernel):
-            depth = np.full(len(classes), np.inf)
-            for pair, scores in zip(class_pairs(self._classes), self._pairs(X).T, strict=True):
-                for place, sign in zip(pair, (1, -1), strict=True):
-                    np.minimum(depth, sign * scores, out=depth, where=classes == place)
-            return depth
-        scores = self._last.decision_function(X)
-        is_own = classes[:, None] == np.arange(self._classes)
-        own, rival = scores[is_own], np.where(is_own, -np.inf, scores).max(axis=1)
-        return own - rival if scheme == "crammer_singer" else np.minimum(own, -rival)
-
-    def _pairs(self, X: Any) -> np.ndarray:
-        if not self._is_kernel:
-            return _dense(X @ self._last.coef_.T) + self._last.intercept_
-        pairwise = copy.copy(self._last)
-        pairwise.decision_function_shape = "ovo"
-        return pairwise.decision_function(X)
-
-    def support_vectors(self, X: Any, points: np.ndarray, truth: np.ndarray | None) -> np.ndarray:
-        """In the plane. Behind other steps, they can be found only among the training rows."""
-        if self._classes > _MOST_WITH_MARGINS:
-            return points[:0]
-        if not self._is_kernel:
-            if not self.has_margin or truth is None or truth.max() >= self._classes:
-                return points[:0]
-            return points[self.depth(X, truth) <= _ON_THE_MARGIN]
-        rows, vectors = self._last.support_, _dense(self._last.support_vectors_)
-        if not self._front:
-            return vectors
-        if not len(rows) or rows.max() >= len(points):
-            return points[:0]
-        found = _dense(transformed(self._front, X))[rows]
-        is_same = found.shape == vectors.shape and np.allclose(found, vectors, 1e-4, 1e-5)
-        return points[rows] if is_same else points[:0]
-
-
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if sp.issparse(X) else np.asarray(X)
-
-
 def _points(X: Any) -> np.ndarray:
     """A row with a missing value is not drawn, but a pipeline may well take it."""
     try:
-        points = _dense(X).astype(np.float64)
+        points = np.asarray(to_dense(X), np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"Decision regions need two columns of numbers: {error}") from error
     if not np.isfinite(points).any(axis=0).all():

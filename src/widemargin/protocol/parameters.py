@@ -10,6 +10,13 @@ import numpy as np
 from widemargin.runtime.errors import InputError
 
 
+def store_arguments(arguments: dict[str, Any]) -> None:
+    """Given a constructor's `locals()`, store each argument under its own name."""
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(arguments["self"], name, value)
+
+
 def check_number(
     name: str,
     value: Any,

@@ -19,6 +19,7 @@ import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.jit import borrowing, jit
+from widemargin.vision.angles import half_turns
 
 LANES = 8
 BYTES = 4 * LANES
@@ -27,8 +28,6 @@ _LEVELS = np.linspace(0, 1, 256, dtype=np.float32)
 _ROOT_LEVELS = np.sqrt(_LEVELS)
 # A slot's lane is 4 * (upper bin) + 2 * (lower cell) + (right cell).
 _SIDES = np.array([lane >> bit & 1 for bit in range(3) for lane in range(LANES)], np.float32)
-# atan(t) / (pi t) in powers of t^2, to 1e-5 radians on [0, 1] (Abramowitz and Stegun).
-_ATAN = tuple(c / math.pi for c in (0.9998660, -0.3302995, 0.1801410, -0.0851330, 0.0208351))
 _ROUNDER = 2.0**23  # adding it to a float32 drops the fraction
 _FLOOR = 1e-6  # under a block's squared length, so that a flat block is zero
 
@@ -102,20 +101,6 @@ def _place(index: int, density: float, cells: int) -> tuple[int, float]:
 def _shares(side: Any, share: Any) -> Any:
     """`share` in the lanes where `side` is 1, and the rest of 1 in the others."""
     return simd.multiply_add(side * 2 - 1, share, 1 - side)
-
-
-@jit(inline=True)
-def _orientation(dx: Any, dy: Any, period: float) -> Any:
-    """The angle in half turns, from 0 to `period`."""
-    across, down = simd.absolute(dx), simd.absolute(dy)
-    t = simd.minimum(across, down) / simd.maximum(simd.maximum(across, down), 1e-20)
-    square = t * t
-    series = simd.multiply_add(square, _ATAN[4], _ATAN[3])
-    series = simd.multiply_add(simd.multiply_add(series, square, _ATAN[2]), square, _ATAN[1])
-    angle = simd.multiply_add(series, square, _ATAN[0]) * t
-    angle = simd.if_less(across, down, 0.5 - angle, angle)
-    angle = simd.if_less(dx, 0, 1 - angle, angle)
-    return simd.if_less(dy, 0, period - angle, angle)
 
 
 @borrowing
@@ -197,7 +182,7 @@ def _row_votes(work: np.ndarray, y: int, sizes: tuple[int, ...], period: float) 
             dx = simd.if_less(to_beat, square, across, dx)
             dy = simd.if_less(to_beat, square, down, dy)
             longest = simd.if_less(to_beat, square, square, longest)
-        position = _orientation(dx, dy, period) * (bins / period)
+        position = half_turns(dx, dy, period) * (bins / period)
         nearest = (position + _ROUNDER) - _ROUNDER
         simd.store(work, votes + x, nearest)
         simd.store(work, votes + stride + x, position - nearest + 0.5)
@@ -218,17 +203,10 @@ def _empty_slots(
         left = column * bins
         right = left + bins if column + 1 < columns else left
         for k in range(bins):
-            at = first + k * LANES + 4
-            cells[np.uint64(above + left + k)] += simd.item(slots, at) + simd.item(slots, at + 4)
-            cells[np.uint64(above + right + k)] += simd.item(slots, at + 1) + simd.item(
-                slots, at + 5
-            )
-            cells[np.uint64(below + left + k)] += simd.item(slots, at + 2) + simd.item(
-                slots, at + 6
-            )
-            cells[np.uint64(below + right + k)] += simd.item(slots, at + 3) + simd.item(
-                slots, at + 7
-            )
+            at = first + k * LANES + 4  # a bin is the upper one of a slot, and the next one's lower
+            for lane, cell in enumerate((above + left, above + right, below + left, below + right)):
+                both = simd.item(slots, at + lane) + simd.item(slots, at + lane + 4)
+                cells[np.uint64(cell + k)] += both
         for at in range(first, last + 1, LANES):
             simd.store(slots, at, simd.zeros(slots, BYTES))
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
+from widemargin.vision.angles import half_turns
 
 DIRECTIONS, CELLS = 8, 4
 LENGTH = CELLS * CELLS * DIRECTIONS
@@ -28,9 +29,6 @@ _VECTOR = 4 * DIRECTIONS  # bytes
 _WHOLE = 4 * LENGTH
 _FALL_OFF = np.exp(-((np.arange(CELLS) - (CELLS - 1) / 2) ** 2) / (2 * (CELLS / 2) ** 2))
 _WINDOW = np.outer(_FALL_OFF, _FALL_OFF).astype(np.float32).ravel()
-# arctan(t) / t in powers of t^2, to 1e-5 on [0, 1]. Abramowitz and Stegun, 4.4.47.
-_ARCTAN = (0.0208351, -0.0851330, 0.1801410, -0.3302995, 0.9998660)
-_PER_RADIAN = DIRECTIONS / (2 * math.pi)
 
 
 class Grid(NamedTuple):
@@ -82,16 +80,8 @@ def _gradients(padded: np.ndarray, y: int, width: int, polar: np.ndarray) -> Non
         at = (y + 1) * stride + x + 1
         dx = simd.load(padded, at + 1, _VECTOR) - simd.load(padded, at - 1, _VECTOR)
         dy = simd.load(padded, at + stride, _VECTOR) - simd.load(padded, at - stride, _VECTOR)
-        run, rise = simd.absolute(dx), simd.absolute(dy)
-        slope = simd.minimum(run, rise) / simd.maximum(simd.maximum(run, rise), 1e-30)
-        square, series = slope * slope, simd.zeros(padded, _VECTOR)
-        for term in _ARCTAN:
-            series = simd.multiply_add(series, square, term)
-        turn = series * slope * _PER_RADIAN
-        turn = simd.if_less(run, rise, 2 - turn, turn)
-        turn = simd.if_less(dx, 0, 4 - turn, turn)
         simd.store(polar, x, simd.sqrt(dx * dx + dy * dy) * 0.5)
-        simd.store(polar, polar.shape[1] + x, simd.if_less(dy, 0, 8 - turn, turn))
+        simd.store(polar, polar.shape[1] + x, half_turns(dx, dy, 2.0) * (DIRECTIONS / 2))
 
 
 @jit

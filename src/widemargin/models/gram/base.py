@@ -49,12 +49,6 @@ class GramModel(KernelEstimator):
         state = dict(super().__getstate__())
         return state | {"_helpers": {}} if "_helpers" in state else state
 
-    def _take(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments under their own names."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
-
     def _kernel_and_samples(self, X: Any) -> tuple[Kernel, Any]:
         """Check both at fit. `gamma` may still be a word."""
         check_choice("precision", self.precision, ("auto", "float32", "float64"))

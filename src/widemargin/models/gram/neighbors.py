@@ -11,7 +11,7 @@ from widemargin.kernels.external import Precomputed
 from widemargin.kernels.induced import NeighbourSearch
 from widemargin.models.gram.base import GramModel
 from widemargin.protocol.inputs import check_labels, check_targets, unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_number
+from widemargin.protocol.parameters import check_choice, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -40,7 +40,7 @@ class _Neighbors(GramModel):
         weights: str = "uniform",
         n_jobs: int | None = None,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
     def fit(self, X: Any, y: Any) -> Self:
         """Keep the rows and their targets."""

@@ -15,7 +15,7 @@ from widemargin.kernels.external import Precomputed
 from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol.parameters import check_choice, check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -86,7 +86,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GramModel):
         n_jobs: int | None = None,
         cache_size: float | None = None,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find the components of X."""

@@ -22,7 +22,7 @@ from widemargin.protocol.inputs import (
     check_targets,
     unchanged_on_failure,
 )
-from widemargin.protocol.parameters import check_flags, check_number
+from widemargin.protocol.parameters import check_flags, check_number, store_arguments
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
@@ -345,7 +345,7 @@ class KernelRidge(RidgeRegression):
         verbose: bool | int = False,
         device: str = "cpu",
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
 
 class KernelRidgeClassifier(RidgeClassification):
@@ -379,4 +379,4 @@ class KernelRidgeClassifier(RidgeClassification):
         verbose: bool | int = False,
         device: str = "cpu",
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.models.gram.ridge import RidgeClassification, RidgeModel, RidgeRegression, Targets
-from widemargin.protocol.parameters import check_flags, check_number
+from widemargin.protocol.parameters import check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
@@ -114,7 +114,7 @@ class KernelRidgeCV(_LeaveOneOut, RidgeRegression):
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
 
 class KernelRidgeClassifierCV(_LeaveOneOut, RidgeClassification):
@@ -142,4 +142,4 @@ class KernelRidgeClassifierCV(_LeaveOneOut, RidgeClassification):
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())

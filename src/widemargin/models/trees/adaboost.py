@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, clone, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from widemargin.models.trees.base import Rows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeClassifier
-from widemargin.models.trees.gradient_boosting import by_class
 from widemargin.models.trees.saving import require_shares
+from widemargin.models.trees.scored import ScoredClassifier
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol.parameters import check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor, monitored
@@ -27,7 +26,7 @@ from widemargin.solvers.trees.walk import staged_scores
 Learner = Callable[[np.ndarray, int], tuple[Any, np.ndarray]]
 
 
-class AdaBoostClassifier(ClassifierMixin, TreeModel):
+class AdaBoostClassifier(ScoredClassifier, TreeModel):
     """A weighted vote of classifiers, each fitted with more weight on the last ones' mistakes.
 
     Parameters
@@ -81,7 +80,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -143,19 +142,6 @@ classes_, n_classes_, n_features_in_, feature_names_in_
             return self._scores(self._sums(X, self._voting_trees()))
         return self._scores(sum(self._ballots(X, self._members)))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with the most votes."""
-        winners = by_class(self.decision_function(X)).argmax(axis=1)
-        return self.classes_[winners]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """A softmax of the scores, as in scikit-learn. It ranks well, but is not calibrated."""
-        return softmax(self._logits(self.decision_function(X)), axis=1)
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        return log_softmax(self._logits(self.decision_function(X)), axis=1)
-
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
         """`decision_function` after each member."""
         X = self._queries(X)
@@ -165,16 +151,6 @@ classes_, n_classes_, n_features_in_, feature_names_in_
         else:
             tallies = (np.add(tally, one, out=tally) for one in self._ballots(X, self._members))
         return map(self._scores, tallies)
-
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        """`predict` after each member."""
-        for scores in self.staged_decision_function(X):
-            yield self.classes_[by_class(scores).argmax(axis=1)]
-
-    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
-        """`predict_proba` after each member."""
-        for scores in self.staged_decision_function(X):
-            yield softmax(self._logits(scores), axis=1)
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """The accuracy after each member."""
@@ -273,7 +249,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
         return max(1, int(np.count_nonzero(self.class_prior_)) - 1)
 
     def _logits(self, scores: np.ndarray) -> np.ndarray:
-        return np.where(self.class_prior_ > 0, by_class(scores) / self._rivals, -np.inf)
+        return np.where(self.class_prior_ > 0, scores / self._rivals, -np.inf)
 
     def _export_state(self) -> dict[str, Any]:
         state = self._export_classes() if self._members else super()._export_state()

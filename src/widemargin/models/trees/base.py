@@ -69,12 +69,6 @@ class TreeModel(BaseEstimator):
     def n_classes_(self) -> int:
         return len(self.classes_)
 
-    def _take(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments under their own names."""
-        for name, value in arguments.items():
-            if name != "self":
-                setattr(self, name, value)
-
     @property
     def _threads(self) -> int:
         return thread_count(self.n_jobs)

@@ -13,7 +13,7 @@ from widemargin.models.trees.base import TreeModel, with_weight
 from widemargin.models.trees.saving import require_shares
 from widemargin.models.trees.structure import Structure
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol.parameters import check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
@@ -244,7 +244,7 @@ class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
 
 class DecisionTreeRegressor(MultiOutputMixin, RegressorMixin, _DecisionTree):
@@ -273,7 +273,7 @@ class DecisionTreeRegressor(MultiOutputMixin, RegressorMixin, _DecisionTree):
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
 
 def tree_like(ensemble: TreeModel, kind: type[_DecisionTree]) -> _DecisionTree:

@@ -18,7 +18,7 @@ from widemargin.models.trees.decision import (
     tree_like,
 )
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol.parameters import check_choice, check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor, monitored
@@ -243,7 +243,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, max_bins, random_state, verbos
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -307,4 +307,4 @@ class RandomForestRegressor(MultiOutputMixin, RegressorMixin, _Forest):
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())

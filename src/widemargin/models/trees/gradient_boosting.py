@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin, RegressorMixin, clone
+from sklearn.base import RegressorMixin, clone
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.trees.base import Rows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeRegressor, tree_like
+from widemargin.models.trees.scored import ScoredClassifier
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol.parameters import check_choice, check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
@@ -174,7 +174,7 @@ class _GradientBoosting(TreeModel):
         state.require(rounds and len(self._trees) % rounds == 0, "the trees do not fit the rounds")
 
 
-class GradientBoostingClassifier(ClassifierMixin, _GradientBoosting):
+class GradientBoostingClassifier(ScoredClassifier, _GradientBoosting):
     """A sum of small trees on binned features, each a Newton step on the loss of those before.
 
     The parameters and their defaults are those of scikit-learn's class of this name, and the
@@ -245,41 +245,18 @@ max_features, max_bins, class_weight, random_state, verbose
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each class, or for two classes one score that favours the second."""
         return flat_if_single(self._scores(self._queries(X)))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score."""
-        winners = by_class(self.decision_function(X)).argmax(axis=1)
-        return self.classes_[winners]
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability."""
-        return softmax(self._logits(self.decision_function(X)), axis=1)
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`."""
-        return log_softmax(self._logits(self.decision_function(X)), axis=1)
-
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
         """`decision_function` after each round."""
         return map(flat_if_single, self._staged(X))
 
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        """`predict` after each round."""
-        for scores in self.staged_decision_function(X):
-            yield self.classes_[by_class(scores).argmax(axis=1)]
-
-    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
-        """`predict_proba` after each round."""
-        for scores in self.staged_decision_function(X):
-            yield softmax(self._logits(scores), axis=1)
-
     def _logits(self, scores: np.ndarray) -> np.ndarray:
-        return by_class(scores) * (2 if self.loss == "exponential" else 1)
+        return scores * (2 if self.loss == "exponential" else 1)
 
     def _pose(self, rows: Rows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
         check_choice("loss", self.loss, ("log_loss", "exponential"))
@@ -339,7 +316,7 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
         max_time: float | None = None,
         verbose: bool | int = False,
     ) -> None:
-        self._take(locals())
+        store_arguments(locals())
 
     def predict(self, X: Any) -> np.ndarray:
         """The sum of the trees."""
@@ -368,8 +345,3 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
 
 def flat_if_single(scores: np.ndarray) -> np.ndarray:
     return scores[:, 0] if scores.shape[1] == 1 else scores
-
-
-def by_class(scores: np.ndarray) -> np.ndarray:
-    """A column for each class, where two classes have one score between them."""
-    return np.stack([np.zeros(len(scores)), scores], axis=1) if scores.ndim == 1 else scores
