@@ -79,7 +79,7 @@ class Encoder(ImageTransformer):
     def _local(self, image: ImageSource) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(image, Descriptors):
             image = (self.descriptor or DenseSIFT())._describe(image)
-        elif np.shape(image.positions) != (len(image), 2):  # compiled loops trust it
+        elif _parts(image)[1].shape != (len(image), 2):  # compiled loops trust it
             raise InputError(
                 "These descriptors have lost their positions. Make a part of them as "
                 "Descriptors(all[rows], all.positions[rows])."
