@@ -25,8 +25,8 @@ PIECES = [
 LOSSES = [*PIECES, Loss.LOGISTIC, Loss.MULTINOMIAL]
 
 
-@pytest.fixture(autouse=True)
-def _as_if_large(monkeypatch):
+@pytest.fixture
+def as_if_large(monkeypatch):
     monkeypatch.setattr(small, "_MOST_WORK", 0)
 
 
@@ -80,6 +80,7 @@ def test_narrow_input_is_never_widened_whole(dtype):
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("limit", ["WIDEST", "MOST_BYTES"])
+@pytest.mark.usefixtures("as_if_large")
 def test_without_room_for_every_hessian_the_optimum_is_the_same(loss, limit, monkeypatch):
     monkeypatch.setattr(hessians, limit, {"WIDEST": 0, "MOST_BYTES": 8 * 9**2}[limit])
     problem = densified(make(loss, outputs=3))
@@ -105,6 +106,7 @@ def test_the_interior_point_method_takes_in_rows_until_none_has_crossed(
 
 @pytest.mark.parametrize("loss", [Loss.HINGE, Loss.SQUARED_HINGE])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.usefixtures("as_if_large")
 def test_nearly_separable_unscaled_data_takes_few_steps(loss, form):
     X, y = load_digits(return_X_y=True)
     problem = LinearProblem(form(100 * X), signs_of(y)[:, [1, 3, 9]], np.ones((len(y), 1)), loss)

@@ -7,7 +7,4 @@ from one of two families:
   interior.py; its short cuts small.py and normal_equations.py; wide.py; nonnegative.py.
 - By single rows or columns, an output at a time (line_design.py, bracket.py): sparse_l2.py, l1.py,
   crammer_singer.py and hard_margin.py, over dual_descent.py and proximal_newton.py.
-
-A new loss needs its name in problem.py and its formulas in losses.py, and then an entry in
-risks.py for the first family or in envelopes.py for the second.
 """

@@ -15,6 +15,7 @@ import numpy as np
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.linear.design import Design, Recomputed
 from widemargin.solvers.linear.newton_step import line_search
 from widemargin.solvers.linear.problem import LinearProblem, Loss
@@ -84,6 +85,7 @@ class Descent:
         line = (scores, moves) if risk.joint else (scores[0], moves[0])
         least, decrement, steps, idle = math.inf, math.inf, 0, 0
         while True:
+            checkpoint()
             value, slack = risk.linearise_one(k, self._scores)
             penalty, square = _gradient(*slopes)
             primal, unsolved = value + penalty, square / (2 * l2)
