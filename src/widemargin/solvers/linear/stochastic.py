@@ -28,9 +28,9 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
+from widemargin.solvers.linear.line_design import LineDesign
 from widemargin.solvers.linear.lines import (
     SUMS,
-    Design,
     Lines,
     add,
     borrowing,
@@ -145,7 +145,7 @@ def descend(
     Output k sets the rows of code k against the rest; a lone output takes code 1.
     """
     problem = LinearProblem(X, codes[:, None], costs[:, None], Loss.HINGE, intercept=Intercept.NONE)
-    design = Design.of_rows(problem, threads)
+    design = LineDesign.of_rows(problem, threads)
     rows = _Rows(design.lines, codes.astype(np.int64), costs, design.squared_norms())
     with np.errstate(over="ignore", invalid="ignore"):
         if not np.vdot(costs, rows.norms) < 1e290:
