@@ -27,7 +27,7 @@ def real_device(library):
 @pytest.fixture(autouse=True)
 def small_rounds(monkeypatch):
     """So that small problems take many rounds and rungs, and no number leaves the device unseen."""
-    monkeypatch.setattr(rows, "WORKING_SETS", (96, 96))
+    monkeypatch.setattr(rows, "LARGEST_WORKING_SET", 96)
     monkeypatch.setattr(variables, "SENT_WHOLE_UP_TO", 4)
     monkeypatch.setattr(ridge, "FIRST_RANK", 32)
     monkeypatch.setattr(ridge, "_SMALLEST_PANEL", 200)

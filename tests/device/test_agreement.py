@@ -69,6 +69,15 @@ def test_a_cpu_model_predicts_alike_on_the_device(device, kernel):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_one_reversed_read_only_row_is_predicted(device):
+    X, y, _, queries = blobs(100)
+    model = wm.SVC().fit(X, y)
+    expected = model.decision_function(queries)[-1:]
+    model.set_params(device="cuda")
+    for queries.flags.writeable in (True, False):
+        np.testing.assert_allclose(model.decision_function(queries[::-1][:1]), expected)
+
+
 def test_a_small_problem_is_exact(device):
     X, y, _, queries = blobs(150)
     assert_same_optimum(*on_both(wm.SVC(), X, y), queries, within=1e-8)

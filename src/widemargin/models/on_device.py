@@ -13,7 +13,7 @@ from widemargin.runtime.devices import CPU, Device, NoDeviceError, check_device_
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 
-MOST_THREADS = 4  # that feed one device; they share the interpreter, and more only queue for it
+MOST_THREADS = 8  # that feed one device; they share the interpreter, and more only queue for it
 
 
 def check_device(model: Any, kernel: Kernel) -> None:

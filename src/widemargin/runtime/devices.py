@@ -135,8 +135,10 @@ class TorchDevice(Device):
 
     def upload(self, values: np.ndarray) -> Any:
         # Memory that is not pinned has been read by the time this returns, so nothing need wait.
-        tensor = self._torch.from_numpy(np.require(values, requirements=["C", "W"]))
-        return tensor.to(self.place, non_blocking=True, copy=True)
+        values = np.require(values, requirements=["C", "A", "W"])
+        if min(values.strides) < 0:  # one reversed row passes for contiguous
+            values = values.copy()
+        return self._torch.from_numpy(values).to(self.place, non_blocking=True, copy=True)
 
     def download(self, array: Any, out: np.ndarray | None = None) -> np.ndarray:
         if out is None:

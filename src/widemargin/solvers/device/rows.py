@@ -5,6 +5,7 @@ written side by side, over the oldest. The host keeps the list of what is where.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -13,20 +14,21 @@ import numpy as np
 
 from widemargin.kernels.on_device import Resident
 from widemargin.runtime.threads import checkpoint, spans
-from widemargin.solvers.kernel.rows import RecomputedRows
+from widemargin.solvers.kernel.rows import SMALLEST_WORKING_SET, RecomputedRows
 from widemargin.solvers.kernel.smo import OVERHANG
 
-# A round costs the device about the same whatever it moves, and the host the square of that.
-WORKING_SETS = (1024, 2048)
-_LARGER_ABOVE = 30_000  # variables
+# Rounds fall steeply as the working set nears the number of free variables. Pinned memory comes in
+# powers of two, which this block and its overhang just fit.
+LARGEST_WORKING_SET = 4032
 
 
 class DeviceRows(RecomputedRows):
     def __init__(self, resident: Resident, rows: np.ndarray, budget: int, variables: int) -> None:
         self.evaluator: Any = resident.kernel
-        self.largest = min(variables, WORKING_SETS[variables > _LARGER_ABOVE])
         self._kernel, self._device = resident.kernel, resident.kernel.device
         self._rows, dtype, count = resident.subset(rows), resident.kernel.dtype, len(rows)
+        fitting = max(SMALLEST_WORKING_SET, math.isqrt(budget // (16 * dtype.itemsize)))
+        self.largest = min(variables, fitting, LARGEST_WORKING_SET)
         self._buffer = self._device.host_buffer(self.largest**2 + OVERHANG, dtype)
         self._tile_rows = self._kernel.tile_rows(count, budget)
         copied = 0 if self._rows is resident.rows else self._kernel.width

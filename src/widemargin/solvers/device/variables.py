@@ -16,7 +16,7 @@ from widemargin.solvers.kernel.problem import Program
 from widemargin.solvers.kernel.rows import RecomputedRows
 from widemargin.solvers.kernel.shrinking import Variables
 
-SENT_WHOLE_UP_TO = 16  # working sets; it is then under a thirtieth of the bytes of one's block
+SENT_WHOLE_UP_TO = 16  # times the largest working set, whose block is far longer
 
 
 class DeviceVariables(Variables):
