@@ -147,7 +147,7 @@ class Descent:
 
 @borrowing
 @jit(fastmath=SUMS)
-def _products(left: Any, right: Any, length: int, lower: bool, out: Any) -> None:
+def _products(left: Any, right: Any, length: int, lower: Any, out: Any) -> None:
     """out = left right', over the first `length` columns. Two rows by four, kept in registers."""
     last_left, last_right = len(left) - 1, len(right) - 1
     for j in range(0, len(right), 4):

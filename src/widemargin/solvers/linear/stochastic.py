@@ -25,19 +25,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
 from widemargin.solvers.linear.line_design import LineDesign
-from widemargin.solvers.linear.lines import (
-    SUMS,
-    Lines,
-    add,
-    borrowing,
-    dot,
-    position,
-    shuffle,
-)
+from widemargin.solvers.linear.lines import SUMS, Lines, add, dot, position, shuffle
 from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
 from widemargin.solvers.solution import Stop
 
