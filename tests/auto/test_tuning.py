@@ -4,7 +4,9 @@ from sklearn.datasets import make_friedman1, make_moons
 
 from widemargin.auto import contest
 from widemargin.auto.contenders import contender_for
+from widemargin.auto.examples import Examples
 from widemargin.auto.families import FAMILIES, Family
+from widemargin.auto.heats import Terms
 from widemargin.auto.labels import task_of
 from widemargin.auto.request import Request, joined_parameters
 from widemargin.auto.steps import ColumnScaler
@@ -108,3 +110,13 @@ def test_a_count_may_be_typed_as_a_power_of_ten():
     assert repr(given) == "{'n_estimators': 10, 'max_features': 1.0}"
     boosted = contender_for("boost", "classify", Request(parameters=given)).estimator
     assert boosted.n_iter_no_change is None
+
+
+@pytest.mark.parametrize(("noise", "is_searched"), [(0.0, False), (2.0, True)])
+def test_trees_are_not_searched_behind_a_faultless_leader(noise, is_searched):
+    y, random = np.arange(90) % 2, np.random.default_rng(0)
+    X = y[:, None] + random.normal(scale=noise + 0.01, size=(90, 2))
+    examples, request = Examples("blobs", X, y, "classify"), Request(folds=3)
+    rivals = [contender_for(name, "classify", request) for name in ("svm", "tree")]
+    trials = contest.tune(rivals, examples, Terms(request, "accuracy")).trials
+    assert (sum(trial.family == "tree" for trial in trials) > 1) == is_searched

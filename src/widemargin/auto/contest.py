@@ -18,6 +18,8 @@ FINAL_ROWS = (12_000, 6_000)  # to classify and to regress
 _COARSE_ROWS = 2000
 _COARSE_ROWS_PER_CLASS = 40
 _HOPELESS = 1.35  # times the leader's shortfall: more rows will not close such a gap
+_FEW_MISSES = 5  # to win even all of these rows, and lose none, could be luck
+_NEARLY_FAULTLESS = 0.02
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,8 @@ class _Contest:
             if len(contenders) > 1:
                 searches[-1].enter(first)
         for place in sorted(range(len(searches)), key=lambda place: -searches[place].mean(first)):
-            self._explore(place)
+            if not self._is_outrun(searches[place]):
+                self._explore(place)
         hopeful = [search for search in self._ranked() if not self._is_hopeless(search)]
         if len(hopeful) > 1:
             self._meet(hopeful)
@@ -125,7 +128,21 @@ class _Contest:
         best, next_best = leader.scores(final), second.scores(final)
         if best is not None and next_best is not None and not is_behind(next_best, best, errors=2):
             leader.climb(final)
-            second.climb(final)
+            if final is not self.first or not self._is_outrun(second):
+                second.climb(final)
+
+    def _is_outrun(self, search: Search) -> bool:
+        """Whether the leader misses no row, or is ahead and misses too few to be beaten clearly.
+
+        Only trees are spared their search: they are dear to fit, and their first guess is near
+        their best.
+        """
+        is_count = self._terms.metric in ("accuracy", "balanced_accuracy", "f1_macro")
+        if not is_count or FAMILIES[search.contender.family].sees != "order":
+            return False
+        best = self._ranked()[0].mean(self.first)
+        slack = min(_FEW_MISSES / self.first.n_rows, _NEARLY_FAULTLESS)
+        return best == 1 or (search.mean(self.first) < best and 1 - best <= slack)
 
     def _is_hopeless(self, search: Search) -> bool:
         mine, leader = search.scores(self.first), self._ranked()[0]

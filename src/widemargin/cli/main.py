@@ -1,5 +1,7 @@
 """The entry point: the list of commands, and the one place where errors become exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -25,6 +27,7 @@ from widemargin.cli.printing import notify
 from widemargin.runtime.errors import InputError
 
 _BAD_INPUT, _FAILURE, _INTERRUPTED = 2, 1, 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 app = typer.Typer(
     add_completion=False,
@@ -66,7 +69,9 @@ def _widemargin(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Run a command and exit."""
+    """Run a command and exit. Without `arguments`, the process is taken to be the command's."""
+    if arguments is None:
+        _spare_the_collector()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -81,6 +86,12 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         notify("error", _explanation(error))
         sys.exit(_BAD_INPUT if isinstance(error, InputError) else _FAILURE)
     sys.exit(0)
+
+
+def _spare_the_collector() -> None:
+    """Imports make many lasting objects, which it would search again and again for cycles."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def libsvm_program(command: str) -> Callable[[], NoReturn]:
