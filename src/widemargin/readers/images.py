@@ -5,6 +5,7 @@ Sizes are (height, width), as in NumPy.
 
 import contextlib
 import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -51,6 +52,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_OTHER_BYTES = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B"}
+_OTHER_BYTES["RGB;16N"] = "RGB;16B" if sys.byteorder == "little" else "RGB;16L"
 _GREY_MODES = ("1", "L", "LA", "La")
 _LARGE = 1 << 20  # pixels; a JPEG above this is decoded at a fraction of its size, if that will do
 _MOST_NAMED = 100
@@ -94,6 +97,9 @@ def read_image(
     """
     if isinstance(source, str | os.PathLike):
         with _opened(source) as image:
+            if white != WHITE and _has_deep_color(image):
+                pixels = _deep_color(source, image)
+                return read_image(pixels, color=color, size=size, longest=longest, white=white)
             plain = _decoded(image, max(size) if size else longest, white)
             return _finish(plain, color, size, longest)
     if isinstance(source, Image.Image):
@@ -136,11 +142,12 @@ def image_size(source: ImageSource) -> Size:
 def least_white(source: ImageSource) -> int:
     """The top of the least usual depth that holds a 16-bit image's values. 0 for other images.
 
-    Cameras of 10 to 14 bits write such files, which do not say so. Pillow keeps all the bits only
-    of grey ones.
+    Cameras of 10 to 14 bits write such files, which do not say so.
     """
     if isinstance(source, str | os.PathLike):
         with _opened(source) as image:
+            if _has_deep_color(image):  # its high bytes are enough to tell
+                return least_white(np.asarray(image).astype(np.uint16) << 8)
             return least_white(image)
     if isinstance(source, Image.Image) and source.mode[0] != "I":
         return 0
@@ -156,8 +163,8 @@ def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | 
 
     def survey(path: FilePath) -> ImageFacts | BrokenImageError:
         try:
-            size, small = image_size(path), read_image(path, longest=256)
-            white = least_white(path)
+            size, white = image_size(path), least_white(path)
+            small = read_image(path, longest=256, white=white or WHITE)
         except BrokenImageError as error:
             return BrokenImageError(error.path, error.reason)  # without the frames and their pixels
         return ImageFacts(*size, _has_color(small), white)
@@ -260,6 +267,28 @@ def _deep_pixels(image: Image.Image) -> np.ndarray:
     if image.mode == "I" and image.format in ("PNG", "PPM"):  # how Pillow opens their 16 bits
         return np.asarray(image).astype(np.uint16)
     return np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+
+
+def _raw_mode(tile: Any) -> str:
+    """How the file lays out the pixels of one of Pillow's tiles."""
+    return str(tile[3][0] if isinstance(tile[3], tuple) else tile[3])
+
+
+def _has_deep_color(image: Any) -> bool:
+    """Of a file that is not yet loaded."""
+    return bool(image.tile) and all(_raw_mode(tile) in _OTHER_BYTES for tile in image.tile)
+
+
+def _deep_color(path: FilePath, image: Any) -> np.ndarray:
+    """Pillow keeps each value's high byte. Told the other byte order, it gives the low one."""
+
+    def swapped(tile: Any) -> Any:
+        mode = _OTHER_BYTES[_raw_mode(tile)]
+        arguments = (mode, *tile[3][1:]) if isinstance(tile[3], tuple) else mode
+        return getattr(tile, "_make", tuple)([*tile[:3], arguments])
+
+    image.tile = list(map(swapped, image.tile))
+    return read_image(path).astype(np.uint16) << 8 | np.asarray(_upright(image))
 
 
 def _is_16_bit(pixels: np.ndarray) -> bool:

@@ -2,7 +2,8 @@
 
 A pivoted Cholesky factor of the Gram matrix, X X' = L L', has the inner products and distances of
 X in at most n columns. Models that see nothing else are tuned on L. It is exact only to float32,
-so the last fit, which gives the certificate, is on X.
+so the last fit, which gives the certificate, is on X. With at least twice as many features as rows,
+the Gram matrix in float64 is never larger than X.
 """
 
 import numpy as np
