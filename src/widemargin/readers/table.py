@@ -47,6 +47,7 @@ class Schema:
         units: For numbers that were written with one, such as "%" or "kg".
         decimal_commas: The columns whose numbers were written as 1,5.
         unlabelled: The marks that the user named as standing for no label.
+        code_page: That of a text file, if it was a Latin one that could be taken for cp1252.
     """
 
     names: tuple[str, ...]
@@ -57,6 +58,7 @@ class Schema:
     units: Mapping[str, str] = field(default_factory=dict)
     decimal_commas: tuple[str, ...] = ()
     unlabelled: tuple[str, ...] = ()
+    code_page: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -214,3 +214,27 @@ def test_odd_text_reads_the_same_with_and_without_the_quick_way(read, monkeypatc
     quick = list(map(outcome, contents))
     monkeypatch.setattr(delimited, "_regular_starts", lambda *_: None)
     assert list(map(outcome, contents)) == quick
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1250", "Wrocław Kraków Gdańsk Łódź"),
+        ("cp1250", "Dvořák Plzeň Novák černý"),
+        ("cp1251", "Москва Казань Омск"),
+        ("cp1251", "Київ Львів"),
+        ("mac-roman", "Gérard Müller Zürich España"),
+    ],
+)
+def test_other_code_pages_are_told_by_their_words(read, encoding, words):
+    content = "x,y\n" + "".join(f"1,{word}\n" for word in words.split())
+    with pytest.warns(UserWarning, match=f"read as {encoding}"):
+        assert plain(read(content.encode(encoding)))["y"] == words.split()
+
+
+@pytest.mark.parametrize(
+    "words", ["Søren Genève García", "Nm³h m² 5µg £and", "l\u2019été cœur MÜller Škoda", "Sørvágur"]
+)
+def test_western_text_stays_western(read, words):
+    content = "x,y\n" + "".join(f"1,a {word}\n" for word in words.split())
+    assert plain(read(content.encode("cp1252")))["y"] == [f"a {w}" for w in words.split()]

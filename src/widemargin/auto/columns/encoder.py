@@ -17,6 +17,7 @@ from widemargin.auto.families import SCALINGS
 from widemargin.protocol.state import SavedState
 from widemargin.readers.frames import as_table
 from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, kind_of
+from widemargin.readers.tables.code_pages import LATIN
 from widemargin.runtime.threads import spans
 
 _ENCODINGS: dict[str, Any] = {CATEGORY: CategoryEncoding, TEXT: TextEncoding}
@@ -132,6 +133,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             "units": dict(schema.units),
             "unlabelled": list(schema.unlabelled),
             "decimal_commas": list(schema.decimal_commas),
+            "code_page": schema.code_page,
             "numbers": self.numbers_.export(),
             "encodings": {name: each.export() for name, each in self.encodings_.items()},
         }
@@ -150,8 +152,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         commas = tuple(state.texts("decimal_commas")) if "decimal_commas" in state else ()
         has_header = state.value("has_header", bool)
         marks = tuple(state.texts("unlabelled")) if "unlabelled" in state else ()
+        # Without the key, a model has its words as cp1252 spells them, rightly or not.
+        page = state.value("code_page", (str, type(None))) if "code_page" in state else "cp1252"
+        state.require(page in (None, *LATIN), "the code page is unknown")
         self.schema_ = Schema(
-            tuple(names), kinds, target, has_header, day_first, units, commas, marks
+            tuple(names), kinds, target, has_header, day_first, units, commas, marks, page
         )
         numbers = SavedState(state.value("numbers", dict))
         self.numbers_ = NumberEncoding.restore(numbers, len(self._parts))

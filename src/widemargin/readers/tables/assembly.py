@@ -38,9 +38,12 @@ class Cells(Protocol):
         """Columns as numbers or dates where that needs no judgement, and otherwise as text."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Origin:
-    """Where cells come from. `header` has the names as found, and any kinds that are declared."""
+    """Where cells come from. `header` has the names as found, and any kinds that are declared.
+
+    `notes` and `code_page` are complete only once the rows have been read.
+    """
 
     name: str
     header: Schema
@@ -48,6 +51,7 @@ class Origin:
     place: str = "row"
     sep: str | None = None
     notes: list[str] = field(default_factory=list)
+    code_page: str | None = None
 
 
 def guessed_table(
@@ -74,7 +78,7 @@ def guessed_table(
         origin.notes.append("decimal commas")
     kinds = {name: kind_of(column) for name, column in columns.items()}
     units = {name: unit for name, unit in typist.units.items() if unit}
-    schema = replace(header, kinds=kinds, target=target)
+    schema = replace(header, kinds=kinds, target=target, code_page=origin.code_page)
     schema = replace(schema, day_first=typist.day_first, units=units, decimal_commas=commas)
     return Table(columns, cells.lines, schema, {n: cells.texts(places[n]) for n in spelled})
 

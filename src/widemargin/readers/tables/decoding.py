@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin.readers import streams
+from widemargin.readers.tables.code_pages import CENTRAL, MAC, WESTERN, code_page_of
 from widemargin.runtime.errors import InputError
 
 _MARKED = {
@@ -36,11 +37,22 @@ def line_count(block: bytes) -> int:
 
 
 class Decoder:
-    """Iterates over the blocks. The first one that is not ASCII decides an unknown `encoding`."""
+    """Iterates over the blocks. The first one that is not ASCII decides an unknown `encoding`.
 
-    def __init__(self, source: streams.Source, encoding: str | None, size: int) -> None:
-        self._source, self._size, self._line = source, size, 1
+    `usual` is the code page to take for Latin text that is not UTF-8.
+    """
+
+    def __init__(
+        self, source: streams.Source, encoding: str | None, size: int, usual: str | None = None
+    ) -> None:
+        self._source, self._size, self._line, self._usual = source, size, 1, usual
         self.encoding = encoding or evident_encoding(source.head)
+
+    @property
+    def code_page(self) -> str | None:
+        """The encoding, if other text in it could be taken for cp1252."""
+        name = codecs.lookup(self.encoding or "utf-8").name
+        return name if name in (CENTRAL, MAC) else None
 
     def __iter__(self) -> Iterator[bytes]:
         name = self._source.name
@@ -85,20 +97,19 @@ class Decoder:
         broken = text.count("\ufffd") - block.count("\ufffd".encode())
         if not broken or len(text) - len(text.encode("ascii", "ignore")) > 3 * broken:
             return "utf-8"
-        # Western text has its accents one or two at a time. Detectors often mistake it.
-        runs = re.findall(rb"[\x80-\xff]+", block)
-        is_western = sum(len(run) for run in runs if len(run) > 2) < sum(map(len, runs)) / 3
-        if is_western and "\ufffd" not in block.decode("cp1252", "replace"):
-            return "cp1252"
-        import charset_normalizer
+        if (encoding := code_page_of(block, self._usual)) == WESTERN:
+            return encoding
+        lines = b"\n".join([line for line in block.splitlines() if not line.isascii()][:1000])
+        if encoding is None:
+            import charset_normalizer
 
-        lines = [line for line in block.splitlines() if not line.isascii()]
-        if (best := charset_normalizer.from_bytes(b"\n".join(lines[:1000])).best()) is None:
-            raise InputError(f"{self._source.name} is not UTF-8 text. {_REMEDY}")
-        example = re.search(r"[^\0-\x7f]\w{0,20}", str(best))
+            if (best := charset_normalizer.from_bytes(lines).best()) is None:
+                raise InputError(f"{self._source.name} is not UTF-8 text. {_REMEDY}")
+            encoding = best.encoding
+        example = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", lines.decode(encoding, "replace"))
         warnings.warn(
-            f"{self._source.name} is not UTF-8, and is read as {best.encoding}. If "
+            f"{self._source.name} is not UTF-8, and is read as {encoding}. If "
             f"{example and example[0]!r} is wrong, name the encoding with --encoding.",
             stacklevel=2,
         )
-        return best.encoding
+        return encoding

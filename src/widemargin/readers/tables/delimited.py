@@ -10,6 +10,7 @@ import itertools
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -38,7 +39,7 @@ def open_delimited(
     source: streams.Source, options: TableOptions, model: Schema | None
 ) -> tuple[Origin, Layout, Iterator[Rows]]:
     options.refuse(source.name, "a text file", "sheet")
-    decoder = Decoder(source, options.encoding, _BLOCK_BYTES)
+    decoder = Decoder(source, options.encoding, _BLOCK_BYTES, model.code_page if model else None)
     blocks = iter(decoder)
     start = b"".join(itertools.islice(blocks, 1))
     while start.count(b"\n") < 20 and (more := next(blocks, None)):
@@ -47,6 +48,8 @@ def open_delimited(
     sample = _sample(start, options.header if isinstance(options.header, int) else 0)
     sep = options.sep or sep or _separator(sample, options, model)
     found = layout.find_layout(source.name, _sample_records(sample, sep), options, model)
+    if found.titles:
+        found = replace(found, start=_first_row(sample, found.start, sep))
     notes = [f"{SEPARATOR_NAMES.get(sep, repr(sep))}-separated text"]
     origin = Origin(source.name, found.header, options, "line", sep, notes)
 
@@ -54,6 +57,7 @@ def open_delimited(
         body = b"".join(start.split(b"\n", found.start - 1)[found.start - 1 :])
         yield from _rows(source.name, itertools.chain([body], blocks), sep, found)
         notes.insert(1, (decoder.encoding or "utf-8").upper())
+        origin.code_page = decoder.code_page
 
     return origin, found, rows()
 
@@ -77,6 +81,14 @@ def _sample(start: bytes, header: int) -> list[str]:
     sizes = itertools.accumulate(map(len, lines))
     count = max(header + 20, sum(size < _SAMPLE_BYTES for size in sizes))
     return [line.decode() + "\n" for line in lines[:count]]
+
+
+def _first_row(sample: Sequence[str], start: int, sep: str) -> int:
+    """The line of the first row below a header, counting rows of blank cells."""
+    is_blank = re.compile(rf'(?:""|{re.escape(sep)})+\n').fullmatch
+    while 2 < start <= len(sample) + 1 and is_blank(sample[start - 2]):
+        start -= 1
+    return start
 
 
 def _reader(lines: Iterator[str], sep: str, strict: bool = False) -> Iterator[list[str]]:
