@@ -129,3 +129,18 @@ def test_costs_change_the_decisions():
     cheapest = np.array(["kept", "returned", "ask"])[(model.predict_proba(frame) @ table).argmin(1)]
     assert model.predict(frame).tolist() == cheapest.tolist()
     assert "ask" in cheapest
+
+
+def test_marked_rows_are_skipped():
+    X, y = make_friedman1(40, 5, random_state=0)
+    is_kept = np.arange(40) % 4 > 0
+    cases = [
+        (wm.AutoRegressor, y, -999, -999),
+        (wm.AutoClassifier, np.where(y > 14, "high", "low"), "?", ["?", "unknown"]),
+    ]
+    for cls, labels, mark, given in cases:
+        auto = cls("ridge", params={"alpha": 1})
+        expected = clone(auto).fit(X[is_kept], labels[is_kept]).predict(X)
+        with pytest.warns(UserWarning, match="Skipped 10 rows"):
+            auto.set_params(unlabelled=given).fit(X, np.where(is_kept, labels, mark))
+        np.testing.assert_array_equal(auto.predict(X), expected)

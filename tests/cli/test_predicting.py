@@ -325,3 +325,49 @@ def test_memory_does_not_grow_with_the_file(run, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_blank_rows_keep_their_place(run, monkeypatch, form):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2000)
+    places = [0, 1, 50, 51, 200, 342]
+
+    def predictions(cell, after):
+        rows = [[cell] * 8 if place in places else row for place, row in enumerate(ROWS)]
+        rows = [HEADER, *rows, *after]
+        content = text(rows) if form == "csv" else penguins.workbook({"all": rows})
+        return run("predict model.wm data --proba", data=content)
+
+    blank, marked = predictions("", [[""] * 8] * 2), predictions("NA", [])
+    assert (blank.out, len(frame_of(blank))) == (marked.out, 344)
+    assert "6 row(s) of blank cells" in blank.err
+
+
+def test_a_mark_is_known_by_its_value(run):
+    rows = [["-9", *row[1:]] for row in ROWS[:3]] + ROWS[3:]
+    run(f"train data {LOGISTIC} --unlabelled=-9", data=text([HEADER, *rows]))
+    resaved = text([HEADER, *rows]).replace("\n-9,", "\n-9.0,")
+    assert run("evaluate model.wm data --json", data=resaved).json["n"] == 341
+
+
+def test_a_model_remembers_its_code_page(run):
+    towns = {"Biscoe": "Wrocław", "Dream": "Plzeň", "Torgersen": "Łódź"}
+    rows = [HEADER, *([row[0], towns[row[1]], *row[2:]] for row in ROWS)]
+    run(f"train data {LOGISTIC}", data=text(rows).encode("cp1250"))
+    alone = text([HEADER, *(row for row in rows if row[1] == "Plzeň")])  # cp1252 has Plzeò
+    line = "predict model.wm data --proba --keep island"
+    assert run(line, data=alone.encode("cp1250")).out == run(line, data=alone).out
+
+
+def test_a_class_too_rare_to_score_is_named(run):
+    rows = [HEADER, ["Emperor", *ROWS[0][1:]], *ROWS]
+    assert "Emperor (1): too few" in run(f"train data {LOGISTIC}", data=text(rows)).out
+    assert "too few" not in run(f"train clean {LOGISTIC}").out
+
+
+@pytest.mark.parametrize(("last", "task"), [((11, 12, 13), "classify"), ((14, 19, 31), "regress")])
+def test_scattered_whole_numbers_are_a_quantity(run, last, task):
+    rows = [("x", "y"), *enumerate([*range(11)] * 4 + [*last])]
+    assert (
+        run("train data --model ridge --param alpha=1 --json", data=text(rows)).json["task"] == task
+    )

@@ -131,6 +131,14 @@ def test_a_raw_table_is_tuned_on_a_sample_and_fitted_on_all(run):
     assert np.mean(model.predict(frame) == frame.label) > 0.65
 
 
+@pytest.mark.parametrize(("kind", "mark"), [("amount", "-999"), ("three", "-999.0")])
+def test_marked_rows_are_left_out_of_the_last_fit_too(run, kind, mark):
+    labels = np.where(np.arange(1500) % 10, TARGETS[kind].astype(str), mark)
+    pd.DataFrame(X).add_prefix("x").assign(y=labels).to_csv("data", index=False)
+    line = "train data --model ridge --param alpha=1 --unlabelled=-999 --memory 50kB --json"
+    assert json.loads(run(line).out)["skipped"] == {"without a label": 150}
+
+
 def test_weights_and_the_target_s_scale_are_those_of_all_rows(run):
     pd.DataFrame(X).add_prefix("x").assign(w=WEIGHTS, y=TARGETS["amount"]).to_parquet("data")
     line = "train data --weight w --model kernel-ridge --kernel rbf --gamma 0.1 --scale none --json"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from widemargin.auto.contest import Tuning
 from widemargin.auto.examples import examples_of
 from widemargin.auto.families import CLASSIFY, METRICS, REGRESS
 from widemargin.auto.images.inputs import as_images
+from widemargin.auto.matching import is_marked
 from widemargin.auto.request import Request, joined_parameters
 from widemargin.auto.summary import summary_of
 from widemargin.auto.training import Trained, train
@@ -45,6 +47,7 @@ class _Auto(BaseEstimator):
     weight: str | None = None
     group: str | None = None
     time_order: str | None = None
+    unlabelled: Any = None
     kernel: Any = None
     C: float | None = None
     gamma: float | str | None = None
@@ -71,7 +74,10 @@ class _Auto(BaseEstimator):
         with unchanged_on_failure(self), request.connected() as request:
             data = self._dataset(X, y)
             weights = check_sample_weight(sample_weight, len(data.y))
-            is_labelled = ~_is_missing(data.y)
+            marks = _as_texts(self.unlabelled)
+            is_labelled = ~_is_missing(data.y, marks)
+            if marks and isinstance(data.X, Table):  # whose schema tells `evaluate` of them
+                request = dataclasses.replace(request, unlabelled=marks)
             if not is_labelled.all():
                 data, weights = _labelled(data, is_labelled), weights[is_labelled]
             if self._task == REGRESS:
@@ -148,8 +154,7 @@ class _Auto(BaseEstimator):
 
     def _without(self, table: Table, target: str | None) -> Table:
         """The table without the ignored columns, and knowing the target's name."""
-        wanted = [self.ignore] if isinstance(self.ignore, str | int) else self.ignore or ()
-        ignored = {resolve_column(table.schema, str(name), "ignore") for name in wanted}
+        ignored = {resolve_column(table.schema, name, "ignore") for name in _as_texts(self.ignore)}
         columns = {name: column for name, column in table.columns.items() if name not in ignored}
         names = table.schema.names + (
             (target,) if target and target not in table.schema.names else ()
@@ -249,6 +254,7 @@ class AutoClassifier(ClassifierMixin, _Auto):
         types: `{column: "number" | "category" | "text"}`, where the guess is wrong.
         weight, group, time_order: Columns that hold each row's weight; a group, such as a patient,
             whose rows stay in one fold; a time, so that folds learn from the past only.
+        unlabelled: A value of y that stands for no label, such as "?" or -999, or several.
         kernel, C, gamma, params: The model's parameters. What is not given is tuned.
         scale: "auto", "none", "standard", "minmax" or "maxabs".
         features: For images: "auto", or any of "pixels", "color", "hog", "bow", "fisher" and
@@ -320,7 +326,14 @@ def _is_object_series(y: Any) -> bool:
     return hasattr(y, "isna") and y.ndim == 1 and y.dtype.kind == "O"
 
 
-def _is_missing(y: np.ndarray) -> np.ndarray:
+def _as_texts(given: Any) -> list[str]:
+    """Of a parameter that takes None, one value or several."""
+    return [] if given is None else list(map(str, [given] if np.isscalar(given) else given))
+
+
+def _is_missing(y: np.ndarray, marks: Sequence[str] = ()) -> np.ndarray:
+    if marks:
+        return _is_missing(y) | is_marked(y.tolist(), marks)
     if y.dtype.kind != "O":
         return np.isnan(y) if y.dtype.kind == "f" else np.zeros(len(y), bool)
     return np.array([v is None or type(v).__name__ == "NAType" or v != v for v in y.tolist()], bool)
@@ -328,7 +341,7 @@ def _is_missing(y: np.ndarray) -> np.ndarray:
 
 def _labelled(data: Dataset, is_labelled: np.ndarray) -> Dataset:
     if not is_labelled.any():
-        raise InputError("Input y contains NaN or None in every row, so there is no label.")
+        raise InputError("Input y contains NaN, None or a mark in every row, so there is no label.")
     warnings.warn(f"Skipped {np.count_nonzero(~is_labelled):,} rows without a label.", stacklevel=3)
     y = data.y[is_labelled]
     is_text = y.dtype.kind == "O" and isinstance(y[0], str)

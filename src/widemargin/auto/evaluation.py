@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.auto.applying import Predictor
-from widemargin.auto.matching import LabelIndex, label_value, nearest
+from widemargin.auto.matching import LabelIndex, are_marked_numbers, is_marked, label_value, nearest
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.batches import Batch
 from widemargin.readers.table import Texts
@@ -122,12 +122,12 @@ class _Residuals:
     """Running sums. Those of the true values are about the first, so that little cancels."""
 
     def __init__(self, marks: Sequence[str]) -> None:
-        self._marks = [float(v) for v in map(label_value, marks) if not isinstance(v, str)]
+        self._marks = marks
         self._n, self._origin, self._sums = 0, 0.0, np.zeros(4)
 
     def true_values(self, column: Any) -> tuple[np.ndarray, np.ndarray]:
         values = np.asarray(column, np.float64)
-        return values, ~(np.isnan(values) | np.isin(values, self._marks))
+        return values, ~(np.isnan(values) | are_marked_numbers(values, self._marks))
 
     def add(self, truth: np.ndarray, predictions: np.ndarray) -> None:
         self._origin = self._origin if self._n else truth[0]
@@ -152,7 +152,7 @@ class _Confusion:
         renames: Sequence[tuple[str, str]],
         marks: Sequence[str],
     ) -> None:
-        self._marks = MISSING_MARKS.union(marks)
+        self._marks = marks
         self._predictor, self._name, self._renames = predictor, name, renames
         self._known, self._old = LabelIndex(predictor.labels), LabelIndex([r[0] for r in renames])
         self._labels, self._renamed = list(predictor.labels), set[str]()
@@ -173,7 +173,7 @@ class _Confusion:
                 text = new
         if (place := self._known.find(text)) is not None:
             return place
-        if not text or text in self._marks:
+        if not text or text in MISSING_MARKS or is_marked([text], self._marks)[0]:
             return _NO_LABEL
         place = self._unseen.setdefault(label_value(text), len(self._labels))
         if place == len(self._labels):

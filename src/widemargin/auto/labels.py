@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.auto.families import CLASSIFY, REGRESS
-from widemargin.auto.matching import label_value
+from widemargin.auto.matching import is_marked
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.table import NUMBER, Table, Texts, kind_of
 from widemargin.readers.tables.marks import MISSING_MARKS, is_no_quantity, mapped, tidy
@@ -77,9 +77,8 @@ def read_target(table: Table, task: str, unlabelled: Sequence[str] | None) -> Ta
         task = CLASSIFY if numbers is None else _task_of_column(numbers[np.isfinite(numbers)])
     if unlabelled is None:
         marks = _marks(name, written, task)
-    else:  # -999 may have been saved as -999.0
-        named = set(map(label_value, unlabelled))
-        marks = {text for text in written.values if label_value(text) in named}
+    else:
+        marks = set(written.values[is_marked(written.values, unlabelled)])
     is_labelled = np.array([*(text not in marks for text in written.values), False])[written.codes]
     if not is_labelled.any():
         raise InputError(f"The target column {name!r} is empty. Name another with --target.")
@@ -101,10 +100,14 @@ def read_target(table: Table, task: str, unlabelled: Sequence[str] | None) -> Ta
 
 def _task_of_column(numbers: np.ndarray) -> str:
     """A table's classes may be called 1.10 and 2.5, and its quantities may all repeat."""
-    counts = np.unique(numbers, return_counts=True)[1]
+    values, counts = np.unique(numbers, return_counts=True)
     if len(counts) <= _FEW_FRACTIONS and 4 * len(counts) <= len(numbers):
         return CLASSIFY
     if len(counts) > _FEW_LABELS and counts.max() > _UNEVEN * counts.min():
+        return REGRESS
+    has_gaps = (np.diff(values) > 1).any()  # which the numbers of classes seldom have
+    is_thin = np.count_nonzero(counts == 1) > max(2, _SHARE_OF_SINGLES * len(counts))
+    if len(counts) > _FEW_FRACTIONS and has_gaps and is_thin:
         return REGRESS
     return REGRESS if len(counts) == len(numbers) > _FEW_FRACTIONS else task_of(numbers)
 

@@ -4,9 +4,11 @@ import contextlib
 import difflib
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
+
+import numpy as np
 
 from widemargin.readers.tables.marks import tidy
 from widemargin.readers.tables.names import some
@@ -37,6 +39,16 @@ def label_value(label: str) -> Decimal | str:
         if number.is_finite() and "_" not in label:
             return number
     return label
+
+
+def is_marked(labels: Iterable[Any], marks: Collection[str]) -> np.ndarray:
+    """Which labels are one of the marks that a user named. -999 may have been saved as -999.0."""
+    named = set(map(label_value, marks))
+    return np.array([label_value(str(label)) in named for label in labels], bool)
+
+
+def are_marked_numbers(numbers: np.ndarray, marks: Collection[str]) -> np.ndarray:
+    return np.isin(numbers, [float(v) for v in map(label_value, marks) if not isinstance(v, str)])
 
 
 def nearest(label: str, classes: Collection[str]) -> str | None:

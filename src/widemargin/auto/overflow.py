@@ -19,6 +19,7 @@ from widemargin.auto import labels
 from widemargin.auto.contenders import Contender, Steps, fit_front
 from widemargin.auto.examples import Examples, column_weights
 from widemargin.auto.families import CLASSIFY, FAMILIES
+from widemargin.auto.matching import are_marked_numbers, is_marked
 from widemargin.auto.preparation import Preparation
 from widemargin.auto.request import Request
 from widemargin.auto.target_scaler import TargetScaler
@@ -180,9 +181,12 @@ def _labels(
     truth: Any = batch.truth
     if not isinstance(truth, Texts):
         y = labels.whole_numbers(examples.name, truth) if examples.task == CLASSIFY else truth
-        return y, np.isfinite(truth)
-    marks = MISSING_MARKS - classes.keys() if request.unlabelled is None else request.unlabelled
-    is_label = np.array([*(text not in marks for text in truth.values), False])
+        return y, np.isfinite(truth) & ~are_marked_numbers(truth, request.unlabelled or ())
+    if request.unlabelled is None:
+        is_mark = np.isin(truth.values, list(MISSING_MARKS - classes.keys()))
+    else:
+        is_mark = is_marked(truth.values, request.unlabelled)
+    is_label = np.append(~is_mark, False)
     texts = np.where(is_label, np.array([*truth.values, ""], str), next(iter(classes)))
     if examples.y.dtype.kind == "i":
         for text in (text for text in texts.tolist() if not labels.is_plain_integer(text)):

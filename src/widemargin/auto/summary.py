@@ -4,9 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from widemargin.auto.assessment import Assessment
 from widemargin.auto.contest import Tuning
 from widemargin.auto.description import describe, notable_parameters
+from widemargin.auto.examples import Examples
 from widemargin.auto.families import CLASSIFY
 from widemargin.auto.preparation import Preparation
 from widemargin.auto.request import Request
@@ -80,7 +83,17 @@ def data_facts(preparation: Preparation, request: Request, notes: Sequence[str])
         may_be_amounts = may_be_amounts and all(c.replace(".", "").isdigit() for c in classes)
         other = " (if they are amounts, add --task regress)" if may_be_amounts else ""
         facts.append(("Classes", classes_text(classes) + other))
+        facts += _rare_facts(examples, request.folds)
     return [*facts, *preparation.facts]
+
+
+def _rare_facts(examples: Examples, folds: int) -> Facts:
+    counts = np.unique(examples.y, return_counts=True)[1].tolist()
+    sizes = zip(examples.classes, counts, strict=False)
+    rare = [f"{label} ({count})" for label, count in sizes if count < folds]
+    if not rare or examples.overflow is not None:
+        return []
+    return [("Rare", f"{names_text(rare)}: too few examples to learn well, or to score")]
 
 
 def _encoding_facts(facts: Mapping[str, Any], request: Request) -> Facts:
