@@ -43,6 +43,8 @@ def test_npz_is_found_by_content(read, pack, y):
         ({"X": X}, "no array named y"),
         ({"data": X, "y": [1, 2, 3]}, r"no array named X, only \['data', 'y'\]"),
         ({"X": X, "y": np.array([1, 2, None])}, "Python objects"),
+        ({"X": X, "y": [b"\xe9", b"a", b"b"]}, "not UTF-8"),
+        ({"data": [1], "indices": [0], "indptr": [0, 1]}, "sparse matrix with no labels"),
         ({"X": X, "y": [1, 2]}, "each of 3 rows"),
         ({"X": X[0], "y": [1, 2]}, "shape"),
         ({"X": X * 1j, "y": [1, 2, 3]}, "complex"),

@@ -50,6 +50,15 @@ def write_parts(form, frame=FRAME):
     return "parts"
 
 
+def test_a_part_may_end_its_lines_with_a_separator():
+    Path("parts").mkdir()
+    Path("parts/a.csv").write_text("x,y,\n1,10,\n2,20,\n")
+    Path("parts/b.csv").write_text("x,y\n3,30\n4,40\n")
+    rows, labels = wm.read_chunks("parts")
+    assert rows[:].tolist() == [[1], [2], [3], [4]]
+    assert np.asarray(labels).tolist() == [10, 20, 30, 40]
+
+
 @pytest.mark.parametrize("form", WRITERS)
 def test_parts_are_read_in_order(form):
     rows, labels = wm.read_chunks(write_parts(form))

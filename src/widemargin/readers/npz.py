@@ -40,7 +40,7 @@ def read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
         if dtype.kind == "O":
             raise InputError(
                 f"{member} holds Python objects, which cannot be loaded safely; convert it with "
-                "astype(float) or astype(str) before saving"
+                "astype(float), astype(str) or, if it is sparse, toarray() before saving"
             )
         if dtype.kind not in "biufSU" or not dtype.itemsize:
             raise InputError(f"{member} holds {dtype}, which is neither real numbers nor text")
@@ -75,6 +75,8 @@ def _member(archive: zipfile.ZipFile, array: str) -> str:
             return member
     if "manifest.json" in members:
         raise InputError("it is a model, where data was expected")
+    if "indptr.npy" in members:
+        raise InputError("it is a sparse matrix with no labels; write_svmlight saves both")
     found = [member.removesuffix(".npy") for member in members[:10]]
     raise InputError(f"it has no array named {array}, only {found}")
 
@@ -93,7 +95,10 @@ def _labels(y: np.ndarray, n_rows: int) -> np.ndarray:
         raise InputError(f"y must have one label for each of {n_rows} rows, but is {y.shape}")
     y = y.ravel()
     _check_finite("y", y)
-    return np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y
+    try:
+        return np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y
+    except UnicodeDecodeError as error:
+        raise InputError("y holds bytes that are not UTF-8; decode them before saving") from error
 
 
 def _check_finite(name: str, array: np.ndarray) -> None:

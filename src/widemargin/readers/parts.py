@@ -137,7 +137,7 @@ class Parts:
             order = [origin.header.names.index(name) for name in first.header.names]
             for block in blocks:
                 frame = block.frame[:, order]
-                frame.columns = block.frame.columns
+                frame.columns = block.frame.columns[: len(order)]  # blank ones may follow
                 drawn.offer(replace(block, frame=frame), len(block.lines))
         assert first is not None
         origin = replace(first, name=self.name)
