@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
@@ -211,7 +211,10 @@ class _Auto(BaseEstimator):
 
     def _import_state(self, state: SavedState) -> None:
         self.best_estimator_ = state.value("pipeline", Pipeline)
-        check_is_fitted(self.best_estimator_)
+        last = steps_of(self)[-1]
+        is_of_task = is_classifier(last) if is_classifier(self) else is_regressor(last)
+        state.require(is_of_task, "it holds another kind of model than it names")
+        state.require(not isinstance(self.kernel, np.ndarray), "its kernel is not valid")
         self.best_params_, self.summary_ = state.value("chosen", dict), state.value("summary", str)
         self.cv_scores_ = np.array(state.value("scores", list), np.float64)
 

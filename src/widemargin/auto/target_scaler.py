@@ -35,6 +35,7 @@ class TargetScaler(RegressorMixin, BaseEstimator):
         return {"estimator": self.estimator_, "scaling": np.array([self.centre_, self.spread_])}
 
     def _import_state(self, state: SavedState) -> None:
+        state.require(hasattr(self.estimator, "fit"), "it has no estimator")
         self.centre_, self.spread_ = state.array("scaling", (2,)).tolist()
         self.estimator_ = state.value("estimator", RegressorMixin)
         check_is_fitted(self.estimator_)

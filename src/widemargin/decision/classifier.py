@@ -134,6 +134,7 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
     def _import_state(self, state: SavedState) -> None:
         model: Any = state.value("estimator", BaseEstimator)
         usable = hasattr(model, "predict_proba") and hasattr(model, "classes_")
+        usable = usable and hasattr(self.estimator, "fit")
         state.require(usable, "its estimator is not a fitted classifier with probabilities")
         self.estimator_, self.classes_ = model, np.asarray(model.classes_)
         self.training_prior_ = state.shares("training_prior", len(self.classes_))

@@ -268,6 +268,7 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         }
 
     def _import_state(self, state: SavedState) -> None:
+        state.require(isinstance(self.loss, str), "its loss has no name")
         self.classes_ = state.classes()
         count, width = len(self.classes_), getattr(self, "n_features_in_", 0)
         outputs = 1 if count == 2 else count

@@ -301,6 +301,7 @@ class SupportVectorMachine(KernelEstimator):
             self._vectors = self.support_.astype(np.intp)
         else:
             self._vectors = state.array("vectors", (vectors, width), "biuf", sparse=True)
+            self.kernel_.check(self._vectors)
         state.require(width > 0 and self._fitted_C > 0, "it has no features, or no C")
         state.require(self._precision in ("float32", "float64"), "its precision is unknown")
         state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")

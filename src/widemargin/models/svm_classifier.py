@@ -176,6 +176,8 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         return super()._export_state() | own | prior | self._export_calibration()
 
     def _import_state(self, state: SavedState) -> None:
+        check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
+        check_flags(self, "break_ties")
         self.classes_ = state.classes()
         count = len(self.classes_)
         self.class_weight_ = state.array("class_weight", (count,))

@@ -7,6 +7,7 @@ are saved beside the state, and are set before it is imported.
 """
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -44,7 +45,8 @@ class SavedState:
     ) -> Any:
         """An array of this shape (None is any length) and of one of these NumPy dtype kinds.
 
-        Floats must be finite. `sparse` also allows a CSR matrix.
+        Floats must be finite. They come as float32 or float64, the only ones that compiled code
+        takes. `sparse` also allows a CSR matrix.
         """
         array: Any = self.value(key, (np.ndarray, sp.csr_array, sp.csr_matrix))
         fits = array.ndim == len(shape) and all(
@@ -54,6 +56,9 @@ class SavedState:
         self.require(sparse or not sp.issparse(array), f"{key} is sparse")
         self.require(array.dtype.kind in kinds, f"{key} holds {array.dtype}")
         if array.dtype.kind == "f":
+            if array.dtype not in (np.float32, np.float64):
+                with np.errstate(over="ignore"):
+                    array = array.astype(np.float32 if array.dtype == np.float16 else np.float64)
             numbers = array.data if sp.issparse(array) else array
             self.require(np.isfinite(numbers).all(), f"{key} holds NaN or infinity")
         return array
@@ -66,6 +71,9 @@ class SavedState:
     def classes(self, key: str = "classes") -> np.ndarray:
         classes = self.array(key, (None,), "biufUO")
         self.require(len(classes) >= 2, "it has fewer than two classes")
+        if classes.dtype.kind == "O":
+            are_labels = all(isinstance(label, str | Real | np.bool_) for label in classes)
+            self.require(are_labels, "a class is neither text nor a number")
         return classes
 
     def shares(self, key: str, count: int) -> np.ndarray:

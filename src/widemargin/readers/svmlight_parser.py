@@ -107,7 +107,8 @@ def _parse_odd_line(
         name, colon, value = word.partition(":")
         if not (colon and name.isascii() and name.isdecimal()):
             raise ValueError(f"{_quoted(word)} is not a feature index, a colon and a value")
-        if len(name) > 100 or (index := int(name)) > MAX_FEATURE_INDEX:
+        digits = name.lstrip("0") or "0"
+        if len(digits) > 100 or (index := int(digits)) > MAX_FEATURE_INDEX:
             raise ValueError(
                 f"feature index {_quoted(name)} is above the limit of {MAX_FEATURE_INDEX:,}; "
                 "renumber or hash the features"

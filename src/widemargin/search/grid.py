@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import sklearn
 from sklearn import model_selection
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import get_tags, indexable
 
 from widemargin.kernels.evaluator import row_count
@@ -26,7 +26,12 @@ from widemargin.search.ledger import Ledger
 from widemargin.search.scoring import Judge
 from widemargin.search.spreading import joblib_on
 
-_CHOICE = {"best_index": Integral, "best_score": Real, "refit_time": Real, "best_estimator": object}
+_CHOICE = {
+    "best_index": Integral,
+    "best_score": Real,
+    "refit_time": Real,
+    "best_estimator": BaseEstimator,
+}
 
 
 class GridSearchCV(model_selection.GridSearchCV):
@@ -215,6 +220,9 @@ class GridSearchCV(model_selection.GridSearchCV):
         } | choice
 
     def _import_state(self, state: SavedState) -> None:
+        SavedState(vars(self)).value("refit", (Integral, np.bool_, str, type(None)))
+        state.require(hasattr(self.estimator, "fit"), "it has no estimator")
+        state.require("best_estimator" in state or not self.refit, "its best estimator is lost")
         table: dict[str, Any] = state.value("results", dict)
         settings = SavedState(table).value("params", list)
         state.require(all(isinstance(each, dict) for each in settings), "its candidates are lost")

@@ -6,6 +6,7 @@ A file names a class by a key of the tables here. Nothing is ever imported by a 
 import dataclasses
 import importlib
 import inspect
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,10 @@ from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.kernel_estimator import KernelEstimator
+from widemargin.protocol.parameters import check_number
 from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
+from widemargin.runtime.limits import available_cores
 from widemargin.solvers.solution import Certificate
 from widemargin.storage import transformers
 from widemargin.storage.libsvm.estimators import IMPORTED
@@ -83,10 +86,11 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
     unknown = sorted(set(parameters) - (set(inspect.signature(cls).parameters) - _NEVER_SAVED))
     _require(not unknown, f"{name} has no parameter {unknown}. {upgrade}")
     thing = cls(**parameters)
+    _check_common_parameters(thing)
     if cls in _CONTAINERS:
-        _check_steps(parameters[_CONTAINERS[cls]])
+        _check_container(thing)
     elif cls is FrozenEstimator:
-        check_model(thing.estimator)
+        _ready_estimators(thing.estimator)
     elif cls is Certificate:
         for field in dataclasses.fields(thing):
             SavedState(vars(thing)).value(field.name, field.type)  # type: ignore[arg-type]
@@ -97,17 +101,24 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
 
 def check_model(model: Any) -> None:
     """A file's one value must be a listed estimator that is ready to use."""
+    _require(_ready_estimators(model), "a pipeline has no estimator")
+
+
+def _ready_estimators(model: Any) -> int:
+    """How many estimators a model is made of. It is refused unless all are listed and fitted."""
     _name_of(model)
     if type(model) is FrozenEstimator:
-        check_model(model.estimator)
-        return
+        return _ready_estimators(model.estimator)
     _require(hasattr(model, "fit"), f"a {type(model).__name__} alone is not a model")
     if type(model) not in _CONTAINERS:
         _require(_is_fitted(model), f"this {type(model).__name__} is not fitted. Call fit first")
-        return
-    for _, step in getattr(model, _CONTAINERS[type(model)]):
-        if not (step is None or isinstance(step, str)):
-            check_model(step)
+        return 1
+    steps = [step for _, step in getattr(model, _CONTAINERS[type(model)])]
+    count = sum(_ready_estimators(step) for step in steps if not isinstance(step, str | None))
+    for step in steps[:-1] if type(model) is Pipeline else steps:
+        transforms = isinstance(step, str | None) or hasattr(step, "transform")
+        _require(transforms, f"a {type(step).__name__} stands where a transformer must")
+    return count
 
 
 def _restore(estimator: Any, fitted: SavedState) -> None:
@@ -117,6 +128,11 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
         estimator.n_features_in_ = n_features
     if fitted.value("feature_names", object) is not None:
         estimator.feature_names_in_ = fitted.array("feature_names", (n_features,), "O")
+        _require(all(isinstance(n, str) for n in estimator.feature_names_in_), "a name is not text")
+    for value in fitted.value("state", dict).values():
+        for part in value if isinstance(value, list) else [value]:
+            if hasattr(part, "fit"):
+                check_model(part)
     state = SavedState(fitted.value("state", dict))
     if isinstance(estimator, Saveable):
         estimator._import_state(state)
@@ -126,11 +142,27 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
         transformers.restore(estimator, state)
 
 
-def _check_steps(steps: Any) -> None:
+def _check_common_parameters(thing: Any) -> None:
+    """Those that every use reads. An estimator checks its own others as it imports its state."""
+    check_number("n_jobs", getattr(thing, "n_jobs", None), integer=True, optional=True)
+    verbose = getattr(thing, "verbose", None)
+    _require(isinstance(verbose, Real | np.bool_ | None), "verbose is not a number")
+
+
+def _check_container(container: Any) -> None:
+    steps = SavedState(vars(container)).value(_CONTAINERS[type(container)], (list, tuple))
     _require(len(steps), "a pipeline has no steps")
+    is_union = type(container) is FeatureUnion
+    words = ("passthrough", "drop") if is_union else ("passthrough", None)
     for name, step in steps:
-        usable = hasattr(step, "fit") or step in (None, "passthrough", "drop")
+        usable = hasattr(step, "fit") or (isinstance(step, str | None) and step in words)
         _require(isinstance(name, str) and usable, "a pipeline has a step that is not an estimator")
+    if is_union:
+        weights = container.transformer_weights
+        for weight in () if weights is None else weights.values():
+            _require(np.isfinite(np.asarray(weight, np.float64)).all(), "a weight is not a number")
+        if container.n_jobs is not None:  # scikit-learn would start that many processes
+            container.n_jobs = min(container.n_jobs, available_cores()) or None
 
 
 def _is_plain_value(thing: Any) -> bool:

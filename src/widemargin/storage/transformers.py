@@ -67,6 +67,8 @@ def export(transformer: Any) -> dict[str, Any]:
 
 def restore(transformer: Any, state: SavedState) -> None:
     name = type(transformer).__name__
+    transformer._validate_params()
+    state.require(getattr(transformer, "func", None) is None, f"{name} has a function")
     lengths = {"d": getattr(transformer, "n_features_in_", -1)}
     for key, shape in _TABLE[name][1].items():
         switches = _SWITCHES.get((name, key))

@@ -14,6 +14,7 @@ from widemargin.auto.columns.numbers import NumberEncoding
 from widemargin.auto.columns.roles import CATEGORY, ROLES
 from widemargin.auto.columns.text import TextEncoding
 from widemargin.auto.families import SCALINGS
+from widemargin.protocol.parameters import check_flags
 from widemargin.protocol.state import SavedState
 from widemargin.readers.frames import as_table
 from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, kind_of
@@ -139,6 +140,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         }
 
     def _import_state(self, state: SavedState) -> None:
+        check_flags(self, "keep_gaps")
         names, kinds = state.texts("names"), state.value("kinds", dict)
         roles = SavedState({"roles": self.roles}).value("roles", dict)
         is_whole = roles and roles.keys() == kinds.keys() <= set(names)
@@ -147,6 +149,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             state.require(role in ROLES and kinds[name] in _KINDS[role], "a column has no kind")
         day_first = {name: bool(first) for name, first in state.value("day_first", dict).items()}
         target: str | None = state.value("target", (str, type(None)))
+        state.require(target not in roles, "its target is also a feature")
         units = state.value("units", dict) if "units" in state else {}
         state.require(all(isinstance(unit, str) for unit in units.values()), "a unit is not text")
         commas = tuple(state.texts("decimal_commas")) if "decimal_commas" in state else ()

@@ -114,6 +114,7 @@ class GramModel(KernelEstimator):
             self._rows = np.arange(count)
         else:
             self._rows = state.array("rows", (count, width), "biuf", sparse=True)
+            self.kernel_.check(self._rows)
 
 
 class KernelSums:

@@ -96,6 +96,7 @@ class _Neighbors(GramModel):
         return super()._export_state() | {"targets": self._y, "diagonal": self._diagonal}
 
     def _import_state(self, state: SavedState) -> None:
+        check_choice("weights", self.weights, ("uniform", "distance"))
         self._import_rows(state, len(self._y))
         is_matrix = isinstance(self.kernel_, Precomputed)
         self._diagonal = state.array("diagonal", (len(self._y),)) if is_matrix else None

@@ -201,6 +201,7 @@ class RidgeModel(GramModel):
         }
 
     def _import_state(self, state: SavedState) -> None:
+        check_flags(self, "fit_intercept")
         is_flat = getattr(state.value("dual_coef", object), "ndim", None) == 1
         self.dual_coef_ = state.array("dual_coef", (None,) if is_flat else (None, None))
         intercept = state.array("intercept", self.dual_coef_.shape[1:] or (1,))

@@ -128,7 +128,8 @@ class LinearModel(BaseEstimator):
 
     def _import_state(self, state: SavedState) -> None:
         flat = getattr(state.value("coef", object), "ndim", None) == 1
-        width = getattr(self, "n_features_in_", None)
+        width = getattr(self, "n_features_in_", 0)
+        state.require(width, "it has no features")
         self.coef_ = state.array("coef", (width,) if flat else (None, width), sparse=not flat)
         outputs = 1 if flat else self.coef_.shape[0]
         state.require(outputs and self._takes(outputs), "coef has the wrong number of rows")

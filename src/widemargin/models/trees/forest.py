@@ -159,6 +159,7 @@ class _Forest(Averaging):
         return super()._export_state() | {"oob_score": getattr(self, "oob_score_", None)}
 
     def _import_state(self, state: SavedState) -> None:
+        check_choice("voting", getattr(self, "voting", "soft"), ("soft", "hard"))
         super()._import_state(state)
         if state.value("oob_score", (float, type(None))) is not None:
             self.oob_score_ = state.value("oob_score", float)

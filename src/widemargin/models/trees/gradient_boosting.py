@@ -161,6 +161,7 @@ class _GradientBoosting(TreeModel):
         }
 
     def _import_state(self, state: SavedState) -> None:
+        state.require(isinstance(self.loss, str), "its loss has no name")
         super()._import_state(state)
         n_classes = len(getattr(self, "classes_", ()))
         width = n_classes if n_classes > 2 else 1

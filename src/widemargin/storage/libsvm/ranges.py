@@ -48,12 +48,11 @@ class Ranges:
 def read_ranges(path: FilePath) -> Ranges:
     try:
         with streams.open_source(path) as source:
-            blocks = b"".join(streams.line_blocks(source, 1 << 20))
-        return _parsed((number, line.split()) for number, line in text.numbered_lines(blocks))
-    except (ModelFileError, streams.LongLineError) as error:
+            content = text.whole_text(source)
+        return _parsed((number, line.split()) for number, line in text.numbered_lines(content))
+    except ModelFileError as error:
         raise InputError(
-            f"Cannot read the ranges in {path}: {error or 'a line is too long'}. "
-            "Give -r a file that svm-scale -s wrote."
+            f"Cannot read the ranges in {path}: {error}. Give -r a file that svm-scale -s wrote."
         ) from error
 
 

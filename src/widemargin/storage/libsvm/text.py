@@ -17,7 +17,8 @@ from widemargin.runtime.limits import available_memory
 MAX_INTEGER = 2**31 - 1  # both tools keep labels and counts in a C int
 
 _COPIES = 8  # of the text, in memory at once while it is parsed
-_FIRST_KEY = re.compile(rb"(?:^|[\r\n])\s*(svm_type|solver_type)\s")
+_LINE_BYTES = 256  # of Python's objects for each line, however short
+_FIRST_KEY = re.compile(rb"(?:^|[\r\n])[ \t]*(svm_type|solver_type)\s")
 
 
 def tool_of(head: bytes) -> str | None:
@@ -41,6 +42,9 @@ def fail(line: int, problem: str) -> NoReturn:
 
 def numbered_lines(text: bytes) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank."""
+    needed = _LINE_BYTES * max(text.count(b"\n"), text.count(b"\r"))
+    if needed > 1 << 20 and needed > available_memory():
+        raise ModelFileError(f"its lines need {needed / 1e9:.1f} GB, more than the free memory")
     lines = enumerate(_as_utf8(text).splitlines(), 1)
     return ((number, line) for number, line in lines if line.strip())
 
