@@ -50,8 +50,10 @@ def _fit_large() -> None:
     random = np.random.default_rng(0)
     for width in (8, 100):
         X = random.normal(size=(2500, width))
+        X[:100] = X[100:200]  # equal rows are merged
         for precision in ("float32", "float64"):
-            widemargin.SVC(precision=precision).fit(X, X[:, 0] > 0).predict(X[:10])
+            model = widemargin.SVC(precision=precision)
+            model.fit(X, (X[:, :2] > 0).sum(axis=1) if width > 8 else X[:, 0] > 0).predict(X[:10])
 
 
 def _fit_and_predict(kernel: str) -> None:

@@ -66,14 +66,14 @@ class CachedRows(RecomputedRows):
         size, slots, places = len(working), self.slots[working], self._places[working]
         if places.min() < 0:
             return super().block(working)
-        square = self._square(size)
+        self._square(size)
         _gather(self._table, len(self._columns), slots, places, self._buffer, size)
         missing = np.flatnonzero(slots < 0)
         if len(missing):
-            fresh = np.empty((len(missing), size), self.evaluator.dtype)
-            points = self.points[working]
-            tiles.fill_block(self.evaluator, points[missing], points, fresh, self.threads)
-            square[missing] = fresh
+            among = np.empty((len(missing), len(missing)), self.evaluator.dtype)
+            points = self.points[working[missing]]
+            tiles.fill_block(self.evaluator, points, points, among, self.threads)
+            _complete(self._buffer, size, missing, among.reshape(-1))
         self._clock += 1
         self._last_used[slots[slots >= 0]] = self._clock
         return self._buffer
@@ -152,3 +152,14 @@ def _gather(table: Any, stride: int, slots: Any, places: Any, out: Any, out_stri
         if start >= 0:
             for j in range(len(places)):
                 out[i * out_stride + j] = item(table, start + item(places, j))
+
+
+@jit
+def _complete(block: Any, size: int, missing: Any, among: Any) -> None:
+    """Fill the missing rows from the other rows' columns, and from their values among themselves."""
+    for j in range(size):
+        for k in range(len(missing)):
+            block[item(missing, k) * size + j] = item(block, j * size + item(missing, k))
+    for k in range(len(missing)):
+        for j in range(len(missing)):
+            block[item(missing, k) * size + item(missing, j)] = item(among, k * len(missing) + j)
