@@ -132,7 +132,7 @@ class PairwiseSearch:
     def _solve(
         self, batch: Batch, matrix: KernelMatrix, budget: int
     ) -> tuple[np.ndarray, np.ndarray, Any]:
-        """Coefficients as (folds, rows, Cs, classes - 1), intercepts, and their precision."""
+        """Coefficients as (folds, Cs, classes - 1, rows), intercepts, and their precision."""
         model, ledger, pairs = batch.path.models[0], self.ledger, self.pairs
         Cs = np.array([each.C for each in batch.path.models], np.float64)
         used = batch.weights.any(axis=0)
@@ -148,7 +148,7 @@ class PairwiseSearch:
             threads=threads,
             monitor=Monitor(ledger.monitor.deadline),
         )
-        coef = np.zeros((len(batch.folds), len(self.codes), len(Cs), len(self.classes) - 1))
+        coef = np.zeros((len(batch.folds), len(Cs), len(self.classes) - 1, len(self.codes)))
         intercepts = np.zeros((len(batch.folds), len(Cs), len(pairs)))
 
         def solve(pair: int) -> Any:
@@ -156,9 +156,8 @@ class PairwiseSearch:
             rows, split = np.concatenate([members[first], members[second]]), len(members[first])
             signs = np.where(np.arange(len(rows)) < split, 1.0, -1.0)
             paths = solve_paths(matrix, rows, signs, batch.weights[:, rows], Cs, effort)
-            by_row = paths.coef.transpose(0, 2, 1)
-            coef[..., second - 1][:, rows[:split]] = by_row[:, :split]
-            coef[..., first][:, rows[split:]] = by_row[:, split:]
+            coef[:, :, second - 1, rows[:split]] = paths.coef[..., :split]
+            coef[:, :, first, rows[split:]] = paths.coef[..., split:]
             intercepts[..., pair] = paths.intercepts
             ledger.advance(paths.intercepts.size / len(pairs))
             return paths.precise, paths.unfinished
@@ -184,12 +183,13 @@ class PairwiseSearch:
         fit_time: float,
     ) -> None:
         started, fold, stage = time.perf_counter(), batch.folds[place], self.stage
-        support = np.flatnonzero(coef.any(axis=(1, 2)))
+        coef = coef.reshape(-1, len(self.codes))
+        support = np.flatnonzero((coef != 0).any(axis=0))
         support = support[np.argsort(self.codes[support], kind="stable")]
         expansion = Expansion(
             kernel,
             support if isinstance(kernel, Precomputed) else take_rows(X, support),
-            coef[support].reshape(len(support), coef[0].size),
+            coef[:, support].T,
             np.bincount(self.codes[support], minlength=len(self.classes)).tolist(),
             dtype,
         )
