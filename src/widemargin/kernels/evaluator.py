@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import jit
-from widemargin.runtime.simd import item
+from widemargin.kernels.copying import copy_lines
 from widemargin.runtime.threads import spans
 
 _TILE_VALUES = 1 << 17  # a tile of float32 that stays in the second-level cache
@@ -118,15 +117,6 @@ class Columns:
         block = self.evaluator.new_block(rows, self.points[part])
         lines = np.arange(0, block.size, block.shape[1])
         copy_lines(block.reshape(-1), lines, table, starts + part.start, block.shape[1])
-
-
-@jit
-def copy_lines(source: Any, source_starts: Any, target: Any, starts: Any, length: int) -> None:
-    """Copy `length` values from each start in one flat array to its fellow in another."""
-    for i in range(len(starts)):
-        begin, line = item(source_starts, i), target[item(starts, i) : item(starts, i) + length]
-        for j in range(length):
-            line[j] = item(source, begin + j)
 
 
 class PreparingEvaluator(Evaluator):

@@ -13,13 +13,12 @@ import numpy as np
 from widemargin.kernels import formulas, tiles
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.builtin_evaluators import evaluator_for
+from widemargin.kernels.copying import gather, gather_runs
 from widemargin.kernels.evaluator import Evaluator, Points, Rounding, row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.formulas import Formula
 from widemargin.kernels.loops import LINK_BYTES, link_loop
 from widemargin.kernels.standard import FormulaKernel
-from widemargin.runtime.jit import jit
-from widemargin.runtime.simd import item
 from widemargin.runtime.threads import spans
 
 _LOOKUP_COST = 1.0  # nanoseconds for one value
@@ -146,7 +145,7 @@ class _Lookup(Evaluator):
         for part in spans(len(a), max(1, _TILE_VALUES // max(1, len(b)))):
             flat = out[part].reshape(-1)
             if _LONG_RUN * len(ends) <= len(b):
-                _gather_runs(values.reshape(-1), len(values), rows[part], columns, ends, flat)
+                gather_runs(values.reshape(-1), len(values), rows[part], columns, ends, flat)
             else:
                 gather(values.reshape(-1), len(values), rows[part], columns, flat)
             if link is not None:
@@ -168,26 +167,3 @@ class _Lookup(Evaluator):
             return Rounding(size, size * np.finfo(self.dtype).eps).within_range(self.dtype)
         found = self._direct.rounding_by_point(self._direct.points(table.X))
         return Rounding(*(values[table.order[points.index]] for values in found))
-
-
-@jit
-def gather(table: Any, stride: int, rows: Any, columns: Any, out: Any) -> None:
-    """out = table[rows][:, columns], with both flat."""
-    width = len(columns)
-    for i in range(len(rows)):
-        start, line = item(rows, i) * stride, out[i * width : (i + 1) * width]
-        for j in range(width):
-            line[j] = item(table, start + item(columns, j))
-
-
-@jit
-def _gather_runs(table: Any, stride: int, rows: Any, columns: Any, ends: Any, out: Any) -> None:
-    """The same, for columns that are consecutive up to each of `ends`, as a class's rows are."""
-    for i in range(len(rows)):
-        begin = 0
-        for end in ends:
-            start = item(rows, i) * stride + item(columns, begin)
-            line = out[i * len(columns) + begin : i * len(columns) + end]
-            for j in range(end - begin):
-                line[j] = item(table, start + j)
-            begin = end

@@ -24,6 +24,7 @@ from widemargin.solvers.kernel import audit, face, hard_margin, smo
 from widemargin.solvers.kernel.problem import Effort, Program, Start
 from widemargin.solvers.kernel.row_cache import FEWEST_ROWS, CachedRows
 from widemargin.solvers.kernel.rows import (
+    ONE_TILE,
     SMALLEST_WORKING_SET,
     MappedRows,
     RecomputedRows,
@@ -34,7 +35,6 @@ from widemargin.solvers.kernel.selection import Selector
 from widemargin.solvers.kernel.shrinking import Survey, Variables
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
-_STORE_WHOLE_UP_TO = 1.5e6  # nanoseconds to compute the matrix
 _CACHE_ABOVE = 2.0  # nanoseconds for one kernel value
 _USUAL_SUPPORT = 0.1  # share of the rows
 
@@ -270,7 +270,7 @@ class Run:
         self.dtype, count = evaluator.dtype, len(program.linear)
         self.root_errors = self._by_variable(program.matrix.root_errors(dtype))
         fitting_rows = budget // (count * self.dtype.itemsize)
-        is_tiny = count * count * evaluator.cost <= _STORE_WHOLE_UP_TO and (
+        is_tiny = count * count * evaluator.cost <= ONE_TILE and (
             count <= max(fitting_rows, SMALLEST_WORKING_SET)
         )
         self.is_cached = (

@@ -12,7 +12,8 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.kernels import tiles
-from widemargin.kernels.evaluator import Columns, Evaluator, Points, copy_lines
+from widemargin.kernels.copying import copy_lines
+from widemargin.kernels.evaluator import Columns, Evaluator, Points
 
 
 class ClassRows:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import tiles
+from widemargin.kernels.copying import gather
 from widemargin.kernels.evaluator import Columns, Evaluator, Points
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
@@ -67,7 +68,7 @@ class CachedRows(RecomputedRows):
         if places.min() < 0:
             return super().block(working)
         self._square(size)
-        _gather(self._table, len(self._columns), slots, places, self._buffer, size)
+        gather(self._table, len(self._columns), slots, places, self._buffer)
         missing = np.flatnonzero(slots < 0)
         if len(missing):
             among = np.empty((len(missing), len(missing)), self.evaluator.dtype)
@@ -137,7 +138,7 @@ class CachedRows(RecomputedRows):
         """Keep the active rows and columns. Values only move down, so no copy is needed."""
         kept = np.flatnonzero(np.isin(self._owners, active))
         owners, last_used = self._owners[kept], self._last_used[kept]
-        _gather(self._table, len(self._columns), kept, places, self._table, len(active))
+        gather(self._table, len(self._columns), kept, places, self._table)
         del self._source  # before its successor is made
         self._start_over(active)
         self._make_room(owners)
@@ -145,18 +146,8 @@ class CachedRows(RecomputedRows):
 
 
 @jit
-def _gather(table: Any, stride: int, slots: Any, places: Any, out: Any, out_stride: int) -> None:
-    """out[i, j] = table[slots[i], places[j]], for each slot that is not negative."""
-    for i in range(len(slots)):
-        start = item(slots, i) * stride
-        if start >= 0:
-            for j in range(len(places)):
-                out[i * out_stride + j] = item(table, start + item(places, j))
-
-
-@jit
 def _complete(block: Any, size: int, missing: Any, among: Any) -> None:
-    """Fill the missing rows from the other rows' columns, and from their values among themselves."""
+    """Fill the missing rows from the others' columns, and from their values among themselves."""
     for j in range(size):
         for k in range(len(missing)):
             block[item(missing, k) * size + j] = item(block, j * size + item(missing, k))

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import tiles
+from widemargin.kernels.copying import gather
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.kernels.tabulated import gather
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item
 from widemargin.runtime.threads import checkpoint

@@ -1,0 +1,77 @@
+"""The README's chart, drawn from the page of results: `python -m benchmarks.chart`."""
+
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from benchmarks import kernel_svm, page
+from benchmarks.harness import OURS
+
+DOCS = Path(__file__).parents[1] / "docs"
+PEERS = {
+    "scikit-learn": ("scikit-learn", "#0072B2"),
+    "intelex": ("scikit-learn-intelex", "#E69F00"),
+    "liblinear": ("multi-core LIBLINEAR", "#009E73"),
+}
+
+
+class Headline(NamedTuple):
+    title: str
+    suite: str
+    workloads: tuple[str, ...]
+    column: str = "Fit s"
+
+
+SEVEN = tuple(kernel_svm.WORKLOADS)
+HEADLINES = (
+    Headline("SVC fit, seven data sets", "kernel_svm", SEVEN),
+    Headline("SVC prediction, the same", "kernel_svm", SEVEN, "Predict s"),
+    Headline("Grid search, 150 fits", "search", ("satimage-grid",), "Seconds"),
+    Headline("LinearSVC, Fashion-MNIST", "linear_dense", ("fashion-squared-hinge",)),
+    Headline("LinearSVC, sparse text", "linear_sparse", ("sector-squared-hinge",)),
+    Headline("Random forest, Fashion-MNIST", "trees", ("forest-fashion",)),
+)
+
+
+def ratios(headline: Headline, results: Path) -> dict[str, float]:
+    """Each peer's time over ours, as a geometric mean. Our first line is that of our defaults."""
+    seconds: dict[tuple[str, str], float] = {}
+    for row in page.rows(results, headline.suite):
+        if "Library" in row and headline.column in row:
+            seconds.setdefault((row["Library"], row["Workload"]), float(row[headline.column]))
+    return {
+        peer: geometric_mean(
+            seconds[peer, name] / seconds[OURS, name] for name in headline.workloads
+        )
+        for peer in PEERS
+        if (peer, headline.workloads[0]) in seconds
+    }
+
+
+def draw(results: Path, picture: Path) -> None:
+    figure = Figure(figsize=(7.6, 3.1), layout="constrained")
+    axes, bars = figure.subplots(), {}
+    for place, headline in enumerate(HEADLINES):
+        found = ratios(headline, results)
+        for turn, (peer, ratio) in enumerate(found.items()):
+            name, colour = PEERS[peer]
+            middle = place + 0.38 * (turn - (len(found) - 1) / 2)
+            bars[name] = axes.barh(middle, ratio, 0.36, color=colour)
+            axes.bar_label(bars[name], [f"{ratio:.{int(ratio < 10)}f}\u00d7"], padding=3, size=9)
+    axes.set_yticks(range(len(HEADLINES)), [headline.title for headline in HEADLINES])
+    axes.set_title("The peer's time over ours, on 2 cores", loc="left", size=11)
+    axes.legend(bars.values(), bars, loc="lower right", frameon=False)
+    axes.invert_yaxis()
+    axes.margins(x=0.08)
+    axes.set_xticks([])
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    with mpl.rc_context({"savefig.facecolor": "white"}):
+        figure.savefig(picture, dpi=130, metadata={"Software": None})
+
+
+if __name__ == "__main__":
+    draw(DOCS / "benchmarks.md", DOCS / "headline.png")
