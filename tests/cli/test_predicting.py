@@ -328,19 +328,14 @@ def test_memory_does_not_grow_with_the_file(run, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["csv", "xlsx"])
-def test_blank_rows_keep_their_place(run, monkeypatch, form):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2000)
-    places = [0, 1, 50, 51, 200, 342]
-
-    def predictions(cell, after):
-        rows = [[cell] * 8 if place in places else row for place, row in enumerate(ROWS)]
-        rows = [HEADER, *rows, *after]
+def test_blank_rows_change_no_prediction(run, form):
+    def predictions(spacer):
+        rows = [HEADER, *spacer, *ROWS[:50], *spacer, *ROWS[50:], *spacer]
         content = text(rows) if form == "csv" else penguins.workbook({"all": rows})
         return run("predict model.wm data --proba", data=content)
 
-    blank, marked = predictions("", [[""] * 8] * 2), predictions("NA", [])
-    assert (blank.out, len(frame_of(blank))) == (marked.out, 344)
-    assert "6 row(s) of blank cells" in blank.err
+    spaced = predictions([[""] * 8])
+    assert (spaced.out, len(frame_of(spaced))) == (predictions([]).out, 344)
 
 
 def test_a_mark_is_known_by_its_value(run):

@@ -152,8 +152,7 @@ def _of_table(
     from widemargin.readers.tables.reading import open_table  # loads Polars
 
     model = expected.schema or _schema_of_matrix(source.name, expected)
-    aligned = reading.truth is None and (expected.schema is not None or expected.takes_missing)
-    origin, blocks = open_table(source, form, reading.table, model, aligned)
+    origin, blocks = open_table(source, form, reading.table, model)
     if model.target is None or reading.target is not None:
         model = _with_target(origin, model, reading)
     for table, kept in assembly.conformed_tables(

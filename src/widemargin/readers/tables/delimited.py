@@ -10,7 +10,6 @@ import itertools
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -48,8 +47,6 @@ def open_delimited(
     sample = _sample(start, options.header if isinstance(options.header, int) else 0)
     sep = options.sep or sep or _separator(sample, options, model)
     found = layout.find_layout(source.name, _sample_records(sample, sep), options, model)
-    if found.titles:
-        found = replace(found, start=_first_row(sample, found.start, sep))
     notes = [f"{SEPARATOR_NAMES.get(sep, repr(sep))}-separated text"]
     origin = Origin(source.name, found.header, options, "line", sep, notes)
 
@@ -81,14 +78,6 @@ def _sample(start: bytes, header: int) -> list[str]:
     sizes = itertools.accumulate(map(len, lines))
     count = max(header + 20, sum(size < _SAMPLE_BYTES for size in sizes))
     return [line.decode() + "\n" for line in lines[:count]]
-
-
-def _first_row(sample: Sequence[str], start: int, sep: str) -> int:
-    """The line of the first row below a header, counting rows of blank cells."""
-    is_blank = re.compile(rf'(?:""|{re.escape(sep)})+\n').fullmatch
-    while 2 < start <= len(sample) + 1 and is_blank(sample[start - 2]):
-        start -= 1
-    return start
 
 
 def _reader(lines: Iterator[str], sep: str, strict: bool = False) -> Iterator[list[str]]:

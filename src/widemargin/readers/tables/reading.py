@@ -11,16 +11,9 @@ from widemargin.runtime.errors import InputError
 
 
 def open_table(
-    source: streams.Source,
-    form: str,
-    options: TableOptions,
-    model: Schema | None = None,
-    aligned: bool = False,
+    source: streams.Source, form: str, options: TableOptions, model: Schema | None = None
 ) -> tuple[assembly.Origin, Iterator[rows.Rows]]:
-    """What the file says of its columns, and its rows of data. `model` helps to find the header.
-
-    With `aligned`, blank rows keep their place, so that results line up with the file.
-    """
+    """What the file says of its columns, and its rows of data. `model` helps to find the header."""
     if form == formats.PARQUET:
         return parquet.open_parquet(source, options)
     if form == formats.XLSX:
@@ -33,7 +26,7 @@ def open_table(
     elif found.titles.line > 1:
         origin.notes.append(f"header in {origin.place} {found.titles.line}")
     rows.warn_skipped(origin, found.between, "between the header and the data")
-    return origin, (rows.aligned_rows if aligned else rows.data_rows)(origin, found, blocks)
+    return origin, rows.data_rows(origin, found, blocks)
 
 
 def small_table(
@@ -43,7 +36,7 @@ def small_table(
     if form == formats.DELIMITED:
         return delimited.small_table(source, encoding)
     if form == formats.XLSX:
-        return None, workbook.read_sheet(source, None)[1].without_blanks().records(slice(None))
+        return None, workbook.read_sheet(source, None)[1].records(slice(None))
     origin, blocks = parquet.open_parquet(source, DETECTED)
     block = rows.Rows.joined(list(blocks))
     columns = [block.texts(place).tolist() for place in range(block.frame.width)]

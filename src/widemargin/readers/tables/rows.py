@@ -70,16 +70,9 @@ class Rows:
         return Rows(pl.read_ipc(rows.frame.write_ipc(None).getvalue()), rows.lines, rows.sizes)
 
     def without_blanks(self) -> "Rows":
-        if not self.frame.width or not all(self.frame.null_count().row(0)):
+        if not all(self.frame.null_count().row(0)):
             return self
         return self.where(self._test(pl.any_horizontal(pl.all().is_not_null())))
-
-    def with_blanks(self, lines: np.ndarray) -> "Rows":
-        """With a blank row at each of these lines."""
-        blanks = Rows.of(self.frame.clear(len(lines)), lines, is_stripped=True)
-        whole = Rows.joined([self, blanks])
-        order = np.argsort(whole.lines)
-        return Rows(whole.frame[order], whole.lines[order], whole.sizes[order])
 
     def records(self, rows: slice) -> list[Record]:
         pairs = zip(self.lines[rows].tolist(), self.frame[rows].rows(), strict=True)
@@ -169,30 +162,6 @@ def data_rows(origin: assembly.Origin, layout: Layout, blocks: Iterable[Rows]) -
         message = f"{origin.name}: skipped {repeats:,} more of its header among the rows."
         warnings.warn(message, stacklevel=2)
     yield _checked(origin, layout, held)
-
-
-def aligned_rows(origin: assembly.Origin, layout: Layout, blocks: Iterable[Rows]) -> Iterator[Rows]:
-    """As `data_rows`, with the rows of blank cells that stand among them. An empty line is none."""
-    waiting, kept = [np.empty(0, np.int64)], list[int]()
-
-    def noted() -> Iterator[Rows]:
-        for block in blocks:
-            if len((filled := block.without_blanks()).lines) < len(block.lines):
-                has_cells = block.sizes >= len(layout.header.names)
-                waiting.append(np.setdiff1d(block.lines[has_cells], filled.lines))
-            yield block
-
-    for block in data_rows(origin, layout, noted()):
-        lines = np.concatenate(waiting)
-        due, waiting[:] = lines[lines < block.lines[-1]], [lines[lines > block.lines[-1]]]
-        kept += due.tolist()
-        yield block.with_blanks(due) if len(due) else block
-    if kept:
-        warnings.warn(
-            f"{origin.name}: {len(kept):,} row(s) of blank cells, the first in {origin.place} "
-            f"{kept[0]}, keep their place, with the prediction for a row of missing values.",
-            stacklevel=2,
-        )
 
 
 def warn_skipped(origin: assembly.Origin, records: Sequence[Record], what: str) -> None:

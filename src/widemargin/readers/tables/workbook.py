@@ -31,15 +31,14 @@ def open_workbook(
     options.refuse(source.name, "a workbook", "sep", "encoding")
     title, rows = read_sheet(source, options.sheet)
     skipped = options.header if isinstance(options.header, int) else 0
-    sample = rows.without_blanks().records(slice(skipped + layout.SAMPLE_ROWS))
+    sample = rows.records(slice(skipped + layout.SAMPLE_ROWS))
     found = layout.find_layout(source.name, sample, options, model)
     origin = Origin(source.name, found.header, options, notes=[f"xlsx, sheet {title!r}"])
-    start = (found.between or [found.titles])[-1].line + 1 if found.titles else found.start
-    return origin, found, iter([rows.where(rows.lines >= start)])
+    return origin, found, iter([rows.where(rows.lines >= found.start)])
 
 
 def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
-    """A sheet's name, and its rows."""
+    """A sheet's name, and its rows that are not blank."""
     file = source.seekable()
     try:
         with zipfile.ZipFile(file) as archive:
@@ -54,7 +53,8 @@ def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
     except (fastexcel.FastExcelError, *npz.DAMAGE) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{source.name} is damaged ({cause}). Save it again.") from error
-    return sheet.name, Rows.of(frame, np.arange(1, frame.height + 1))
+    rows = Rows.of(frame, np.arange(1, frame.height + 1))
+    return sheet.name, rows.without_blanks() if frame.width else rows
 
 
 def _check_size(name: str, archive: zipfile.ZipFile) -> None:
