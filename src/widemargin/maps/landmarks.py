@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import Evaluator, Points, row_count
 from widemargin.kernels.external import Precomputed, take_rows
+from widemargin.kernels.layout import to_dense
 from widemargin.kernels.operands import as_matrix
 from widemargin.maps.base import new_array, result_type
 from widemargin.protocol.parameters import check_choice
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.threads import spans
+from widemargin.runtime.threads import single_threaded_blas, spans
+from widemargin.solvers.mixture.seeding import move_to_means
 
 _TILE_ROWS = 256
 _TILE_VALUES = 1 << 16
 _ROWS_PER_CLUSTER = 20
 _LEAST_SAMPLE = 5000
-_LLOYD_ROUNDS = 10
 _SPREAD_SEEDS_UP_TO = 128  # clusters; beyond, k-means++ costs more than all the rounds
 
 
@@ -67,8 +67,8 @@ def _given(name: str, landmarks: Any, width: int | None) -> Any:
 
 
 def _cluster_centres(X: Any, count: int, random: Any, threads: int) -> Any:
-    from sklearn.cluster import KMeans
-    from threadpoolctl import threadpool_limits
+    """Not by scikit-learn's `KMeans`, whose OpenMP hangs after a fork, and sums in any order."""
+    from sklearn.cluster import kmeans_plusplus
 
     X = X.astype(result_type(X))
     low, high = X.min(), X.max()
@@ -83,12 +83,16 @@ def _cluster_centres(X: Any, count: int, random: Any, threads: int) -> Any:
         )
         X = type(X)(parts, shape=(X.shape[0], len(used)))
         new_array((3 * count, len(used)), X.dtype)
-    seeding = "k-means++" if count <= _SPREAD_SEEDS_UP_TO else "random"
-    kmeans = KMeans(count, init=seeding, n_init=1, max_iter=_LLOYD_ROUNDS, random_state=random)
-    with warnings.catch_warnings(), threadpool_limits(threads, "openmp"):
-        warnings.simplefilter("ignore", ConvergenceWarning)  # equal centres do no harm
-        centres = kmeans.fit(X).cluster_centers_
-    centres = np.ldexp(centres, exponent).clip(low, high)  # rounding must not make a bin negative
+    origin = 0 if sp.issparse(X) else X.mean(axis=0)  # distances cancel far from it
+    X = X if sp.issparse(X) else np.subtract(X, origin, out=X)
+    with single_threaded_blas():
+        if count <= _SPREAD_SEEDS_UP_TO:
+            centres = kmeans_plusplus(X, count, random_state=random)[0]
+        else:
+            centres = to_dense(X[random.choice(X.shape[0], count, replace=False)])
+        move_to_means(X, np.ones(X.shape[0]), centres, threads)
+    # Rounding must not make a bin negative.
+    centres = np.ldexp(centres + origin, exponent).clip(low, high)
     if not sp.issparse(X):
         return centres
     centres = sp.csr_array(centres)

@@ -1,5 +1,7 @@
 """Where EM starts: k-means++ (Arthur and Vassilvitskii, 2007) and Lloyd's steps, on a sample."""
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -31,17 +33,27 @@ def clusters(
     Each cluster gets one imagined row with the pooled variance, so that none is empty or a point.
     """
     weights = weights / weights.mean()
-    centres, nearest = X[_spread_out(X, weights, count, random)], np.empty(0, np.intp)
-    for _ in range(_LLOYD_STEPS):
-        before, nearest = nearest, _nearest(X, centres, threads)
-        members = sp.csr_array((weights, (nearest, np.arange(len(X)))), shape=(count, len(X)))
-        sizes = members.sum(axis=1)[:, None]
-        np.divide(members @ X, sizes, out=centres, where=sizes > 0)
-        if np.array_equal(before, nearest):
-            break
+    centres = X[_spread_out(X, weights, count, random)]
+    nearest, members = move_to_means(X, weights, centres, threads)
+    sizes = members.sum(axis=1)[:, None]
     scatter = members @ np.square(X - centres[nearest])
     variances = (scatter + scatter.sum(axis=0) / len(X)) / (sizes + 1)
     return (sizes[:, 0] + 1) / (len(X) + count), centres, variances
+
+
+def move_to_means(
+    X: Any, weights: np.ndarray, centres: np.ndarray, threads: int
+) -> tuple[np.ndarray, Any]:
+    """Lloyd's steps, in place. Gives each row's cluster, and each cluster's weights on the rows."""
+    nearest, rows = np.empty(0, np.intp), np.arange(len(weights))
+    for _ in range(_LLOYD_STEPS):
+        before, nearest = nearest, _nearest(X, centres, threads)
+        members = sp.csr_array((weights, (nearest, rows)), shape=(len(centres), len(rows)))
+        sizes, sums = members.sum(axis=1)[:, None], members @ X
+        np.divide(sums.toarray() if sp.issparse(X) else sums, sizes, out=centres, where=sizes > 0)
+        if np.array_equal(before, nearest):
+            break
+    return nearest, members
 
 
 def _spread_out(
@@ -61,7 +73,7 @@ def _spread_out(
     return chosen
 
 
-def _nearest(X: np.ndarray, centres: np.ndarray, threads: int) -> np.ndarray:
+def _nearest(X: Any, centres: np.ndarray, threads: int) -> np.ndarray:
     halves = 0.5 * np.vecdot(centres, centres)
 
     def assign(part: slice) -> np.ndarray:
@@ -69,7 +81,7 @@ def _nearest(X: np.ndarray, centres: np.ndarray, threads: int) -> np.ndarray:
         scores -= halves
         return scores.argmax(axis=1)
 
-    return np.concatenate(parallel_map(assign, spans(len(X), _TILE_ROWS), threads))
+    return np.concatenate(parallel_map(assign, spans(X.shape[0], _TILE_ROWS), threads))
 
 
 def _draw(odds: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
