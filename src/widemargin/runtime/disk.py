@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import mmap
+import os
 import shutil
 import tempfile
 import threading
@@ -89,14 +90,25 @@ class DiskArray:
         with self._lock:
             self._file.seek(self.nbytes)
             self.nbytes += self._file.write(array.reshape(-1).view(np.uint8).data)
+            self._file.flush()
         return stored
 
+    def _read(self, stored: _Stored) -> np.ndarray:
+        array = np.empty(stored.shape, stored.dtype)
+        rest, offset = array.reshape(-1).view(np.uint8).data, stored.offset
+        if not hasattr(os, "preadv"):
+            with self._lock:
+                self._file.seek(offset)
+                self._file.readinto(rest)
+            return array
+        while rest:  # without the file's position, which forked processes share
+            if not (count := os.preadv(self._file.fileno(), [rest], offset)):
+                raise OSError("The temporary file of a DiskArray was cut short.")
+            rest, offset = rest[count:], offset + count
+        return array
+
     def _chunk(self, place: int) -> Any:
-        parts = [np.empty(stored.shape, stored.dtype) for stored in self._chunks[place]]
-        with self._lock:
-            self._file.seek(self._chunks[place][0].offset)
-            for part in parts:
-                self._file.readinto(part.reshape(-1).view(np.uint8).data)
+        parts = [self._read(stored) for stored in self._chunks[place]]
         if len(parts) == 1:
             return parts[0]
         return sp.csr_matrix(tuple(parts), (len(parts[2]) - 1, *self._row_shape))
