@@ -9,7 +9,6 @@ from sklearn.utils import estimator_checks
 
 import widemargin as wm
 from widemargin.kernels.layout import to_dense
-from widemargin.maps import base
 
 FEW = {"n_components": 9, "random_state": 0}
 MAPS = [
@@ -127,12 +126,6 @@ def test_a_bad_parameter_is_named_and_leaves_the_map_unfitted(model, cause):
     with pytest.raises(wm.InputError, match=cause):
         model.fit(counts())
     assert not hasattr(model, "n_features_in_")
-
-
-def test_a_result_beyond_the_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(base, "available_memory", lambda: 1 << 27)
-    with pytest.raises(wm.InputError, match="free memory"):
-        wm.maps.PolynomialMap().fit_transform(np.ones((100, 1000)))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ of its lead over the baseline, the whole search is repeated inside each fold.
 
 import dataclasses
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from widemargin.auto.families import CLASSIFY, METRICS
 from widemargin.auto.heats import Terms
 from widemargin.auto.splitting import Split, Splitter
 from widemargin.auto.tuning import standard_error
+from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map
 from widemargin.search.folds import Fold
 from widemargin.search.ledger import OutOfTimeError
@@ -145,7 +145,7 @@ def _cross_validate(
 
     if not split.folds:
         return None
-    with warnings.catch_warnings(action="ignore"):  # the final fit gives any that matter
+    with muted():  # the final fit gives any that matter
         results = parallel_map(run, split.folds, terms.fold_threads)
     folds, scores, baselines, seconds = map(list, zip(*results, strict=True))
     if not np.isfinite(scores).any():

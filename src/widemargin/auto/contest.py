@@ -1,7 +1,6 @@
 """Choosing among contenders: all are tuned on a few rows, and the hopeful ones meet on more."""
 
 import time
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from widemargin.auto.families import FAMILIES, METRICS, REGRESS
 from widemargin.auto.heats import Heat, Terms
 from widemargin.auto.splitting import Splitter
 from widemargin.auto.tuning import Search, Trial, is_behind
+from widemargin.runtime.muting import muted
 from widemargin.search.ledger import OutOfTimeError
 
 FINAL_ROWS = (12_000, 6_000)  # to classify and to regress
@@ -64,7 +64,7 @@ def tune(contenders: Sequence[Contender], examples: Examples, terms: Terms) -> T
     if contest.first.n_folds < 2:
         return None
     try:
-        with warnings.catch_warnings(action="ignore"):  # the final fit gives any that matter
+        with muted():  # the final fit gives any that matter
             contest.run(contenders)
     except OutOfTimeError:
         return contest.outcome(limit_reached=True)

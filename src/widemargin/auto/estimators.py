@@ -22,6 +22,7 @@ from widemargin.auto.matching import is_marked
 from widemargin.auto.request import Request, joined_parameters
 from widemargin.auto.summary import summary_of
 from widemargin.auto.training import Trained, train
+from widemargin.kernels.layout import to_dense
 from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
 from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState
@@ -177,7 +178,7 @@ class _Auto(BaseEstimator):
         if takes_tables and (_has_names(X) or hasattr(self, "feature_names_in_")):
             return X
         X = self._array(X, reset=False)
-        return X.toarray() if takes_tables and sp.issparse(X) else X
+        return to_dense(X) if takes_tables else X
 
     def _keep(self, trained: Trained, request: Request) -> None:
         tuning, assessment = trained.tuning, trained.assessment

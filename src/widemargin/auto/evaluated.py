@@ -1,7 +1,6 @@
 """The evidence of an evaluation that kept its rows."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from widemargin.auto.applying import Predictor
 from widemargin.auto.evaluation import Evaluation, Scores
 from widemargin.auto.evidence import Evidence, Part, square_costs
 from widemargin.readers.table import Column, Table, Texts
+from widemargin.runtime.muting import muted
 
 
 def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
@@ -19,7 +19,7 @@ def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
     X, rows = _joined(outcomes.inputs), np.arange(len(outcomes.truth))
 
     def predict(batch: Any) -> np.ndarray:
-        with warnings.catch_warnings(action="ignore"):  # the evaluation has given them
+        with muted():  # the evaluation has given them
             return predictor.predict(batch).values
 
     evidence = Evidence(

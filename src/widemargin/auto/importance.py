@@ -5,7 +5,6 @@ clock ends it, all columns have been measured on the same rows.
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,6 +14,7 @@ import scipy.sparse as sp
 
 from widemargin.auto.curves import Z95
 from widemargin.readers.table import Table, Texts
+from widemargin.runtime.muting import muted
 from widemargin.runtime.progress import clock
 from widemargin.runtime.threads import checkpoint
 
@@ -126,7 +126,7 @@ def _candidates(X: Any, y: np.ndarray, random: np.random.Generator) -> np.ndarra
     most = _MOST_ROWS if sp.issparse(X) else max(100, _MOST_VALUES // X.shape[1])
     rows = random.permutation(len(y))[: min(most, _MOST_ROWS)]
     sample, columns, is_text = _as_numbers(take(X, rows))
-    with warnings.catch_warnings(action="ignore"):  # about constant columns, which come last
+    with muted():  # about constant columns, which come last
         strength = (f_regression if y.dtype.kind == "f" else f_classif)(sample, y[rows])[0]
     order = np.argsort(np.where(is_text, -np.inf, -strength), kind="stable")
     return np.sort(columns[order[:MOST_COLUMNS]])

@@ -1,6 +1,5 @@
 """A training run's evidence: each row as predicted by the fold that did not learn from it."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from widemargin.auto.families import CLASSIFY
 from widemargin.auto.request import Request
 from widemargin.auto.training import Trained
 from widemargin.decision.tables import cost_table
+from widemargin.runtime.muting import muted
 
 
 def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
@@ -36,7 +36,7 @@ def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
 
     def part(fold: HeldOut) -> Part:
         def predict(X: Any) -> np.ndarray:
-            with warnings.catch_warnings(action="ignore"):  # as about a category new to the fold
+            with muted():  # as about a category new to the fold
                 answers = np.ravel(fold.pipeline.predict(X))
             return answers if places is None else np.array([places[a] for a in answers.tolist()])
 
@@ -63,7 +63,7 @@ def _scores(folds: list[HeldOut], classes: np.ndarray) -> tuple[np.ndarray | Non
     """A class that a fold never saw gets no chance, or that fold's lowest score."""
     parts, are_probabilities = [], False
     for fold in folds:
-        with warnings.catch_warnings(action="ignore"):
+        with muted():
             own, are_probabilities = class_scores(fold.pipeline, fold.X)
         if own is None:
             return None, False

@@ -11,8 +11,7 @@ from widemargin.kernels.layout import to_dense
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.parameters import check_choice
 from widemargin.protocol.state import SavedState
-from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import spans
 
 _TILE_VALUES = 1 << 18
@@ -114,12 +113,12 @@ class ColumnScaler(_Step):
 
     def _check_room(self, n_rows: int, dtype: Any) -> None:
         size = (n_rows * np.dtype(dtype).itemsize + 32) * self.n_features_in_
-        if size > 1 << 26 and size > available_memory() // 2:
-            raise InputError(
-                f"{self.method} scaling makes the data dense, and {n_rows:,} rows of "
-                f"{self.n_features_in_:,} features would need {size / 1e9:,.1f} GB or more. "
-                "Use --scale maxabs, which keeps sparse data sparse."
-            )
+        require_memory(
+            2 * size,  # a model copies it
+            f"{self.method} scaling makes the data dense, and for {n_rows:,} rows of "
+            f"{self.n_features_in_:,} features that",
+            "Use --scale maxabs, which keeps sparse data sparse",
+        )
 
     def _export_state(self) -> dict[str, Any]:
         return {"columns": self.columns_, "centre": self.centre_, "spread": self.spread_}

@@ -6,7 +6,6 @@ The unit is a second on two cores of a recent processor, and an estimate may be 
 
 import dataclasses
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from widemargin.auto.request import Request
 from widemargin.auto.splitting import Splitter
 from widemargin.kernels.base import Definiteness
 from widemargin.kernels.catalogue import as_kernel
+from widemargin.runtime.muting import muted
 
 FEWEST_ROWS = 20_000  # up to here the exact fit is kept, however short the limit
 _PILOT_ROWS = (1000, 4000)
@@ -90,7 +90,7 @@ def _estimate(winner: Contender, examples: Examples, request: Request) -> _Work 
     for size in _PILOT_ROWS:
         rows = splitter.split(size).rows
         weights = None if examples.weights is None else examples.weights[rows]
-        with warnings.catch_warnings(action="ignore"):
+        with muted():
             model = steps_of(
                 fit_pipeline(winner, examples.X[rows], examples.y[rows], weights, plain)
             )[-1]

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from widemargin.readers import streams, svmlight
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.memory import require_memory
 from widemargin.storage.libsvm.text import MAX_INTEGER
 
 
@@ -55,8 +55,8 @@ class Problem:
         return serials.astype(np.intp) - 1
 
     def kernel_matrix(self) -> np.ndarray:
-        if 8 * (len(self.y) ** 2 + self.X.shape[1]) > available_memory():
-            raise InputError(f"A kernel matrix of {len(self.y):,} rows does not fit in memory.")
+        job, remedy = f"A kernel matrix of {len(self.y):,} rows", "Use a built-in kernel"
+        require_memory(8 * (len(self.y) ** 2 + self.X.shape[1]), job, remedy)
         return self.X[:, self.positions() + 1].toarray()
 
 

@@ -13,8 +13,10 @@ from widemargin.kernels.evaluator import Evaluator
 from widemargin.kernels.operands import as_matrix, check_nonnegative, has_few_digits
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import new_array
 
 _FLOAT32_ERROR = 1e-5  # relative to the largest value; beyond this, blocks are computed in float64
+_BY_BLOCKS = "Pass fewer rows at a time, or give the kernel itself to an estimator"
 
 
 class Definiteness(enum.IntEnum):
@@ -87,7 +89,7 @@ class Kernel(ABC):
             roundings = map(evaluator.rounding, points)
             if dtype == np.float64 or all(r.error < _FLOAT32_ERROR * r.size for r in roundings):
                 break
-        out = np.empty((len(points[0]), len(points[-1])), wanted)
+        out = new_array((len(points[0]), len(points[-1])), wanted, _BY_BLOCKS)
         if len(points) == 1:
             tiles.fill_gram(evaluator, points[0], out, threads)
         else:

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
 
+_SMALLER = "Use fewer rows, or fewer features"
 _SAMPLE_VALUES = 1 << 16
 _SPARSE_BELOW = 0.3  # share of non-zero values
 _ALWAYS_DENSE_UP_TO = 24  # features
@@ -75,7 +77,10 @@ class Layout:
 
     def _dense(self, X: Any, dtype: np.dtype, own: Any) -> Rows:
         parts = spans(X.shape[0], max(1, 4 * _SAMPLE_VALUES // self.width))
-        if self.centre is None and self.row_map is None and not sp.issparse(X):
+        is_plain = self.centre is None and self.row_map is None and not sp.issparse(X)
+        if not (is_plain and X.dtype == dtype and X.flags.c_contiguous):
+            require_table(X.shape[0], self.width, np.dtype(dtype).itemsize, _SMALLER)
+        if is_plain:
             values = np.require(X, dtype, ["C", "A", "E"])
         else:
             values = np.empty((X.shape[0], self.width), dtype)
@@ -125,7 +130,10 @@ def far_centre(sample: Any) -> Any:
 
 
 def to_dense(X: Any) -> np.ndarray:
-    return X.toarray() if sp.issparse(X) else X
+    if not sp.issparse(X):
+        return X
+    require_table(X.shape[0], X.shape[-1] if X.ndim == 2 else 1, X.dtype.itemsize, _SMALLER)
+    return X.toarray()
 
 
 def _as_csr(X: Any) -> Any:

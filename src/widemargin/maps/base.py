@@ -1,25 +1,24 @@
 """What the maps share: scikit-learn's protocol, and filling a result by tiles on the pool."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.layout import to_dense
 from widemargin.kernels.operands import has_few_digits
 from widemargin.protocol.inputs import check_features, unchanged_on_failure
 from widemargin.protocol.parameters import check_resources
 from widemargin.protocol.state import SavedState
+from widemargin.runtime import memory
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 
 TILE_VALUES = 1 << 17  # of a result; a tile stays in the second-level cache
-_ALWAYS_FITS = 1 << 26  # bytes
 
 
 class FeatureMap(TransformerMixin, BaseEstimator, ABC):
@@ -113,18 +112,12 @@ def result_type(X: Any) -> np.dtype:
 
 def new_array(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """`np.empty`, unless filling it would exhaust the memory."""
-    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-    if size > _ALWAYS_FITS and size > available_memory():
-        raise InputError(
-            f"The map needs {' x '.join(f'{n:,}' for n in shape)} values, {size / 1e9:,.1f} GB, "
-            "which is more than the free memory. Use a smaller map, or fewer rows at a time."
-        )
-    return np.empty(shape, dtype)
+    return memory.new_array(shape, dtype, "Make fewer features, or pass fewer rows at a time")
 
 
 def plain(X: Any, dtype: Any) -> np.ndarray:
     """Dense, contiguous and read-only, so that a loop compiles once for each float type."""
-    values = np.require(X.toarray() if sp.issparse(X) else X, dtype, ["C", "A", "E"]).view()
+    values = np.require(to_dense(X), dtype, ["C", "A", "E"]).view()
     values.flags.writeable = False
     return values
 

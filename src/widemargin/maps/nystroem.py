@@ -20,13 +20,14 @@ from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import ExpChi2
-from widemargin.maps.base import FeatureMap, new_array, result_type
+from widemargin.maps.base import FeatureMap, result_type
 from widemargin.maps.landmarks import Comparison, choose_landmarks
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_choice, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import single_threaded_blas
 
 _LEAST_EIGENVALUE = 1e-13  # these two are relative to the largest
@@ -136,7 +137,9 @@ class Nystroem(KernelEstimator, FeatureMap):
 
     def _gram_matrix(self, threads: int) -> np.ndarray:
         evaluator, points, _ = Comparison(self.kernel_, self._landmarks()).prepared(np.float64)
-        gram = new_array((len(points), len(points)), np.float64)
+        count = len(points)
+        require_memory(32 * count**2, f"A basis of {count:,} landmarks", "Lower n_components")
+        gram = np.empty((count, count))
         tiles.fill_block(evaluator, evaluator.points(self.components_), points, gram, threads)
         if not np.isfinite(gram).all():
             raise InputError("The kernel overflows on the landmarks. Scale the features first.")

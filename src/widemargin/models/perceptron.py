@@ -21,7 +21,8 @@ from widemargin.protocol.inputs import Labels, check_features, check_labels, unc
 from widemargin.protocol.parameters import check_choice, check_flags, check_number, check_resources
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import require_memory, require_table
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.solvers.perceptron.epochs import History, Rows, Schedule, train
 from widemargin.solvers.perceptron.lbfgs import descend
@@ -201,6 +202,7 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
         if any(array.dtype != dtype for array in self.coefs_ + self.intercepts_):
             network = network.copy(dtype)
+        require_table(X.shape[0], len(self.classes_), 2 * np.dtype(dtype).itemsize)
         logits = network.logits(X, thread_count(self.n_jobs))
         if not np.isfinite(logits).all():
             raise InputError("X is so large that the scores overflow.")
@@ -244,13 +246,11 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         """A random network for `count` classes."""
         widths = [self.n_features_in_, *map(int, self._hidden_sizes()), 1 if count == 2 else count]
         size = _BYTES_UNDER_LBFGS if self.solver == "lbfgs" else _BYTES_PER_WEIGHT
-        needed = size * sum(a * b for a, b in pairwise(widths))
-        if needed > 1 << 27 and needed > (free := available_memory()):
-            raise InputError(
-                f"Layers of {' x '.join(f'{width:,}' for width in widths)} need about "
-                f"{needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. Use smaller layers, "
-                "or drop the columns that are never used."
-            )
+        require_memory(
+            size * sum(a * b for a, b in pairwise(widths)),
+            f"A network of {' x '.join(f'{width:,}' for width in widths)}",
+            "Use smaller layers, or drop the columns that are never used",
+        )
         random = check_random_state(self.random_state)
         self.coefs_, self.intercepts_, self._activation = Network.random(
             widths, self.activation, random

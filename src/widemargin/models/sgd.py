@@ -9,7 +9,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.kernels.layout import to_dense
-from widemargin.models.linear.base import NEVER, LinearClassifier, SparseCoefficients
+from widemargin.models.linear.base import (
+    NEVER,
+    LinearClassifier,
+    SparseCoefficients,
+    check_room_for_weights,
+)
 from widemargin.protocol.batches import check_batch_labels
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import (
@@ -195,7 +200,9 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
 
     def _begin(self, classes: np.ndarray) -> None:
         self.classes_ = classes
-        self._state = State.fresh(1 if len(classes) == 2 else len(classes), self.n_features_in_)
+        outputs = 1 if len(classes) == 2 else len(classes)
+        check_room_for_weights(outputs, self.n_features_in_)
+        self._state = State.fresh(outputs, self.n_features_in_)
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         self._class_totals, self._rows_seen = np.zeros(len(classes)), 0
         self._publish()

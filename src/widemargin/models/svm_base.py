@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.matrix import KernelMatrix
@@ -31,14 +32,13 @@ from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_flags, check_number
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import cache_budget, require_table
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.kernel.reductions import Guess, Reduction
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate
-
-_CACHE_SHARE = 0.3  # of the available memory, by default
 
 
 class SupportVectorMachine(KernelEstimator):
@@ -195,10 +195,10 @@ class SupportVectorMachine(KernelEstimator):
 
     def _effort(self, rows: int, threads: int, monitor: Monitor) -> Effort:
         is_small = rows <= SMALL_PROBLEM
-        if self.cache_size is not None:
-            cache_bytes = min(self.cache_size * 2**20, np.inf if is_small else available_memory())
+        if is_small:
+            cache_bytes = 2**24 if self.cache_size is None else self.cache_size * 2**20
         else:
-            cache_bytes = 2**24 if is_small else _CACHE_SHARE * available_memory()
+            cache_bytes = cache_budget(self.cache_size)
         return Effort(
             tol=float(self.tol),
             finish=is_small and self.precision != "float32",
@@ -252,10 +252,13 @@ class SupportVectorMachine(KernelEstimator):
     def _per_class(self) -> np.ndarray | None:
         return self.n_support_ if self._is_pairwise and not self._is_on_landmarks() else None
 
-    def _evaluate(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Join `finish(scores)` over tiles of X, where `scores` is (rows, outputs)."""
+    def _evaluate(
+        self, X: Any, finish: Callable[[np.ndarray], np.ndarray], width: int = 1
+    ) -> np.ndarray:
+        """Join `finish(scores)` over tiles of X: from (rows, outputs) to `width` for each row."""
         check_is_fitted(self)
         X = self._checked_samples(self.kernel_, X, reset=False)
+        require_table(row_count(X), width, 16)  # the tiles, and their join
         return self._scorer().evaluate(X, finish, thread_count(self.n_jobs))
 
     def _scorer(self) -> Scorer:

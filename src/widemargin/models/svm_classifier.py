@@ -24,10 +24,13 @@ from widemargin.protocol.inputs import Labels, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
+from widemargin.runtime.memory import require_class_tables, require_memory
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.folds import deal_folds
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.solution import Stop
+
+_BYTES_PER_PAIR = 500  # of its certificate and the rest, as Python objects
 
 
 class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine, ABC):
@@ -58,8 +61,9 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         check_is_fitted(self)
         count = len(self.classes_)
         if self._is_pairwise and self.decision_function_shape == "ovr":
-            return self._evaluate(X, lambda s: voting.pair_scores_to_class_scores(s, count))
-        return self._evaluate(X, lambda scores: scores[:, 0] if count == 2 else scores)
+            return self._evaluate(X, lambda s: voting.pair_scores_to_class_scores(s, count), count)
+        outputs = len(self.intercept_)
+        return self._evaluate(X, lambda scores: scores[:, 0] if count == 2 else scores, outputs)
 
     @by_partition
     def predict(self, X: Any) -> np.ndarray:
@@ -90,6 +94,10 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         count, costs = len(labels.classes), self._costs(labels.weights)
         pairwise = count > 2 and self._is_one_vs_one()
         lines = count - 1 if pairwise or count == 2 else count
+        require_class_tables(len(costs), lines, 2)
+        if pairwise:
+            pairs, remedy = count * lines // 2, "Use multi_class='ovr', or merge rare classes"
+            require_memory(_BYTES_PER_PAIR * pairs, f"Fitting {pairs:,} pairs of classes", remedy)
         guess = None
         if self.warm_start and np.array_equal(getattr(self, "classes_", ()), labels.classes):
             guess = self._earlier_coef((lines, len(costs)))
@@ -147,7 +155,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
             fit.stops.extend(stops)
 
     def _probabilities(self, X: Any, calibration: Calibration) -> np.ndarray:
-        return self._evaluate(X, calibration.probabilities)
+        return self._evaluate(X, calibration.probabilities, len(self.classes_))
 
     def _is_one_vs_one(self) -> bool:
         return True

@@ -21,7 +21,8 @@ from widemargin.models.svm_fits import Fit
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import cache_budget
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.landmarks.features import Features
 from widemargin.solvers.linear import choose
@@ -29,7 +30,6 @@ from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, 
 from widemargin.solvers.solution import Solution, Stop
 
 _GAP_PER_TOL = 0.1
-_MEMORY_SHARE = 0.3
 _MOST_BY_DEFAULT = 2 << 30
 _MARGIN_WIDTH = 0.02  # within which a row is taken to be on the margin
 
@@ -48,9 +48,7 @@ class LandmarkProblem:
         self, model: Any, landmarks: Landmarks, X: Any, costs: np.ndarray, threads: int
     ) -> None:
         self._model, self._landmarks, self._costs, self._threads = model, landmarks, costs, threads
-        memory = min(_MEMORY_SHARE * available_memory(), _MOST_BY_DEFAULT)
-        if model.cache_size is not None:
-            memory = min(model.cache_size * 2**20, available_memory())
+        memory = cache_budget(model.cache_size, _MOST_BY_DEFAULT)
         memory = memory if model._shards is None else 0  # a stand-in's features go unused
         types = np.dtype(landmarks.precision), np.dtype(landmarks.storage)
         rows = np.arange(len(costs))

@@ -14,6 +14,7 @@ from widemargin.models.voting import class_pairs
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
+from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 
 _TILE_VALUES = 1 << 18
@@ -81,6 +82,7 @@ def linear_weights(vectors: Any, coef: np.ndarray, per_class: np.ndarray | None)
         compact.sort_indices()
         arrays = (compact.data, features[compact.indices], compact.indptr)
         return type(vectors)(arrays, (outputs, vectors.shape[1]))
+    require_table(outputs, vectors.shape[1], 16, "Use dual_coef_, or fit with multi_class='ovr'")
     weights = np.zeros((outputs, vectors.shape[1]))
     for part in spans(count, max(1, _TILE_VALUES // vectors.shape[1])):
         weights += by_output[:, part] @ vectors[part].astype(np.float64)

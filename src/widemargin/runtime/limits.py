@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import sys
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -28,18 +29,39 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 def available_memory() -> int:
-    """Bytes that can still be allocated, within the container's limit if there is one."""
-    bounds = [_free_system_memory()]
+    """Bytes that can still be allocated, within the container's and the process's own limits."""
+    bounds = [_free_system_memory(), *_room_under_ulimits()]
     for folder in _own_cgroups():
         for limit, usage in (
             ("memory.max", "memory.current"),
             ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
         ):
             if most := _numbers(folder / limit):
-                statistics = (folder / limit).with_name("memory.stat")
-                reclaimable = _named_number(statistics, "inactive_file") or 0
-                bounds.append(max(0, most[0] - sum(_numbers(folder / usage)) + reclaimable))
-    return min(bounds)
+                reclaimable = _page_cache((folder / limit).with_name("memory.stat"))
+                bounds.append(most[0] - sum(_numbers(folder / usage)) + reclaimable)
+    return max(0, min(bounds))
+
+
+def _page_cache(statistics: Path) -> int:
+    """What a group holds of files that it has read, and would give up before it is killed."""
+    inactive, active, mapped, mapped_in_v1 = (
+        _named_number(statistics, name) or 0
+        for name in ("inactive_file", "active_file", "file_mapped", "mapped_file")
+    )
+    return inactive + max(0, active - mapped - mapped_in_v1)
+
+
+def _room_under_ulimits() -> list[int]:
+    """For `ulimit -v` and `ulimit -d`, which batch schedulers set."""
+    if sys.platform != "linux":
+        return []
+    import resource
+
+    rooms = []
+    for kind, usage in ((resource.RLIMIT_AS, "VmSize:"), (resource.RLIMIT_DATA, "VmData:")):
+        if (most := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            rooms.append(most - 1024 * (_named_number(Path("/proc/self/status"), usage) or 0))
+    return rooms
 
 
 def _free_system_memory() -> int:

@@ -1,6 +1,5 @@
 """The kernel of each fold, and the table of distances that folds and kernels have in common."""
 
-import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,10 +10,10 @@ from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.tabulated import Table, Tabulated
 from widemargin.protocol.inputs import check_sample_weight
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.forks import cached_property
+from widemargin.runtime.memory import cache_budget
 from widemargin.search.folds import Fold, Stage
 
-_MEMORY_SHARE = 0.3  # of what is available, where `cache_size` is not given
 _TABLE_SHARE = 0.6  # of the budget
 _FEWEST_FITS = 4  # that repay a table
 
@@ -54,7 +53,7 @@ class SharedKernels:
     def is_tabulated(self) -> bool:
         return self._table is not None
 
-    @functools.cached_property
+    @cached_property
     def sample_weight(self) -> np.ndarray:
         return check_sample_weight(self._stage.fit_params.get("sample_weight"), row_count(self.X))
 
@@ -74,6 +73,4 @@ class SharedKernels:
 
 def memory_budget(model: Any) -> int:
     """Bytes for all the kernel values of a search: the model's `cache_size`, if it has one."""
-    megabytes = getattr(model, "cache_size", None)
-    free = available_memory()
-    return int(_MEMORY_SHARE * free if megabytes is None else min(megabytes * 2**20, free))
+    return cache_budget(getattr(model, "cache_size", None))

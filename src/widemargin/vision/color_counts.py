@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.models.bayes.sample import require_memory
 from widemargin.protocol.inputs import check_labels
 from widemargin.readers.images import BrokenImageError, read_image, read_opacity
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.vision.base import check_images
 

@@ -11,8 +11,11 @@ from widemargin.protocol.parameters import check_flags, check_number, check_reso
 from widemargin.protocol.state import SavedState
 from widemargin.readers.images import ImageSource, read_image
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.memory import require_memory
 from widemargin.vision.base import check_images, map_images, with_image_input
 from widemargin.vision.sift_loops import CELLS, LENGTH, Grid, describe_grid
+
+_MANY = 100  # images; from here it costs little to measure three of them first
 
 
 class Descriptors(np.ndarray):
@@ -93,7 +96,12 @@ class DenseSIFT(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> list[Descriptors]:
         """Each image's descriptors. X holds paths, Pillow images or arrays."""
         self._check_parameters()
-        return map_images(self, self._describe, check_images(X))
+        images = check_images(X)
+        sample = [0, len(images) // 2, len(images) - 1] if len(images) >= _MANY else []
+        least = min((self._describe(images[place]).nbytes for place in sample), default=0)
+        job = f"Keeping the descriptors of {len(images):,} images"
+        require_memory(least * len(images), job, "Give the images to an encoder, or raise step")
+        return map_images(self, self._describe, images)
 
     def _check_parameters(self) -> None:
         check_number("step", self.step, at_least=1, at_most=1024, integer=True)

@@ -15,7 +15,7 @@ from tests import penguins
 from tests.penguins import plain
 from widemargin import InputError
 from widemargin.readers.dataset import read_dataset
-from widemargin.readers.tables import delimited, workbook
+from widemargin.readers.tables import delimited
 
 CLEAN = penguins.FRAME.to_dict(as_series=False)
 
@@ -152,7 +152,7 @@ def test_a_workbook_with_a_far_cell_is_refused_before_it_is_loaded(read, monkeyp
         sheet = book.add_worksheet()
         sheet.write(0, 0, 1)
         sheet.write(5_000, 16_000, 2)
-    monkeypatch.setattr(workbook, "available_memory", lambda: 1 << 30)
+    monkeypatch.setattr("widemargin.runtime.memory.available_memory", lambda: 1 << 30)
     with pytest.raises(InputError, match="stray cells"):
         read(buffer.getvalue())
 

@@ -1,7 +1,6 @@
 """A category as one indicator for each level."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ import scipy.sparse as sp
 
 from widemargin.protocol.state import SavedState
 from widemargin.readers.table import Column, Texts
+from widemargin.runtime.forks import cached_property
 
 MISSING = ""  # the level of a missing cell
 

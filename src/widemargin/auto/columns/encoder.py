@@ -19,6 +19,7 @@ from widemargin.protocol.state import SavedState
 from widemargin.readers.frames import as_table
 from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, kind_of
 from widemargin.readers.tables.code_pages import LATIN
+from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
 
 _ENCODINGS: dict[str, Any] = {CATEGORY: CategoryEncoding, TEXT: TextEncoding}
@@ -77,6 +78,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         blocks = [each.encode(table.columns[name]) for name, each in self.encodings_.items()]
         width = self.numbers_.width
         extra = 0 if self.is_sparse else sum(block.shape[1] for block in blocks)
+        require_table(len(table), width + extra, 4, "Use fewer rows, or ignore some columns")
         matrix = np.zeros((len(table), width + extra), np.float32)
         for rows in spans(len(table), max(256, _TILE_VALUES // max(1, width))):
             part = table if rows.stop - rows.start == len(table) else table[rows]

@@ -4,13 +4,13 @@ A value x becomes (t(x) - centre) / spread. In a tamed column t(x) = asinh((x - 
 which is straight near the origin and logarithmic far from it; elsewhere t(x) = x.
 """
 
-import warnings
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
 
 from widemargin.protocol.state import SavedState
+from widemargin.runtime.muting import muted
 
 LARGEST = 1e30  # of an encoded value, so that it fits float32
 
@@ -129,7 +129,7 @@ def _scaling(
     centre, spread = low / 2 + high / 2, half
     if scale == "standard":  # in units of the range, so that 1e200 does not spoil the squares
         unit = np.where(varies, half, 1.0)
-        with warnings.catch_warnings(action="ignore"):
+        with muted():
             inside = (values - centre[:, None]) / unit[:, None]
             centre, spread = centre + unit * inside.mean(axis=1), unit * inside.std(axis=1)
         if indicators:

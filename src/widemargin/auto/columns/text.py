@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ import scipy.sparse as sp
 
 from widemargin.protocol.state import SavedState
 from widemargin.readers.table import Texts
+from widemargin.runtime.forks import cached_property
 
 # Scripts that put no spaces between words: each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"

@@ -23,6 +23,7 @@ from widemargin.protocol.priors import possible_priors
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import require_table
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.solution import Stop
@@ -169,7 +170,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         X, priors = self._queries(X), self._log_priors()
 
         def decide(rows: Any) -> np.ndarray:
-            return self._by_tiles(rows, lambda logs: (logs + priors).argmax(axis=1))
+            return self._by_tiles(rows, lambda logs: (logs + priors).argmax(axis=1), by_class=False)
 
         is_bytes = isinstance(X, np.ndarray) and X.dtype == np.uint8 and len(X) >= _TABLE_FROM
         if is_bytes and (table := self._table(priors)) is not None:
@@ -276,9 +277,12 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return check_features(self, X, reset=False)
 
-    def _by_tiles(self, X: Any, finish: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`finish` of each tile's log likelihoods, joined."""
+    def _by_tiles(
+        self, X: Any, finish: Callable[[np.ndarray], np.ndarray], *, by_class: bool = True
+    ) -> np.ndarray:
+        """`finish` of each tile's log likelihoods, joined. `by_class` if it keeps their shape."""
         density, live = self._density, self.class_count_ > 0
+        require_table(X.shape[0], len(live) if by_class else 1, 16)  # the tiles, and their join
         columns = slice(None) if len(self.features_used_) == X.shape[1] else self.features_used_
 
         def run(part: slice) -> np.ndarray:

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.models.bayes.sample import Sample, require_memory
+from widemargin.models.bayes.sample import Sample
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError, ModelFileError
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map
 from widemargin.solvers.mixture.em import MixtureFit, fit_mixture
@@ -67,7 +68,7 @@ def fit_gaussians(sample: Sample, covariance: str, shrinkage: Any, threads: int)
     if covariance != "diagonal":
         require_memory(
             8 * (4 * count + 4) * width**2,
-            f"Covariances of {width:,} features for {count:,} classes",
+            f"Finding the covariances of {width:,} features for {count:,} classes",
             "Use covariance='diagonal'",
         )
     means, scale = sample.means_and_scale()
@@ -156,6 +157,11 @@ def fit_mixtures(
     monitor: Monitor,
 ) -> tuple[Gaussians, list[MixtureFit]]:
     """`n_components` is a number, or a word for the size of least BIC in each class."""
+    if covariance != "diagonal" and not isinstance(n_components, str):
+        count = sum(min(n_components, own.stop - own.start) for own in sample.classes)
+        width, remedy = sample.rows.shape[1], "Use covariance='diagonal', or fewer components"
+        job = f"Fitting {count:,} components on {width:,} features"
+        require_memory(8 * 2 * count * width**2, job, remedy)
     singles = fit_gaussians(sample, covariance, shrinkage, threads)
     scale, monitors = sample.means_and_scale()[1], monitor.split(len(sample.classes))
 

@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from widemargin.kernels.layout import to_dense
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import parallel_map
 
 _FEW_VALUES = 64  # of a discrete feature
@@ -134,13 +134,6 @@ def best_choice(candidates: np.ndarray, losses: list[float], usual: float) -> An
 def class_spans(sizes: Any) -> list[slice]:
     ends = np.cumsum(sizes).tolist()
     return [slice(start, stop) for start, stop in zip([0, *ends], ends, strict=False)]
-
-
-def require_memory(needed: int, what: str, remedy: str) -> None:
-    if needed > 1 << 26 and needed > (free := available_memory()):
-        raise InputError(
-            f"{what} would need {needed / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. {remedy}."
-        )
 
 
 def _merged(X: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

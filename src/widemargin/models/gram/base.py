@@ -23,11 +23,11 @@ from widemargin.protocol.state import SavedState
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.memory import cache_budget, require_table
 from widemargin.runtime.threads import single_threaded_blas, spans
 from widemargin.solvers.device.ridge import DeviceGram
 from widemargin.solvers.gram.operator import GramOperator
 
-_MEMORY_SHARE = 0.3
 _MOST_BY_DEFAULT = 3 << 30
 _TILE_VALUES = 1 << 18
 
@@ -80,10 +80,9 @@ class GramModel(KernelEstimator):
 
     def _memory(self, must_fit: bool = False) -> float:
         """The budget in bytes. The default is modest, unless the method cannot do with less."""
-        available = available_memory()
-        if self.cache_size is not None:
-            return min(self.cache_size * 2**20, available)
-        return available if must_fit else min(_MEMORY_SHARE * available, _MOST_BY_DEFAULT)
+        if must_fit:
+            return available_memory() if self.cache_size is None else self.cache_size * 2**20
+        return cache_budget(self.cache_size, _MOST_BY_DEFAULT)
 
     def _keep_rows(self, kernel: Kernel, X: Any) -> None:
         """A copy, so that the caller may go on to change X."""
@@ -123,7 +122,7 @@ class KernelSums:
     def __init__(
         self, kernel: Kernel, rows: Any, coef: np.ndarray, dtype: Any, device: Device | None = None
     ) -> None:
-        self._weights = None
+        self._weights, self._width = None, coef.shape[1]
         is_linear = isinstance(kernel, Linear)
         if is_linear and coef.shape[1] * rows.shape[1] <= max(_TILE_VALUES, 8 * rows.size):
             self._weights = np.zeros((rows.shape[1], coef.shape[1]))
@@ -137,6 +136,7 @@ class KernelSums:
         self._expansion = expansion_on(device, kernel, rows, coef[used], [len(used)], dtype)
 
     def __call__(self, X: Any, threads: int) -> np.ndarray:
+        require_table(row_count(X), self._width, 16)  # the tiles, and their join
         if self._weights is None:
             return self._expansion.evaluate(X, lambda sums: sums[0], threads)
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):

@@ -15,6 +15,7 @@ from widemargin.protocol.parameters import check_choice, check_number, store_arg
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import require_table
 
 _NO_DISTANCES = (
     "A precomputed kernel does not give k(x, x) for a query, so its neighbours can be ranked but "
@@ -69,6 +70,7 @@ class _Neighbors(GramModel):
             )
         if return_distance and isinstance(self.kernel_, Precomputed):
             raise InputError(_NO_DISTANCES.format("return_distance=False"))
+        require_table(row_count(X), count, 32)
         search = self._helper(
             "search", lambda: NeighbourSearch(self.kernel_, self._rows, self._diagonal)
         )
@@ -130,6 +132,7 @@ class KernelNeighborsClassifier(ClassifierMixin, _Neighbors):
         """Each class's share of the vote."""
         codes, weights = self._votes(X)
         shape = (len(codes), len(self.classes_))
+        require_table(*shape, 16)
         cells = codes + shape[1] * np.arange(len(codes))[:, None]
         votes = np.bincount(cells.ravel(), weights.ravel(), shape[0] * shape[1]).reshape(shape)
         return votes / votes.sum(axis=1, keepdims=True)

@@ -27,6 +27,7 @@ from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import require_class_tables
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.solvers.device.ridge import DeviceGram, DeviceLadder
 from widemargin.solvers.gram import ridge
@@ -250,6 +251,7 @@ class RidgeClassification(ClassifierMixin, RidgeModel):
         labels = check_labels(y, n_rows, sample_weight, self.class_weight)
         self.classes_, is_flat = labels.classes, len(labels.classes) == 2
         self._present = np.flatnonzero(np.bincount(labels.codes, labels.weights))[int(is_flat) :]
+        require_class_tables(n_rows, len(self._present), 3)
         values = np.where(self._present[:, None] == labels.codes, 1.0, -1.0)
         return Targets(values, labels.weights, labels.sample_weight, is_flat)
 

@@ -8,6 +8,7 @@ from widemargin.models.gram.ridge import RidgeClassification, RidgeModel, RidgeR
 from widemargin.protocol.parameters import check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.memory import require_table
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.gram.leave_one_out import chosen_solution, leave_one_out
 from widemargin.solvers.gram.operator import GramOperator
@@ -28,6 +29,7 @@ class _LeaveOneOut(RidgeModel):
         if gram.size < 2:
             raise InputError("Leave-one-out needs two rows with weight, but there is 1 sample.")
         effort = Effort(float(self.tol), self.precision, self._memory(must_fit=True), monitor)
+        require_table(targets.values.size, len(alphas), 32, "Try fewer alphas")
         path = leave_one_out(gram, targets.values, alphas, effort)
         errors = np.zeros((*targets.values.T.shape, len(alphas)))
         errors[:, :, len(path.misses) :] = np.nan

@@ -18,7 +18,8 @@ from widemargin.protocol.parameters import check_flags, check_number, check_reso
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import require_class_tables, require_memory, require_table
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
@@ -74,7 +75,7 @@ class LinearModel(BaseEstimator):
         tol, threads = max(float(self.tol), ROUNDING_GAP), thread_count(self.n_jobs)
         count = problem.targets.shape[1]
         outputs = count * (count - 1) // 2 if solver is choose.solve_pairs else count
-        _check_room(outputs, problem.X.shape[1])
+        check_room_for_weights(outputs, problem.X.shape[1])
         start = self._start(outputs)
         with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
             effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
@@ -107,6 +108,7 @@ class LinearModel(BaseEstimator):
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
         columns = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
+        require_table(X.shape[0], columns.shape[1], 16)  # and what the caller makes of them
         if sp.issparse(X) or X.size <= TILE:
             return to_dense(X @ columns) + self.intercept_
         scores = np.empty((len(X), columns.shape[1]))
@@ -190,6 +192,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         present = np.flatnonzero(weighted)
         codes = np.where(weighted[labels.codes], labels.codes, present[0])
         columns = present[1:] if len(present) == 2 and one_for_two else present
+        require_class_tables(len(codes), len(columns), 3)
         signs = 2 * (columns[:, None] == codes).view(np.int8) - 1
         return present, signs.astype(np.float64).T
 
@@ -246,12 +249,10 @@ def costs_of(C: float, weights: np.ndarray) -> np.ndarray:
     return costs[:, None]
 
 
-def _check_room(outputs: int, features: int) -> None:
+def check_room_for_weights(outputs: int, features: int) -> None:
     """A stray index in a sparse file must not end in the kernel killing the process."""
-    needed = _WEIGHT_COPIES * 8 * outputs * features
-    if needed > 1 << 27 and needed > (free := available_memory()):
-        raise InputError(
-            f"Fitting {outputs:,} output(s) on {features:,} features needs about "
-            f"{needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. Drop the columns that are "
-            "never used, or hash them into fewer."
-        )
+    require_memory(
+        _WEIGHT_COPIES * 8 * outputs * features,
+        f"Fitting {outputs:,} output(s) on {features:,} features",
+        "Drop the columns that are never used, or hash them into fewer",
+    )

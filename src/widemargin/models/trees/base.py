@@ -23,6 +23,7 @@ from widemargin.protocol.parameters import check_choice, check_number, check_res
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
+from widemargin.runtime.memory import require_table
 from widemargin.solvers.trees.bins import MAX_BINS
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.grower import Grower
@@ -124,6 +125,7 @@ class TreeModel(BaseEstimator):
         """The leaves' values, added over the trees, for rows that have been checked."""
         trees = trees or self._trees
         threads = self._threads if X.shape[0] > 16 else 1  # counting cores takes microseconds
+        require_table(X.shape[0], trees.width)
         return add_scores(trees, X, np.zeros((X.shape[0], trees.width)), threads)
 
     def _rules(self, shape: tuple[int, int], weight: float) -> Rules:

@@ -21,6 +21,7 @@ from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_choice, check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.memory import require_memory, require_table
 from widemargin.runtime.progress import Monitor, monitored
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.trees.ensemble import Trees
@@ -90,6 +91,7 @@ class _Forest(Averaging):
     def apply(self, X: Any) -> np.ndarray:
         """Each row's leaf in each tree."""
         X = self._queries(X)
+        require_table(X.shape[0], len(self._trees))
         return find_leaves(self._trees, X, self._threads)
 
     def _check_parameters(self) -> None:
@@ -120,7 +122,10 @@ class _Forest(Averaging):
                 sample = drawn, len(drawn)
             grown = grower.grow(weights, targets, rows=sample, seed=seed, monitor=monitors[number])
             monitors[number].tick(1.0)
-            return Grown(pruned(grown.tree, self.ccp_alpha), np.empty(0), grown.finished)
+            tree = pruned(grown.tree, self.ccp_alpha)
+            if number == 0 and self.max_time is None:
+                _check_room(tree, len(seeds))
+            return Grown(tree, np.empty(0), grown.finished)
 
         results = parallel_map(grow, range(len(seeds)), self._threads)
         late = (n for n, grown in enumerate(results) if n and not (grown and grown.finished))
@@ -163,6 +168,15 @@ class _Forest(Averaging):
         super()._import_state(state)
         if state.value("oob_score", (float, type(None))) is not None:
             self.oob_score_ = state.value("oob_score", float)
+
+
+def _check_room(first: Trees, count: int) -> None:
+    """The first tree stands for all. They are held twice while they are joined."""
+    require_memory(
+        2 * count * (first.nodes.nbytes + first.indices.nbytes + first.amounts.nbytes),
+        f"A forest of {count:,} trees of about {len(first.nodes):,} nodes",
+        "Lower n_estimators, max_depth or max_samples, or raise min_samples_leaf",
+    )
 
 
 def _check_same_centres(parts: list[Trees]) -> None:

@@ -16,6 +16,7 @@ from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_choice, check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.memory import require_class_tables
 from widemargin.runtime.progress import monitored
 from widemargin.solvers.trees import losses
 from widemargin.solvers.trees.boosting import Boosted, Schedule, boost, hold_out
@@ -46,6 +47,7 @@ class _GradientBoosting(TreeModel):
             rows, earlier = self._start(X, y, sample_weight, self.n_estimators)
             rows, threads = with_weight(rows), self._threads
             [seed] = self._resumed_seeds(1, bool(earlier))
+            require_class_tables(len(rows.y), rows.width if rows.width > 2 else 1, 4)
             loss, outputs, groups = self._pose(rows)
             held = np.zeros(len(groups), bool)
             if self.n_iter_no_change is not None:

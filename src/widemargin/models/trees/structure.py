@@ -1,10 +1,10 @@
 """One tree as people and scikit-learn's tools read it: an array entry for every node, or rules."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
+from widemargin.runtime.forks import cached_property
 from widemargin.solvers.trees.ensemble import ANY_NUMBER, Trees, levels, summed_upwards
 
 _LEAF, _UNDEFINED, _HYPERPLANE = -1, -2, -3

@@ -18,7 +18,7 @@ from widemargin.readers.tables.assembly import Origin
 from widemargin.readers.tables.options import TableOptions
 from widemargin.readers.tables.rows import Rows
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.memory import require_memory
 
 _BYTES_PER_CELL = 64
 _EXTENT = re.compile(rb'<dimension ref="[A-Z]+[0-9]+:([A-Z]{1,3})([0-9]{1,9})"')
@@ -65,11 +65,7 @@ def _check_size(name: str, archive: zipfile.ZipFile) -> None:
             if extent := _EXTENT.search(sheet.read(4096)):
                 width = sum((c - 64) * 26**i for i, c in enumerate(reversed(extent[1])))
                 needed = max(needed, width * int(extent[2]) * _BYTES_PER_CELL)
-    if needed > available_memory():
-        raise InputError(
-            f"{name} needs {needed / 1e9:.1f} GB, more than the free memory. Delete any stray "
-            "cells far from the table, or save it as CSV."
-        )
+    require_memory(needed, name, "Delete any stray cells far from the table, or save it as CSV")
 
 
 def _is_sheet(member: str) -> bool:

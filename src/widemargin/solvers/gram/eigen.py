@@ -11,8 +11,9 @@ import scipy.linalg
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import single_threaded_blas
-from widemargin.solvers.gram.operator import GramOperator, require_memory
+from widemargin.solvers.gram.operator import GramOperator, require_budget
 from widemargin.solvers.solution import SMALL_PROBLEM
 
 _ROWS_PER_VECTOR = 20  # with fewer, iterating is no quicker
@@ -27,7 +28,7 @@ def by_lapack(gram: GramOperator, count: int, memory: float) -> tuple[np.ndarray
     size, is_most = gram.size, count > gram.size // 4
     if size > SMALL_PROBLEM:
         needed = 8 * size * (3 * size if is_most else size + count)
-        require_memory(f"Finding {count:,} components directly", needed, memory)
+        require_budget(f"Finding {count:,} components directly", needed, memory)
     matrix = gram.dense().T
     with single_threaded_blas() if gram.threads == 1 else contextlib.nullcontext():
         if not is_most:
@@ -49,7 +50,9 @@ def by_lanczos(
     max_iter: int | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `by_lapack`. `tol` is relative, and 0 asks for all that rounding allows."""
-    gram.keep(np.float64, memory - 8 * gram.size * (3 * count + 20))
+    needed = 8 * gram.size * (3 * count + 20)
+    require_memory(needed, f"Finding {count:,} components", "Lower n_components, or use fewer rows")
+    gram.keep(np.float64, memory - needed)
     # ARPACK's tolerance is relative to each value, which for one near zero is out of reach.
     shift = float(np.abs(gram.diagonal()).mean()) or 1.0
 

@@ -16,7 +16,7 @@ import numpy as np
 import scipy.linalg
 
 from widemargin.runtime.threads import single_threaded_blas
-from widemargin.solvers.gram.operator import GramOperator, require_memory
+from widemargin.solvers.gram.operator import GramOperator, require_budget
 from widemargin.solvers.gram.ridge import Effort, RidgeFit, joined
 from widemargin.solvers.solution import SMALL_PROBLEM, Solution, Stop
 
@@ -35,7 +35,7 @@ def leave_one_out(
 ) -> Path:
     """`targets` is (outputs, rows of X). The first alpha is always finished."""
     if gram.size > SMALL_PROBLEM:
-        require_memory("Exact leave-one-out", 24 * gram.size**2, effort.memory)
+        require_budget("Exact leave-one-out", 24 * gram.size**2, effort.memory)
     fit, path = RidgeFit(gram, targets, 0.0), Path([], [])
     matrix = gram.dense()
     with single_threaded_blas() if gram.threads == 1 else contextlib.nullcontext():

@@ -12,6 +12,7 @@ import numpy as np
 from widemargin.kernels import tiles
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.memory import TooLargeError, in_words, require_memory
 from widemargin.runtime.threads import checkpoint, spans
 
 PANEL = 512  # rows; a multiple of every vector width, and enough for BLAS to reach its speed
@@ -161,11 +162,13 @@ class GramOperator:
         return tile
 
 
-def require_memory(task: str, needed: float, budget: float) -> None:
+def require_budget(task: str, needed: float, budget: float) -> None:
+    """Of the free memory, and then of the share of it that the fit was given."""
+    require_memory(needed, task, "Use fewer rows")
     if needed > budget:
-        raise InputError(
-            f"{task} takes {needed / 2**20:,.0f} MB for this many rows, and the budget is "
-            f"{budget / 2**20:,.0f} MB. Raise cache_size, or use fewer rows."
+        raise TooLargeError(
+            f"{task} needs {in_words(needed)} of memory, but the budget is {in_words(budget)}. "
+            "Raise cache_size, or use fewer rows."
         )
 
 

@@ -29,7 +29,7 @@ from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.gram.inverses import PIVOTS, Cholesky, LowRank, PseudoInverse
-from widemargin.solvers.gram.operator import GramOperator, require_memory
+from widemargin.solvers.gram.operator import GramOperator, require_budget
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, Stop
 
 _FLOP = 0.005  # nanoseconds for one operation of a matrix product, per byte of its type
@@ -211,7 +211,7 @@ class Ladder:
     def _eigenvectors(self) -> None:
         fit, needed = self._fit, 24 * self._gram.size**2
         if self._is_indefinite:
-            require_memory("A singular or indefinite kernel matrix", needed, self._memory)
+            require_budget("A singular or indefinite kernel matrix", needed, self._memory)
         if needed > self._memory:
             return
         self._gram.keep(np.float64, (self._memory - needed) * self._is_function)

@@ -19,7 +19,7 @@ from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.evaluator import Evaluator, Points, row_count
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.linear import lapack
 
@@ -65,11 +65,8 @@ class Basis:
             raise InputError(
                 f"n_landmarks needs a positive definite kernel, and {kernel!r} is not."
             )
-        if (needed := 32 * len(positions) ** 2) > available_memory():
-            raise InputError(
-                f"{len(positions):,} landmarks need {needed / 2**30:.1f} GB of memory, which is "
-                "more than is available. Lower n_landmarks."
-            )
+        count = len(positions)
+        require_memory(32 * count**2, f"A basis of {count:,} landmarks", "Lower n_landmarks")
         rows = take_rows(X, positions)
         candidates = positions if isinstance(kernel, Precomputed) else rows
         evaluator, points = _bound(kernel, candidates, np.float64)

@@ -11,13 +11,13 @@ duality gap is `tol`. Any model that separates the rows is scaled until it is fe
 the optimum from above. The best multiple of any dual point bounds it from below.
 """
 
-import functools
 import math
 from dataclasses import replace
 
 import numpy as np
 
 from widemargin.runtime.errors import NotSeparableError
+from widemargin.runtime.forks import cached_property
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import Bracket, solve_outputs
@@ -90,7 +90,7 @@ class _Violations(Bracket):
             raise NotSeparableError(f"{_NEED}, but these overlap. {_REMEDY}")
         return 0.0
 
-    @functools.cached_property
+    @cached_property
     def _sizes(self) -> np.ndarray:
         squares = self.design.correlations(self.costs / self.costs.sum(), squared=True)[0]
         return np.sqrt(np.where(squares < math.inf, squares, 0))

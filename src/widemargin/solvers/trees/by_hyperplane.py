@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import borrowing, jit
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.memory import require_memory
 from widemargin.runtime.simd import item
 from widemargin.solvers.trees.bins import Columns, stored_columns
 from widemargin.solvers.trees.by_column import Sample, Sweep, hand_down, pack, search_node
@@ -67,11 +66,8 @@ class Planes(NamedTuple):
 
 
 def standardise(X: Any, features: np.ndarray, weights: np.ndarray) -> Standardised:
-    if 32 * X.shape[0] * len(features) > available_memory():
-        raise InputError(
-            f"split='linear' needs the {X.shape[0]:,} rows and {len(features):,} columns as a "
-            "dense array, and there is not the memory. Use split='axis', or fewer columns."
-        )
+    job = f"split='linear' on {X.shape[0]:,} rows of {len(features):,} dense columns"
+    require_memory(32 * X.shape[0] * len(features), job, "Use split='axis', or fewer columns")
     values = stored_columns(X, features).toarray() if sp.issparse(X) else X[:, features]
     values = np.ascontiguousarray(values, np.float64)
     missing = np.isnan(values)

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.runtime.forks import cached_property
 from widemargin.solvers.trees.bins import offsets
 
 # A row goes to the child `left`, counted from the tree's root, if its `feature` is at most

@@ -16,7 +16,7 @@ from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
 from widemargin.readers.table import NUMBER
 from widemargin.runtime.errors import ModelFileError
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.memory import require_memory
 from widemargin.storage.export.parts import Parts, Sums
 from widemargin.storage.export.scalings import Scaling, scaling_of
 from widemargin.storage.libsvm.linear_model import LiblinearModel
@@ -332,5 +332,5 @@ def _svm_model(parts: Parts, sums: Sums) -> SvmModel:
 
 
 def _check_room(numbers: int) -> None:
-    if 32 * numbers > max(1 << 27, available_memory()):
-        raise ModelFileError(f"the file would need {numbers:,} numbers, more than fit in memory")
+    job = f"a file of {numbers:,} numbers"
+    require_memory(32 * numbers, job, "Use widemargin's own format", ModelFileError)

@@ -1,6 +1,5 @@
 """A LIBSVM model as its file has it, and LIBSVM's own rules for predicting from it."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.svmlight_parser import parse_block
 from widemargin.readers.svmlight_writer import rows_text
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import spans
 from widemargin.solvers.calibration import couple
 from widemargin.storage.libsvm import text
@@ -162,7 +162,7 @@ class SvmModel:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
-    @functools.cached_property
+    @cached_property
     def _scorer(self) -> Scorer:
         vectors = self.vectors if self.is_precomputed else _with_surplus(self.vectors, self.width)
         per_class = self.per_class if len(self.coef) > 1 else None
