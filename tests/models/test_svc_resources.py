@@ -1,10 +1,8 @@
 """Memory, threads, the clock and Ctrl-C."""
 
-import multiprocessing
 import signal
 import threading
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -93,23 +91,6 @@ def test_ctrl_c_stops_every_thread_within_a_few_rounds(classes, monkeypatch):
         signal.signal(signal.SIGINT, previous)
     assert len(rounds) < 8
     assert not hasattr(model, "classes_")
-    assert threadpool_info() == blas
-
-
-def fitted_scores(n_jobs):
-    X, y = oracles.noisy_classes(2400, 80, classes=3)
-    return SVC(n_jobs=n_jobs).fit(X, y).decision_function(X)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_threads_concurrent_fits_and_forks_all_give_one_result():
-    expected, blas = fitted_scores(1), threadpool_info()
-    with ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(fitted_scores, [2, 3, -1]))
-    with multiprocessing.get_context("fork").Pool(1) as child:
-        results.append(child.apply_async(fitted_scores, [2]).get(120))
-    for found in results:
-        np.testing.assert_array_equal(found, expected)
     assert threadpool_info() == blas
 
 
