@@ -16,6 +16,7 @@ PEERS = {
     "intelex": ("scikit-learn-intelex", "#E69F00"),
     "liblinear": ("multi-core LIBLINEAR", "#009E73"),
 }
+_UNEQUAL = ("misses the optimum", "is closer")
 
 
 class Headline(NamedTuple):
@@ -37,17 +38,25 @@ HEADLINES = (
 
 
 def ratios(headline: Headline, results: Path) -> dict[str, float]:
-    """Each peer's time over ours, as a geometric mean. Our first line is that of our defaults."""
-    seconds: dict[tuple[str, str], float] = {}
+    """Each peer's time over ours, as a geometric mean. Our first line is that of our defaults.
+
+    Times that the page marks as not at equal accuracy give no ratio.
+    """
+    lines: dict[tuple[str, str], dict[str, str]] = {}
     for row in page.rows(results, headline.suite):
         if "Library" in row and headline.column in row:
-            seconds.setdefault((row["Library"], row["Workload"]), float(row[headline.column]))
+            lines.setdefault((row["Library"], row["Workload"]), row)
+    seconds = {
+        key: float(row[headline.column])
+        for key, row in lines.items()
+        if not row.get("Fault") and row.get("Time over ours") not in _UNEQUAL
+    }
     return {
         peer: geometric_mean(
             seconds[peer, name] / seconds[OURS, name] for name in headline.workloads
         )
         for peer in PEERS
-        if (peer, headline.workloads[0]) in seconds
+        if all((side, name) in seconds for side in (peer, OURS) for name in headline.workloads)
     }
 
 

@@ -20,7 +20,15 @@ def repeated(classes=2):
     return np.rint(X), y, weights
 
 
-@pytest.mark.parametrize("form", [np.array, sp.csr_array, lambda X: X.astype(np.int8)])
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.array,
+        sp.csr_array,
+        lambda X: X.astype(np.int8),
+        lambda X: sp.csr_array(X.astype(np.longdouble)),
+    ],
+)
 def test_each_row_is_led_by_the_first_that_equals_it(form):
     X, y, weights = repeated()
     found = Duplicates.among(KernelMatrix(RBF(1), form(X)), y, weights)
@@ -80,3 +88,17 @@ def test_a_hard_margin_keeps_one_of_each_repeated_vector():
     once, often = (SVC(C=np.inf).fit(np.tile(X, (n, 1)), np.tile(y, n)) for n in (1, 60))
     np.testing.assert_array_equal(often.support_, once.support_)
     assert often.margin_ == pytest.approx(once.margin_, rel=1e-3)
+
+
+@pytest.mark.parametrize("decades", [6, 20])
+def test_rows_inside_the_margin_get_exactly_their_cost_however_unequal(decades):
+    X, y, _ = repeated()
+    weights = 10 ** np.random.default_rng(0).uniform(-decades, 0, len(y))
+    model = SVC(gamma=0.5).fit(X, y, weights)
+    alpha = np.zeros(len(y))
+    alpha[model.support_] = np.abs(model.dual_coef_[0])
+    inside = (2 * y - 1) * model.decision_function(X) < 0.99
+    groups = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)[1]
+    inside &= np.bincount(groups, weights)[groups] > 1e-6
+    assert inside.sum() > 100
+    np.testing.assert_array_equal(alpha[inside], weights[inside])

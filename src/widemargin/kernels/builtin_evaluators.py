@@ -46,7 +46,7 @@ def evaluator_for(formula: Formula, X: Any, dtype: Any) -> Evaluator:
 
 class _FormulaEvaluator(PreparingEvaluator):
     expanded: bool
-    repeatable = True
+    repeatable = symmetric = True
 
     def __init__(self, formula: Formula, layout: Layout, dtype: np.dtype) -> None:
         self.formula, self.layout, self.dtype = formula, layout, dtype

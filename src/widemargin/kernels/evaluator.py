@@ -58,6 +58,7 @@ class Evaluator(ABC):
         concurrent: Whether several threads may call it at once.
         largest_tile: The most rows that either side of a tile should have.
         repeatable: Whether `columns` gives the same bits for a value, whatever is asked with it.
+        symmetric: Whether k(x, z) is sure to be k(z, x). A user's values may not be.
         column_bytes: What `columns` holds for each point.
     """
 
@@ -66,6 +67,7 @@ class Evaluator(ABC):
     concurrent = True
     largest_tile = 1024
     repeatable = False
+    symmetric = False
     column_bytes = 0
 
     def points(self, X: Any, rows: Any = slice(None)) -> Points:
@@ -137,7 +139,7 @@ class TileByTile(Evaluator):
 
     def __init__(self, inner: Evaluator) -> None:
         self._inner = inner
-        self.dtype, self.cost = inner.dtype, inner.cost
+        self.dtype, self.cost, self.symmetric = inner.dtype, inner.cost, inner.symmetric
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
         for columns in spans(len(b), self.largest_tile):

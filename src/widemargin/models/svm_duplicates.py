@@ -65,9 +65,11 @@ class Duplicates(NamedTuple):
             )
             coef = fit.coef[:, self.leaders] * shares
         else:
-            coef = np.zeros_like(fit.coef)
+            coef, bounds = np.zeros_like(fit.coef), self.merged(self.costs)
             for totals, line in zip(fit.coef, coef, strict=True):
-                _fill_in_turn(np.abs(totals), self.leaders, self.costs, line)
+                # A full leader fills all its rows, whatever the rounding of their sum has lost.
+                left = np.where(np.abs(totals) >= bounds, np.inf, np.abs(totals))
+                _fill_in_turn(left, self.leaders, self.costs, line)
                 line *= np.sign(totals)[self.leaders]
         scores = fit.scores[:, self.leaders] if fit.scores.size else fit.scores
         return fit._replace(coef=coef, scores=scores)
@@ -77,7 +79,7 @@ def _sorting_keys(X: Any, codes: np.ndarray) -> np.ndarray:
     """Numbers that are equal for equal rows of one class, and seldom otherwise."""
     with np.errstate(over="ignore", invalid="ignore"):
         if sp.issparse(X):  # whose columns may be too many to give each a number
-            terms = X.data[: X.nnz] * _scattered(X.indices[: X.nnz])
+            terms = np.multiply(X.data[: X.nnz], _scattered(X.indices[: X.nnz]), dtype=np.float64)
             sums = np.bincount(
                 np.repeat(np.arange(len(codes)), np.diff(X.indptr)), terms, len(codes)
             )

@@ -90,15 +90,17 @@ def fit_pairs(
     coef = np.zeros((n_classes - 1, len(codes)))
     intercepts = pairs.present @ np.array([1.0, -1.0])  # a class without weight always loses
     if len(pairs.posed) > 1:
-        effort = _sharing_rows(matrix, pairs.members, effort)
+        effort = _sharing_rows(matrix, pairs.members, effort, hard=bool(np.isinf(costs).any()))
     return fit_outputs(pairs.posed, pose, pairs.places, coef, intercepts, effort)
 
 
-def _sharing_rows(matrix: KernelMatrix, members: list[np.ndarray], effort: Effort) -> Effort:
+def _sharing_rows(
+    matrix: KernelMatrix, members: list[np.ndarray], effort: Effort, hard: bool
+) -> Effort:
     """Lend the pairs' common rows what memory their own caches are unlikely to need."""
     if effort.finish or isinstance(matrix, DeviceMatrix) or not block.is_dear(matrix, effort):
         return effort
-    evaluator, points, _ = matrix.prepared(block.first_precision(matrix, effort))
+    evaluator, points, _ = matrix.prepared(block.first_precision(matrix, effort, hard))
     largest = sum(sorted(map(len, members))[-2:])
     abreast = min(effort.threads, len(members) * (len(members) - 1) // 2)
     spare = effort.cache_bytes - abreast * largest**2 * evaluator.dtype.itemsize // 2

@@ -8,8 +8,10 @@ from sklearn.svm import SVC as LibsvmSVC
 from tests import oracles
 from widemargin import SVC
 from widemargin.kernels import RBF, packed, tiles
+from widemargin.kernels.external import Precomputed
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.solvers.kernel.class_rows import ClassRows
+from widemargin.solvers.kernel.row_cache import CachedRows
 
 
 def written(columns, rows):
@@ -78,3 +80,29 @@ def test_sharing_changes_no_bit_of_the_model(monkeypatch, form):
             for model in (alone, LibsvmSVC().fit(X, y))
         )
         np.testing.assert_allclose(ours, theirs, atol=3e-3)
+
+
+def test_a_block_of_a_users_matrix_is_not_taken_to_be_symmetric():
+    values = np.random.default_rng(0).random((60, 60), np.float32)
+    evaluator, points, _ = KernelMatrix(Precomputed(), values).prepared(np.float32)
+    rows, every = CachedRows(evaluator, points, 1, 1 << 20), np.arange(60)
+    rows.product(every, every[::3], np.ones(20))
+    np.testing.assert_array_equal(rows.block(every)[: 60 * 60].reshape(60, 60), values)
+
+
+def test_the_columns_of_many_small_classes_stay_within_the_budget():
+    X, y = oracles.noisy_classes(60, 90, classes=20)
+    evaluator, points, _ = KernelMatrix(RBF(0.01), X).prepared(np.float32)
+    members = [np.flatnonzero(y == code) for code in range(20)]
+    held = sum(evaluator.columns(points[rows])._panels.nbytes for rows in members)
+    assert ClassRows.if_it_pays(evaluator, points, members, held - 1) is None
+    assert held < ClassRows.if_it_pays(evaluator, points, members, 10 * held).most_bytes
+
+
+def test_a_hard_margin_shares_rows_in_the_precision_that_it_uses(monkeypatch):
+    X, y = oracles.noisy_classes(1200, 90, classes=3, spread=0.4)
+    served, source = [], ClassRows.source
+    monkeypatch.setattr(ClassRows, "source", lambda *a: served.append(source(*a)) or served[-1])
+    assert SVC(C=np.inf).fit(X, y).score(X, y) == 1
+    assert served
+    assert None not in served

@@ -15,6 +15,8 @@ from widemargin.kernels import tiles
 from widemargin.kernels.copying import copy_lines
 from widemargin.kernels.evaluator import Columns, Evaluator, Points
 
+_WIDEST_PANEL = 32  # points
+
 
 class ClassRows:
     """Rows are kept as they come, until the table is full.
@@ -28,7 +30,7 @@ class ClassRows:
         cls, evaluator: Evaluator, points: Points, members: list[np.ndarray], budget: int
     ) -> "ClassRows | None":
         """`members` has each class's positions among the points."""
-        laid_out = evaluator.column_bytes * sum(map(len, members))
+        laid_out = _laid_out(evaluator, members)
         if not evaluator.repeatable or budget <= 2 * laid_out:
             return None
         every_value = sum(len(rows) ** 2 for rows in members)
@@ -46,7 +48,7 @@ class ClassRows:
         self._table, self._filled = np.empty(values, evaluator.dtype), 0
         self._starts = np.full(len(points), -1)
         self._lock = threading.Lock()
-        self.most_bytes = self._table.nbytes + evaluator.column_bytes * sum(map(len, members))
+        self.most_bytes = self._table.nbytes + _laid_out(evaluator, members)
 
     def source(self, evaluator: Evaluator, rows: np.ndarray) -> Callable[..., None] | None:
         """A `RowSource` for `rows`, which are one class and then another, in the same precision."""
@@ -86,3 +88,9 @@ class ClassRows:
             self._filled += length * len(fresh)
         copy_lines(table, starts[fresh], self._table, places, length)
         self._starts[rows.index[fresh]] = places  # only now may others see them
+
+
+def _laid_out(evaluator: Evaluator, members: list[np.ndarray]) -> int:
+    """The bytes of all classes' columns. Even the smallest class takes a whole panel."""
+    panels = sum(-(-len(rows) // _WIDEST_PANEL) for rows in members)
+    return evaluator.column_bytes * _WIDEST_PANEL * panels

@@ -67,14 +67,18 @@ class CachedRows(RecomputedRows):
         size, slots, places = len(working), self.slots[working], self._places[working]
         if places.min() < 0:
             return super().block(working)
-        self._square(size)
+        square, evaluator = self._square(size), self.evaluator
         gather(self._table, len(self._columns), slots, places, self._buffer)
         missing = np.flatnonzero(slots < 0)
         if len(missing):
-            among = np.empty((len(missing), len(missing)), self.evaluator.dtype)
             points = self.points[working[missing]]
-            tiles.fill_block(self.evaluator, points, points, among, self.threads)
-            _complete(self._buffer, size, missing, among.reshape(-1))
+            others = points if evaluator.symmetric else self.points[working]
+            fresh = np.empty((len(points), len(others)), evaluator.dtype)
+            tiles.fill_block(evaluator, points, others, fresh, self.threads)
+            if evaluator.symmetric:
+                _complete(self._buffer, size, missing, fresh.reshape(-1))
+            else:
+                square[missing] = fresh
         self._clock += 1
         self._last_used[slots[slots >= 0]] = self._clock
         return self._buffer
