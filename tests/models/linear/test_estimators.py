@@ -41,9 +41,13 @@ def assert_same_model(ours, theirs, X):
 def test_changing_the_import_is_the_whole_migration(ours, classes, fit_intercept):
     X, y = blobs(classes)
     theirs = clone(PEERS[ours]).set_params(fit_intercept=fit_intercept).fit(X, y)
-    assert_same_model(ours(**theirs.get_params()).fit(X, y), theirs, X)
-    for name, parameter in inspect.signature(type(theirs)).parameters.items():
-        assert inspect.signature(ours).parameters[name].kind == parameter.kind
+    arguments = theirs.get_params()
+    if arguments.get("multi_class") == "deprecated":  # scikit-learn has since removed it
+        del arguments["multi_class"]
+    assert_same_model(ours(**arguments).fit(X, y), theirs, X)
+    own, peers = (inspect.signature(kind).parameters for kind in (ours, type(theirs)))
+    for name in arguments:
+        assert own[name].kind == peers[name].kind
 
 
 @pytest.mark.parametrize(("alpha", "targets"), [(2.0, 1), (2.0, 3), (np.array([0.1, 1, 10]), 3)])

@@ -89,6 +89,7 @@ class _Counts:
                 cells[firsts],
                 sp.csr_array((old.data, (places[old.row], old.col)), shape),
             )
+            counts.sum_duplicates()  # SciPy 1.13.0 leaves them apart
             self.levels.append(_Level(shift, keys, cells, counts))
             if shift == 0:
                 self.cells, self.counts = cells, counts

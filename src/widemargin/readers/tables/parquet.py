@@ -32,7 +32,7 @@ def open_parquet(
     found = names.unique_names(types)
     is_category = [isinstance(dtype, pl.Categorical | pl.Enum) for dtype in types.values()]
     kinds = {name: TEXT for name, chosen in zip(found, is_category, strict=True) if chosen}
-    scan = scan.select(pl.selectors.by_name(types))
+    scan = scan.select(pl.exclude(f"^{_PANDAS_INDEX}.*$"))  # a name could pass for a pattern
     scan = scan.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
 
     def rows() -> Iterator[Rows]:

@@ -23,6 +23,12 @@ def suits_lanczos(size: int, count: int) -> bool:
     return size > SMALL_PROBLEM and size >= _ROWS_PER_VECTOR * count
 
 
+def eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All of them, by divide and conquer. It overwrites `matrix`."""
+    driver = "evd" if len(matrix) > 1 else "ev"  # SciPy 1.13.0 gives "evd" no room for one row
+    return scipy.linalg.eigh(matrix, overwrite_a=True, driver=driver)
+
+
 def by_lapack(gram: GramOperator, count: int, memory: float) -> tuple[np.ndarray, np.ndarray]:
     """Eigenvalues in rising order, and eigenvectors as columns."""
     size, is_most = gram.size, count > gram.size // 4
@@ -37,7 +43,7 @@ def by_lapack(gram: GramOperator, count: int, memory: float) -> tuple[np.ndarray
             if len(values) == count:  # it can miss some of a cluster of equal values
                 return values, vectors
             matrix = gram.dense().T
-        values, vectors = scipy.linalg.eigh(matrix, overwrite_a=True, driver="evd")
+        values, vectors = eigenpairs(matrix)
     return values[-count:], vectors[:, -count:]
 
 

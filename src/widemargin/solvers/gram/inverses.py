@@ -13,6 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.solvers.gram.eigen import eigenpairs
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.linear import lapack
 
@@ -148,7 +149,7 @@ class PseudoInverse:
     """From all the eigenvectors, for a matrix that is singular or indefinite."""
 
     def __init__(self, gram: GramOperator, alpha: float) -> None:
-        values, vectors = scipy.linalg.eigh(gram.dense().T, overwrite_a=True, driver="evd")
+        values, vectors = eigenpairs(gram.dense().T)
         noise = 8 * np.finfo(float).eps * np.sqrt(gram.size) * np.abs(values).max()
         usable = np.abs(values + alpha) > noise
         self._values, self._vectors = values[usable] + alpha, vectors[:, usable]

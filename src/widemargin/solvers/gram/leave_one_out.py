@@ -16,6 +16,7 @@ import numpy as np
 import scipy.linalg
 
 from widemargin.runtime.threads import single_threaded_blas
+from widemargin.solvers.gram.eigen import eigenpairs
 from widemargin.solvers.gram.operator import GramOperator, require_budget
 from widemargin.solvers.gram.ridge import Effort, RidgeFit, joined
 from widemargin.solvers.solution import SMALL_PROBLEM, Solution, Stop
@@ -86,7 +87,7 @@ def _inverses(
     if done == len(alphas):
         return
     del work
-    values, vectors = scipy.linalg.eigh(matrix.T, overwrite_a=True, driver="evd")
+    values, vectors = eigenpairs(matrix.T)
     root = _projected(gram, vectors.T)
     for alpha in alphas[done:]:
         yield root, 1 / np.where(values + alpha, values + alpha, np.inf)
