@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PINS ?= constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PINS:%=-c %)
 DEMO := build/demo
 
-.PHONY: demo test lint fuzz clean
+.PHONY: demo test test-oldest test-newest lint fuzz clean
 
 demo: $(VENV)/.installed
 	mkdir -p $(DEMO)
@@ -17,6 +18,18 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The two ends of the versions that pyproject.toml allows. Each has an environment and a cache of
+# compiled code to itself, since two versions of Numba overwrite each other's.
+test-oldest: PYTHON = python3.11
+test-oldest:
+	NUMBA_CACHE_DIR="$(CURDIR)/build/oldest/numba" \
+		$(MAKE) test PYTHON="$(PYTHON)" VENV=build/oldest PINS=constraints-oldest.txt
+
+test-newest:
+	rm -rf build/newest
+	NUMBA_CACHE_DIR="$(CURDIR)/build/newest/numba" \
+		$(MAKE) test PYTHON="$(PYTHON)" VENV=build/newest PINS=
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -35,10 +48,10 @@ $(VENV)/.created:
 	$(PYTHON) -m venv $(VENV)
 	@touch $@
 
-$(VENV)/.installed: $(VENV)/.created pyproject.toml constraints.txt
+$(VENV)/.installed: $(VENV)/.created pyproject.toml $(PINS)
 	$(INSTALL) -e '.[plot]'
 	@touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.created pyproject.toml constraints.txt
+$(VENV)/.installed-dev: $(VENV)/.created pyproject.toml $(PINS)
 	$(INSTALL) -e '.[dev]'
 	@touch $(VENV)/.installed $@
