@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.solvers.linear.cases import densified, make, objective
+from widemargin.runtime.progress import Monitor, clock
 from widemargin.solvers.linear import newton, normal_equations, small
 from widemargin.solvers.linear.problem import Effort, Intercept, Loss
 from widemargin.solvers.solution import Stop
@@ -49,6 +50,19 @@ def test_the_general_search_finishes_the_outputs_that_are_left(loss, monkeypatch
     assert solution.stop is Stop.CONVERGED
     best = general(problem, Effort(1e-9)).certificate.primal
     assert objective(problem, solution) == pytest.approx(best, rel=1e-8)
+
+
+@pytest.mark.parametrize("loss", [Loss.SQUARED_HINGE, Loss.MULTINOMIAL])
+def test_a_slow_attempt_leaves_time_for_the_general_search(loss, monkeypatch):
+    problem, find = densified(make(loss, outputs=3)), small.Descent._find_direction
+
+    def taking_a_minute(*arguments):
+        monkeypatch.setattr(clock, "compiling", clock.compiling - 60)
+        return find(*arguments)
+
+    monkeypatch.setattr(small.Descent, "_find_direction", taking_a_minute)
+    solution = newton.solve(problem, Effort(1e-9, monitor=Monitor(clock() + 170)))
+    assert solution.stop is Stop.CONVERGED
 
 
 @pytest.mark.parametrize("intercept", [Intercept.FREE, Intercept.NONE])

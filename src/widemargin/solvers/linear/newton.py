@@ -23,7 +23,7 @@ import math
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.progress import Monitor, log_progress
+from widemargin.runtime.progress import Monitor, clock, log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.linear import hessians, interior, losses, small, unpenalised
 from widemargin.solvers.linear.design import TILE, Design, design_of, require_finite
@@ -42,6 +42,7 @@ _SHORT = 0.25  # of a Newton step
 _SHORT_STEPS = 10.0  # after which an output is said to crawl
 _IDLE_STEPS = 4
 _IDLE_TIGHTENINGS = 8
+_SMALL_SHARE = 0.25  # of the time that is left
 _FINEST, _FINEST_UNPENALISED = 1e-20, 1e-11  # estimated gaps
 
 
@@ -164,11 +165,10 @@ class _Search:
     def _solve_small(self, aim: float) -> int:
         """Returns how many outputs it solved, up to the first that was too hard."""
         descent = small.Descent(self.exact, self.risk, self.weights, self.scores)
-        enough, monitor, count = (
-            max(aim, 0.9 * self.effort.tol),
-            self.effort.monitor,
-            len(self.dual),
-        )
+        enough, count = max(aim, 0.9 * self.effort.tol), len(self.dual)
+        # Cut short, it leaves outputs untouched. The general search needs time to advance them all.
+        seconds = _SMALL_SHARE * self.effort.monitor.seconds_left()
+        monitor = dataclasses.replace(self.effort.monitor, deadline=clock() + seconds)
         for k in range(count):
             monitor.tick(k / count)
             if (steps := descent.run(k, aim, enough, self.limit, monitor)) is None:
