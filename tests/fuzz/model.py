@@ -150,6 +150,7 @@ def _change_value(rng, manifest):
     options = [rng.choice(_OTHERS), rng.choice(_NUMBERS), rng.choice(donors.get(name) or [0])]
     if type(old) in (int, float):
         options += [old + 1, old - 1, -old, old * 2, *rng.sample(_NUMBERS, 2)]
+        options.append({"scalar": rng.choice([["uint8", 255], ["int8", 127], ["float16", old]])})
     elif isinstance(old, list) and old:
         options += [old[1:], old[:-1], old[::-1], [*old, rng.choice(old)]]
     else:

@@ -18,7 +18,7 @@ from tests.fuzz.runner import numbered_case, run_case
 HERE = Path(__file__).parent
 TARGETS = {"svmlight": svmlight, "model": model, "libsvm": libsvm}
 # All the others are refused.
-USABLE = {"index-with-many-zeros", "long-doubles", "one-pixel-objects"}
+USABLE = {"means-by-column", "index-with-many-zeros", "long-doubles", "one-pixel-objects"}
 
 
 @pytest.mark.parametrize("file", sorted(HERE.glob("found/*/*/*")), ids=lambda f: f.parent.name)
@@ -90,6 +90,12 @@ def edited(tmp_path, fixture, **changes):
 def test_arrays_that_agree_in_shape_must_also_suit_the_loops(tmp_path, fixture, changes, cause):
     with pytest.raises(wm.ModelFileError, match=cause):
         wm.load(edited(tmp_path, fixture, **changes))
+
+
+def test_narrow_integers_do_not_wrap_round_in_sizes(tmp_path):
+    narrow = {"scalar": ["uint8", 255]}
+    loaded = wm.load(edited(tmp_path, "kernel-neighbors-regressor", n_neighbors=lambda _: narrow))
+    assert loaded.n_neighbors + 1 == 256
 
 
 def test_a_file_cannot_ask_for_more_processes_than_there_are_cores(tmp_path):

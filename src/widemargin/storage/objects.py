@@ -85,7 +85,7 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
         raise ModelFileError(f"it holds {name[:80]!r}, which is not a listed class. {upgrade}")
     unknown = sorted(set(parameters) - (set(inspect.signature(cls).parameters) - _NEVER_SAVED))
     _require(not unknown, f"{name} has no parameter {unknown}. {upgrade}")
-    thing = cls(**parameters)
+    thing = cls(**{key: _widened(value) for key, value in parameters.items()})
     _check_common_parameters(thing)
     if cls in _CONTAINERS:
         _check_container(thing)
@@ -125,7 +125,7 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
     n_features: int | None = fitted.value("n_features", (int, np.integer, type(None)))
     if n_features is not None:
         _require(0 <= n_features < 2**63, "the number of features is not valid")
-        estimator.n_features_in_ = n_features
+        estimator.n_features_in_ = int(n_features)
     if fitted.value("feature_names", object) is not None:
         estimator.feature_names_in_ = fitted.array("feature_names", (n_features,), "O")
         _require(all(isinstance(n, str) for n in estimator.feature_names_in_), "a name is not text")
@@ -142,6 +142,13 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
         transformers.restore(estimator, state)
 
 
+def _widened(value: Any) -> Any:
+    """NumPy's integers wrap round, so a buffer sized from one could be too short for its loop."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_widened, value))
+    return int(value) if isinstance(value, np.integer) else value
+
+
 def _check_common_parameters(thing: Any) -> None:
     """Those that every use reads. An estimator checks its own others as it imports its state."""
     check_number("n_jobs", getattr(thing, "n_jobs", None), integer=True, optional=True)
@@ -150,7 +157,7 @@ def _check_common_parameters(thing: Any) -> None:
 
 
 def _check_container(container: Any) -> None:
-    steps = SavedState(vars(container)).value(_CONTAINERS[type(container)], (list, tuple))
+    steps: Any = SavedState(vars(container)).value(_CONTAINERS[type(container)], (list, tuple))
     _require(len(steps), "a pipeline has no steps")
     is_union = type(container) is FeatureUnion
     words = ("passthrough", "drop") if is_union else ("passthrough", None)

@@ -144,7 +144,8 @@ class FisherVector(Encoder):
         weights, variances = state.array("weights", shape[:1]), state.array("variances", shape)
         is_positive = variances.size and weights.min() > 0 and variances.min() > 0
         state.require(is_positive, "the mixture has a weight or a variance that is not positive")
-        self._use(weights, state.array("means", shape), variances)
+        means = state.array("means", shape)
+        self._use(weights, np.ascontiguousarray(means), np.ascontiguousarray(variances))
 
 
 def _principal_axes(centred: np.ndarray, count: int) -> np.ndarray:

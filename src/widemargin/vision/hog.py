@@ -125,7 +125,7 @@ class HOG(ImageTransformer):
 
     def _cells(self, image: ImageSource) -> np.ndarray:
         pixels = read_image(image, color=None if self.color else False, size=self.size_)
-        return cell_histograms(pixels, self._grid(), self.orientations, self.signed, self.sqrt)
+        return cell_histograms(pixels, self._grid(), int(self.orientations), self.signed, self.sqrt)
 
     def _describe(self, image: ImageSource) -> np.ndarray:
         return normalised_blocks(self._cells(image), self._block(), self.clip)
