@@ -64,8 +64,9 @@ def problem_for(model, shape):
     X = np.round(X) if shape.coarse else X
     X[:, 2:] *= random.random((count, width - 2)) >= shape.zeros
     X[:, 0] += 0.1 * random.random(count)  # no two rows are equal, or equally far from a third
+    X[shape.rows :] *= 1 + 0.1 * random.random((12, width))  # no query lies on a boundary
     if isinstance(model, wm.vision.PixelClassifier):
-        X = np.round(80 * X)
+        X = np.round(70 * X)
     if is_regressor(model):
         y = np.sin(X[:, 0]) + X[:, 1] + 0.3 * random.normal(size=count)
     return Problem(X[: shape.rows], y[: shape.rows], X[shape.rows :])

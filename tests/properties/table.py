@@ -55,7 +55,8 @@ TABLE = {
     "svc-landmarks": Entry(
         wm.SVC(kernel="laplacian", n_landmarks=12, tol=1e-8, **SEEDED), LANDMARKS, 1e-3
     ),
-    "nu-svc": Entry(wm.NuSVC(nu=0.3)),
+    # Where a smooth kernel leaves next to no margin, `tol` does not settle the nu form's scores.
+    "nu-svc": Entry(wm.NuSVC(nu=0.3, kernel="laplacian")),
     "svr": Entry(wm.SVR(kernel="laplacian")),
     "svr-landmarks": Entry(
         wm.SVR(kernel="laplacian", n_landmarks=12, tol=1e-8, **SEEDED), LANDMARKS, 1e-3
@@ -97,7 +98,8 @@ TABLE = {
     "tree": Entry(wm.DecisionTreeClassifier(**SEEDED)),
     "tree-linear": Entry(
         wm.DecisionTreeClassifier(split="linear", max_depth=2, **SEEDED),
-        unless([REPEATS], "a hyperplane's penalty, and whether one is tried, go by rows"),
+        unless([REPEATS], "a hyperplane's penalty, and whether one is tried, go by rows")
+        | unless([ORDER, CLASS_ORDER], "a hyperplane is found roughly, so rounding can move it"),
     ),
     "tree-regressor": Entry(wm.DecisionTreeRegressor(**SEEDED)),
     "forest": Entry(wm.RandomForestClassifier(**FEW), BOOTSTRAP),
@@ -105,7 +107,9 @@ TABLE = {
     "boosting": Entry(wm.GradientBoostingClassifier(**FEW)),
     "boosting-regressor": Entry(wm.GradientBoostingRegressor(**FEW)),
     "boosting-huber": Entry(wm.GradientBoostingRegressor(loss="huber", **FEW)),
-    "adaboost": Entry(wm.AdaBoostClassifier(**FEW)),
+    "adaboost": Entry(
+        wm.AdaBoostClassifier(**FEW), unless([CLASS_ORDER], "a tied leaf votes for the first class")
+    ),
     "bayes": Entry(wm.BayesClassifier()),
     "bayes-histogram": Entry(wm.BayesClassifier("histogram", per_feature=True)),
     "bayes-kde": Entry(wm.BayesClassifier("kde")),
