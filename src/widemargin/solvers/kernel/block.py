@@ -289,9 +289,11 @@ class Run:
         else:
             self.shared["is_cached"] = self.is_cached
             arguments = (evaluator, points[program.rows], self.effort.threads, budget, count)
+            rows: RecomputedRows
             if self.is_cached:
                 common = self.effort.class_rows
-                rows = CachedRows(*arguments, common and common.source(evaluator, program.rows))
+                source = None if common is None else common.source(evaluator, program.rows)
+                rows = CachedRows(*arguments, source)
             else:
                 rows = RecomputedRows(*arguments)
             if program.row_of is not None:
