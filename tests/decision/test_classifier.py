@@ -5,6 +5,7 @@ from sklearn import config_context, linear_model
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import accuracy_score, make_scorer
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
@@ -212,8 +213,12 @@ def test_the_scorer_gets_weights_among_other_scorers_and_under_metadata_routing(
     np.testing.assert_allclose(results["mean_test_cost"], results["mean_test_accuracy"] - 1)
     with config_context(enable_metadata_routing=True):
         model = GaussianNB().set_fit_request(sample_weight=True)
-        routed = cross_val_score(model, X, y, scoring=scorer, params={"sample_weight": weights})
-    np.testing.assert_allclose(routed.mean(), results["mean_test_cost"])
+        accuracy = make_scorer(accuracy_score).set_score_request(sample_weight=True)
+        cost, right = (
+            cross_val_score(model, X, y, scoring=each, params={"sample_weight": weights})
+            for each in (scorer, accuracy)
+        )
+    np.testing.assert_allclose(cost, right - 1)
 
 
 def test_estimator_checks():

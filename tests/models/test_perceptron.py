@@ -79,9 +79,11 @@ def test_it_takes_scikit_learns_steps_and_stops_where_that_does(count, options):
 
 @pytest.mark.parametrize(("count", "form"), [(2, np.asarray), (3, sp.csr_array)])
 def test_lbfgs_reaches_scikit_learns_optimum_on_any_number_of_threads(count, form):
-    rows, y, weights = np.tile(X, (5, 1)).astype(float), np.tile(Y, 5) % count, np.tile(WEIGHTS, 5)
-    options = {"solver": "lbfgs", "alpha": 20, "tol": 1e-5, "max_iter": 999, "random_state": 0}
-    peer = neural_network.MLPClassifier(3, "tanh", **options).fit(rows, y, weights)
+    rows, y = np.tile(X, (5, 1)).astype(float), np.tile(Y, 5) % count
+    weights = np.tile(np.rint(2 * WEIGHTS), 5)
+    copies = np.repeat(np.arange(len(y)), weights.astype(int))  # scikit-learn 1.6 takes no weights
+    options = {"solver": "lbfgs", "alpha": 40, "tol": 1e-5, "max_iter": 999, "random_state": 0}
+    peer = neural_network.MLPClassifier(3, "tanh", **options).fit(rows[copies], y[copies])
     one, two = (
         wm.MLPClassifier(3, "tanh", n_jobs=n, **options).fit(form(rows), y, weights) for n in (1, 2)
     )

@@ -1,6 +1,7 @@
 """The oracle is scikit-learn's search over the same estimator, whose fits are all cold."""
 
 import _thread
+import copy
 import threading
 import time
 import tracemalloc
@@ -9,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn import config_context, svm
 from sklearn import model_selection as ms
-from sklearn import svm
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.metrics import hinge_loss, make_scorer
+from sklearn.metrics import get_scorer, hinge_loss, make_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -34,10 +35,20 @@ def blobs(rows=150, classes=3, features=6):
     )
 
 
+def plain_search(estimator, grid, X, y, fit, **options):
+    """scikit-learn 1.6 gives the scorer its weights only under metadata routing."""
+    with config_context(enable_metadata_routing="sample_weight" in fit):
+        if "sample_weight" in fit:
+            estimator = clone(estimator).set_fit_request(sample_weight=True)
+            scorer = copy.deepcopy(get_scorer(options.get("scoring", "accuracy")))
+            options["scoring"] = scorer.set_score_request(sample_weight=True)
+        return ms.GridSearchCV(estimator, grid, **options).fit(X, y, **fit)
+
+
 def compare(estimator, grid, X, y, fit=None, atol=1e-6, **options):
     options = {"cv": 3} | options
     ours = wm.GridSearchCV(estimator, grid, n_jobs=2, **options).fit(X, y, **fit or {})
-    plain = ms.GridSearchCV(estimator, grid, **options).fit(X, y, **fit or {})
+    plain = plain_search(estimator, grid, X, y, fit or {}, **options)
     assert list(ours.cv_results_) == list(plain.cv_results_)
     for name, expected in plain.cv_results_.items():
         found = ours.cv_results_[name]

@@ -52,7 +52,8 @@ def test_the_bound_holds_far_from_the_optimum(target, steps):
 @pytest.mark.parametrize("hessian", ["whole", "diagonal"])
 def test_sparse_rows(model, hessian, monkeypatch):
     monkeypatch.setattr(newton, "_WIDEST_SPARSE", 1000 if hessian == "whole" else 0)
-    rows = sp.hstack([sp.csr_matrix(X * (X > 1)), sp.random(1500, 90, 0.01, rng=0)], "csr")
+    noise = sp.random(1500, 90, 0.01, random_state=np.random.default_rng(0))
+    rows = sp.hstack([sp.csr_matrix(X * (X > 1)), noise], "csr")
     assert_same_fit(clone(model).fit(on_disk(rows), TARGETS["three"]), rows, TARGETS["three"])
 
 
