@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from sklearn import kernel_approximation
 from sklearn.metrics.pairwise import chi2_kernel, rbf_kernel
@@ -145,3 +146,12 @@ def test_equal_rows_give_finite_features():
         rows = np.full((20, 3), value)
         model = Nystroem("linear", landmarks="kmeans", n_components=4)
         np.testing.assert_allclose(gram(model, rows), rows @ rows.T)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_many_kmeans_landmarks_are_not_spent_on_equal_rows(form):
+    rows = np.random.default_rng(0).random((2000, 5))
+    rows[:1600] = 0
+    model = Nystroem(landmarks="kmeans", n_components=200, random_state=0).fit(form(rows))
+    centres = sp.csr_array(model.components_).toarray()
+    assert len(np.unique(centres.round(9), axis=0)) == 200

@@ -89,7 +89,7 @@ def _cluster_centres(X: Any, count: int, random: Any, threads: int) -> Any:
         if count <= _SPREAD_SEEDS_UP_TO:
             centres = kmeans_plusplus(X, count, random_state=random)[0]
         else:
-            centres = to_dense(X[random.choice(X.shape[0], count, replace=False)])
+            centres = to_dense(X[_distinct_first(X, random.permutation(X.shape[0]))[:count]])
         move_to_means(X, np.ones(X.shape[0]), centres, threads)
     # Rounding must not make a bin negative.
     centres = np.ldexp(centres + origin, exponent).clip(low, high)
@@ -146,3 +146,11 @@ class Comparison:
         evaluator, points, mixing = self.prepared(dtype)
         block = evaluator.new_block(evaluator.points(X, rows), points)
         return block if mixing is None else block @ mixing
+
+
+def _distinct_first(X: Any, order: np.ndarray) -> np.ndarray:
+    """The order, with repeated rows last. Of centres that start equal, all but one stay idle."""
+    keys = X @ np.random.default_rng(0).standard_normal(X.shape[1])
+    is_repeat = np.ones(len(order), np.bool_)
+    is_repeat[np.unique(keys[order], return_index=True)[1]] = False
+    return order[np.argsort(is_repeat, kind="stable")]
