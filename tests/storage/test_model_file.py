@@ -268,3 +268,33 @@ def test_older_files_are_migrated_and_missing_parameters_take_their_defaults(pat
     monkeypatch.setitem(archive.MIGRATIONS, archive.FORMAT_VERSION, drop_tol)
     monkeypatch.setattr(archive, "FORMAT_VERSION", archive.FORMAT_VERSION + 1)
     assert wm.load(path).tol == wm.SVC().tol
+
+
+@pytest.mark.parametrize(
+    ("model", "later"),
+    [
+        (wm.DecisionTreeClassifier(verbose=""), {}),
+        (wm.SVC(), {"n_jobs": 2.0, "probability": None, "break_ties": None}),
+        (wm.SVC(), {"decision_function_shape": None}),
+        (wm.RandomForestClassifier(2), {"n_estimators": 4.0}),
+        (wm.KernelRidge(), {"fit_intercept": "yes"}),
+    ],
+)
+def test_loose_parameters_that_prediction_takes_are_loaded(copied, model, later):
+    model = clone(model).fit(X, Y).set_params(**later)
+    loaded = copied(model)
+    assert loaded.get_params() == model.get_params()
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+
+
+def test_a_union_may_have_a_weight_of_none(copied):
+    steps = [("a", preprocessing.StandardScaler()), ("b", "passthrough")]
+    union = FeatureUnion(steps, n_jobs=1.0, transformer_weights={"a": None, "b": 2}).fit(X)
+    np.testing.assert_array_equal(copied(union).transform(X), union.transform(X))
+
+
+def test_a_search_loads_if_refit_was_switched_on_after_the_fit(copied):
+    search = wm.GridSearchCV(wm.SVC(), {"C": [1, 2]}, refit=False, cv=2).fit(X, Y)
+    loaded = copied(search.set_params(refit=True))
+    assert loaded.best_params_ == search.best_params_
+    assert not hasattr(loaded, "predict")

@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.voting import class_pairs
-from widemargin.protocol.parameters import check_flags
+from widemargin.protocol.parameters import check_scalars
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
@@ -151,8 +151,7 @@ class Calibrated:
 
     def _import_calibration(self, state: SavedState, is_pairwise: bool) -> None:
         """`prob_classes` may be left out where every class had weight."""
-        if not isinstance(self.probability, str):
-            check_flags(self, "probability")
+        check_scalars(self, "probability")
         count, self.calibration_ = len(self.classes_), None
         present = np.ones(count, np.bool_)
         if "prob_classes" in state:

@@ -21,7 +21,7 @@ from widemargin.models.svm_landmarks import margin_guess
 from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_labels
-from widemargin.protocol.parameters import check_choice, check_flags
+from widemargin.protocol.parameters import check_choice, check_flags, check_scalars
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.memory import require_class_tables, require_memory
@@ -184,8 +184,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         return super()._export_state() | own | prior | self._export_calibration()
 
     def _import_state(self, state: SavedState) -> None:
-        check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
-        check_flags(self, "break_ties")
+        check_scalars(self, "decision_function_shape", "break_ties")
         self.classes_ = state.classes()
         count = len(self.classes_)
         self.class_weight_ = state.array("class_weight", (count,))

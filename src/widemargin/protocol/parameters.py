@@ -57,6 +57,13 @@ def check_flags(estimator: Any, *names: str) -> None:
             raise InputError(f"{name} must be True or False; got {value!r}.")
 
 
+def check_scalars(estimator: Any, *names: str) -> None:
+    """For a model file. It is laxer than a fit, since `set_params` may have come after that."""
+    for name in names:
+        if not isinstance(getattr(estimator, name, None), Real | np.bool_ | str | None):
+            raise InputError(f"{name} must be a single value.")
+
+
 def check_resources(estimator: Any) -> None:
     """Check whichever of `n_jobs`, `max_time` and `cache_size` the estimator has."""
     n_jobs = getattr(estimator, "n_jobs", None)

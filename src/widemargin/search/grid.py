@@ -222,7 +222,8 @@ class GridSearchCV(model_selection.GridSearchCV):
     def _import_state(self, state: SavedState) -> None:
         SavedState(vars(self)).value("refit", (Integral, np.bool_, str, type(None)))
         state.require(hasattr(self.estimator, "fit"), "it has no estimator")
-        state.require("best_estimator" in state or not self.refit, "its best estimator is lost")
+        if self.refit and "best_estimator" not in state:  # it was switched on after the fit
+            self.refit = False
         table: dict[str, Any] = state.value("results", dict)
         settings = SavedState(table).value("params", list)
         state.require(all(isinstance(each, dict) for each in settings), "its candidates are lost")

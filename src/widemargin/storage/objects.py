@@ -6,7 +6,6 @@ A file names a class by a key of the tables here. Nothing is ever imported by a 
 import dataclasses
 import importlib
 import inspect
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.kernel_estimator import KernelEstimator
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol.parameters import check_number, check_scalars
 from widemargin.protocol.state import Saveable, SavedState
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.limits import available_cores
@@ -151,9 +150,8 @@ def _widened(value: Any) -> Any:
 
 def _check_common_parameters(thing: Any) -> None:
     """Those that every use reads. An estimator checks its own others as it imports its state."""
-    check_number("n_jobs", getattr(thing, "n_jobs", None), integer=True, optional=True)
-    verbose = getattr(thing, "verbose", None)
-    _require(isinstance(verbose, Real | np.bool_ | None), "verbose is not a number")
+    check_number("n_jobs", getattr(thing, "n_jobs", None), optional=True)
+    check_scalars(thing, "verbose")
 
 
 def _check_container(container: Any) -> None:
@@ -167,9 +165,10 @@ def _check_container(container: Any) -> None:
     if is_union:
         weights = container.transformer_weights
         for weight in () if weights is None else weights.values():
-            _require(np.isfinite(np.asarray(weight, np.float64)).all(), "a weight is not a number")
+            is_usable = weight is None or np.isfinite(np.asarray(weight, np.float64)).all()
+            _require(is_usable, "a weight is not a number")
         if container.n_jobs is not None:  # scikit-learn would start that many processes
-            container.n_jobs = min(container.n_jobs, available_cores()) or None
+            container.n_jobs = min(int(container.n_jobs), available_cores()) or None
 
 
 def _is_plain_value(thing: Any) -> bool:

@@ -11,7 +11,12 @@ from widemargin.kernels.external import Precomputed
 from widemargin.kernels.induced import NeighbourSearch
 from widemargin.models.gram.base import GramModel
 from widemargin.protocol.inputs import check_labels, check_targets, unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_number, store_arguments
+from widemargin.protocol.parameters import (
+    check_choice,
+    check_number,
+    check_scalars,
+    store_arguments,
+)
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -98,7 +103,7 @@ class _Neighbors(GramModel):
         return super()._export_state() | {"targets": self._y, "diagonal": self._diagonal}
 
     def _import_state(self, state: SavedState) -> None:
-        check_choice("weights", self.weights, ("uniform", "distance"))
+        check_scalars(self, "weights")
         self._import_rows(state, len(self._y))
         is_matrix = isinstance(self.kernel_, Precomputed)
         self._diagonal = state.array("diagonal", (len(self._y),)) if is_matrix else None

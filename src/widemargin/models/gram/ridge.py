@@ -22,7 +22,7 @@ from widemargin.protocol.inputs import (
     check_targets,
     unchanged_on_failure,
 )
-from widemargin.protocol.parameters import check_flags, check_number, store_arguments
+from widemargin.protocol.parameters import check_flags, check_number, check_scalars, store_arguments
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
@@ -202,7 +202,7 @@ class RidgeModel(GramModel):
         }
 
     def _import_state(self, state: SavedState) -> None:
-        check_flags(self, "fit_intercept")
+        check_scalars(self, "fit_intercept")
         is_flat = getattr(state.value("dual_coef", object), "ndim", None) == 1
         self.dual_coef_ = state.array("dual_coef", (None,) if is_flat else (None, None))
         intercept = state.array("intercept", self.dual_coef_.shape[1:] or (1,))

@@ -184,7 +184,7 @@ class TreeModel(BaseEstimator):
 
     def _import_classes(self, state: SavedState) -> None:
         state.require(getattr(self, "n_features_in_", 0) > 0, "the number of features is missing")
-        check_number("n_estimators", getattr(self, "n_estimators", 1), at_least=1, integer=True)
+        check_number("n_estimators", getattr(self, "n_estimators", None), optional=True)
         if is_classifier(self):
             self.classes_ = state.classes()
             self.class_prior_ = state.shares("class_prior", len(self.classes_))

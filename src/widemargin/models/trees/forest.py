@@ -18,7 +18,13 @@ from widemargin.models.trees.decision import (
     tree_like,
 )
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_flags, check_number, store_arguments
+from widemargin.protocol.parameters import (
+    check_choice,
+    check_flags,
+    check_number,
+    check_scalars,
+    store_arguments,
+)
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory, require_table
@@ -164,7 +170,7 @@ class _Forest(Averaging):
         return super()._export_state() | {"oob_score": getattr(self, "oob_score_", None)}
 
     def _import_state(self, state: SavedState) -> None:
-        check_choice("voting", getattr(self, "voting", "soft"), ("soft", "hard"))
+        check_scalars(self, "voting")
         super()._import_state(state)
         if state.value("oob_score", (float, type(None))) is not None:
             self.oob_score_ = state.value("oob_score", float)
