@@ -17,6 +17,7 @@ from numpy.lib.array_utils import byte_bounds
 from widemargin.runtime.errors import InputError
 
 _RESERVE = 64 << 20  # bytes of the disk that are left for everything else
+_LONGEST_READ = 1 << 30  # bytes; macOS refuses a preadv of 2 GB
 _JOBLIB = "joblib_memmapping_folder_"
 
 
@@ -102,7 +103,7 @@ class DiskArray:
                 self._file.readinto(rest)
             return array
         while rest:  # without the file's position, which forked processes share
-            if not (count := os.preadv(self._file.fileno(), [rest], offset)):
+            if not (count := os.preadv(self._file.fileno(), [rest[:_LONGEST_READ]], offset)):
                 raise OSError("The temporary file of a DiskArray was cut short.")
             rest, offset = rest[count:], offset + count
         return array
