@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
-_ASSUMED_MEMORY = 4 << 30
+_ASSUMED_MEMORY = 8 << 30
 
 
 def available_cores() -> int:
@@ -64,12 +64,26 @@ def _room_under_ulimits() -> list[int]:
     return rooms
 
 
+def upper_bound(available: int) -> int:
+    """The most that may be free, given `available_memory`, which off Linux is only a guess."""
+    is_guess = sys.platform != "linux" and available == _installed_memory() // 2
+    return _installed_memory() if is_guess else available
+
+
 def _free_system_memory() -> int:
     kilobytes = _named_number(Path("/proc/meminfo"), "MemAvailable:")
-    if kilobytes is not None:
-        return kilobytes * 1024
+    return _installed_memory() // 2 if kilobytes is None else kilobytes * 1024
+
+
+def _installed_memory() -> int:
     try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+        if sys.platform == "win32":
+            import ctypes
+
+            status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the total
+            ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+            return status[1] or _ASSUMED_MEMORY
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):
         return _ASSUMED_MEMORY
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory
+from widemargin.runtime.limits import available_memory, upper_bound
 
 FEWER_ROWS = "Pass fewer rows at a time"
 
@@ -26,7 +26,7 @@ def require_memory(
     needed: float, job: str, remedy: str, error: type[Exception] = TooLargeError
 ) -> None:
     """`needed` is the least that the job will take, in bytes, beside what is held already."""
-    if needed > _ALWAYS_FITS and needed > (free := available_memory()):
+    if needed > _ALWAYS_FITS and needed > upper_bound(free := available_memory()):
         raise error(
             f"{job} needs {in_words(needed)} of memory, but {in_words(free)} is free. {remedy}."
         )
