@@ -18,7 +18,13 @@ from tests.fuzz.runner import numbered_case, run_case
 HERE = Path(__file__).parent
 TARGETS = {"svmlight": svmlight, "model": model, "libsvm": libsvm}
 # All the others are refused.
-USABLE = {"means-by-column", "index-with-many-zeros", "long-doubles", "one-pixel-objects"}
+USABLE = {
+    "half-a-thread",
+    "index-with-many-zeros",
+    "means-by-column",
+    "orientations-in-a-byte",
+    "union-without-jobs",
+}
 
 
 @pytest.mark.parametrize("file", sorted(HERE.glob("found/*/*/*")), ids=lambda f: f.parent.name)
@@ -90,6 +96,13 @@ def edited(tmp_path, fixture, **changes):
 def test_arrays_that_agree_in_shape_must_also_suit_the_loops(tmp_path, fixture, changes, cause):
     with pytest.raises(wm.ModelFileError, match=cause):
         wm.load(edited(tmp_path, fixture, **changes))
+
+
+def test_long_doubles_are_narrowed_for_the_compiled_loops(tmp_path):
+    X = np.load(model.FIXTURES / "models" / "v1-svc.npz")["X"]
+    expected = wm.load(edited(tmp_path, "svc")).decision_function(X)
+    loaded = wm.load(edited(tmp_path, "svc", vectors=lambda v: v.astype(np.longdouble)))
+    np.testing.assert_allclose(loaded.decision_function(X), expected)
 
 
 def test_narrow_integers_do_not_wrap_round_in_sizes(tmp_path):

@@ -114,7 +114,7 @@ def test_tiles_and_threads_change_nothing(model, form):
         (wm.maps.HomogeneousKernelMap("rbf"), "jensen_shannon"),
         (wm.maps.HomogeneousKernelMap(order=1.5), "order"),
         (wm.maps.RandomFourierFeatures("poly"), "Nystroem takes any kernel"),
-        (wm.maps.RandomFourierFeatures(n_components=10**12), "free memory"),
+        (wm.maps.RandomFourierFeatures(n_components=10**12), "GB of memory"),
         (wm.maps.Nystroem(landmarks="best"), "kmeans"),
         (wm.maps.Nystroem(landmarks=np.eye(2)), "2 columns, but X has 6"),
         (wm.maps.Nystroem("intersection", landmarks=-np.eye(6)), "Negative"),

@@ -25,7 +25,7 @@ def thread_count(n_jobs: int | None) -> int:
     """Threads for an `n_jobs` parameter: None and -1 are all cores, -2 all but one, and so on."""
     if n_jobs is None:
         return available_cores()
-    return int(n_jobs) if n_jobs > 0 else max(1, available_cores() + 1 + int(n_jobs))
+    return max(1, int(n_jobs) if n_jobs > 0 else available_cores() + 1 + int(n_jobs))
 
 
 def available_memory() -> int:

@@ -192,7 +192,7 @@ def test_a_large_tree_stops_for_the_clock_and_for_ctrl_c():
     with pytest.warns(ConvergenceWarning, match="max_time"):
         partial = wm.DecisionTreeClassifier(max_time=1e-9).fit(X, y)
     assert 0.5 < partial.score(X, y) < 0.99
-    forest = wm.RandomForestClassifier(100_000, n_jobs=2)
+    forest = wm.RandomForestClassifier(100_000, n_jobs=2, max_time=600)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a shell's job
     try:
         threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()

@@ -108,7 +108,7 @@ class LinearModel(BaseEstimator):
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
         columns = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
-        require_table(X.shape[0], columns.shape[1], 16)  # and what the caller makes of them
+        require_table(X.shape[0], columns.shape[1])
         if sp.issparse(X) or X.size <= TILE:
             return to_dense(X @ columns) + self.intercept_
         scores = np.empty((len(X), columns.shape[1]))
