@@ -57,6 +57,8 @@ def make_case(rng):
         return name, _sealed(text.bytes_changed(rng, content[:-64]))
     manifest = copy.deepcopy(unpacked(content))
     for _ in range(rng.choice([1, 1, 1, 1, 2, 3])):
+        if "model" not in manifest:
+            break
         rng.choice([_change_value] * 6 + [_change_array] * 4 + [_change_length])(rng, manifest)
     return name, packed(manifest)
 

@@ -20,6 +20,8 @@ TARGETS = {"svmlight": svmlight, "model": model, "libsvm": libsvm}
 # All the others are refused.
 USABLE = {
     "half-a-thread",
+    "neighbours-beyond-any-float",
+    "refit-switched-off",
     "index-with-many-zeros",
     "means-by-column",
     "orientations-in-a-byte",

@@ -66,7 +66,8 @@ def _takes_images(step: Any) -> bool:
 def class_texts(model: Any) -> list[str]:
     """The classes, as the training file wrote them."""
     spellings = _conventions(model).spellings or {}
-    return [spellings.get(label, str(label)) for label in model.classes_.tolist()]
+    classes = getattr(model, "best_estimator_", model).classes_  # `refit` may since be off
+    return [spellings.get(label, str(label)) for label in classes.tolist()]
 
 
 def as_columns(scores: np.ndarray, *, probabilities: bool = False) -> np.ndarray:

@@ -102,6 +102,8 @@ def make_estimator(family: Family, task: str, parameters: Mapping[str, Any], see
         )
     estimator = getattr(widemargin, title)(**family.presets)
     known = estimator.get_params(deep=False)
+    if "C" in known:  # logistic regression has a second name for it, which tuning would not see
+        known.pop("alpha", None)
     for name in parameters:
         if name not in known:
             raise InputError(f"{title} has no parameter {name!r}. {_hint(name, known, family)}")

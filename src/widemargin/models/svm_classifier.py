@@ -21,7 +21,7 @@ from widemargin.models.svm_landmarks import margin_guess
 from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_labels
-from widemargin.protocol.parameters import check_choice, check_flags, check_scalars
+from widemargin.protocol.parameters import check_choice, check_flags, check_scalars, is_left_out
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.memory import require_class_tables, require_memory
@@ -167,7 +167,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         super()._check_parameters()
         check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
         check_flags(self, "break_ties")
-        if self.probability != "deprecated":
+        if not is_left_out(self.probability):
             check_flags(self, "probability")
 
     def _keep_iterations(self, iterations: np.ndarray) -> None:

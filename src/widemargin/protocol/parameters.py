@@ -33,6 +33,7 @@ def check_number(
         return
     if (
         isinstance(value, Integral if integer else Real)
+        and not (isinstance(value, int) and value.bit_length() > 1023)  # no float holds it
         and above < float(value) <= at_most
         and float(value) >= at_least
         and (infinite or math.isfinite(value))
@@ -43,6 +44,11 @@ def check_number(
     kind = "a whole number" if integer else "a number" if infinite else "a finite number"
     wanted = f"{kind} {limits}".strip() + (", or None" if optional else "")
     raise InputError(f"{name} must be {wanted}; got {value!r}.")
+
+
+def is_left_out(value: Any) -> bool:
+    """Whether this is the default that scikit-learn gives a parameter on its way out."""
+    return isinstance(value, str) and value == "deprecated"
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

@@ -50,6 +50,17 @@ def test_changing_the_import_is_the_whole_migration(ours, classes, fit_intercept
         assert own[name].kind == peers[name].kind
 
 
+@pytest.mark.parametrize(("alpha", "C"), [(4, 0.25), (0, np.inf)])
+def test_logistic_regression_takes_the_newest_scikit_learns_arguments(alpha, C):
+    X, y = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) % 2
+    left_out = dict.fromkeys(("C", "dual", "intercept_scaling"), "deprecated")
+    for solver in ("auto", "liblinear"):
+        new = wm.LogisticRegression(alpha=alpha, solver=solver, **left_out).fit(X, y)
+        assert_array_equal(new.coef_, wm.LogisticRegression(C=C, solver=solver).fit(X, y).coef_)
+    with pytest.raises(wm.InputError, match="got both"):
+        wm.LogisticRegression(alpha=alpha, C=2).fit(X, y)
+
+
 @pytest.mark.parametrize(("alpha", "targets"), [(2.0, 1), (2.0, 3), (np.array([0.1, 1, 10]), 3)])
 def test_ridge_takes_several_targets(alpha, targets):
     X, Y = blobs()[0], np.random.default_rng(0).normal(size=(60, targets))

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.kernels.layout import to_dense
 from widemargin.models.sharded.posing import Shards, standing_in
 from widemargin.protocol.inputs import Labels, check_features, unchanged_on_failure
-from widemargin.protocol.parameters import check_flags, check_number, check_resources
+from widemargin.protocol.parameters import check_flags, check_number, check_resources, is_left_out
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
@@ -59,8 +59,9 @@ class LinearModel(BaseEstimator):
             return {"intercept": Intercept.NONE}
         if not penalized:
             return {"intercept": Intercept.FREE}
-        check_number("intercept_scaling", self.intercept_scaling, above=0)
-        return {"intercept": Intercept.PENALIZED, "intercept_scaling": self.intercept_scaling + 0.0}
+        scaling = 1 if is_left_out(self.intercept_scaling) else self.intercept_scaling
+        check_number("intercept_scaling", scaling, above=0)
+        return {"intercept": Intercept.PENALIZED, "intercept_scaling": scaling + 0.0}
 
     def _solve(
         self,
