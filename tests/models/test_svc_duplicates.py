@@ -98,7 +98,7 @@ def test_rows_inside_the_margin_get_exactly_their_cost_however_unequal(decades):
     alpha = np.zeros(len(y))
     alpha[model.support_] = np.abs(model.dual_coef_[0])
     inside = (2 * y - 1) * model.decision_function(X) < 0.99
-    groups = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)[1]
+    groups = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)[1].ravel()
     inside &= np.bincount(groups, weights)[groups] > 1e-6
     assert inside.sum() > 100
     np.testing.assert_array_equal(alpha[inside], weights[inside])

@@ -31,7 +31,8 @@ def test_lossless_formats_give_back_the_pixels(tmp_path, ending):
 @pytest.mark.parametrize("ending", ["png", "pgm", "tif"])
 def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path, ending):
     for levels in (GREY, GREY // 255):
-        path = write(tmp_path / f"a.{ending}", levels.astype(np.uint16) * 257)
+        kind = np.int32 if ending == "pgm" else np.uint16  # all that Pillow 10 writes as 16-bit PGM
+        path = write(tmp_path / f"a.{ending}", levels.astype(kind) * 257)
         np.testing.assert_array_equal(read_image(path), levels)
 
 

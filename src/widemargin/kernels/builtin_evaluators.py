@@ -118,7 +118,8 @@ class _BlasEvaluator(_FormulaEvaluator):
 
     def would_cancel(self, own: Any) -> Any:
         """Whether rows this far out, and near each other, need their distance taken directly."""
-        error = float(np.finfo(self.dtype).eps) * abs(self.formula.scale) * np.float64(own)
+        rounding = float(np.finfo(self.dtype).eps) * abs(self.formula.scale)
+        error = rounding * np.asarray(own, np.float64)
         return self.expanded & (error > _MOST_CANCELLATION[self.dtype.itemsize])
 
     def direct(self) -> Evaluator:

@@ -70,9 +70,11 @@ def optimum(problem):
     f = problem.X @ w
     if problem.intercept is not Intercept.NONE:
         f = f + np.ones((len(y), 1)) @ b
+    squares, sizes = cp.sum_squares(w), cp.sum(cp.abs(w))
     if problem.intercept is Intercept.PENALIZED:
-        w = cp.vstack([w, b / problem.intercept_scaling])
-    total, constraints = problem.l2 / 2 * cp.sum_squares(w) + problem.l1 * cp.sum(cp.abs(w)), []
+        squares += cp.sum_squares(b) / problem.intercept_scaling**2
+        sizes += cp.sum(cp.abs(b)) / problem.intercept_scaling
+    total, constraints = problem.l2 / 2 * squares + problem.l1 * sizes, []
     margins, own = cp.multiply(y, f), cp.sum(cp.multiply(y > 0, f), axis=1, keepdims=True)
     outside = cp.pos(cp.abs(y - f) - problem.epsilon)
     if np.isinf(problem.costs).any():
