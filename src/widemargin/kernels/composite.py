@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.evaluator import Evaluator, Points, PreparingEvaluator, Rounding
+from widemargin.kernels.external import Precomputed
 from widemargin.kernels.operands import NegativeValueError, plain_number
 from widemargin.runtime.errors import InputError
 
@@ -21,6 +22,8 @@ class _Composite(Kernel):
         for name in self._part_names():
             if not isinstance(part := getattr(self, name), Kernel) or part.takes_objects:
                 raise InputError(f"{name} must be a kernel from widemargin.kernels; got {part!r}.")
+            if isinstance(part, Precomputed):  # a model would lose track of its rows' columns
+                raise InputError("A precomputed kernel cannot be part of another kernel.")
 
     def _part_names(self) -> tuple[str, ...]:
         return ("kernel",)
