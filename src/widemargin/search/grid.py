@@ -66,6 +66,8 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     scheduler: Any = None  # for pickles of earlier releases
 
+    refit: Any
+
     def __init__(
         self,
         estimator: Any,
