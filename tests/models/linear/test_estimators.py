@@ -61,6 +61,12 @@ def test_logistic_regression_takes_the_newest_scikit_learns_arguments(alpha, C):
         wm.LogisticRegression(alpha=alpha, C=2).fit(X, y)
 
 
+def test_a_logistic_regression_pickled_without_alpha_still_clones():
+    model = wm.LogisticRegression(C=2)
+    del model.alpha
+    assert clone(model).get_params() == wm.LogisticRegression(C=2).get_params()
+
+
 @pytest.mark.parametrize(("alpha", "targets"), [(2.0, 1), (2.0, 3), (np.array([0.1, 1, 10]), 3)])
 def test_ridge_takes_several_targets(alpha, targets):
     X, Y = blobs()[0], np.random.default_rng(0).normal(size=(60, targets))

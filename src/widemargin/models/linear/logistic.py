@@ -43,6 +43,8 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
     `class_prior_` and `n_iter_`, are as in `LinearSVC`.
     """
 
+    alpha: float = 1.0  # for pickles of earlier releases
+
     def __init__(
         self,
         penalty: str | None = "deprecated",
