@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.runtime import blas_buffers
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 
@@ -107,6 +108,8 @@ class Network(NamedTuple):
             return outputs[-1]
 
         parts = spans(X.shape[0] if rows is None else len(rows), _TILE_ROWS)
+        if len(parts) > 1:
+            blas_buffers.warm_up(threads)
         with single_threaded_blas():
             logits = np.concatenate(parallel_map(tile, parts, threads), dtype=np.float64)
         return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits

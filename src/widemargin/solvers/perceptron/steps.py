@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.runtime import blas_buffers
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.perceptron.network import Network
@@ -74,6 +75,7 @@ class Stepper:
         self._inputs: np.ndarray | None = None
         is_large = batch_size * sum(each.size for each in network.weights) > _WORTH_THREADS
         self._threads, self._tile_rows = (threads, _TILE_ROWS) if is_large else (1, batch_size)
+        blas_buffers.warm_up(self._threads)
         self._tiles = [
             (layer, part)
             for layer, weights in enumerate(network.weights)
