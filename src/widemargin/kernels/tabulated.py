@@ -17,12 +17,13 @@ from widemargin.kernels.copying import gather, gather_runs
 from widemargin.kernels.evaluator import Evaluator, Points, Rounding, row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.formulas import Formula
-from widemargin.kernels.loops import LINK_BYTES, link_loop
+from widemargin.kernels.loops import LINK_BYTES, link_loop, run_link_loop
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.threads import spans
 
 _LOOKUP_COST = 1.0  # nanoseconds for one value
-_PAYS_ABOVE = 2.0  # the same, with the link and the making of the table
+_RUN_COST = 0.5  # the same, with the link, for a value in a long run of columns
+_MAKING_COST = 1.5  # the same, for making the table and for scattered columns
 _MOST_ERROR = 1e-5  # relative to the largest value
 _LONG_RUN = 32  # columns
 _TILE_VALUES = 1 << 17
@@ -44,12 +45,16 @@ class Table:
         return _split(kernel.formula)[0] if isinstance(kernel, FormulaKernel) else repr(kernel)
 
     @staticmethod
-    def pays(kernel: Kernel, X: Any, budget: int) -> bool:
-        """Whether the table fits, and looking a value up is quicker than computing it."""
+    def pays(kernel: Kernel, X: Any, budget: int, sweeps: int) -> bool:
+        """Whether the table fits, and looking a value up is quicker than computing it.
+
+        `sweeps` is the number of kernels that will read all of it in long runs.
+        """
         if isinstance(kernel, Precomputed):
             return False
         source = _source(kernel, X)
-        return source.cost > _PAYS_ABOVE and row_count(X) ** 2 * source.dtype.itemsize <= budget
+        is_quicker = source.cost > _RUN_COST + _MAKING_COST / max(1, sweeps)
+        return is_quicker and row_count(X) ** 2 * source.dtype.itemsize <= budget
 
     def serves(self, kernel: Kernel) -> bool:
         """False where the link would magnify the table's rounding, as a very narrow width does."""
@@ -136,21 +141,26 @@ class _Lookup(Evaluator):
         return Points(None, self._table.places[_numbers(X, rows)])
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
-        values, link = self._table.values, self._link
+        values, stride, link = self._table.values.reshape(-1), len(self._table.values), self._link
+        rows, columns = np.ascontiguousarray(a.index), np.ascontiguousarray(b.index)
+        ends = np.append(np.flatnonzero(np.diff(columns) != 1) + 1, len(b))
+        if link is not None:
+            tiny = np.finfo(self.dtype).tiny
+            constants = (float(link.scale), float(link.offset), int(link.degree), tiny)
+            if np.diff(ends, prepend=0).min() * values.itemsize >= LINK_BYTES:
+                loop = run_link_loop(link.link)
+                loop(values, stride, rows, columns, ends, constants, out.reshape(-1))
+                return
         unused = np.zeros(max(len(a), len(b)), self.dtype)
         unused.flags.writeable = False
         spare = np.zeros(2 * LINK_BYTES // self.dtype.itemsize, self.dtype)
-        rows, columns = np.ascontiguousarray(a.index), np.ascontiguousarray(b.index)
-        ends = np.append(np.flatnonzero(np.diff(columns) != 1) + 1, len(b))
         for part in spans(len(a), max(1, _TILE_VALUES // max(1, len(b)))):
             flat = out[part].reshape(-1)
             if _LONG_RUN * len(ends) <= len(b):
-                gather_runs(values.reshape(-1), len(values), rows[part], columns, ends, flat)
+                gather_runs(values, stride, rows[part], columns, ends, flat)
             else:
-                gather(values.reshape(-1), len(values), rows[part], columns, flat)
+                gather(values, stride, rows[part], columns, flat)
             if link is not None:
-                tiny = np.finfo(self.dtype).tiny
-                constants = (float(link.scale), float(link.offset), int(link.degree), tiny)
                 link_loop(link.link, False)(flat, unused[part], unused[: len(b)], constants, spare)
 
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:

@@ -1,8 +1,8 @@
 """One thread pool for the process, over loops that release the GIL.
 
 Threads are never oversubscribed: BLAS is held to one thread under the pool, and a `parallel_map`
-inside another gets only the threads that the outer one has left idle. Tasks must be short, or call
-`checkpoint`, for Ctrl-C to be prompt.
+inside another gets only the threads that the outer one has left idle; one that got none takes up
+those that fall idle later. Tasks must be short, or call `checkpoint`, for Ctrl-C to be prompt.
 """
 
 import contextlib
@@ -70,8 +70,10 @@ def parallel_map(
         hired = team.hire(min(threads, len(items)) - 1)
     if team is None or hired == 0:
         results = []
-        for item in items:
+        for done, item in enumerate(items):
             checkpoint()
+            if done and outer is not None and outer.idle and min(threads, len(items) - done) > 1:
+                return results + parallel_map(task, items[done:], threads)
             results.append(task(item))
         return results
 

@@ -13,10 +13,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.kernels.standard import Linear
-from widemargin.runtime.threads import parallel_map, single_threaded_blas
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger, Path
-from widemargin.search.pairwise import Batch, PairwiseSearch, is_plain_svc
+from widemargin.search.pair_models import Batch
+from widemargin.search.pairwise import PairwiseSearch, is_plain_svc
 from widemargin.search.refits import may_start_warm, refit_all
 from widemargin.search.sharing import SharedKernels
 from widemargin.search.spreading import spread
@@ -155,15 +155,12 @@ def _share_kernels(
     if not is_linear:
         shared.tabulate(
             sum(len(path.models) for path in paths) * len(stage.folds),
+            len(batches) if search and search.has_small_pairs and not tasks else 0,
             max(len(fold.train) for fold in stage.folds) <= SMALL_PROBLEM,
             search.codes if search else None,
         )
     if search is not None and batches:
-        few_pairs = len(search.pairs) < 4 * ledger.threads
-        threads = ledger.threads if few_pairs and not callable(first.kernel) else 1
-        budget = shared.budget // min(threads, len(batches))
-        with single_threaded_blas():
-            parallel_map(lambda batch: search.run(batch, budget), batches, threads)
+        search.run(batches)
     return shared if shared.is_tabulated else None, tasks
 
 

@@ -19,7 +19,7 @@ _Standard = type(make_scorer(accuracy_score))
 class Answers(ClassifierMixin, BaseEstimator):
     """Stands in for a fitted classifier, whose output on the rows to be scored is known."""
 
-    def __init__(self, classes: np.ndarray, labels: np.ndarray, scores: np.ndarray) -> None:
+    def __init__(self, classes: np.ndarray, labels: np.ndarray, scores: np.ndarray | None) -> None:
         self.classes, self.labels, self.scores = classes, labels, scores
 
     @property
@@ -29,7 +29,7 @@ class Answers(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         return self.labels
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any) -> np.ndarray | None:
         return self.scores
 
 
@@ -39,6 +39,7 @@ class Judge:
     Attributes:
         scorer: One scorer, or a dict of them by name.
         sees_model: Whether a scorer may look at more than the model's output.
+        sees_scores: Whether one may look at more than the predicted labels.
     """
 
     def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
@@ -53,6 +54,10 @@ class Judge:
             and type(given) is not _Standard
             and not getattr(given, "reads_output_only", False)
             for given in self._given.values()
+        )
+        self.sees_scores = not all(
+            given is None or getattr(self._named(name), "_response_method", None) == "predict"
+            for name, given in self._given.items()
         )
         self._lock = threading.Lock()
         self._unweighted: set[str] = set()
@@ -69,6 +74,9 @@ class Judge:
             if not isinstance(self.scorer, dict):
                 return self._score("score", self.scorer, model, X, y, weights)
             return {n: self._score(n, s, model, X, y, weights) for n, s in self.scorer.items()}
+
+    def _named(self, name: str) -> Any:
+        return self.scorer[name] if isinstance(self.scorer, dict) else self.scorer
 
     def _score(self, name: str, scorer: Any, model: Any, X: Any, y: Any, weights: Any) -> Any:
         if isinstance(model, Answers) and self._given[name] in (None, "accuracy"):

@@ -38,12 +38,15 @@ class SharedKernels:
         self.X = model._checked_samples(self._kernel, stage.X, reset=True)
         self.budget = memory_budget(model)
 
-    def tabulate(self, fits: int, is_small: bool, labels: np.ndarray | None) -> None:
-        """Make the table, if so many fits would repay it. Small fits take float64 values."""
+    def tabulate(self, fits: int, sweeps: int, is_small: bool, labels: np.ndarray | None) -> None:
+        """Make the table, if so many fits would repay it. Small fits take float64 values.
+
+        `sweeps` is as for `Table.pays`.
+        """
         if fits < _FEWEST_FITS or (is_small and not self._kernel.takes_objects):
             return
         kernel = self.resolved(self._kernel, self._stage.folds[0])
-        if Table.pays(kernel, self.X, int(_TABLE_SHARE * self.budget)):
+        if Table.pays(kernel, self.X, int(_TABLE_SHARE * self.budget), sweeps):
             count = row_count(self.X)
             order = np.arange(count) if labels is None else np.argsort(labels, kind="stable")
             self._table = Table(kernel, self.X, order, self._threads)

@@ -27,12 +27,15 @@ class Paths(NamedTuple):
 
     Attributes:
         coef: (folds, Cs, rows).
+        cleared: (folds, rows). Whether every C is known to put the row on its own side, which for a
+            row that the fold holds out is its prediction, at no cost.
         precise: Whether some needed float64 kernel values.
         unfinished: The solutions that stopped short of `tol`.
     """
 
     coef: np.ndarray
     intercepts: np.ndarray
+    cleared: np.ndarray
     precise: bool
     unfinished: list[Solution]
 
@@ -48,6 +51,7 @@ def solve_paths(
     """`weights` is (folds, rows), with both signs in each fold. `Cs` must not fall."""
     coef = np.zeros((len(weights), len(Cs), len(rows)))
     intercepts, unfinished = np.zeros(coef.shape[:2]), []
+    cleared = np.ones(weights.shape, bool)
     stored = StoredBlock.if_it_pays(matrix, rows, signs, effort) if intercepts.size > 1 else None
     precise = stored is not None and stored.values.dtype == np.float64
     if stored is not None:
@@ -63,16 +67,18 @@ def solve_paths(
                     stored.start(weight, C, guess)
                 intercept = stored.solve(C, growth, effort)
                 guess, growth, on_block = stored.beta, 1.0, intercept is not None
+                cleared[fold] &= stored.margins(intercept or 0.0) > effort.tol
             if not on_block:  # and it stays so, since a larger C is harder still
                 program = Program.classifier(matrix, rows[used], signs[used], C * weight[used])
                 solution = block.solve(program, effort, Start.near(program, guess[used], growth))
                 guess, intercept = np.zeros(len(rows)), solution.intercept
                 guess[used] = solution.coef
                 precise |= solution.certificate.precision == "float64"
+                cleared[fold] = False
                 unfinished += [solution] * (solution.stop is not Stop.CONVERGED)
             coef[fold, place], intercepts[fold, place] = guess, intercept
             if effort.monitor.seconds_left() <= 0:
                 nothing = Certificate.of(math.nan, math.nan, "float64", converged=False)
                 late = Solution(guess, intercept, nothing, 0, Stop.TIME_LIMIT)
-                return Paths(coef, intercepts, precise, [late])
-    return Paths(coef, intercepts, precise, unfinished)
+                return Paths(coef, intercepts, cleared, precise, [late])
+    return Paths(coef, intercepts, cleared, precise, unfinished)

@@ -8,11 +8,11 @@ The local gradient has the block's precision, for full vectors. It is held relat
 of its range, so its rounding error shrinks with the violation. Variables are always float64.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import jit
+from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import (
     aligned_empty,
     if_less,
@@ -34,6 +34,20 @@ OVERHANG = 16  # values that a vector may read past the end of a row
 ONE_GROUP = np.empty(0, np.bool_)
 
 
+class LazyRows(NamedTuple):
+    """A working set's block, gathered from a square table row by row, as steps come to need it.
+
+    Attributes:
+        members: Each variable's place in the table.
+        starts: Where each variable's row is in the block, or -1. Last, where the next one goes.
+    """
+
+    table: np.ndarray
+    diagonal: np.ndarray
+    members: np.ndarray
+    starts: np.ndarray
+
+
 def optimise(
     block: np.ndarray,
     gradient: np.ndarray,
@@ -51,7 +65,9 @@ def optimise(
     Two groups take their steps in turn.
     """
     work = workspace(len(beta), block.dtype)
-    return take_steps(block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work)
+    return take_steps(
+        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work, None
+    )
 
 
 def workspace(variables: int, dtype: Any) -> np.ndarray:
@@ -59,6 +75,31 @@ def workspace(variables: int, dtype: Any) -> np.ndarray:
     return aligned_empty(6 * (variables + OVERHANG), dtype)
 
 
+@borrowing
+@jit(inline=True)
+def _row_start(block: Any, size: int, variable: int, lazy: Any) -> int:
+    if lazy is None:
+        return variable * size
+    if item(lazy.starts, variable) < 0:
+        start, padded = item(lazy.starts, size), -(-size // OVERHANG) * OVERHANG
+        source, line = item(lazy.members, variable) * len(lazy.diagonal), block[start:]
+        for k in range(size):
+            line[k] = item(lazy.table, source + item(lazy.members, k))
+        for k in range(size, padded):
+            line[k] = 0
+        lazy.starts[variable], lazy.starts[size] = start, start + padded
+    return item(lazy.starts, variable)
+
+
+@borrowing
+@jit(inline=True)
+def _own_value(block: Any, size: int, variable: int, lazy: Any) -> Any:
+    if lazy is None:
+        return item(block, variable * size + variable)
+    return item(lazy.diagonal, item(lazy.members, variable))
+
+
+@borrowing
 @jit
 def take_steps(
     block: Any,
@@ -70,15 +111,16 @@ def take_steps(
     tolerance: float,
     max_steps: int,
     work: Any,
+    lazy: Any,
 ) -> int:
-    """`optimise`, for compiled callers."""
+    """`optimise`, for compiled callers. With `LazyRows`, `block` is room for the rows."""
     # `work` holds the gradient, the diagonal, and for each group two masks that are added to the
     # gradient: zero where a variable can rise or fall, elsewhere an infinity that loses to all.
     size, padded = len(beta), -(-len(beta) // OVERHANG) * OVERHANG
     diagonal, groups = padded, 2 if len(second_group) else 1
     for k in range(padded):
         work[k] = item(gradient, k) if k < size else 0.0
-        work[diagonal + k] = item(block, k * size + k) if k < size else 0.0
+        work[diagonal + k] = _own_value(block, size, k, lazy) if k < size else 0.0
         for group in range(groups):
             member = k < size and (groups == 1 or item(second_group, k) == group)
             rise = (2 + 2 * group) * padded
@@ -88,7 +130,8 @@ def take_steps(
     zero = zeros(work, _BYTES)
     lanes = lane_count(zero)
     flat = 1e-24 if work.itemsize == 4 else 1e-200  # stands in for no curvature
-    i, j, step, steps = 0, 0, 0.0, 0
+    row_i = row_j = _row_start(block, size, 0, lazy)
+    step, steps = 0.0, 0
     group, resting = 0, 0
     while resting < groups and steps < max_steps:
         group = groups - 1 - group
@@ -97,7 +140,7 @@ def take_steps(
         # Apply the last step to the gradient, and find the next i.
         best, best_place, place = zero + np.inf, zero, lane_numbers(zero)
         for k in range(0, padded, lanes):
-            change = load(block, i * size + k, _BYTES) - load(block, j * size + k, _BYTES)
+            change = load(block, row_i + k, _BYTES) - load(block, row_j + k, _BYTES)
             g = multiply_add(change, step, load(work, k, _BYTES))
             store(work, k, g)
             g = g + load(work, rise + k, _BYTES)
@@ -108,12 +151,12 @@ def take_steps(
         i = int(smallest(if_less(lowest, best, padded, best_place)))
 
         best, best_place, place, violation = zero, zero, lane_numbers(zero), zero
-        own = item(work, diagonal + i)
+        own, row_i = item(work, diagonal + i), _row_start(block, size, i, lazy)
         for k in range(0, padded, lanes):
             slope = maximum(load(work, k, _BYTES) - lowest + load(work, fall + k, _BYTES), 0)
             violation = maximum(slope, violation)
             sums = load(work, diagonal + k, _BYTES) + own
-            curvature = multiply_add(load(block, i * size + k, _BYTES), -2, sums)
+            curvature = multiply_add(load(block, row_i + k, _BYTES), -2, sums)
             gain = slope * slope / maximum(curvature, flat)
             best_place = if_less(best, gain, place, best_place)
             best = maximum(gain, best)
@@ -123,8 +166,9 @@ def take_steps(
             step, resting = 0.0, resting + 1
             continue
         j = int(smallest(if_less(best, highest, padded, best_place)))
+        row_j = _row_start(block, size, j, lazy)
 
-        bend = (0.0 + own) + item(work, diagonal + j) - 2.0 * item(block, i * size + j)
+        bend = (0.0 + own) + item(work, diagonal + j) - 2.0 * item(block, row_i + j)
         room_i, room_j = item(upper, i) - item(beta, i), item(beta, j) - item(lower, j)
         step = room_i if room_i < room_j else room_j
         if item(work, j) - lowest < bend * step:

@@ -1,8 +1,8 @@
 """A two-class solver with little set-up, for the many programs on one block of kernel values.
 
 The program and the symbols are those of `problem.py`. A round takes the variables that are free or
-near to moving, gathers their block, and solves it by SMO. All of a program's rounds run in one
-compiled call, so that threads seldom meet at Python's lock.
+near to moving, and solves for them by SMO, which gathers the rows of those that do move. All of a
+program's rounds run in one compiled call, so that threads seldom meet at Python's lock.
 """
 
 import math
@@ -11,18 +11,17 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels import tiles
-from widemargin.kernels.copying import gather
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item
 from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.kernel import audit, smo
-from widemargin.solvers.kernel.problem import Effort, Program, Start, extremes
+from widemargin.solvers.kernel.problem import Effort, Program, extremes
 from widemargin.solvers.kernel.rows import add_rows
 from widemargin.solvers.kernel.shrinking import Variables
-from widemargin.solvers.kernel.smo import OVERHANG, take_steps
+from widemargin.solvers.kernel.smo import OVERHANG, LazyRows, take_steps
 
-_MOST_ROWS = 6000
+MOST_ROWS = 6000
 _GATHER_UP_TO = 0.6  # share of the rows; a larger working set runs on the whole block
 _REACH = 0.1  # of the violation: a variable at a bound joins in if it is this near to leaving it
 _INNER_SHARE = 0.02
@@ -40,7 +39,7 @@ class StoredBlock:
     def if_it_pays(
         cls, matrix: KernelMatrix, rows: np.ndarray, signs: np.ndarray, effort: Effort
     ) -> "StoredBlock | None":
-        if len(rows) > _MOST_ROWS:
+        if len(rows) > MOST_ROWS:
             return None
         wide = effort.finish or effort.precision == "float64"
         if not wide and effort.precision == "auto":
@@ -62,14 +61,18 @@ class StoredBlock:
         self.values[count**2 :] = 0
         square = self.values[: count**2].reshape(count, count)
         tiles.fill_block(evaluator, points, points, square, threads)
+        gathered = int(_GATHER_UP_TO * count)
         self._scratch = (
+            square.diagonal().copy(),
             np.empty(count, np.int64),
+            np.empty(count + 1, np.int64),
             np.empty((4, count)),
-            aligned_empty(int(_GATHER_UP_TO * count) ** 2 + OVERHANG, dtype),
+            aligned_empty(gathered * (gathered + OVERHANG), dtype),
             smo.workspace(count, dtype),
             smo.ONE_GROUP,
         )
         self._lower, self._upper = np.empty(count), np.empty(count)
+        self._anchor = np.zeros(count), -signs  # the last first solution, and its gradient
         self._least_share = 1e3 * float(np.finfo(dtype).eps)
         # All programs meet the same rounded values, so audits show how far the guess overstates.
         self._audited: list[float] = []
@@ -77,10 +80,14 @@ class StoredBlock:
 
     def start(self, weights: np.ndarray, C: float, guess: np.ndarray) -> None:
         """From a feasible point near `guess`, for the first C that is to come."""
-        self._weights = np.ascontiguousarray(weights)
-        self.beta, self._gradient = Start.near(self._program(C), guess).beta, -self._signs
-        support = self.beta.nonzero()[0]
-        add_rows(self.values, len(self.beta), support, self.beta[support], 0, self._gradient)
+        self._weights, self._is_first = np.ascontiguousarray(weights), True
+        known, gradient = self._anchor
+        self.beta, self._gradient = guess.copy(), gradient.copy()
+        _set_bounds(self._lower, self._upper, self._signs, self._weights, C)
+        _make_feasible(gradient, self.beta, self._lower, self._upper)
+        change = self.beta - known
+        moved = change.nonzero()[0]
+        add_rows(self.values, len(change), moved, change[moved], 0, self._gradient)
 
     def solve(self, C: float, growth: float, effort: Effort) -> float | None:
         """The intercept, or None for a program too hard. C is `growth` times the last."""
@@ -94,8 +101,14 @@ class StoredBlock:
                 self.values, *arrays, goal, self._least_share, steps, rounds, *self._scratch
             )
             if violation <= goal:
+                if self._is_first:
+                    self._anchor, self._is_first = (self.beta.copy(), self._gradient.copy()), False
                 return -level if self._is_sound(C, effort) else None
         return None
+
+    def margins(self, intercept: float) -> np.ndarray:
+        """Each row's sign times its score, for rows without weight too."""
+        return self._signs * (self._gradient + intercept) + 1
 
     def _program(self, C: float) -> Program:
         return Program.classifier(self._matrix, self._rows, self._signs, C * self._weights)
@@ -116,6 +129,37 @@ class StoredBlock:
 
 
 @jit
+def _set_bounds(lower: Any, upper: Any, signs: Any, weights: Any, C: float) -> None:
+    for i in range(len(signs)):
+        bound = signs[i] * (C * weights[i])
+        lower[i], upper[i] = bound if bound < 0 else 0.0, bound if bound > 0 else 0.0
+
+
+@jit
+def _make_feasible(gradient: Any, beta: Any, lower: Any, upper: Any) -> None:
+    """Clip, and bring the sum to zero by moving the few variables that most want to go that way.
+
+    Scaling would take all of one sign off their bounds, and each would need a step to go back.
+    """
+    excess, size = 0.0, 0.0
+    for i in range(len(beta)):
+        beta[i] = min(max(beta[i], lower[i]), upper[i])
+        excess, size = excess + beta[i], size + abs(beta[i])
+    way, bounds = (-1.0, lower) if excess > 0 else (1.0, upper)
+    while -way * excess > 1e-14 * size:
+        best, least = -1, np.inf
+        for i in range(len(beta)):
+            if way * item(gradient, i) < least and item(beta, i) != item(bounds, i):
+                best, least = i, way * item(gradient, i)
+        if best < 0:
+            return
+        if abs(excess) < abs(bounds[best] - beta[best]):
+            beta[best] -= excess
+            return
+        excess, beta[best] = excess + (bounds[best] - beta[best]), bounds[best]
+
+
+@jit
 def _widen(
     gradient: Any,
     beta: Any,
@@ -127,10 +171,9 @@ def _widen(
     growth: float,
 ) -> None:
     """Set the bounds for C, and scale the point by `growth` too if that lowers the objective."""
+    _set_bounds(lower, upper, signs, weights, C)
     quadratic, straight = 0.0, 0.0
     for i in range(len(beta)):
-        bound = signs[i] * (C * weights[i])
-        lower[i], upper[i] = bound if bound < 0 else 0.0, bound if bound > 0 else 0.0
         quadratic += beta[i] * (gradient[i] + signs[i])
         straight += beta[i] * signs[i]
     if growth > 1 and (growth + 1) * quadratic < 2 * straight:
@@ -152,7 +195,9 @@ def _improve(
     least_share: float,
     steps: int,
     rounds: int,
+    diagonal: Any,
     working: Any,
+    starts: Any,
     local: Any,
     part: Any,
     work: Any,
@@ -160,7 +205,8 @@ def _improve(
 ) -> tuple[float, float, int, int]:
     """Rounds, for a while. Gives the violation, minus the intercept, and the steps and rounds left.
 
-    `working` is for the set, `local` for its gradient, variables and bounds, `part` for its block.
+    `working` is for the set, `local` for its gradient, variables and bounds, `part` for its rows,
+    and `starts` for where those are.
     """
     count, credit = len(beta), _CALL_WORK
     while True:
@@ -178,14 +224,13 @@ def _improve(
             working[size] = i
             size += rises | falls
         block, share = part, _INNER_SHARE
-        if size * size + OVERHANG > len(part):
+        if size * (size + OVERHANG) > len(part):
             block, share, size = values, least_share, count
             for i in range(count):
-                working[i] = i
+                working[i], starts[i] = i, i * count
         else:
-            gather(values, count, working[:size], working[:size], part)
-            for k in range(OVERHANG):
-                part[size * size + k] = 0
+            for k in range(size + 1):
+                starts[k] = -1 if k < size else 0
         for k in range(size):
             i = item(working, k)
             local[0, k], local[1, k] = item(gradient, i) - (low + high) / 2, item(beta, i)
@@ -196,6 +241,7 @@ def _improve(
         taken = take_steps(
             block, local[0, :size], solved, local[2, :size], local[3, :size], one_group,
             tolerance, steps if steps < most else most, work,
+            LazyRows(values, diagonal, working, starts),
         )  # fmt: skip
         moved = 0
         for k in range(size):
