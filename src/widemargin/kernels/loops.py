@@ -162,7 +162,7 @@ def run_link_loop(link: Any) -> Any:
     def loop(
         table: Any, stride: int, rows: Any, columns: Any, ends: Any, constants: Any, out: Any
     ) -> None:
-        """out = link(table[rows][:, columns]), where `columns` are consecutive up to each of `ends`.
+        """out = link(table[rows][:, columns]), for columns consecutive up to each of `ends`.
 
         No run may be shorter than a vector: its last one overlaps the one before.
         """

@@ -61,7 +61,8 @@ def fill_block(evaluator: Evaluator, a: Points, b: Points, out: np.ndarray, thre
 
 def fill_gram(evaluator: Evaluator, points: Points, out: np.ndarray, threads: int) -> None:
     """Write k(points, points) to `out` from one triangle, so that it is exactly symmetric."""
-    parts = spans(len(points), 3 * _GRAIN if len(points) < 4096 else 8 * _GRAIN)
+    # A side that is a power of two would make the transposition evict its own cache lines.
+    parts = spans(len(points), 3 * _GRAIN if len(points) < 4096 else 7 * _GRAIN)
 
     def fill(tile: tuple[slice, slice]) -> None:
         rows, columns = tile

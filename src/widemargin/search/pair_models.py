@@ -128,7 +128,9 @@ class PairModels:
             )
             winners[:, asked] = output[..., 0].T
             if sees_scores:
-                decisions = (output[..., 1] if len(classes) == 2 else output[..., 1:]).swapaxes(0, 1)
+                decisions = (output[..., 1] if len(classes) == 2 else output[..., 1:]).swapaxes(
+                    0, 1
+                )
         return [Answers(classes, classes[w], d) for w, d in zip(winners, decisions, strict=True)]
 
     def _expansion(self, place: int) -> Expansion:

@@ -91,7 +91,7 @@ class PairwiseSearch:
         return batches, left_over
 
     def run(self, batches: list[Batch]) -> None:
-        """No thread waits for a batch to end: whichever solves its last pair goes on to score it."""
+        """No thread waits for a batch to end: the one that solves its last pair scores it."""
         views = [self._view(batch.kernel) for batch in batches]
         tasks = [(number, pair) for number in range(len(batches)) for pair in self._largest_first]
         threads = 1 if any(kernel.takes_objects for kernel, _ in views) else self.ledger.threads

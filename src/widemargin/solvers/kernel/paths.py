@@ -67,7 +67,7 @@ def solve_paths(
                     stored.start(weight, C, guess)
                 intercept = stored.solve(C, growth, effort)
                 guess, growth, on_block = stored.beta, 1.0, intercept is not None
-                cleared[fold] &= stored.margins(intercept or 0.0) > effort.tol
+                stored.doubt(intercept or 0.0, effort.tol, cleared[fold])
             if not on_block:  # and it stays so, since a larger C is harder still
                 program = Program.classifier(matrix, rows[used], signs[used], C * weight[used])
                 solution = block.solve(program, effort, Start.near(program, guess[used], growth))

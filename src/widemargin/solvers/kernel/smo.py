@@ -66,7 +66,7 @@ def optimise(
     """
     work = workspace(len(beta), block.dtype)
     return take_steps(
-        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work, None
+        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work, None, 0.0
     )
 
 
@@ -112,8 +112,13 @@ def take_steps(
     max_steps: int,
     work: Any,
     lazy: Any,
+    overshoot: float,
 ) -> int:
-    """`optimise`, for compiled callers. With `LazyRows`, `block` is room for the rows."""
+    """`optimise`, for compiled callers. With `LazyRows`, `block` is room for the rows.
+
+    A step goes past the minimum on its line by `overshoot`, which is below 1, times the likeness of
+    its two rows. That damps the zigzag among like rows, as in successive over-relaxation.
+    """
     # `work` holds the gradient, the diagonal, and for each group two masks that are added to the
     # gradient: zero where a variable can rise or fall, elsewhere an infinity that loses to all.
     size, padded = len(beta), -(-len(beta) // OVERHANG) * OVERHANG
@@ -168,11 +173,14 @@ def take_steps(
         j = int(smallest(if_less(best, highest, padded, best_place)))
         row_j = _row_start(block, size, j, lazy)
 
-        bend = (0.0 + own) + item(work, diagonal + j) - 2.0 * item(block, row_i + j)
+        both = (0.0 + own) + item(work, diagonal + j)
+        bend, pull = both - 2.0 * item(block, row_i + j), 0.0 + (item(work, j) - lowest)
+        if overshoot and 0 < bend < both:
+            pull *= 1 + overshoot * (1 - bend / both)
         room_i, room_j = item(upper, i) - item(beta, i), item(beta, j) - item(lower, j)
         step = room_i if room_i < room_j else room_j
-        if item(work, j) - lowest < bend * step:
-            step = (item(work, j) - lowest) / bend
+        if pull < bend * step:
+            step = pull / bend
         raised, lowered = item(beta, i) + step, item(beta, j) - step
         at_top = step == room_i or raised >= item(upper, i)
         at_bottom = step == room_j or lowered <= item(lower, j)

@@ -25,6 +25,7 @@ MOST_ROWS = 6000
 _GATHER_UP_TO = 0.6  # share of the rows; a larger working set runs on the whole block
 _REACH = 0.1  # of the violation: a variable at a bound joins in if it is this near to leaving it
 _INNER_SHARE = 0.02
+_OVERSHOOT = 0.5
 _FINISHED = 1e-10  # the violation that stands for rounding error
 _CALL_WORK = 5e7  # steps times variables, so that Ctrl-C is prompt
 _STEPS_PER_VARIABLE = 60  # beyond, SMO is crawling
@@ -106,9 +107,9 @@ class StoredBlock:
                 return -level if self._is_sound(C, effort) else None
         return None
 
-    def margins(self, intercept: float) -> np.ndarray:
-        """Each row's sign times its score, for rows without weight too."""
-        return self._signs * (self._gradient + intercept) + 1
+    def doubt(self, intercept: float, least: float, cleared: np.ndarray) -> None:
+        """Unmark the rows, with weight or without, whose margin is not above `least`."""
+        _doubt(self._gradient, self._signs, intercept, least, cleared)
 
     def _program(self, C: float) -> Program:
         return Program.classifier(self._matrix, self._rows, self._signs, C * self._weights)
@@ -126,6 +127,12 @@ class StoredBlock:
         if len(self._audited) >= _FEWEST_AUDITS:
             self._error_per_noise = min(1.0, max(self._audited))
         return error <= effort.tol / 2
+
+
+@jit
+def _doubt(gradient: Any, signs: Any, intercept: float, least: float, cleared: Any) -> None:
+    for i in range(len(signs)):
+        cleared[i] &= item(signs, i) * (item(gradient, i) + intercept) + 1 > least
 
 
 @jit
@@ -241,7 +248,7 @@ def _improve(
         taken = take_steps(
             block, local[0, :size], solved, local[2, :size], local[3, :size], one_group,
             tolerance, steps if steps < most else most, work,
-            LazyRows(values, diagonal, working, starts),
+            LazyRows(values, diagonal, working, starts), _OVERSHOOT,
         )  # fmt: skip
         moved = 0
         for k in range(size):
