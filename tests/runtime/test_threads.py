@@ -28,6 +28,24 @@ def test_nested_maps_use_idle_threads_and_no_more():
     assert 2 < most <= 4
 
 
+def test_a_nested_map_takes_up_a_thread_that_falls_idle_later():
+    under_way, helped, names = threading.Event(), threading.Event(), set()
+
+    def leaf(item):
+        under_way.set()
+        names.add(threading.get_ident())
+        if len(names) > 1:
+            helped.set()
+        helped.wait(0.02)
+        return item
+
+    def branch(is_long):
+        return parallel_map(leaf, range(200), 2) if is_long else under_way.wait(10)
+
+    assert parallel_map(branch, [False, True], 2) == [True, list(range(200))]
+    assert helped.is_set()
+
+
 def test_a_failure_cancels_the_other_tasks_and_is_raised():
     started = threading.Barrier(2)
 

@@ -22,6 +22,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin as wm
 from widemargin.kernels import tabulated
+from widemargin.kernels.expansion import Expansion
 from widemargin.solvers.kernel import block
 
 GRID = {"C": [10, 0.1, 1], "gamma": [0.02, 0.3]}
@@ -140,6 +141,45 @@ def test_dear_distances_are_computed_once(kernel, options, monkeypatch):
     model = wm.SVC(kernel=kernel, decision_function_shape="ovo", **options)
     compare(model, grid, X, y, scoring=signed, atol=1e-3)
     assert len(tables) == 1
+
+
+@pytest.mark.parametrize("shares", [None, [0.8, 0.18, 0.02]], ids=["even", "a short run"])
+def test_cheap_distances_are_tabulated_only_for_several_kernels(shares, monkeypatch):
+    X, y = make_classification(
+        900, 36, n_informative=4, n_classes=3, weights=shares, random_state=0
+    )
+    tables, fill = [], tabulated.tiles.fill_gram
+    monkeypatch.setattr(tabulated.tiles, "fill_gram", lambda *a: tables.append(fill(*a)))
+    model = wm.SVC(decision_function_shape="ovo")
+    squared = make_scorer(lambda _, f: np.mean(f**2), response_method="decision_function")
+    compare(model, {"C": [1, 8], "gamma": [0.03]}, X, y, scoring=squared, atol=2e-3)
+    assert not tables
+    compare(model, {"C": [1, 8], "gamma": [0.003, 0.03, 0.3]}, X, y, scoring=squared, atol=2e-3)
+    assert len(tables) == 1
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("cv", [3, ms.ShuffleSplit(2, random_state=0)], ids=["folds", "shuffled"])
+def test_labels_alone_are_scored_alike_from_fewer_rows(classes, cv, monkeypatch):
+    X, y = blobs(300, classes)
+    asked, evaluate = [], Expansion.evaluate
+
+    def counted(self, X, *rest):
+        asked.append(len(X))
+        return evaluate(self, X, *rest)
+
+    def search(**more):
+        asked.clear()
+        scoring = {"right": "accuracy", "f1": "f1_macro"} | more
+        options = {"scoring": scoring, "cv": cv, "refit": False, "return_train_score": True}
+        return wm.GridSearchCV(wm.SVC(), GRID, **options).fit(X, y).cv_results_, sum(asked)
+
+    monkeypatch.setattr(Expansion, "evaluate", counted)
+    (short, few), (whole, many) = search(), search(hinge=HINGE)
+    assert few < 0.8 * many
+    for name in short:
+        if "_test_" in name or "_train_" in name:
+            np.testing.assert_array_equal(short[name], whole[name], err_msg=name)
 
 
 def test_float32_does_not_converge_falsely():

@@ -31,6 +31,7 @@ from widemargin.runtime.simd import (
 
 _BYTES = 64
 OVERHANG = 16  # values that a vector may read past the end of a row
+_CHECK_EVERY = 8  # steps, of which one looks for the best partner in any case
 ONE_GROUP = np.empty(0, np.bool_)
 
 
@@ -46,6 +47,20 @@ class LazyRows(NamedTuple):
     diagonal: np.ndarray
     members: np.ndarray
     starts: np.ndarray
+
+
+class Adaptive(NamedTuple):
+    """Steps that suit the likeness of their two rows, 2 K_ij / (K_ii + K_jj).
+
+    Attributes:
+        overshoot: A step goes past the minimum on its line by this share, times the likeness. That
+            damps the zigzag among like rows, as in successive over-relaxation. It is below 1.
+        unlike: While the likeness of recent best partners is below this, as under a narrow kernel,
+            most steps take the worst violator for j. It is nearly as good, and saves a pass.
+    """
+
+    overshoot: float
+    unlike: float
 
 
 def optimise(
@@ -66,7 +81,7 @@ def optimise(
     """
     work = workspace(len(beta), block.dtype)
     return take_steps(
-        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work, None, 0.0
+        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work, None, None
     )
 
 
@@ -112,12 +127,11 @@ def take_steps(
     max_steps: int,
     work: Any,
     lazy: Any,
-    overshoot: float,
+    adaptive: Any,
 ) -> int:
-    """`optimise`, for compiled callers. With `LazyRows`, `block` is room for the rows.
+    """`optimise`, for compiled callers.
 
-    A step goes past the minimum on its line by `overshoot`, which is below 1, times the likeness of
-    its two rows. That damps the zigzag among like rows, as in successive over-relaxation.
+    `lazy` is None, or `LazyRows`, for which `block` is the room. `adaptive` is None or `Adaptive`.
     """
     # `work` holds the gradient, the diagonal, and for each group two masks that are added to the
     # gradient: zero where a variable can rise or fall, elsewhere an infinity that loses to all.
@@ -132,51 +146,36 @@ def take_steps(
             work[rise + k] = 0.0 if member and item(beta, k) < item(upper, k) else np.inf
             work[rise + padded + k] = 0.0 if member and item(beta, k) > item(lower, k) else -np.inf
 
-    zero = zeros(work, _BYTES)
-    lanes = lane_count(zero)
-    flat = 1e-24 if work.itemsize == 4 else 1e-200  # stands in for no curvature
     row_i = row_j = _row_start(block, size, 0, lazy)
-    step, steps = 0.0, 0
+    step, steps, recent_likeness = 0.0, 0, 1.0
     group, resting = 0, 0
     while resting < groups and steps < max_steps:
         group = groups - 1 - group
         rise, fall = (2 + 2 * group) * padded, (3 + 2 * group) * padded
-
-        # Apply the last step to the gradient, and find the next i.
-        best, best_place, place = zero + np.inf, zero, lane_numbers(zero)
-        for k in range(0, padded, lanes):
-            change = load(block, row_i + k, _BYTES) - load(block, row_j + k, _BYTES)
-            g = multiply_add(change, step, load(work, k, _BYTES))
-            store(work, k, g)
-            g = g + load(work, rise + k, _BYTES)
-            best_place = if_less(g, best, place, best_place)
-            best = minimum(g, best)
-            place = place + lanes
-        lowest = smallest(best)
-        i = int(smallest(if_less(lowest, best, padded, best_place)))
-
-        best, best_place, place, violation = zero, zero, lane_numbers(zero), zero
-        own, row_i = item(work, diagonal + i), _row_start(block, size, i, lazy)
-        for k in range(0, padded, lanes):
-            slope = maximum(load(work, k, _BYTES) - lowest + load(work, fall + k, _BYTES), 0)
-            violation = maximum(slope, violation)
-            sums = load(work, diagonal + k, _BYTES) + own
-            curvature = multiply_add(load(block, row_i + k, _BYTES), -2, sums)
-            gain = slope * slope / maximum(curvature, flat)
-            best_place = if_less(best, gain, place, best_place)
-            best = maximum(gain, best)
-            place = place + lanes
-        highest = largest(best)
-        if not (largest(violation) > tolerance and highest > 0):
+        is_quick = False
+        if adaptive is not None:
+            is_quick = recent_likeness < adaptive.unlike and steps % _CHECK_EVERY != 0
+        if adaptive is not None and is_quick:
+            i, lowest, j, violation = _update_for_both(
+                block, row_i, row_j, step, work, padded, rise
+            )
+            row_i = _row_start(block, size, i, lazy)
+        else:
+            i, lowest = _update(block, row_i, row_j, step, work, padded, rise)
+            row_i = _row_start(block, size, i, lazy)
+            j, violation = _best_partner(block, row_i, i, lowest, work, padded, fall)
+        if not violation > tolerance:
             step, resting = 0.0, resting + 1
             continue
-        j = int(smallest(if_less(best, highest, padded, best_place)))
         row_j = _row_start(block, size, j, lazy)
 
-        both = (0.0 + own) + item(work, diagonal + j)
+        both = (0.0 + item(work, diagonal + i)) + item(work, diagonal + j)
         bend, pull = both - 2.0 * item(block, row_i + j), 0.0 + (item(work, j) - lowest)
-        if overshoot and 0 < bend < both:
-            pull *= 1 + overshoot * (1 - bend / both)
+        if adaptive is not None:
+            likeness = 1.0 if bend <= 0 else 1 - bend / both if bend < both else 0.0
+            pull *= 1 + adaptive.overshoot * likeness
+            if not is_quick:
+                recent_likeness += (likeness - recent_likeness) / 8
         room_i, room_j = item(upper, i) - item(beta, i), item(beta, j) - item(lower, j)
         step = room_i if room_i < room_j else room_j
         if pull < bend * step:
@@ -190,3 +189,76 @@ def take_steps(
         work[rise + j], work[fall + j] = 0.0, -np.inf if at_bottom else 0.0
         steps, resting = steps + 1, 0
     return steps
+
+
+@borrowing
+@jit(inline=True)
+def _update(
+    block: Any, row_i: int, row_j: int, step: float, work: Any, padded: int, rise: int
+) -> tuple[int, Any]:
+    """Apply the last step to the gradient. Gives the next i, and its gradient."""
+    zero = zeros(work, _BYTES)
+    best, best_place, place = zero + np.inf, zero, lane_numbers(zero)
+    for k in range(0, padded, lane_count(zero)):
+        g = _moved_gradient(block, row_i, row_j, step, work, k) + load(work, rise + k, _BYTES)
+        best_place = if_less(g, best, place, best_place)
+        best = minimum(g, best)
+        place = place + lane_count(zero)
+    lowest = smallest(best)
+    return int(smallest(if_less(lowest, best, padded, best_place))), lowest
+
+
+@borrowing
+@jit(inline=True)
+def _update_for_both(
+    block: Any, row_i: int, row_j: int, step: float, work: Any, padded: int, rise: int
+) -> tuple[int, Any, int, Any]:
+    """The same, and then the worst violator among those that can fall, and the violation."""
+    zero = zeros(work, _BYTES)
+    low, low_place, high, high_place = zero + np.inf, zero, zero - np.inf, zero
+    place = lane_numbers(zero)
+    for k in range(0, padded, lane_count(zero)):
+        g = _moved_gradient(block, row_i, row_j, step, work, k)
+        rising, falling = (
+            g + load(work, rise + k, _BYTES),
+            g + load(work, rise + padded + k, _BYTES),
+        )
+        low_place, low = if_less(rising, low, place, low_place), minimum(rising, low)
+        high_place, high = if_less(high, falling, place, high_place), maximum(falling, high)
+        place = place + lane_count(zero)
+    lowest, highest = smallest(low), largest(high)
+    i = int(smallest(if_less(lowest, low, padded, low_place)))
+    return i, lowest, int(smallest(if_less(high, highest, padded, high_place))), highest - lowest
+
+
+@borrowing
+@jit(inline=True)
+def _moved_gradient(block: Any, row_i: int, row_j: int, step: float, work: Any, k: int) -> Any:
+    change = load(block, row_i + k, _BYTES) - load(block, row_j + k, _BYTES)
+    g = multiply_add(change, step, load(work, k, _BYTES))
+    store(work, k, g)
+    return g
+
+
+@borrowing
+@jit(inline=True)
+def _best_partner(
+    block: Any, row_i: int, i: int, lowest: Any, work: Any, padded: int, fall: int
+) -> tuple[int, Any]:
+    """The j that gains most, and the violation, which is zero if none gains."""
+    zero, own = zeros(work, _BYTES), item(work, padded + i)
+    flat = 1e-24 if work.itemsize == 4 else 1e-200  # stands in for no curvature
+    best, best_place, place, violation = zero, zero, lane_numbers(zero), zero
+    for k in range(0, padded, lane_count(zero)):
+        slope = maximum(load(work, k, _BYTES) - lowest + load(work, fall + k, _BYTES), 0)
+        violation = maximum(slope, violation)
+        sums = load(work, padded + k, _BYTES) + own
+        curvature = multiply_add(load(block, row_i + k, _BYTES), -2, sums)
+        gain = slope * slope / maximum(curvature, flat)
+        best_place = if_less(best, gain, place, best_place)
+        best = maximum(gain, best)
+        place = place + lane_count(zero)
+    highest = largest(best)
+    if not highest > 0:
+        return 0, largest(zero)
+    return int(smallest(if_less(best, highest, padded, best_place))), largest(violation)

@@ -19,13 +19,13 @@ from widemargin.solvers.kernel import audit, smo
 from widemargin.solvers.kernel.problem import Effort, Program, extremes
 from widemargin.solvers.kernel.rows import add_rows
 from widemargin.solvers.kernel.shrinking import Variables
-from widemargin.solvers.kernel.smo import OVERHANG, LazyRows, take_steps
+from widemargin.solvers.kernel.smo import OVERHANG, Adaptive, LazyRows, take_steps
 
 MOST_ROWS = 6000
 _GATHER_UP_TO = 0.6  # share of the rows; a larger working set runs on the whole block
 _REACH = 0.1  # of the violation: a variable at a bound joins in if it is this near to leaving it
 _INNER_SHARE = 0.02
-_OVERSHOOT = 0.5
+_STEPS = Adaptive(overshoot=0.5, unlike=0.25)
 _FINISHED = 1e-10  # the violation that stands for rounding error
 _CALL_WORK = 5e7  # steps times variables, so that Ctrl-C is prompt
 _STEPS_PER_VARIABLE = 60  # beyond, SMO is crawling
@@ -248,7 +248,7 @@ def _improve(
         taken = take_steps(
             block, local[0, :size], solved, local[2, :size], local[3, :size], one_group,
             tolerance, steps if steps < most else most, work,
-            LazyRows(values, diagonal, working, starts), _OVERSHOOT,
+            LazyRows(values, diagonal, working, starts), _STEPS,
         )  # fmt: skip
         moved = 0
         for k in range(size):
