@@ -69,7 +69,7 @@ def parallel_map(
         team = outer or _Team(threads)
         hired = team.hire(min(threads, len(items)) - 1)
     if team is None or hired == 0:
-        results = []
+        results: list[Result] = []
         for done, item in enumerate(items):
             checkpoint()
             if done and outer is not None and outer.idle and min(threads, len(items) - done) > 1:

@@ -22,15 +22,18 @@ def fold_weights(kind, count):
     return rng.choice([0, 0.01, 1, 7], (3, count))
 
 
+@pytest.mark.parametrize("is_stored", [True, False], ids=["stored", "in blocks"])
 @pytest.mark.parametrize("kind", ["folds", "disjoint", "weights"])
 @pytest.mark.parametrize("gamma", [0.02, 0.3, 30], ids=["wide", "middling", "narrow"])
 @pytest.mark.parametrize(("count", "finish"), [(23, True), (150, True), (701, False)])
-def test_every_fold_and_c_is_optimal_on_the_stored_block(count, finish, gamma, kind, monkeypatch):
+def test_every_fold_and_c_is_optimal(count, finish, gamma, kind, is_stored, monkeypatch):
     X, y = oracles.noisy_classes(count, 5)
     X[-3:] = X[:3]
     signs, weights, gram = 2.0 * y - 1, fold_weights(kind, count), oracles.gaussian(X, X, gamma)
-    monkeypatch.delattr(block, "solve")  # which would mend whatever the stored block got wrong
-    matrix, effort = KernelMatrix(RBF(gamma), X), Effort(finish=finish)
+    if is_stored:  # or the block solver would mend whatever went wrong
+        monkeypatch.delattr(block, "solve")
+    matrix = KernelMatrix(RBF(gamma), X)
+    effort = Effort(finish=finish, cache_bytes=1 << 26 if is_stored else 1)
     paths = solve_paths(matrix, np.arange(count), signs, weights, CS, effort)
 
     tol = 1e-9 if finish else 1.1e-3
@@ -42,12 +45,4 @@ def test_every_fold_and_c_is_optimal_on_the_stored_block(count, finish, gamma, k
     assert (margins[alphas > 1e-10] < 1 + tol).all()
     least = margins.min(axis=1)
     assert (least[paths.cleared] > 0).all()
-    assert (least[~paths.cleared] < 2e-3).all()
-
-
-def test_a_fold_that_left_the_stored_block_clears_no_row():
-    X, y = oracles.noisy_classes(300, 5)
-    matrix, weights = KernelMatrix(RBF(0.3), X), fold_weights("folds", 300)
-    paths = solve_paths(matrix, np.arange(300), 2.0 * y - 1, weights, CS, Effort(cache_bytes=1))
-    assert paths.coef.any()
-    assert not paths.cleared.any()
+    assert (least[~paths.cleared] < 2e-3).all() if is_stored else not paths.cleared.any()

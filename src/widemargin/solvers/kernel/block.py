@@ -313,10 +313,13 @@ class Run:
                 change = beta - start.gradient_at
                 moved = change.nonzero()[0]
                 gradient += self.rows.product(np.arange(len(beta)), moved, change[moved])
-            return Variables(program, beta, gradient)
-        if len(support) == 0:
+            if start.stretch == 1:
+                return Variables(program, beta, gradient)
+            scores = gradient - program.linear
+        elif len(support) == 0:
             return Variables(program, beta, program.linear.copy())
-        scores = self.rows.product(np.arange(len(beta)), support, beta[support])
+        else:
+            scores = self.rows.product(np.arange(len(beta)), support, beta[support])
         if start.stretch > 1 and (start.stretch + 1) * (beta @ scores) < -2 * (
             beta @ program.linear
         ):

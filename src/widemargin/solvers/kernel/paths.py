@@ -59,7 +59,7 @@ def solve_paths(
 
     for fold, weight in enumerate(weights):
         used, on_block = np.flatnonzero(weight), stored is not None
-        guess = coef[max(0, fold - 1), 0]
+        guess, gradient = coef[max(0, fold - 1), 0], None
         for place, C in enumerate(Cs):
             growth = C / Cs[max(0, place - 1)]
             if stored is not None and on_block:
@@ -70,7 +70,13 @@ def solve_paths(
                 stored.doubt(intercept or 0.0, effort.tol, cleared[fold])
             if not on_block:  # and it stays so, since a larger C is harder still
                 program = Program.classifier(matrix, rows[used], signs[used], C * weight[used])
-                solution = block.solve(program, effort, Start.near(program, guess[used], growth))
+                start = Start.near(program, guess[used], growth)
+                solution = block.solve(
+                    program, effort, dataclasses.replace(start, gradient=gradient)
+                )
+                gradient = (
+                    solution.state.gradient
+                )  # the next C has the same rows, so it holds there
                 guess, intercept = np.zeros(len(rows)), solution.intercept
                 guess[used] = solution.coef
                 precise |= solution.certificate.precision == "float64"
