@@ -293,6 +293,10 @@ def test_a_union_may_have_a_weight_of_none(copied):
     np.testing.assert_array_equal(copied(union).transform(X), union.transform(X))
 
 
+def test_a_pipeline_may_only_pass_its_rows_through(copied):
+    np.testing.assert_array_equal(copied(make_pipeline("passthrough").fit(X)).transform(X), X)
+
+
 def test_a_search_loads_if_refit_was_switched_on_after_the_fit(copied):
     search = wm.GridSearchCV(wm.SVC(), {"C": [1, 2]}, refit=False, cv=2).fit(X, Y)
     loaded = copied(search.set_params(refit=True))

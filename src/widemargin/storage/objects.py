@@ -100,7 +100,7 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
 
 def check_model(model: Any) -> None:
     """A file's one value must be a listed estimator that is ready to use."""
-    _require(_ready_estimators(model), "a pipeline has no estimator")
+    _ready_estimators(model)
 
 
 def _ready_estimators(model: Any) -> int:
@@ -131,7 +131,7 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
     for value in fitted.value("state", dict).values():
         for part in value if isinstance(value, list) else [value]:
             if hasattr(part, "fit"):
-                check_model(part)
+                _require(_ready_estimators(part), "a pipeline has no estimator")
     state = SavedState(fitted.value("state", dict))
     if isinstance(estimator, Saveable):
         estimator._import_state(state)
