@@ -83,25 +83,40 @@ def _prepare(trees: Trees, X: Any) -> tuple[_Map, Any]:
 
 def _lay_out(trees: Trees, is_sparse: bool) -> tuple[_Map, np.ndarray | None]:
     nodes, used = trees.nodes, None
-    features, is_split = nodes["feature"], nodes["left"] > 0
+    features = np.empty(0, np.int64)
     indices, amounts, centres = trees.indices.astype(np.int64), np.array(trees.amounts), np.zeros(0)
     if is_sparse:
-        used = np.union1d(features, trees.centres.features if trees.centres else 0)
-        features = np.searchsorted(used, features)
+        used = np.union1d(nodes["feature"], trees.centres.features if trees.centres else 0)
+        features = np.searchsorted(used, nodes["feature"])
     if trees.centres:
-        planar, centres = is_split[trees.owners], np.zeros(len(indices))
+        planar, centres = (nodes["left"] > 0)[trees.owners], np.zeros(len(indices))
         own, centres[planar], scale = (part[indices[planar]] for part in trees.centres)
         indices[planar] = own if used is None else np.searchsorted(used, own)
         amounts[planar] /= scale
     steps = np.empty(len(nodes), _STEP)
-    steps["threshold"] = nodes["threshold"]
-    steps["left"] = np.where(is_split, nodes["left"], _TERMS)
-    features = np.where(nodes["n_terms"] > 0, -1, 2 * features + ~nodes["missing_left"])
-    steps["feature"] = features * is_split
-    plain = np.flatnonzero(~is_split & (nodes["n_terms"] == 1))
-    terms = trees.term_starts[plain]
-    steps["left"][plain], steps["threshold"][plain] = _TERMS - 1 - indices[terms], amounts[terms]
+    fixed = nodes.view()
+    fixed.flags.writeable = False  # one type for Numba, whether the trees were grown or loaded
+    _fill_steps(fixed, features, trees.term_starts, indices, amounts, steps)
     return _Map(trees.roots, steps, trees.term_starts, indices, amounts, centres), used
+
+
+@jit
+def _fill_steps(
+    nodes: Any, features: Any, term_starts: Any, indices: Any, amounts: Any, steps: Any
+) -> None:
+    """`features`, unless it is empty, replaces the nodes' own."""
+    for k in range(len(nodes)):
+        node, step = nodes[k], steps[k]
+        step.threshold, step.left, step.feature = node.threshold, _TERMS, 0
+        if node.left > 0:
+            feature = features[k] if len(features) else node.feature
+            step.left = node.left
+            step.feature = -1 if node.n_terms > 0 else 2 * feature + (not node.missing_left)
+        elif node.n_terms == 1:
+            step.left, step.threshold = (
+                _TERMS - 1 - indices[term_starts[k]],
+                amounts[term_starts[k]],
+            )
 
 
 def _walk_all(
