@@ -26,7 +26,8 @@ from widemargin.runtime.memory import cache_budget
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.landmarks.features import Features
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 
 _GAP_PER_TOL = 0.1

@@ -12,7 +12,8 @@ from sklearn.base import clone
 import widemargin as wm
 from tests.solvers.linear.cases import objective, optimum, signs_of
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Intercept, LinearProblem
 
 C, SCALING, EPSILON = 0.7, 2.0, 0.3
 NONE, PENALIZED, FREE = Intercept

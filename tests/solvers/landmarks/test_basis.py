@@ -8,7 +8,8 @@ from widemargin.kernels import RBF, Linear
 from widemargin.solvers.landmarks.basis import Basis, draw_landmarks
 from widemargin.solvers.landmarks.features import Features
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 
 X = np.random.default_rng(0).normal(size=(1500, 4))
 FLOAT64 = np.dtype(np.float64)

@@ -8,7 +8,8 @@ import pytest
 import scipy.sparse as sp
 from scipy.special import logsumexp
 
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 
 JOINT = (Loss.MULTINOMIAL, Loss.CRAMMER_SINGER)
 REGRESSION = (Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)

@@ -2,7 +2,8 @@ import pytest
 
 from tests.solvers.linear.cases import assert_solves, make, with_uneven_columns
 from widemargin.solvers.linear import crammer_singer, dual_descent
-from widemargin.solvers.linear.problem import Intercept, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Intercept
 
 INTERCEPTS = pytest.mark.parametrize("intercept", [Intercept.NONE, Intercept.PENALIZED])
 

@@ -9,7 +9,8 @@ from sklearn.datasets import load_breast_cancer
 from tests.solvers.linear.cases import densified, make, optimum
 from widemargin import NotSeparableError
 from widemargin.solvers.linear import hard_margin
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Stop
 
 INTERCEPTS = pytest.mark.parametrize("intercept", Intercept)

@@ -8,7 +8,8 @@ from scipy.optimize import linprog
 
 from tests.solvers.linear.cases import assert_solves, densified, make
 from widemargin.solvers.linear import l1, quadratic_model
-from widemargin.solvers.linear.problem import Effort, Intercept, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept
 
 FORMS = pytest.mark.parametrize(
     ("loss", "l2"),

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.solvers.linear.cases import make
 from widemargin.solvers.linear import line_design
 from widemargin.solvers.linear.line_design import LineDesign
-from widemargin.solvers.linear.problem import Intercept, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Intercept
 
 LAYOUTS = pytest.mark.parametrize("layout", [LineDesign.of_rows, LineDesign.of_columns])
 FORMS = pytest.mark.parametrize("form", [sp.csr_array, np.asfortranarray])

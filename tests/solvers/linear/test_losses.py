@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.solvers.linear.cases import signs_of
-from widemargin.solvers.linear import losses
-from widemargin.solvers.linear.problem import Loss
+from widemargin.solvers.linear import duality, losses
+from widemargin.solvers.linear.losses import Loss
 
 SMOOTH = [loss for loss in Loss if loss not in (*losses.PIECEWISE_LINEAR, Loss.CRAMMER_SINGER)]
 rng = np.random.default_rng(0)
@@ -33,10 +33,10 @@ def test_the_conjugate_is_tight_at_the_slope(loss):
 @pytest.mark.parametrize("loss", [Loss.LOGISTIC, Loss.MULTINOMIAL])
 def test_balancing_only_scales_down(loss):
     a = -COSTS * losses.slopes(loss, Y, F)
-    even = losses.balanced(loss, Y, a)
+    even = duality.balanced(loss, Y, a)
     assert_allclose(even.sum(axis=0), 0, atol=1e-12)
     assert np.all((even * a >= 0) & (abs(even) <= abs(a)))
-    assert_allclose(losses.balanced(loss, Y, even), even)
+    assert_allclose(duality.balanced(loss, Y, even), even)
     assert even.any()
 
 

@@ -13,7 +13,8 @@ from tests.solvers.linear.cases import densified, make, objective, optimum, sign
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.linear import choose, hessians, interior, newton, small, wide
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Stop
 
 PIECES = [

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from tests.solvers.linear.cases import make
 from widemargin.solvers.linear import parts
-from widemargin.solvers.linear.problem import Loss
+from widemargin.solvers.linear.losses import Loss
 
 
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])

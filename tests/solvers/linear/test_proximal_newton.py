@@ -11,7 +11,8 @@ from sklearn.datasets import load_breast_cancer
 from tests.solvers.linear.cases import make, objective, signs_of
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear import crammer_singer, l1, line_design, sparse_l2
-from widemargin.solvers.linear.problem import Effort, Intercept, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept
 from widemargin.solvers.solution import Stop
 
 L1 = {"l1": 1.0, "l2": 0.0}

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.solvers.linear.cases import densified, make, objective
 from widemargin.runtime.progress import Monitor, clock
 from widemargin.solvers.linear import newton, normal_equations, small
-from widemargin.solvers.linear.problem import Effort, Intercept, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept
 from widemargin.solvers.solution import Stop
 
 LOSSES = [loss for loss in Loss if loss is not Loss.CRAMMER_SINGER]

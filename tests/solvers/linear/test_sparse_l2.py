@@ -8,7 +8,8 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.solvers.linear.cases import REGRESSION, assert_solves, make, with_uneven_columns
 from widemargin.solvers.linear import dual_descent, quadratic_model, sparse_l2
-from widemargin.solvers.linear.problem import Effort, Intercept, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept
 from widemargin.solvers.solution import Stop
 
 BOXED = (Loss.HINGE, Loss.SQUARED_HINGE, *REGRESSION)

@@ -33,7 +33,8 @@ from widemargin.solvers.device.ridge import DeviceGram, DeviceLadder
 from widemargin.solvers.gram import ridge
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.landmarks import ridge as landmark_ridge
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution
 
 

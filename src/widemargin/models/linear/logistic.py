@@ -14,7 +14,8 @@ from widemargin.protocol.inputs import check_features, check_labels
 from widemargin.protocol.parameters import check_choice, check_flags, check_number, is_left_out
 from widemargin.protocol.partitions import by_partition
 from widemargin.runtime.errors import InputError
-from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Intercept, LinearProblem
 
 _SOLVERS = (
     *("auto", "lbfgs", "liblinear", "sag", "saga"),

@@ -15,7 +15,8 @@ from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.folds import FOLDS, deal_folds, near_rows
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.design import TILE
-from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 
 _FOLD_GAP = 1e-2  # a score need be no more exact than the choice of folds makes it

@@ -22,8 +22,9 @@ from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.linear import choose
+from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined, outputs_of
-from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
+from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
 
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")

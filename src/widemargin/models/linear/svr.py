@@ -8,7 +8,8 @@ from widemargin.models.linear.base import LinearRegressor, costs_of
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import check_features, check_sample_weight, check_targets
 from widemargin.protocol.parameters import check_choice, check_number
-from widemargin.solvers.linear.problem import LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import LinearProblem
 
 _LOSSES = {
     "epsilon_insensitive": Loss.EPSILON_INSENSITIVE,

@@ -30,6 +30,7 @@ from widemargin.models.sharded import sampling
 from widemargin.models.sharded.survey import survey
 from widemargin.protocol import partitions
 from widemargin.protocol.inputs import check_labels
+from widemargin.protocol.parameters import is_left_out
 from widemargin.runtime.cluster import is_dask
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -90,7 +91,7 @@ def unsupported(estimator: Any, features: int) -> str | None:
         f"loss={given.get('loss')!r} on over {newton.WIDEST:,} features": (
             is_kinked and features > newton.WIDEST
         ),
-        f"penalty={penalty!r}": penalty not in ("l2", "deprecated"),
+        f"penalty={penalty!r}": penalty != "l2" and not is_left_out(penalty),
         "l1_ratio": penalty != "l2" and given.get("l1_ratio"),
         "kernel='precomputed'": get_tags(estimator).input_tags.pairwise,
         "a function as its kernel": callable(kernel) and getattr(kernel, "takes_objects", True),

@@ -1,7 +1,7 @@
 """Regularised risk minimisation over linear functions.
 
-problem.py poses it, losses.py gives both sides of its duality gap, and choose.py picks a solver
-from one of two families:
+problem.py poses it, losses.py has its losses, duality.py gives both sides of its gap, and choose.py
+picks a solver from one of two families:
 
 - By tiles of rows, all outputs at once (design.py): newton.py with risks.py, hessians.py and
   interior.py; its short cuts small.py and normal_equations.py; wide.py; nonnegative.py.

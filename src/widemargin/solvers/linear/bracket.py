@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.runtime.progress import log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.solvers.linear import losses
+from widemargin.solvers.linear import duality, losses
 from widemargin.solvers.linear.line_design import LineDesign
 from widemargin.solvers.linear.parts import joined, outputs_of
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
@@ -60,7 +60,7 @@ class Bracket:
         return max(0.0, self.primal - self.dual) / (self.primal or 1.0)
 
     def offer_model(self, weights: np.ndarray, scores: np.ndarray) -> None:
-        value = losses.objectives(self.problem, weights[:, :-1], weights[:, -1], scores.T)[0]
+        value = duality.objectives(self.problem, weights[:, :-1], weights[:, -1], scores.T)[0]
         # Near the optimum the objective no longer tells models apart, and the later is the better.
         if value <= self.primal * (1 + 4e-16):
             self.primal, self.weights = float(value), weights.copy()
@@ -68,7 +68,7 @@ class Bracket:
     def offer_duals(self, duals: np.ndarray, correlations: np.ndarray | None = None) -> None:
         """`duals` meet every constraint but a free intercept's."""
         if self.free:
-            duals = losses.balanced(self.problem.loss, self.targets.T, duals.T).T
+            duals = duality.balanced(self.problem.loss, self.targets.T, duals.T).T
         if self.free or correlations is None:
             correlations = self.design.correlations(duals)
         value = self.lower_bound(duals, correlations)
@@ -76,7 +76,7 @@ class Bracket:
             self.dual, self.duals = value, duals.copy()
 
     def lower_bound(self, duals: np.ndarray, correlations: np.ndarray) -> float:
-        return float(losses.lower_bounds(self.problem, duals.T, correlations[:, :-1])[0])
+        return float(duality.lower_bounds(self.problem, duals.T, correlations[:, :-1])[0])
 
     def in_time(self) -> bool:
         """Yield to Ctrl-C and show progress. Inner loops end early once this is False."""

@@ -18,8 +18,9 @@ from widemargin.solvers.linear import (
     sparse_l2,
     wide,
 )
+from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined, start_of
-from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, LinearProblem, Loss
+from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 
 Solver = Callable[[LinearProblem, Effort], Solution]

@@ -16,7 +16,7 @@ from scipy.special import softmax
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.bracket import Bracket
-from widemargin.solvers.linear.problem import Loss
+from widemargin.solvers.linear.losses import Loss
 
 
 class Curvature(NamedTuple):
@@ -111,12 +111,12 @@ class Envelope:
         self.scale = np.where(self.costs == np.inf, 1.0, self.costs)
         if self.loss is Loss.CRAMMER_SINGER:
             self.labels = self.targets.argmax(axis=0)
-        elif self.loss not in losses.LOGARITHMIC:
+        elif self.loss not in losses.CURVED:
             self.box = Box.of(bracket)
 
     def duals(self, scores: np.ndarray) -> np.ndarray:
         """Minus the gradient by the scores."""
-        if self.loss in losses.LOGARITHMIC:
+        if self.loss in losses.CURVED:
             return -self.costs * losses.slopes(self.loss, self.targets.T, scores.T).T
         duals = np.empty(scores.shape)
         if self.loss is Loss.CRAMMER_SINGER:
@@ -127,7 +127,7 @@ class Envelope:
         return duals
 
     def curvature(self, scores: np.ndarray, duals: np.ndarray) -> Curvature:
-        if self.loss is Loss.LOGISTIC:
+        if self.loss in losses.CURVES:
             return Curvature(self.costs * losses.curvatures(self.loss, self.targets, scores))
         if self.loss is Loss.MULTINOMIAL:
             shares = softmax(scores, axis=0)

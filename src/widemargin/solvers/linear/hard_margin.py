@@ -23,7 +23,8 @@ from widemargin.solvers.linear import proximal_newton
 from widemargin.solvers.linear.bracket import Bracket, solve_outputs
 from widemargin.solvers.linear.dual_descent import BoxDescent
 from widemargin.solvers.linear.line_design import LineDesign
-from widemargin.solvers.linear.problem import Effort, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 
 _TOUCHING = 1e-10  # the distance between the hulls, in each feature's root mean square

@@ -14,7 +14,7 @@ import numpy as np
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.linear import lapack, losses
 from widemargin.solvers.linear.design import Design
-from widemargin.solvers.linear.problem import Loss
+from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.risks import Risk
 
 WIDEST = 10_000  # weights; beyond that, the diagonal preconditions
@@ -215,6 +215,6 @@ class Hessians:
 
     def _budget(self, outputs: int) -> float:
         width = self._design.width
-        lasting = self._risk.loss not in losses.LOGARITHMIC and not self._shared
+        lasting = self._risk.loss not in losses.CURVED and not self._shared
         passes = _LASTING_PASSES if lasting else _SAMPLE_PASSES
         return max(_FEWEST_ROWS, 4 * width, passes * self._pass_cost(outputs) / _row_cost(width))

@@ -1,31 +1,52 @@
-"""The losses, their derivatives, and the two sides of the duality gap.
+"""The losses: all that the solvers know of each one.
 
-A dual point is an (n, K) array of signed coefficients a, which at the optimum is minus the costs
-times the loss's slope. With v = X'a and R the penalty, every feasible a gives the lower bound
+Targets y, scores f and dual points a (see `duality.py`) are (n, K). Results have one column per
+output, or a single one under a joint loss.
 
-    sum_i -costs_i loss*(-a_i / costs_i) - R*(v),     where * is the convex conjugate.
-
-A free intercept adds the constraint that each column of a sums to zero. Results have one column
-per output, or a single one under a joint loss.
+The solvers take any loss in `CURVES` through these functions alone. Such a loss is convex and
+smooth, and needs a case in each of them.
 """
 
-from collections.abc import Callable
-from typing import Any
+import enum
+import math
 
 import numpy as np
 from scipy.special import entr, expit, softmax
 
-from widemargin.runtime.threads import spans
-from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
-from widemargin.solvers.solution import Certificate
+from widemargin.runtime.jit import jit
+
+
+class Loss(enum.Enum):
+    """With y the target and f the score."""
+
+    HINGE = enum.auto()  # max(0, 1 - y f), for y = +1 or -1
+    SQUARED_HINGE = enum.auto()  # max(0, 1 - y f)^2
+    LOGISTIC = enum.auto()  # log(1 + exp(-y f))
+    SQUARED = enum.auto()  # (y - f)^2 / 2, for any real y
+    EPSILON_INSENSITIVE = enum.auto()  # max(0, |y - f| - epsilon)
+    SQUARED_EPSILON_INSENSITIVE = enum.auto()  # max(0, |y - f| - epsilon)^2
+    MULTINOMIAL = enum.auto()  # joint: log sum_k exp(f_k) - f_y, with y the +1 in the row
+    CRAMMER_SINGER = enum.auto()  # joint: max_k (f_k + [k != y]) - f_y
+
+
+@jit(inline=True)
+def _logistic(y: float, f: float) -> tuple[float, float, float]:
+    margin = y * f
+    small = math.exp(-abs(margin))
+    large = 1 / (1 + small)
+    wrong = small * large if margin > 0 else large
+    return math.log1p(small) + max(-margin, 0.0), -y * wrong, small * large * large
+
+
+# For compiled loops: one row's loss and its first two derivatives.
+CURVES = {Loss.LOGISTIC: _logistic}
 
 JOINT = (Loss.MULTINOMIAL, Loss.CRAMMER_SINGER)
-LOGARITHMIC = (Loss.LOGISTIC, Loss.MULTINOMIAL)
+CURVED = (*CURVES, Loss.MULTINOMIAL)  # not made of straight and quadratic pieces
 TUBE = (Loss.EPSILON_INSENSITIVE, Loss.SQUARED_EPSILON_INSENSITIVE)
 REGRESSION = (Loss.SQUARED, *TUBE)
 PIECEWISE_LINEAR = (Loss.HINGE, Loss.EPSILON_INSENSITIVE)
 KINKED = (*PIECEWISE_LINEAR, Loss.CRAMMER_SINGER)
-_PIECE = 1 << 15  # values
 
 
 def values(loss: Loss, y: np.ndarray, f: np.ndarray, epsilon: float = 0.0) -> np.ndarray:
@@ -118,81 +139,14 @@ def _entropy_of_rest(p: np.ndarray) -> np.ndarray:
     return (p - 1) * np.log1p(-p)
 
 
-def balanced(loss: Loss, y: np.ndarray, a: np.ndarray) -> np.ndarray:
-    """A feasible dual point with its rows scaled down until every column sums to zero."""
-    if loss in JOINT:
-        own = y > 0
-        flow = own.T.astype(np.float64) @ a  # a Markov chain's generator; balance is stationarity
-        outflow = np.diag(flow).copy()
-        outflow[outflow <= 0] = 1.0
-        system = np.vstack([(flow / outflow[:, None]).T, np.diag(flow) > 0])
-        factors = np.linalg.lstsq(system, np.eye(len(system))[-1])[0].clip(0) / outflow
-        return a * (own @ (factors / (factors.max() or 1.0)))[:, None]
-    up, down = np.maximum(a, 0).sum(axis=0), np.maximum(-a, 0).sum(axis=0)
-    common = np.minimum(up, down)
-    return a * np.where(a > 0, common / np.where(up, up, 1), common / np.where(down, down, 1))
-
-
-def objectives(
-    problem: LinearProblem, coef: np.ndarray, intercept: np.ndarray, scores: np.ndarray
-) -> np.ndarray:
-    """The primal value of a model, given its (n, K) scores."""
-    if problem.intercept is Intercept.PENALIZED:
-        coef = np.column_stack([coef, intercept / problem.intercept_scaling])
-    penalty = problem.l2 / 2 * np.einsum("kd,kd->k", coef, coef)
-    if problem.l1:
-        penalty += problem.l1 * np.abs(coef).sum(axis=1)
-    risk = _summed(lambda y, c, f: c * values(problem.loss, y, f, problem.epsilon), problem, scores)
-    return risk + (penalty.sum() if problem.loss in JOINT else penalty)
-
-
-def lower_bounds(problem: LinearProblem, a: np.ndarray, v: np.ndarray) -> np.ndarray:
-    """The dual value of a feasible point, given v = a'X of shape (K, d), without the intercept.
-
-    Under a free intercept, `a` must be `balanced`. Under a pure L1 penalty it is scaled here into
-    the dual ball. There must be some penalty.
-    """
-    joint = problem.loss in JOINT
-    if problem.intercept is Intercept.PENALIZED:
-        v = np.column_stack([v, problem.intercept_scaling * a.sum(axis=0)])
-    if problem.l2:
-        excess = np.maximum(np.abs(v) - problem.l1, 0) if problem.l1 else v
-        conjugate = np.einsum("kd,kd->k", excess, excess) / (2 * problem.l2)
-    else:
-        a = a * (problem.l1 / np.maximum(np.abs(v).max(axis=None if joint else 1), problem.l1))
-        conjugate = np.zeros(len(v))
-    terms = _summed(lambda y, c, a: dual_terms(problem.loss, y, c, a, problem.epsilon), problem, a)
-    return terms - (conjugate.sum() if joint else conjugate)
-
-
-def _summed(terms: Callable[..., np.ndarray], problem: LinearProblem, x: np.ndarray) -> Any:
-    """The sum over rows of `terms(targets, costs, x)`, in pieces that stay in the cache."""
-    pieces = spans(len(x), max(_PIECE // x.shape[1], 256))
-    return sum(terms(problem.targets[i], problem.costs[i], x[i]).sum(axis=0) for i in pieces)
-
-
-def negligible(problem: LinearProblem, error: float = 1e-13) -> np.ndarray:
-    """For each output, the objective of an exact fit, up to rounding. It has no relative gap."""
-    if problem.loss not in REGRESSION:
-        return np.zeros(1 if problem.loss in JOINT else problem.targets.shape[1])
-    errors = values(problem.loss, error * problem.targets, np.zeros(1))
-    return np.sum(problem.costs * errors, axis=0)
-
-
-def separated(problem: LinearProblem) -> Any:
-    """The objective that is taken for zero where nothing is penalised and no optimum exists."""
-    return 1e-8 * problem.costs[problem.costs > 0].min()
-
-
-def relative_gaps(primal: np.ndarray, dual: np.ndarray) -> np.ndarray:
-    """No objective is negative, so zero is always a bound."""
-    return np.maximum(primal - np.maximum(dual, 0), 0) / np.where(primal > 0, primal, 1.0)
-
-
-def certify(
-    primal: np.ndarray, dual: np.ndarray, tol: float, precision: str = "float64"
-) -> Certificate:
-    """One certificate from the primal and dual values of the outputs."""
-    gap = float(np.max(relative_gaps(primal, dual)))
-    bound = float(np.clip(dual, 0, primal).sum())
-    return Certificate(float(primal.sum()), bound, gap, precision, gap <= tol)
+def feasible(loss: Loss, y: np.ndarray, costs: np.ndarray, a: np.ndarray) -> np.ndarray:
+    """A dual point near `a` that is in the domain of a curved loss's conjugate."""
+    match loss:
+        case Loss.LOGISTIC:
+            return y * np.clip(y * a, 0, costs)
+        case Loss.MULTINOMIAL:
+            wrong = np.where(y > 0, 0, np.maximum(-a, 0))
+            total = wrong.sum(axis=1, keepdims=True)
+            wrong *= np.where(total > costs, costs / total, 1)
+            return (y > 0) * wrong.sum(axis=1, keepdims=True) - wrong
+    return a

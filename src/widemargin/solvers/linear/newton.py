@@ -25,12 +25,13 @@ import scipy.sparse as sp
 
 from widemargin.runtime.progress import Monitor, clock, log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.solvers.linear import hessians, interior, losses, small, unpenalised
+from widemargin.solvers.linear import duality, hessians, interior, losses, small, unpenalised
 from widemargin.solvers.linear.design import TILE, Design, design_of, require_finite
 from widemargin.solvers.linear.hessians import Hessians
+from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.newton_step import Step, line_search, newton_step
 from widemargin.solvers.linear.parts import joined, outputs_of
-from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
 from widemargin.solvers.linear.risks import Risk, SoftmaxRisk, is_time_to_tighten
 from widemargin.solvers.solution import Solution, Stop
 
@@ -118,15 +119,15 @@ class _Search:
         self.limit = _DEFAULT_STEPS if effort.max_iter is None else effort.max_iter
         self.dual = np.zeros(1 if self.risk.joint else count)  # the best bound, and its point
         self.dual_point = duals
-        pieces = problem.loss not in (*losses.LOGARITHMIC, Loss.SQUARED)
+        pieces = problem.loss not in (*losses.CURVED, Loss.SQUARED)
         rescuable = pieces and problem.l2 and design.width <= hessians.WIDEST
         # A rescue is dearer on wider data.
         self.short_steps = _SHORT_STEPS + design.width / 40 if rescuable else math.inf
         self.short_steps_left = np.full(count, self.short_steps)
         self.rescued = np.zeros(count, bool)
-        self.floor = np.broadcast_to(losses.negligible(problem), count)
+        self.floor = np.broadcast_to(duality.negligible(problem), count)
         if not problem.l2 and problem.loss not in losses.REGRESSION:  # separable: no optimum
-            self.floor = self.floor + losses.separated(problem)
+            self.floor = self.floor + duality.separated(problem)
 
     def run(self) -> Solution:
         tol, finest = self.effort.tol, _FINEST if self.problem.l2 else _FINEST_UNPENALISED
@@ -178,12 +179,12 @@ class _Search:
         return len(self.weights)
 
     def _uncertified(self, primal: np.ndarray) -> np.ndarray:
-        proved = losses.relative_gaps(primal, self.dual) <= self.effort.tol
+        proved = duality.relative_gaps(primal, self.dual) <= self.effort.tol
         return np.flatnonzero(~proved.repeat(len(self.weights) // len(proved)))
 
     def _solution(self, primal: np.ndarray, stop: Stop) -> Solution:
         require_finite(primal)
-        certificate = losses.certify(primal, self.dual, self.effort.tol)
+        certificate = duality.certify(primal, self.dual, self.effort.tol)
         stop = Stop.CONVERGED if certificate.converged else stop
         state = self.risk.anchors if self.risk.smoothed else None
         model = self.exact.model(self.best_weights)
@@ -301,13 +302,13 @@ class _Search:
         self.weights[:] = self.best_weights
         del self.scores
         self.scores = design.scores(self.weights)
-        primal = losses.objectives(problem, *design.model(self.weights), self.scores.T)
+        primal = duality.objectives(problem, *design.model(self.weights), self.scores.T)
         duals = self.best_duals.T
         if problem.l2 or factors is None:
             if problem.intercept is Intercept.FREE:
-                duals = losses.balanced(problem.loss, problem.targets, duals)
+                duals = duality.balanced(problem.loss, problem.targets, duals)
             pull = design.correlate(duals.T)[:, : design.features]
-            dual = losses.lower_bounds(problem, duals, pull)
+            dual = duality.lower_bounds(problem, duals, pull)
         else:
             model = self.weights, self.scores
             dual = unpenalised.lower_bounds(design, self.risk, factors, *model, self.effort.monitor)

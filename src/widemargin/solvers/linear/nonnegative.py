@@ -16,7 +16,7 @@ from scipy.optimize import nnls
 
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import single_threaded_blas
-from widemargin.solvers.linear import lapack, losses
+from widemargin.solvers.linear import duality, lapack
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessians import WIDEST
 from widemargin.solvers.linear.problem import Effort, LinearProblem
@@ -49,10 +49,10 @@ def solve(problem: LinearProblem, effort: Effort) -> Solution:
         gradient = design.penalty * weights + design.correlate(costs * (scores - problem.targets.T))
         gradient[bounded & (weights == 0) & (gradient > 0)] = 0.0
         coef, intercept = design.model(weights)
-        primal = losses.objectives(problem, coef, intercept, scores.T)
+        primal = duality.objectives(problem, coef, intercept, scores.T)
         gaps = np.vecdot(gradient, _divide(hessian, gradient)) / 2
-    dual = np.where(primal <= losses.negligible(problem), primal, primal - gaps)
-    certificate = losses.certify(primal, dual, effort.tol)
+    dual = np.where(primal <= duality.negligible(problem), primal, primal - gaps)
+    certificate = duality.certify(primal, dual, effort.tol)
     stop = next((stop for stop in stops if stop is not Stop.CONVERGED), Stop.STALLED)
     stop = Stop.CONVERGED if certificate.converged else stop
     return Solution(coef, intercept, certificate, max(steps), stop)

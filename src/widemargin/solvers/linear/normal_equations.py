@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.threads import single_threaded_blas, spans
-from widemargin.solvers.linear import lapack, losses, newton
+from widemargin.solvers.linear import duality, lapack, newton
 from widemargin.solvers.linear.design import TILE, fold, shared_out
-from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 
 _WIDEST = 1000  # features
@@ -70,7 +71,7 @@ def _solve(problem: LinearProblem, effort: Effort) -> Solution | None:
         gap = total * mean**2 / 2 + np.vecdot(downhill, downhill) / (2 * l2)
         aim = newton.aim_for(effort.tol) if steps == 1 else 0.9 * effort.tol
         if np.all((gap <= aim * primal) & (primal < np.inf)):
-            certificate = losses.certify(primal, primal - gap, effort.tol)
+            certificate = duality.certify(primal, primal - gap, effort.tol)
             return Solution(coef, intercept, certificate, steps, Stop.CONVERGED)
         if not effort.monitor.tick(0.9):
             break

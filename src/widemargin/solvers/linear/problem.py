@@ -13,22 +13,10 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime.progress import Monitor
+from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.solution import Solution
 
 ROUNDING_GAP = 1e-13  # a `tol` this small asks for all that float64 can give
-
-
-class Loss(enum.Enum):
-    """With y the target and f the score."""
-
-    HINGE = enum.auto()  # max(0, 1 - y f), for y = +1 or -1
-    SQUARED_HINGE = enum.auto()  # max(0, 1 - y f)^2
-    LOGISTIC = enum.auto()  # log(1 + exp(-y f))
-    SQUARED = enum.auto()  # (y - f)^2 / 2, for any real y
-    EPSILON_INSENSITIVE = enum.auto()  # max(0, |y - f| - epsilon)
-    SQUARED_EPSILON_INSENSITIVE = enum.auto()  # max(0, |y - f| - epsilon)^2
-    MULTINOMIAL = enum.auto()  # joint: log sum_k exp(f_k) - f_y, with y the +1 in the row
-    CRAMMER_SINGER = enum.auto()  # joint: max_k (f_k + [k != y]) - f_y
 
 
 class Intercept(enum.Enum):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.solvers.linear import losses
+from widemargin.solvers.linear import duality, losses
 from widemargin.solvers.linear.bracket import Bracket
 from widemargin.solvers.linear.envelopes import Curvature, Envelope
 from widemargin.solvers.linear.quadratic_model import Model, Stepper
@@ -87,7 +87,7 @@ class _Newton:
         bracket.offer_model(self.weights, self.scores)
         if bracket.has_bound:
             bracket.offer_duals(duals, correlations)
-        elif bracket.primal <= losses.separated(self.problem):
+        elif bracket.primal <= duality.separated(self.problem):
             bracket.dual = bracket.primal  # the classes are separated, and the infimum is zero
         else:  # the Newton decrement, with room for an inexact step
             bracket.dual = max(0.0, bracket.primal - 100 * self.decrease)

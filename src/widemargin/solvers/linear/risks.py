@@ -10,6 +10,7 @@ anchor to the maximiser and raising the stiffness (Rockafellar 1976; Yan and Li 
 The dual point is the cost times p.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -19,8 +20,8 @@ import numpy as np
 from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.linear.losses import PIECEWISE_LINEAR, TUBE
-from widemargin.solvers.linear.problem import LinearProblem, Loss
+from widemargin.solvers.linear.losses import CURVES, PIECEWISE_LINEAR, TUBE, Loss
+from widemargin.solvers.linear.problem import LinearProblem
 
 Probe = Callable[[float], tuple[float, float, float]]
 
@@ -74,8 +75,9 @@ class Risk:
 
     def linearise_one(self, k: int, scores: np.ndarray) -> tuple[float, float]:
         arrays = self.targets[k], self._row(self.costs, k), scores[k]
-        if self.loss is Loss.LOGISTIC:
-            return _linearise_logistic(*arrays, self.duals[k], self.curvature[k]), 0.0
+        if self.loss in CURVES:
+            linearise = _linearise_curve(CURVES[self.loss])
+            return linearise(*arrays, self.duals[k], self.curvature[k]), 0.0
         return _linearise_pieces(*arrays, self.duals[k], self.curvature[k], *self._pieces(k))
 
     def bend(self, outputs: Any, moves: np.ndarray) -> np.ndarray:
@@ -88,8 +90,8 @@ class Risk:
     def probe(self, k: Any, scores: np.ndarray, moves: np.ndarray) -> Probe:
         """The smooth risk and its two derivatives along a line."""
         arrays = self.targets[k], self._row(self.costs, k), scores, moves
-        if self.loss is Loss.LOGISTIC:
-            return lambda step: _probe_logistic(*arrays, step)
+        if self.loss in CURVES:
+            return functools.partial(_probe_curve(CURVES[self.loss]), *arrays)
         pieces = self._pieces(k)
         return lambda step: _probe_pieces(*arrays, step, *pieces)
 
@@ -211,37 +213,33 @@ def _probe_pieces(
     return value, slope, stiffness * bend
 
 
-@jit(inline=True)
-def _logistic(margin: float) -> tuple[float, float, float]:
-    """The loss, the chance of the wrong label, and the second derivative."""
-    small = math.exp(-abs(margin))
-    large = 1 / (1 + small)
-    wrong = small * large if margin > 0 else large
-    return math.log1p(small) + max(-margin, 0.0), wrong, small * large * large
+@functools.cache
+def _linearise_curve(curve: Any) -> Any:
+    @jit
+    def loop(y: Any, costs: Any, f: Any, duals: Any, curvature: Any) -> float:
+        risk = 0.0
+        for i in range(len(y)):
+            loss, slope, bend = curve(y[i], f[i])
+            risk += costs[i] * loss
+            duals[i], curvature[i] = -costs[i] * slope, costs[i] * bend
+        return risk
+
+    return loop
 
 
-@jit
-def _linearise_logistic(y: Any, costs: Any, f: Any, duals: Any, curvature: Any) -> float:
-    risk = 0.0
-    for i in range(len(y)):
-        loss, wrong, bend = _logistic(y[i] * f[i])
-        risk += costs[i] * loss
-        duals[i] = costs[i] * y[i] * wrong
-        curvature[i] = costs[i] * bend
-    return risk
+@functools.cache
+def _probe_curve(curve: Any) -> Any:
+    @jit
+    def loop(y: Any, costs: Any, f: Any, moves: Any, step: float) -> tuple[float, float, float]:
+        value = slope = bend = 0.0
+        for i in range(len(y)):
+            loss, first, second = curve(y[i], f[i] + step * moves[i])
+            value += costs[i] * loss
+            slope += costs[i] * first * moves[i]
+            bend += costs[i] * second * moves[i] ** 2
+        return value, slope, bend
 
-
-@jit
-def _probe_logistic(
-    y: Any, costs: Any, f: Any, moves: Any, step: float
-) -> tuple[float, float, float]:
-    value = slope = bend = 0.0
-    for i in range(len(y)):
-        loss, wrong, second = _logistic(y[i] * (f[i] + step * moves[i]))
-        value += costs[i] * loss
-        slope -= costs[i] * y[i] * wrong * moves[i]
-        bend += costs[i] * second * moves[i] ** 2
-    return value, slope, bend
+    return loop
 
 
 @jit

@@ -17,8 +17,9 @@ from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.linear.design import Design, Recomputed
+from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.newton_step import line_search
-from widemargin.solvers.linear.problem import LinearProblem, Loss
+from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.linear.risks import SUMS, Risk, is_time_to_tighten
 
 _WIDEST = 128  # features

@@ -18,7 +18,7 @@ from widemargin.solvers.solution import Solution
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
     design = LineDesign.of_rows(problem, effort.threads)
-    if problem.loss in losses.LOGARITHMIC:
+    if problem.loss in losses.CURVED:
         return solve_outputs(proximal_newton.minimise, design, problem, effort)
     norms = design.squared_norms()
     return solve_outputs(lambda bracket: BoxDescent(bracket, norms).run(), design, problem, effort)

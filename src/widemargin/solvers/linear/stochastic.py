@@ -30,7 +30,8 @@ from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
 from widemargin.solvers.linear.line_design import LineDesign
 from widemargin.solvers.linear.lines import SUMS, Lines, add, dot, position, shuffle
-from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Intercept, LinearProblem
 from widemargin.solvers.solution import Stop
 
 LOSSES = ("hinge", "log_loss", "squared_hinge", "modified_huber", "perceptron")

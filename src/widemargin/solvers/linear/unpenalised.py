@@ -16,7 +16,6 @@ from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.design import Design
 from widemargin.solvers.linear.hessians import Hessians
 from widemargin.solvers.linear.newton_step import newton_step
-from widemargin.solvers.linear.problem import Loss
 from widemargin.solvers.linear.risks import Risk
 
 _SETTLED = 1e-8  # the chance of a wrong label
@@ -34,7 +33,8 @@ def lower_bounds(
     primal = risk.linearise(every, scores)[0]
     gradient = -design.correlate(risk.duals)
     step = newton_step(design, risk, factors, every, gradient, primal, 0 * primal, monitor)
-    duals = _feasible(risk, risk.duals - risk.bend(every, step.moves))
+    duals = risk.duals - risk.bend(every, step.moves)
+    duals = losses.feasible(risk.loss, risk.targets.T, risk.costs.T, duals.T).T
     left = design.correlate(duals)
 
     def charge_by(squares: np.ndarray, least_size: float) -> np.ndarray:
@@ -49,14 +49,3 @@ def lower_bounds(
         charge = np.maximum(charge, charge_by(np.where(own > 0, own, squares), in_play.sum()))
     terms = losses.dual_terms(risk.loss, risk.targets.T, risk.costs.T, duals.T)
     return terms.sum(axis=0) - charge[: terms.shape[1]]
-
-
-def _feasible(risk: Risk, duals: np.ndarray) -> np.ndarray:
-    if risk.loss is Loss.LOGISTIC:
-        return risk.targets * np.clip(risk.targets * duals, 0, risk.costs)
-    if risk.loss is Loss.MULTINOMIAL:
-        wrong = np.where(risk.targets > 0, 0, np.maximum(-duals, 0))
-        total = wrong.sum(axis=0)
-        wrong *= np.where(total > risk.costs, risk.costs / total, 1)
-        return (risk.targets > 0) * wrong.sum(axis=0) - wrong
-    return duals

@@ -19,7 +19,7 @@ from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.solvers.linear import losses, newton
+from widemargin.solvers.linear import duality, losses, newton
 from widemargin.solvers.linear.design import TILE, fold, require_finite, shared_out
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
@@ -47,7 +47,7 @@ def solve(problem: LinearProblem, effort: Effort) -> Solution:
                 break
     assert solution is not None
     if not (problem.l2 or problem.loss in losses.REGRESSION):
-        unfinished = solution.certificate.primal > 2 * losses.separated(problem)
+        unfinished = solution.certificate.primal > 2 * duality.separated(problem)
     else:
         unfinished = solution.certificate.gap > _FLOAT32_GAP
     if solution.stop is Stop.STALLED and unfinished:
@@ -122,12 +122,12 @@ def _solve_in_span(problem: LinearProblem, effort: Effort, gram: np.ndarray) -> 
 
     sums = fold(expand, tasks, effort.threads)
     intercept = reduced.intercept - sums[-1]
-    primal = losses.objectives(problem, coef, intercept, sums[:-1] + reduced.intercept)
+    primal = duality.objectives(problem, coef, intercept, sums[:-1] + reduced.intercept)
     if problem.l2:
-        dual, perfect = losses.lower_bounds(problem, duals, pull), losses.negligible(problem)
+        dual, perfect = duality.lower_bounds(problem, duals, pull), duality.negligible(problem)
     else:  # a Gram matrix keeps half of the digits
-        dual, perfect = np.zeros_like(primal), losses.negligible(problem, error=1e-8)
-    certificate = losses.certify(primal, np.where(primal <= perfect, primal, dual), effort.tol)
+        dual, perfect = np.zeros_like(primal), duality.negligible(problem, error=1e-8)
+    certificate = duality.certify(primal, np.where(primal <= perfect, primal, dual), effort.tol)
     failure = Stop.STALLED if reduced.stop is Stop.CONVERGED else reduced.stop
     stop = Stop.CONVERGED if certificate.converged else failure
     return Solution(coef.copy(), intercept, certificate, reduced.iterations, stop, reduced.state)

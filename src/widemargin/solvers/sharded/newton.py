@@ -25,10 +25,11 @@ import numpy as np
 
 from widemargin.runtime.progress import log_progress
 from widemargin.runtime.threads import single_threaded_blas, spans
-from widemargin.solvers.linear import losses
+from widemargin.solvers.linear import duality, losses
 from widemargin.solvers.linear.design import require_finite
+from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined
-from widemargin.solvers.linear.problem import Effort, Intercept, Loss
+from widemargin.solvers.linear.problem import Effort, Intercept
 from widemargin.solvers.linear.risks import Risk
 from widemargin.solvers.sharded import steps, sums
 from widemargin.solvers.sharded.sources import Source
@@ -141,7 +142,7 @@ class _Search:
             self._step(live, found, going, bool((strides[going] == 1).all()), aim)
             taken += 1
         shown = slice(1 if self.joint else None)
-        certificate = losses.certify(self.upper[shown], self.lower[shown], effort.tol)
+        certificate = duality.certify(self.upper[shown], self.lower[shown], effort.tol)
         coef, intercept = self.best[:, :-1], self.recipe.constant * self.best[:, -1]
         if self.recipe.centre is not None:
             intercept = intercept - coef @ self.recipe.centre
@@ -180,12 +181,12 @@ class _Search:
         is_busy = (self.upper - self.lower)[live] < 0.8 * before
         is_busy |= self.decrement[live] > 1e-15 * primal
         self.idle[live] = np.where(is_busy, 0, self.idle[live] + 1)
-        return losses.relative_gaps(self.upper[live], self.lower[live])
+        return duality.relative_gaps(self.upper[live], self.lower[live])
 
     def _balance(self, found: Derivatives) -> np.ndarray:
         """The share of each group's dual that can stay."""
         totals = found.pulls[..., -1]
-        kept = losses.balanced(self.recipe.form.loss, np.eye(len(totals)), totals)
+        kept = duality.balanced(self.recipe.form.loss, np.eye(len(totals)), totals)
         shares = np.nan_to_num(kept / totals)
         return shares.diagonal()[:, None] if self.joint else shares
 

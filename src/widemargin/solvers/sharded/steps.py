@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear import lapack
-from widemargin.solvers.linear.problem import Loss
+from widemargin.solvers.linear.losses import CURVED, Loss
 from widemargin.solvers.sharded import sums
 from widemargin.solvers.sharded.sources import Source
 from widemargin.solvers.sharded.sums import Point
@@ -93,7 +93,7 @@ def step_lengths(
     """For each output, nearly the best length. One round tries a whole ladder of them."""
     lines = 1 if _is_joint(point) else len(direction)
     slope, bend = (inner(point, penalty * direction, x)[:lines] for x in (point.weights, direction))
-    is_dear = point.recipe.form.loss in (Loss.LOGISTIC, Loss.MULTINOMIAL)
+    is_dear = point.recipe.form.loss in CURVED
     ladders = np.tile(_SHORT_LADDER if is_dear else _LADDER, (lines, 1))
     for _ in range(_MOST_LADDERS):
         found = source.total(functools.partial(sums.probes, point, direction, ladders))

@@ -14,7 +14,8 @@ import scipy.sparse as sp
 
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.linear import lapack, losses
-from widemargin.solvers.linear.problem import Intercept, LinearProblem, Loss
+from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.problem import Intercept, LinearProblem
 from widemargin.solvers.linear.risks import Risk, SoftmaxRisk
 from widemargin.solvers.sharded.sources import Shard
 
