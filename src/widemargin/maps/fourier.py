@@ -23,6 +23,7 @@ from widemargin.maps.circle import cosines_and_sines
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_number
 from widemargin.protocol.state import SavedState
+from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import spans
@@ -117,6 +118,8 @@ class RandomFourierFeatures(KernelEstimator, FeatureMap):
             turns *= 1 / math.tau
             cosines_and_sines(turns, out, math.sqrt(2 / out.shape[1]))
 
+        if X.shape[0] > _PRODUCT_ROWS:
+            blas_buffers.warm_up(thread_count(self.n_jobs))
         return self._filled(X, self._n_features_out, fill, _PRODUCT_ROWS)
 
     def _lifted(self, rows: Any) -> Any:

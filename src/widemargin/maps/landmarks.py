@@ -16,6 +16,7 @@ from widemargin.kernels.layout import to_dense
 from widemargin.kernels.operands import as_matrix
 from widemargin.maps.base import new_array, result_type
 from widemargin.protocol.parameters import check_choice
+from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import single_threaded_blas, spans
 from widemargin.solvers.mixture.seeding import move_to_means
@@ -85,6 +86,7 @@ def _cluster_centres(X: Any, count: int, random: Any, threads: int) -> Any:
         new_array((3 * count, len(used)), X.dtype)
     origin = 0 if sp.issparse(X) else X.mean(axis=0)  # distances cancel far from it
     X = X if sp.issparse(X) else np.subtract(X, origin, out=X)
+    blas_buffers.warm_up(threads)
     with single_threaded_blas():
         if count <= _SPREAD_SEEDS_UP_TO:
             centres = kmeans_plusplus(X, count, random_state=random)[0]
@@ -139,6 +141,8 @@ class Comparison:
                 raise overflow(lost[finite.argmin()], out)
 
         size = min(evaluator.largest_tile, max(_TILE_ROWS, _TILE_VALUES // len(points)))
+        if len(out) > size:
+            blas_buffers.warm_up(threads)
         tiles.run_tiles(evaluator, fill, spans(len(out), size), threads)
         return out
 

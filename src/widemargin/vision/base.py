@@ -18,6 +18,7 @@ from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_resources
 from widemargin.protocol.state import SavedState
 from widemargin.readers.images import MAX_PIXELS, ImageSource, Size, image_size
+from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
@@ -114,6 +115,8 @@ def map_images(
     threads, done = thread_count(estimator.n_jobs), itertools.count(1)
     tasks = spans(len(items), max(1, min(_MOST_PER_TASK, len(items) // (16 * threads))))
     title = title or type(estimator).__name__
+    if len(tasks) > 1:
+        blas_buffers.warm_up(threads)
     with monitored(title, None, estimator.verbose) as monitor, single_threaded_blas():
 
         def run(span: slice) -> list[Result]:
