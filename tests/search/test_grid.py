@@ -182,6 +182,35 @@ def test_labels_alone_are_scored_alike_from_fewer_rows(classes, cv, monkeypatch)
             np.testing.assert_array_equal(short[name], whole[name], err_msg=name)
 
 
+@pytest.mark.parametrize("cache_size", [200, 1e-6], ids=["stored", "in blocks"])
+@pytest.mark.parametrize("Cs", [[1e-20, 1], np.logspace(-18, 0, 7)], ids=["leap", "steps"])
+def test_a_tiny_c_does_not_spoil_the_larger_ones(Cs, cache_size):
+    X, y = blobs(classes=2)
+    compare(wm.SVC(gamma=0.5, cache_size=cache_size), {"C": Cs}, X, y, scoring=HINGE, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("C", [1e14, 1e20])
+def test_huge_coefficients_in_one_fold_do_not_spoil_the_next(C):
+    X, y = blobs(90, classes=2)
+    X, y, rows = np.vstack([X, X[:1]]), np.append(y, 1 - y[0]), np.arange(91)
+    cv = [(rows[rows % 3 != 1], rows[1::3]), (rows[:60], rows[60:90])]
+    options = {"cv": cv, "scoring": HINGE, "refit": False}
+    ours, plain = (
+        search(wm.SVC(gamma=1.0), {"C": [C]}, **options).fit(X, y).cv_results_["split1_test_score"]
+        for search in (wm.GridSearchCV, ms.GridSearchCV)
+    )
+    np.testing.assert_allclose(ours, plain, atol=1e-8)
+
+
+def test_a_matrix_need_not_be_symmetric_between_training_and_test_rows():
+    X, y = blobs()
+    gram, rows = np.exp(-0.1 * np.square(X[:, None] - X).sum(axis=2)), np.arange(len(y))
+    gram[:75, 75:] = 0
+    cv = [(rows[:75], rows[75:]), (rows[75:], rows[:75])]
+    compare(wm.SVC(kernel="precomputed"), {"C": [1, 10]}, gram, y, cv=cv)
+
+
 def test_float32_does_not_converge_falsely():
     X, y = blobs(800, classes=2)
     grid = {"C": [1e4, 1e6], "gamma": [1e-6]}

@@ -80,7 +80,8 @@ class PairwiseSearch:
         room = min(_COEF_BYTES, self.shared.budget)
         most = max(1, room // (8 * count * len(path.models) * len(self.classes)))
         for own, folds, all_weights in by_kernel:
-            if not is_semidefinite_on(KernelMatrix(own, X), folds[0].train, centred=True):
+            used = np.flatnonzero(np.any(all_weights, axis=0))  # one block will hold them all
+            if not is_semidefinite_on(KernelMatrix(own, X), used, centred=True):
                 return [], list(self.stage.folds)
             if isinstance(own, Linear) and (centre := CentredLinear.centre(X)) is not None:
                 own = CentredLinear(centre)

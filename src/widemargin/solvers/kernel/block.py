@@ -44,6 +44,9 @@ _STEP_COST = 0.5  # nanoseconds for each variable of the working set
 _IDLE_ROUNDS = 30  # without progress, after which a run has stalled
 _FINISHING_ROUNDS = 12
 
+# Scores below this share of p have lost too many digits in a gradient to be scaled up from it.
+FAINT = 1e-8
+
 # The first pass. Its distances are shares of the violation at zero.
 _NEW_SUPPORT_PER_ROUND = 1200
 _FIRST_PASS_GOAL = 0.15
@@ -307,6 +310,7 @@ class Run:
 
     def _starting_variables(self, start: Start) -> Variables:
         program, beta, support = self.program, start.beta.copy(), start.beta.nonzero()[0]
+        scores, straight = None, -(beta @ program.linear)
         if start.gradient is not None:
             gradient = start.gradient.copy()
             if start.gradient_at is not None:
@@ -318,11 +322,9 @@ class Run:
             scores = gradient - program.linear
         elif len(support) == 0:
             return Variables(program, beta, program.linear.copy())
-        else:
+        if scores is None or beta @ scores < FAINT * straight:
             scores = self.rows.product(np.arange(len(beta)), support, beta[support])
-        if start.stretch > 1 and (start.stretch + 1) * (beta @ scores) < -2 * (
-            beta @ program.linear
-        ):
+        if start.stretch > 1 and (start.stretch + 1) * (beta @ scores) < 2 * straight:
             beta, scores = program.clip(beta * start.stretch), scores * start.stretch
         return Variables(program, beta, scores + program.linear)
 

@@ -74,9 +74,7 @@ def solve_paths(
                 solution = block.solve(
                     program, effort, dataclasses.replace(start, gradient=gradient)
                 )
-                gradient = (
-                    solution.state.gradient
-                )  # the next C has the same rows, so it holds there
+                gradient = solution.state.gradient  # the next C has the same rows
                 guess, intercept = np.zeros(len(rows)), solution.intercept
                 guess[used] = solution.coef
                 precise |= solution.certificate.precision == "float64"

@@ -16,6 +16,7 @@ from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item
 from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.kernel import audit, smo
+from widemargin.solvers.kernel.block import FAINT
 from widemargin.solvers.kernel.problem import Effort, Program, extremes
 from widemargin.solvers.kernel.rows import add_rows
 from widemargin.solvers.kernel.shrinking import Variables
@@ -31,6 +32,7 @@ _CALL_WORK = 5e7  # steps times variables, so that Ctrl-C is prompt
 _STEPS_PER_VARIABLE = 60  # beyond, SMO is crawling
 _MOST_ROUNDS = 100
 _FEWEST_AUDITS = 2
+_LARGEST_TERM = 1e9  # of a start's scores; a larger one leaves its rounding error in the gradient
 
 
 class StoredBlock:
@@ -63,8 +65,9 @@ class StoredBlock:
         square = self.values[: count**2].reshape(count, count)
         tiles.fill_block(evaluator, points, points, square, threads)
         gathered = int(_GATHER_UP_TO * count)
+        self._diagonal = square.diagonal().copy()
         self._scratch = (
-            square.diagonal().copy(),
+            self._diagonal,
             np.empty(count, np.int64),
             np.empty(count + 1, np.int64),
             np.empty((4, count)),
@@ -83,6 +86,9 @@ class StoredBlock:
         """From a feasible point near `guess`, for the first C that is to come."""
         self._weights, self._is_first = np.ascontiguousarray(weights), True
         known, gradient = self._anchor
+        if np.abs(self._diagonal * (np.abs(guess) + np.abs(known))).max() > _LARGEST_TERM:
+            guess = known = np.zeros(len(guess))
+            gradient = -self._signs
         self.beta, self._gradient = guess.copy(), gradient.copy()
         _set_bounds(self._lower, self._upper, self._signs, self._weights, C)
         _make_feasible(gradient, self.beta, self._lower, self._upper)
@@ -183,7 +189,7 @@ def _widen(
     for i in range(len(beta)):
         quadratic += beta[i] * (gradient[i] + signs[i])
         straight += beta[i] * signs[i]
-    if growth > 1 and (growth + 1) * quadratic < 2 * straight:
+    if growth > 1 and quadratic > FAINT * straight and (growth + 1) * quadratic < 2 * straight:
         for i in range(len(beta)):
             value, slack = growth * beta[i], 1e-14 * (upper[i] - lower[i])
             value = upper[i] if value >= upper[i] - slack else value
