@@ -15,6 +15,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn import metrics
+from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
 from tests import penguins
@@ -231,6 +232,12 @@ def test_bad_input_names_the_cause_and_harms_nothing(run, monkeypatch, line, dat
     result = run(line, data=data, **{"old.csv": "kept"})
     assert (result.code, result.out, Path("old.csv").read_text()) == (2, "", "kept")
     assert cause in result.err
+
+
+def test_a_pipeline_without_an_estimator_is_described_and_cannot_predict(run):
+    wm.save(make_pipeline("passthrough").fit(SIZES), "idle.wm")
+    assert "Pipeline" in run("inspect idle.wm").out
+    assert "not a classifier or a regressor" in run("predict idle.wm clean").err
 
 
 def test_a_closed_pipe_ends_quietly(run, monkeypatch):

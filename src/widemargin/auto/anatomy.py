@@ -12,8 +12,11 @@ from widemargin.readers.dataset import Expected
 
 
 def steps_of(model: Any) -> list[Any]:
-    """The estimators that a row passes through, in order, without those that only wrap others."""
-    return [step for step in parts_of(model) if not _is_wrapper(step)]
+    """The estimators that a row passes through, in order, without those that only wrap others.
+
+    A pipeline of none stands for itself.
+    """
+    return [step for step in parts_of(model) if not _is_wrapper(step)] or [model]
 
 
 def parts_of(model: Any) -> list[Any]:
