@@ -19,6 +19,7 @@ HERE = Path(__file__).parent
 TARGETS = {"svmlight": svmlight, "model": model, "libsvm": libsvm}
 # All the others are refused.
 USABLE = {
+    "a-pca-alone",
     "half-a-thread",
     "neighbours-beyond-any-float",
     "refit-switched-off",

@@ -11,13 +11,15 @@ from widemargin.storage import model_file
 
 
 def attempt(use, *arguments):
-    """scikit-learn's checks of X count as the project's own: they refuse a wrong width."""
+    """scikit-learn's checks of X count as the project's own: they refuse a wrong width, or text."""
     try:
         use(*arguments)
     except wm.InputError:
         pass
     except ValueError as error:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_name == "_asarray_with_order":  # where they turn X into numbers
+            frame = frame.f_back
         if frame.f_globals["__name__"] != "sklearn.utils.validation":
             raise
 
