@@ -111,9 +111,11 @@ def _command(names: str, settings: Settings) -> str:
 
 def _processor() -> str:
     info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else ():
+    text = info.read_text() if info.exists() else ""
+    vectors = " with AVX-512" if "avx512f" in text else " with AVX2" if "avx2" in text else ""
+    for line in text.splitlines():
         if line.startswith("model name"):
-            return line.partition(":")[2].strip()
+            return line.partition(":")[2].strip() + vectors
     return platform.processor() or platform.machine()
 
 

@@ -49,6 +49,19 @@ class Rounding(NamedTuple):
         return Rounding(float(np.max(self.size)), float(np.max(self.error)))
 
 
+class Distances(NamedTuple):
+    """Points whose kernel is exp(-scale d), with each d in a flat square table.
+
+    `places` are their rows and columns there, and are consecutive up to each of `ends`.
+    """
+
+    table: np.ndarray
+    stride: int
+    places: np.ndarray
+    ends: np.ndarray
+    scale: float
+
+
 class Evaluator(ABC):
     """Computes kernel values between points, of which one side must come from the bound data.
 
@@ -79,6 +92,10 @@ class Evaluator(ABC):
     def columns(self, points: Points) -> "Columns":
         """The same points, laid out for many rows to be computed against them."""
         return Columns(self, points)
+
+    def distances(self, points: Points) -> Distances | None:
+        """The table from which these points' kernel values decay, if there is one."""
+        return None
 
     @abstractmethod
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:

@@ -155,33 +155,6 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, by_fours: boo
 
 
 @functools.cache
-def run_link_loop(link: Any) -> Any:
-    """The loop that turns a table's sums into kernel values as it copies them."""
-
-    @jit
-    def loop(
-        table: Any, stride: int, rows: Any, columns: Any, ends: Any, constants: Any, out: Any
-    ) -> None:
-        """out = link(table[rows][:, columns]), for columns consecutive up to each of `ends`.
-
-        No run may be shorter than a vector: its last one overlaps the one before.
-        """
-        scale, offset, degree, _ = constants
-        lanes = lane_count(zeros(table, LINK_BYTES))
-        for i in range(len(rows)):
-            begin = 0
-            for end in ends:
-                source = item(rows, i) * stride + item(columns, begin) - begin
-                for first in range(begin, end, lanes):
-                    at = first if first + lanes <= end else end - lanes
-                    x = link(load(table, source + at, LINK_BYTES), scale, offset, degree)
-                    store(out, i * len(columns) + at, x)
-                begin = end
-
-    return loop
-
-
-@functools.cache
 def link_loop(link: Any, expanded: bool) -> Any:
     """The loop that turns a block of inner products into kernel values, in place."""
 

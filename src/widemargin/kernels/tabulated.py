@@ -14,10 +14,10 @@ from widemargin.kernels import formulas, tiles
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.builtin_evaluators import evaluator_for
 from widemargin.kernels.copying import gather, gather_runs
-from widemargin.kernels.evaluator import Evaluator, Points, Rounding, row_count
+from widemargin.kernels.evaluator import Distances, Evaluator, Points, Rounding, row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.formulas import Formula
-from widemargin.kernels.loops import LINK_BYTES, link_loop, run_link_loop
+from widemargin.kernels.loops import LINK_BYTES, link_loop
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.threads import spans
 
@@ -112,6 +112,10 @@ def _numbers(X: Any, rows: Any) -> np.ndarray:
     return X[rows, 0].astype(np.intp)
 
 
+def _run_ends(places: np.ndarray) -> np.ndarray:
+    return np.append(np.flatnonzero(np.diff(places) != 1) + 1, len(places))
+
+
 class _ByNumber(Evaluator):
     def __init__(self, direct: Evaluator, X: Any) -> None:
         self._direct, self._X = direct, X
@@ -140,17 +144,18 @@ class _Lookup(Evaluator):
     def points(self, X: Any, rows: Any = slice(None)) -> Points:
         return Points(None, self._table.places[_numbers(X, rows)])
 
+    def distances(self, points: Points) -> Distances | None:
+        table, link, places = self._table.values, self._link, np.ascontiguousarray(points.index)
+        if link is None or not (link.is_distance and link.link is formulas.decay):
+            return None
+        return Distances(
+            table.reshape(-1), len(table), places, _run_ends(places), float(link.scale)
+        )
+
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
         values, stride, link = self._table.values.reshape(-1), len(self._table.values), self._link
         rows, columns = np.ascontiguousarray(a.index), np.ascontiguousarray(b.index)
-        ends = np.append(np.flatnonzero(np.diff(columns) != 1) + 1, len(b))
-        if link is not None:
-            tiny = np.finfo(self.dtype).tiny
-            constants = (float(link.scale), float(link.offset), int(link.degree), tiny)
-            if np.diff(ends, prepend=0).min() * values.itemsize >= LINK_BYTES:
-                loop = run_link_loop(link.link)
-                loop(values, stride, rows, columns, ends, constants, out.reshape(-1))
-                return
+        ends = _run_ends(columns)
         unused = np.zeros(max(len(a), len(b)), self.dtype)
         unused.flags.writeable = False
         spare = np.zeros(2 * LINK_BYTES // self.dtype.itemsize, self.dtype)
@@ -161,6 +166,8 @@ class _Lookup(Evaluator):
             else:
                 gather(values, stride, rows[part], columns, flat)
             if link is not None:
+                tiny = np.finfo(self.dtype).tiny
+                constants = (float(link.scale), float(link.offset), int(link.degree), tiny)
                 link_loop(link.link, False)(flat, unused[part], unused[: len(b)], constants, spare)
 
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:

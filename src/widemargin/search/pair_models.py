@@ -156,6 +156,8 @@ class PairModels:
         if count == 2:
             decision = -scores
             winners = decision[:, 0] > 0 if model.break_ties else decision[:, 0] >= 0
+        elif not (model.break_ties or self._ledger.judge.sees_scores):
+            decision, winners = scores[:, :0], voting.libsvm_winners(scores, count)
         else:
             by_class = voting.pair_scores_to_class_scores(scores, count)
             decision = scores if model.decision_function_shape == "ovo" else by_class

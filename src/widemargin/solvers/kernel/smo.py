@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.kernels.square import Square, row_start
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import (
     aligned_empty,
@@ -36,15 +37,14 @@ ONE_GROUP = np.empty(0, np.bool_)
 
 
 class LazyRows(NamedTuple):
-    """A working set's block, gathered from a square table row by row, as steps come to need it.
+    """A working set's block, gathered from a square row by row, as steps come to need it.
 
     Attributes:
-        members: Each variable's place in the table.
+        members: Each variable's place in the square. If all are members, the block is the square.
         starts: Where each variable's row is in the block, or -1. Last, where the next one goes.
     """
 
-    table: np.ndarray
-    diagonal: np.ndarray
+    square: Square
     members: np.ndarray
     starts: np.ndarray
 
@@ -95,11 +95,13 @@ def workspace(variables: int, dtype: Any) -> np.ndarray:
 def _row_start(block: Any, size: int, variable: int, lazy: Any) -> int:
     if lazy is None:
         return variable * size
+    if size == len(lazy.square.diagonal):
+        return row_start(lazy.square, variable)
     if item(lazy.starts, variable) < 0:
         start, padded = item(lazy.starts, size), -(-size // OVERHANG) * OVERHANG
-        source, line = item(lazy.members, variable) * len(lazy.diagonal), block[start:]
+        source, line = row_start(lazy.square, item(lazy.members, variable)), block[start:]
         for k in range(size):
-            line[k] = item(lazy.table, source + item(lazy.members, k))
+            line[k] = item(lazy.square.values, source + item(lazy.members, k))
         for k in range(size, padded):
             line[k] = 0
         lazy.starts[variable], lazy.starts[size] = start, start + padded
@@ -111,7 +113,7 @@ def _row_start(block: Any, size: int, variable: int, lazy: Any) -> int:
 def _own_value(block: Any, size: int, variable: int, lazy: Any) -> Any:
     if lazy is None:
         return item(block, variable * size + variable)
-    return item(lazy.diagonal, item(lazy.members, variable))
+    return item(lazy.square.diagonal, item(lazy.members, variable))
 
 
 @borrowing

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.square import Square, row_start
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item
 from widemargin.runtime.threads import checkpoint
@@ -59,15 +59,9 @@ class StoredBlock:
         self._matrix, self._rows, self._signs = matrix, rows, signs
         evaluator, points, _ = matrix.prepared(dtype)
         self._root_errors = matrix.root_errors(dtype)[rows]
-        count, points = len(rows), points[rows]
-        self.values = aligned_empty(count**2 + OVERHANG, dtype)
-        self.values[count**2 :] = 0
-        square = self.values[: count**2].reshape(count, count)
-        tiles.fill_block(evaluator, points, points, square, threads)
-        gathered = int(_GATHER_UP_TO * count)
-        self._diagonal = square.diagonal().copy()
+        self.square, count = Square.of(evaluator, points[rows], threads), len(rows)
+        self.values, gathered = self.square.values, int(_GATHER_UP_TO * count)
         self._scratch = (
-            self._diagonal,
             np.empty(count, np.int64),
             np.empty(count + 1, np.int64),
             np.empty((4, count)),
@@ -86,7 +80,7 @@ class StoredBlock:
         """From a feasible point near `guess`, for the first C that is to come."""
         self._weights, self._is_first = np.ascontiguousarray(weights), True
         known, gradient = self._anchor
-        if np.abs(self._diagonal * (np.abs(guess) + np.abs(known))).max() > _LARGEST_TERM:
+        if np.abs(self.square.diagonal * (np.abs(guess) + np.abs(known))).max() > _LARGEST_TERM:
             guess = known = np.zeros(len(guess))
             gradient = -self._signs
         self.beta, self._gradient = guess.copy(), gradient.copy()
@@ -94,7 +88,7 @@ class StoredBlock:
         _make_feasible(gradient, self.beta, self._lower, self._upper)
         change = self.beta - known
         moved = change.nonzero()[0]
-        add_rows(self.values, len(change), moved, change[moved], 0, self._gradient)
+        _add(self.square, moved, change[moved], self._gradient)
 
     def solve(self, C: float, growth: float, effort: Effort) -> float | None:
         """The intercept, or None for a program too hard. C is `growth` times the last."""
@@ -105,7 +99,7 @@ class StoredBlock:
         while steps > 0 and rounds > 0:
             checkpoint()
             violation, level, steps, rounds = _improve(
-                self.values, *arrays, goal, self._least_share, steps, rounds, *self._scratch
+                self.square, *arrays, goal, self._least_share, steps, rounds, *self._scratch
             )
             if violation <= goal:
                 if self._is_first:
@@ -133,6 +127,13 @@ class StoredBlock:
         if len(self._audited) >= _FEWEST_AUDITS:
             self._error_per_noise = min(1.0, max(self._audited))
         return error <= effort.tol / 2
+
+
+@jit
+def _add(square: Square, rows: Any, weights: Any, gradient: Any) -> None:
+    for row in rows:
+        row_start(square, row)
+    add_rows(square.values, square.stride, rows, weights, 0, gradient)
 
 
 @jit
@@ -199,7 +200,7 @@ def _widen(
 
 @jit
 def _improve(
-    values: Any,
+    square: Square,
     gradient: Any,
     beta: Any,
     lower: Any,
@@ -208,7 +209,6 @@ def _improve(
     least_share: float,
     steps: int,
     rounds: int,
-    diagonal: Any,
     working: Any,
     starts: Any,
     local: Any,
@@ -237,10 +237,10 @@ def _improve(
             working[size] = i
             size += rises | falls
         block, share = part, _INNER_SHARE
-        if size * (size + OVERHANG) > len(part):
-            block, share, size = values, least_share, count
+        if size == count or size * (size + OVERHANG) > len(part):
+            block, share, size = square.values, least_share, count
             for i in range(count):
-                working[i], starts[i] = i, i * count
+                working[i] = i
         else:
             for k in range(size + 1):
                 starts[k] = -1 if k < size else 0
@@ -254,7 +254,7 @@ def _improve(
         taken = take_steps(
             block, local[0, :size], solved, local[2, :size], local[3, :size], one_group,
             tolerance, steps if steps < most else most, work,
-            LazyRows(values, diagonal, working, starts), _STEPS,
+            LazyRows(square, working, starts), _STEPS,
         )  # fmt: skip
         moved = 0
         for k in range(size):
@@ -263,5 +263,5 @@ def _improve(
                 working[moved], solved[moved] = i, value - item(beta, i)
                 beta[i] = value
                 moved += 1
-        add_rows(values, count, working[:moved], solved[:moved], 0, gradient)
+        _add(square, working[:moved], solved[:moved], gradient)
         steps, rounds, credit = steps - taken, rounds - 1, credit - taken * size - moved * count
