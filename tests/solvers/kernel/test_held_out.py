@@ -8,6 +8,8 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.solvers.folds import FOLDS, deal_folds
 from widemargin.solvers.kernel import held_out, reductions
 from widemargin.solvers.kernel.problem import Effort
+from widemargin.solvers.kernel.stored import StoredBlock
+from widemargin.solvers.solution import Stop
 
 RANDOM = np.random.default_rng(0)
 CODES = np.arange(150) % 3
@@ -51,6 +53,35 @@ def test_two_classes(parameters, form):
     if model.C == 1:  # as large problems are solved: roughly
         rough = held_out.binary_scores(posed.program, *whole, Effort()).scores
         assert np.abs(rough - expected).mean() < 0.2 * np.abs(whole[2] - expected).mean()
+
+
+def plain_hinge():
+    y = (CODES == 0).astype(int)
+    model, coef, expected = whole_and_separate(y)
+    posed = reductions.classifier(KernelMatrix(KERNEL, X), ROWS, 2.0 * y - 1, WEIGHTS, None)
+    whole = (posed.program, coef[0], model.intercept_[0], model.decision_function(X), FOLD_OF)
+    return whole, expected
+
+
+@pytest.mark.parametrize("solved", [0, 2, FOLDS])
+def test_the_block_solver_takes_the_folds_that_a_stored_block_gives_up(monkeypatch, solved):
+    whole, expected = plain_hinge()
+    solve, calls = StoredBlock.solve, []
+
+    def giving_up(*arguments):
+        calls.append(solve(*arguments))
+        return calls[-1] if len(calls) <= solved else None
+
+    monkeypatch.setattr(StoredBlock, "solve", giving_up)
+    found = held_out.binary_scores(*whole, Effort(finish=True))
+    assert len(calls) == min(solved + 1, FOLDS)
+    assert found.stops == {Stop.CONVERGED}
+    np.testing.assert_allclose(found.scores, expected, atol=1e-5)
+
+
+def test_folds_keep_to_the_iteration_limit():
+    whole, _ = plain_hinge()
+    assert held_out.binary_scores(*whole, Effort(max_iter=1)).stops == {Stop.ITERATION_LIMIT}
 
 
 def test_crammer_singer():

@@ -12,13 +12,16 @@ import numpy as np
 
 from widemargin.kernels import tiles
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.solvers.folds import FOLDS
 from widemargin.solvers.kernel import block, crammer_singer
 from widemargin.solvers.kernel.problem import Effort, Program, Start
 from widemargin.solvers.kernel.reductions import Guess
+from widemargin.solvers.kernel.stored import StoredBlock
 from widemargin.solvers.solution import Stop
 
 _TOLERANCE = 0.1  # of the margin, or of the scores' spread if that is less
+_MOST_STORED = 1024  # rows; beyond, the block solver's set-up no longer counts
 
 
 class HeldOut(NamedTuple):
@@ -43,7 +46,7 @@ def binary_scores(
     if program.ridge is not None:
         gradient += program.ridge * beta
     shared: dict[Any, Any] = {}
-    result = HeldOut(scores.copy(), set())
+    result, stored = HeldOut(scores.copy(), set()), _stored_block(program, effort)
     for fold in range(FOLDS):
         held = np.flatnonzero(folds == fold)
         if not beta[held].any():
@@ -51,6 +54,13 @@ def binary_scores(
         if effort.monitor.seconds_left() <= 0:
             result.stops.add(Stop.TIME_LIMIT)
             break
+        if stored is not None:
+            stored.start((program.upper - program.lower) * (folds != fold), 1.0, beta)
+            if (own_intercept := stored.solve(1.0, 1.0, effort)) is not None:
+                result.scores[held] = stored.scores(held, own_intercept)
+                result.stops.add(Stop.CONVERGED)
+                continue
+            stored = None  # the other folds are as hard
         lower, upper, start = program.lower.copy(), program.upper.copy(), beta.copy()
         lower[held] = upper[held] = start[held] = 0
         if program.has_slack:
@@ -94,6 +104,14 @@ def joint_scores(
         result.scores[held] = sums + solution.intercept
         result.stops.add(solution.stop)
     return result
+
+
+def _stored_block(program: Program, effort: Effort) -> StoredBlock | None:
+    """For a small program of the plain hinge. Many classes make hundreds of those."""
+    is_plain = program.row_of is None and not program.hard and effort.max_iter is None
+    if not is_plain or len(program.rows) > _MOST_STORED or isinstance(program.matrix, DeviceMatrix):
+        return None
+    return StoredBlock.if_it_pays(program.matrix, program.rows, -program.linear, effort)
 
 
 def _loosened(effort: Effort, scores: np.ndarray) -> Effort:
