@@ -90,14 +90,15 @@ def main() -> None:
         frozenset(args.once),
         args.keep,
     )
-    with page.section(args.write, "machine"):
-        print(f"{_processor()}, {settings.threads} threads, Python {platform.python_version()}.")
-        print(", ".join(_installed_versions()) + ".")
+    with page.section(args.write, "versions"):
+        print(", ".join([f"Python {platform.python_version()}", *_installed_versions()]) + ".")
     for title, suite in suites.items():
         everything = not args.names or title in args.names
         if names := [name for name in suite.WORKLOADS if everything or name in args.names]:
             with page.section(args.write if len(names) == len(suite.WORKLOADS) else None, title):
-                print(f"\n`{_command(title if everything else ' '.join(names), settings)}`")
+                # Each section names its own processor, since one can be renewed without the rest.
+                command = _command(title if everything else " ".join(names), settings)
+                print(f"\n`{command}`, on {settings.threads} threads of {_processor()}")
                 suite.run(names, settings)
 
 

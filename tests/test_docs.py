@@ -138,4 +138,4 @@ def test_every_benchmark_suite_has_a_place_for_its_tables():
     marked = re.findall(
         r"<!-- begin (\w+) -->.*?<!-- end \1 -->", PAGES["docs/benchmarks.md"], re.S
     )
-    assert set(marked) >= {*SUITES, "machine"} - {"gpu"}
+    assert set(marked) >= {*SUITES, "versions"} - {"gpu"}
