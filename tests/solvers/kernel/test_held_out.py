@@ -5,6 +5,7 @@ import pytest
 
 import widemargin as wm
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.runtime.progress import Monitor
 from widemargin.solvers.folds import FOLDS, deal_folds
 from widemargin.solvers.kernel import held_out, reductions
 from widemargin.solvers.kernel.problem import Effort
@@ -82,6 +83,14 @@ def test_the_block_solver_takes_the_folds_that_a_stored_block_gives_up(monkeypat
 def test_folds_keep_to_the_iteration_limit():
     whole, _ = plain_hinge()
     assert held_out.binary_scores(*whole, Effort(max_iter=1)).stops == {Stop.ITERATION_LIMIT}
+
+
+def test_no_kernel_values_are_computed_once_the_time_is_up(monkeypatch):
+    whole, _ = plain_hinge()
+    monkeypatch.setattr(KernelMatrix, "prepared", lambda *_: pytest.fail("the kernel was used"))
+    found = held_out.binary_scores(*whole, Effort(monitor=Monitor(deadline=-np.inf)))
+    assert found.stops == {Stop.TIME_LIMIT}
+    np.testing.assert_array_equal(found.scores, whole[3])
 
 
 def test_crammer_singer():

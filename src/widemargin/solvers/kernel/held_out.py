@@ -111,6 +111,8 @@ def _stored_block(program: Program, effort: Effort) -> StoredBlock | None:
     is_plain = program.row_of is None and not program.hard and effort.max_iter is None
     if not is_plain or len(program.rows) > _MOST_STORED or isinstance(program.matrix, DeviceMatrix):
         return None
+    if effort.monitor.seconds_left() <= 0:  # no fold would use the block
+        return None
     return StoredBlock.if_it_pays(program.matrix, program.rows, -program.linear, effort)
 
 
