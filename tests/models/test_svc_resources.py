@@ -71,6 +71,7 @@ def test_a_fit_cut_short_is_the_model_of_a_subsample(width, monkeypatch):
 
 
 @pytest.mark.parametrize("classes", [2, 6])
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_every_thread_within_a_few_rounds(classes, monkeypatch):
     X, y = oracles.noisy_classes(12_000, classes=classes)
     rounds, optimise = [], smo.optimise
@@ -83,12 +84,8 @@ def test_ctrl_c_stops_every_thread_within_a_few_rounds(classes, monkeypatch):
 
     monkeypatch.setattr(smo, "optimise", interrupting)
     model, blas = SVC(n_jobs=2), threadpool_info()
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(X, y)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
     assert len(rounds) < 8
     assert not hasattr(model, "classes_")
     assert threadpool_info() == blas

@@ -345,6 +345,7 @@ def test_saves_and_loads(tmp_path):
     pd.testing.assert_frame_equal(*(pd.DataFrame(s.cv_results_) for s in (loaded, search)))
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_progress_and_interruption(capsys):
     X, y = blobs(5000, classes=2)
     search = wm.GridSearchCV(wm.SVC(), {"C": [1]}, cv=2, verbose=1).fit(X[:1200], y[:1200])

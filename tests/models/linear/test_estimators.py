@@ -232,6 +232,7 @@ def test_verbose_reports_on_stderr(capsys):
     assert not printed.out
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_an_interrupt_ends_a_threaded_fit():
     X, y = load_digits(return_X_y=True)
     model = wm.LinearSVC(loss="hinge", C=1000, n_jobs=2).fit(X[:50], y[:50])

@@ -186,6 +186,7 @@ def test_boosted_linear_classifiers_bend_the_boundary():
     assert wm.AdaBoostClassifier(stump).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.95
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_a_large_tree_stops_for_the_clock_and_for_ctrl_c():
     random = np.random.default_rng(0)
     X, y = random.integers(9, size=(20_000, 100), dtype=np.uint8), random.integers(2, size=20_000)
@@ -193,11 +194,7 @@ def test_a_large_tree_stops_for_the_clock_and_for_ctrl_c():
         partial = wm.DecisionTreeClassifier(max_time=1e-9).fit(X, y)
     assert 0.5 < partial.score(X, y) < 0.99
     forest = wm.RandomForestClassifier(100_000, n_jobs=2, max_time=600)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a shell's job
-    try:
-        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
-        with pytest.raises(KeyboardInterrupt):
-            forest.fit(X, y)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        forest.fit(X, y)
     assert not hasattr(forest, "classes_")
