@@ -54,6 +54,7 @@ def expected_columns(model: Any) -> Expected:
         is_kernel=is_kernel,
         takes_images=_takes_images(steps[0]),
         takes_pixels=hasattr(steps[0], "segment"),
+        classes=tuple(map(str, getattr(steps[-1], "classes_", ()))),
     )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -27,10 +28,10 @@ from widemargin.protocol.inputs import check_sample_weight, check_targets, uncha
 from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState
 from widemargin.readers.dataset import Dataset, refuse_for_images
-from widemargin.readers.frames import as_table
+from widemargin.readers.frames import as_table, column_of
 from widemargin.readers.table import NUMBER, Table
 from widemargin.readers.tables.names import resolve_column
-from widemargin.readers.tables.options import DETECTED
+from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 
 
@@ -42,13 +43,14 @@ class _Auto(BaseEstimator):
 
     model: str = "auto"
     _: dataclasses.KW_ONLY
-    target: str | None = None
+    target: str | int | None = None
     ignore: Any = ()
     types: Any = None
     weight: str | None = None
     group: str | None = None
     time_order: str | None = None
     unlabelled: Any = None
+    allow_unknown: bool = False
     kernel: Any = None
     C: float | None = None
     gamma: float | str | None = None
@@ -113,45 +115,48 @@ class _Auto(BaseEstimator):
         )
 
     def _dataset(self, X: Any, y: Any) -> Dataset:
-        target = self.target if self.target is not None else getattr(y, "name", None)
         for name in ("n_features_in_", "feature_names_in_"):
             self.__dict__.pop(name, None)
         if (images := as_images(X)) is not None:
             refuse_for_images("X", DETECTED, {"target": self.target, "ignore": self.ignore or None})
             X = images
         elif _has_names(X):
-            X, y = self._from_frame(X, y, target)
+            X, y = self._from_frame(X, y)
         else:
             X = self._array(X, reset=True)
             if not (sp.issparse(X) or self.kernel == "precomputed"):
-                X = self._without(as_table(X), None)
+                X = self._without(as_table(X, types=self.types), None)
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None. Pass "
                 "y, or name a column of a data frame with target=."
             )
-        y = column_or_1d(
-            y.to_numpy(object, na_value=None) if _is_object_series(y) else y, warn=True
-        )
+        y = _labels(y)
         if len(y) != X.shape[0] or not len(y):
             raise InputError(
                 f"Found inconsistent numbers of samples: X has {X.shape[0]} rows, y has {len(y)}."
             )
         return Dataset("X", X, y)
 
-    def _from_frame(self, frame: Any, y: Any, target: Any) -> tuple[Table, Any]:
-        table = as_table(frame)
+    def _from_frame(self, frame: Any, y: Any) -> tuple[Table, Any]:
+        table = as_table(frame, types=self.types)
         names = table.schema.names
         self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
         if self.target is not None:
-            target = resolve_column(table.schema, str(target), "target")
+            target = resolve_column(table.schema, str(self.target), "target")
             if y is None and self._task == REGRESS and table.schema.kinds[target] == NUMBER:
                 y = table.columns[target]  # it may have been written as $1,200
-            titles = list(getattr(frame, "column_names", getattr(frame, "columns", frame)))
-            y = frame[titles[names.index(target)]] if y is None else y
-        elif isinstance(target, str) and target in names:
-            warnings.warn(f"X holds the target {target!r} too. It is left out.", stacklevel=4)
-        return self._without(table, target if isinstance(target, str) else None), y
+            y = column_of(frame, names.index(target)) if y is None else y
+            return self._without(table, target), y
+        name = None if getattr(y, "name", None) is None else str(y.name)
+        if name in table.columns:
+            if _is_copy(column_of(frame, names.index(name)), y):
+                warnings.warn(f"X holds the target {name!r} too. It is left out.", stacklevel=4)
+            else:
+                message = f"X has a column {name!r}, named like y. It differs, so it is a feature."
+                warnings.warn(message, stacklevel=4)
+                name = None
+        return self._without(table, name), y
 
     def _without(self, table: Table, target: str | None) -> Table:
         """The table without the ignored columns, and knowing the target's name."""
@@ -175,10 +180,14 @@ class _Auto(BaseEstimator):
         if expected_columns(self).takes_images:
             return X
         takes_tables = hasattr(steps_of(self)[0], "schema_")
-        if takes_tables and (_has_names(X) or hasattr(self, "feature_names_in_")):
+        if not (takes_tables and (_has_names(X) or hasattr(self, "feature_names_in_"))):
+            X = self._array(X, reset=False)
+        if not takes_tables:
             return X
-        X = self._array(X, reset=False)
-        return to_dense(X) if takes_tables else X
+        options = TableOptions(allow_unknown=self.allow_unknown)
+        return as_table(
+            to_dense(X) if sp.issparse(X) else X, steps_of(self)[0].schema_, options=options
+        )
 
     def _keep(self, trained: Trained, request: Request) -> None:
         tuning, assessment = trained.tuning, trained.assessment
@@ -255,10 +264,11 @@ class AutoClassifier(ClassifierMixin, _Auto):
         model: "auto", or a family such as "svm", "logistic", "forest" or "boost".
         target: The column of X that holds the labels, if `fit` gets no y.
         ignore: Columns not to use.
-        types: `{column: "number" | "category" | "text"}`, where the guess is wrong.
+        types: `{column: "number" | "category" | "date" | "text"}`, where the guess is wrong.
         weight, group, time_order: Columns that hold each row's weight; a group, such as a patient,
             whose rows stay in one fold; a time, so that folds learn from the past only.
         unlabelled: A value of y that stands for no label, such as "?" or -999, or several.
+        allow_unknown: Whether to predict although a category has several values and none is known.
         kernel, C, gamma, params: The model's parameters. What is not given is tuned.
         scale: "auto", "none", "standard", "minmax" or "maxabs".
         features: For images: "auto", or any of "pixels", "color", "hog", "bow", "fisher" and
@@ -325,9 +335,27 @@ def _has_names(X: Any) -> bool:
     )
 
 
-def _is_object_series(y: Any) -> bool:
-    """Of pandas' own missing value, NumPy makes an error."""
-    return hasattr(y, "isna") and y.ndim == 1 and y.dtype.kind == "O"
+def _labels(y: Any) -> np.ndarray:
+    """In their own type. NumPy would make floats of a series of integers or truths with a gap."""
+    if hasattr(y, "to_pylist") or (hasattr(y, "to_list") and np.ndim(y) == 1):
+        values = np.asarray(y)
+        if values.dtype.kind == "O" or (values.dtype.kind == "f" and np.isnan(values).any()):
+            y = np.array(y.to_pylist() if hasattr(y, "to_pylist") else y.to_list(), object)
+    y = column_or_1d(np.asarray(y) if hasattr(y, "isna") else y, warn=True)
+    return y if y.dtype.kind != "O" or _is_missing(y).any() else _narrowed(y)
+
+
+def _narrowed(y: np.ndarray) -> np.ndarray:
+    """Objects that are all truths or all numbers, as such."""
+    is_plain = all(isinstance(label, Real | np.bool_) for label in y)
+    return np.array(y.tolist()) if is_plain else y
+
+
+def _is_copy(column: Any, y: Any) -> bool:
+    first, second = (_labels(each) for each in (column, y))
+    known = ~_is_missing(second)
+    is_aligned = first.shape == second.shape and not _is_missing(first)[known].any()
+    return is_aligned and first[known].tolist() == second[known].tolist()
 
 
 def _as_texts(given: Any) -> list[str]:
@@ -339,7 +367,7 @@ def _is_missing(y: np.ndarray, marks: Sequence[str] = ()) -> np.ndarray:
     if marks:
         return _is_missing(y) | is_marked(y.tolist(), marks)
     if y.dtype.kind != "O":
-        return np.isnan(y) if y.dtype.kind == "f" else np.zeros(len(y), bool)
+        return np.isnan(y) if y.dtype.kind in "fmM" else np.zeros(len(y), bool)
     return np.array([v is None or type(v).__name__ == "NAType" or v != v for v in y.tolist()], bool)
 
 
@@ -348,5 +376,4 @@ def _labelled(data: Dataset, is_labelled: np.ndarray) -> Dataset:
         raise InputError("Input y contains NaN, None or a mark in every row, so there is no label.")
     warnings.warn(f"Skipped {np.count_nonzero(~is_labelled):,} rows without a label.", stacklevel=3)
     y = data.y[is_labelled]
-    is_text = y.dtype.kind == "O" and isinstance(y[0], str)
-    return Dataset(data.name, data.X[is_labelled], y if is_text else np.array(y.tolist()))
+    return Dataset(data.name, data.X[is_labelled], _narrowed(y) if y.dtype.kind == "O" else y)

@@ -37,7 +37,7 @@ Types = Annotated[
     typer.Option(
         "--type",
         metavar="COL=TYPE",
-        help="Take a column as a number, a category or text, whatever it looks like. Repeatable.",
+        help="Read a column as number, category, date or text, whatever it looks like. Repeatable.",
     ),
 ]
 Weight = Annotated[str | None, _option("COL", "The column with each row's weight.")]
@@ -143,6 +143,7 @@ def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None
     from widemargin.runtime.limits import available_memory
 
     how: Any = {"table": source.table, "index_base": source.index_base, "n_jobs": request.n_jobs}
+    how["types"] = request.types
     parts, memory = Parts.at(source.path, **how), request.memory or available_memory()
     is_large = parts is not None and parts.exceeds(memory)
     if parts is None or not (is_large or parts.is_folder):

@@ -65,6 +65,12 @@ Encoding = Annotated[str | None, _detected("NAME", "A table's encoding, such as 
 Header = Annotated[str | None, _detected("ROW|none", "The row of the column names, from 1.")]
 Sheet = Annotated[str | None, _detected("NAME", "The sheet of a workbook.")]
 DateOrder = Annotated[str | None, _detected("dmy|mdy", "How to read a date such as 03/04/2020.")]
+AllowUnknown = Annotated[
+    bool,
+    typer.Option(
+        "--allow-unknown", help="Go on although the model knows none of a category's values."
+    ),
+]
 Costs = Annotated[
     str | None,
     typer.Option(
@@ -95,6 +101,7 @@ def table_options(given: Mapping[str, Any]) -> TableOptions:
         row,
         given["sheet"],
         order and order.lower(),
+        given.get("allow_unknown") or None,
     )
 
 

@@ -10,8 +10,10 @@ import numpy as np
 
 from widemargin.readers import dataset, formats, image_folders, npz, streams
 from widemargin.readers.dataset import Expected
+from widemargin.readers.levels import Levels
 from widemargin.readers.table import NUMBER, TEXT, Column, Schema, Table, Texts
 from widemargin.readers.tables import assembly, marks, names
+from widemargin.readers.tables.cells import Cells, Origin
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
@@ -20,6 +22,7 @@ from widemargin.runtime.threads import spans
 
 _BLOCKS_PER_BATCH = 4
 _ARRAY_ROWS = 1 << 16
+_NAMES_OF_A_TARGET = ("y", "target", "label", "class")
 
 
 @dataclass(frozen=True)
@@ -152,9 +155,11 @@ def _of_table(
     from widemargin.readers.tables.reading import open_table  # loads Polars
 
     model = expected.schema or _schema_of_matrix(source.name, expected)
-    origin, blocks = open_table(source, form, reading.table, model)
+    origin, blocks = open_table(source, form, reading.table, model, every_row=reading.truth is None)
     if model.target is None or reading.target is not None:
-        model = _with_target(origin, model, reading)
+        first = next(blocks)
+        model = _with_target(origin, model, reading, _ends_with_truth(origin, first, expected))
+        blocks = itertools.chain([first], blocks)
     for table, kept in assembly.conformed_tables(
         origin, blocks, model, reading.truth, reading.keep
     ):
@@ -172,7 +177,17 @@ def _schema_of_matrix(name: str, expected: Expected) -> Schema:
     return Schema(found, dict.fromkeys(found, NUMBER), has_header=expected.names is not None)
 
 
-def _with_target(origin: assembly.Origin, model: Schema, reading: Reading) -> Schema:
+def _ends_with_truth(origin: Origin, cells: Cells, expected: Expected) -> bool:
+    """Whether the last column is named like a target, or holds the model's classes."""
+    if names.loose(origin.header.names[-1]) in _NAMES_OF_A_TARGET:
+        return True
+    first, last = (cells.texts([place])[0] for place in (0, len(origin.header.names) - 1))
+    has_ids = len(first.values) == len(first) and all(map(str.isdecimal, first.values))
+    classes = Levels(list(expected.classes))
+    return not has_ids and all(classes.find(text) >= 0 for text in last.values)
+
+
+def _with_target(origin: Origin, model: Schema, reading: Reading, ends_with_truth: bool) -> Schema:
     """The model's schema, with the place of true values that it never saw in a table."""
     header, features = origin.header, [name for name in model.names if name != model.target]
     target = None
@@ -192,7 +207,7 @@ def _with_target(origin: assembly.Origin, model: Schema, reading: Reading) -> Sc
                 )
             target = spare[0]
         return replace(model, target=target)
-    columns = _features_by_position(origin, len(features), reading, target)
+    columns = _features_by_position(origin, len(features), reading, target, ends_with_truth)
     if target is None and len(columns) > len(features):
         target = columns.pop()
     own = dict(zip(columns, features, strict=True))
@@ -203,7 +218,7 @@ def _with_target(origin: assembly.Origin, model: Schema, reading: Reading) -> Sc
 
 
 def _features_by_position(
-    origin: assembly.Origin, count: int, reading: Reading, target: str | None
+    origin: Origin, count: int, reading: Reading, target: str | None, ends_with_truth: bool
 ) -> list[str]:
     """The columns that are features, and after them perhaps one of true values."""
     columns = [name for name in origin.header.names if name not in (target, names.UNNAMED_FIRST)]
@@ -211,12 +226,18 @@ def _features_by_position(
         kept = [names.resolve_column(origin.header, text, "--keep") for text in reading.keep]
         columns = [name for name in columns if name not in kept]
     if target is None and len(columns) == count + 1:
-        remedy = "--target" if reading.truth else "--keep"
-        warnings.warn(
-            f"{origin.name}: its last column, {columns[-1]!r}, is taken for the true values. If "
-            f"another is the one that is not a feature, name it with {remedy}.",
-            stacklevel=2,
-        )
+        if not (ends_with_truth or reading.truth):
+            raise InputError(
+                f"{origin.name} has {count + 1:,} columns, but the model was trained on {count:,} "
+                f"features. Name the other one, as in --keep {columns[0]!r} or --keep "
+                f"{columns[-1]!r}."
+            )
+        if not ends_with_truth:
+            warnings.warn(
+                f"{origin.name}: its last column, {columns[-1]!r}, is taken for the true values. "
+                "If another is the one that is not a feature, name it with --target.",
+                stacklevel=2,
+            )
     elif len(columns) != count or (target is None and reading.truth):
         raise InputError(
             f"{origin.name} has {len(origin.header.names):,} columns, but the model was trained "
@@ -226,7 +247,7 @@ def _features_by_position(
     return columns
 
 
-def _matrix(origin: assembly.Origin, table: Table, expected: Expected) -> np.ndarray:
+def _matrix(origin: Origin, table: Table, expected: Expected) -> np.ndarray:
     features = [name for name in table.columns if name != table.schema.target]
     X = np.column_stack([np.asarray(table.columns[name]) for name in features])
     if not expected.takes_missing and np.isnan(X).any():

@@ -13,6 +13,7 @@ from widemargin.readers.table import NUMBER, TEXT, Table, Texts
 from widemargin.runtime.disk import DiskArray, require_disk
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
+from widemargin.runtime.forks import in_new_process, inherits
 from widemargin.runtime.threads import spans
 
 _CHUNK_VALUES = 1 << 20
@@ -41,13 +42,24 @@ def read_chunks(
         if target is not None or ignore:
             raise InputError("target and ignore are for the columns of a file.")
         return spill(data)
-    if (parts := Parts.at(data, n_jobs=n_jobs)) is None:
-        raise InputError(f"{os.fspath(data)} is no data file, and no folder of them.")
-    sample, count = parts.sample(
-        _GLANCE, 0, target, [ignore] if isinstance(ignore, str) else ignore
-    )
+    given = (os.fspath(data), target, [ignore] if isinstance(ignore, str) else ignore, n_jobs)
+    # Polars waits for ever for threads that a forked child does not have.
+    found = in_new_process(_read, *given) if inherits("polars") else _read(*given)
+    count = next(found)
+    return spill(found, count)
+
+
+def _read(
+    path: str, target: str | None, ignore: Sequence[str], n_jobs: int | None
+) -> Iterator[Any]:
+    """The number of rows, and then their batches."""
+    if (parts := Parts.at(path, n_jobs=n_jobs)) is None:
+        raise InputError(f"{path} is no data file, and no folder of them.")
+    sample, count = parts.sample(_GLANCE, 0, target, ignore)
+    yield count
     if not isinstance(sample.X, Table):
-        return spill(((batch.X, batch.truth) for batch in parts.batches(sample, NUMBER)), count)
+        yield from ((batch.X, batch.truth) for batch in parts.batches(sample, NUMBER))
+        return
     kinds = dict(sample.X.schema.kinds)
     truth = NUMBER if kinds.pop(str(sample.X.schema.target)) == NUMBER else TEXT
     for name in (name for name, kind in kinds.items() if kind != NUMBER):
@@ -55,8 +67,8 @@ def read_chunks(
             f"Column {name!r} of {parts.name} holds {kinds[name]}, not numbers. Leave it out with "
             "ignore=, or use `widemargin train`, which encodes such columns."
         )
-    batches = parts.batches(sample, truth)
-    return spill((_numbers(parts.name, b.X, list(kinds), b.truth) for b in batches), count)
+    for batch in parts.batches(sample, truth):
+        yield _numbers(parts.name, batch.X, list(kinds), batch.truth)
 
 
 def spill(batches: Iterable[Sequence[Any]], rows: int = 0) -> tuple[DiskArray, ...]:

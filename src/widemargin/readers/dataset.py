@@ -50,6 +50,7 @@ class Expected:
         takes_pixels: Whether its rows are colours, so that images are for `segment`.
         takes_more: Whether further features count too, as for a model from LIBSVM's file.
         is_kernel: Whether the features are kernel values, which 0:N, the row's number, may precede.
+        classes: A classifier's, by which a column of true values is known.
     """
 
     n_features: int | None = None
@@ -61,6 +62,7 @@ class Expected:
     takes_more: bool = False
     is_kernel: bool = False
     takes_pixels: bool = False
+    classes: tuple[str, ...] = ()
 
     def width_for(self, found: int) -> int | None:
         """The width at which to read a file that has `found` features."""
@@ -78,6 +80,7 @@ def read_dataset(
     table: TableOptions = DETECTED,
     target: str | None = None,
     ignore: Sequence[str] = (),
+    types: Mapping[str, str] | None = None,
 ) -> Dataset:
     """Read a file to train on, or one with the `expected` columns. `index_base` overrules.
 
@@ -93,7 +96,8 @@ def read_dataset(
         if form in formats.TABLES:
             from widemargin.readers.tables.reading import open_table, table_of  # loads Polars
 
-            X, notes = table_of(*open_table(source, form, table), target, ignore, need_labels)
+            origin, blocks = open_table(source, form, table)
+            X, notes = table_of(origin, blocks, target, ignore, need_labels, types)
             return Dataset(source.name, X, np.empty(0), notes=notes)
         if target is not None or ignore:
             flag = "--target" if target is not None else "--ignore"

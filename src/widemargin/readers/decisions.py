@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin.readers import formats, streams
-from widemargin.readers.table import NUMBER
+from widemargin.readers.frames import StoredCells
+from widemargin.readers.table import NUMBER, Schema
 from widemargin.readers.tables import marks, names, numbers
-from widemargin.readers.tables.decoding import evident_encoding
-from widemargin.readers.tables.kinds import Typist
+from widemargin.readers.tables.cells import Origin
+from widemargin.readers.tables.columns import ColumnReader
+from widemargin.readers.tables.decoding import is_utf8, unicode_form
 from widemargin.readers.tables.layout import Record, usual_width
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
@@ -80,16 +82,14 @@ def _records(
     with streams.open_source(path) as source:
         if (form := formats.identify(source, prefer_table=True)) not in formats.TABLES:
             raise InputError(f"{source.name} is {form}, not a table. {how}")
-        is_legible = evident_encoding(source.head) or "\ufffd" not in source.head.decode(
-            errors="replace"
-        )
-        sep, records = small_table(source, form, None if is_legible else options.encoding)
+        is_unicode = unicode_form(source.head) != "utf-8" or is_utf8(source.head)
+        sep, records = small_table(source, form, None if is_unicode else options.encoding)
     records = [r for r in records if _filled(r) > 1 and not r.cells[0].startswith("# ")]
     records = [record for record in records if "".join(record.cells).strip("-:")]
     if not records:
         raise InputError(f"{source.name} has no table in it. {how}")
-    used = [place for _, cells in records for place, cell in enumerate(cells) if cell]
-    return source.name, sep, [Record(n, cells[min(used) : max(used) + 1]) for n, cells in records]
+    used = [place for record in records for place, cell in enumerate(record.cells) if cell]
+    return source.name, sep, [Record(r.line, r.cells[min(used) : max(used) + 1]) for r in records]
 
 
 def _filled(record: Record) -> int:
@@ -111,7 +111,7 @@ def _check_distinct(name: str, labels: Sequence[str], part: str) -> None:
 
 
 def _check_rows(name: str, rows: Sequence[Record], width: int, how: str) -> None:
-    for line, cells in rows:
+    for line, cells, _ in rows:
         if len(cells) != width or not cells[0]:
             raise InputError(
                 f"{name}, line {line}: it needs a label and {width - 1:,} numbers, but has "
@@ -126,10 +126,11 @@ def _numbers(
     texts = [marks.tidy(text) for text, _ in cells]
     is_number = [numbers.is_number(text) for text in texts]
     if all(is_number):
-        decimal = numbers.decimal_evidence(texts)[0] or options.decimal
-        typist = Typist(name, replace(DETECTED, decimal=decimal), sep=sep)
-        lines = np.array([line for _, line in cells])
-        columns = typist.convert({"value": marks.texts_of(texts)}, lines, {"value": NUMBER})
+        decimal = next(filter(None, map(numbers.proven_mark, texts)), options.decimal)
+        header, given = Schema(("value",), {}), replace(DETECTED, decimal=decimal)
+        column = StoredCells([marks.texts_of(texts)], np.array([line for _, line in cells]))
+        origin = Origin(name, header, given, "line", sep)
+        columns, _ = ColumnReader(origin, {"value": 0}, None).learn(column, {"value": NUMBER}, None)
         is_number = np.isfinite(values := np.asarray(columns["value"])).tolist()
     if not all(is_number):
         text, line = cells[is_number.index(False)]

@@ -1,6 +1,7 @@
 """Data frames, dicts of columns and arrays as tables, by the same rules as files."""
 
 import datetime
+import decimal
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +11,22 @@ import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.readers.table import TEXT, Column, Schema, Table, Texts
-from widemargin.readers.tables import assembly, marks, names
-from widemargin.readers.tables.kinds import as_written
+from widemargin.readers.table import TEXT, Schema, Table, Texts
+from widemargin.readers.tables import assembly, dates, marks, names
+from widemargin.readers.tables.cells import Origin, Split, as_written
 from widemargin.readers.tables.numbers import LEAST_CODE, spelled
+from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 
 
-def as_table(X: Any, schema: Schema | None = None) -> Table:
-    """Type the columns of `X`, or give it the columns and kinds of a model's `schema`.
+def as_table(
+    X: Any,
+    schema: Schema | None = None,
+    *,
+    types: Mapping[str, str] | None = None,
+    options: TableOptions = DETECTED,
+) -> Table:
+    """Learn the schema of `X`, with any `types` that are given; or apply a model's `schema` to it.
 
     Columns are matched by name, or by position if either side has no names. The target is left out.
     """
@@ -30,11 +38,16 @@ def as_table(X: Any, schema: Schema | None = None) -> Table:
         cells = StoredCells(list(X.columns.values()), X.lines)
     else:
         header, cells = _stored(X)
-    origin = assembly.Origin("X", header)
+    origin = Origin("X", header, options)
     if schema is None:
-        return assembly.guessed_table(origin, cells)
+        return assembly.learned_table(origin, cells, types=types)
     [(table, _)] = assembly.conformed_tables(origin, [cells], schema)
     return table
+
+
+def column_of(X: Any, position: int) -> Any:
+    column = _columns(X)[1][position]
+    return column.to_native() if isinstance(column, nw.Series) else column
 
 
 @dataclass(frozen=True)
@@ -44,33 +57,11 @@ class StoredCells:
     columns: Sequence[Any]
     lines: np.ndarray
 
-    def texts(self, position: int) -> Texts:
-        column = self.columns[position]
-        if isinstance(column, Texts):
-            return column
-        if isinstance(column, nw.Series):
-            if column.dtype.is_float() or column.dtype in (nw.Date, nw.Datetime):
-                return as_written(_from_series(column))
-            return _object_texts(column.to_list())
-        if column.dtype.kind in "fM":
-            return as_written(_from_array(column))
-        return _object_texts(column.tolist())
+    def texts(self, positions: Sequence[int]) -> list[Texts]:
+        return [_written(self.columns[position]) for position in positions]
 
-    def values(self, wanted: Sequence[assembly.Wanted]) -> list[assembly.Values]:
-        return [(self.typed(position, kind), None) for position, kind, _ in wanted]
-
-    def typed(self, position: int, kind: str | None) -> Column:
-        column = self.columns[position]
-        if isinstance(column, Texts):
-            return column
-        values = _from_series(column) if isinstance(column, nw.Series) else _from_array(column)
-        if kind is None and _is_whole(column) and (np.asarray(values) >= LEAST_CODE).all():
-            return self.texts(position)
-        return values
-
-    def is_categorical(self, position: int) -> bool:
-        column = self.columns[position]
-        return isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum)
+    def split(self, decimals: Mapping[int, str | None], may_be_codes: bool) -> list[Split]:
+        return [_split(self.columns[position], may_be_codes) for position in decimals]
 
 
 def _stored(X: Any) -> tuple[Schema, StoredCells]:
@@ -78,11 +69,14 @@ def _stored(X: Any) -> tuple[Schema, StoredCells]:
     lengths = {len(column) for column in columns}
     if len(lengths) != 1:
         raise InputError(f"X needs columns of one length, but has lengths {sorted(lengths)}.")
-    has_header = any(isinstance(title, str) for title in titles)
-    found = names.unique_names(map(str, titles)) if has_header else names.positions(len(columns))
+    found = names.unique_names(map(str, titles)) if titles else names.positions(len(columns))
+    kinds = {
+        name: TEXT
+        for name, column in zip(found, columns, strict=True)
+        if isinstance(column, nw.Series) and column.dtype in (nw.Categorical, nw.Enum)
+    }
     cells = StoredCells(columns, np.arange(1, lengths.pop() + 1))
-    kinds = {name: TEXT for place, name in enumerate(found) if cells.is_categorical(place)}
-    return Schema(found, kinds, has_header=has_header), cells
+    return Schema(found, kinds, has_header=bool(titles)), cells
 
 
 def _columns(X: Any) -> tuple[list[Any], list[Any]]:
@@ -122,16 +116,39 @@ def _one_column(title: Any, column: Any) -> Any:
     return column
 
 
-def _is_whole(column: Any) -> bool:
-    if not len(column):
-        return False
-    return column.dtype.is_integer() if isinstance(column, nw.Series) else column.dtype.kind in "iu"
+def _written(column: Any) -> Texts:
+    if isinstance(column, Texts):
+        return column
+    if isinstance(column, nw.Series):
+        if not (column.dtype.is_float() or column.dtype in (nw.Date, nw.Datetime)):
+            return _object_texts(column.to_list())
+    elif column.dtype.kind not in "fM":
+        return _object_texts(column.tolist())
+    typed, texts, *_ = _split(column, False)
+    return as_written(texts if typed is None else typed)  # type: ignore[arg-type]
 
 
-def _from_series(series: Any) -> Column:
+def _split(column: Any, may_be_codes: bool) -> Split:
+    if isinstance(column, Texts):
+        return Split(texts=column)
+    if isinstance(column, nw.Series):
+        found, is_whole = _from_series(column), column.dtype.is_integer()
+    else:
+        found, is_whole = _from_array(column), column.dtype.kind in "iu"
+    if may_be_codes and is_whole and len(column) and (np.asarray(found.typed) >= LEAST_CODE).all():
+        return Split(texts=_written(column))  # float64 would merge them
+    return found
+
+
+def _from_series(series: Any) -> Split:
     dtype = series.dtype
     if dtype == nw.Datetime and dtype.time_zone:
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+        local, utc = (
+            each.dt.replace_time_zone(None).to_numpy().astype("datetime64[s]")
+            for each in (series, series.dt.convert_time_zone("UTC"))
+        )
+        offsets = dates.seconds_of(local) - dates.seconds_of(utc)
+        return Split(local, offsets=offsets, zone=dtype.time_zone)
     if dtype == nw.Datetime or dtype == nw.Duration:
         return _from_array(series.to_numpy())
     if dtype.is_numeric() or dtype == nw.Boolean:
@@ -139,23 +156,36 @@ def _from_series(series: Any) -> Column:
     return _from_objects(series.to_list())
 
 
-def _from_array(array: np.ndarray) -> Column:
+def _from_array(array: np.ndarray) -> Split:
     kind = array.dtype.kind
     if kind == "c":
         raise InputError("Complex data not supported. Split it into real and imaginary columns.")
     if kind in "biuf":
-        return np.ma.filled(array.astype(np.float64), np.nan)
+        return Split(np.ma.filled(array.astype(np.float64), np.nan))
     if kind == "M":
-        return array.astype("datetime64[s]")
+        return Split(array.astype("datetime64[s]"))
     if kind == "m":
-        return array / np.timedelta64(1, "s")
+        return Split(array / np.timedelta64(1, "s"))
     return _from_objects(array.tolist())
 
 
-def _from_objects(cells: list[Any]) -> Column:
-    if all(cell is None or isinstance(cell, float) for cell in cells):
-        return np.array(cells, np.float64)
-    return _object_texts(cells)
+def _from_objects(cells: list[Any]) -> Split:
+    """Integers and dates have one spelling, which loses nothing. A fraction must stay a number."""
+    if set(map(type, cells)) <= {str, int, type(None)}:
+        return Split(texts=_object_texts(cells))
+    values = list(map(_quantity, cells))
+    texts = _object_texts([c if v is None else None for c, v in zip(cells, values, strict=True)])
+    typed = np.array(values, np.float64)
+    if len(texts.values) and np.isnan(typed).all():
+        return Split(texts=texts)
+    return Split(typed, texts if len(texts.values) else None)
+
+
+def _quantity(cell: Any) -> float | None:
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    is_number = isinstance(cell, numbers.Real | decimal.Decimal)
+    return float(cell) if is_number and not isinstance(cell, numbers.Integral) else None
 
 
 def _object_texts(cells: list[Any]) -> Texts:
@@ -167,8 +197,5 @@ def _text(cell: Any) -> str | None:
         return None
     if isinstance(cell, bytes):
         return cell.decode(errors="replace")
-    if isinstance(cell, numbers.Real) and not isinstance(cell, numbers.Integral):
-        return spelled(float(cell))
-    if isinstance(cell, datetime.timedelta):
-        return spelled(cell.total_seconds())
-    return str(cell)
+    value = None if isinstance(cell, decimal.Decimal) else _quantity(cell)
+    return str(cell) if value is None else spelled(value)

@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,6 +47,7 @@ class Parts:
     table: TableOptions = DETECTED
     index_base: int | None = None
     n_jobs: int | None = None
+    types: Mapping[str, str] | None = None
 
     @classmethod
     def at(cls, path: FilePath, **options: Any) -> "Parts | None":
@@ -141,7 +142,7 @@ class Parts:
                 drawn.offer(replace(block, frame=frame), len(block.lines))
         assert first is not None
         origin = replace(first, name=self.name)
-        table, notes = reading.table_of(origin, drawn.blocks, target, ignore, True)
+        table, notes = reading.table_of(origin, drawn.blocks, target, ignore, True, self.types)
         return Dataset(self.name, table, np.empty(0), notes=notes + self._notes()), drawn.offered
 
     def _sample_svmlight(self, limit: Limit, seed: int) -> tuple[Dataset, int]:

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.readers.levels import Levels
+
 NUMBER, DATE, TEXT = "number", "date", "text"
+CATEGORY = "category"  # no kind, but a type that a user may give: cells are then only names
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +28,12 @@ class Texts:
     def tolist(self) -> list[str | None]:
         return np.append(self.values, np.array([None]))[self.codes].tolist()
 
+    def counts(self) -> np.ndarray:
+        """How many rows hold each of the values."""
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
-# Numbers are float64, with NaN where missing. Dates are datetime64[s], with NaT.
+
+# Numbers are float64, with NaN where missing. Dates are datetime64[s] in local time, with NaT.
 Column = np.ndarray | Texts
 
 
@@ -37,28 +44,60 @@ def kind_of(column: Column) -> str:
 
 
 @dataclass(frozen=True)
+class Notation:
+    """How a column's text is read. Its fields are part of the model format.
+
+    Attributes:
+        decimal: "." or ",", for 1.250. None if the training table did not show it.
+        unit: Such as "%" or "kg".
+        is_binary: Whether the numbers were all 0 or 1, so that "no" and "yes" are those too.
+        date_order: "dmy" or "mdy", for 03/04/2020. None if the training table did not show it.
+        last_year: The latest year that two digits stand for.
+        zone: The name of the dates' time zone, if they had one.
+        offsets: Their seconds ahead of UTC, the commonest first.
+        words: Marks of a missing cell, such as "None", that are values in this column.
+        filled: The share of the cells that had a value.
+    """
+
+    decimal: str | None = None
+    unit: str = ""
+    is_binary: bool = False
+    date_order: str | None = None
+    last_year: int = 2068
+    zone: str = ""
+    offsets: tuple[int, ...] = ()
+    words: tuple[str, ...] = ()
+    filled: float | None = None
+
+
+@dataclass(frozen=True)
 class Schema:
-    """What a model remembers of its training table, so that no later table is guessed at.
+    """What is learned once from the training table, and then applied to every other.
 
     Attributes:
         names: Every column, in order. Without a header they are positions: "1", "2", ...
         kinds: The kind of each column that the model uses.
-        day_first: For dates written as 03/04/2020, whether the day came first.
-        units: For numbers that were written with one, such as "%" or "kg".
-        decimal_commas: The columns whose numbers were written as 1,5.
+        levels: Those of the columns that the model takes as categories.
         unlabelled: The marks that the user named as standing for no label.
-        code_page: That of a text file, if it was a Latin one that could be taken for cp1252.
+        sep: The separator of a text file.
+        encoding: That of a text file, if it was not Unicode.
     """
 
     names: tuple[str, ...]
     kinds: Mapping[str, str]
     target: str | None = None
     has_header: bool = True
-    day_first: Mapping[str, bool] = field(default_factory=dict)
-    units: Mapping[str, str] = field(default_factory=dict)
-    decimal_commas: tuple[str, ...] = ()
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    levels: Mapping[str, Levels] = field(default_factory=dict)
     unlabelled: tuple[str, ...] = ()
-    code_page: str | None = None
+    sep: str | None = None
+    encoding: str | None = None
+
+    def notation(self, name: str) -> Notation:
+        return self.notations.get(name, _PLAIN)
+
+
+_PLAIN = Notation()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,18 +1,28 @@
-"""Locks that a forked child would inherit closed, from a thread that the child does not have.
+"""What a forked child inherits from threads that it does not have: closed locks, and dead pools.
 
 `threads.py` looks after its own.
 """
 
 import logging  # noqa: F401  (compiling takes its lock, so its hook must run after ours)
 import os
+import pickle
+import subprocess
 import sys
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
 _forking = threading.local()
+# A worker may load this file only after it was forked.
+_is_worker = "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process()
+_inherited: set[str] = set(sys.modules if _is_worker else ())
+_SERVE = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    f"from {__name__} import _serve; _serve()"
+)
 
 
 class cached_property(Generic[Value]):
@@ -25,6 +35,49 @@ class cached_property(Generic[Value]):
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+
+
+def inherits(module: str) -> bool:
+    """Whether this is a forked child, whose parent had loaded the module."""
+    return module in _inherited
+
+
+def in_new_process(generate: Callable[..., Iterator[Value]], *arguments: Any) -> Iterator[Value]:
+    """What `generate(*arguments)` yields, warns and raises in a new interpreter.
+
+    `multiprocessing` would run the user's script again, and a pool's workers may not use it.
+    """
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", _SERVE], stdin=pipe, stdout=pipe) as process:
+        assert process.stdin
+        assert process.stdout
+        try:
+            process.stdin.write(pickle.dumps(sys.path) + pickle.dumps((generate, arguments)))
+            process.stdin.close()
+            while not isinstance(item := pickle.load(process.stdout), StopIteration):
+                if isinstance(item, Warning):
+                    warnings.warn(item, stacklevel=2)
+                elif isinstance(item, Exception):
+                    raise item
+                else:
+                    yield item
+        finally:
+            process.kill()
+
+
+def _serve() -> None:
+    def send(item: Any, *_: Any, **__: Any) -> None:
+        pickle.dump(item, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+    warnings.showwarning = send  # type: ignore[assignment]
+    try:
+        generate, arguments = pickle.load(sys.stdin.buffer)
+        items = generate(*arguments)
+        while True:
+            send(next(items))
+    except Exception as error:  # StopIteration too
+        send(error)
 
 
 def _wait_for_compiler() -> None:
@@ -46,3 +99,4 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=_release_compiler,
         after_in_child=_release_compiler,
     )
+    os.register_at_fork(after_in_child=lambda: _inherited.update(sys.modules))

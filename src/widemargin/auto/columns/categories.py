@@ -7,48 +7,45 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.protocol.state import SavedState
-from widemargin.readers.table import Column, Texts
-from widemargin.runtime.forks import cached_property
-
-MISSING = ""  # the level of a missing cell
+from widemargin.readers.levels import MISSING, Levels
+from widemargin.readers.table import Column
+from widemargin.readers.tables.cells import as_written
 
 _FEW_LEVELS = 30  # up to here, a level that occurs once is kept too
 _MOST_LEVELS = 5000
+_RARELY_NEW = 0.1  # the share of rows whose level occurs once estimates the chance of a new one
 
 
 @dataclass(frozen=True)
 class CategoryEncoding:
-    """A value that is none of the `levels`, even by its case or as a number, gives all zeros."""
+    """A value that is none of the `levels`, however it is spelled, gives all zeros."""
 
-    levels: list[str]
+    known: Levels
 
     @classmethod
     def learn(cls, column: Column) -> Self:
-        texts = _as_texts(column)
+        texts = as_written(column)
         counts = np.bincount(texts.codes + 1, minlength=len(texts.values) + 1).tolist()
         seen = zip([MISSING, *texts.values], counts, strict=True)
         commonest = sorted((-count, level) for level, count in seen if count)
-        if len(commonest) > _FEW_LEVELS:
+        is_few = len(commonest) <= _FEW_LEVELS
+        if not is_few:
             commonest = [pair for pair in commonest[:_MOST_LEVELS] if pair[0] < -1]
-        return cls(sorted(level for _, level in commonest))
+        is_closed = is_few and counts[1:].count(1) <= _RARELY_NEW * sum(counts[1:])
+        return cls(Levels(sorted(level for _, level in commonest), is_closed))
+
+    @property
+    def levels(self) -> list[str]:
+        return self.known.names
 
     @property
     def width(self) -> int:
         return len(self.levels)
 
-    @cached_property
-    def _places(self) -> dict[str | float, int]:
-        loosely = {_loose(level): place for place, level in enumerate(self.levels)}
-        return loosely | {level: place for place, level in enumerate(self.levels)}
-
     def places(self, column: Column) -> np.ndarray:
         """Each row's position among the levels, or -1."""
-        texts, known = _as_texts(column), self._places
-        found = [
-            known[text] if text in known else known.get(_loose(text), -1)
-            for text in (*texts.values, MISSING)
-        ]
-        return np.array(found, np.int32)[texts.codes]
+        texts = as_written(column)
+        return np.array(list(map(self.known.find, (*texts.values, MISSING))), np.int32)[texts.codes]
 
     def encode(self, column: Column) -> sp.csr_matrix:
         places = self.places(column)
@@ -60,25 +57,12 @@ class CategoryEncoding:
         return [f"{column} = {level}" if level else f"{column} is missing" for level in self.levels]
 
     def export(self) -> dict[str, Any]:
-        return {"levels": self.levels}
+        return {"levels": self.levels, "is_closed": self.known.is_closed}
 
     @classmethod
     def restore(cls, state: SavedState) -> Self:
-        return cls(state.texts("levels"))
-
-
-def _as_texts(column: Column) -> Texts:
-    if isinstance(column, Texts):
-        return column
-    numbers = np.unique(column[np.isfinite(column)])
-    codes = np.where(np.isfinite(column), np.searchsorted(numbers, column), -1)
-    texts = [repr(number + 0.0).removesuffix(".0") for number in numbers.tolist()]
-    return Texts(codes, np.array(texts, object))
-
-
-def _loose(text: str) -> str | float:
-    """Another program may save 1 as 1.0, 007 as 7, and true as TRUE."""
-    try:
-        return float(text) if len(text) <= 15 and text[-1:].isdigit() else text.casefold()
-    except ValueError:
-        return text.casefold()
+        levels = state.texts("levels")
+        is_few = len(levels) <= _FEW_LEVELS
+        return cls(
+            Levels(levels, state.value("is_closed", bool) if "is_closed" in state else is_few)
+        )

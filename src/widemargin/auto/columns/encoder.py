@@ -12,13 +12,14 @@ from widemargin.auto.columns.categories import CategoryEncoding
 from widemargin.auto.columns.dates import DATE_PARTS, date_parts
 from widemargin.auto.columns.numbers import NumberEncoding
 from widemargin.auto.columns.roles import CATEGORY, ROLES
+from widemargin.auto.columns.schemas import export_schema, restore_schema
 from widemargin.auto.columns.text import TextEncoding
 from widemargin.auto.families import SCALINGS
 from widemargin.protocol.parameters import check_flags
 from widemargin.protocol.state import SavedState
 from widemargin.readers.frames import as_table
-from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, kind_of
-from widemargin.readers.tables.code_pages import LATIN
+from widemargin.readers.table import DATE, NUMBER, TEXT, Table, kind_of
+from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
 
@@ -39,32 +40,39 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         scale: For the numbers: "standard", "minmax", "maxabs" or "none".
         tame: Whether long tails are drawn in first.
         keep_gaps: Whether a dense matrix has NaN for a missing number, as trees like.
+        allow_unknown: Whether a category may have several values, none of them known.
 
     Attributes:
-        schema_: The training table's columns, and the kinds of those in use.
+        schema_: The training table's columns, and how those in use are read.
         numbers_: The encoding of all numbers and parts of dates.
         encodings_: That of each category and text column.
     """
 
     def __init__(
-        self, roles: Any = None, scale: str = "standard", tame: bool = True, keep_gaps: bool = False
+        self,
+        roles: Any = None,
+        scale: str = "standard",
+        tame: bool = True,
+        keep_gaps: bool = False,
+        allow_unknown: bool = False,
     ) -> None:
         self.roles = roles
         self.scale = scale
         self.tame = tame
         self.keep_gaps = keep_gaps
+        self.allow_unknown = allow_unknown
 
     def fit(self, X: Any, y: Any = None) -> Self:
         table = as_table(X)
         columns, known = table.columns, table.schema
         kinds = {name: kind_of(columns[name]) for name in self.roles}
-        day_first = {name: first for name, first in known.day_first.items() if name in kinds}
-        self.schema_ = replace(known, kinds=kinds, day_first=day_first)
         self.encodings_ = {
             name: _ENCODINGS[role].learn(columns[name])
             for name, role in self.roles.items()
             if role in _ENCODINGS
         }
+        notations = {name: known.notation(name) for name in (*kinds, known.target) if name}
+        self.schema_ = replace(known, kinds=kinds, notations=notations, levels=self._levels)
         may_flag = [part in ("", DATE_PARTS[0]) and not self._keeps_gaps for _, part in self._parts]
         numbers = self._numbers(table)
         self.numbers_ = NumberEncoding.learn(
@@ -74,7 +82,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
-        table = as_table(X, self.schema_)
+        table = as_table(X, self.schema_, options=TableOptions(allow_unknown=self.allow_unknown))
         blocks = [each.encode(table.columns[name]) for name, each in self.encodings_.items()]
         width = self.numbers_.width
         extra = 0 if self.is_sparse else sum(block.shape[1] for block in blocks)
@@ -109,6 +117,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return list(dict.fromkeys(tamed))
 
     @property
+    def _levels(self) -> dict[str, Any]:
+        return {
+            name: e.known for name, e in self.encodings_.items() if self.roles[name] == CATEGORY
+        }
+
+    @property
     def _keeps_gaps(self) -> bool:
         return self.keep_gaps and not self.is_sparse
 
@@ -126,43 +140,21 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return np.array(found, np.float64).reshape(len(found), len(table))
 
     def _export_state(self) -> dict[str, Any]:
-        schema = self.schema_
         return {
-            "names": list(schema.names),
-            "kinds": dict(schema.kinds),
-            "target": schema.target,
-            "has_header": schema.has_header,
-            "day_first": dict(schema.day_first),
-            "units": dict(schema.units),
-            "unlabelled": list(schema.unlabelled),
-            "decimal_commas": list(schema.decimal_commas),
-            "code_page": schema.code_page,
+            **export_schema(self.schema_),
             "numbers": self.numbers_.export(),
             "encodings": {name: each.export() for name, each in self.encodings_.items()},
         }
 
     def _import_state(self, state: SavedState) -> None:
-        check_flags(self, "keep_gaps")
-        names, kinds = state.texts("names"), state.value("kinds", dict)
-        roles = SavedState({"roles": self.roles}).value("roles", dict)
-        is_whole = roles and roles.keys() == kinds.keys() <= set(names)
+        check_flags(self, "keep_gaps", "allow_unknown")
+        schema = restore_schema(state)
+        roles, kinds = SavedState({"roles": self.roles}).value("roles", dict), schema.kinds
+        is_whole = roles and roles.keys() == kinds.keys() <= set(schema.names)
         state.require(is_whole and self.scale in SCALINGS, "the table's columns do not agree")
         for name, role in roles.items():
             state.require(role in ROLES and kinds[name] in _KINDS[role], "a column has no kind")
-        day_first = {name: bool(first) for name, first in state.value("day_first", dict).items()}
-        target: str | None = state.value("target", (str, type(None)))
-        state.require(target not in roles, "its target is also a feature")
-        units = state.value("units", dict) if "units" in state else {}
-        state.require(all(isinstance(unit, str) for unit in units.values()), "a unit is not text")
-        commas = tuple(state.texts("decimal_commas")) if "decimal_commas" in state else ()
-        has_header = state.value("has_header", bool)
-        marks = tuple(state.texts("unlabelled")) if "unlabelled" in state else ()
-        # Without the key, a model has its words as cp1252 spells them, rightly or not.
-        page = state.value("code_page", (str, type(None))) if "code_page" in state else "cp1252"
-        state.require(page in (None, *LATIN), "the code page is unknown")
-        self.schema_ = Schema(
-            tuple(names), kinds, target, has_header, day_first, units, commas, marks, page
-        )
+        state.require(schema.target not in roles, "its target is also a feature")
         numbers = SavedState(state.value("numbers", dict))
         self.numbers_ = NumberEncoding.restore(numbers, len(self._parts))
         saved = SavedState(state.value("encodings", dict))
@@ -171,3 +163,4 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             for name, role in roles.items()
             if role in _ENCODINGS
         }
+        self.schema_ = replace(schema, levels=self._levels)

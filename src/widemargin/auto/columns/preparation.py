@@ -16,10 +16,8 @@ from widemargin.auto.families import CLASSIFY, FAMILIES, REGRESS
 from widemargin.auto.preparation import Preparation, scaling_for_kernel
 from widemargin.auto.request import Request
 from widemargin.auto.wording import names_text
-from widemargin.readers.table import NUMBER, Table, Texts
-from widemargin.readers.tables.kinds import Typist, mostly
+from widemargin.readers.table import Table, Texts
 from widemargin.readers.tables.names import resolve_column
-from widemargin.readers.tables.numbers import is_number
 from widemargin.runtime.errors import InputError
 
 _SAMPLE_ROWS = 5000
@@ -34,7 +32,7 @@ _FEWEST_DISTINCT_ROWS = 100
 
 def prepare_table(examples: Examples, request: Request) -> Preparation:
     given = _given_roles(examples.X, request.types)
-    table = _with_given_numbers(examples.name, examples.X, given)
+    table = examples.X
     roles, set_aside = survey(table, given)
     spread_out = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS)).astype(np.intp)
     probe = TableEncoder(roles).fit(table[spread_out])
@@ -70,21 +68,6 @@ def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
             raise InputError(f"--type names {name!r}, but that column is not a feature.")
         given[name] = role
     return given
-
-
-def _with_given_numbers(source: str, table: Table, given: Mapping[str, str]) -> Table:
-    """Text that mostly spells numbers, such as 07, becomes numbers where the user says so."""
-    texts = {
-        name: column
-        for name, column in table.columns.items()
-        if given.get(name) == NUMBER and isinstance(column, Texts) and mostly(column, is_number)
-    }
-    typist, kinds = Typist(source, place="line"), dict.fromkeys(texts, NUMBER)
-    typist.decimals = dict.fromkeys(table.schema.decimal_commas, ",")
-    columns = {**table.columns, **typist.convert(texts, table.lines, kinds)}
-    typist.warn()
-    schema = dataclasses.replace(table.schema, kinds={**table.schema.kinds, **kinds})
-    return dataclasses.replace(table, columns=columns, schema=schema)
 
 
 def _encoded(

@@ -18,9 +18,13 @@ from widemargin.runtime.forks import cached_property
 # Scripts that put no spaces between words: each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 # Python's \w leaves out the vowel signs of Arabic, Hebrew and the Indic scripts.
-_WORD = re.compile(
-    rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u05b0-\u05c7\u064b-\u065f\u0900-\u0dff])+"
+_LETTERS = rf"[{_UNSPACED}]|(?:[^\W_{_UNSPACED}]|[\u05b0-\u05c7\u064b-\u065f\u0900-\u0dff])+"
+# A flag is two signs. A skin tone is left out, so that it makes no new word.
+_EMOJI = (
+    "[\U0001f1e6-\U0001f1ff]{2}"
+    "|[\u231a-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001f3fa\U0001f400-\U0001faff]"
 )
+_WORD = {False: re.compile(_LETTERS), True: re.compile(rf"\b[a-z](?:\+\+|#)|{_LETTERS}|{_EMOJI}")}
 _GAP = re.compile(rf"\s+|[{_UNSPACED}]")
 _MOST_TERMS = 100_000
 _SAMPLE = 1000
@@ -28,12 +32,12 @@ _FEW_PHRASES = 50  # up to here, different phrases are the levels of a category
 _SENTENCE = 6  # words
 
 
-def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+def words(text: str, has_signs: bool = True) -> list[str]:
+    return _WORD[has_signs].findall(unicodedata.normalize("NFKC", text).casefold())
 
 
-def terms(text: str) -> list[str]:
-    found = words(text)
+def terms(text: str, has_signs: bool = True) -> list[str]:
+    found = words(text, has_signs)
     return found + [f"{first} {second}" for first, second in itertools.pairwise(found)]
 
 
@@ -49,10 +53,14 @@ def is_prose(values: Sequence[str] | np.ndarray) -> bool:
 
 @dataclass(frozen=True)
 class TextEncoding:
-    """A term's value is (1 + log count) * idf. Each row then has length 1."""
+    """A term's value is (1 + log count) * idf. Each row then has length 1.
+
+    `has_signs` says that emoji, C++ and C# are words, which they were not in the first models.
+    """
 
     vocabulary: list[str]
     idf: np.ndarray
+    has_signs: bool = True
 
     @classmethod
     def learn(cls, column: Texts) -> Self:
@@ -78,7 +86,7 @@ class TextEncoding:
         codes, rows = np.unique(column.codes, return_inverse=True)
         places = self._places
         found = [
-            [places[term] for term in terms(column.values[code]) if term in places]
+            [places[t] for t in terms(column.values[code], self.has_signs) if t in places]
             if code >= 0
             else []
             for code in codes.tolist()
@@ -96,11 +104,11 @@ class TextEncoding:
         return [f"{column}: {term}" for term in self.vocabulary]
 
     def export(self) -> dict[str, Any]:
-        return {"vocabulary": self.vocabulary, "idf": self.idf}
+        return {"vocabulary": self.vocabulary, "idf": self.idf, "has_signs": self.has_signs}
 
     @classmethod
     def restore(cls, state: SavedState) -> Self:
         vocabulary = state.texts("vocabulary")
         idf = state.array("idf", (len(vocabulary),))
         state.require((idf > 0).all(), "a term's weight is not positive")
-        return cls(vocabulary, idf)
+        return cls(vocabulary, idf, "has_signs" in state and state.value("has_signs", bool))

@@ -1,86 +1,44 @@
 """From a source's named cells to a `Table`: which columns are taken, and as what."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from dataclasses import replace
 
-import numpy as np
-
-from widemargin.readers.table import NUMBER, TEXT, Column, Schema, Table, Texts, kind_of
+from widemargin.readers.table import CATEGORY, DATE, NUMBER, TEXT, Schema, Table, Texts, kind_of
 from widemargin.readers.tables import names
-from widemargin.readers.tables.kinds import Typist
-from widemargin.readers.tables.options import DETECTED, TableOptions
+from widemargin.readers.tables.cells import Cells, Origin
+from widemargin.readers.tables.columns import ColumnReader
 from widemargin.runtime.errors import InputError
 
-
-class Wanted(NamedTuple):
-    """A column, with its kind and its decimal mark if they are known."""
-
-    position: int
-    kind: str | None
-    decimal: str | None
+_TYPES = (NUMBER, CATEGORY, DATE, TEXT)
 
 
-# A column, and the decimal mark that its text proved.
-Values = tuple[Column, str | None]
-
-
-class Cells(Protocol):
-    """Some rows of a table, before they are typed."""
-
-    @property
-    def lines(self) -> np.ndarray: ...
-
-    def texts(self, position: int) -> Texts:
-        """A column as it was written."""
-
-    def values(self, wanted: Sequence[Wanted]) -> list[Values]:
-        """Columns as numbers or dates where that needs no judgement, and otherwise as text."""
-
-
-@dataclass
-class Origin:
-    """Where cells come from. `header` has the names as found, and any kinds that are declared.
-
-    `notes` and `code_page` are complete only once the rows have been read.
-    """
-
-    name: str
-    header: Schema
-    options: TableOptions = DETECTED
-    place: str = "row"
-    sep: str | None = None
-    notes: list[str] = field(default_factory=list)
-    code_page: str | None = None
-
-
-def guessed_table(
+def learned_table(
     origin: Origin,
     cells: Cells,
     target: str | None = None,
     ignore: Sequence[str] = (),
+    types: Mapping[str, str] | None = None,
 ) -> Table:
-    """A table to train on. The columns that are named here must be the origin's own."""
+    """A table to train on, with its schema. `target` and `ignore` must be the origin's names."""
     header = origin.header
-    places = {name: place for place, name in enumerate(header.names)}
-    spelled = [] if target is None else [target]
-    skipped = set(ignore)
-    is_unnamed = header.names[0] == names.UNNAMED_FIRST and names.UNNAMED_FIRST not in spelled
-    if is_unnamed and len(cells.texts(0).values) in (0, len(cells.lines)):
-        skipped.add(names.UNNAMED_FIRST)
+    places = {name: place for place, name in enumerate(header.names) if name not in ignore}
+    given = {names.resolve_column(header, str(n), "--type"): t for n, t in (types or {}).items()}
+    for unknown in (each for each in given.values() if each not in _TYPES):
+        raise InputError(f"--type takes one of {', '.join(_TYPES)}; got {unknown!r}.")
+    is_unnamed = places.get(names.UNNAMED_FIRST) == 0 and target != names.UNNAMED_FIRST
+    if is_unnamed and len(cells.texts([0])[0].values) in (0, len(cells.lines)):
+        del places[names.UNNAMED_FIRST]
         origin.notes.append("the unnamed first column is taken for row names")
-    typist = _typist(origin, None, target)
-    used = {name: place for name, place in places.items() if name not in skipped}
-    columns = _typed(cells, used, header.kinds, typist, origin.options)
-    typist.warn()
-    commas = tuple(name for name in used if typist.decimal_of(name) == ",")
-    if "," in typist.decimals.values():
-        origin.notes.append("decimal commas")
+    reader = ColumnReader(origin, places, None)
+    columns, notations = reader.learn(cells, given, target)
     kinds = {name: kind_of(column) for name, column in columns.items()}
-    units = {name: unit for name, unit in typist.units.items() if unit}
-    schema = replace(header, kinds=kinds, target=target, code_page=origin.code_page)
-    schema = replace(schema, day_first=typist.day_first, units=units, decimal_commas=commas)
-    return Table(columns, cells.lines, schema, {n: cells.texts(places[n]) for n in spelled})
+    schema = replace(header, kinds=kinds, target=target, notations=notations)
+    schema = replace(schema, sep=origin.sep, encoding=origin.encoding)
+    reader.faults.warn(schema)
+    if any(notation.decimal == "," for notation in notations.values()):
+        origin.notes.append("decimal commas")
+    written = {} if target is None else {target: cells.texts([places[target]])[0]}
+    return Table(columns, cells.lines, schema, written)
 
 
 def conformed_tables(
@@ -92,7 +50,8 @@ def conformed_tables(
 ) -> Iterator[tuple[Table, dict[str, Texts]]]:
     """Each batch with a model's columns and kinds, and the kept columns as they were written.
 
-    With a `target_kind`, the target is needed too, and is in `written` as well.
+    With a `target_kind`, the target is needed too, and is in `written` as well. A column that has
+    broken is refused before the last batch comes, so a short table gives all or nothing.
     """
     kinds = {name: kind for name, kind in model.kinds.items() if name != model.target}
     spelled = []
@@ -102,15 +61,18 @@ def conformed_tables(
     wanted = dict.fromkeys([*kinds, *spelled])
     matches = names.match_columns(origin.name, origin.header, model, wanted)
     places = {name: place for place, name in enumerate(origin.header.names)}
-    kept = [_kept_column(origin, model, text) for text in keep]
-    used = {name: places[matches[name]] for name in kinds}
-    typist, schema = _typist(origin, model, None), replace(model, kinds=kinds)
+    kept = dict(_kept_column(origin, model, text) for text in keep)
+    reader = ColumnReader(origin, {name: places[matches[name]] for name in kinds}, model)
+    schema, held = replace(model, kinds=kinds), []
     for cells in batches:
-        columns = _typed(cells, used, kinds, typist, origin.options)
-        written = {name: cells.texts(places[matches[name]]) for name in spelled}
-        table = Table(columns, cells.lines, schema, written)
-        yield table, {title: cells.texts(places[name]) for title, name in kept}
-    typist.warn()
+        yield from held
+        written = {name: cells.texts([places[matches[name]]])[0] for name in spelled}
+        table = Table(reader.apply(cells, schema), cells.lines, schema, written)
+        texts = cells.texts([places[name] for name in kept.values()])
+        held = [(table, dict(zip(kept, texts, strict=True)))]
+    reader.faults.refuse_broken(schema)
+    reader.faults.warn(schema)
+    yield from held
 
 
 def _kept_column(origin: Origin, model: Schema, text: str) -> tuple[str, str]:
@@ -119,38 +81,3 @@ def _kept_column(origin: Origin, model: Schema, text: str) -> tuple[str, str]:
         return text, names.match_columns(origin.name, origin.header, model, [text])[text]
     name = names.resolve_column(origin.header, text, "--keep")
     return name, name
-
-
-def _typist(origin: Origin, model: Schema | None, target: str | None) -> Typist:
-    return Typist(
-        origin.name,
-        origin.options,
-        place=origin.place,
-        sep=origin.sep,
-        model=model,
-        labels=[target],
-    )
-
-
-def _typed(
-    cells: Cells,
-    places: Mapping[str, int],
-    kinds: Mapping[str, str],
-    typist: Typist,
-    options: TableOptions,
-) -> dict[str, Column]:
-    wanted = {
-        name: Wanted(place, kinds.get(name), options.decimal or typist.decimals.get(name))
-        for name, place in places.items()
-        if kinds.get(name) != TEXT
-    }
-    found = dict(zip(wanted, cells.values(list(wanted.values())), strict=True))
-    typist.decimals |= {name: proved for name, (_, proved) in found.items() if proved}
-    raw = {n: found[n][0] if n in found else cells.texts(place) for n, place in places.items()}
-    return typist.convert(raw, cells.lines, kinds)
-
-
-def no_rows(name: str) -> InputError:
-    return InputError(
-        f"{name} has no rows of data. If its only row is not a header, add --header none."
-    )

@@ -1,10 +1,19 @@
-"""Dates and times in their usual spellings, as seconds in UTC."""
+"""Dates and times in their usual spellings, as seconds since 1970 on the local clock."""
 
+import contextlib
+import datetime
+import math
 import re
-from collections.abc import Iterable, Sequence
-from datetime import date
+import zoneinfo
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+
+from widemargin.readers.table import Notation
+from widemargin.readers.tables.numbers import seconds_of_day
+
+ORDERS = ("dmy", "mdy")
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -15,9 +24,10 @@ _MONTHS = {"sept": 9} | {
     for length in (3, None)
 }
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_OFFSET = r" ?(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 _TIME = (
-    r"(?:(?:T|,? +| at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
-    r" ?(?P<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?)?"
+    r"(?:(?:T|,? +| at )(?P<hour>\d\d?)(?P<colon>:|(?<=T\d\d))(?P<minute>\d\d)"
+    rf"(?:(?P=colon)(?P<second>\d\d)(?:[.,]\d+)?)? ?(?P<half>[ap]m)?{_OFFSET})?"
 )
 _DAY, _NAME, _YEAR = (
     r"(?P<day>\d\d?)(?:st|nd|rd|th)?",
@@ -38,68 +48,133 @@ _FORMS = [
     )
 ]
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?", re.ASCII)
-_EPOCH = date(1970, 1, 1).toordinal()
-_NOT_A_TIME = np.iinfo(np.int64).min
-_LAST_SHORT_YEAR = 68  # as in POSIX, 69 is 1969
+_HOUR, _SECONDS_A_DAY = 3600, 86_400
+_NO_DATE = (1970, 0, 0, math.nan, math.nan, False, False)
+_FURTHEST_AHEAD = 40  # years
+_CLEAR_GAP = 15  # years in a row without a date
 
 
-def parse_all(cells: Sequence[str], day_first: bool) -> np.ndarray:
-    """datetime64[s], with NaT for a cell that is no date."""
+class Parts(NamedTuple):
+    """Each has one value for each cell.
+
+    Attributes:
+        clock: Seconds since midnight, or NaN if the cell is no date.
+        offset: Seconds ahead of UTC, or NaN if the cell does not say.
+        is_short: Whether the year has two digits.
+        may_swap: Whether day and month are told apart only by their order.
+    """
+
+    year: np.ndarray
+    month: np.ndarray
+    day: np.ndarray
+    clock: np.ndarray
+    offset: np.ndarray
+    is_short: np.ndarray
+    may_swap: np.ndarray
+
+
+def parse(cells: Sequence[str]) -> Parts:
     if all(map(_ISO.fullmatch, cells)):
-        try:
-            return np.array(cells, "datetime64[s]")
-        except ValueError:  # such as 30 February
-            pass
-    return np.array([_seconds(cell, day_first) for cell in cells], np.int64).view("datetime64[s]")
+        with contextlib.suppress(ValueError):  # such as 30 February
+            return _parts_of(np.array(cells, "datetime64[s]"))
+    found = np.array(list(map(_parts, cells)), np.float64).T
+    year, month, day = found[:3].astype(np.int64)
+    return Parts(year, month, day, found[3], found[4], found[5] > 0, found[6] > 0)
+
+
+def readings(parts: Parts, last_year: int) -> np.ndarray:
+    """A row of seconds for each of `ORDERS`, with NaN where it gives no date."""
+    year = np.where(parts.is_short, last_year - (last_year - parts.year) % 100, parts.year)
+    month = np.stack([parts.month, np.where(parts.may_swap, parts.day, parts.month)])
+    day = parts.month + parts.day - month
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    exists = (year > 0) & (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
+    return np.where(exists, days.astype(np.int64) * _SECONDS_A_DAY + parts.clock, np.nan)
 
 
 def is_date(text: str) -> bool:
-    return _seconds(text, True) != _NOT_A_TIME or _seconds(text, False) != _NOT_A_TIME
+    _, month, day, clock, _, _, may_swap = _parts(text)
+    month, day = sorted((month, day)) if may_swap else (month, day)
+    return 1 <= month <= 12 and 1 <= day <= 31 and not math.isnan(clock)
 
 
-def order_evidence(cells: Iterable[str]) -> tuple[str | None, str | None, str | None]:
-    """A cell whose day must come first, one whose month must, and one that reads both ways."""
-    day_first = month_first = unclear = None
-    for cell in cells:
-        if match := _FORMS[1].fullmatch(cell):
-            first, following = int(match["first"]), int(match["next"])
-            if following <= 12 < first <= 31:
-                day_first = day_first or cell
-            elif first <= 12 < following <= 31:
-                month_first = month_first or cell
-            elif first != following and max(first, following) <= 12:
-                unclear = unclear or cell
-    return day_first, month_first, unclear
+def last_year_of(parts: Parts, known: np.ndarray) -> int:
+    """The end of the hundred years that have a column's dates in their middle.
+
+    `known` has the years of further cells. Two-digit years keep together, and start in the past.
+    """
+    now, is_date = datetime.date.today().year, np.isfinite(parts.clock)
+    if not len(years := np.unique(parts.year[is_date & parts.is_short])):
+        years = np.append(parts.year[is_date], known)
+        return int(years.max()) + max(0, 100 - int(np.ptp(years))) // 2 if len(years) else now
+    gaps = np.diff(years, prepend=years[-1] - 100)
+    if (gap := int(gaps.max())) < _CLEAR_GAP:
+        return now
+    end = now + 1 - (now + 1 - int(years[gaps.argmax()])) % 100 + 100 - gap
+    return end + gap // 2 - 100 * (end > now + _FURTHEST_AHEAD)
 
 
-def _seconds(text: str, day_first: bool) -> int:
-    match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
-    if not match:
-        return _NOT_A_TIME
-    parts = match.groupdict()
-    if "first" in parts:
-        day, month = (parts["first"], parts["next"])[:: 1 if day_first else -1]
-    else:
-        day, month = parts.get("day", "1"), parts["month"]
-    year = int(parts["year"])
-    if len(parts["year"]) == 2:
-        year += 2000 if year <= _LAST_SHORT_YEAR else 1900
-    try:
-        days = date(year, _MONTHS.get(month.lower()) or int(month), int(day)).toordinal() - _EPOCH
-        return days * 86_400 + _time_of_day(parts)
-    except ValueError:
-        return _NOT_A_TIME
+def localised(seconds: np.ndarray, offsets: np.ndarray, trained: Notation) -> np.ndarray:
+    """Times on the clock of the training table's zone. One without an offset is on it already."""
+    rows = np.flatnonzero(np.isfinite(seconds + offsets))
+    if not (trained.offsets and len(rows)):
+        return seconds
+    own, usual = offsets[rows], trained.offsets[0]
+    if zone := zone_named(trained.zone):
+        instants, places = np.unique(seconds[rows] - own, return_inverse=True)
+        wanted = np.array([_offset_in(zone, instant) for instant in instants.tolist()])[places]
+    else:  # an hour's difference is summer time, but UTC has none
+        is_summer = (abs(own - usual) == _HOUR) & (own * usual != 0)
+        wanted = np.where(np.isin(own, trained.offsets) | is_summer, own, usual)
+    seconds = seconds.copy()
+    seconds[rows] += wanted - own
+    return seconds
 
 
-def _time_of_day(parts: dict[str, str]) -> int:
-    if not parts["hour"]:
-        return 0
-    hour, minute, second, hours, minutes = (
-        int(parts[name] or 0) for name in ("hour", "minute", "second", "hours", "minutes")
-    )
-    if hour > (12 if parts["half"] else 24) or minute > 59 or second > 60:
-        raise ValueError("no such time")
-    if parts["half"]:
-        hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
-    offset = (hours * 60 + minutes) * (-60 if parts["sign"] == "-" else 60)
-    return hour * 3600 + minute * 60 + second - offset
+def zone_named(name: str) -> zoneinfo.ZoneInfo | None:
+    with contextlib.suppress(zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return zoneinfo.ZoneInfo(name) if name else None
+    return None
+
+
+def seconds_of(dates: np.ndarray) -> np.ndarray:
+    return np.where(np.isnat(dates), np.nan, dates.astype("datetime64[s]").astype(np.int64))
+
+
+def dates_of(seconds: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(seconds), -(2.0**63), seconds).astype(np.int64).view("datetime64[s]")
+
+
+def years_of(dates: np.ndarray) -> np.ndarray:
+    return dates[~np.isnat(dates)].astype("datetime64[Y]").astype(np.int64) + 1970
+
+
+def _offset_in(zone: zoneinfo.ZoneInfo, instant: float) -> float:
+    within = min(max(instant, -6e10), 2.5e11)  # the years that Python has
+    moment = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC) + datetime.timedelta(0, within)
+    return (moment.astimezone(zone).utcoffset() or datetime.timedelta()).total_seconds()
+
+
+def _parts_of(dates: np.ndarray) -> Parts:
+    months, days = dates.astype("datetime64[M]"), dates.astype("datetime64[D]")
+    month, day = months.astype(np.int64) % 12 + 1, (days - months).astype(np.int64) + 1
+    clock, no = (dates - days).astype(np.float64), np.zeros(len(dates), bool)
+    return Parts(years_of(dates), month, day, clock, np.full(len(dates), np.nan), no, no)
+
+
+def _parts(text: str) -> tuple[int, int, int, float, float, bool, bool]:
+    """One cell's `Parts`."""
+    if not (match := next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)):
+        return _NO_DATE
+    found = match.groupdict()
+    day, name = found.get("first") or found.get("day", "1"), found.get("next") or found["month"]
+    month = int(name) if name.isdecimal() else _MONTHS.get(name.lower(), 0)
+    clock, offset = 0.0, math.nan
+    if found["hour"]:
+        clock = seconds_of_day(found["hour"], found["minute"], found["second"], found["half"])
+    if found["utc"] or found["sign"]:
+        minutes = int(found["hours"] or 0) * 60 + int(found["minutes"] or 0)
+        offset = minutes * (-60 if found["sign"] == "-" else 60)
+    year = found["year"]
+    return int(year), month, int(day), clock, offset, len(year) == 2, "first" in found

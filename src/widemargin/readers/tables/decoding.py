@@ -3,33 +3,44 @@
 import codecs
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from widemargin.readers import streams
-from widemargin.readers.tables.code_pages import CENTRAL, MAC, WESTERN, code_page_of
 from widemargin.runtime.errors import InputError
 
-_MARKED = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_UNICODE = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_WESTERN = "cp1252"
+_CODE_PAGES = (
+    *(_WESTERN, "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
+    *("mac-roman", "koi8-r", "cp932", "euc-jp", "gb18030", "big5hkscs", "cp949"),
+)
+_WESTERN_LEAD = 0.012  # a lone sign, such as £, scores about the same in every code page
+_FOREIGN_WORD = re.compile(rb"[@-~]{0,30}[\x80-\xff][@-\xff]*")
 _REMEDY = "Name its encoding, as in --encoding cp1252, or save it as UTF-8."
 
 
-def evident_encoding(head: bytes) -> str | None:
-    """What a byte-order mark says, or the zero bytes of UTF-16 without one."""
-    for mark, encoding in _MARKED.items():
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+def detect(sample: bytes, candidates: Sequence[str]) -> str:
+    import chardet
+
+    found = chardet.detect_all(
+        sample, ignore_threshold=True, compat_names=False, include_encodings=candidates,
+        no_match_encoding=candidates[0],
+    )  # fmt: skip
+    best = max(found, key=lambda x: x["confidence"] + _WESTERN_LEAD * (x["encoding"] == _WESTERN))
+    return best["encoding"] or candidates[0]
+
+
+def unicode_form(head: bytes) -> str:
+    """UTF-8, unless the zero bytes of a file's start are those of UTF-16 or UTF-32."""
+    return detect(head, _UNICODE) if b"\0" in head else "utf-8"
+
+
+def is_utf8(text: bytes) -> bool:
+    """Whether the first line that is not ASCII is valid."""
+    line = next((line for line in text.splitlines() if not line.isascii()), b"")
+    return line.decode(errors="ignore").encode() == line
 
 
 def line_count(block: bytes) -> int:
@@ -39,77 +50,71 @@ def line_count(block: bytes) -> int:
 class Decoder:
     """Iterates over the blocks. The first one that is not ASCII decides an unknown `encoding`.
 
-    `usual` is the code page to take for Latin text that is not UTF-8.
+    Args:
+        usual: The encoding of a model's training file, if that was not Unicode.
+        words: Text that the model knows, which the file's encoding must be able to spell.
     """
 
     def __init__(
-        self, source: streams.Source, encoding: str | None, size: int, usual: str | None = None
+        self,
+        source: streams.Source,
+        encoding: str | None,
+        size: int,
+        usual: str | None = None,
+        words: str = "",
     ) -> None:
-        self._source, self._size, self._line, self._usual = source, size, 1, usual
-        self.encoding = encoding or evident_encoding(source.head)
+        self._source, self._size, self._usual, self._words = source, size, usual, words
+        form = encoding or unicode_form(source.head)
+        self._is_wide = "\n".encode(form).endswith((b"\0", b"\0\n"))
+        self.encoding = form if self._is_wide else encoding
 
     @property
     def code_page(self) -> str | None:
-        """The encoding, if other text in it could be taken for cp1252."""
         name = codecs.lookup(self.encoding or "utf-8").name
-        return name if name in (CENTRAL, MAC) else None
+        return None if name.startswith("utf") else name
 
     def __iter__(self) -> Iterator[bytes]:
-        name = self._source.name
-        is_wide = self.encoding is not None and "\n".encode(self.encoding).endswith(
-            (b"\0", b"\0\n")
-        )
-        blocks = streams.line_blocks(
-            self._source, self._size, self.encoding if is_wide else "utf-8"
-        )
+        name, line = self._source.name, 1
+        form = self.encoding if self._is_wide else "utf-8"
         try:
-            for block in blocks:
-                if not is_wide and not block.isascii():
-                    block = self._transcoded(block)
+            for block in streams.line_blocks(self._source, self._size, form):
+                if not self._is_wide and not block.isascii():
+                    block = self._transcoded(block, line)
                 if b"\r" in block:
                     block = block.replace(b"\r\r\n", b"\n")  # CRLF, translated once more
                     block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-                if self._line == 1:
+                if line == 1:
                     block = block.removeprefix(codecs.BOM_UTF8)
-                self._line += line_count(block)
-                # Padding, and DOS's end-of-file mark.
-                yield block.replace(b"\0", b"").replace(b"\x1a", b"")
+                for padding in (b"\0", b"\x1a"):  # the second is DOS's end-of-file mark
+                    block = block.replace(padding, b"") if padding in block else block
+                line += line_count(block)
+                yield block
         except streams.LongLineError:
             limit = f"the limit of {streams.MAX_LINE_BYTES >> 20} MiB"
-            raise InputError(f"{name}, line {self._line}: it is longer than {limit}.") from None
+            raise InputError(f"{name}, line {line}: it is longer than {limit}.") from None
         except UnicodeError as error:
             raise InputError(
                 f"{name} is not {self.encoding}, or is cut short. {_REMEDY}"
             ) from error
 
-    def _transcoded(self, block: bytes) -> bytes:
-        self.encoding = self.encoding or self._guess(block)
+    def _transcoded(self, block: bytes, line: int) -> bytes:
+        self.encoding = self.encoding or ("utf-8" if is_utf8(block) else self._code_page(block))
         try:
             return block.decode(self.encoding).encode()
         except UnicodeDecodeError as error:
-            line = self._line + block.count(b"\n", 0, error.start)
+            line += block.count(b"\n", 0, error.start)
             raise InputError(
                 f"{self._source.name}, line {line}: it is not {self.encoding} text. {_REMEDY}"
             ) from error
 
-    def _guess(self, block: bytes) -> str:
-        text = block.decode(errors="replace")
-        broken = text.count("\ufffd") - block.count("\ufffd".encode())
-        if not broken or len(text) - len(text.encode("ascii", "ignore")) > 3 * broken:
-            return "utf-8"
-        if (encoding := code_page_of(block, self._usual)) == WESTERN:
-            return encoding
-        lines = b"\n".join([line for line in block.splitlines() if not line.isascii()][:1000])
-        if encoding is None:
-            import charset_normalizer
-
-            if (best := charset_normalizer.from_bytes(lines).best()) is None:
-                raise InputError(f"{self._source.name} is not UTF-8 text. {_REMEDY}")
-            encoding = best.encoding
-        example = re.search(r"\w{0,20}[^\0-\x7f]\w{0,20}", lines.decode(encoding, "replace"))
+    def _code_page(self, block: bytes) -> str:
+        words = list(dict.fromkeys(_FOREIGN_WORD.findall(block)))
+        able = [c for c in _CODE_PAGES if self._words.encode(c, "ignore").decode(c) == self._words]
+        encoding = self._usual or detect(b" ".join(words), able or _CODE_PAGES)
         warnings.warn(
             f"{self._source.name} is not UTF-8, and is read as {encoding}. If "
-            f"{example and example[0]!r} is wrong, name the encoding with --encoding.",
+            f"{max(words[:20], key=len).decode(encoding, 'replace')[:40]!r} is wrong, name the "
+            "encoding with --encoding.",
             stacklevel=2,
         )
         return encoding

@@ -4,11 +4,10 @@ Python's csv module defines what the text means. A block that is provably regula
 number of cells in each row and quotes only around whole cells, goes to Polars, which is faster.
 """
 
-import contextlib
 import csv
 import itertools
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,18 +16,18 @@ import polars as pl
 from widemargin.readers import streams
 from widemargin.readers.table import Schema
 from widemargin.readers.tables import layout, names
-from widemargin.readers.tables.assembly import Origin
+from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.decoding import Decoder, line_count
 from widemargin.readers.tables.layout import Layout, Record
 from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOptions
 from widemargin.readers.tables.rows import Rows
 from widemargin.runtime.errors import InputError
 
-_BLOCK_BYTES = 1 << 20
-_MOST_BLOCKS_JOINED = 32
+_BLOCK_BYTES = 1 << 21
+_MOST_BLOCKS_JOINED = 16
 _SAMPLE_BYTES = 1 << 18
 _LONGEST_CELL = 1 << 24
-_QUOTE, _LF, _SPACE = b'"\n '
+_QUOTE, _LF = b'"\n'
 _LOOSE_SPACES = (b"  ", b"\t", b"\n ", b" \n")
 _SEP_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
 _FENCE = re.compile(r"```\w*")
@@ -38,32 +37,39 @@ def open_delimited(
     source: streams.Source, options: TableOptions, model: Schema | None
 ) -> tuple[Origin, Layout, Iterator[Rows]]:
     options.refuse(source.name, "a text file", "sheet")
-    decoder = Decoder(source, options.encoding, _BLOCK_BYTES, model.code_page if model else None)
+    known = (model.encoding, _words_of(model)) if model else ()
+    decoder = Decoder(source, options.encoding, _BLOCK_BYTES, *known)
     blocks = iter(decoder)
     start = b"".join(itertools.islice(blocks, 1))
-    while start.count(b"\n") < 20 and (more := next(blocks, None)):
+    while line_count(start) < 20 and (more := next(blocks, None)):
         start += more
     sep, start = _declared_separator(start)
     sample = _sample(start, options.header if isinstance(options.header, int) else 0)
     sep = options.sep or sep or _separator(sample, options, model)
     found = layout.find_layout(source.name, _sample_records(sample, sep), options, model)
     notes = [f"{SEPARATOR_NAMES.get(sep, repr(sep))}-separated text"]
-    origin = Origin(source.name, found.header, options, "line", sep, notes)
+    origin = Origin(
+        source.name, found.header, options, "line", sep if found.width > 1 else None, notes
+    )
 
     def rows() -> Iterator[Rows]:
         body = b"".join(start.split(b"\n", found.start - 1)[found.start - 1 :])
         yield from _rows(source.name, itertools.chain([body], blocks), sep, found)
         notes.insert(1, (decoder.encoding or "utf-8").upper())
-        origin.code_page = decoder.code_page
+        origin.encoding = decoder.code_page
 
     return origin, found, rows()
+
+
+def _words_of(model: Schema) -> str:
+    return "".join([*model.kinds, *(name for each in model.levels.values() for name in each.names)])
 
 
 def small_table(source: streams.Source, encoding: str | None) -> tuple[str, list[Record]]:
     """The separator, and all the rows."""
     sep, text = _declared_separator(b"".join(Decoder(source, encoding, _BLOCK_BYTES)))
     sep = sep or _separator(_sample(text, 0), DETECTED, None)
-    return sep, _sample_records([line + "\n" for line in text.decode().split("\n")], sep)
+    return sep, _sample_records(text.decode().split("\n"), sep)
 
 
 def _declared_separator(text: bytes) -> tuple[str | None, bytes]:
@@ -77,7 +83,7 @@ def _sample(start: bytes, header: int) -> list[str]:
     lines = start.split(b"\n", header + layout.SAMPLE_ROWS)[:-1]
     sizes = itertools.accumulate(map(len, lines))
     count = max(header + 20, sum(size < _SAMPLE_BYTES for size in sizes))
-    return [line.decode() + "\n" for line in lines[:count]]
+    return [line.decode() for line in lines[:count]]
 
 
 def _reader(lines: Iterator[str], sep: str, strict: bool = False) -> Iterator[list[str]]:
@@ -87,16 +93,64 @@ def _reader(lines: Iterator[str], sep: str, strict: bool = False) -> Iterator[li
     return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
 
 
+def _split(lines: Sequence[str], more: Iterator[bytes], sep: str, width: int) -> Iterator[Record]:
+    """The rows of these lines, numbered from 0. A quoted cell that runs on draws in `more`.
+
+    Few programs quote between tabs, so there a quote that would join two whole rows is only text.
+    """
+    waiting, line = deque(lines), 0
+    taken: list[str] = []
+
+    def has_more() -> bool:
+        if not waiting:
+            waiting.extend(next(more, b"").decode().split("\n")[:-1])
+        return bool(waiting)
+
+    def feed() -> Iterator[str]:
+        while has_more():
+            taken.append(waiting.popleft() + "\n")
+            yield taken[-1]
+        taken.append("")  # a quote is still open at the end of the file
+
+    def is_whole(text: str) -> bool:
+        return sep == "\t" and text.count(sep) == width - 1 > 0
+
+    reader = _reader(feed(), sep)
+    while waiting:
+        taken.clear()
+        if '"' in waiting[0] and is_whole(text := waiting[0]):
+            waiting.popleft()
+            if not has_more() or is_whole(next(filter(None, waiting), text)):
+                cells = next(_reader(iter([text, ""]), sep))
+                is_quoted = len(cells) == width and text.count('"') % 2 == 0
+                yield Record(line, cells if is_quoted else text.split(sep))
+                line += 1
+                continue
+            waiting.appendleft(text)
+        cells = next(reader)
+        if len(taken) > 1:  # a stray quote would swallow rows unnoticed
+            tight = (re.sub(rf'" +(?=[{re.escape(sep)}\n])', '"', text) for text in taken)
+            next(_reader(tight, sep, strict=True))
+        is_blank = len(cells) < 2 and not taken[0].strip()
+        yield Record(line, [] if is_blank else cells, len(taken))
+        line += len(taken)
+
+
 def _sample_records(sample: Sequence[str], sep: str) -> list[Record]:
-    lines = iter(sample)
-    records, line = [], 1
-    reader = _reader(lines, sep)
-    with contextlib.suppress(csv.Error):
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells) and not _FENCE.fullmatch(cells[0]):
-                records.append(Record(line, cells))
-            line = reader.line_num + 1  # type: ignore[attr-defined]
+    [(tabs, _)] = Counter(line.count("\t") for line in sample if line).most_common(1) or [(0, 0)]
+    records, done = [], 0
+    while done < len(sample):
+        start = done
+        try:
+            for line, cells, n_lines in _split(sample[start:], iter(()), sep, tabs + 1):
+                cells, done = [cell.strip() for cell in cells], done + n_lines
+                if any(cells) and not _FENCE.fullmatch(cells[0]):
+                    records.append(Record(start + line + 1, cells, n_lines))
+        except csv.Error:  # it is reported when the rows are read, unless the sample cut it short
+            done += 1
+            records.append(Record(done, [cell.strip() for cell in sample[done - 1].split(sep)]))
+            if sep not in "".join(sample[done:]):
+                break
     return records
 
 
@@ -118,7 +172,9 @@ def _separator(sample: Sequence[str], options: TableOptions, model: Schema | Non
         sense = sum(map(layout.is_quantity, cells)) / max(len(cells), 1)
         return 2.0 * knows_names + count / len(records) + sense / 2 - (0.55 if sep == " " else 0)
 
-    merits = {sep: merit(sep) for sep in SEPARATOR_NAMES}
+    text = "".join(sample)
+    absent = [sep for sep in SEPARATOR_NAMES if sep not in text.replace("\t", "\t ")]
+    merits = {sep: merit(sep) for sep in SEPARATOR_NAMES if sep not in absent[1:]}
     best = max(merits, key=merits.__getitem__)
     return best if merits[best] > 0.2 else ","
 
@@ -129,113 +185,84 @@ def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterat
     count = min(found.width // 50 + 1, _MOST_BLOCKS_JOINED)
     blocks = filter(None, blocks)
     while block := b"".join(itertools.islice(blocks, count)):
-        block = _without_padding(block, sep)
+        if sep == " " and b'"' not in block and _has_loose_spaces(block):
+            block = b"\n".join(b" ".join(text.split()) for text in block.split(b"\n"))
         filled = block.rstrip(b"\n") + b"\n" if block.endswith(b"\n\n") else block
-        if (starts := _regular_starts(filled, sep, found.width)) is not None:
-            schema = dict.fromkeys(names.positions(found.width), pl.String)
-            # The line in front keeps Polars from taking the first bytes for a compressed file's.
-            frame = pl.read_csv(
-                b"-\n" + filled, has_header=False, separator=sep, schema=schema, skip_lines=1
-            )
-            is_tight = len(starts) == line_count(filled) and _is_tight(filled, sep)
-            yield Rows.of(frame, line + starts, is_stripped=is_tight)
-            line += line_count(block)
-        else:
-            records, line = _records(name, block, blocks, sep, line)
-            yield _padded(records, found)
+        if regular := _regular_rows(filled, sep, found.width):
+            frame, starts, n_lines = regular
+            yield Rows.of(frame, line + starts)
+            line += n_lines + len(block) - len(filled)
+            continue
+        records = []
+        try:
+            for _, cells, n_lines in _split(
+                block.decode().split("\n")[:-1], blocks, sep, found.width
+            ):
+                records.append(Record(line, cells))
+                line += n_lines
+        except csv.Error as error:
+            raise InputError(
+                f"{name}, line {line}: a quote opens a cell and does not close it. Remove it, or "
+                'put the cell in quotes and write the quote twice, as in "5"" nail".'
+            ) from error
+        yield _padded(records, found)
 
 
-def _without_padding(block: bytes, sep: str) -> bytes:
-    """Spaces beside separators are quicker to remove here than from each cell."""
-    if b'"' in block:
-        return block
-    if sep != " ":
-        return block.replace(f"{sep} ".encode(), sep.encode()) if b" " in block else block
-    if any(odd in block for odd in _LOOSE_SPACES):
-        return b"\n".join(b" ".join(text.split()) for text in block.split(b"\n"))
-    return block
+def _has_loose_spaces(block: bytes) -> bool:
+    return block.startswith(b" ") or any(odd in block for odd in _LOOSE_SPACES)
 
 
-def _is_tight(block: bytes, sep: str) -> bool:
-    """Whether surely no cell of a regular block, with one line to a row, has anything to strip."""
-    text = np.frombuffer(block, np.uint8)
-    is_edge = (text == ord(sep)) | (text == _LF)
-    is_quote = text == _QUOTE
-    may_be_blank = (text.view(np.int8) <= _SPACE) & ~is_edge  # what is not ASCII is negative
-    is_edge |= is_quote
-    touches = (may_be_blank[1:] & is_edge[:-1]) | (may_be_blank[:-1] & is_edge[1:])
-    has_empty = (is_quote[1:] & is_quote[:-1]).any()
-    is_blank_sep = sep.isspace() and is_quote.any()
-    return not (may_be_blank[0] or touches.any() or has_empty or is_blank_sep)
-
-
-def _regular_starts(block: bytes, sep: str, width: int) -> np.ndarray | None:
-    """The line of each row within the block, if every row is regular."""
-    if width == 1 or (sep == " " and any(odd in b"\n" + block for odd in _LOOSE_SPACES)):
+def _regular_rows(
+    block: bytes, sep: str, width: int
+) -> tuple[pl.DataFrame, np.ndarray, int] | None:
+    """The cells, the line of each row within the block, and its lines; if every row is regular."""
+    if width == 1 or (sep == " " and _has_loose_spaces(block)):
         return None
-    text = np.frombuffer(block, np.uint8)
-    is_break, is_sep = text == _LF, text == ord(sep)
-    breaks = np.flatnonzero(is_break)
-    last_lines = np.arange(len(breaks))
-    if b'"' in block:
-        is_quote = text == _QUOTE
-        inside = np.logical_xor.accumulate(is_quote)  # from an opening quote, up to its closing one
-        is_other = ~(is_quote | is_sep | is_break)
-        opens_late = is_quote[1:] & inside[1:] & is_other[:-1]
-        closes_early = is_quote[:-1] & ~inside[:-1] & is_other[1:]
-        if inside[-1] or opens_late.any() or closes_early.any():
-            return None
-        is_sep &= ~inside
-        last_lines = last_lines[~inside[breaks]]
-    seps, ends = np.flatnonzero(is_sep), breaks[last_lines]
-    if len(seps) != len(ends) * (width - 1):
+    starts = None
+    if b'"' in block and (starts := _starts_between_quotes(block, sep, width)) is None:
         return None
-    firsts, lasts = seps[:: width - 1], seps[width - 2 :: width - 1]
-    is_regular = (lasts < ends).all() and (firsts[1:] > ends[:-1]).all()
-    return np.append(0, last_lines[:-1] + 1) if is_regular else None
-
-
-def _records(
-    name: str, block: bytes, more: Iterator[bytes], sep: str, line: int
-) -> tuple[list[Record], int]:
-    """A block's rows, and the next line. A quoted cell that runs on draws in further blocks."""
-    waiting: deque[str] = deque(block.decode().split("\n")[:-1])
-    taken: list[str] = []
-
-    def lines() -> Iterator[str]:
-        while True:
-            if not waiting:
-                waiting.extend(next(more, b"").decode().split("\n")[:-1])
-            if not waiting:
-                taken.append("")  # a quote is still open at the end of the file
-                return
-            taken.append(waiting.popleft() + "\n")
-            yield taken[-1]
-
-    reader, records = _reader(lines(), sep), []
+    schema = dict.fromkeys(names.positions(width), pl.String)
     try:
-        while waiting:
-            records.append(Record(line, next(reader)))
-            if len(taken) > 1:  # a stray quote would swallow rows unnoticed
-                tight = (re.sub(rf'" +(?=[{re.escape(sep)}\n])', '"', text) for text in taken)
-                next(_reader(tight, sep, strict=True))
-            line += len(taken)
-            taken.clear()
-    except csv.Error as error:
-        raise InputError(
-            f"{name}, line {line}: a quote opens a cell and does not close it. Remove it, or put "
-            'the cell in quotes and write the quote twice, as in "5"" nail".'
-        ) from error
-    return records, line
+        # The line in front keeps Polars from taking the first bytes for a compressed file's.
+        frame = pl.read_csv(
+            b"-\n" + block, has_header=False, separator=sep, schema=schema, skip_lines=1
+        )
+    except pl.exceptions.PolarsError:  # a row is too long
+        return None
+    if starts is not None:
+        return frame, starts[:-1], int(starts[-1])
+    if frame.to_series(width - 1).has_nulls():  # Polars pads a row that is too short
+        n_seps = np.count_nonzero(np.frombuffer(block, np.uint8) == ord(sep))
+        if n_seps != frame.height * (width - 1) or frame.height != line_count(block):
+            return None
+    return frame, np.arange(frame.height), frame.height
+
+
+def _starts_between_quotes(block: bytes, sep: str, width: int) -> np.ndarray | None:
+    """The line of each row and of the end, if quotes are around whole cells and none is lacking."""
+    text = np.frombuffer(block, np.uint8)
+    is_break, is_sep, is_quote = text == _LF, text == ord(sep), text == _QUOTE
+    inside = np.logical_xor.accumulate(is_quote)  # from an opening quote, up to its closing one
+    is_other = ~(is_quote | is_sep | is_break)
+    opens_late = is_quote[1:] & inside[1:] & is_other[:-1]
+    closes_early = is_quote[:-1] & ~inside[:-1] & is_other[1:]
+    if inside[-1] or opens_late.any() or closes_early.any():
+        return None
+    is_end, n_seps = ~inside[is_break], np.count_nonzero(is_sep & ~inside)
+    may_be_stray = sep == "\t" and not is_end.all()
+    if may_be_stray or n_seps != np.count_nonzero(is_end) * (width - 1):
+        return None
+    return np.append(0, np.flatnonzero(is_end) + 1)
 
 
 def _padded(records: Sequence[Record], found: Layout) -> Rows:
     width, count = found.width, len(found.header.names)
     rows, lines, sizes = [], [], []
-    for line, cells in records:
+    for line, cells, _ in records:
         size = len(cells)
         if size != width:
-            if not size or (size != count and cells[0].startswith(("#", "```"))):
+            is_empty = size < count and not "".join(cells).strip()
+            if is_empty or (size != count and cells[0].startswith(("#", "```"))):
                 continue
             if size > width and not "".join(cells[width:]).strip():
                 size = width

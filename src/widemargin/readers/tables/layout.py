@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from widemargin.readers.table import Schema
-from widemargin.readers.tables import dates, marks, names, numbers
+from widemargin.readers.tables import dates, marks, names, numbers, units
 from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.errors import InputError
 
@@ -22,6 +22,7 @@ class Record(NamedTuple):
 
     line: int
     cells: list[str]
+    n_lines: int = 1
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Layout:
 
 
 def is_quantity(cell: str) -> bool:
-    return numbers.is_number(cell) or dates.is_date(cell)
+    """Also one beyond what an instrument detects, such as <0.1."""
+    return numbers.is_number(cell.lstrip("<>=~\u2264\u2265 ")) or dates.is_date(cell)
 
 
 def usual_width(records: Sequence[Record]) -> tuple[int, int]:
@@ -80,21 +82,23 @@ def find_layout(
     if place is None and options.header is None:
         place = _header_row(source, records, body, model)
     if place is None:
-        first = next((i for i, record in enumerate(records) if not body.is_title(record)), 0)
+        # A model is owed a prediction for each row that has all the cells.
+        is_data = [not body.is_title(r) or (model and len(r.cells) == body.width) for r in records]
+        first = next((place for place, verdict in enumerate(is_data) if verdict), 0)
         count = body.used_width
         if model and len(model.names) - body.width in (0, 1):
             count = body.width
         header = Schema(names.positions(count), {}, has_header=False)
-        return Layout(header, body.width, records[first].line, None, list(records[:first]), [])
+        start = records[first].line if first else 1
+        return Layout(header, body.width, start, None, list(records[:first]), [])
     titles = _titles(records[place].cells, body)
-    between = list(itertools.takewhile(body.is_caption, records[place + 1 : place + 3]))
-    if len(between) == len(records) - place - 1:
-        between = []
-    rest = records[place + 1 + len(between) :]
+    below = records[place + 1 : min(place + 3, len(records) - 1)]
+    between = list(itertools.takewhile(lambda row: body.is_caption(row, model is None), below))
+    last = [records[place], *between][-1]
     return Layout(
         Schema(names.unique_names(titles), {}),
         max(body.width, len(titles)),
-        rest[0].line if rest else records[place].line + 1 + "".join(titles).count("\n"),
+        last.line + last.n_lines,
         Record(records[place].line, titles),
         list(records[:place]),
         between,
@@ -141,14 +145,16 @@ class _Body:
             return not any(map(is_quantity, cells))
         return len(cells) == 1 and self.n_filled > 2 and " " in cells[0]
 
-    def is_caption(self, record: Record) -> bool:
+    def is_caption(self, record: Record, may_be_any_words: bool) -> bool:
         """A row of units or a ruled line, below the header."""
         cells = [cell for cell in record.cells if cell]
-        if all(map(_RULER.fullmatch, cells)):
+        if all(map(_RULER.fullmatch, cells)) and len("".join(cells)) > 2 * len(cells):
             return True
         words, quantities = self.census(record.cells)
-        recurs = self.recurrences(record.cells)
-        return words > 0 and not quantities and not recurs and (words > 1 or words == len(cells))
+        if not words or quantities or self.recurrences(record.cells):
+            return False
+        is_worded = may_be_any_words and (words > 1 or words == len(cells))
+        return is_worded or 2 * sum(map(units.is_unit, cells)) >= words
 
     def recurrences(self, cells: list[str]) -> int:
         """How many of a row's words occur in their columns again."""
@@ -168,10 +174,11 @@ def _header_row(
         return None
     if not body.typed:
         cells = records[wide[0]].cells
-        is_alone = model is not None and len(wide) == 1 and not names_row(records, model)
         columns = itertools.islice(zip(*body.rows, strict=True), _MOST_TYPED_COLUMNS)
-        repeating = sum(len(set(column)) < len(column) for column in columns)
-        return None if is_alone or 2 * body.recurrences(cells) > repeating else wide[0]
+        repeating = sum(2 * len(set(column)) <= len(column) for column in columns)
+        if model and (len(wide) == 1 or _fits(cells, model) or not (model.has_header or repeating)):
+            return None
+        return None if 2 * body.recurrences(cells) > repeating else wide[0]
 
     def is_words(place: int) -> bool:
         words, quantities = body.census(records[place].cells)
@@ -185,6 +192,11 @@ def _header_row(
     if leading := list(itertools.takewhile(is_words, wide[:4])):
         return max(leading, key=lambda place: len(set(records[place].cells) - {""}))
     return wide[0] if _is_header_of_numbers(source, records[wide[0]], body) else None
+
+
+def _fits(cells: Sequence[str], model: Schema) -> bool:
+    """Whether a row has one of a model's levels."""
+    return any(levels.find(cell) >= 0 for levels in model.levels.values() for cell in cells if cell)
 
 
 def _is_header_of_numbers(source: str, record: Record, body: _Body) -> bool:

@@ -1,8 +1,10 @@
 """Column names: made unique, looked up for an option, and matched to a model's."""
 
+import contextlib
 import difflib
 import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from widemargin.readers.table import Schema
 from widemargin.readers.tables.marks import tidy
@@ -67,6 +69,12 @@ def match_columns(
     if not (found.has_header and model.has_header):
         places = _by_position(source, found, model, wanted)
         return {name: places[name] for name in wanted}
+    # pandas numbers the columns of a frame that was given no names.
+    is_numbered = _are_numbered(found.names) and found.names[-1] == str(len(found.names) - 1)
+    if is_numbered or (_are_numbered(model.names) and not set(wanted) & set(found.names)):
+        with contextlib.suppress(InputError):
+            places = _by_position(source, replace(found, has_header=False), model, wanted)
+            return {name: places[name] for name in wanted}
     exact, known, spare = set(found.names), set(model.names), dict[str, list[str]]()
     others = [name for name in found.names if name not in known]
     for name in others:
@@ -84,6 +92,11 @@ def match_columns(
         noun = "column" if len(missing) == 1 else "columns"
         raise InputError(f"{source} lacks the model's {noun} {some(missing)}. {hint}")
     return matches
+
+
+def _are_numbered(titles: Sequence[str]) -> bool:
+    """0, 1, 2 and so on, but for a target at the end."""
+    return titles[0] == "0" and all(title == str(i) for i, title in enumerate(titles[:-1]))
 
 
 def _by_position(

@@ -1,19 +1,22 @@
-"""Numbers as people write them: 1,234.5 and 1.234,5, (12), 12-, $5, 12%, 3 kg, TRUE."""
+"""Numbers as people write them: 1,234.5 and 1.234,5, (12), 12-, $5, 12%, 3 kg, 14:30, TRUE."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 
+import numpy as np
+
+MARKS = (".", ",")  # before the decimals
 LEAST_CODE = 10**15  # whole numbers from here on have more digits than float64 always holds
 
 _MINUS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_MONEY = r"(?:[A-Z]{1,2})?[$\xa2-\xa5\u20a0-\u20bf]|(?:USD|EUR|GBP|CHF)(?= )"
+MONEY = r"(?:[A-Z]{1,2})?[$\xa2-\xa5\u20a0-\u20bf]|(?:USD|EUR|GBP|CHF)(?= )"
 _CELL = re.compile(
-    rf"(?P<sign>[+-]?)(?:(?P<money>{_MONEY}) ?(?P<late_sign>-?))?"
+    rf"(?P<sign>[+-]?)(?:(?P<money>{MONEY}) ?(?P<late_sign>-?))?"
     r"(?P<digits>[.,]?[0-9]+(?:[.,' ][0-9]+)*\.?)(?P<exponent>[eE][+-]?[0-9]+)?(?P<minus>-?)"
-    rf"(?P<unit> ?(?:%|{_MONEY}|\xb0[CF]?)"
+    rf"(?P<unit> ?(?:%|{MONEY}|\xb0[CF]?)"
     r"|[a-z]{1,3}(?<!st|nd|rd|th)| [^\W\d]{1,5}[23/a-z]{0,3})?"
 )
 _DIGITS = {
@@ -25,15 +28,18 @@ _DIGITS = {
 }
 _UNGROUPED = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
-_IS_MONEY = re.compile(_MONEY)
+_THREE_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?", re.I | re.ASCII)
 
 
 def parse(text: str, decimal: str) -> tuple[float, str]:
-    """A cell's finite value, or NaN, and its unit. 12% is 0.12, as in a spreadsheet."""
+    """A cell's finite value, or NaN, and its unit. 12% is 0.12, and 0:01 is 60 seconds."""
     if decimal == "." and len(text) < 300 and _PLAIN.fullmatch(text):
         return float(text), ""
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_MINUS)
+    if clock := _CLOCK.fullmatch(text):
+        return seconds_of_day(*clock.groups()), ""
     bracketed = text.startswith("(") and text.endswith(")")
     cell = _CELL.fullmatch(text[1:-1] if bracketed else text)
     if not cell or not _DIGITS[decimal].fullmatch(cell["digits"]):
@@ -50,22 +56,38 @@ def is_number(text: str) -> bool:
     return not (math.isnan(parse(text, ".")[0]) and math.isnan(parse(text, ",")[0]))
 
 
-def is_money(unit: str) -> bool:
-    return bool(_IS_MONEY.fullmatch(unit))
-
-
-def decimal_evidence(cells: Iterable[str]) -> tuple[str | None, str | None]:
-    """The decimal mark that most cells prove, and a cell, such as 1,234, that reads both ways."""
-    lead, unclear = 0, None
+def readings(cells: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """A row of values for each of `MARKS`, with NaN where it does not fit; and the units."""
+    values, units = [], []
     for cell in cells:
-        if "." in cell or "," in cell:
-            by_point, by_comma = parse(cell, ".")[0], parse(cell, ",")[0]
-            lead += math.isnan(by_comma) - math.isnan(by_point)
-            if abs(lead) > 100:
-                break
-            if abs(by_point - by_comma) > 0:
-                unclear = unclear or cell
-    return "." if lead > 0 else "," if lead < 0 else None, unclear
+        by_point, unit = parse(cell, ".")
+        by_comma = by_point
+        if _THREE_DECIMALS.fullmatch(cell):  # the commonest by far, and quick
+            by_comma = float(cell.replace(".", ""))
+        elif "." in cell or "," in cell:
+            by_comma, own = parse(cell, ",")
+            unit = unit or own
+        values.append((by_point, by_comma))
+        units.append(unit)
+    return np.array(values, np.float64).reshape(-1, 2).T, units
+
+
+def proven_mark(cell: str) -> str | None:
+    """The decimal mark without which the cell is no number."""
+    if "." not in cell and "," not in cell:
+        return None
+    fitting = [mark for mark in MARKS if not math.isnan(parse(cell, mark)[0])]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def seconds_of_day(hour: str, minute: str, second: str | None, half: str | None) -> float:
+    """NaN if there is no such time. `half` is "am" or "pm"."""
+    hours, seconds = int(hour), float((second or "0").replace(",", "."))
+    if hours > (12 if half else 24) or int(minute) > 59 or seconds >= 61:
+        return math.nan
+    if half:
+        hours = hours % 12 + 12 * (half.lower() == "pm")
+    return hours * 3600 + int(minute) * 60 + seconds
 
 
 def spelled(value: float) -> str | None:

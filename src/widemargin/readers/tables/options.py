@@ -19,6 +19,7 @@ class TableOptions:
         header: The line or sheet row of the column names, from 1, or "none".
         sheet: A workbook's sheet, by name or by position from 1.
         date_order: How to read 03/04/2020: "dmy" or "mdy".
+        allow_unknown: Whether a category may have several values of which a model knows none.
     """
 
     sep: str | None = None
@@ -27,6 +28,7 @@ class TableOptions:
     header: int | Literal["none"] | None = None
     sheet: str | None = None
     date_order: str | None = None
+    allow_unknown: bool | None = None
 
     def __post_init__(self) -> None:
         sep, header = self.sep, self.header

@@ -1,19 +1,27 @@
 """A table file of any form, whole for training or in batches for a model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from widemargin.readers import formats, streams
 from widemargin.readers.table import Schema, Table
-from widemargin.readers.tables import assembly, delimited, names, parquet, rows, workbook
+from widemargin.readers.tables import assembly, body, delimited, names, parquet, rows, workbook
+from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.layout import Record
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 
 
 def open_table(
-    source: streams.Source, form: str, options: TableOptions, model: Schema | None = None
-) -> tuple[assembly.Origin, Iterator[rows.Rows]]:
-    """What the file says of its columns, and its rows of data. `model` helps to find the header."""
+    source: streams.Source,
+    form: str,
+    options: TableOptions,
+    model: Schema | None = None,
+    every_row: bool = False,
+) -> tuple[Origin, Iterator[rows.Rows]]:
+    """What the file says of its columns, and its rows of data. `model` helps to find the header.
+
+    With `every_row`, nothing that has the shape of a row is passed over.
+    """
     if form == formats.PARQUET:
         return parquet.open_parquet(source, options)
     if form == formats.XLSX:
@@ -22,11 +30,11 @@ def open_table(
         origin, found, blocks = delimited.open_delimited(source, options, model)
     if found.titles is None:
         origin.notes.append("no header")
-        rows.warn_skipped(origin, found.above, "above the data")
+        body.warn_skipped(origin, found.above, "above the data")
     elif found.titles.line > 1:
         origin.notes.append(f"header in {origin.place} {found.titles.line}")
-    rows.warn_skipped(origin, found.between, "between the header and the data")
-    return origin, rows.data_rows(origin, found, blocks)
+    body.warn_skipped(origin, found.between, "between the header and the data")
+    return origin, body.data_rows(origin, found, blocks, every_row)
 
 
 def small_table(
@@ -39,17 +47,18 @@ def small_table(
         return None, workbook.read_sheet(source, None)[1].records(slice(None))
     origin, blocks = parquet.open_parquet(source, DETECTED)
     block = rows.Rows.joined(list(blocks))
-    columns = [block.texts(place).tolist() for place in range(block.frame.width)]
+    columns = [column.tolist() for column in block.texts(range(block.frame.width))]
     cells = [origin.header.names, *zip(*columns, strict=True)]
     return None, [Record(line, [cell or "" for cell in row]) for line, row in enumerate(cells)]
 
 
 def table_of(
-    origin: assembly.Origin,
+    origin: Origin,
     blocks: Iterable[rows.Rows],
     target: str | None,
     ignore: Sequence[str],
     need_target: bool,
+    types: Mapping[str, str] | None = None,
 ) -> tuple[Table, tuple[str, ...]]:
     """These rows as a table, and a few words on how it was read."""
     header = origin.header
@@ -66,5 +75,5 @@ def table_of(
             f"{origin.name} has no column to learn from, besides the target. If its cells were "
             "not told apart, name their separator with --sep."
         )
-    table = assembly.guessed_table(origin, cells, target, ignore)
+    table = assembly.learned_table(origin, cells, target, ignore, types)
     return table, tuple(origin.notes)

@@ -1,9 +1,8 @@
-"""Blocks of cells in Polars, and which of their rows are data."""
+"""Blocks of cells in Polars, which casts the plain numbers and finds the distinct texts."""
 
-import re
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
@@ -11,223 +10,160 @@ import numpy as np
 import polars as pl
 
 from widemargin.readers.frames import StoredCells
-from widemargin.readers.table import DATE, Texts
-from widemargin.readers.tables import assembly, marks, names, numbers
-from widemargin.readers.tables.layout import Layout, Record, is_quantity
-from widemargin.runtime.errors import InputError
-from widemargin.runtime.threads import spans
+from widemargin.readers.table import Texts
+from widemargin.readers.tables import marks, names, numbers
+from widemargin.readers.tables.cells import Split
+from widemargin.readers.tables.layout import Record
 
-_LONGEST_FOOTER = 30
-_GROUP_CELLS = 1 << 16
-_TOTAL = re.compile(
-    r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|average|mean|\u5408\u8ba1):?", re.I
-)
-_PADDED = re.compile(r"\n0[0-9]")
-_WORD = re.compile(r"[^\W\d]{2}")
-_MARKS = sorted(marks.MISSING_MARKS - marks.ERROR_MARKS)
+_SAMPLE_CELLS = 1 << 16
+_SAMPLE_ROWS = 64
+_FEW_CELLS = 2000  # Python is done with these before Polars has started
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Cells by position. Text is stripped, and null if blank.
+    """Cells by position. Text is as written, with any spaces around it.
 
     Attributes:
         sizes: How many cells each row had before it was padded or cut to the frame's width.
+        stored: The values of those cells of a sheet that are numbers, and elsewhere NaN.
     """
 
     frame: pl.DataFrame
     lines: np.ndarray
     sizes: np.ndarray
+    stored: np.ndarray | None = None
 
     @classmethod
-    def of(
-        cls, frame: pl.DataFrame, lines: np.ndarray, sizes: Any = None, is_stripped: bool = False
-    ) -> "Rows":
-        if not is_stripped:
-            stripped = pl.col(pl.String).str.strip_chars()
-            frame = frame.with_columns(pl.when(stripped != "").then(stripped).name.keep())
+    def of(cls, frame: pl.DataFrame, lines: np.ndarray, sizes: Any = None) -> "Rows":
         frame.columns = list(names.positions(frame.width))
-        return cls(frame, lines, np.full(len(lines), frame.width) if sizes is None else sizes)
+        return cls(
+            frame, lines, np.broadcast_to(frame.width if sizes is None else sizes, len(lines))
+        )
 
     @classmethod
     def joined(cls, blocks: Sequence["Rows"]) -> "Rows":
+        stored = [block.stored for block in blocks if block.stored is not None]
         return cls(
-            pl.concat([block.frame for block in blocks], how="vertical_relaxed"),
+            pl.concat([block.frame for block in blocks], how="vertical_relaxed", rechunk=False),
             np.concatenate([block.lines for block in blocks]),
             np.concatenate([block.sizes for block in blocks]),
+            np.concatenate(stored) if stored else None,
         )
 
     def where(self, mask: np.ndarray) -> "Rows":
         if mask.all():
             return self
-        return Rows(self.frame.filter(mask), self.lines[mask], self.sizes[mask])
+        stored = None if self.stored is None else self.stored[mask]
+        return Rows(self.frame.filter(mask), self.lines[mask], self.sizes[mask], stored)
 
     def copied_where(self, mask: np.ndarray) -> "Rows":
         """Filtered text still points into all the text that it came from. This lets that go."""
         rows = self.where(mask)
         if rows is self:
             return self
-        return Rows(pl.read_ipc(rows.frame.write_ipc(None).getvalue()), rows.lines, rows.sizes)
+        return replace(rows, frame=pl.read_ipc(rows.frame.write_ipc(None).getvalue()))
 
-    def without_blanks(self) -> "Rows":
-        if not all(self.frame.null_count().row(0)):
-            return self
-        return self.where(self._test(pl.any_horizontal(pl.all().is_not_null())))
+    def are_filled(self, first: int = 0) -> np.ndarray:
+        """Which rows have anything in a column from the `first` on."""
+        column = self.frame.to_series(first)
+        if column.dtype == pl.String and not column.has_nulls() and str(column.min()) > " ~":
+            return np.ones(len(column), bool)
+        cells = self.frame[:, first:].with_columns(
+            pl.col(pl.String).str.strip_chars().replace("", None)
+        )
+        return cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
 
-    def records(self, rows: slice) -> list[Record]:
+    def records(self, rows: Any) -> list[Record]:
         pairs = zip(self.lines[rows].tolist(), self.frame[rows].rows(), strict=True)
-        return [Record(line, [cell or "" for cell in cells]) for line, cells in pairs]
+        return [Record(line, [(cell or "").strip() for cell in cells]) for line, cells in pairs]
 
-    def texts(self, position: int) -> Texts:
-        column = self.frame.to_series(position)
-        if column.dtype != pl.String:
-            return self._stored(column).texts(0)
-        values = column.drop_nulls().unique().sort()
-        codes = column.cast(pl.Enum(values)).to_physical().cast(pl.Int32).fill_null(-1)
-        return Texts(codes.to_numpy(), np.array(values.to_list(), dtype=object))
+    def texts(self, positions: Sequence[int]) -> list[Texts]:
+        columns = [self.frame.to_series(position) for position in positions]
+        spelled = iter(_distinct([column for column in columns if column.dtype == pl.String]))
+        return [
+            next(spelled) if column.dtype == pl.String else self._typed(column).texts([0])[0]
+            for column in columns
+        ]
 
-    def values(self, wanted: Sequence[assembly.Wanted]) -> list[assembly.Values]:
-        columns, found = self.frame.get_columns(), dict[int, assembly.Values]()
-        spelled = [w for w in wanted if columns[w.position].dtype == pl.String and w.kind != DATE]
-        first = self.frame.row(0)
-        spelled = [w for w in spelled if not _is_word(first[w.position])]
-        for group in spans(len(spelled), _GROUP_CELLS // len(self.lines) + 1):
-            found |= _plain_numbers(columns, spelled[group])
-        for position, kind, _ in wanted:
+    def split(self, decimals: Mapping[int, str | None], may_be_codes: bool) -> list[Split]:
+        columns, found = self.frame.get_columns(), dict[int, Split]()
+        for position in decimals:
             if columns[position].dtype != pl.String:
-                found[position] = self._stored(columns[position]).typed(0, kind), None
-        return [found.get(w.position) or (self.texts(w.position), None) for w in wanted]
+                [found[position]] = self._typed(columns[position]).split({0: None}, may_be_codes)
+            elif self.stored is not None and not np.isnan(self.stored[:, position]).all():
+                found[position] = _with_rest(columns[position], self.stored[:, position].copy())
+        spelled = {position: mark for position, mark in decimals.items() if position not in found}
+        found |= _plain_numbers(self.frame, spelled, may_be_codes)
+        others = [position for position in decimals if position not in found]
+        found |= {p: Split(texts=t) for p, t in zip(others, self.texts(others), strict=True)}
+        return [found[position] for position in decimals]
 
-    def _stored(self, column: pl.Series) -> StoredCells:
+    def _typed(self, column: pl.Series) -> StoredCells:
         return StoredCells([nw.from_native(column, series_only=True)], self.lines)
-
-    def _test(self, condition: Any) -> np.ndarray:
-        return self.frame.select(condition.fill_null(False)).to_series().to_numpy()
-
-
-def _is_word(cell: str | None) -> bool:
-    return bool(cell and cell not in marks.MISSING_MARKS and _WORD.search(cell))
 
 
 def _plain_numbers(
-    columns: Sequence[pl.Series], wanted: Sequence[assembly.Wanted]
-) -> dict[int, assembly.Values]:
-    """The quick way, for those columns whose cells are missing marks or numbers with no frills.
+    frame: pl.DataFrame, decimals: Mapping[int, str | None], may_be_codes: bool
+) -> dict[int, Split]:
+    """The columns that have such numbers in a sample, cast as the sample shows.
 
-    The columns are laid end to end, since in a wide table Polars' cost is per call.
+    Without proof of a decimal mark only whole numbers are cast. Other cells stay text.
     """
-    frame = pl.DataFrame([columns[position] for position, *_ in wanted])
-    texts = frame.select(pl.all().str.join("\n")).row(0)
-    cells = digits = pl.concat(frame.get_columns())
-    if any("," in text for text in texts):
-        digits = cells.str.replace(",", ".", literal=True)
-    values = digits.cast(pl.Float64, strict=False).to_numpy()
-    is_fine = np.isfinite(values)
-    if len(others := np.flatnonzero(~is_fine)):
-        is_fine[others] = cells.gather(others).is_in(_MARKS).fill_null(True).to_numpy()
-    found: dict[int, assembly.Values] = {}
-    for place, rows in enumerate(spans(len(values), frame.height)):
-        (position, kind, decimal), text = wanted[place], texts[place]
-        if not is_fine[rows].all() or (kind is None and _may_be_code(text, values[rows])):
+    count = max(4, min(_SAMPLE_ROWS, _SAMPLE_CELLS // frame.width))
+    sample = frame[np.arange(0, frame.height, frame.height // count + 1)].get_columns()
+    casts, used = {}, {}
+    for position, expected in decimals.items():
+        written = [cell for cell in sample[position].to_list() if cell]
+        cells = [cell.strip() for cell in written]
+        proofs = list(itertools.islice(filter(None, map(numbers.proven_mark, cells)), 3))
+        mark = proofs[0] if len({*proofs, expected} - {None}) == 1 and proofs else None
+        if not mark and not any(cell.lstrip("-").isdecimal() for cell in cells):
             continue
-        used = [mark for mark in ".," if mark in text]
-        if used and not decimal:
-            proofs = (numbers.decimal_evidence([cell])[0] for cell in text[:5000].split("\n")[:-1])
-            decimal = next(filter(None, proofs), None)
-        if used in ([], [decimal]):
-            found[position] = values[rows].copy(), decimal
+        column = pl.nth(position) if cells == written else pl.nth(position).str.strip_chars()
+        if mark == ",":
+            pointed = column.str.replace(",", ".", literal=True)
+            column = pl.when(~column.str.contains(".", literal=True)).then(pointed)
+        casts[position], used[position] = column, mark
+    texts = frame.select(column.alias(str(position)) for position, column in casts.items())
+    whole = [str(position) for position, mark in used.items() if not mark]
+    values = texts.cast(dict.fromkeys(whole, pl.Int64), strict=False).cast(pl.Float64, strict=False)
+    codes = set()
+    if may_be_codes and whole:
+        digits = pl.col(whole)
+        has_zeros = texts.select((digits.str.starts_with("0") & (digits.str.len_bytes() > 1)).any())
+        codes = {name for name in whole if has_zeros[name].item()}
+    found = {}
+    for (position, mark), column in zip(used.items(), values, strict=True):
+        typed = column.to_numpy(writable=True)
+        is_long = may_be_codes and not mark and (typed >= numbers.LEAST_CODE).any()
+        if not (is_long or column.name in codes):
+            found[position] = _with_rest(frame.to_series(position), typed)._replace(mark=mark)
     return found
 
 
-def _may_be_code(text: str, values: np.ndarray) -> bool:
-    return bool(_PADDED.search(f"\n{text}") or (values >= numbers.LEAST_CODE).any())
+def _with_rest(column: pl.Series, typed: np.ndarray) -> Split:
+    """These numbers, and the text of the column's other cells."""
+    rows = np.flatnonzero(~np.isfinite(typed))
+    if len(rows) == column.null_count():
+        return Split(typed)
+    [rest], codes = _distinct([column.gather(rows)]), np.full(len(typed), -1, np.int32)
+    codes[rows], typed[rows] = rest.codes, np.nan
+    if len(rows) == len(typed):
+        return Split(texts=rest)
+    return Split(typed, Texts(codes, rest.values) if len(rest.values) else None)
 
 
-def data_rows(origin: assembly.Origin, layout: Layout, blocks: Iterable[Rows]) -> Iterator[Rows]:
-    """The blocks without blank rows, repeated headers and a footer. A ragged row is refused."""
-    held, repeats = None, 0
-    for block in blocks:
-        block = block.without_blanks()
-        if layout.titles:
-            is_data = ~_is_header(block, layout.titles.cells)
-            block, repeats = block.where(is_data), repeats + int((~is_data).sum())
-        if held is not None and min(len(block.lines), len(held.lines)) <= _LONGEST_FOOTER:
-            block = Rows.joined([held, block])
-        elif held is not None:
-            yield _checked(origin, layout, held)
-        held = block
-    if held is None or not len((held := _without_footer(origin, held)).lines):
-        raise assembly.no_rows(origin.name)
-    if repeats:
-        message = f"{origin.name}: skipped {repeats:,} more of its header among the rows."
-        warnings.warn(message, stacklevel=2)
-    yield _checked(origin, layout, held)
-
-
-def warn_skipped(origin: assembly.Origin, records: Sequence[Record], what: str) -> None:
-    if records:
-        first, last = records[0].line, records[-1].line
-        where = f"{origin.place} {first}" if first == last else f"{origin.place}s {first} to {last}"
-        cells = names.some([cell for record in records for cell in record.cells if cell], 3)
-        warnings.warn(f"{origin.name}: skipped {where}, {what}: {cells}.", stacklevel=2)
-
-
-def _is_header(block: Rows, titles: list[str]) -> np.ndarray:
-    words = [(place, title) for place, title in enumerate(titles) if title][:20]
-    if len(words) < 2 or all(is_quantity(title) for _, title in words):
-        return np.zeros(len(block.lines), bool)
-    if not (block.frame.to_series(words[-1][0]) == words[-1][1]).any():
-        return np.zeros(len(block.lines), bool)
-    cells = [pl.nth(place).str.strip_chars_start("\ufeff") == title for place, title in words[:1]]
-    return block._test(pl.all_horizontal(*cells, *(pl.nth(p) == title for p, title in words[1:])))
-
-
-def _checked(origin: assembly.Origin, layout: Layout, block: Rows) -> Rows:
-    count = len(layout.header.names)
-    sizes = block.sizes
-    if block.frame.width > count:
-        overflows = block._test(pl.any_horizontal(pl.nth(range(count, layout.width)).is_not_null()))
-        sizes = np.where(overflows | (sizes > layout.width), sizes, np.minimum(sizes, count))
-    if len(ragged := np.flatnonzero(sizes != count)):
-        size = int(sizes[ragged[0]])
-        remedy = (
-            "Put quotes around a cell that holds the separator, and name every column"
-            if size > count
-            else "Add the missing cells, even if blank"
-        )
-        raise InputError(
-            f"{origin.name}, {origin.place} {block.lines[ragged[0]]}: it has {size:,} "
-            f"cell{'s' * (size != 1)}, but the table has {count:,} columns. {remedy}; or set "
-            "--sep or --header if they were misjudged."
-        )
-    return block
-
-
-def _without_footer(origin: assembly.Origin, block: Rows) -> Rows:
-    """Totals and notes after the last row of data."""
-    tail = block.records(slice(-_LONGEST_FOOTER, None))
-    end, count = len(block.lines), len(origin.header.names)
-    while end > 1 and tail and _is_footer(block, end - 1, tail[-1].cells, count):
-        tail.pop()
-        end -= 1
-    if end < len(block.lines):
-        warn_skipped(origin, block.records(slice(end, None)), "below the data")
-    return block.where(np.arange(len(block.lines)) < end)
-
-
-def _is_footer(block: Rows, row: int, cells: list[str], count: int) -> bool:
-    filled = [cell for cell in cells if cell]
-    column = block.frame.to_series(cells.index(filled[0]))
-    if is_quantity(filled[0]) or count == 1:
-        return False
-    if _TOTAL.fullmatch(filled[0]):
-        rest = all(is_quantity(cell) or marks.is_no_quantity(cell) for cell in filled[1:])
-        return rest and (column == filled[0]).sum() == 1
-    if (column == filled[0]).sum() > 1:
-        return False
-    is_prose = " " in filled[0] or filled[0].endswith(":")
-    if block.sizes[row] < count:
-        return len(filled) == 1 or (is_prose and not any(map(numbers.is_number, filled[2:])))
-    is_apart = block.lines[row] > block.lines[row - 1] + 1
-    is_worded = filled[0].count(" ") > 2 or ":" in filled[0]
-    return len(filled) == 1 and count > 2 and (is_apart or is_worded)
+def _distinct(columns: Sequence[pl.Series]) -> list[Texts]:
+    """Columns of text of one length, stripped."""
+    if not columns or len(columns[0]) < _FEW_CELLS:
+        return [marks.texts_of(column.to_list()) for column in columns]
+    frame = pl.DataFrame(columns)
+    found = frame.select(pl.all().drop_nulls().unique().sort().implode())
+    levels = {column.name: column.item() for column in found}
+    codes = frame.cast({name: pl.Enum(values) for name, values in levels.items()})
+    codes = codes.select(pl.all().to_physical().cast(pl.Int32).fill_null(-1))
+    return [
+        marks.recoded(column.to_numpy(), [text.strip() for text in levels[column.name]])
+        for column in codes
+    ]

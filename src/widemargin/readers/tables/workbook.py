@@ -1,11 +1,14 @@
 """A sheet of an xlsx workbook as rows of cells."""
 
 import io
+import posixpath
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+from xml.etree import ElementTree
 
 import fastexcel
 import numpy as np
@@ -13,16 +16,24 @@ import polars as pl
 
 from widemargin.readers import npz, streams
 from widemargin.readers.table import Schema
-from widemargin.readers.tables import layout, names
-from widemargin.readers.tables.assembly import Origin
+from widemargin.readers.tables import layout, marks, names
+from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.options import TableOptions
 from widemargin.readers.tables.rows import Rows
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 
 _BYTES_PER_CELL = 64
-_EXTENT = re.compile(rb'<dimension ref="[A-Z]+[0-9]+:([A-Z]{1,3})([0-9]{1,9})"')
+_MOST_EMPTY_CELLS = 1 << 21
+_SPARSEST = 50  # cells for each filled one
 _ERROR_CELL = re.compile(rb'(<(?:\w+:)?c\s[^<>]*?\bt=)"e"')
+_UNCALCULATED = re.compile(
+    rb'<(\w+:|)c\s(?=[^<>]*?\b(r="\w+"))(?![^<>]*\bt="str")[^<>]*>\s*<\1f\b[^<>]*(?:/>|>[^<]*</\1f>)'
+    rb"\s*(?:<\1v\s*/>|<\1v></\1v>)?\s*</\1c>"
+)
+_FILLED_CELL = re.compile(rb'\br="([A-Z]{1,3})([0-9]{1,9})"[^<>]*(?<!/)>(?!\s*</)')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,9}):([A-Z]{1,3})([0-9]{1,9})"')
+_DAY_ZERO = r"^(?:1899-12-3[01]|1904-01-01) (\d\d:\d\d:[\d.]+)$"  # that of a time without a date
 
 
 def open_workbook(
@@ -39,66 +50,111 @@ def open_workbook(
 
 def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
     """A sheet's name, and its rows that are not blank."""
-    file = source.seekable()
     try:
-        with zipfile.ZipFile(file) as archive:
-            _check_size(source.name, archive)
-            rewritten = _with_errors_as_text(archive)
-        file.seek(0)
-        book = fastexcel.read_excel(rewritten or file.read())
-        sheet = _chosen_sheet(source.name, book, wanted)
-        frame = _cells(book, sheet)
+        with zipfile.ZipFile(source.seekable()) as archive:
+            book = _Book(source.name, archive)
+            sheet = _chosen_sheet(source.name, book, wanted)
+            rows = book.rows(sheet)
     except InputError:
         raise
-    except (fastexcel.FastExcelError, *npz.DAMAGE) as error:
+    except (fastexcel.FastExcelError, ElementTree.ParseError, KeyError, *npz.DAMAGE) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{source.name} is damaged ({cause}). Save it again.") from error
-    rows = Rows.of(frame, np.arange(1, frame.height + 1))
-    return sheet.name, rows.without_blanks() if frame.width else rows
+    return sheet.name, rows.where(rows.are_filled()) if rows.frame.width else rows
 
 
-def _check_size(name: str, archive: zipfile.ZipFile) -> None:
-    """A sheet is held whole, with room for every cell up to its last."""
-    needed = sum(member.file_size for member in archive.infolist())
-    for member in filter(_is_sheet, archive.namelist()):
-        with archive.open(member) as sheet:
-            if extent := _EXTENT.search(sheet.read(4096)):
-                width = sum((c - 64) * 26**i for i, c in enumerate(reversed(extent[1])))
-                needed = max(needed, width * int(extent[2]) * _BYTES_PER_CELL)
-    require_memory(needed, name, "Delete any stray cells far from the table, or save it as CSV")
+class _Book:
+    """fastexcel reads the cells. What it would lose or choke on is looked up in a sheet's XML."""
 
+    def __init__(self, name: str, archive: zipfile.ZipFile) -> None:
+        require_memory(3 * sum(m.file_size for m in archive.infolist()), name, "Save it as CSV")
+        members = {member: archive.read(member) for member in archive.namelist()}
+        links = ElementTree.fromstring(members["xl/_rels/workbook.xml.rels"])
+        paths = {e.get("Id"): posixpath.join("/xl", e.get("Target", ""))[1:] for e in links}
+        self._name, self._xml = name, dict[str, bytes]()
+        for sheet in ElementTree.fromstring(members["xl/workbook.xml"]).findall(".//{*}sheet"):
+            path = paths[next((v for key, v in sheet.items() if key.endswith("}id")), None)]
+            self._xml[sheet.get("name", "")] = members[path] = _with_marks(members[path])
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+            for member, content in members.items():
+                copy.writestr(member, content)
+        self._reader, self._left = fastexcel.read_excel(buffer.getvalue()), dict[str, int]()
+        self.titles = self._reader.sheet_names
 
-def _is_sheet(member: str) -> bool:
-    return member.startswith("xl/worksheets/") and member.endswith(".xml")
+    def sheet(self, title: str) -> Any:
+        """Its cells as text. It is held whole, with room for every cell up to its last."""
+        if cells := _FILLED_CELL.findall(self._xml[title]):
+            letters = sorted({column for column, _ in cells}, key=_column_number)
+            height = max(int(row) for _, row in cells)
+            self._left[title] = _column_number(letters[0])
+            area = height * (_column_number(letters[-1]) + 1 - self._left[title])
+            if area > _MOST_EMPTY_CELLS + _SPARSEST * len(cells):
+                raise InputError(
+                    f"{self._name}: sheet {title!r} is nearly empty, but reaches column "
+                    f"{letters[-1].decode()} and row {height}. Delete the stray cells out there."
+                )
+            require_memory(area * _BYTES_PER_CELL, self._name, "Save it as CSV")
+        return self._load(title, "string")
 
+    def rows(self, sheet: Any) -> Rows:
+        texts, lines = sheet.to_polars(), np.arange(1, sheet.height + 1)
+        if not texts.width:
+            return Rows.of(texts, lines)
+        # Text may pass for a float, but only a number passes for a truth.
+        floats, truths = (self._load(sheet.name, t).to_polars() for t in ("float", "boolean"))
+        columns, stored = [], []
+        for text, value, truth in zip(texts, floats, truths, strict=True):
+            # fastexcel rounds the numbers that it spells.
+            is_rounded = (text.cast(pl.Float64, strict=False) != value).fill_null(False)
+            is_number = truth.is_not_null()
+            text = value.cast(pl.String).zip_with(is_rounded & is_number, text)
+            columns.append(text.str.replace(_DAY_ZERO, "$1"))
+            stored.append(np.where(is_number.to_numpy(), value.to_numpy(), np.nan))
+        places = self._merged(sheet.name, texts.select(pl.all().is_not_null()).to_numpy())
+        cells = pl.concat(columns, rechunk=True)
+        frame = pl.DataFrame({str(i): cells.gather(own) for i, own in enumerate(places.T)})
+        return replace(Rows.of(frame, lines), stored=np.concatenate(stored)[places])
 
-def _with_errors_as_text(archive: zipfile.ZipFile) -> bytes | None:
-    """A copy in which cells such as #DIV/0! are text, if there are any. fastexcel drops them."""
-    members = dict.fromkeys(archive.namelist())
-    if not any(b't="e"' in archive.read(member) for member in filter(_is_sheet, members)):
-        return None
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
-        for member in members:
-            content = archive.read(member)
-            copy.writestr(
-                member, _ERROR_CELL.sub(rb'\1"str"', content) if _is_sheet(member) else content
+    def _load(self, title: str, dtype: Any) -> Any:
+        return self._reader.load_sheet(title, header_row=None, skip_rows=0, dtypes=dtype)
+
+    def _merged(self, title: str, is_filled: np.ndarray) -> np.ndarray:
+        """For each cell, the flat place of the one that it shows. A title stays one cell."""
+        places = np.arange(is_filled.size).reshape(is_filled.shape, order="F")
+        shift = self._left.get(title, 0)
+        for left, top, right, bottom in _MERGED.findall(self._xml[title]):
+            rows = slice(max(0, int(top) - 1), int(bottom))
+            columns = slice(
+                *(max(0, n - shift) for n in (_column_number(left), _column_number(right) + 1))
             )
-    return buffer.getvalue()
+            if is_filled[rows, columns][:1, :1].any() and (
+                left == right or is_filled[rows].sum() > 1
+            ):
+                places[rows, columns] = places[rows.start, columns.start]
+        return places
 
 
-def _load(book: Any, name: str, dtype: str) -> Any:
-    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
-def _chosen_sheet(source: str, book: Any, wanted: str | None) -> Any:
-    titles = book.sheet_names
+def _with_marks(xml: bytes) -> bytes:
+    """Errors such as #DIV/0!, and formulas without a value, as text. fastexcel drops both."""
+    if b't="e"' in xml:
+        xml = _ERROR_CELL.sub(rb'\1"str"', xml)
+    marked = rb'<\1c \2 t="str"><\1v>' + marks.UNCALCULATED.encode() + rb"</\1v></\1c>"
+    return _UNCALCULATED.sub(marked, xml) if re.search(rb"[<:]f\b", xml) else xml
+
+
+def _chosen_sheet(source: str, book: _Book, wanted: str | None) -> Any:
+    titles = book.titles
     if wanted is not None:
         places = dict(zip(names.positions(len(titles)), titles, strict=True))
         known = places | {t.casefold(): t for t in titles} | {t: t for t in titles}
         if (title := known.get(wanted) or known.get(wanted.casefold())) is None:
             raise InputError(f"--sheet {wanted!r}: {source} has only {names.some(titles, 30)}.")
-        return _load(book, title, "string")
-    sheets = [_load(book, title, "string") for title in titles]
+        return book.sheet(title)
+    sheets = [book.sheet(title) for title in titles]
     if not sheets:
         raise InputError(f"{source} has no sheets. Save it again.")
     shown = [sheet for sheet in sheets if sheet.visible == "visible" and sheet.height > 1]
@@ -111,13 +167,3 @@ def _chosen_sheet(source: str, book: Any, wanted: str | None) -> Any:
             stacklevel=2,
         )
     return largest
-
-
-def _cells(book: Any, sheet: Any) -> pl.DataFrame:
-    """Every cell as text. fastexcel rounds numbers that it spells, so those are spelled again."""
-    texts, values = sheet.to_polars(), _load(book, sheet.name, "float").to_polars()
-    columns = []
-    for text, value in zip(texts, values, strict=True):
-        is_rounded = (text.cast(pl.Float64, strict=False) != value).fill_null(False)
-        columns.append(value.cast(pl.String).zip_with(is_rounded, text))
-    return pl.DataFrame(columns)

@@ -4,10 +4,10 @@ import contextlib
 
 import numpy as np
 
-from widemargin.auto.columns.categories import MISSING
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.columns.numbers import LARGEST, NumberEncoding
 from widemargin.auto.columns.roles import CATEGORY
+from widemargin.readers.levels import MISSING, TRUTHS, Levels
 from widemargin.readers.table import NUMBER
 from widemargin.readers.tables.marks import MISSING_MARKS
 from widemargin.runtime.errors import ModelFileError
@@ -32,7 +32,7 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
         blocks += _numbers(graph.join(numbers), encoder.numbers_, encoder._keeps_gaps)
     for name, encoding in encoder.encodings_.items():
         indicators = _of_numbers if is_number[name] else _of_texts
-        blocks += [indicators(inputs[name], encoding.levels)] if encoding.levels else []
+        blocks += [indicators(inputs[name], encoding.known)] if encoding.levels else []
     if not blocks:
         raise ModelFileError("none of its columns gives a feature")
     return graph.join(blocks).cast(np.float32).cast()  # the rounding that a tree's cuts saw
@@ -61,20 +61,21 @@ def _asinh(values: Value) -> Value:
     return values.op("Sign") * (sizes + (sizes * sizes + 1.0).op("Sqrt")).op("Log")
 
 
-def _of_texts(column: Value, levels: list[str]) -> Value:
+def _of_texts(column: Value, known: Levels) -> Value:
     """A graph cannot trim text or fold its case, so the usual other spellings are listed."""
-    places = {
-        spelling: place
-        for place, level in enumerate(levels)
-        for spelling in (level.lower(), level.upper(), level.title())
-    }
+    levels = known.names
+    others = [*levels, *TRUTHS, "0", "1"] if known.truths else levels
+    spellings = [form for text in others for form in (text.lower(), text.upper(), text.title())]
+    spellings += [f"{text}.0" for text in others if text.lstrip("-").isdecimal()]
+    places = {text: known.find(text) for text in spellings}
+    places |= dict.fromkeys(sorted(MISSING_MARKS), known.find(MISSING))
     places |= {level: place for place, level in enumerate(levels)}
-    places |= dict.fromkeys(sorted(MISSING_MARKS), places.get(MISSING, -1))
     places = {f" {text}": place for text, place in places.items()} | places
     return column.graph.look_up(column, places, -1).op("Equal", np.arange(len(levels))).cast()
 
 
-def _of_numbers(column: Value, levels: list[str]) -> Value:
+def _of_numbers(column: Value, known: Levels) -> Value:
+    levels = known.names
     values = np.full(len(levels), np.nan)
     for place, level in enumerate(levels):
         with contextlib.suppress(ValueError):
