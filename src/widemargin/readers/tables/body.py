@@ -65,9 +65,9 @@ def _span(origin: Origin, records: Sequence[Record]) -> str:
 def _is_header(block: Rows, titles: list[str]) -> np.ndarray:
     found = np.zeros(len(block.lines), bool)
     words = [(place, title) for place, title in enumerate(titles) if title][:20]
-    if len(words) > 1 and not all(is_quantity(title) for _, title in words):
-        place, title = words[-1]
-        rows = block.frame.to_series(place).str.contains(title, literal=True).arg_true().to_numpy()
+    is_parsed = any(dtype.is_numeric() for dtype in block.frame.dtypes)  # as no name could be
+    if len(words) > 1 and not is_parsed and not all(is_quantity(title) for _, title in words):
+        rows = block.holding(*words[-1])
         for row, (_, cells, _) in zip(rows, block.records(rows), strict=True):
             found[row] = all(cells[place].lstrip("\ufeff") == title for place, title in words)
     return found
@@ -128,8 +128,7 @@ def _looks_like_footer(block: Rows, row: int, cells: list[str], count: int) -> b
     else:
         is_worded = filled[0].count(" ") > 2 or ":" in filled[0]
         is_note = len(filled) == 1 and count > 2 and (is_worded or _is_apart(block, row))
-    column = block.frame.to_series(cells.index(filled[0]))
-    return is_note and (column.str.strip_chars() == filled[0]).sum() == 1
+    return is_note and len(block.holding(cells.index(filled[0]), filled[0])) == 1
 
 
 def _is_surely_footer(block: Rows, row: int, cells: list[str], count: int) -> bool:

@@ -47,7 +47,8 @@ class Cells(Protocol):
 class Origin:
     """Where cells come from. `header` has the names as found, and TEXT for declared categories.
 
-    `notes` and `encoding` are complete only once the rows have been read.
+    `notes` and `encoding` are complete only once the rows have been read. If `spelled` is set
+    before that, all rows will be held, and only these columns are needed exactly as written.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Origin:
     sep: str | None = None
     notes: list[str] = field(default_factory=list)
     encoding: str | None = None
+    spelled: set[str] | None = None
 
 
 def as_written(column: Column) -> Texts:

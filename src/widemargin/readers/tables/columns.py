@@ -170,7 +170,7 @@ class ColumnReader:
             rows[faults.ODD] = np.isinf(values)
             if np.isnan(units.factor("", notation.unit)):
                 rows[faults.OTHER_UNIT] = abs(values) > (notation.unit == "%")
-            is_faulty = np.logical_or.reduce(list(rows.values()))
+            is_faulty = rows[faults.ODD] | rows.get(faults.OTHER_UNIT, False)
             values = np.where(is_faulty, np.nan, values) if is_faulty.any() else values
         if not len(texts.values):
             return _Read(np.full(len(texts), np.nan) if values is None else values, rows)
@@ -205,9 +205,9 @@ class ColumnReader:
 
     def _fits(self, cells: Cells, name: str, parsed: _Parsed, read: _Read, is_target: bool) -> bool:
         """Whether the column is of the kind that it seemed, and not text."""
-        is_odd = np.logical_or.reduce(list(read.faults.values()))
-        if not (len(parsed.texts.values) and is_odd.any()):
+        if not (len(parsed.texts.values) and any(rows.any() for rows in read.faults.values())):
             return True
+        is_odd = np.logical_or.reduce(list(read.faults.values()))
         odd = self._written(cells, name)[is_odd]
         if kinds.bears_odd_cells(read.values, odd, is_target):
             return True

@@ -1,7 +1,6 @@
 """Delimited text as rows of cells.
 
-Python's csv module defines what the text means. A block that is provably regular, with the same
-number of cells in each row and quotes only around whole cells, goes to Polars, which is faster.
+Python's csv module defines what the text means. What is `regular` goes to Polars, which is faster.
 """
 
 import csv
@@ -15,7 +14,7 @@ import polars as pl
 
 from widemargin.readers import streams
 from widemargin.readers.table import Schema
-from widemargin.readers.tables import layout, names
+from widemargin.readers.tables import layout, names, regular
 from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.decoding import Decoder, line_count
 from widemargin.readers.tables.layout import Layout, Record
@@ -23,11 +22,10 @@ from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOp
 from widemargin.readers.tables.rows import Rows
 from widemargin.runtime.errors import InputError
 
-_BLOCK_BYTES = 1 << 21
-_MOST_BLOCKS_JOINED = 16
+_BLOCK_BYTES = 1 << 20
+_MOST_BLOCKS_JOINED = 32
 _SAMPLE_BYTES = 1 << 18
 _LONGEST_CELL = 1 << 24
-_QUOTE, _LF = b'"\n'
 _LOOSE_SPACES = (b"  ", b"\t", b"\n ", b" \n")
 _SEP_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
 _FENCE = re.compile(r"```\w*")
@@ -53,6 +51,13 @@ def open_delimited(
     )
 
     def rows() -> Iterator[Rows]:
+        is_file = source.rest is source.packed and source.start == 0 and source.progress() < 1
+        is_plain = is_file and decoder.encoding in (None, "utf-8") and sep != " "
+        may_be_whole = is_plain and origin.spelled is not None and found.width > 1
+        if may_be_whole and (whole := regular.file_rows(source.packed, origin, found, sep)):
+            notes.insert(1, "UTF-8")
+            yield whole
+            return
         body = b"".join(start.split(b"\n", found.start - 1)[found.start - 1 :])
         yield from _rows(source.name, itertools.chain([body], blocks), sep, found)
         notes.insert(1, (decoder.encoding or "utf-8").upper())
@@ -115,6 +120,10 @@ def _split(lines: Sequence[str], more: Iterator[bytes], sep: str, width: int) ->
     def is_whole(text: str) -> bool:
         return sep == "\t" and text.count(sep) == width - 1 > 0
 
+    if not any('"' in text for text in lines):
+        for line, cells in enumerate(_reader(iter(lines), sep)):
+            yield Record(line, cells if len(cells) > 1 or lines[line].strip() else [])
+        return
     reader = _reader(feed(), sep)
     while waiting:
         taken.clear()
@@ -143,7 +152,7 @@ def _sample_records(sample: Sequence[str], sep: str) -> list[Record]:
         start = done
         try:
             for line, cells, n_lines in _split(sample[start:], iter(()), sep, tabs + 1):
-                cells, done = [cell.strip() for cell in cells], done + n_lines
+                cells, done = list(map(str.strip, cells)), done + n_lines
                 if any(cells) and not _FENCE.fullmatch(cells[0]):
                     records.append(Record(start + line + 1, cells, n_lines))
         except csv.Error:  # it is reported when the rows are read, unless the sample cut it short
@@ -180,79 +189,37 @@ def _separator(sample: Sequence[str], options: TableOptions, model: Schema | Non
 
 
 def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterator[Rows]:
-    line = found.start
     # Each batch has a cost for each column, so a wide table gets longer ones.
-    count = min(found.width // 50 + 1, _MOST_BLOCKS_JOINED)
+    count, line = min(found.width // 50 + 1, _MOST_BLOCKS_JOINED), found.start
     blocks = filter(None, blocks)
     while block := b"".join(itertools.islice(blocks, count)):
         if sep == " " and b'"' not in block and _has_loose_spaces(block):
             block = b"\n".join(b" ".join(text.split()) for text in block.split(b"\n"))
-        filled = block.rstrip(b"\n") + b"\n" if block.endswith(b"\n\n") else block
-        if regular := _regular_rows(filled, sep, found.width):
-            frame, starts, n_lines = regular
-            yield Rows.of(frame, line + starts)
-            line += n_lines + len(block) - len(filled)
-            continue
-        records = []
-        try:
-            for _, cells, n_lines in _split(
-                block.decode().split("\n")[:-1], blocks, sep, found.width
-            ):
-                records.append(Record(line, cells))
-                line += n_lines
-        except csv.Error as error:
-            raise InputError(
-                f"{name}, line {line}: a quote opens a cell and does not close it. Remove it, or "
-                'put the cell in quotes and write the quote twice, as in "5"" nail".'
-            ) from error
-        yield _padded(records, found)
+        is_loose = found.width == 1 or (sep == " " and _has_loose_spaces(block))
+        quick = None if is_loose else regular.block_rows(block, sep, found.width, line)
+        rows, line = quick or _any_rows(name, block, blocks, sep, found, line)
+        yield rows
+
+
+def _any_rows(
+    name: str, block: bytes, more: Iterator[bytes], sep: str, found: Layout, line: int
+) -> tuple[Rows, int]:
+    """A block's rows, and the next line."""
+    records = []
+    try:
+        for _, cells, n_lines in _split(block.decode().split("\n")[:-1], more, sep, found.width):
+            records.append(Record(line, cells))
+            line += n_lines
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, line {line}: a quote opens a cell and does not close it. Remove it, or put "
+            'the cell in quotes and write the quote twice, as in "5"" nail".'
+        ) from error
+    return _padded(records, found), line
 
 
 def _has_loose_spaces(block: bytes) -> bool:
     return block.startswith(b" ") or any(odd in block for odd in _LOOSE_SPACES)
-
-
-def _regular_rows(
-    block: bytes, sep: str, width: int
-) -> tuple[pl.DataFrame, np.ndarray, int] | None:
-    """The cells, the line of each row within the block, and its lines; if every row is regular."""
-    if width == 1 or (sep == " " and _has_loose_spaces(block)):
-        return None
-    starts = None
-    if b'"' in block and (starts := _starts_between_quotes(block, sep, width)) is None:
-        return None
-    schema = dict.fromkeys(names.positions(width), pl.String)
-    try:
-        # The line in front keeps Polars from taking the first bytes for a compressed file's.
-        frame = pl.read_csv(
-            b"-\n" + block, has_header=False, separator=sep, schema=schema, skip_lines=1
-        )
-    except pl.exceptions.PolarsError:  # a row is too long
-        return None
-    if starts is not None:
-        return frame, starts[:-1], int(starts[-1])
-    if frame.to_series(width - 1).has_nulls():  # Polars pads a row that is too short
-        n_seps = np.count_nonzero(np.frombuffer(block, np.uint8) == ord(sep))
-        if n_seps != frame.height * (width - 1) or frame.height != line_count(block):
-            return None
-    return frame, np.arange(frame.height), frame.height
-
-
-def _starts_between_quotes(block: bytes, sep: str, width: int) -> np.ndarray | None:
-    """The line of each row and of the end, if quotes are around whole cells and none is lacking."""
-    text = np.frombuffer(block, np.uint8)
-    is_break, is_sep, is_quote = text == _LF, text == ord(sep), text == _QUOTE
-    inside = np.logical_xor.accumulate(is_quote)  # from an opening quote, up to its closing one
-    is_other = ~(is_quote | is_sep | is_break)
-    opens_late = is_quote[1:] & inside[1:] & is_other[:-1]
-    closes_early = is_quote[:-1] & ~inside[:-1] & is_other[1:]
-    if inside[-1] or opens_late.any() or closes_early.any():
-        return None
-    is_end, n_seps = ~inside[is_break], np.count_nonzero(is_sep & ~inside)
-    may_be_stray = sep == "\t" and not is_end.all()
-    if may_be_stray or n_seps != np.count_nonzero(is_end) * (width - 1):
-        return None
-    return np.append(0, np.flatnonzero(is_end) + 1)
 
 
 def _padded(records: Sequence[Record], found: Layout) -> Rows:

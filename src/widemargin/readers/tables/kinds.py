@@ -9,6 +9,7 @@ import numpy as np
 from widemargin.readers.table import DATE, NUMBER, TEXT, Texts, kind_of
 from widemargin.readers.tables import dates, marks, numbers, units
 from widemargin.readers.tables.cells import Split
+from widemargin.readers.tables.layout import is_quantity
 
 FEW_ODD = 0.1  # of a column's filled cells
 
@@ -23,6 +24,9 @@ def likely_kind(column: Split) -> str:
     if texts is None:
         return NUMBER if typed is None else kind_of(typed)
     texts = marks.quantities(texts)
+    is_few = typed is None and 0 < len(texts.values) < _SAMPLE
+    if is_few and not any(map(is_quantity, texts.values)):
+        return TEXT
     ends = np.cumsum(texts.counts())
     n_texts, n_typed = ends.max(initial=0), 0 if typed is None else (~np.isnan(typed)).sum()
     rows = np.arange(0, n_texts, n_texts // _SAMPLE + 1)  # of the sorted cells
@@ -72,4 +76,6 @@ def _is_code(column: Texts) -> bool:
         return False
     if min(lengths) >= len(str(numbers.LEAST_CODE)):
         return True
-    return bool(padded) and (len(lengths) == 1 or padded >= 0.02 * counts.sum())
+    return bool(padded) and (
+        (len(lengths) == 1 and min(lengths) > 2) or padded >= 0.02 * counts.sum()
+    )

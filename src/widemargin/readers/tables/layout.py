@@ -14,6 +14,7 @@ from widemargin.runtime.errors import InputError
 
 SAMPLE_ROWS = 200
 _MOST_TYPED_COLUMNS = 200  # that are looked at to tell a header from data
+_DIGIT = re.compile(r"\d")
 _RULER = re.compile(r"[-:=+ ]+")
 
 
@@ -45,6 +46,8 @@ class Layout:
 
 def is_quantity(cell: str) -> bool:
     """Also one beyond what an instrument detects, such as <0.1."""
+    if not _DIGIT.search(cell):
+        return cell.lower() in ("true", "false")
     return numbers.is_number(cell.lstrip("<>=~\u2264\u2265 ")) or dates.is_date(cell)
 
 

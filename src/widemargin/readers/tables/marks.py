@@ -41,7 +41,7 @@ def texts_of(cells: Iterable[str | None]) -> Texts:
     """Cells as a column, stripped. Blank ones are missing, and the values are sorted."""
     places: dict[str | None, int] = {}
     codes = np.array([places.setdefault(cell, len(places)) for cell in cells], np.int32)
-    return recoded(codes, [cell and cell.strip() for cell in places])
+    return recoded(codes, [cell and cell.replace("\0", "").strip() for cell in places])
 
 
 def recoded(codes: np.ndarray, values: list[str | None]) -> Texts:

@@ -1,7 +1,7 @@
 """Blocks of cells in Polars, which casts the plain numbers and finds the distinct texts."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from widemargin.readers.tables import marks, names, numbers
 from widemargin.readers.tables.cells import Split
 from widemargin.readers.tables.layout import Record
 
+_TEXT = (pl.String, pl.Categorical)
 _SAMPLE_CELLS = 1 << 16
 _SAMPLE_ROWS = 64
 _FEW_CELLS = 2000  # Python is done with these before Polars has started
@@ -27,12 +28,14 @@ class Rows:
     Attributes:
         sizes: How many cells each row had before it was padded or cut to the frame's width.
         stored: The values of those cells of a sheet that are numbers, and elsewhere NaN.
+        pointed: The columns of numbers that were parsed from text with decimal points.
     """
 
     frame: pl.DataFrame
     lines: np.ndarray
     sizes: np.ndarray
     stored: np.ndarray | None = None
+    pointed: Collection[int] = ()
 
     @classmethod
     def of(cls, frame: pl.DataFrame, lines: np.ndarray, sizes: Any = None) -> "Rows":
@@ -43,9 +46,11 @@ class Rows:
 
     @classmethod
     def joined(cls, blocks: Sequence["Rows"]) -> "Rows":
+        if len(blocks) == 1:
+            return blocks[0]
         stored = [block.stored for block in blocks if block.stored is not None]
         return cls(
-            pl.concat([block.frame for block in blocks], how="vertical_relaxed", rechunk=False),
+            pl.concat([block.frame for block in blocks], how="vertical_relaxed"),
             np.concatenate([block.lines for block in blocks]),
             np.concatenate([block.sizes for block in blocks]),
             np.concatenate(stored) if stored else None,
@@ -55,7 +60,8 @@ class Rows:
         if mask.all():
             return self
         stored = None if self.stored is None else self.stored[mask]
-        return Rows(self.frame.filter(mask), self.lines[mask], self.sizes[mask], stored)
+        frame = self.frame.filter(mask).cast({pl.Categorical: pl.String})  # a level may be gone
+        return Rows(frame, self.lines[mask], self.sizes[mask], stored, self.pointed)
 
     def copied_where(self, mask: np.ndarray) -> "Rows":
         """Filtered text still points into all the text that it came from. This lets that go."""
@@ -66,34 +72,46 @@ class Rows:
 
     def are_filled(self, first: int = 0) -> np.ndarray:
         """Which rows have anything in a column from the `first` on."""
-        column = self.frame.to_series(first)
-        if column.dtype == pl.String and not column.has_nulls() and str(column.min()) > " ~":
+        column, texts = self.frame.to_series(first), pl.col(pl.String, pl.Categorical)
+        if not column.has_nulls() and (column.dtype.is_numeric() or str(column.min()) > " ~"):
             return np.ones(len(column), bool)
-        cells = self.frame[:, first:].with_columns(
-            pl.col(pl.String).str.strip_chars().replace("", None)
-        )
+        stripped = texts.cast(pl.String).str.strip_chars().replace("", None)
+        cells = self.frame[:, first:].with_columns(stripped)
         return cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+
+    def holding(self, position: int, text: str) -> np.ndarray:
+        """The rows that have this word in a column."""
+        column = self.frame.to_series(position)
+        if column.dtype.is_numeric():
+            return np.empty(0, np.intp)
+        stripped = column.cast(pl.String).str.strip_chars()
+        return np.flatnonzero((stripped == text).fill_null(False).to_numpy())
 
     def records(self, rows: Any) -> list[Record]:
         pairs = zip(self.lines[rows].tolist(), self.frame[rows].rows(), strict=True)
-        return [Record(line, [(cell or "").strip() for cell in cells]) for line, cells in pairs]
+        return [Record(n, ["" if c is None else str(c).strip() for c in row]) for n, row in pairs]
 
     def texts(self, positions: Sequence[int]) -> list[Texts]:
         columns = [self.frame.to_series(position) for position in positions]
-        spelled = iter(_distinct([column for column in columns if column.dtype == pl.String]))
+        spelled = iter(_distinct([column for column in columns if column.dtype in _TEXT]))
         return [
-            next(spelled) if column.dtype == pl.String else self._typed(column).texts([0])[0]
+            next(spelled) if column.dtype in _TEXT else self._typed(column).texts([0])[0]
             for column in columns
         ]
 
     def split(self, decimals: Mapping[int, str | None], may_be_codes: bool) -> list[Split]:
         columns, found = self.frame.get_columns(), dict[int, Split]()
         for position in decimals:
-            if columns[position].dtype != pl.String:
+            if (dtype := columns[position].dtype) == pl.Float64:
+                mark = "." if position in self.pointed else None
+                found[position] = Split(columns[position].to_numpy(), mark=mark)
+            elif dtype not in _TEXT:
                 [found[position]] = self._typed(columns[position]).split({0: None}, may_be_codes)
             elif self.stored is not None and not np.isnan(self.stored[:, position]).all():
                 found[position] = _with_rest(columns[position], self.stored[:, position].copy())
-        spelled = {position: mark for position, mark in decimals.items() if position not in found}
+        spelled = {
+            p: m for p, m in decimals.items() if p not in found and columns[p].dtype == pl.String
+        }
         found |= _plain_numbers(self.frame, spelled, may_be_codes)
         others = [position for position in decimals if position not in found]
         found |= {p: Split(texts=t) for p, t in zip(others, self.texts(others), strict=True)}
@@ -158,12 +176,15 @@ def _distinct(columns: Sequence[pl.Series]) -> list[Texts]:
     """Columns of text of one length, stripped."""
     if not columns or len(columns[0]) < _FEW_CELLS:
         return [marks.texts_of(column.to_list()) for column in columns]
-    frame = pl.DataFrame(columns)
-    found = frame.select(pl.all().drop_nulls().unique().sort().implode())
-    levels = {column.name: column.item() for column in found}
-    codes = frame.cast({name: pl.Enum(values) for name, values in levels.items()})
-    codes = codes.select(pl.all().to_physical().cast(pl.Int32).fill_null(-1))
-    return [
-        marks.recoded(column.to_numpy(), [text.strip() for text in levels[column.name]])
-        for column in codes
-    ]
+    casts: Any = {column.name: own_levels() for column in columns if column.dtype == pl.String}
+    frame, found = pl.DataFrame(columns).cast(casts), []
+    for column in frame:
+        own = marks.texts_of([*column.cat.get_categories().to_list(), None])
+        places = column.to_physical().fill_null(len(own.codes) - 1).to_numpy()
+        found.append(Texts(own.codes.take(places), own.values))
+    return found
+
+
+def own_levels() -> pl.Categorical:
+    """A type whose levels are those of one column, and go when it goes."""
+    return pl.Categorical(pl.Categories.random())
