@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from widemargin.auto.examples import Examples
-from widemargin.auto.splitting import Splitter
+from widemargin.auto.splits.splitter import Splitter
 
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.choice(3, 600, p=[0.7, 0.2, 0.1])

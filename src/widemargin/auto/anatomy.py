@@ -8,6 +8,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.auto.steps import FileInput
+from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.readers.dataset import Expected
 
 
@@ -36,6 +37,10 @@ def _is_wrapper(model: Any) -> bool:
 def cost_rule_of(model: Any) -> Any:
     """What decides from probabilities under costs, if anything: a wrapper, or a pixel model."""
     return next((p for p in parts_of(model) if hasattr(p, "actions_")), None)
+
+
+def threshold_rule_of(model: Any) -> ThresholdClassifier | None:
+    return next((p for p in parts_of(model) if isinstance(p, ThresholdClassifier)), None)
 
 
 def expected_columns(model: Any) -> Expected:

@@ -6,6 +6,7 @@ of its lead over the baseline, the whole search is repeated inside each fold.
 """
 
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,12 +16,13 @@ import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import Pipeline
 
+from widemargin.auto.anatomy import class_scores
 from widemargin.auto.contenders import Contender, deciding, fit_pipeline
 from widemargin.auto.contest import tune
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import CLASSIFY, METRICS
 from widemargin.auto.heats import Terms
-from widemargin.auto.splitting import Split, Splitter
+from widemargin.auto.splits.splitter import Split, Splitter
 from widemargin.auto.tuning import standard_error
 from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map
@@ -30,6 +32,7 @@ from widemargin.search.ledger import OutOfTimeError
 _MOST_NESTED_ROWS = 600
 _LUCK = 2.5  # standard errors: about what the best of a hundred candidates gains by chance
 _MATERIAL = 0.25  # of the lead over the baseline
+_NOTICEABLE = 0.1  # of the distance from a faultless score
 
 
 class HeldOut(NamedTuple):
@@ -77,6 +80,12 @@ class Assessment:
     def lead(self) -> float:
         return METRICS[self.metric].sign * (self.mean - self.baseline)
 
+    def is_clearly_worse_than(self, other: "Assessment") -> bool:
+        sign = METRICS[self.metric].sign
+        gap, shortfall = sign * (other.mean - self.mean), abs(self.mean - (sign > 0))
+        noise = math.hypot(standard_error(self.scores), standard_error(other.scores))
+        return gap > max(2 * noise, _NOTICEABLE * shortfall)
+
     def as_dict(self) -> dict[str, Any]:
         return {
             "metric": self.metric,
@@ -102,9 +111,13 @@ def assess(winner: Contender, examples: Examples, split: Split, terms: Terms) ->
 def reassess(
     plain: Assessment, contenders: Sequence[Contender], examples: Examples, terms: Terms
 ) -> Assessment:
-    """The nested assessment, if it is called for and time allows; otherwise the plain one."""
+    """The nested assessment, if it is called for and time allows; otherwise the plain one.
+
+    `terms` are those of the search.
+    """
     luck = _LUCK * standard_error(plain.scores)
-    if len(examples.y) > _MOST_NESTED_ROWS or luck <= _MATERIAL * plain.lead:
+    distinct = len(examples.y if examples.copies is None else np.unique(examples.copies))
+    if distinct > _MOST_NESTED_ROWS or luck <= _MATERIAL * plain.lead:
         return plain
 
     def choose(train: Examples) -> Contender:
@@ -115,9 +128,23 @@ def reassess(
 
     try:
         split = fresh_split(examples, len(examples.y), terms)
-        return _cross_validate(choose, examples, split, terms, is_nested=True) or plain
+        scoring = dataclasses.replace(terms, metric=plain.metric)
+        return _cross_validate(choose, examples, split, scoring, is_nested=True) or plain
     except OutOfTimeError:
         return plain
+
+
+def held_out_scores(folds: list[HeldOut], classes: np.ndarray) -> tuple[np.ndarray | None, bool]:
+    """A class that a fold never saw gets no chance, or that fold's lowest score."""
+    parts, are_probabilities = [], False
+    for fold in folds:
+        with muted():
+            own, are_probabilities = class_scores(fold.pipeline, fold.X)
+        if own is None:
+            return None, False
+        parts.append(np.full((len(own), len(classes)), 0.0 if are_probabilities else own.min()))
+        parts[-1][:, np.searchsorted(classes, fold.pipeline.classes_)] = own
+    return np.concatenate(parts), are_probabilities
 
 
 def _cross_validate(
@@ -158,7 +185,7 @@ def _cross_validate(
 
 def _baseline(train: Examples, test: Examples, terms: Terms) -> float:
     if train.task == CLASSIFY:
-        model = deciding(DummyClassifier(), terms.request)
+        model = deciding(DummyClassifier(), terms.request.costs)
     else:
         model = DummyRegressor(strategy="median" if terms.metric == "mae" else "mean")
     model.fit(np.zeros((len(train.y), 1)), train.y, sample_weight=train.weights)

@@ -17,7 +17,8 @@ from widemargin.auto.families import FAMILIES, METRICS, REGRESS
 from widemargin.auto.heats import Terms
 from widemargin.auto.preparation import Preparation
 from widemargin.auto.request import Request
-from widemargin.auto.training import check_folds, choose_metric, contender_of, prepare
+from widemargin.auto.splits.plan import check_folds
+from widemargin.auto.training import choose_metric, contender_of, prepare
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor, clock, monitored
 

@@ -37,6 +37,7 @@ class Contender:
         front: The steps before the estimator, which each fold fits for itself.
         other_fronts: Tried in place of `front`, once the parameters are roughly known.
         additions: Steps that are tried after the best front.
+        by_probabilities: Whether it predicts from probabilities, even if none were asked for.
     """
 
     family: str
@@ -46,10 +47,13 @@ class Contender:
     other_fronts: tuple[Steps, ...] = ()
     additions: Steps = ()
     scales_target: bool = False
+    by_probabilities: bool = False
 
     def settled(self, parameters: Mapping[str, Any], front: Steps) -> "Contender":
         estimator = clone(self.estimator).set_params(**parameters)
-        return Contender(self.family, estimator, front=front, scales_target=self.scales_target)
+        return self.replace(
+            estimator=estimator, front=front, tuned=(), other_fronts=(), additions=()
+        )
 
     def replace(self, **changes: Any) -> "Contender":
         return dataclasses.replace(self, **changes)
@@ -136,11 +140,9 @@ def with_probabilities(estimator: Any) -> Any:
     return clone(estimator).set_params(probability=True) if is_optional else estimator
 
 
-def deciding(estimator: Any, request: Request) -> Any:
-    """The estimator as it predicts in the end: from its probabilities, if those are asked for."""
-    if not request.needs_probabilities:
-        return estimator
-    return CostSensitiveClassifier(with_probabilities(estimator), request.costs)
+def deciding(estimator: Any, costs: Any) -> Any:
+    """The estimator, made to predict from its probabilities."""
+    return CostSensitiveClassifier(with_probabilities(estimator), costs)
 
 
 def fit_front(front: Steps, X: Any, y: np.ndarray) -> tuple[Steps, Any]:
@@ -163,8 +165,10 @@ def fit_pipeline(
     }
     if request.device != CPU:
         passing["device"] = request.device
-    model = deciding(clone(contender.estimator).set_params(**passing), request)
-    is_wrapped = contender.scales_target or request.needs_probabilities
+    model = clone(contender.estimator).set_params(**passing)
+    decides = request.needs_probabilities or contender.by_probabilities
+    model = deciding(model, request.costs) if decides else model
+    is_wrapped = contender.scales_target or decides
     model = TargetScaler(model) if contender.scales_target else model
     model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
     for estimator in (model.estimator, model.estimator_) if is_wrapped else (model,):

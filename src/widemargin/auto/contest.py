@@ -9,7 +9,7 @@ from widemargin.auto.contenders import Contender
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import FAMILIES, METRICS, REGRESS
 from widemargin.auto.heats import Heat, Terms
-from widemargin.auto.splitting import Splitter
+from widemargin.auto.splits.splitter import Splitter
 from widemargin.auto.tuning import Search, Trial, is_behind
 from widemargin.runtime.muting import muted
 from widemargin.search.ledger import OutOfTimeError
@@ -20,6 +20,8 @@ _COARSE_ROWS_PER_CLASS = 40
 _HOPELESS = 1.35  # times the leader's shortfall: more rows will not close such a gap
 _FEW_MISSES = 5  # to win even all of these rows, and lose none, could be luck
 _NEARLY_FAULTLESS = 0.02
+_RARE_ROWS = 200  # that a sample takes, if there are so many, for all the rare classes together
+_LUCKY_LEAD = 1.5  # standard errors
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,12 @@ def most_rows(family: str, task: str) -> int:
 class _Contest:
     def __init__(self, examples: Examples, terms: Terms) -> None:
         self._examples, self._terms, self._started = examples, terms, time.perf_counter()
-        self._splitter = Splitter(examples, terms.request.folds, terms.request.seed)
+        fewest = _RARE_ROWS // max(1, len(examples.classes) - 1) if terms.seeks_rare_classes else 0
+        self._splitter = Splitter(examples, terms.request.folds, terms.request.seed, fewest)
         self._heats: dict[int, Heat] = {}
         self._trials: list[Trial] = []
         self.searches: list[Search] = []
+        self._chosen: Search | None = None
         coarse = max(_COARSE_ROWS, _COARSE_ROWS_PER_CLASS * len(self._splitter.counts))
         self._coarse_rows = coarse if 1.5 * coarse < len(examples.y) else len(examples.y)
         self.first = self._meeting = self._heat(0)
@@ -102,7 +106,7 @@ class _Contest:
         hopeful = [search for search in self._ranked() if not self._is_hopeless(search)]
         if len(hopeful) > 1:
             self._meet(hopeful)
-        winner = self._ranked()[0]
+        winner = self._chosen = self._winner()
         if winner.rows:
             winner.climb(self._heat(most_rows(winner.contender.family, self._examples.task)))
 
@@ -156,6 +160,18 @@ class _Contest:
         """By the best that each has done where they last met. A tie goes to the earlier."""
         return sorted(self.searches, key=lambda search: -search.record(self._meeting))
 
+    def _winner(self) -> Search:
+        """On a few rare rows, the best of many flexible candidates leads a linear one by luck."""
+        leader = self._ranked()[0]
+        best = leader.scores(self._meeting)
+        if self._terms.seeks_rare_classes and best is not None:
+            for search in self._ranked():
+                own = search.scores(self._meeting)
+                is_linear = FAMILIES[search.contender.family].sees == "values"
+                if is_linear and own is not None and not is_behind(own, best, _LUCKY_LEAD):
+                    return search
+        return leader
+
     def _heat(self, most: int) -> Heat:
         size = min(max(most, self._coarse_rows), len(self._examples.y))
         size = size if size > 1.5 * self._coarse_rows else self._coarse_rows
@@ -165,7 +181,7 @@ class _Contest:
 
     def outcome(self, limit_reached: bool) -> Tuning:
         ranked, sign = self._ranked(), METRICS[self._terms.metric].sign
-        winner = ranked[0]
+        winner = self._chosen or self._winner()
         last = next((h for h in self._heats.values() if h.n_rows == winner.rows), None)
         met = [search for search in ranked if search.record(self._meeting) > -float("inf")]
         return Tuning(

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.auto.anatomy import class_texts, cost_rule_of, expected_columns, steps_of
+from widemargin.auto.anatomy import (
+    class_texts,
+    cost_rule_of,
+    expected_columns,
+    steps_of,
+    threshold_rule_of,
+)
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.steps import ColumnScaler, FileInput
@@ -23,6 +29,7 @@ def describe(model: Any) -> dict[str, Any]:
     expected, decider = expected_columns(model), cost_rule_of(model)
     encoder = next((step for step in front if isinstance(step, TableEncoder)), None)
     scale = next((step.method for step in front if isinstance(step, ColumnScaler)), "none")
+    rule = threshold_rule_of(model)
     has_costs = decider is not None and decider.costs is not None
     classes = class_texts(model) if hasattr(last, "classes_") else None
     n_features = last.n_features_in_ if _image_features(front) else expected.n_features
@@ -40,6 +47,8 @@ def describe(model: Any) -> dict[str, Any]:
         "classes": classes,
         "probabilities": hasattr(last, "predict_proba"),
         **(_costs(decider, classes or []) if has_costs else {"actions": None, "costs": None}),
+        "threshold": None if rule is None else rule.threshold,
+        "usual_class": None if rule is None else class_texts(model)[rule.usual],
         "n_support": int(np.sum(last.n_support_)) if hasattr(last, "n_support_") else None,
         "n_trees": getattr(last, "n_estimators_", getattr(last, "n_estimators", None)),
         **_weight_counts(last),

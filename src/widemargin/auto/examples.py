@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.auto import labels
 from widemargin.auto.families import CLASSIFY, REGRESS
-from widemargin.auto.request import Request
+from widemargin.auto.request import OFF, Request
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import DATE, NUMBER, Column, Table, Texts, kind_of
 from widemargin.readers.tables.names import resolve_column
@@ -21,6 +21,7 @@ class Examples:
 
     Attributes:
         weights: Positive, with mean 1, so that their units do not move the best C.
+        copies: Rows of one number are one example, which no fold both learns and is scored on.
         groups: Rows of one number stay in one fold.
         times: A fold learns from earlier rows only.
         skipped: How many rows of the file were left out, by reason.
@@ -34,6 +35,7 @@ class Examples:
     y: np.ndarray
     task: str
     weights: np.ndarray | None = None
+    copies: np.ndarray | None = None
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     skipped: dict[str, int] = field(default_factory=dict)
@@ -50,9 +52,15 @@ class Examples:
         return int(self.overflow.rows - sum(self.skipped.values()))
 
     def take(self, rows: np.ndarray) -> "Examples":
-        parts = {name: getattr(self, name) for name in ("X", "y", "weights", "groups", "times")}
+        by_row = ("X", "y", "weights", "copies", "groups", "times")
+        parts = {name: getattr(self, name) for name in by_row}
         taken = {name: part[rows] for name, part in parts.items() if part is not None}
         return dataclasses.replace(self, **taken)
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """A number that rows share if they are not independent of each other."""
+        return self.copies if self.groups is None else self.groups
 
     @property
     def has_images(self) -> bool:
@@ -87,8 +95,8 @@ def examples_of(data: Dataset, request: Request, weights: np.ndarray | None = No
 def _column_options(request: Request) -> dict[str, Any]:
     return {
         "--weight": request.weight,
-        "--group": request.group,
-        "--time-order": request.time_order,
+        "--group": request.group != OFF and request.group,
+        "--time-order": request.time_order != OFF and request.time_order,
         "--type": request.types,
         "--unlabelled": request.unlabelled,
     }
@@ -121,16 +129,17 @@ def _from_table(data: Dataset, request: Request, weights: np.ndarray | None) -> 
     if request.weight is not None:
         own = column_weights(*column_for("--weight", request.weight), table.lines)
         weights = own if weights is None else own * weights
-    if request.group is not None:
-        groups = _groups(column_for("--group", request.group)[1])
-    if request.time_order is not None:
+    if request.group is not None and request.group != OFF:
+        groups = group_numbers(column_for("--group", request.group)[1])
+    if request.time_order is not None and request.time_order != OFF:
         times = _times(*column_for("--time-order", request.time_order), table.lines)
     features = {k: v for k, v in table.columns.items() if k != target and k not in set_aside}
     schema = dataclasses.replace(table.schema, unlabelled=tuple(request.unlabelled or ()))
     X = dataclasses.replace(table, columns=features, schema=schema, written={})
-    return _weighted(
-        Examples(data.name, X, y, task, None, groups, times, skipped, set_aside), weights
+    found = Examples(
+        data.name, X, y, task, groups=groups, times=times, skipped=skipped, set_aside=set_aside
     )
+    return _weighted(found, weights)
 
 
 def _weighted(examples: Examples, weights: np.ndarray | None) -> Examples:
@@ -157,7 +166,7 @@ def column_weights(name: str, column: Column, lines: np.ndarray) -> np.ndarray:
     return column
 
 
-def _groups(column: Column) -> np.ndarray:
+def group_numbers(column: Column) -> np.ndarray:
     """A row whose group is missing is a group of its own."""
     values = column.codes if isinstance(column, Texts) else column
     is_missing = values < 0 if isinstance(column, Texts) else np.isnan(values)

@@ -13,8 +13,9 @@ from sklearn.utils import get_tags
 from widemargin.auto.contenders import Contender, Steps, deciding, fit_front
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import METRICS
+from widemargin.auto.ranking import RankingScorer
 from widemargin.auto.request import Request
-from widemargin.auto.splitting import Split
+from widemargin.auto.splits.splitter import Split
 from widemargin.auto.target_scaler import centre_and_spread
 from widemargin.decision.scoring import cost_scorer
 from widemargin.runtime.limits import available_memory, thread_count
@@ -35,6 +36,7 @@ class Terms:
     request: Request
     metric: str
     monitor: Monitor = dataclasses.field(default_factory=Monitor)
+    seeks_rare_classes: bool = False
 
     @property
     def threads(self) -> int:
@@ -50,6 +52,8 @@ class Terms:
     def scoring(self) -> Any:
         if self.metric == "mean_cost":
             return cost_scorer(self.request.costs)
+        if self.metric in ("roc_auc", "log_loss"):
+            return RankingScorer(self.metric)
         return METRICS[self.metric].scoring
 
     def score(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
@@ -87,7 +91,7 @@ class Heat:
         """
         terms, metric, model = self._terms, METRICS[self._terms.metric], contender.estimator
         if metric.needs_probabilities:  # otherwise they would only slow the search
-            model = deciding(model, terms.request)
+            model = deciding(model, terms.request.costs)
             settings = [{f"estimator__{k}": v for k, v in each.items()} for each in settings]
         candidates, judge = Candidates(model, settings), Judge(model, terms.scoring, np.nan)
 

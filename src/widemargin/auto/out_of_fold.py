@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.auto.anatomy import class_scores
-from widemargin.auto.assessment import HeldOut
+from widemargin.auto.assessment import HeldOut, held_out_scores
 from widemargin.auto.evidence import Evidence, Part, square_costs
 from widemargin.auto.families import CLASSIFY
 from widemargin.auto.request import Request
@@ -31,7 +30,7 @@ def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
         truth = np.searchsorted(classes, truth)
         more["labels"] = [examples.spellings.get(action, str(action)) for action in places]
         more["costs"] = None if costs is None else square_costs(costs, len(actions))
-        scores, more["are_probabilities"] = _scores(folds, classes)
+        scores, more["are_probabilities"] = held_out_scores(folds, classes)
         more["scores"] = None if scores is None else scores[order]
 
     def part(fold: HeldOut) -> Part:
@@ -53,20 +52,7 @@ def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
         predicted=np.concatenate(predicted)[order],
         parts=parts if has_columns else (),
         weights=None if examples.weights is None else examples.weights[rows],
-        groups=None if examples.groups is None else examples.groups[rows],
+        groups=None if examples.units is None else examples.units[rows],
         first_column=examples.index_base or 0,
         **more,
     )
-
-
-def _scores(folds: list[HeldOut], classes: np.ndarray) -> tuple[np.ndarray | None, bool]:
-    """A class that a fold never saw gets no chance, or that fold's lowest score."""
-    parts, are_probabilities = [], False
-    for fold in folds:
-        with muted():
-            own, are_probabilities = class_scores(fold.pipeline, fold.X)
-        if own is None:
-            return None, False
-        parts.append(np.full((len(own), len(classes)), 0.0 if are_probabilities else own.min()))
-        parts[-1][:, np.searchsorted(classes, fold.pipeline.classes_)] = own
-    return np.concatenate(parts), are_probabilities

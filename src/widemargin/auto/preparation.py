@@ -15,7 +15,9 @@ from sklearn.pipeline import Pipeline
 from widemargin.auto.contenders import Contender, Steps, contender_for
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import FAMILIES
+from widemargin.auto.giveaways import warn_of_giveaways
 from widemargin.auto.request import Request
+from widemargin.auto.splits.plan import SplitPlan, plan_matrix
 from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.models.svr import SVR
@@ -36,6 +38,7 @@ class Preparation:
         contender: Makes the contender of a family, or raises `InputError` if that does not suit.
         suited: The families that `--model auto` tries, the likeliest first.
         fitted: Steps that use no labels, and were fitted once on all rows.
+        split: What the folds keep apart, and why.
         facts: For the summary, as a heading and a text.
         images: What the rows were made from, if they describe images.
         fit: The last fit, where `examples.X` only stands in for what the `fitted` steps give.
@@ -44,6 +47,7 @@ class Preparation:
     examples: Examples
     contender: Callable[[str], Contender]
     suited: Sequence[str]
+    split: SplitPlan
     fitted: Steps = ()
     facts: Sequence[tuple[str, str]] = ()
     images: np.ndarray | None = None
@@ -78,7 +82,10 @@ def prepare_matrix(examples: Examples, request: Request) -> Preparation:
     elif sp.issparse(X) and X.shape[1] >= _WIDE:
         suited = ["linear", "svm"]
     checked = dataclasses.replace(examples, X=conventions.transform(X))
-    return Preparation(checked, contender, suited, (("input", conventions),))
+    checked, split = plan_matrix(checked, request)
+    if request.parameters.get("kernel") != "precomputed":
+        warn_of_giveaways(checked)
+    return Preparation(checked, contender, suited, split, (("input", conventions),))
 
 
 def choose_scaling(X: Any, kernel: Any, scale: str) -> str:

@@ -9,6 +9,8 @@ from typing import Any
 from widemargin.auto.families import BACKBONE, FAMILIES, FEATURES, METRICS, SCALINGS, TASKS
 from widemargin.runtime.errors import InputError
 
+OFF = "none"  # for `group` and `time_order`: do not look for one
+
 
 @dataclass(frozen=True)
 class Request:
@@ -19,7 +21,7 @@ class Request:
         features: The descriptors of images, joined by "+".
         device: Where the last fit runs. Tuning is on the CPU, whose folds share kernel values.
         costs: `costs[truth][prediction]`, by the labels of `Examples.y` or in their order.
-        weight, group, time_order: Columns of a table.
+        weight, group, time_order: Columns of a table. The last two are found if they are None.
         types: The role of a column, where it is not to be guessed.
         unlabelled: The marks that stand for no label, where they are not to be guessed.
         assess: Whether to cross-validate even if nothing is tuned.

@@ -12,7 +12,9 @@ from widemargin.auto.description import describe, notable_parameters
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import CLASSIFY
 from widemargin.auto.preparation import Preparation
+from widemargin.auto.rare_classes import ClassScores
 from widemargin.auto.request import Request
+from widemargin.auto.splits.words import found_facts, meaning_text, split_text
 from widemargin.auto.training import Trained
 from widemargin.auto.wording import (
     classes_text,
@@ -27,6 +29,7 @@ from widemargin.readers.table import Table
 
 Facts = list[tuple[str, str]]
 
+_MOST_CLASS_LINES = 8
 _BASELINES = {
     "mean_cost": "always the cheapest answer",
     "log_loss": "the class frequencies alone",
@@ -46,9 +49,10 @@ def summary_of(trained: Trained, request: Request, notes: Sequence[str] = ()) ->
         *data_facts(trained.preparation, request, notes),
         *_encoding_facts(facts, request),
         ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
-        *(_tuning_facts(tuning) if tuning else ()),
+        *(_tuning_facts(tuning, assessment) if tuning else ()),
         *(_switch_facts(trained.switch, request) if trained.switch else ()),
-        *(_score_facts(assessment, trained.preparation, request) if assessment else ()),
+        *(_score_facts(trained, assessment) if assessment else ()),
+        *(_class_facts(trained, trained.by_class) if trained.by_class else ()),
         *([("Device", f"{request.device}, for the last fit")] if request.device != "cpu" else ()),
         *solution_facts(facts),
     ]
@@ -84,7 +88,7 @@ def data_facts(preparation: Preparation, request: Request, notes: Sequence[str])
         other = " (if they are amounts, add --task regress)" if may_be_amounts else ""
         facts.append(("Classes", classes_text(classes) + other))
         facts += _rare_facts(examples, request.folds)
-    return [*facts, *preparation.facts]
+    return [*facts, *preparation.facts, *found_facts(preparation.split, unit)]
 
 
 def _rare_facts(examples: Examples, folds: int) -> Facts:
@@ -105,13 +109,15 @@ def _encoding_facts(facts: Mapping[str, Any], request: Request) -> Facts:
     return [("Scaling", scaling)]
 
 
-def _tuning_facts(tuning: Tuning) -> Facts:
+def _tuning_facts(tuning: Tuning, assessment: Assessment | None) -> Facts:
+    scored_by = assessment.metric if assessment else tuning.metric
     names = ", ".join(tuning.chosen) or "the family"
     if tuning.score is None:
         return [("Tuned", f"no candidate was scored, so it has a first guess of {names}")]
     tried = f"{counted(tuning.candidates, 'candidate')} in {tuning.seconds:.1f} s"
     ending = ", until the time limit" if tuning.limit_reached else ""
-    facts = [("Tuned", f"{names}, from {tried}{ending}")]
+    aim = "" if tuning.metric == scored_by else f" for {tuning.metric}, which sees the ranking"
+    facts = [("Tuned", f"{names}{aim}, from {tried}{ending}")]
     if beaten := list(
         dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
     ):
@@ -129,28 +135,56 @@ def _switch_facts(switch: Switch, request: Request) -> Facts:
     return [("Landmarks", text)]
 
 
-def _score_facts(assessment: Assessment, preparation: Preparation, request: Request) -> Facts:
-    metric, mean = assessment.metric, score_text(assessment.metric, assessment.mean)
-    spread = score_text(metric, assessment.spread, digits=2)
-    method = method_text(assessment, preparation, request)
+def _score_facts(trained: Trained, assessment: Assessment) -> Facts:
+    method = method_text(assessment, trained.preparation)
     is_chance = assessment.lead <= 2 * assessment.spread / math.sqrt(len(assessment.scores))
     verdict = "; the model is not clearly better" if is_chance else ""
+    if is_chance and trained.by_class and trained.by_class.beats_chance:
+        verdict = "; that finds no row of another class, so go by the lines below"
+    others = [
+        ("", f"{_mean_text(other)} {meaning_text(alternative)}")
+        for alternative, other in trained.other_scores
+    ]
+    meaning = ". That is for new rows like these, mixed in among them" if others else ""
     return [
-        ("Score", f"{metric} {mean} +/- {spread}, by {method}"),
+        ("Score", f"{_mean_text(assessment)}, by {method}{meaning}"),
+        *others,
         ("Baseline", baseline_text(assessment) + verdict),
     ]
 
 
-def method_text(assessment: Assessment, preparation: Preparation, request: Request) -> str:
+def _mean_text(assessment: Assessment) -> str:
+    metric = assessment.metric
+    spread = score_text(metric, assessment.spread, digits=2)
+    return f"{metric} {score_text(metric, assessment.mean)} +/- {spread}"
+
+
+def _class_facts(trained: Trained, scores: ClassScores) -> Facts:
+    """Of many classes, the rarest are shown."""
+    examples = trained.preparation.examples
+    names, counts = list(examples.classes), np.unique(examples.y, return_counts=True)[1]
+    lines = [
+        f"{names[place]}: recall {_share_text(scores.recall[place])}, "
+        f"precision {_share_text(scores.precision[place])}"
+        for place in sorted(np.argsort(counts, kind="stable")[:_MOST_CLASS_LINES])
+    ]
+    facts = [("" if place else "By class", line) for place, line in enumerate(lines)]
+    if not math.isnan(scores.roc_auc):
+        verdict = "" if scores.beats_chance else ", which is not clearly better"
+        facts.insert(0, ("AUC", f"{scores.roc_auc:.3f}, where chance gives 0.5{verdict}"))
+    return facts
+
+
+def method_text(assessment: Assessment, preparation: Preparation) -> str:
     total = preparation.examples.n_rows
     rows = f"all {total:,}" if assessment.rows == total else f"{assessment.rows:,} of the {total:,}"
     nested = "nested " if assessment.is_nested else ""
-    rules = [
-        *([f"grouped by {request.group}"] if request.group else []),
-        *([f"forward in {request.time_order}"] if request.time_order else []),
-    ]
     folds = f"{nested}{len(assessment.scores)}-fold cross-validation"
-    return ", ".join([f"{folds} on {rows} {preparation.unit}s", *rules])
+    return f"{folds} on {rows} {preparation.unit}s, {split_text(preparation.split)}"
+
+
+def _share_text(share: float) -> str:
+    return "none" if math.isnan(share) else f"{share:.1%}"
 
 
 def baseline_text(assessment: Assessment) -> str:

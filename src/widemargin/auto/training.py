@@ -1,34 +1,39 @@
 """Examples and a few choices to a fitted pipeline: prepare, tune, assess, and fit on all rows."""
 
-import dataclasses
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 from sklearn.pipeline import Pipeline
 
-from widemargin.auto.assessment import Assessment, assess, fresh_split, reassess
+from widemargin.auto import rare_classes
+from widemargin.auto.assessment import Assessment, assess, fresh_split
+from widemargin.auto.choosing import Choice, choose, choose_by_ranking, is_open
 from widemargin.auto.columns.preparation import prepare_table
 from widemargin.auto.contenders import Contender, families_tried, fit_pipeline, takes_weights
-from widemargin.auto.contest import Tuning, TuningInterrupted, most_rows, tune
+from widemargin.auto.contest import Tuning, TuningInterrupted
 from widemargin.auto.examples import Examples, examples_of
 from widemargin.auto.families import CLASSIFY, METRICS
 from widemargin.auto.heats import Terms
 from widemargin.auto.overflow import over_all_rows
 from widemargin.auto.preparation import Preparation, prepare_matrix
 from widemargin.auto.request import Request
+from widemargin.auto.splits.plan import Alternative
 from widemargin.auto.workload import Switch, switch_for
 from widemargin.decision.tables import cost_table
 from widemargin.protocol.inputs import check_labels
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import Table
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.progress import monitored
-
-_MOST_ASSESSED_ROWS = 50_000
 
 
 class Trained(NamedTuple):
-    """The folds of `assessment` take the rows of `preparation.examples`."""
+    """The folds of `assessment` take the rows of `preparation.examples`.
+
+    Attributes:
+        by_class: The held-out scores of each class, if one is rare.
+        other_scores: By each other way to split that is open and gives a clearly different score.
+    """
 
     pipeline: Pipeline
     task: str
@@ -36,6 +41,8 @@ class Trained(NamedTuple):
     assessment: Assessment | None
     preparation: Preparation
     switch: Switch | None = None
+    by_class: rare_classes.ClassScores | None = None
+    other_scores: Sequence[tuple[Alternative, Assessment]] = ()
 
 
 def train(data: Dataset | Examples, request: Request) -> Trained:
@@ -45,43 +52,58 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     preparation = over_all_rows(prepare(examples, request), request)
     examples, families = preparation.examples, families_tried(request, preparation.suited)
     contenders = [contender_of(preparation, family) for family in families]
-    winner, tuning, switch = contenders[0], None, None
+    is_left_to_us = rare_classes.is_left_to_us(examples, request)
+    if is_left_to_us and is_open(contenders) and rare_classes.is_lopsided(examples):
+        return _finished(choose_by_ranking(contenders, examples, request), preparation, request)
+    trained = _finished(choose(contenders, examples, request, metric), preparation, request)
+    model = trained.pipeline[len(preparation.fitted) :]
+    if is_left_to_us and rare_classes.is_one_sided(model, trained.assessment, examples):
+        left = max(0.0, request.time_limit - (trained.tuning.seconds if trained.tuning else 0))
+        choice = choose_by_ranking(contenders, examples, replace(request, time_limit=left))
+        if choice.assessment and rare_classes.scores_of(choice.assessment, examples).beats_chance:
+            return _finished(choice, preparation, request, shows_classes=True)
+    return trained
+
+
+def _finished(
+    choice: Choice, preparation: Preparation, request: Request, shows_classes: bool = False
+) -> Trained:
+    (winner, tuning, assessment, threshold), examples = choice, preparation.examples
+    by_class, switch = None, None
     try:
-        with monitored("Tuning", request.time_limit, request.verbose) as monitor:
-            terms = Terms(request, metric, monitor)
-            if len(contenders) > 1 or winner.tuned:
-                check_folds(examples, request)
-                tuning = tune(contenders, examples, terms)
-            assessment = _assessment(tuning, contenders, examples, terms)
-        if tuning:
-            winner = tuning.winner
-            if assessment and tuning.score is not None:
-                tuning = dataclasses.replace(tuning, score=assessment.mean)
+        if assessment and (shows_classes or rare_classes.has_rare_class(examples)):
+            by_class = rare_classes.scores_of(assessment, examples)
+        others = _other_scores(choice, preparation, request)
         if preparation.fit is None:
             if tuning and (switch := switch_for(winner, examples, request)):
                 winner = winner.settled({"n_landmarks": switch.landmarks}, winner.front)
             fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
         else:
             fitted = preparation.fit(winner)
-    except KeyboardInterrupt:
-        if tuning is None:
-            raise
-        raise TuningInterrupted(tuning) from None
+    except KeyboardInterrupt as interrupt:
+        raise (TuningInterrupted(tuning) if tuning else interrupt) from None
+    if threshold is not None:
+        fitted = rare_classes.with_threshold(fitted, threshold, examples)
     pipeline = Pipeline([*preparation.fitted, *fitted.steps])
-    return Trained(pipeline, examples.task, tuning, assessment, preparation, switch)
+    return Trained(
+        pipeline, examples.task, tuning, assessment, preparation, switch, by_class, others
+    )
 
 
-def _assessment(
-    tuning: Tuning | None, contenders: list[Contender], examples: Examples, terms: Terms
-) -> Assessment | None:
-    """It takes about as long as one candidate of the search did, so it has no deadline."""
-    if not (terms.request.assess or (tuning and tuning.score is not None)):
-        return None
-    winner = tuning.winner if tuning else contenders[0]
-    size = min(most_rows(winner.family, examples.task), _MOST_ASSESSED_ROWS)
-    size = tuning.rows if tuning and tuning.limit_reached else size
-    plain = assess(winner, examples, fresh_split(examples, size, terms), terms)
-    return reassess(plain, contenders, examples, terms) if plain and tuning else plain
+def _other_scores(
+    choice: Choice, preparation: Preparation, request: Request
+) -> list[tuple[Alternative, Assessment]]:
+    if (usual := choice.assessment) is None:
+        return []
+    terms, found = Terms(request, usual.metric), []
+    for alternative in preparation.split.alternatives:
+        examples = alternative.applied_to(preparation.examples)
+        other = assess(choice.winner, examples, fresh_split(examples, usual.rows, terms), terms)
+        if other and choice.threshold is not None:
+            other = rare_classes.at_threshold(other, choice.threshold, examples)
+        if other and other.is_clearly_worse_than(usual):
+            found.append((alternative, replace(other, folds=[])))
+    return found
 
 
 def prepare(examples: Examples, request: Request) -> Preparation:
@@ -121,8 +143,6 @@ def choose_metric(request: Request, examples: Examples) -> str:
         raise InputError(
             f"--metric {metric} does not go with --task {task}, which has {', '.join(suited)}."
         )
-    if metric == "roc_auc" and len(np.unique(examples.y)) > 2:
-        raise InputError("--metric roc_auc is for two classes. Use balanced_accuracy or f1_macro.")
     if metric == "mean_cost" and request.costs is None:
         raise InputError("--metric mean_cost needs the costs. Add --costs FILE.")
     return metric
@@ -133,15 +153,3 @@ def contender_of(preparation: Preparation, family: str) -> Contender:
     if preparation.examples.weights is not None and not takes_weights(contender):
         raise InputError(f"--model {family} takes no weights. Use another, or drop --weight.")
     return contender
-
-
-def check_folds(examples: Examples, request: Request) -> None:
-    for flag, column, values in (
-        ("--group", request.group, examples.groups),
-        ("--time-order", request.time_order, examples.times),
-    ):
-        if column is not None and values is not None and len(np.unique(values)) < 3:
-            raise InputError(
-                f"{flag} {column} has {len(np.unique(values))} different values, and "
-                "cross-validation needs 3 or more."
-            )

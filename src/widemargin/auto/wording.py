@@ -46,6 +46,19 @@ def detector_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
+def _threshold_text(description: Mapping[str, Any]) -> str:
+    usual, threshold = description["usual_class"], description["threshold"]
+    others = [label for label in description["classes"] if label != usual]
+    measure = "probability" if description["probabilities"] else "score"
+    rule = f"{others[0]} when its {measure}"
+    if len(others) > 1:
+        rule = f"another class when its {measure} against {usual}"
+    return (
+        f"it answers {rule} is over {threshold:.3g}, as set on the held-out folds. Otherwise it "
+        f"would seldom answer anything but {usual}; for that, train with --metric accuracy"
+    )
+
+
 def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The size of the solution and its certificate, where the model has them."""
     facts = []
@@ -53,7 +66,9 @@ def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
         extra = description["actions"][len(description["classes"]) :]
         also = f"; it may also answer {', '.join(extra)}" if extra else ""
         facts.append(("Decides", f"by the least expected cost{also}"))
-    elif description["probabilities"]:
+    elif description["threshold"] is not None:
+        facts.append(("Threshold", _threshold_text(description)))
+    if description["costs"] is None and description["probabilities"]:
         facts.append(("Gives", "probabilities, with predict --proba"))
     if description["n_trees"] is not None:
         facts.append(("Trees", f"{description['n_trees']:,}"))

@@ -14,7 +14,7 @@ from widemargin.auto.anatomy import steps_of
 from widemargin.auto.contenders import Contender, fit_pipeline
 from widemargin.auto.examples import Examples
 from widemargin.auto.request import Request
-from widemargin.auto.splitting import Splitter
+from widemargin.auto.splits.splitter import Splitter
 from widemargin.kernels.base import Definiteness
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.runtime.muting import muted

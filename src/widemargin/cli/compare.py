@@ -99,7 +99,7 @@ def _print(comparison: "Comparison", request: Request, notes: tuple[str, ...]) -
     printing.print_facts(
         [
             *summary.data_facts(preparation, request, notes),
-            ("Folds", summary.method_text(best.assessment, preparation, request)),
+            ("Folds", summary.method_text(best.assessment, preparation)),
             ("Baseline", summary.baseline_text(best.assessment)),
         ]
     )

@@ -23,7 +23,7 @@ def training_page(
     if trained.assessment is not None:
         method = (
             "Each prediction comes from a copy of the model that did not learn from that case: "
-            f"{method_text(trained.assessment, trained.preparation, request)}."
+            f"{method_text(trained.assessment, trained.preparation)}."
         )
     evidence = out_of_fold(trained, request)
     name = trained.preparation.examples.name

@@ -21,6 +21,7 @@ from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
+from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_number, check_scalars
@@ -38,6 +39,7 @@ _LISTED: dict[str, type] = {
     "Certificate": Certificate,
     "sklearn.FrozenEstimator": FrozenEstimator,
     "decision.CostScorer": CostScorer,
+    "decision.ThresholdClassifier": ThresholdClassifier,
     "auto.FileInput": FileInput,
     "auto.ColumnScaler": ColumnScaler,
     "auto.ColumnWeights": ColumnWeights,

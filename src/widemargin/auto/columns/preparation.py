@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,10 @@ from widemargin.auto.columns.weights import ColumnWeights
 from widemargin.auto.contenders import Contender, Steps, contender_for
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import CLASSIFY, FAMILIES, REGRESS
+from widemargin.auto.giveaways import warn_of_giveaways
 from widemargin.auto.preparation import Preparation, scaling_for_kernel
 from widemargin.auto.request import Request
+from widemargin.auto.splits.plan import plan_table
 from widemargin.auto.wording import names_text
 from widemargin.readers.table import NUMBER, Table, Texts
 from widemargin.readers.tables.kinds import Typist, mostly
@@ -29,24 +31,21 @@ _MOST_RIDGE_ROWS = 25_000  # kernel ridge keeps every row, and its cost grows fa
 _MOST_TEXT_KERNEL_ROWS = 20_000
 _MOST_FOREST_ROWS = 200_000
 _MOST_BOOSTED_CLASSES = 50  # boosting grows a tree for each class in each round
-_FEWEST_DISTINCT_ROWS = 100
 
 
 def prepare_table(examples: Examples, request: Request) -> Preparation:
     given = _given_roles(examples.X, request.types)
     table = _with_given_numbers(examples.name, examples.X, given)
     roles, set_aside = survey(table, given)
+    examples = dataclasses.replace(examples, X=table, set_aside=examples.set_aside | set_aside)
+    examples, split = plan_table(examples, roles, list(given), request)
+    roles = {name: role for name, role in roles.items() if name not in examples.set_aside}
+    warn_of_giveaways(examples, {name: roles[name] for name in roles if name != split.time})
     spread_out = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS)).astype(np.intp)
     probe = TableEncoder(roles).fit(table[spread_out])
     facts = [("Columns", _roles_text(roles))]
-    examples = dataclasses.replace(examples, X=table, set_aside=examples.set_aside | set_aside)
     if examples.set_aside:
         facts.append(("Set aside", _reasons_text(examples.set_aside)))
-    if examples.groups is None and examples.times is None:
-        examples = dataclasses.replace(examples, groups=_repeats(table, roles))
-        if examples.groups is not None:
-            repeats = len(table) - len(np.unique(examples.groups))
-            facts.append(("Repeats", f"{repeats:,} rows repeat another, and share its fold"))
 
     def contender(family: str) -> Contender:
         # On tables, the exponential kernel's sharp peak follows uneven data better.
@@ -57,7 +56,7 @@ def prepare_table(examples: Examples, request: Request) -> Preparation:
             contender_for(family, examples.task, request, presets), probe, examples, request
         )
 
-    return Preparation(examples, contender, _suited(examples, probe.is_sparse), facts=facts)
+    return Preparation(examples, contender, _suited(examples, probe.is_sparse), split, facts=facts)
 
 
 def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
@@ -131,22 +130,6 @@ def _suited(examples: Examples, is_sparse: bool) -> list[str]:
     }
     names = [name for name, is_suited in suits.items() if is_suited]
     return sorted(names, key=lambda name: is_sparse and name != plain)
-
-
-def _repeats(table: Table, names: Iterable[str]) -> np.ndarray | None:
-    """A number for each distinct row, if some rows repeat: a copy in another fold is no test.
-
-    Where most rows repeat, as with a few categories, new rows will be repeats too.
-    """
-    keys = np.zeros(len(table), np.int64)
-    for name in names:
-        column = table.columns[name]
-        values = column.codes if isinstance(column, Texts) else column
-        codes = np.unique(values, return_inverse=True)[1]
-        distinct, keys = np.unique(keys * len(table) + codes, return_inverse=True)
-        if len(distinct) == len(table):
-            return None
-    return keys if len(distinct) >= max(_FEWEST_DISTINCT_ROWS, len(table) / 2) else None
 
 
 def _roles_text(roles: Mapping[str, str]) -> str:

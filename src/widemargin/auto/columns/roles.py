@@ -14,7 +14,7 @@ CATEGORY = "category"
 ROLES = (NUMBER, CATEGORY, DATE, TEXT)
 
 _POSSIBLE = {NUMBER: (NUMBER, CATEGORY), TEXT: (CATEGORY, TEXT), DATE: (DATE,)}
-_IDENTIFIER = "identifier"
+IDENTIFIER = "identifier"
 _NAME_OF_AN_ID = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row|uuid)\W*$|^id[\W_]|^unnamed|^#?$)|[a-z](Id|ID)$"
 )
@@ -41,7 +41,7 @@ def survey(table: Table, given: Mapping[str, str]) -> Survey:
         else:
             set_aside[name] = role
     if not roles:  # a count that stands alone is the measurement, as in y = f(x) for x = 1, 2, ...
-        counts = [name for name, why in set_aside.items() if why == _IDENTIFIER]
+        counts = [name for name, why in set_aside.items() if why == IDENTIFIER]
         roles = {name: NUMBER for name in counts if kind_of(table.columns[name]) == NUMBER}
         set_aside = {name: why for name, why in set_aside.items() if name not in roles}
     if not roles:
@@ -82,9 +82,9 @@ def _judge(name: str, column: Column) -> str:
         if is_prose(values):
             return TEXT
         is_unique = len(present) >= _FEWEST_TO_JUDGE and len(values) > _NEARLY_ALL * len(present)
-        return _IDENTIFIER if is_unique else CATEGORY
+        return IDENTIFIER if is_unique else CATEGORY
     return (
-        _IDENTIFIER if kind_of(column) == NUMBER and _is_serial(name, present) else kind_of(column)
+        IDENTIFIER if kind_of(column) == NUMBER and _is_serial(name, present) else kind_of(column)
     )
 
 
@@ -99,5 +99,4 @@ def _is_serial(name: str, numbers: np.ndarray) -> bool:
     if distinct < count:
         return False
     is_run = np.ptp(numbers) < count / _NEARLY_ALL
-    is_rising = (numbers[1:] > numbers[:-1]).all()
-    return bool(is_run or is_rising if count >= _LONG_RUN else is_run and 0 <= numbers.min() <= 1)
+    return bool(is_run and (count >= _LONG_RUN or 0 <= numbers.min() <= 1))

@@ -15,6 +15,7 @@ from widemargin.auto.images.features import ImageFeatures
 from widemargin.auto.images.recipes import HISTOGRAMS, SIGNED, Collection
 from widemargin.auto.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
 from widemargin.auto.request import Request, feature_names
+from widemargin.auto.splits.plan import plan_images
 from widemargin.auto.steps import ColumnScaler
 from widemargin.auto.wording import counted
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
@@ -39,6 +40,7 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     examples, images = _readable(examples, threads)
     plan = _Plan(examples.task, images, request)
     tried = [plan.contender(family) for family in families_tried(request, plan.suited)]
+    examples, split = plan_images(examples, images.white, request)
     step = plan.features(tried[0].family)
     X = step.set_params(n_jobs=request.n_jobs, verbose=request.verbose).fit_transform(examples.X)
     step.set_params(n_jobs=None, verbose=False)
@@ -46,6 +48,7 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
         dataclasses.replace(examples, X=X),
         plan.contender,
         plan.suited,
+        split,
         fitted=(("images", step),),
         facts=_facts(images, step, request),
         images=examples.X,
@@ -184,7 +187,8 @@ def _in_span(plain: Preparation, coordinates: np.ndarray, request: Request) -> P
 
     def fit(winner: Contender) -> Pipeline:
         if winner.family == "linear" and isinstance(winner.estimator, SVC):
-            winner = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
+            primal = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
+            winner = winner.replace(estimator=primal.estimator)
         return fit_pipeline(winner, X, y, weights, request)
 
     examples = dataclasses.replace(plain.examples, X=coordinates)

@@ -1,0 +1,102 @@
+"""The choice of a model: tune the contenders, and score the winner on new folds."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from widemargin.auto import rare_classes
+from widemargin.auto.assessment import Assessment, assess, fresh_split, reassess
+from widemargin.auto.contenders import Contender, with_probabilities
+from widemargin.auto.contest import Tuning, TuningInterrupted, most_rows, tune
+from widemargin.auto.examples import Examples
+from widemargin.auto.heats import Terms
+from widemargin.auto.request import Request
+from widemargin.auto.splits.plan import check_folds
+from widemargin.runtime.progress import monitored
+
+_MOST_ASSESSED_ROWS = 50_000
+
+
+class Choice(NamedTuple):
+    """The folds of `assessment` decide by the `threshold`, if there is one."""
+
+    winner: Contender
+    tuning: Tuning | None
+    assessment: Assessment | None
+    threshold: float | None = None
+
+
+def is_open(contenders: Sequence[Contender]) -> bool:
+    return len(contenders) > 1 or bool(contenders[0].tuned)
+
+
+def choose(
+    contenders: Sequence[Contender], examples: Examples, request: Request, metric: str
+) -> Choice:
+    """Tuned for the metric that it is scored by."""
+    return _choose(contenders, examples, Terms(request, metric), metric)
+
+
+def choose_by_ranking(
+    contenders: Sequence[Contender], examples: Examples, request: Request
+) -> Choice:
+    """Scored by accuracy, but tuned for ranking, and with a threshold if it needs one.
+
+    Log loss sees the ranking and the probabilities' size. Where all contenders would need
+    calibrating for it, in every fold, AUC is several times quicker.
+    """
+    is_native = [hasattr(each.estimator, "predict_proba") for each in contenders]
+    may_calibrate = examples.overflow is None
+    contenders = [
+        each.replace(
+            by_probabilities=may_calibrate
+            and not own
+            and hasattr(with_probabilities(each.estimator), "predict_proba")
+        )
+        for each, own in zip(contenders, is_native, strict=True)
+    ]
+    metric = "log_loss" if request.probability or any(is_native) else "roc_auc"
+    terms = Terms(dataclasses.replace(request, assess=True), metric, seeks_rare_classes=True)
+    choice = _choose(contenders, examples, terms, "accuracy")
+    if choice.assessment is None:
+        return choice
+    if (threshold := rare_classes.choose_threshold(choice.assessment, examples)) is None:
+        return choice
+    assessment = rare_classes.at_threshold(choice.assessment, threshold, examples)
+    return choice._replace(assessment=assessment, threshold=threshold)
+
+
+def _choose(
+    contenders: Sequence[Contender], examples: Examples, terms: Terms, scored_by: str
+) -> Choice:
+    request, tuning = terms.request, None
+    with monitored("Tuning", request.time_limit, request.verbose) as monitor:
+        terms = dataclasses.replace(terms, monitor=monitor)
+        if is_open(contenders):
+            check_folds(examples, request)
+            tuning = tune(contenders, examples, terms)
+        try:
+            assessment = _assessment(tuning, contenders, examples, terms, scored_by)
+        except KeyboardInterrupt as interrupt:
+            raise (TuningInterrupted(tuning) if tuning else interrupt) from None
+    if tuning and assessment and tuning.score is not None and tuning.metric == scored_by:
+        tuning = dataclasses.replace(tuning, score=assessment.mean)
+    return Choice(tuning.winner if tuning else contenders[0], tuning, assessment)
+
+
+def _assessment(
+    tuning: Tuning | None,
+    contenders: Sequence[Contender],
+    examples: Examples,
+    terms: Terms,
+    metric: str,
+) -> Assessment | None:
+    """It takes about as long as one candidate of the search did, so it has no deadline."""
+    if not (terms.request.assess or (tuning and tuning.score is not None)):
+        return None
+    winner = tuning.winner if tuning else contenders[0]
+    size = min(most_rows(winner.family, examples.task), _MOST_ASSESSED_ROWS)
+    size = tuning.rows if tuning and tuning.limit_reached else size
+    scoring = dataclasses.replace(terms, metric=metric)
+    plain = assess(winner, examples, fresh_split(examples, size, terms), scoring)
+    return reassess(plain, contenders, examples, terms) if plain and tuning else plain

@@ -1,0 +1,83 @@
+"""Columns that alone all but give the answer, and so may not be known when it is needed."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from widemargin.auto.examples import Examples, class_codes
+from widemargin.auto.families import CLASSIFY
+from widemargin.auto.wording import names_text
+from widemargin.kernels.layout import to_dense
+from widemargin.readers.table import TEXT, Table, Texts
+
+_SAMPLE_ROWS = 20_000
+_SAMPLE_VALUES = 1_000_000
+_MOST_COLUMNS = 500
+_FEWEST_ROWS = 30
+_FEWEST_CHANGES = 8  # of the label between neighbours, that chance would give
+_BY_BLANKS, _BY_VALUE, _FOR_A_QUANTITY = 0.8, 0.9, 0.98
+
+
+def warn_of_giveaways(examples: Examples, roles: Mapping[str, str] | None = None) -> None:
+    """`roles` has the columns of a table to look at."""
+    width = examples.X.shape[1] if roles is None else len(roles)
+    if width < 2 or (roles is None and width > _MOST_COLUMNS):
+        return
+    count = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // width, 1000))
+    sample = examples.take(np.random.default_rng(0).permutation(len(examples.y))[:count])
+    least = _BY_VALUE if examples.task == CLASSIFY else _FOR_A_QUANTITY
+    named: dict[str, list[str]] = {"by whether it is blank": [], "by its value": []}
+    by_blanks, by_value = named.values()
+    for name, values, is_blank in _columns(sample, roles):
+        if is_blank.any() and dependence(is_blank, sample, sample.units) >= _BY_BLANKS:
+            by_blanks.append(name)
+        elif values is not None and dependence(values, sample, sample.units) >= least:
+            by_value.append(name)
+    for how, names in named.items():
+        if names:
+            warnings.warn(
+                f"{names_text(names)}{': each' * (len(names) > 1)} alone all but gives the answer, "
+                f"{how}. If it is not known before the answer is, the score is too good: leave it "
+                f"out{' with --ignore' * (roles is not None)}.",
+                stacklevel=2,
+            )
+
+
+def dependence(values: np.ndarray, examples: Examples, units: np.ndarray | None) -> float:
+    """From 0 if the labels are unrelated to the values, to 1 if they are a function of them.
+
+    The rows are sorted by the values, and neighbours' labels are compared with those of random
+    pairs (after Chatterjee, "A new coefficient of correlation", JASA 2021). Neighbours of one unit
+    are left out, since they agree whatever the column.
+    """
+    order = np.random.default_rng(0).permutation(len(values))
+    order = order[np.argsort(values[order], kind="stable")]
+    is_apart = np.ones(len(order) - 1, bool) if units is None else np.diff(units[order]) != 0
+    if examples.task == CLASSIFY:
+        codes = class_codes(examples)
+        changes = np.diff(codes[order]) != 0
+        by_chance = 1 - np.square(np.bincount(codes) / len(codes)).sum()
+    else:
+        ranks = np.searchsorted(np.sort(examples.y), examples.y) / np.sqrt(len(order))
+        changes, by_chance = np.diff(ranks[order]) ** 2, 2 * ranks.var()
+    pairs = np.count_nonzero(is_apart)
+    if pairs < _FEWEST_ROWS or by_chance * pairs < _FEWEST_CHANGES:
+        return 0.0
+    return float(1 - changes[is_apart].mean() / by_chance)
+
+
+def _columns(
+    examples: Examples, roles: Mapping[str, str] | None
+) -> Iterator[tuple[str, np.ndarray | None, np.ndarray]]:
+    """Each one's name, its values unless they are free text, and its blanks."""
+    X = examples.X
+    if not isinstance(X, Table):
+        for number, column in enumerate(to_dense(X).T, examples.index_base or 0):
+            yield f"feature {number}", column, np.zeros(1, bool)
+    for name, role in (roles or {}).items():
+        column = X.columns[name]
+        if isinstance(column, Texts):
+            yield name, None if role == TEXT else column.codes, column.codes < 0
+        else:
+            yield name, column, np.isnan(column)

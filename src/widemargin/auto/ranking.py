@@ -1,0 +1,37 @@
+"""Scores of how well a classifier ranks. They have a value on a fold that lacks some classes."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from widemargin.auto.anatomy import class_scores
+
+_LEAST_PROBABILITY = 1e-15
+
+
+def mean_auc(is_of_class: np.ndarray, scores: np.ndarray, weights: np.ndarray | None) -> float:
+    """The mean AUC of each class against the rest. The arrays have a column for each class."""
+    areas = [
+        roc_auc_score(truth, own, sample_weight=weights)
+        for truth, own in list(zip(is_of_class.T, scores.T, strict=True))[scores.shape[1] == 2 :]
+        if 0 < np.count_nonzero(truth) < len(truth)
+    ]
+    return float(np.mean(areas)) if areas else np.nan
+
+
+@dataclass(frozen=True)
+class RankingScorer:
+    """`metric` is "roc_auc" or "log_loss". As for every scorer, higher is better."""
+
+    metric: str
+    reads_output_only: ClassVar[bool] = True  # so a search need not build a model to be scored
+
+    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        scores: Any = class_scores(model, X)[0]
+        is_of_class = np.asarray(y)[:, None] == model.classes_
+        if self.metric == "roc_auc":
+            return mean_auc(is_of_class, scores, sample_weight)
+        chances = np.maximum((scores * is_of_class).sum(axis=1), _LEAST_PROBABILITY)
+        return float(np.average(np.log(chances), weights=sample_weight))
