@@ -100,9 +100,9 @@ def test_names_that_clash_and_broken_images(run):
 def test_no_input_is_overwritten(run):
     run(f"train patches {TRAIN}")
     Image.fromarray(FRAME).save("frame-mask.png")
-    assert "is an input" in run("segment model.wm frame.png frame-mask.png -o .", 2).err
+    assert "overwrite an input" in run("segment model.wm frame.png frame-mask.png -o .", 2).err
     assert_array_equal(mask("frame-mask.png"), FRAME)
-    assert "overwrite an image" in run(f"train patches {TRAIN} -o patches/sun/patch.png", 2).err
+    assert "overwrite an input" in run(f"train patches {TRAIN} -o patches/sun/patch.png", 2).err
 
 
 @pytest.mark.parametrize(

@@ -150,8 +150,8 @@ def test_a_mislabelled_image_is_shown_as_a_thumbnail(run):
         ("train data.csv --report data.csv", "must end in .html"),
         ("train data.csv --report nowhere/r.html", "folder does not exist"),
         ("train data.csv -o r.html --report ./r.html", "would overwrite"),
-        ("train data.csv --report link.html", "would overwrite data.csv"),
-        ("evaluate missing.wm data.csv --report link.html", "would overwrite data.csv"),
+        ("train data.csv --report link.html", "an input, data.csv"),
+        ("evaluate missing.wm data.csv --report link.html", "an input, data.csv"),
         ("train missing.csv --report r.html", '".[plot]"'),
     ],
 )

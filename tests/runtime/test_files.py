@@ -1,4 +1,5 @@
 import os
+import tempfile
 import threading
 
 import pytest
@@ -49,3 +50,18 @@ def test_an_unwritable_path_is_found_without_leaving_a_trace(tmp_path):
         check_writable(tmp_path / "absent" / "f")
     with pytest.raises(InputError, match="it is a folder"):
         check_writable(tmp_path)
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_a_draft_has_no_name_that_a_kill_could_leave(tmp_path, monkeypatch, can_link):
+    if not can_link:  # as a kernel without O_TMPFILE sees that flag
+        monkeypatch.setattr(os, "O_TMPFILE", os.O_DIRECTORY, raising=False)
+        monkeypatch.setattr(tempfile, "_O_TMPFILE_WORKS", False, raising=False)
+    (tmp_path / "usual").touch()
+    with atomic_write(tmp_path / "f") as file:
+        file.write(b"new" * 100_000)
+        file.flush()
+        assert [path.name for path in tmp_path.iterdir()] == ["usual"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["f", "usual"]
+    assert (tmp_path / "f").read_bytes() == b"new" * 100_000
+    assert (tmp_path / "f").stat().st_mode == (tmp_path / "usual").stat().st_mode

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from widemargin.auto.wording import counted
-from widemargin.cli import options, pictures, printing
+from widemargin.cli import options, outputs, pictures, printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
@@ -45,12 +45,12 @@ def detect(
     detector = _load(model, {name: value for name, value in given.items() if value is not None})
     folder = None if draw is None else Path(draw)
     paths = pictures.inputs(images, folder, "--draw")
-    targets: Sequence[Path | None] = [None] * len(paths)
+    drawn: list[Path] = []
     if folder is not None:
-        targets = drawn = [folder / f"{name}-boxes.png" for name in pictures.names(paths)]
-        pictures.prepare(folder, drawn, [*paths, model], "--draw")
-    if output != "-":
-        options.check_output(output, model, *paths)
+        drawn = [folder / f"{name}-boxes.png" for name in pictures.names(paths)]
+        pictures.make_folder(folder, drawn[-1])
+    outputs.check([output], [model, *paths], drawn)
+    targets: Sequence[Path | None] = drawn or [None] * len(paths)
 
     from widemargin.cli import writing
 

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from widemargin.auto.wording import counted
-from widemargin.cli import options, printing, reporting
+from widemargin.cli import options, outputs, printing, reporting
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 
@@ -64,7 +64,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data."""
     table = options.table_options(context.params)
-    reporting.check(report, model, data, costs, priors)
+    reporting.check(report)
+    outputs.check([report], [model, data, costs, priors])
 
     from widemargin.auto import evaluation
     from widemargin.auto.applying import Predictor

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from widemargin.auto.request import check_option
-from widemargin.cli import options, printing
+from widemargin.cli import options, outputs, printing
 
 _FORMATS = ("onnx", "libsvm", "liblinear")
 
@@ -26,8 +26,7 @@ def export(
     """Write a model for ONNX Runtime, LIBSVM or LIBLINEAR to run."""
     check_option("--to", to, _FORMATS)
     written = [output] if ranges is None else [output, ranges]
-    for path in written:
-        options.check_output(path, model)
+    outputs.check(written, [model])
 
     from widemargin.storage.export import formats
     from widemargin.storage.model_file import load

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import typer
 
 from widemargin.auto.wording import counted
-from widemargin.cli import options, printing
+from widemargin.cli import outputs, printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import atomic_write
 
@@ -90,7 +90,7 @@ def svm_train(context: typer.Context) -> None:
     quiet, folds = given.pop("quiet", False), given.pop("folds", None)
     output = files[1] if len(files) > 1 else f"{Path(files[0]).name}.model"
     if not folds:
-        options.check_output(output, files[0])
+        outputs.check([output], files[:1])
 
     from widemargin.compat import predicting, training
     from widemargin.compat.problem import read_problem
@@ -126,7 +126,7 @@ def svm_predict(context: typer.Context) -> None:
     """
     usage = "test_file model_file output_file"
     given, (data, path, output) = _parse("svm-predict", context.args, _PREDICT_FLAGS, usage)
-    options.check_output(output, data, path)
+    outputs.check([output], [data, path])
 
     from widemargin.compat import predicting
     from widemargin.compat.problem import read_problem
@@ -170,8 +170,7 @@ def svm_scale(context: typer.Context) -> None:
         raise InputError("Each lower limit must be below its upper limit.")
     if "save" in given and "restore" in given:
         raise InputError("Give -s to save ranges or -r to use them, but not both.")
-    if "save" in given:
-        options.check_output(given["save"], data)
+    outputs.check(["-", given.get("save")], [data, given.get("restore")])
 
     from widemargin.compat import scaling
     from widemargin.compat.problem import read_problem

@@ -23,7 +23,7 @@ from widemargin.cli import (
     train,
     warmup,
 )
-from widemargin.cli.printing import notify
+from widemargin.cli.printing import checked_standard_output, notify
 from widemargin.runtime.errors import InputError
 
 _BAD_INPUT, _FAILURE, _INTERRUPTED = 2, 1, 130
@@ -72,10 +72,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command and exit. Without `arguments`, the process is taken to be the command's."""
     if arguments is None:
         _spare_the_collector()
-    if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with checked_standard_output(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             app(arguments, prog_name="widemargin")
     except KeyboardInterrupt:

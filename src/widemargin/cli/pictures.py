@@ -58,23 +58,14 @@ def names(paths: Sequence[str]) -> list[str]:
     return names
 
 
-def prepare(folder: Path, outputs: Sequence[Path], inputs: Sequence[str], flag: str) -> None:
-    def identity(path: Path) -> tuple[int, int]:
-        facts = path.stat()
-        return facts.st_dev, facts.st_ino
-
+def make_folder(folder: Path, sample: Path) -> None:
+    """`sample` is one of the files that it must take."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         cause = "it is a file" if folder.is_file() else error.strerror
         raise InputError(f"Cannot make the folder {folder}: {cause}. Choose another.") from error
-    protected = {identity(path) for path in map(Path, inputs) if os.access(path, os.F_OK)}
-    for path in outputs:
-        if path.exists() and identity(path) in protected:
-            raise InputError(
-                f"{path} is an input, and would be overwritten. Give {flag} a new folder."
-            )
-    check_writable(outputs[-1])
+    check_writable(sample)
 
 
 def save(picture: Any, path: Path) -> None:

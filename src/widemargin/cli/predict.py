@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from widemargin.auto.wording import counted
-from widemargin.cli import options, printing
+from widemargin.cli import options, outputs, printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 
@@ -48,8 +48,7 @@ def predict(
     """Predict a label or a number for each row, in order. The data needs no labels."""
     table = options.table_options(context.params)
     form = options.results_form(output)
-    if output != "-":
-        options.check_output(output, *filter(None, (model, *data, costs, priors)))
+    outputs.check([output], [model, *data, costs, priors])
 
     from widemargin.auto.applying import Predictor, move_to_device
     from widemargin.cli import writing

@@ -1,6 +1,7 @@
 """Text for people and JSON for programs. What comes from a user's file is only ever shown."""
 
 import contextlib
+import io
 import json
 import math
 import os
@@ -36,7 +37,33 @@ def until_pipe_closes() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_standard_output()
+
+
+@contextlib.contextmanager
+def checked_standard_output() -> Iterator[None]:
+    """All that the block prints is written, or else it raises `OSError`."""
+    stream: Any = sys.stdout
+    if sys.stdout is sys.__stdout__ and isinstance(getattr(stream, "buffer", None), io.RawIOBase):
+        # Unbuffered, as under PYTHONUNBUFFERED, Python ignores a write that took only a part.
+        stream = open(stream.fileno(), "w", 1, stream.encoding, closefd=False)  # noqa: SIM115
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="backslashreplace")
+    with contextlib.redirect_stdout(stream):
+        try:
+            yield
+        finally:
+            try:
+                with until_pipe_closes():
+                    print(end="", flush=True)
+            except OSError:
+                _drop_standard_output()
+                raise
+
+
+def _drop_standard_output() -> None:
+    """Or Python would try again, as it exits, to write what is left."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def command_line(*words: str) -> str:

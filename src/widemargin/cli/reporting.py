@@ -1,7 +1,6 @@
 """`--report`, which `train` and `evaluate` share."""
 
 import contextlib
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from widemargin.auto.request import Request
 from widemargin.cli import printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.extras import import_extra
-from widemargin.runtime.files import atomic_write, check_writable
+from widemargin.runtime.files import atomic_write
 
 if TYPE_CHECKING:
     from widemargin.auto.applying import Predictor
@@ -26,26 +25,16 @@ Option = Annotated[
 ]
 
 
-def check(path: str | None, *others: str | None) -> None:
-    """Before any work: the page can be made and written, and is none of the other files."""
+def check(path: str | None) -> None:
+    """Before any work: the page can be made."""
     if path is None:
         return
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"--report writes a web page, so its name must end in .html; got {path!r}."
         )
-    check_writable(path)
-    for other in filter(None, others):
-        if _is_same_file(path, other):
-            raise InputError(f"--report {path} would overwrite {other}. Choose another name.")
     for module in ("jinja2", "matplotlib"):
         import_extra(module, "plot", "--report")
-
-
-def _is_same_file(path: str, other: str) -> bool:
-    with contextlib.suppress(OSError):
-        return Path(path).samefile(other)
-    return os.path.realpath(path).casefold() == os.path.realpath(other).casefold()  # not yet made
 
 
 @contextlib.contextmanager

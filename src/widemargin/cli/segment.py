@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from widemargin.cli import options, pictures, printing
+from widemargin.cli import options, outputs, pictures, printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import atomic_write
 
@@ -37,7 +37,8 @@ def segment(
         for name in pictures.names(paths)
     ]
     written = [path for own in targets for path in own.values()] + [folder / x for x in _LEGENDS]
-    pictures.prepare(folder, written, [*paths, model, *filter(None, (costs, priors))], "-o")
+    pictures.make_folder(folder, written[-1])
+    outputs.check([], [model, *paths, costs, priors], written)
     segmenter.predict([[0, 0, 0]])  # makes the table before the threads need it
     with monitored("Segmenting", None, printing.on_terminal() and len(paths) > 1) as monitor:
 

@@ -9,7 +9,7 @@ import typer
 from widemargin.auto.families import CLASSIFY, FAMILIES, TASKS
 from widemargin.auto.request import Request, check_option
 from widemargin.auto.wording import score_text
-from widemargin.cli import learning, options, printing, reporting
+from widemargin.cli import learning, options, outputs, printing, reporting
 from widemargin.cli.train_detector import train_detector
 from widemargin.cli.train_pixels import train_pixels
 from widemargin.runtime.errors import InputError
@@ -109,14 +109,14 @@ def train(
     source = learning.source_of(context.params)
     if output == "-":
         raise InputError("A model cannot go to standard output. Give -o the name of a file.")
-    options.check_output(output, data, *([costs] if costs else []))
+    outputs.check([output, report], [data, costs])
     if task == "detect":
         train_detector(context, data, request, output, as_json)
         return
     if task == "segment":
         train_pixels(context, source, request, output, as_json)
         return
-    reporting.check(report, output, data, costs)
+    reporting.check(report)
     _train(source, request, output, as_json, report)
 
 

@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from widemargin.cli import printing
 from widemargin.readers.table import Texts
@@ -126,14 +126,19 @@ def _json_values(column: Texts | np.ndarray) -> pl.Series:
 
 
 def _write_parquet(file: IO[bytes], batches: Iterable[Columns]) -> None:
-    """Polars cannot append to a Parquet file, so the batches wait on disk."""
-    with tempfile.TemporaryDirectory() as folder:
-        parts = []
-        for number, columns in enumerate(batches):
-            parts.append(Path(folder, f"{number}.parquet"))
+    """Polars cannot append to a Parquet file, so the batches wait on disk, under no name."""
+    with tempfile.TemporaryFile() as spool:
+        sizes = []
+        for columns in batches:
             frame = pl.DataFrame({name: _typed(column) for name, column in columns.items()})
-            frame.write_parquet(parts[-1], compression="lz4")
-        pl.scan_parquet(parts, glob=False).sink_parquet(file, row_group_size=_ROW_GROUP)
+            sizes.append(spool.write(frame.write_ipc_stream(None, compression="lz4").getbuffer()))
+
+        def frames(*_: object) -> Iterator[pl.DataFrame]:
+            spool.seek(0)
+            return (pl.read_ipc_stream(spool.read(size)) for size in sizes)
+
+        source = register_io_source(frames, schema=frame.schema)
+        source.sink_parquet(file, row_group_size=_ROW_GROUP)
 
 
 def _typed(column: Texts | np.ndarray) -> pl.Series:

@@ -24,21 +24,25 @@ def atomic_write(path: FilePath) -> Iterator[IO[bytes]]:
             with Path(path).open("wb") as stream:
                 shutil.copyfileobj(spool, stream)
         return
-    with _draft(path) as (file, draft, target):
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-        file.close()
-        with contextlib.suppress(OSError):  # there is no older file, or it has no modes
-            shutil.copymode(target, draft)
-        draft.replace(target)
+    target = Path(os.path.realpath(path))
+    with _nameless_draft(path, target) as draft:
+        yield draft
+        draft.flush()
+        # Only a rename replaces a file in one step, so the draft has a name for a moment.
+        named = target.parent / f".{target.name[:40]}.{secrets.token_hex(6)}.tmp"
+        try:
+            _store_as(draft, named)
+            with contextlib.suppress(OSError):  # there is no older file, or it has no modes
+                shutil.copymode(target, named)
+            named.replace(target)
+        finally:
+            named.unlink(missing_ok=True)
 
 
 def check_writable(path: FilePath) -> None:
     """Refuse now, before any long work, a path that `atomic_write` would refuse."""
     if not _is_stream(Path(path)):
-        with _draft(path):
-            pass
+        _nameless_draft(path, Path(os.path.realpath(path))).close()
 
 
 def _is_stream(path: Path) -> bool:
@@ -47,22 +51,33 @@ def _is_stream(path: Path) -> bool:
     return False
 
 
-@contextlib.contextmanager
-def _draft(path: FilePath) -> Iterator[tuple[IO[bytes], Path, Path]]:
-    """An open temporary file beside the target, its name, and the target behind any link."""
-    target = Path(os.path.realpath(path))
-    draft = target.parent / f".{target.name[:40]}.{secrets.token_hex(6)}.tmp"
+def _nameless_draft(path: FilePath, target: Path) -> IO[bytes]:
+    """A file beside the target, which the system frees however the process ends."""
     try:
         if target.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
-        file = draft.open("x+b")
+        if hasattr(os, "O_TMPFILE"):
+            with contextlib.suppress(OSError):  # not every file system has it
+                return os.fdopen(os.open(target.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
+        return tempfile.TemporaryFile(dir=target.parent)
     except OSError as error:
         cause = "its folder does not exist" if type(error) is FileNotFoundError else error.strerror
         raise InputError(f"Cannot write {path}: {cause}. Choose another place.") from error
-    try:
-        with file:
-            yield file, draft, target
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+def _store_as(draft: IO[bytes], path: Path) -> None:
+    """Linux can give the draft itself a name. Elsewhere it is copied."""
+    number = draft.fileno()
+    if hasattr(os, "O_TMPFILE"):
+        os.fsync(number)
+        with contextlib.suppress(OSError):
+            # An absolute path ignores src_dir_fd, but without one Python would not follow the link.
+            os.link(f"/proc/self/fd/{number}", path, src_dir_fd=number)
+            return
+    with path.open("xb") as file:
+        draft.seek(0)
+        shutil.copyfileobj(draft, file)
+        file.flush()
+        os.fsync(file.fileno())
