@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.metrics import roc_auc_score
 
 from widemargin.auto import importance
 from widemargin.auto.importance import HeldOut, measure_importance
+from widemargin.auto.ranking import ranking_loss
 from widemargin.readers.table import NUMBER, Schema, Table
 
 X = np.random.default_rng(0).normal(size=(2000, 3))
@@ -64,3 +66,25 @@ def test_the_useful_column_is_found_among_very_many(form, monkeypatch):
 
     found = measure_importance(wrap(wide), y, [HeldOut(np.arange(60), loss)], np.inf)
     assert (found.columns[0], len(found.columns)) == (234, importance.MOST_COLUMNS)
+
+
+def test_the_ranking_loss_averages_to_one_minus_the_auc():
+    random = np.random.default_rng(0)
+    y, weights = random.choice(3, 300, p=[0.8, 0.1, 0.1]), random.uniform(0.1, 2, 300)
+    scores = (np.eye(3)[y] + random.normal(size=(300, 3))).round(1)
+    expected = roc_auc_score(np.eye(3)[y], scores, sample_weight=weights)
+    assert ranking_loss(y, scores, np.arange(3), weights).mean() == pytest.approx(1 - expected)
+
+
+def test_a_very_rare_class_is_ranked_with_all_of_its_rows(monkeypatch):
+    monkeypatch.setattr(importance, "_MOST_ROWS", 200)
+    y, seen = (X[:, 2] > np.sort(X[:, 2])[-9]).astype(int), set()
+
+    def loss(batch, rows):
+        seen.update(rows.tolist())
+        return ranking_loss(y[rows], batch[:, 1:], np.array([1]), np.ones(len(rows)))
+
+    found = measure_importance(X, y, [HeldOut(np.arange(2000), loss)], np.inf, ranks=True)
+    assert seen >= set(np.flatnonzero(y).tolist())
+    assert found.columns[0] == 2
+    assert found.rises == pytest.approx([0.5, 0, 0], abs=0.25)

@@ -156,3 +156,12 @@ def test_without_matplotlib_the_error_names_the_extra():
     code = "import sys, widemargin as wm; sys.modules['matplotlib'] = None; wm.plot.roc_curve"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert '".[plot]"' in result.stderr
+
+
+def test_with_a_rare_class_importance_is_the_auc_lost(ax):
+    rows = np.random.default_rng(0).normal(size=(1000, 2))
+    rare = rows[:, 1] > 1.6
+    model = wm.LogisticRegression(C=1e-4).fit(rows, rare)
+    wm.plot.column_importance(model, rows, rare, max_time=1e6, ax=ax)
+    assert ax.get_xlabel() == "ROC AUC lost when shuffled"
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([0.5, 0], abs=0.06)

@@ -147,7 +147,7 @@ def test_a_mislabelled_image_is_shown_as_a_thumbnail(run):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("train data.csv --report data.csv", "must end in .html"),
+        ("train data.csv --report r.txt", "must end in .html"),
         ("train data.csv --report nowhere/r.html", "folder does not exist"),
         ("train data.csv -o r.html --report ./r.html", "would overwrite"),
         ("train data.csv --report link.html", "an input, data.csv"),
@@ -181,3 +181,58 @@ def test_any_amount_of_evidence_gives_a_small_page(size, classes):
     markup = page.render(page.Run("Report", "data", "", []), find(evidence))
     assert len(markup) < 700_000
     assert not re.search(r"\b(nan|inf)\b", " ".join(map(Page(markup).text, ["", "scores"])))
+
+
+def test_no_cell_of_an_unused_column_is_on_the_page(run):
+    random = np.random.default_rng(0)
+    header = ["mail", "id", "firm", "ward", "pay", "x", "y"]
+    rows = [
+        [
+            f"zoë{i}@secret.org",
+            77100 + i,
+            "Secret Ltd",
+            f"secret{i % 9}",
+            77000.5 + i % 7,
+            x,
+            "ab"[i % 2],
+        ]
+        for i, x in enumerate((np.arange(90) % 2 + random.normal(size=90)).round(2))
+    ]
+    rows[3][4] = "#DIV/0!"
+    with Path("people.csv").open("w", newline="", encoding="cp1252") as file:
+        csv.writer(file).writerows(
+            [["Sent by o'secret@secret.org"], header, *rows, ["Total", 77999]]
+        )
+    for line in (
+        f"train people.csv --group ward --ignore pay {QUICK}",
+        "evaluate model.wm people.csv",
+    ):
+        assert "77999" in run(f"{line} --report r.html").err
+        shown = read()
+        assert "skipped line 93" in shown.text("")
+        assert "Probability x " in shown.text("mistakes")
+        assert not re.search("(?i)secret|zoë|DIV/0", Path("r.html").read_text("utf-8"))
+        assert not re.search(r"77,?\d{3}", " ".join(map(shown.text, shown.sections)))
+
+
+@pytest.mark.parametrize("model", ["logistic", "linear"])
+@pytest.mark.parametrize("shares", [(0.94, 0.06), (0.88, 0.06, 0.06)])
+def test_useful_columns_show_though_the_model_always_gives_one_answer(
+    run, monkeypatch, model, shares
+):
+    random = np.random.default_rng(0)
+    y = random.choice(len(shares), 600, p=shares)
+    write(
+        "rare.csv",
+        ["noise", "sign", "y"],
+        zip(random.normal(size=600), random.normal(1.5 * (y > 0)), y, strict=True),
+    )
+    found = []
+    monkeypatch.setattr(runs, "render", lambda _, findings: found.append(findings) or "")
+    run(f"train rare.csv --model {model} -C 0.001 --cv 2 --metric accuracy --report r.html")
+    run("evaluate model.wm rare.csv --report r.html")
+    for each in found:
+        assert not each.evidence.predicted.any()
+        assert (each.importance_of, each.shown_columns) == ("roc_auc", ["sign", "noise"])
+        assert each.importance.rises[0] > 0.15 + each.importance.margins[0]
+        assert abs(each.importance.rises[1]) < 0.05

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Z95 = 1.959964
+_LEAST_CHANCE = 1e-15
 _MOST_BINS = 10
 _ROWS_PER_BIN, _FEWEST_IN_BIN = 10, 5
 
@@ -95,6 +96,10 @@ def reliability(truth: np.ndarray, probabilities: np.ndarray) -> Reliability:
     means, observed = np.bincount(bins, stated) / rows, np.bincount(bins, came_true) / rows
     error = float(np.average(np.abs(means - observed), weights=rows))
     return Reliability(means, observed, *wilson(observed, rows), error)
+
+
+def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    return -np.log(probabilities[np.arange(len(truth)), truth].clip(_LEAST_CHANCE, 1))
 
 
 def wilson(share: Any, rows: Any) -> tuple[Any, Any]:

@@ -22,8 +22,12 @@ def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
         with muted():  # the evaluation has given them
             return predictor.predict(batch).values
 
+    def score(batch: Any) -> np.ndarray | None:
+        with muted():
+            return predictor.predict_scored(batch)[1]
+
     evidence = Evidence(
-        X, rows, outcomes.truth, outcomes.predictions, [Part(rows, predict)],
+        X, rows, outcomes.truth, outcomes.predictions, [Part(rows, predict, score)],
         lines=outcomes.lines, first_column=predictor.expected.index_base or 0,
     )  # fmt: skip
     if not isinstance(result.figures, Scores):

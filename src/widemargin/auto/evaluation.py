@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.auto.applying import Predictor
+from widemargin.auto.curves import class_curves, log_losses
 from widemargin.auto.matching import LabelIndex, are_marked_numbers, is_marked, label_value, nearest
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.batches import Batch
@@ -22,6 +23,7 @@ from widemargin.runtime.progress import Monitor
 
 _NO_LABEL = -1
 _MOST_HINTS = 10
+_MOST_RANKED_SCORES = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,14 @@ class Scores:
     """`confusion[i][j]` counts the rows of true label `labels[i]` predicted as `labels[j]`.
 
     The labels are the classes, then any actions, then any labels that the model never saw.
-    Balanced accuracy is the mean recall of those that occur. `mean_cost` is None without costs.
+    Balanced accuracy and `f1_macro` are means over those that occur. What the model or the rows do
+    not allow is None, as `mean_cost` is without costs.
+
+    Attributes:
+        precision, recall: By class. NaN for one that is never predicted, or that never occurs.
+        roc_auc, average_precision: Of the class `positive`, which is the rarer of two. Of more
+            classes, the mean of each against the rest.
+        n_ranked: The rows that those two stand on, if they are a sample.
     """
 
     n: int
@@ -37,6 +46,14 @@ class Scores:
     balanced_accuracy: float
     labels: list[str]
     confusion: list[list[int]]
+    f1_macro: float
+    precision: dict[str, float]
+    recall: dict[str, float]
+    roc_auc: float | None = None
+    average_precision: float | None = None
+    positive: str | None = None
+    n_ranked: int | None = None
+    log_loss: float | None = None
     mean_cost: float | None = None
     actions: list[str] | None = None
 
@@ -84,7 +101,7 @@ def evaluate(
 ) -> Evaluation:
     """Score the batches of the file `name`, after each rename of a label from old to new.
 
-    Memory does not grow with the file, unless `keep_rows` asks for the outcomes.
+    Memory is bounded, however long the file, unless `keep_rows` asks for the outcomes.
     """
     if renames and not predictor.classes:
         raise InputError("--map-label renames classes, but this model is a regressor.")
@@ -97,8 +114,8 @@ def evaluate(
         if len(rows := np.flatnonzero(is_labelled)):
             n_labelled += len(rows)
             X = batch.X if is_labelled.all() else batch.X[rows]
-            predicted, scores = (predictor.predict_scored if keep_rows else predictor.predict)(X)
-            tally.add(truth[rows], predicted)
+            predicted, scores = predictor.predict_scored(X)
+            tally.add(truth[rows], predicted, scores)
             if keep_rows:
                 kept.append((truth[rows], predicted, scores, batch.lines[rows], X))
         monitor.tick(batch.progress)
@@ -129,7 +146,7 @@ class _Residuals:
         values = np.asarray(column, np.float64)
         return values, ~(np.isnan(values) | are_marked_numbers(values, self._marks))
 
-    def add(self, truth: np.ndarray, predictions: np.ndarray) -> None:
+    def add(self, truth: np.ndarray, predictions: np.ndarray, _: Any) -> None:
         self._origin = self._origin if self._n else truth[0]
         self._n += len(truth)
         misses, shifts = predictions - truth, truth - self._origin
@@ -140,6 +157,46 @@ class _Residuals:
         variance = squared_shift - shift * shift
         r2 = 1 - squared / variance if variance > 0 else math.nan
         return Errors(self._n, math.sqrt(squared), absolute, r2)
+
+
+class _Ranking:
+    """The scores of the rows whose label is a class: all, or of very many a random sample."""
+
+    def __init__(self, classes: Sequence[str], are_probabilities: bool) -> None:
+        self._classes, self._loss = classes, 0.0 if are_probabilities else None
+        self._held: list[tuple[np.ndarray, np.ndarray]] = []
+        self._random, self._share = np.random.default_rng(0), 1.0
+
+    def add(self, truth: np.ndarray, scores: np.ndarray) -> None:
+        is_class = truth < len(self._classes)
+        truth, scores = truth[is_class].astype(np.int32), scores[is_class]
+        if self._loss is not None:
+            self._loss += float(log_losses(truth, scores).sum(dtype=np.float64))
+        self._held.append(self._thinned(truth, scores, self._share))
+        while sum(scores.size for _, scores in self._held) > _MOST_RANKED_SCORES:
+            self._held = [self._thinned(*each, 0.5) for each in self._held]
+            self._share /= 2
+
+    def _thinned(self, truth: np.ndarray, scores: np.ndarray, share: float) -> tuple[Any, Any]:
+        is_kept = self._random.random(len(truth)) < share
+        return truth[is_kept], scores[is_kept]
+
+    def figures(self, counts: np.ndarray) -> dict[str, Any]:
+        """Fields of `Scores`, given the rows of each class."""
+        if not self._held:
+            return {}
+        found: dict[str, Any] = (
+            {} if self._loss is None else {"log_loss": self._loss / counts.sum()}
+        )
+        truth, scores = map(np.concatenate, zip(*self._held, strict=True))
+        places = [int(counts[0] >= counts[1])] if len(counts) == 2 else range(len(counts))
+        for name in ("roc_auc", "average_precision"):
+            curves = class_curves(truth, scores, places, precision=name != "roc_auc")
+            if not curves:
+                return found
+            found[name] = float(np.mean([curve.area for curve in curves]))
+        positive = self._classes[places[0]] if len(places) == 1 else None
+        return found | {"positive": positive, "n_ranked": len(truth) if self._share < 1 else None}
 
 
 class _Confusion:
@@ -158,6 +215,7 @@ class _Confusion:
         self._labels, self._renamed = list(predictor.labels), set[str]()
         self._unseen: dict[Any, int] = {}
         self._counts = np.zeros((len(self._labels),) * 2, np.int64)
+        self._ranking = _Ranking(predictor.classes, hasattr(predictor.model, "predict_proba"))
 
     def true_values(self, column: Any) -> tuple[np.ndarray, np.ndarray]:
         assert isinstance(column, Texts)
@@ -184,7 +242,9 @@ class _Confusion:
             )
         return place
 
-    def add(self, truth: np.ndarray, predictions: np.ndarray) -> None:
+    def add(self, truth: np.ndarray, predictions: np.ndarray, scores: np.ndarray | None) -> None:
+        if scores is not None:
+            self._ranking.add(truth, scores)
         if more := len(self._labels) - len(self._counts):
             self._counts = np.pad(self._counts, (0, more))
         np.add.at(self._counts, (truth, predictions), 1)
@@ -193,6 +253,9 @@ class _Confusion:
         self._report_labels()
         counts, predictor = self._counts, self._predictor
         totals, right = counts.sum(axis=1), counts.diagonal()
+        said, occurs, classes = counts.sum(axis=0), totals > 0, predictor.classes
+        with np.errstate(invalid="ignore"):
+            precision, recall, f1 = right / said, right / totals, 2 * right / (said + totals)
         mean_cost = None
         if predictor.costs is not None:
             priced = counts[: len(predictor.classes), : len(predictor.labels)]
@@ -200,9 +263,13 @@ class _Confusion:
         return Scores(
             n=int(totals.sum()),
             accuracy=float(right.sum() / totals.sum()),
-            balanced_accuracy=float(np.mean(right[totals > 0] / totals[totals > 0])),
+            balanced_accuracy=float(recall[occurs].mean()),
             labels=self._labels,
             confusion=counts.tolist(),
+            f1_macro=float(f1[occurs].mean()),
+            precision=dict(zip(classes, precision.tolist(), strict=False)),
+            recall=dict(zip(classes, recall.tolist(), strict=False)),
+            **self._ranking.figures(totals[: len(classes)]),
             mean_cost=mean_cost,
             actions=predictor.labels[len(predictor.classes) :] or None,
         )

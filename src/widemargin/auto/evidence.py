@@ -9,10 +9,14 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A fitted model, and the places in the evidence of the rows that were held out from it."""
+    """A fitted model, and the places in the evidence of the rows that were held out from it.
+
+    Given rows, `predict` and `score` answer as `Evidence.predicted` and `Evidence.scores` do.
+    """
 
     places: np.ndarray
     predict: Callable[[Any], np.ndarray]
+    score: Callable[[Any], Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.auto import intervals, mistakes, profiles
+from widemargin.auto import intervals, mistakes, profiles, ranking
 from widemargin.auto.curves import Curve, Reliability, class_curves, reliability
 from widemargin.auto.evidence import Evidence, Part
 from widemargin.auto.importance import HeldOut, Importance, measure_importance
@@ -16,7 +16,6 @@ IMPORTANCE_SECONDS = 10.0
 _MOST_RANKED_SCORES = 20_000_000
 _MOST_MISTAKES, _MOST_PICTURES = 15, 20
 _MOST_VALUES_SHOWN, _MOST_PROFILES = 8, 40
-_RARE = 0.4  # of an even share
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,15 +136,19 @@ def _of_classes(evidence: Evidence, labels: list[str], seed: int) -> ClassFindin
 
 
 def _importance_measure(evidence: Evidence) -> str:
-    """Where one class of a few is rare, accuracy would hardly notice the loss of it."""
+    """One that moves when a useful column is lost."""
     if evidence.labels is None:
         return "mae"
-    if evidence.costs is not None:
-        return "mean_cost"
-    counts = np.bincount(evidence.truth)
-    counts = counts[counts > 0]
-    is_uneven = 10 <= counts.min() < _RARE * counts.mean()
-    return "balanced_accuracy" if is_uneven else "accuracy"
+    usual = "accuracy" if evidence.costs is None else "mean_cost"
+    if evidence.scores is None or (evidence.costs is not None and np.ptp(evidence.predicted)):
+        return usual
+    counts = (_counts(values, evidence.scores) for values in (evidence.truth, evidence.predicted))
+    return "roc_auc" if ranking.needs_ranking(*counts) else usual
+
+
+def _counts(places: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Of the classes that have a score."""
+    return np.bincount(places, minlength=scores.shape[1])[: scores.shape[1]]
 
 
 def _importance(evidence: Evidence, measure: str, seconds: float, seed: int) -> Importance | None:
@@ -153,12 +156,16 @@ def _importance(evidence: Evidence, measure: str, seconds: float, seed: int) -> 
     truth[evidence.rows] = evidence.truth
     weights = np.zeros(len(truth))
     weights[evidence.rows] = 1 if evidence.weights is None else evidence.weights
-    if measure == "balanced_accuracy":
-        weights /= np.maximum(np.bincount(truth, weights), 1e-300)[truth]
     weights /= weights[evidence.rows].mean()
+    ranks, ranked = measure == "roc_auc", np.empty(0, int)
+    if evidence.scores is not None:
+        ranked = ranking.main_classes(_counts(evidence.truth, evidence.scores))
 
     def held_out(part: Part) -> HeldOut:
         def loss(X: Any, rows: np.ndarray) -> np.ndarray:
+            if ranks:
+                assert part.score is not None
+                return ranking.ranking_loss(truth[rows], part.score(X), ranked, weights[rows])
             predicted = part.predict(X)
             if evidence.costs is not None:
                 return weights[rows] * np.nan_to_num(evidence.costs[truth[rows], predicted])
@@ -168,7 +175,7 @@ def _importance(evidence: Evidence, measure: str, seconds: float, seed: int) -> 
         return HeldOut(evidence.rows[part.places], loss)
 
     parts = [held_out(part) for part in evidence.parts if len(part.places)]
-    return measure_importance(evidence.X, truth, parts, seconds, seed)
+    return measure_importance(evidence.X, truth, parts, seconds, seed, ranks=ranks)
 
 
 def _mistakes(evidence: Evidence, columns: list[int]) -> list[Mistake]:

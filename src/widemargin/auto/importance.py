@@ -27,7 +27,10 @@ _FIRST_BATCH, _LEAST_BATCH = 64, 16
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Rows that a model never saw. `loss(X, rows)` is its loss on X, which stands for `rows`."""
+    """Rows that a model never saw. `loss(X, rows)` is its loss on X, which stands for `rows`.
+
+    The loss is NaN for a batch that cannot be judged, as one of a single class cannot be ranked.
+    """
 
     rows: np.ndarray
     loss: Callable[[Any, np.ndarray], np.ndarray]
@@ -50,21 +53,34 @@ class Importance:
 
 
 def measure_importance(
-    X: Any, y: np.ndarray, parts: Sequence[HeldOut], seconds: float, seed: int = 0
+    X: Any,
+    y: np.ndarray,
+    parts: Sequence[HeldOut],
+    seconds: float,
+    seed: int = 0,
+    *,
+    ranks: bool = False,
 ) -> Importance | None:
-    """X is a table, a data frame or a matrix. None if not even one round fits into `seconds`."""
+    """X is a table, a data frame or a matrix. None if not even one round fits into `seconds`.
+
+    `ranks` says that the loss is one of ranking, for which the rows of rare classes matter most.
+    """
     deadline, random = clock() + seconds, np.random.default_rng(seed)
     X = X.tocsr() if sp.issparse(X) else X
     columns = _candidates(X, y, random)
     share = min(1.0, _MOST_ROWS / sum(len(part.rows) for part in parts))
-    samples = [random.permutation(part.rows)[: math.ceil(share * len(part.rows))] for part in parts]
+    samples = [
+        _sample(part.rows, math.ceil(share * len(part.rows)), y if ranks else None, random)
+        for part in parts
+    ]
     used = np.sort(np.concatenate(samples))
     sums, counts = np.zeros((len(columns), len(used))), np.zeros(len(used))
     size = _batch_size(X, parts[0], len(columns) + 1, seconds / (2 * len(parts)))
     for part, rows in _batches(parts, samples, size):
         batch, rises = take(X, rows), []
         donors = take(X, random.choice(part.rows, len(rows)))
-        before = part.loss(batch, rows)
+        if np.isnan(before := part.loss(batch, rows)).any():
+            continue
         for column in columns:
             checkpoint()
             if clock() > deadline:
@@ -88,6 +104,18 @@ def take(X: Any, rows: np.ndarray) -> Any:
     if isinstance(X, Table | np.ndarray) or sp.issparse(X):
         return X[rows]
     return _frame(X)[rows].to_native()
+
+
+def _sample(
+    rows: np.ndarray, count: int, classes: np.ndarray | None, random: np.random.Generator
+) -> np.ndarray:
+    """In random order. With `classes`, each gives as many rows as the others, if it has them."""
+    rows = random.permutation(rows)
+    if classes is None:
+        return rows[:count]
+    rows = rows[np.argsort(classes[rows], kind="stable")]
+    turns = np.arange(len(rows)) - np.searchsorted(classes[rows], classes[rows])
+    return random.permutation(rows[np.argsort(turns, kind="stable")[:count]])
 
 
 def _batch_size(X: Any, part: HeldOut, calls: int, seconds: float) -> int:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from widemargin.auto.curves import Z95, wilson
+from widemargin.auto.curves import Z95, log_losses, wilson
 from widemargin.auto.evidence import Evidence
+from widemargin.auto.ranking import roc_area
 
-_LEAST_CHANCE = 1e-15
 _WIDEST_LOG_RATIO = 50
 
 
@@ -87,7 +87,7 @@ def scores_of(evidence: Evidence) -> list[Score]:
     if scores.shape[1] == 2 and frequencies[:2].all():
         found.append(_roc_area(sample, truth, scores[:, 1], frequencies))
     if evidence.are_probabilities:
-        losses = -np.log(scores[np.arange(len(truth)), truth].clip(_LEAST_CHANCE, 1))
+        losses = log_losses(truth, scores)
         present = frequencies[frequencies > 0]
         found.append(sample.mean("log_loss", losses, float(-present @ np.log(present))))
     return found
@@ -130,17 +130,8 @@ def _agreement(
 def _roc_area(
     sample: _Sample, truth: np.ndarray, scores: np.ndarray, frequencies: np.ndarray
 ) -> Score:
-    """DeLong's method: each row's influence comes from the share of the other class it beats."""
-    levels, ranks = np.unique(scores, return_inverse=True)
-    emphasis = 1 / frequencies[truth]
-    first, second = (
-        np.bincount(ranks, sample.shares * emphasis * (truth == place), len(levels))
-        for place in (0, 1)
-    )
-    first_below, second_above = first.cumsum() - first / 2, 1 - second.cumsum() + second / 2
-    area = second @ first_below
-    beaten = np.where(truth == 1, first_below[ranks], second_above[ranks])
-    return sample.share("roc_auc", area, (beaten - area) * emphasis, 0.5, emphasis / 2)
+    area, influence = roc_area(truth == 1, scores, sample.shares)
+    return sample.share("roc_auc", area, influence, 0.5, 0.5 / frequencies[truth])
 
 
 def _regression(sample: _Sample, truth: np.ndarray, predicted: np.ndarray) -> list[Score]:

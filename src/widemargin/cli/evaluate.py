@@ -64,8 +64,8 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data."""
     table = options.table_options(context.params)
-    reporting.check(report)
     outputs.check([report], [model, data, costs, priors])
+    reporting.check(report)
 
     from widemargin.auto import evaluation
     from widemargin.auto.applying import Predictor
@@ -120,6 +120,7 @@ def _print_scores(scores: "Scores") -> None:
     facts = [
         ("Accuracy", f"{scores.accuracy:.3%} ({right:,} of {scores.n:,})"),
         ("Balanced accuracy", f"{scores.balanced_accuracy:.3%}"),
+        *_ranking_facts(scores),
     ]
     if scores.mean_cost is not None:
         facts.append(("Mean cost", f"{scores.mean_cost:.6g} a row"))
@@ -127,18 +128,31 @@ def _print_scores(scores: "Scores") -> None:
         count = sum(row[scores.labels.index(action)] for row in scores.confusion)
         facts.append(("Action", f"{action}, for {count / scores.n:.1%} of rows ({count:,})"))
     printing.print_facts(facts)
-    rows = list(zip(scores.labels, scores.confusion, strict=True))
+    rows = dict(zip(scores.labels, scores.confusion, strict=True))
+    classes = [label for label in scores.recall if any(rows[label])]
     if len(rows) <= _WIDEST_MATRIX:
         print("\nTrue labels down, predictions across:")
-        shown = [(label, row) for label, row in rows if any(row) or label not in actions]
-        counts = [[label, *map(str, row)] for label, row in shown]
-        printing.print_table([["", *scores.labels], *counts])
-        return
-    recalls = [
-        (row[i] / sum(row), label, sum(row)) for i, (label, row) in enumerate(rows) if any(row)
-    ]
-    print("\nThe classes with the lowest recall (--json has the whole confusion matrix):")
-    worst = sorted(recalls)[:_WORST_CLASSES_SHOWN]
-    printing.print_table(
-        [["label", "rows", "recall"], *([label, f"{n:,}", f"{r:.1%}"] for r, label, n in worst)]
-    )
+        shown = [label for label in rows if any(rows[label]) or label not in actions]
+        printing.print_table([["", *rows], *([label, *map(str, rows[label])] for label in shown)])
+        print()
+    else:
+        print("\nThe classes with the lowest recall (--json has the whole confusion matrix):")
+        classes = sorted(classes, key=scores.recall.__getitem__)[:_WORST_CLASSES_SHOWN]
+    table = [["label", "rows", "recall", "precision"]]
+    for label in classes:
+        precision = scores.precision[label]
+        said = "never predicted" if math.isnan(precision) else f"{precision:.1%}"
+        table.append([label, f"{sum(rows[label]):,}", f"{scores.recall[label]:.1%}", said])
+    printing.print_table(table)
+
+
+def _ranking_facts(scores: "Scores") -> list[tuple[str, str]]:
+    facts = []
+    if scores.roc_auc is not None:
+        of = "the mean over the classes" if scores.positive is None else f"for {scores.positive}"
+        sample = f", on a sample of {scores.n_ranked:,} rows" if scores.n_ranked else ""
+        facts.append(("ROC AUC", f"{scores.roc_auc:.4f}{sample}"))
+        facts.append(("Average precision", f"{scores.average_precision:.4f}, {of}"))
+    if scores.log_loss is not None:
+        facts.append(("Log loss", f"{scores.log_loss:.4g}"))
+    return facts

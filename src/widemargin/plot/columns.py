@@ -7,10 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from widemargin.auto.importance import HeldOut, Importance, measure_importance
+from widemargin.auto import ranking
+from widemargin.auto.anatomy import class_scores
+from widemargin.auto.importance import HeldOut, Importance, measure_importance, take
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
 from widemargin.runtime.errors import InputError
+
+_SAMPLE_ROWS = 2000  # which show whether a class is rarely predicted
 
 
 def column_importance(
@@ -26,9 +30,10 @@ def column_importance(
 ) -> Axes:
     """The accuracy lost, or the absolute error gained, when each column of X is shuffled.
 
-    Give it rows that the model was not fitted on. The `count` most useful columns are drawn, with
-    95% intervals. It uses as many rows as `max_time` seconds allow, up to 10,000. Of over 200
-    columns, it tries the 100 that are most related to y.
+    If a class is rare, or rarely predicted, it is the ROC AUC lost. Give it rows that the model
+    was not fitted on. The `count` most useful columns are drawn, with 95% intervals. It uses as
+    many rows as `max_time` seconds allow, up to 10,000. Of over 200 columns, it tries the 100 that
+    are most related to y.
     """
     check_number("count", count, at_least=1, integer=True)
     check_number("max_time", max_time, above=0)
@@ -37,19 +42,37 @@ def column_importance(
         raise InputError(f"X must have columns and at least two rows, but has shape {X.shape}.")
     names = inputs.feature_names(X, feature_names)
     truth, classifies = inputs.targets(model, y, X.shape[0])
+    ranked = _ranked_classes(model, X, truth) if classifies else None
 
     def loss(batch: Any, rows: np.ndarray) -> np.ndarray:
+        if ranked is not None:
+            scores: Any = class_scores(model, batch)[0]
+            return ranking.ranking_loss(truth[rows], scores, ranked, np.ones(len(rows)))
         predicted = np.ravel(model.predict(batch))
         if classifies:
             return 1.0 * (inputs.encode(model.classes_, predicted)[1][0] != truth[rows])
         return np.abs(predicted - truth[rows])
 
     parts = [HeldOut(np.arange(len(truth)), loss)]
-    if (found := measure_importance(X, truth, parts, max_time, random_state)) is None:
+    found = measure_importance(X, truth, parts, max_time, random_state, ranks=ranked is not None)
+    if found is None:
         raise InputError(f"Shuffling every column once takes over {max_time:g} s. Raise max_time.")
     ax = style.axis(ax, *inches_for(min(count, len(found.columns))))
+    if ranked is not None:
+        return draw_importance(ax, found, names, "ROC AUC lost", count, percent=False)
     measure = "Accuracy lost" if classifies else "Mean absolute error added"
     return draw_importance(ax, found, names, measure, count, percent=classifies)
+
+
+def _ranked_classes(model: Any, X: Any, truth: np.ndarray) -> np.ndarray | None:
+    """Those whose AUC to measure, if accuracy would not do and the model has scores."""
+    size = len(model.classes_)
+    sample = take(X, np.random.default_rng(0).permutation(len(truth))[:_SAMPLE_ROWS])
+    predicted = inputs.encode(model.classes_, np.ravel(model.predict(sample)))[1][0]
+    counts = [np.bincount(places, minlength=size)[:size] for places in (truth, predicted)]
+    if ranking.needs_ranking(*counts) and class_scores(model, sample)[0] is not None:
+        return ranking.main_classes(counts[0])
+    return None
 
 
 def inches_for(bars: int) -> tuple[float, float]:
