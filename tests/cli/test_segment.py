@@ -97,6 +97,31 @@ def test_names_that_clash_and_broken_images(run):
     assert "in/bad.jpg" in run("segment model.wm in/bad.jpg -o out", 2).err
 
 
+def test_only_results_in_the_output_folder_are_passed_over(run):
+    run(f"train patches {TRAIN}")
+    run("segment model.wm patches -o patches/sun")
+    assert Path("patches/sun/sun-patch-mask.png").exists()
+
+
+def test_the_accuracy_is_that_on_new_patches(run):
+    random = np.random.default_rng(0)
+    for number, color in enumerate(random.integers(20, 236, (40, 3))):  # the classes mean nothing
+        Path("chance", "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        patch = random.normal(color, 4, (16, 16, 3)).astype(np.uint8)
+        Image.fromarray(patch).save(f"chance/{'ab'[number % 2]}/{number}.png")
+    line = "train chance --task segment --param density=kde --param levels=32 --json"
+    assert json.loads(run(line).out)["accuracy"] < 0.8
+
+
+def test_dark_rows_are_not_taken_for_shares_after_training_on_bytes(run):
+    Path("t.csv").write_text(
+        "R,G,B,y\n" + "".join(f"{v},{v},{v},{'ab'[v > 99]}\n" for v in range(256))
+    )
+    Path("new.csv").write_text("R,G,B\n1,1,1\n0,0,0\n")
+    run(f"train t.csv {TRAIN}")
+    assert run("predict model.wm new.csv").out.split()[1:] == ["a", "a"]
+
+
 def test_no_input_is_overwritten(run):
     run(f"train patches {TRAIN}")
     Image.fromarray(FRAME).save("frame-mask.png")

@@ -12,6 +12,7 @@ from widemargin.readers.images import BrokenImageError, survey_images
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.vision.detector import BACKGROUND, Detector
+from widemargin.vision.layouts import refuse_boxes, refuse_masks
 
 _LAYOUT = (
     f"--task detect needs a folder that holds a folder named {BACKGROUND}, of images without the "
@@ -42,6 +43,8 @@ def read_examples(folder: str, n_jobs: int | None) -> Examples:
     groups: dict[str | None, list[str]] = {}
     for path, name in zip(found.paths, found.labels, strict=True):
         groups.setdefault(BACKGROUND if str(name).lower() == BACKGROUND else name, []).append(path)
+    refuse_masks(folder)
+    refuse_boxes(folder, [path for name in groups if name != BACKGROUND for path in groups[name]])
     kinds = [name for name in groups if name not in (None, BACKGROUND)]
     if BACKGROUND not in groups or len(groups) < 2 or len(kinds) > 1:
         names = shown(", ".join(filter(None, groups))[:200]) or "none"

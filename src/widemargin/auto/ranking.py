@@ -51,4 +51,4 @@ def ranking_loss(
     if len(present) < 2 or not len(places):
         return np.full(len(truth), np.nan)
     areas = (roc_area(truth == place, scores[:, place], shares) for place in places)
-    return 1 - sum(area + len(truth) * shares * pull for area, pull in areas) / len(places)
+    return 1 - np.mean([area + len(truth) * shares * pull for area, pull in areas], axis=0)

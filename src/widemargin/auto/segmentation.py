@@ -1,5 +1,6 @@
 """From class folders of patches, or a table of colours, to a `PixelClassifier`."""
 
+import contextlib
 import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from widemargin.auto.examples import Examples
 from widemargin.readers.table import NUMBER, Table, kind_of
 from widemargin.readers.tables.names import some
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.muting import muted
 from widemargin.vision.color_counts import ColorCounts, color_columns, is_color_value
 from widemargin.vision.segmenter import PixelClassifier
 
@@ -19,11 +21,12 @@ _SET_BY_FLAGS = {"costs", "max_time", "n_jobs", "random_state", "verbose"}
 
 
 class Segmenter(NamedTuple):
-    """`accuracy` is by pixels, on colours that a second fit did not see, and without costs."""
+    """`accuracy` is by pixels and without costs, on `held_out` that a second fit did not see."""
 
     model: PixelClassifier
     n_colors: int
     accuracy: float | None
+    held_out: str = "colours"
 
 
 def new_model(parameters: Mapping[str, Any], **settings: Any) -> PixelClassifier:
@@ -36,7 +39,16 @@ def new_model(parameters: Mapping[str, Any], **settings: Any) -> PixelClassifier
 
 
 def train_on_patches(model: PixelClassifier, paths: Any, labels: Any) -> Segmenter:
-    return _trained(model, model._count(paths, labels))
+    """A patch's pixels are alike, so whole patches are held out if every class has several."""
+    counts = model._count(paths, labels)
+    random, is_held = np.random.default_rng(model.random_state), np.zeros(len(paths), bool)
+    for label in np.unique(labels):
+        is_held[random.permutation(np.flatnonzero(labels == label))[::_FOLDS]] = True
+    parts = None
+    if np.array_equal(np.unique(labels[~is_held]), np.unique(labels)):
+        with muted(), contextlib.suppress(InputError):  # a class's share may be all broken
+            parts = [model._count(paths[rows], labels[rows]) for rows in (~is_held, is_held)]
+    return _trained(model, counts, parts)
 
 
 def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) -> Segmenter:
@@ -61,6 +73,7 @@ def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) 
             stacklevel=2,
         )
     trained = _trained(model, model._count(X, examples.y, examples.weights))
+    model._note_scale(X)
     if names and examples.X.schema.has_header:
         model.feature_names_in_ = np.array(names, object)
     return trained
@@ -90,15 +103,22 @@ def _color_column(source: str, table: Table, name: str) -> np.ndarray:
     return column
 
 
-def _trained(model: PixelClassifier, counts: ColorCounts) -> Segmenter:
+def _trained(
+    model: PixelClassifier, counts: ColorCounts, patches: list[ColorCounts] | None = None
+) -> Segmenter:
+    """`patches` are the counts of those that are kept, and of those that are held out."""
     model._fit_counts(counts)
     colors = np.unique(counts.colors @ [1 << 16, 1 << 8, 1], return_inverse=True)[1]
     n_colors = int(colors.max()) + 1
     is_held = (np.random.default_rng(model.random_state).permutation(n_colors) % _FOLDS == 0)[
         colors
     ]
-    kept, held = (ColorCounts(*(part[rows] for part in counts)) for rows in (~is_held, is_held))
+    kept, held = patches or (
+        ColorCounts(*(part[rows] for part in counts)) for rows in (~is_held, is_held)
+    )
     if min(len(np.unique(part.labels)) for part in (kept, held)) < len(model.classes_):
         return Segmenter(model, n_colors, None)
     judge = clone(model.classifier_).set_params(priors=model.priors).fit(*kept)
-    return Segmenter(model, n_colors, float(judge.score(*held)))
+    return Segmenter(
+        model, n_colors, float(judge.score(*held)), "patches" if patches else "colours"
+    )

@@ -7,7 +7,7 @@ import typer
 from widemargin.auto.families import FAMILIES
 from widemargin.auto.request import Request, check_option
 from widemargin.auto.wording import parameters_text, score_text
-from widemargin.cli import learning, options, printing
+from widemargin.cli import learning, options, pictures, printing
 
 if TYPE_CHECKING:
     from widemargin.auto.comparing import Comparison, Entry
@@ -54,6 +54,7 @@ def compare(
         check_option("--model", family, FAMILIES)
     request = learning.request_of(context.params, task=task)
     source = learning.source_of(context.params)
+    pictures.refuse_masks(data)
 
     from widemargin.auto import comparing
 

@@ -16,25 +16,27 @@ Images = Annotated[
     list[str], typer.Argument(metavar="IMAGES...", help="Image files, or folders of them.")
 ]
 
+_RESULTS = ("-boxes.png", "-mask.png", "-overlay.png", "legend.png")
 _LONGEST_NAME = 200  # bytes, which leaves room for the ending
 
 
 def inputs(sources: Sequence[str], output: Path | None, flag: str) -> list[str]:
-    """Each image once. An output folder inside an input folder holds no inputs."""
+    """Each image once. Earlier results in an output folder inside an input folder are no inputs."""
     from widemargin.readers.image_folders import FORMATS, list_images
 
-    paths, results = dict[str, str](), output and output.resolve()
+    paths, results = dict[Path, str](), output and output.resolve()
     for source in sources:
         found = list_images(source)
         holds_results = results and Path(source).resolve() in results.parents
         for path in found.paths:
-            if not (holds_results and results in Path(os.path.realpath(path)).parents):
-                paths.setdefault(os.path.realpath(path), path)
+            real = Path(os.path.realpath(path))
+            if not (holds_results and real.parent == results and real.name.endswith(_RESULTS)):
+                paths.setdefault(real, path)
         if others := found.unsupported:
             message = f"passed over {len(others):,} file(s) not in {FORMATS}, such as {others[0]}."
             printing.notify("warning", message)
     if not paths:
-        raise InputError(f"The only images are inside {flag} {output}. Choose another folder.")
+        raise InputError(f"The only images are earlier results in {flag} {output}.")
     return list(paths.values())
 
 
@@ -66,6 +68,14 @@ def make_folder(folder: Path, sample: Path) -> None:
         cause = "it is a file" if folder.is_file() else error.strerror
         raise InputError(f"Cannot make the folder {folder}: {cause}. Choose another.") from error
     check_writable(sample)
+
+
+def refuse_masks(data: str) -> None:
+    """Before a folder's own folders are taken for classes."""
+    if Path(data).is_dir():
+        from widemargin.vision import layouts
+
+        layouts.refuse_masks(data)
 
 
 def save(picture: Any, path: Path) -> None:

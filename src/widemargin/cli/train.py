@@ -9,7 +9,7 @@ import typer
 from widemargin.auto.families import CLASSIFY, FAMILIES, TASKS
 from widemargin.auto.request import Request, check_option
 from widemargin.auto.wording import score_text
-from widemargin.cli import learning, options, outputs, printing, reporting
+from widemargin.cli import learning, options, outputs, pictures, printing, reporting
 from widemargin.cli.train_detector import train_detector
 from widemargin.cli.train_pixels import train_pixels
 from widemargin.runtime.errors import InputError
@@ -117,6 +117,7 @@ def train(
         train_pixels(context, source, request, output, as_json)
         return
     reporting.check(report)
+    pictures.refuse_masks(data)
     _train(source, request, output, as_json, report)
 
 

@@ -59,7 +59,10 @@ def train_pixels(
     ]
     if trained.accuracy is not None:
         facts.append(
-            ("Accuracy", f"{trained.accuracy:.2%} of pixels, on colours that were held out")
+            (
+                "Accuracy",
+                f"{trained.accuracy:.2%} of pixels, on {trained.held_out} that were held out",
+            )
         )
     facts.append(("Saved", f"{output}, trained in {seconds:.2f} s"))
     facts.append(("Next", printing.command_line("segment", output, "IMAGES") + " -o masks"))

@@ -92,8 +92,11 @@ def color_columns(names: Sequence[Any]) -> dict[str, Any] | None:
     return None
 
 
-def as_rgb(values: Any, order: str) -> np.ndarray:
-    """Rows in this order of channels as bytes of R, G and B. Floats up to 1 are shares of 255."""
+def as_rgb(values: Any, order: str, usually_bytes: bool = False) -> np.ndarray:
+    """Rows in this order of channels as bytes of R, G and B. Floats up to 1 are shares of 255.
+
+    Rows of only 0 and 1 could be either, so `usually_bytes` decides.
+    """
     rows = values.toarray() if sp.issparse(values) else np.asarray(values)
     try:
         rows = rows if rows.dtype.kind in "iuf" else rows.astype(np.float64)
@@ -108,7 +111,8 @@ def as_rgb(values: Any, order: str) -> np.ndarray:
                 f"{rows[row, column]:g}."
             )
         if rows.dtype.kind == "f":
-            rows = np.rint(rows * 255 if rows.max() <= 1 else rows)
+            are_shares = rows.max() <= 1 and not (usually_bytes and np.isin(rows, (0, 1)).all())
+            rows = np.rint(rows * 255 if are_shares else rows)
         rows = rows.astype(np.uint8)
     return rows if order == "rgb" else rows[:, [order.index(channel) for channel in "rgb"]]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from widemargin.readers.image_folders import list_classes
 from widemargin.runtime.files import FilePath
+from widemargin.vision.layouts import refuse_masks
 
 
 def load_image_folder(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
@@ -14,8 +15,10 @@ def load_image_folder(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
     Nothing is decoded: the transformers of `widemargin.vision` take the paths as X. The order is
     sorted. Class folders may hold further folders. Hidden files and files that are not images are
     skipped; images in no class folder or of an unsupported format, and folders without images, are
-    skipped with a warning. A folder that holds the likes of `train` and `test` is refused.
+    skipped with a warning. A folder that holds the likes of `train` and `test` is refused, and
+    so is one of images and their masks.
     """
+    refuse_masks(folder)
     paths, labels, notes = list_classes(folder)
     for note in notes:
         warnings.warn(note, stacklevel=2)

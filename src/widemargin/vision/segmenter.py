@@ -62,6 +62,8 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         classifier_: The `BayesClassifier` with the densities.
     """
 
+    _usually_bytes = False
+
     def __init__(
         self,
         density: str = "mixture",
@@ -99,7 +101,16 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         A table has three colour columns, from 0 to 255 or floats from 0 to 1. Without y, its one
         other column holds the labels. Transparent pixels of a patch are left out.
         """
-        return self._fit_counts(self._count(X, y, sample_weight), self._order_of(X))
+        self._fit_counts(self._count(X, y, sample_weight), self._order_of(X))
+        if _is_table(X):
+            self._note_scale(X if y is not None else _split_labels(X)[0])
+        return self
+
+    def _note_scale(self, X: Any) -> None:
+        """Whether the training table went from 0 to 255, for later rows that do not show it."""
+        values = _color_columns(X, "rgb")[0]
+        values = values.toarray() if sp.issparse(values) else values
+        self._usually_bytes = bool(np.asarray(values, np.float64).max() > 1)
 
     def _count(self, X: Any, y: Any = None, sample_weight: Any = None) -> ColorCounts:
         """The first half of `fit`: each class's distinct colours, and their weights."""
@@ -114,7 +125,8 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
             threads = thread_count(self.n_jobs)
             return color_counts.count_patches(X, y, sample_weight, self.levels, threads)
         X, y = (X, y) if y is not None else _split_labels(X)
-        return color_counts.count_rows(_rows(X, self.column_order), y, sample_weight, self.levels)
+        rows = as_rgb(*_color_columns(X, self.column_order))
+        return color_counts.count_rows(rows, y, sample_weight, self.levels)
 
     def _fit_counts(self, counts: ColorCounts, column_order: str | None = None) -> Self:
         """The second half of `fit`."""
@@ -174,7 +186,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
     def _adopt(self, classifier: BayesClassifier, levels: int, column_order: str) -> None:
         self.classifier_, self.column_order_, self._levels = classifier, column_order, levels
         self.classes_, self.class_count_ = classifier.classes_, classifier.class_count_
-        self.n_features_in_ = 3
+        self.n_features_in_, self._usually_bytes = 3, False
         self._made: dict[Any, Any] = {}  # tables, which are made on first use and never saved
 
     def _order_of(self, X: Any) -> str:
@@ -183,7 +195,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
     def _for_each_pixel(self, X: Any, answer: Callable[[np.ndarray], np.ndarray]) -> Any:
         check_is_fitted(self)
         if _is_table(X):
-            return answer(_rows(X, self.column_order_))
+            return answer(as_rgb(*_color_columns(X, self.column_order_), self._usually_bytes))
         if _is_image(X):
             pixels = read_image(X, color=True)
             found = answer(pixels.reshape(-1, 3))
@@ -233,8 +245,12 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         return with_image_input(super().__sklearn_tags__())
 
     def _export_state(self) -> dict[str, Any]:
-        order = self.column_order_
-        return {"classifier": self.classifier_, "levels": self._levels, "column_order": order}
+        return {
+            "classifier": self.classifier_,
+            "levels": self._levels,
+            "column_order": self.column_order_,
+            "usually_bytes": self._usually_bytes,
+        }
 
     def _import_state(self, state: SavedState) -> None:
         classifier = state.value("classifier", BayesClassifier)
@@ -242,6 +258,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         levels, order = state.value("levels", int), state.value("column_order", str)
         state.require(levels in _LEVELS and order in _ORDERS, "its colour cube is not valid")
         self._adopt(classifier, levels, order)
+        self._usually_bytes = "usually_bytes" in state and state.value("usually_bytes", bool)
         color_counts.check_table_size(len(self.actions_), levels)
 
 
@@ -264,10 +281,11 @@ def _is_stack(X: Any) -> bool:
     return isinstance(X, np.ndarray) and (X.ndim > 3 or (X.ndim == 3 and X.shape[2] > 4))
 
 
-def _rows(X: Any, order: str) -> np.ndarray:
+def _color_columns(X: Any, order: str) -> tuple[Any, str]:
+    """The three columns, and their order."""
     if named := color_counts.color_columns(getattr(X, "columns", ())):
-        return as_rgb(X[list(named.values())], "".join(named))
-    return as_rgb(X, order)
+        return X[list(named.values())], "".join(named)
+    return X, order
 
 
 def _split_labels(X: Any) -> tuple[Any, Any]:
