@@ -18,6 +18,7 @@ from widemargin.auto.anatomy import (
     expected_columns,
     parts_of,
     steps_of,
+    threshold_rule_of,
     transformed,
 )
 from widemargin.auto.steps import ColumnScaler
@@ -202,6 +203,7 @@ class Predictor:
         if self._decides:
             return self._predict(X)
         *front, last = steps_of(self.model)
+        last = threshold_rule_of(self.model) or last
         X = transformed(front, X)  # once, since for images this is nearly all the work
         if (labels := last.predict(X)).size > len(labels):
             raise InputError(_SEVERAL_LABELS)

@@ -13,8 +13,8 @@ from sklearn.utils import get_tags
 from widemargin.auto.contenders import Contender, Steps, deciding, fit_front
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import METRICS
-from widemargin.auto.ranking import RankingScorer
 from widemargin.auto.request import Request
+from widemargin.auto.scorers import RankingScorer
 from widemargin.auto.splits.splitter import Split
 from widemargin.auto.target_scaler import centre_and_spread
 from widemargin.decision.scoring import cost_scorer

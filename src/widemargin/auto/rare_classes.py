@@ -15,14 +15,14 @@ from sklearn.pipeline import Pipeline
 from widemargin.auto.assessment import Assessment, held_out_scores
 from widemargin.auto.examples import Examples, class_codes
 from widemargin.auto.families import CLASSIFY
-from widemargin.auto.ranking import mean_auc
+from widemargin.auto.ranking import needs_ranking
 from widemargin.auto.request import Request
+from widemargin.auto.scorers import mean_auc
 from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.threshold import ThresholdClassifier, challenges
 from widemargin.runtime.muting import muted
 
 _LOPSIDED = 0.8  # the commonest class's share of the rows
-_RARE = 0.4  # of an even share
 _ONE_SIDED = 0.8  # of the other classes' rows, given one class
 _CLEARLY = 2.5  # standard errors: the best of many candidates gains about two by chance
 _TOO_FEW_FOUND = 2 / 3  # of the F1 score at the best threshold
@@ -50,10 +50,8 @@ def is_lopsided(examples: Examples) -> bool:
 
 
 def has_rare_class(examples: Examples) -> bool:
-    totals = _totals(examples)
-    return examples.task == CLASSIFY and (
-        totals.min() < _RARE * totals.mean() or is_lopsided(examples)
-    )
+    counts = np.bincount(class_codes(examples))
+    return needs_ranking(counts, counts) or (len(counts) > 1 and is_lopsided(examples))
 
 
 def is_one_sided(fitted: Pipeline, assessment: Assessment | None, examples: Examples) -> bool:

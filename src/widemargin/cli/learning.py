@@ -42,10 +42,11 @@ Types = Annotated[
 ]
 Weight = Annotated[str | None, _option("COL", "The column with each row's weight.")]
 Group = Annotated[
-    str | None, _option("COL", "Rows that share this column's value stay in one fold.")
+    str | None,
+    _option("COL", "Rows that share its value share a fold; or none. Default: found."),
 ]
 TimeOrder = Annotated[
-    str | None, _option("COL", "Folds learn only from rows that are earlier in this column.")
+    str | None, _option("COL", "Folds learn only from rows earlier in it; or none. Default: found.")
 ]
 Unlabelled = Annotated[
     list[str] | None,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.auto.applying import cost_rule_of, steps_of, transformed
+from widemargin.auto.anatomy import cost_rule_of, steps_of, threshold_rule_of, transformed
 from widemargin.kernels.layout import to_dense
 from widemargin.models.voting import class_pairs
 from widemargin.plot import inputs
@@ -20,7 +20,7 @@ class Machine:
     def __init__(self, model: Any) -> None:
         *self._front, self._last = steps_of(model)
         self._classes = len(getattr(self._last, "classes_", ()))
-        self._follows_scores = cost_rule_of(model) is None
+        self._follows_scores = (cost_rule_of(model) or threshold_rule_of(model)) is None
         self._is_kernel = hasattr(self._last, "support_")
         is_linear = getattr(self._last, "loss", None) in ("hinge", "squared_hinge")
         self.has_margin = (
