@@ -14,7 +14,7 @@ from widemargin.auto.families import CLASSIFY
 from widemargin.auto.preparation import Preparation
 from widemargin.auto.rare_classes import ClassScores
 from widemargin.auto.request import Request
-from widemargin.auto.splits.words import found_facts, meaning_text, split_text
+from widemargin.auto.splits.words import found_facts, meanings, split_text
 from widemargin.auto.training import Trained
 from widemargin.auto.wording import (
     classes_text,
@@ -142,12 +142,13 @@ def _score_facts(trained: Trained, assessment: Assessment) -> Facts:
     if is_chance and trained.by_class and trained.by_class.beats_chance:
         verdict = "; that finds no row of another class, so go by the lines below"
     others = [
-        ("", f"{_mean_text(other)} {meaning_text(alternative)}")
-        for alternative, other in trained.other_scores
+        ("", f"{_mean_text(other)} for rows with {meanings(way)[1]}")
+        for way, other in trained.other_scores
     ]
-    meaning = ". That is for new rows like these, mixed in among them" if others else ""
+    usual = " and ".join(meanings(way)[0] for way, _ in trained.other_scores)
+    meaning = f" for rows with {usual}" if others else ""
     return [
-        ("Score", f"{_mean_text(assessment)}, by {method}{meaning}"),
+        ("Score", f"{_mean_text(assessment)}{meaning}, by {method}"),
         *others,
         ("Baseline", baseline_text(assessment) + verdict),
     ]

@@ -191,12 +191,12 @@ def _document(trained: "Trained", request: Request) -> dict[str, Any]:
 
 
 def _cross_validation(trained: "Trained", assessment: "Assessment") -> dict[str, Any]:
-    from widemargin.auto.splits.words import meaning_text, split_text
+    from widemargin.auto.splits.words import meanings, split_text
 
     document = assessment.as_dict() | {"split": split_text(trained.preparation.split)}
     document["other_splits"] = [
-        {"column": way.column, "meaning": meaning_text(way), "score": it.mean, "spread": it.spread}
-        for way, it in trained.other_scores
+        {"column": way.column, "for": meanings(way)[1], "score": other.mean, "spread": other.spread}
+        for way, other in trained.other_scores
     ]
     if scores := trained.by_class:
         classes = trained.preparation.examples.classes

@@ -58,7 +58,9 @@ def _candidates(pixels: np.ndarray, threads: int) -> np.ndarray:
 
 def _matching(pixels: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Those of the pairs that are copies."""
-    warps = np.tile(np.float32([1, 0]), (len(pairs), 2, 1))  # zoom and shift, down and across
+    warps = np.tile(
+        np.array([1, 0], np.float32), (len(pairs), 2, 1)
+    )  # zoom and shift, down and across
     for side, rounds, least in _STAGES:
         first, second = (_shrunk(pixels[images], side) for images in pairs.T)
         warps, likeness = _aligned(first, second, warps, rounds)

@@ -205,11 +205,11 @@ def _open_questions(
 
 def _may_be_subjects(name: str, table: Table, role: str) -> bool:
     """Whole numbers may be, if the rows of each lie together, or the name says so."""
-    column = table.columns[name]
+    column: Any = table.columns[name]
     levels = len(subjects.distinct_values(column))
     if not subjects.MANY_LEVELS <= levels <= len(table) / 2:
         return False
-    is_in_runs = role == NUMBER and np.count_nonzero(np.diff(column)) < levels
+    is_in_runs = role == NUMBER and int(np.count_nonzero(np.diff(column))) < levels
     return role == CATEGORY or is_in_runs or subjects.is_identifier(name, column)
 
 

@@ -1,9 +1,11 @@
 """Whether a table's rows come in the order of time."""
 
+from typing import Any
+
 import numpy as np
 
 from widemargin.auto.columns.names import words_of
-from widemargin.readers.table import DATE, NUMBER, Column, Table, Texts, kind_of
+from widemargin.readers.table import DATE, NUMBER, Table, Texts, kind_of
 
 _OF_BIRTH = {"birth", "born", "dob", "birthday", "birthdate", "dateofbirth"}
 # A number counts as a time by its name. The second kind may be a day of the month, or a duration.
@@ -48,14 +50,14 @@ def find_time_order(table: Table) -> str | None:
     return None
 
 
-def moments(column: Column) -> np.ndarray:
+def moments(column: Any) -> np.ndarray:
     """Each row's rank in time. A row without a time has that of the row above it."""
     known = np.flatnonzero(~np.isnan(column))
     above = np.searchsorted(known, np.arange(len(column)), "right").clip(1) - 1
     return np.unique(column[known], return_inverse=True)[1][above]
 
 
-def _is_full(column: Column) -> bool:
+def _is_full(column: Any) -> bool:
     return bool(np.isnan(column).mean() <= _MOST_BLANK)
 
 

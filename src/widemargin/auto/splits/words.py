@@ -24,16 +24,17 @@ def found_facts(plan: SplitPlan, unit: str) -> list[tuple[str, str]]:
     if groups := [name for name in plan.groups if name in plan.found]:
         text = f"values of {names_text(groups)} recur, so their rows share a fold, and the score is"
         facts.append(("Groups", f"{text} for new ones (--group none turns this off)"))
-    if plan.time in plan.found:
+    if plan.time and plan.time in plan.found:
         text = f"the rows come in the order of {names_text([plan.time])}, so each fold is tested"
         facts.append(("Time", f"{text} on later rows (--time-order none turns this off)"))
     return facts
 
 
-def meaning_text(alternative: Alternative) -> str:
+def meanings(alternative: Alternative) -> tuple[str, str]:
+    """The new data that the usual score is for, and that which the alternative's is for."""
     if alternative.column is None:
-        return "for rows unlike any here, when rows with equal features share a fold"
+        return "features that some row here has", "features that no row here has"
     name = names_text([alternative.column])
     if alternative.is_time:
-        return f"for rows that are later in {name}. If new data is, train with --time-order"
-    return f"for rows with a {name} that is not here. If new data has such, train with --group"
+        return f"a {name} among those here", f"a later {name} (--time-order tunes for that)"
+    return f"a known {name}", f"a new {name} (--group tunes for that)"
