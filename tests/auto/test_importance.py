@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from widemargin.auto import importance
 from widemargin.auto.importance import HeldOut, measure_importance
-from widemargin.auto.ranking import ranking_loss
+from widemargin.auto.ranking import areas, ranking_loss
 from widemargin.readers.table import NUMBER, Schema, Table
 
 X = np.random.default_rng(0).normal(size=(2000, 3))
@@ -74,6 +74,12 @@ def test_the_ranking_loss_averages_to_one_minus_the_auc():
     scores = (np.eye(3)[y] + random.normal(size=(300, 3))).round(1)
     expected = roc_auc_score(np.eye(3)[y], scores, sample_weight=weights)
     assert ranking_loss(y, scores, np.arange(3), weights).mean() == pytest.approx(1 - expected)
+
+
+def test_tied_scores_give_the_areas_of_scikit_learn():
+    y, scores = X[:, 0] + X[:, 1] > 2, X[:, 0].round()
+    expected = roc_auc_score(y, scores), average_precision_score(y, scores)
+    assert areas(scores[y], scores[~y]) == pytest.approx(expected)
 
 
 def test_a_very_rare_class_is_ranked_with_all_of_its_rows(monkeypatch):

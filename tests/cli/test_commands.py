@@ -70,7 +70,10 @@ def test_train_predict_and_evaluate_agree_with_libsvm(run, monkeypatch):
     assert "dual objective" in summary.out
     assert "widemargin evaluate model.wm" in summary.out
     assert run("predict model.wm test").cells == SPELLED[expected].tolist()
-    assert run("evaluate model.wm test --json").json == {
+    figures = run("evaluate model.wm test --json").json
+    more = {"f1_macro", "precision", "recall", "roc_auc", "average_precision"}
+    assert list(figures["recall"]) == ["-1", "+1", "007"]
+    assert {name: figures[name] for name in figures.keys() - more} == {
         "n": 75,
         "accuracy": metrics.accuracy_score(Y[1::2], expected),
         "balanced_accuracy": pytest.approx(metrics.balanced_accuracy_score(Y[1::2], expected)),

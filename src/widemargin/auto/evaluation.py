@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from widemargin.auto.applying import Predictor
-from widemargin.auto.curves import class_curves, log_losses
+from widemargin.auto.curves import log_losses
 from widemargin.auto.matching import LabelIndex, are_marked_numbers, is_marked, label_value, nearest
+from widemargin.auto.ranking import areas
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.batches import Batch
 from widemargin.readers.table import Texts
@@ -168,17 +169,17 @@ class _Ranking:
         self._random, self._share = np.random.default_rng(0), 1.0
 
     def add(self, truth: np.ndarray, scores: np.ndarray) -> None:
-        is_class = truth < len(self._classes)
-        truth, scores = truth[is_class].astype(np.int32), scores[is_class]
+        if not (is_class := truth < len(self._classes)).all():
+            truth, scores = truth[is_class], scores[is_class]
         if self._loss is not None:
             self._loss += float(log_losses(truth, scores).sum(dtype=np.float64))
-        self._held.append(self._thinned(truth, scores, self._share))
+        self._held.append(self._thinned(truth.astype(np.int32), scores, self._share))
         while sum(scores.size for _, scores in self._held) > _MOST_RANKED_SCORES:
             self._held = [self._thinned(*each, 0.5) for each in self._held]
             self._share /= 2
 
     def _thinned(self, truth: np.ndarray, scores: np.ndarray, share: float) -> tuple[Any, Any]:
-        is_kept = self._random.random(len(truth)) < share
+        is_kept = self._random.random(len(truth)) < share if share < 1 else slice(None)
         return truth[is_kept], scores[is_kept]
 
     def figures(self, counts: np.ndarray) -> dict[str, Any]:
@@ -188,15 +189,17 @@ class _Ranking:
         found: dict[str, Any] = (
             {} if self._loss is None else {"log_loss": self._loss / counts.sum()}
         )
-        truth, scores = map(np.concatenate, zip(*self._held, strict=True))
         places = [int(counts[0] >= counts[1])] if len(counts) == 2 else range(len(counts))
-        for name in ("roc_auc", "average_precision"):
-            curves = class_curves(truth, scores, places, precision=name != "roc_auc")
-            if not curves:
-                return found
-            found[name] = float(np.mean([curve.area for curve in curves]))
-        positive = self._classes[places[0]] if len(places) == 1 else None
-        return found | {"positive": positive, "n_ranked": len(truth) if self._share < 1 else None}
+        each = []
+        for place in places:
+            members = np.concatenate([own[truth == place, place] for truth, own in self._held])
+            others = np.concatenate([own[truth != place, place] for truth, own in self._held])
+            each += [areas(members, others)] if len(members) and len(others) else []
+        if each:
+            found["roc_auc"], found["average_precision"] = np.mean(each, axis=0).tolist()
+            found["positive"] = self._classes[places[0]] if len(places) == 1 else None
+            found["n_ranked"] = len(members) + len(others) if self._share < 1 else None
+        return found
 
 
 class _Confusion:

@@ -19,6 +19,15 @@ def needs_ranking(true_counts: np.ndarray, predicted_counts: np.ndarray) -> bool
     return len(places) > 1 and any(each.min() <= _RARE * each.mean() for each in sizes)
 
 
+def areas(members: np.ndarray, others: np.ndarray) -> tuple[float, float]:
+    """The ROC AUC and the average precision, from the scores of a class's rows and of the rest."""
+    members, others = np.sort(members), np.sort(others)
+    below = np.searchsorted(others, members)
+    beaten = (below.mean() + np.searchsorted(others, members, "right").mean()) / 2  # ties are half
+    hits = len(members) - np.searchsorted(members, members)
+    return float(beaten / len(others)), float(np.mean(hits / (hits + len(others) - below)))
+
+
 def roc_area(
     is_member: np.ndarray, scores: np.ndarray, shares: np.ndarray
 ) -> tuple[float, np.ndarray]:
@@ -50,5 +59,5 @@ def ranking_loss(
     places = np.intersect1d(places, present)
     if len(present) < 2 or not len(places):
         return np.full(len(truth), np.nan)
-    areas = (roc_area(truth == place, scores[:, place], shares) for place in places)
-    return 1 - np.mean([area + len(truth) * shares * pull for area, pull in areas], axis=0)
+    found = (roc_area(truth == place, scores[:, place], shares) for place in places)
+    return 1 - np.mean([area + len(truth) * shares * pull for area, pull in found], axis=0)
