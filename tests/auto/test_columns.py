@@ -40,7 +40,7 @@ def encoded(columns, queries=None, **options):
         ("store_id", RANDOM.integers(0, 5, ROWS), "number"),
         ("customerID", RANDOM.choice(10**6, ROWS, replace=False), "identifier"),
         ("n", RANDOM.permutation(ROWS), "identifier"),
-        ("invoice", np.cumsum(RANDOM.integers(1, 9, ROWS)), "identifier"),
+        ("sorted area", np.cumsum(RANDOM.integers(1, 9, ROWS)), "number"),
         ("code", [f"AB-{i}" for i in range(ROWS)], "identifier"),
         ("city", RANDOM.choice(["New York", "San Jose", "Oslo"], ROWS), "category"),
         ("ticked", RANDOM.choice(["x", None], ROWS), "category"),

@@ -90,7 +90,7 @@ def test_rows_without_a_label_are_skipped(dtype):
 def test_nothing_is_fitted_on_held_out_rows(monkeypatch):
     frame, seen, fit = shop(100).assign(client=np.arange(100) // 5), [], TableEncoder.fit
     monkeypatch.setattr(TableEncoder, "fit", lambda s, X, y=None: seen.append(X.lines) or fit(s, X))
-    wm.AutoClassifier("ridge", target="outcome", group="client", cv=4).fit(frame)
+    wm.AutoClassifier("ridge", target="outcome", group="client", time_order="none", cv=4).fit(frame)
     probe, *folds, final = seen  # the probe only tells whether the matrix will be sparse
     assert len(probe) == len(final) == 100
     assert max(map(len, folds)) <= 80

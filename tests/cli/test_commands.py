@@ -226,7 +226,6 @@ def test_many_classes_get_a_short_report(run):
         ("train train --param degree", "NAME=VALUE"),
         ("train train -C 1 --param C=2", "twice"),
         ("train train --metric rmse", "does not go with --task classify"),
-        ("train train --metric roc_auc", "two classes"),
         ("train train --metric speed", "--metric must be"),
         ("train train --cv 1", "--cv"),
         ("train train --time-limit nan", "--time-limit"),

@@ -13,6 +13,7 @@ import pytest
 
 import widemargin as wm
 from tests import penguins
+from tests.auto.test_rare_classes import cases
 from tests.cli.test_commands import Result
 from widemargin.auto import comparing, heats
 from widemargin.auto.families import FAMILIES
@@ -81,7 +82,7 @@ def test_without_a_target_the_last_column_is_named(run):
 )
 def test_labels_stay_as_written_or_are_asked_about(run, labels, options, classes, is_asked):
     names = dict(zip(FRAME.species.unique(), labels, strict=True))
-    data = FRAME.assign(species=FRAME.species.map(names))
+    data = FRAME.assign(species=FRAME.species.map(names))[["species", "body_mass_g", "sex"]]
     result = run(f"train data --target species --json {QUICK} {options}", data=data)
     assert (result.json["classes"], bool(result.err)) == (classes, is_asked)
     assert sorted(set(run("predict model.wm data").cells)) == sorted(classes)
@@ -229,3 +230,18 @@ def test_noise_is_judged_by_the_corrected_t_test():
     edge = 2.776 * np.sqrt(1 / 5 + 1 / 4)
     assert comparing.within_noise(gaps + 0.99 * edge, np.zeros(5))
     assert not comparing.within_noise(gaps + 1.01 * edge, np.zeros(5))
+
+
+def test_a_threshold_holds_in_every_command_until_costs_or_priors_replace_it(run):
+    X, y = cases(1000)
+    data = pd.DataFrame(X, columns=list("abcd")).assign(ill=np.where(y, "yes", "no"))
+    trained = run("train data --model logistic --report page.html --json", data=data).json
+    folds = trained["cross_validation"]
+    assert (trained["tuning"]["metric"], folds["split"]) == ("log_loss", "shuffled")
+    assert min(folds["recall"]["yes"], folds["precision"]["yes"], folds["roc_auc"] - 0.5) > 0.15
+    flagged = wm.load("model.wm").predict_proba(data)[:, 1] > trained["threshold"]
+    assert run("predict model.wm data").cells == np.where(flagged, "yes", "no").tolist()
+    assert run("evaluate model.wm data --json").json["recall"]["yes"] == flagged[y].mean()
+    assert "Threshold" in run("inspect model.wm").out
+    shares = "no,0.999\nyes,0.001\n"
+    assert set(run("predict model.wm data --priors shares", shares=shares).cells) == {"no"}

@@ -66,6 +66,17 @@ def choose_by_ranking(
     return choice._replace(assessment=assessment, threshold=threshold)
 
 
+def rescored(choice: Choice, examples: Examples, request: Request) -> Assessment | None:
+    """The choice's assessment again, after a change to its winner or to the examples' folds."""
+    if (before := choice.assessment) is None:
+        return None
+    terms = Terms(request, before.metric)
+    found = assess(choice.winner, examples, fresh_split(examples, before.rows, terms), terms)
+    if found is None or choice.threshold is None:
+        return found
+    return rare_classes.at_threshold(found, choice.threshold, examples)
+
+
 def _choose(
     contenders: Sequence[Contender], examples: Examples, terms: Terms, scored_by: str
 ) -> Choice:

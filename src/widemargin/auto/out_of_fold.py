@@ -39,7 +39,11 @@ def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
                 answers = np.ravel(fold.pipeline.predict(X))
             return answers if places is None else np.array([places[a] for a in answers.tolist()])
 
-        return Part(np.searchsorted(rows, fold.rows), predict)
+        def score(X: Any) -> np.ndarray | None:
+            return held_out_scores([fold._replace(X=X)], classes)[0]
+
+        has_scores = more.get("scores") is not None
+        return Part(np.searchsorted(rows, fold.rows), predict, score if has_scores else None)
 
     parts = [part(fold) for fold in folds]
     predicted = [each.predict(fold.X) for each, fold in zip(parts, folds, strict=True)]

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from widemargin.auto import labels
@@ -90,7 +89,7 @@ def over_all_rows(preparation: Preparation, request: Request) -> Preparation:
                 f"{', '.join(able)}, {_REMEDY}."
             )
         found = preparation.contender(family)
-        require_support(_for_shards(found), "rows in chunks", f"Change that, {_REMEDY}.")
+        require_support(for_shards(found).estimator, "rows in chunks", f"Change that, {_REMEDY}.")
         return found
 
     plain = "linear" if not isinstance(examples.X, Table) else "logistic"
@@ -107,11 +106,10 @@ def over_all_rows(preparation: Preparation, request: Request) -> Preparation:
     )
 
 
-def _for_shards(contender: Contender) -> Any:
-    estimator = clone(contender.estimator)
-    if getattr(estimator, "n_landmarks", 0) is None:
-        estimator.n_landmarks = LANDMARKS
-    return estimator
+def for_shards(contender: Contender) -> Contender:
+    """With a new estimator, on landmarks if it has a kernel."""
+    needs_landmarks = getattr(contender.estimator, "n_landmarks", 0) is None
+    return contender.settled({"n_landmarks": LANDMARKS} if needs_landmarks else {}, contender.front)
 
 
 def _fit(winner: Contender, examples: Examples, overflow: Overflow, request: Request) -> Pipeline:
@@ -131,7 +129,7 @@ def _fit(winner: Contender, examples: Examples, overflow: Overflow, request: Req
         examples.skipped.clear()
         examples.skipped.update(+skipped)
         weights = [closing(_rescaled(own, 0.0, _moments(own).mean[0])) for own in weights]
-        estimator, scaler = _for_shards(winner), TargetScaler(_for_shards(winner))
+        estimator, scaler = for_shards(winner).estimator, TargetScaler(for_shards(winner).estimator)
         if winner.scales_target:
             found = _moments(y)
             scaler.centre_, scaler.spread_ = found.mean.item(), found.variance.item() ** 0.5 or 1.0

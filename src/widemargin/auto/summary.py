@@ -129,7 +129,7 @@ def _switch_facts(switch: Switch, request: Request) -> Facts:
     text = (
         f"fitted on {switch.landmarks:,}, as the exact fit would take roughly "
         f"{float(f'{switch.exact_seconds:.2g}'):,g} s, past the time limit of "
-        f"{request.time_limit:g} s. The score is the exact model's, on a sample. "
+        f"{request.time_limit:g} s. "
         "For the exact fit, add --param n_landmarks=None"
     )
     return [("Landmarks", text)]

@@ -7,15 +7,14 @@ from typing import NamedTuple
 from sklearn.pipeline import Pipeline
 
 from widemargin.auto import rare_classes
-from widemargin.auto.assessment import Assessment, assess, fresh_split
-from widemargin.auto.choosing import Choice, choose, choose_by_ranking, is_open
+from widemargin.auto.assessment import Assessment
+from widemargin.auto.choosing import Choice, choose, choose_by_ranking, is_open, rescored
 from widemargin.auto.columns.preparation import prepare_table
 from widemargin.auto.contenders import Contender, families_tried, fit_pipeline, takes_weights
 from widemargin.auto.contest import Tuning, TuningInterrupted
 from widemargin.auto.examples import Examples, examples_of
-from widemargin.auto.families import CLASSIFY, METRICS
-from widemargin.auto.heats import Terms
-from widemargin.auto.overflow import over_all_rows
+from widemargin.auto.families import CLASSIFY, FAMILIES, METRICS
+from widemargin.auto.overflow import for_shards, over_all_rows
 from widemargin.auto.preparation import Preparation, prepare_matrix
 from widemargin.auto.request import Request
 from widemargin.auto.splits.plan import Alternative
@@ -68,40 +67,50 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
 def _finished(
     choice: Choice, preparation: Preparation, request: Request, shows_classes: bool = False
 ) -> Trained:
-    (winner, tuning, assessment, threshold), examples = choice, preparation.examples
-    by_class, switch = None, None
+    examples, tuning, by_class = preparation.examples, choice.tuning, None
     try:
-        if assessment and (shows_classes or rare_classes.has_rare_class(examples)):
-            by_class = rare_classes.scores_of(assessment, examples)
+        choice, switch = _as_delivered(choice, preparation, request)
+        if choice.assessment and (shows_classes or rare_classes.has_rare_class(examples)):
+            by_class = rare_classes.scores_of(choice.assessment, examples)
         others = _other_scores(choice, preparation, request)
         if preparation.fit is None:
-            if tuning and (switch := switch_for(winner, examples, request)):
-                winner = winner.settled({"n_landmarks": switch.landmarks}, winner.front)
-            fitted = fit_pipeline(winner, examples.X, examples.y, examples.weights, request)
+            fitted = fit_pipeline(choice.winner, examples.X, examples.y, examples.weights, request)
         else:
-            fitted = preparation.fit(winner)
+            fitted = preparation.fit(choice.winner)
     except KeyboardInterrupt as interrupt:
         raise (TuningInterrupted(tuning) if tuning else interrupt) from None
-    if threshold is not None:
-        fitted = rare_classes.with_threshold(fitted, threshold, examples)
+    if choice.threshold is not None:
+        fitted = rare_classes.with_threshold(fitted, choice.threshold, examples)
     pipeline = Pipeline([*preparation.fitted, *fitted.steps])
     return Trained(
-        pipeline, examples.task, tuning, assessment, preparation, switch, by_class, others
+        pipeline, examples.task, tuning, choice.assessment, preparation, switch, by_class, others
     )
+
+
+def _as_delivered(
+    choice: Choice, preparation: Preparation, request: Request
+) -> tuple[Choice, Switch | None]:
+    """Where the last fit goes on landmarks, so do the folds, as that may lower the score."""
+    examples, winner, switch = preparation.examples, choice.winner, None
+    if examples.overflow is not None and FAMILIES[winner.family].sees == "distances":
+        winner = for_shards(winner)
+    elif (
+        choice.tuning and not preparation.fit and (switch := switch_for(winner, examples, request))
+    ):
+        winner = winner.settled({"n_landmarks": switch.landmarks}, winner.front)
+    if winner is choice.winner:
+        return choice, switch
+    choice = choice._replace(winner=winner)
+    return choice._replace(assessment=rescored(choice, examples, request)), switch
 
 
 def _other_scores(
     choice: Choice, preparation: Preparation, request: Request
 ) -> list[tuple[Alternative, Assessment]]:
-    if (usual := choice.assessment) is None:
-        return []
-    terms, found = Terms(request, usual.metric), []
+    found = []
     for alternative in preparation.split.alternatives:
-        examples = alternative.applied_to(preparation.examples)
-        other = assess(choice.winner, examples, fresh_split(examples, usual.rows, terms), terms)
-        if other and choice.threshold is not None:
-            other = rare_classes.at_threshold(other, choice.threshold, examples)
-        if other and other.is_clearly_worse_than(usual):
+        other = rescored(choice, alternative.applied_to(preparation.examples), request)
+        if other and choice.assessment and other.is_clearly_worse_than(choice.assessment):
             found.append((alternative, replace(other, folds=[])))
     return found
 

@@ -86,13 +86,14 @@ def _estimate(winner: Contender, examples: Examples, request: Request) -> _Work 
     """Two small fits of the tuned model show how its support vectors grow with the rows."""
     splitter = Splitter(examples, request.folds, request.seed)
     plain = dataclasses.replace(request, verbose=False, probability=False, costs=None, metric=None)
+    bare = winner.replace(by_probabilities=False)
     total, classes, counts = len(examples.y), len(splitter.counts), []
     for size in _PILOT_ROWS:
         rows = splitter.split(size).rows
         weights = None if examples.weights is None else examples.weights[rows]
         with muted():
             model = steps_of(
-                fit_pipeline(winner, examples.X[rows], examples.y[rows], weights, plain)
+                fit_pipeline(bare, examples.X[rows], examples.y[rows], weights, plain)
             )[-1]
         if model.n_features_in_ >= _WIDEST:
             return None

@@ -7,10 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from widemargin.readers.image_folders import is_image_source
 from widemargin.readers.tables.options import SEPARATOR_NAMES, TableOptions
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.files import check_writable
 
 _FORMS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet", ".pq": "parquet"}
 _OTHER_FORMATS = (".bz2", ".gz", ".json", ".npy", ".npz", ".tsv", ".wm", ".xls", ".xlsx", ".xz")
@@ -127,13 +125,3 @@ def refuse_other_flags(
         origin = context.get_parameter_source(name := str(option.name))
         if name not in allowed and origin and origin.name == "COMMANDLINE":
             raise InputError(f"{option.opts[-1]} does not apply to {case(name)}.")
-
-
-def check_output(output: str, *inputs: str) -> None:
-    """Before any work: the output can be written, and is none of the inputs."""
-    check_writable(output)
-    for path in inputs:
-        if Path(output).is_file() and os.access(path, os.R_OK) and Path(output).samefile(path):
-            raise InputError(f"-o {output} would overwrite an input. Choose another name.")
-    if Path(output).is_file() and is_image_source(output):  # such as one in an input folder
-        raise InputError(f"-o {output} would overwrite an image. Choose another name.")

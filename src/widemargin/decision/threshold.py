@@ -10,6 +10,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.decision.rule import frequencies_of
 from widemargin.protocol.parameters import check_number
 from widemargin.protocol.state import SavedState
 
@@ -79,6 +80,11 @@ class ThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     @property
     def classes_(self) -> np.ndarray:
         return np.asarray(self.estimator_.classes_)
+
+    @property
+    def class_prior_(self) -> np.ndarray | None:
+        """What the probabilities assume, so that they can be corrected for other priors."""
+        return frequencies_of(self.estimator_)
 
     @property
     def head_start(self) -> np.ndarray:

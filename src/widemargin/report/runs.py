@@ -2,18 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
-
-import numpy as np
 
 from widemargin.auto import wording
-from widemargin.auto.anatomy import class_scores, expected_columns
+from widemargin.auto.anatomy import expected_columns
 from widemargin.auto.applying import Predictor
 from widemargin.auto.description import describe, notable_parameters
 from widemargin.auto.evaluated import evidence_of
 from widemargin.auto.evaluation import Evaluation
-from widemargin.auto.evidence import Evidence
 from widemargin.auto.findings import find
 from widemargin.auto.out_of_fold import out_of_fold
 from widemargin.auto.request import Request
@@ -21,7 +16,6 @@ from widemargin.auto.summary import method_text
 from widemargin.auto.training import Trained
 from widemargin.report import privacy
 from widemargin.report.page import Run, render
-from widemargin.runtime.muting import muted
 
 
 def training_page(
@@ -41,26 +35,7 @@ def training_page(
     if evidence is None:
         return render(run, None)
     evidence = dataclasses.replace(evidence, X=privacy.used_columns(evidence.X, schema))
-    return render(run, find(_with_scoring(evidence, trained), request.seed))
-
-
-def _with_scoring(evidence: Evidence, trained: Trained) -> Evidence:
-    """Each fold's model also gives scores. A class that it never saw scores alike in all rows."""
-    if evidence.scores is None or trained.assessment is None:
-        return evidence
-    classes = np.unique(trained.preparation.examples.y)
-
-    def score(model: Any, X: Any) -> np.ndarray:
-        scores = np.zeros((X.shape[0], len(classes)))
-        with muted():  # as about a category new to the fold
-            scores[:, np.searchsorted(classes, model.classes_)] = class_scores(model, X)[0]
-        return scores
-
-    parts = [
-        dataclasses.replace(part, score=partial(score, fold.pipeline))
-        for part, fold in zip(evidence.parts, trained.assessment.folds, strict=False)
-    ]
-    return dataclasses.replace(evidence, parts=parts)
+    return render(run, find(evidence, request.seed))
 
 
 def evaluation_page(

@@ -58,9 +58,8 @@ def _candidates(pixels: np.ndarray, threads: int) -> np.ndarray:
 
 def _matching(pixels: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Those of the pairs that are copies."""
-    warps = np.tile(
-        np.array([1, 0], np.float32), (len(pairs), 2, 1)
-    )  # zoom and shift, down and across
+    warps = np.zeros((len(pairs), 2, 2), np.float32)  # down and across: a zoom and a shift
+    warps[..., 0] = 1
     for side, rounds, least in _STAGES:
         first, second = (_shrunk(pixels[images], side) for images in pairs.T)
         warps, likeness = _aligned(first, second, warps, rounds)

@@ -6,7 +6,7 @@ from typing import Any
 
 from widemargin.runtime.errors import InputError, ModelFileError
 from widemargin.runtime.files import FilePath, atomic_write
-from widemargin.storage.export.parts import take_apart
+from widemargin.storage.export.parts import cut_at_zero, take_apart
 from widemargin.storage.export.text_models import to_liblinear, to_libsvm
 from widemargin.storage.libsvm.models import TextModel
 
@@ -47,9 +47,9 @@ def export(model: Any, path: FilePath, to: str = "onnx", *, ranges: FilePath | N
         else:
             written: TextModel
             if to == "libsvm":
-                written, scaling = to_libsvm(parts, notes, ranges is not None)
+                written, scaling = to_libsvm(cut_at_zero(parts), notes, ranges is not None)
             else:
-                written = to_liblinear(parts, notes)
+                written = to_liblinear(cut_at_zero(parts), notes)
             blocks = written.text_blocks()
     except ModelFileError as error:
         raise ModelFileError(f"Cannot export to {_TITLES[to]}: {error}.") from error

@@ -41,7 +41,11 @@ def _classifier_outputs(graph: Graph, scores: Value, parts: Parts) -> None:
             logits = decisions.with_priors(logits, decision)
         shares = (logits - logits.max()).op("Exp")
         probabilities = shares / shares.sum()
-    if decision is None or probabilities is None:
+    if parts.head_start is not None:
+        columns = by_class * np.array([-1.0, 1.0]) if count == 2 else by_class
+        columns = columns if probabilities is None else logits
+        labels, chosen = _labels(parts.classes), (columns + parts.head_start).argmax()
+    elif decision is None or probabilities is None:
         labels, chosen = _labels(parts.classes), decisions.winners(by_class, parts)
     else:
         labels, chosen = _labels(decision.actions_), decisions.cheapest(probabilities, decision)

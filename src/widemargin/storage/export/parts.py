@@ -12,6 +12,7 @@ import widemargin as wm
 from widemargin.auto.anatomy import steps_of
 from widemargin.auto.steps import FileInput
 from widemargin.auto.target_scaler import TargetScaler
+from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import Linear
@@ -78,6 +79,7 @@ class Parts:
         link: From scores to probabilities: a calibration, or None. Or each class's own
             "logistic" or "huber" value, or its score as its "share", scaled to add up to 1.
         decision: The `CostSensitiveClassifier` that decides, if the scores do not.
+        head_start: Added to each class's log probability, or else its score, to decide.
         base: The number that the training file gave the first feature.
     """
 
@@ -91,6 +93,7 @@ class Parts:
     link: Sigmoids | Softmax | str | None = None
     steps: list[Any] = field(default_factory=list)
     decision: Any = None
+    head_start: np.ndarray | None = None
     base: int = 1
 
     @property
@@ -118,11 +121,34 @@ def take_apart(model: Any) -> Parts:
             raise ModelFileError(
                 "it has two CostSensitiveClassifiers. Give the priors to the outer"
             )
-        return replace(parts, decision=model)
+        return replace(parts, decision=model, head_start=None)
+    if isinstance(model, ThresholdClassifier):
+        return replace(take_apart(model.estimator_), head_start=model.head_start)
     if isinstance(model, TargetScaler):
         parts = take_apart(model.estimator_)
         return replace(parts, scores=parts.scores.stretched(model.spread_, model.centre_))
     return _estimator_parts(model)
+
+
+def cut_at_zero(parts: Parts) -> Parts:
+    """For a format without thresholds: scores that give the same labels by themselves."""
+    scores, link, start = parts.scores, parts.link, parts.head_start
+    if start is None or not isinstance(scores, Sums):
+        return parts
+    if link is None and not parts.pairwise:
+        scores = scores.stretched(1, start if len(start) > 2 else np.diff(start) / 2)
+    elif isinstance(link, Sigmoids) and len(start) == 2:
+        scores = scores.stretched(-link.A[0], link.B + np.diff(start))
+        link = Sigmoids(np.array([-1.0]), -np.diff(start), link.present)
+    elif isinstance(link, Softmax):
+        scores = scores.stretched(link.slope, link.offsets + start)
+        link = Softmax(1.0, -start, link.present)
+    else:
+        raise ModelFileError(
+            "it decides by a threshold that the format has no place for. Export to onnx, or train "
+            "with --metric accuracy"
+        )
+    return replace(parts, scores=scores, link=link, head_start=None)
 
 
 def _check_fitted(model: Any) -> None:

@@ -42,3 +42,25 @@ def test_a_fold_that_could_learn_one_class_only_is_left_out():
     y = (np.arange(600) >= 250).astype(int)
     folds = folds_of(y=y, times=np.arange(600))
     assert [len(train) for train, _ in folds] == [300, 400, 500]
+
+
+@pytest.mark.parametrize(
+    "rules", [{}, {"groups": GROUPS}, {"times": TIMES}], ids=["alone", "groups", "times"]
+)
+def test_no_fold_is_tested_on_a_copy_of_what_it_learned(rules):
+    copies = np.arange(600) % 200
+    folds = folds_of(y=Y[copies], copies=copies, **rules)
+    assert len(folds) == 5
+    assert not any(set(copies[train]) & set(copies[test]) for train, test in folds)
+
+
+def test_a_class_of_one_row_and_its_copies_is_never_held_out():
+    copies = np.arange(600) % 200
+    y = np.where(copies == 7, 3, Y[copies])
+    assert all((y[train] == 3).sum() == 3 for train, _ in folds_of(y=y, copies=copies))
+
+
+def test_groups_that_seldom_recur_cost_a_series_few_of_its_rows():
+    folds = folds_of(groups=np.arange(600) % 590, times=np.arange(600))
+    assert sum(len(test) for _, test in folds) >= 490
+    assert len(folds[-1][0]) >= 490
