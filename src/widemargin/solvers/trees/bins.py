@@ -1,8 +1,7 @@
 """Features as one-byte codes: 0 for a missing value, then up to 255 bins in rising order.
 
-A column with few distinct values gives each its own bin, so that nothing is lost. Otherwise bins
-hold about equal numbers of rows, and a value that would fill several counts as one bin's worth.
-Dense against sparse is settled here: both give the same bins.
+A column with few distinct values gives each its own bin, so that nothing is lost. Otherwise
+`edges.py` says where bins end. Dense against sparse is settled here: both give the same bins.
 """
 
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import scipy.sparse as sp
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.solvers.trees.edges import share_edges
 
 MAX_BINS = 255
 _BLOCK_CELLS = 1 << 16
@@ -161,7 +161,7 @@ def _bin_block(
         np.zeros(most),
         np.zeros(most),
     )
-    spare = np.empty((3, max(lengths.max(), MAX_BINS) + 1))
+    spare = np.empty((4, max(lengths.max(), MAX_BINS) + 1))
     values, ordered = np.require(values, np.float64, ["C", "W"]), np.asarray(ordered, np.float64)
     used = _encode(values, ordered, starts, n_rows, int(max_bins), spare, *block)
     return block._replace(low=block.low[:used], high=block.high[:used])
@@ -186,21 +186,6 @@ def _count_distinct(
             run += 1
         distinct[found], counts[found] = value, run
         found += 1
-
-
-@borrowing
-@jit(inline=True)
-def _fair_share(counts: Any, found: int, max_bins: int) -> tuple[float, float]:
-    """The most that one value counts for, and the total of the counts when so limited."""
-    cap, mass = np.inf, 0.0
-    for _ in range(8):
-        mass = 0.0
-        for j in range(found):
-            mass += counts[j] if counts[j] < cap else cap
-        if mass > 0.99 * cap * max_bins or found <= max_bins:
-            break
-        cap = mass / max_bins
-    return cap, mass
 
 
 @borrowing
@@ -237,28 +222,27 @@ def _encode(
     low: Any,
     high: Any,
 ) -> int:
-    base, distinct, counts, tops = 0, spare[0], spare[1], spare[2]
+    base, distinct, counts, shares, tops = 0, spare[0], spare[1], spare[2], spare[3]
     for column in range(len(slots)):
         start, end = starts[column], starts[column + 1]
         zeros = n_rows - (end - start)
         found = _count_distinct(ordered, start, end, zeros, distinct, counts)
-        cap, mass = _fair_share(counts, found, max_bins)
-        bins, held, rows, most = 0, 0.0, 0.0, 0.0
+        share_edges(distinct, counts, found, max_bins, shares, tops)
+        bins, held, rows, most = 0, 0.5, 0.0, 0.0  # from a half, so that rounding loses no edge
         usual[column] = 0
         for j in range(found):
             if rows == 0:
                 low[base + bins + 1] = distinct[j]
             rows += counts[j]
-            held += counts[j] if counts[j] < cap else cap
-            room = max_bins - bins
-            if found - j > room and (room == 1 or (held * room < mass and counts[j + 1] < cap)):
+            held += shares[j]
+            if held < 1:
                 continue
             bins += 1
             high[base + bins] = tops[bins] = distinct[j]
             # The zeros that a sparse column leaves out cannot be listed, so theirs is the usual.
             if (low[base + bins] <= 0 <= distinct[j]) if zeros else rows > most:
                 usual[column], most = bins, rows
-            mass, held, rows = mass - held, 0.0, 0.0
+            held, rows = held - 1, 0.0
         _look_up(values, start, end, tops, bins, codes)
         slots[column], unusual[column] = bins + 1, (n_rows - most) * (bins > 0)
         base += bins + 1
