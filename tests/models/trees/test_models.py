@@ -1,10 +1,12 @@
 """What each model offers beyond its predictions."""
 
+import pickle
 import signal
 import threading
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_iris, make_circles
@@ -123,6 +125,7 @@ def test_the_out_of_bag_score_estimates_the_test_score():
     assert_allclose(forest.oob_decision_function_.sum(axis=1), 1)
     with pytest.warns(UserWarning, match="drawn by every tree"):
         forest.set_params(n_estimators=2).fit(X, noise)
+    assert 0.3 < np.isnan(forest.oob_decision_function_).mean() < 0.5  # 0.63 squared
 
 
 @pytest.mark.parametrize("is_saved", [False, True])
@@ -139,6 +142,86 @@ def test_a_warm_start_without_a_fixed_seed_keeps_unseen_rows_unseen(is_saved, tm
     memorising = {"n_estimators": 1, "learning_rate": 1, "max_depth": None, "n_iter_no_change": 1}
     model = grown_further(wm.GradientBoostingRegressor(**memorising), noise)
     assert model.validation_score_[1] > 0.8 * model.validation_score_[0]
+
+
+def reopened(model, way, folder):
+    if way == "pickle":
+        return pickle.loads(pickle.dumps(model))
+    wm.save(model, folder / "model.wm")
+    return wm.load(folder / "model.wm")
+
+
+ORDER = np.random.default_rng(0).permutation(len(X))
+OTHER_ROWS = {
+    "shuffled": (X[ORDER], LABELS[ORDER]),
+    "more": (np.r_[X[:50], X], np.r_[LABELS[:50], LABELS]),
+    "fewer": (X[1:], LABELS[1:]),
+    "reweighted": (X, LABELS, 1.0 + ORDER % 3),
+    "some without weight": (X, LABELS, ORDER > 9),
+}
+JUDGED = {
+    "oob_score": wm.RandomForestClassifier(30, oob_score=True, warm_start=True, random_state=0),
+    "early stopping": wm.GradientBoostingClassifier(
+        n_estimators=5, n_iter_no_change=3, subsample=0.8, warm_start=True, random_state=0
+    ),
+}
+
+
+@pytest.mark.parametrize("way", ["file", "pickle"])
+@pytest.mark.parametrize("judge", JUDGED)
+def test_a_warm_fit_never_judges_trees_on_rows_that_they_learnt(judge, way, tmp_path):
+    model = reopened(clone(JUDGED[judge]).fit(X, LABELS), way, tmp_path)
+    before = model.predict_proba(X)
+    model.n_estimators += 2
+    for rows in OTHER_ROWS.values():
+        with pytest.raises(wm.InputError, match=f"With warm_start, {judge}"):
+            model.fit(*rows)
+        assert_array_equal(model.predict_proba(X), before)
+    at_once = clone(model).fit(X, LABELS)
+    assert_allclose(model.fit(X, LABELS).predict_proba(X), at_once.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    ("judge", "off", "resized"),
+    [
+        ("oob_score", {"oob_score": False}, {"max_samples": 0.5}),
+        ("early stopping", {"n_iter_no_change": None}, {"validation_fraction": 0.3}),
+    ],
+)
+def test_other_rows_may_be_learnt_unjudged_but_are_not_forgotten(judge, off, resized):
+    model, on = clone(JUDGED[judge]).fit(X, LABELS), JUDGED[judge].get_params()
+    with pytest.raises(wm.InputError, match=judge):
+        model.set_params(**resized).fit(X, LABELS)
+    model.set_params(**on | off | {"n_estimators": 32}).fit(*OTHER_ROWS["shuffled"])
+    assert len(model.estimators_) == 32
+    for rows in ((X, LABELS), OTHER_ROWS["shuffled"]):
+        with pytest.raises(wm.InputError, match=judge):
+            model.set_params(**on | {"n_estimators": 34}).fit(*rows)
+
+
+def test_a_warm_fit_on_new_labels_is_scored_out_of_bag_but_not_stopped_early():
+    forest, boosted = (clone(model).fit(X, LABELS) for model in JUDGED.values())
+    assert forest.set_params(n_estimators=60).fit(X, LABELS[ORDER]).oob_score_ < 0.42
+    with pytest.raises(wm.InputError, match="early stopping"):  # it holds out rows by class
+        boosted.set_params(n_estimators=9).fit(X, LABELS[ORDER])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"split": "linear"}, {"ccp_alpha": 0.01}, {"class_weight": "balanced_subsample"}],
+    ids=lambda options: next(iter(options)),
+)
+def test_a_warm_out_of_bag_score_on_the_same_rows_is_that_of_one_fit(options):
+    rows = sp.csr_array(X + np.random.default_rng(0).normal(0, 0.3, X.shape), dtype=np.float32)
+    forest, weights = clone(JUDGED["oob_score"]).set_params(**options), ORDER % 10 > 0
+    forest.fit(rows, LABELS, weights).set_params(n_estimators=33).fit(rows, LABELS, weights)
+    assert forest.oob_score_ == clone(forest).fit(rows, LABELS, weights).oob_score_
+
+
+def test_early_stopping_does_not_depend_on_the_unit_of_the_target():
+    model = wm.GradientBoostingRegressor(n_iter_no_change=3, random_state=0)
+    expected = model.fit(X, SIGNAL).predict(X)
+    assert_allclose(model.fit(X, SIGNAL / 1024).predict(X) * 1024, expected)
 
 
 def test_the_bootstrap_follows_weights_and_max_samples():

@@ -41,8 +41,7 @@ class AdaBoostClassifier(ScoredClassifier, TreeModel):
     learning_rate : float, default=1.0
     class_weight : dict or "balanced", optional
     min_weight_fraction_leaf : float, default=0.0
-        For the default stump: the least share of the weight on either side. Without it, a stump
-        cuts off a run of one class however little that class weighs.
+        For the default stump: the least share of the weight on either side.
     random_state : int or RandomState, optional
         Seeds the members.
     n_jobs : int, optional

@@ -71,6 +71,8 @@ class _Forest(Averaging):
             share = 1.0 if self.max_samples is None else self.max_samples
             draws = count_of("max_samples", share, len(rows.y), 1)
             bootstrap = _Bootstrap(rows.weights, draws) if self.bootstrap else None
+            if parts and bootstrap and self.oob_score:
+                self._check_same_draws(rows, bootstrap, seeds)
             with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
                 new = self._grow(rows, bootstrap, seeds[sum(map(len, parts)) :], monitor)
             parts += [grown.tree for grown in new]
@@ -109,6 +111,22 @@ class _Forest(Averaging):
         if not self.bootstrap and (self.oob_score or self.max_samples is not None):
             name = "oob_score" if self.oob_score else "max_samples"
             raise InputError(f"{name} needs bootstrap=True: without it every tree sees every row.")
+
+    def _check_same_draws(self, rows: Rows, bootstrap: _Bootstrap, seeds: list[int]) -> None:
+        """A seed tells which rows its tree never saw only if its draws still fill its leaves."""
+        for number, seed in enumerate(seeds[: len(self._trees)]):
+            tree = self._trees.part(number, number + 1)
+            leaves = find_leaves(tree, rows.X, self._threads)[bootstrap.counts(seed) > 0, 0]
+            counts, is_leaf = (
+                np.bincount(leaves, minlength=len(tree.nodes)),
+                tree.nodes["left"] == 0,
+            )
+            if not np.array_equal(counts[is_leaf], tree.nodes["count"][is_leaf]):
+                raise InputError(
+                    "With warm_start, oob_score needs the rows, order, weights and max_samples of "
+                    "the earlier fits, or it would score trees on rows that they have learnt. "
+                    "Use oob_score=False or warm_start=False."
+                )
 
     def _grow(
         self, rows: Rows, bootstrap: _Bootstrap | None, seeds: list[int], monitor: Monitor
@@ -152,9 +170,10 @@ class _Forest(Averaging):
                 counts[unseen] += 1
         means, scored = sums / np.maximum(counts, 1), (counts[:, 0] > 0) & (rows.weights > 0)
         if not counts.all():
+            means[counts[:, 0] == 0] = np.nan
             warnings.warn(
-                f"{np.sum(counts == 0)} rows were drawn by every tree, so they have no out-of-bag "
-                "prediction and oob_score_ leaves them out. Use more trees.",
+                f"{np.sum(counts == 0)} rows were drawn by every tree, so their out-of-bag "
+                "prediction is NaN and oob_score_ leaves them out. Use more trees.",
                 stacklevel=3,
             )
         if is_classifier(self):
@@ -214,7 +233,8 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
         Score each row by the trees that did not draw it: by accuracy, or by `f(y, predictions)`.
     class_weight : dict, "balanced" or "balanced_subsample", optional
     warm_start : bool, default=False
-        Keep the trees of the last fit, and add more up to `n_estimators`.
+        Keep the trees of the last fit, and add more up to `n_estimators`. With `oob_score`, every
+        fit must have the same rows and weights, in the same order.
     n_jobs : int, optional
         Threads. By default, all the cores that this process may use.
     max_time : float, optional

@@ -65,6 +65,8 @@ class _GradientBoosting(TreeModel):
                 np.errstate(over="ignore", invalid="ignore"),  # `_keep` reports an overflow
             ):
                 grower, scores = self._newton_grower(rows), np.ascontiguousarray(start.T[outputs])
+                if earlier and held.any():
+                    self._check_still_unseen(loss, scores, rows.weights, held)
                 done = boost(grower, loss, scores, rows.weights, held, schedule, monitor, threads)
             self._keep(earlier, done, outputs)
         if done.timed_out:
@@ -114,6 +116,20 @@ class _GradientBoosting(TreeModel):
         for name in ("learning_rate", "l2_regularization", "tol"):
             check_number(name, getattr(self, name), at_least=0)
         check_flags(self, "warm_start")
+
+    def _check_still_unseen(
+        self, loss: losses.Loss, scores: np.ndarray, weights: np.ndarray, held: np.ndarray
+    ) -> None:
+        """The rows that every earlier round held out are known by the loss that they last had."""
+        now = np.average(loss.at(scores, weights * ~held).losses[held], weights=weights[held])
+        before = self.validation_score_
+        if len(before) < len(self.train_score_) or abs(now - before[-1]) > 1e-6 * before.max():
+            raise InputError(
+                "With warm_start, early stopping must hold out the same rows as in every earlier "
+                "fit, or it would judge trees on rows that they have learnt. Give it the same "
+                "data, weights, loss and validation_fraction, or use n_iter_no_change=None or "
+                "warm_start=False."
+            )
 
     def _pose(self, rows: Rows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
         """The loss, the score that each of its outputs is, and the groups to hold rows out from."""
@@ -200,7 +216,8 @@ class GradientBoostingClassifier(ScoredClassifier, _GradientBoosting):
         `tol` for this many rounds. The rounds up to the lowest loss are kept.
     validation_fraction, tol : float, default=0.1 and 1e-4
     warm_start : bool, default=False
-        Keep the rounds of the last fit, and add more up to `n_estimators`.
+        Keep the rounds of the last fit, and add more up to `n_estimators`. With `n_iter_no_change`,
+        every fit must have held out the same rows of the same data.
     n_jobs : int, optional
         Threads. By default, all the cores that this process may use.
     max_time : float, optional
@@ -287,9 +304,12 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
     loss : {"squared_error", "absolute_error", "huber", "quantile"}, default="squared_error"
     alpha : float, default=0.9
         The quantile that "quantile" predicts, or that of the residuals where "huber" turns linear.
+    tol : float, default=0.0
+        The fall in the held-out loss that early stopping counts as progress, in the loss's units.
+        By default any fall counts, so the unit of y does not matter.
 
     The other parameters and the attributes are those of `GradientBoostingClassifier`, without the
-    classes. `tol` is in the units of the loss: for squared error, those of y squared.
+    classes.
     """
 
     alpha: float
@@ -312,7 +332,7 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
         max_bins: int = 255,
         n_iter_no_change: int | None = None,
         validation_fraction: float = 0.1,
-        tol: float = 1e-4,
+        tol: float = 0.0,
         warm_start: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
