@@ -1,16 +1,15 @@
 """Where one column's bins end, when it has more distinct values than bins.
 
 Bins of equal counts would put a thin tail, or a small cluster, in one bin with ordinary rows, and
-no tree could part them again. So four measures in turn hand out the edges, in fractions, to the
-gaps between neighbouring values:
+no tree could part them again. So each gap between neighbouring values gets a share of an edge: the
+largest that any of four measures gives it, and at most 1, so that an outlier of 1e30 costs one bin.
 
-    the first 1/16  to breaks: gaps far wider than the values beside them span, at any scale
-    on to 1/4       by the gap's width, which follows sparse stretches
-    on to 1/2       by 1 / (its rank from the nearer end), so that bins shrink towards both ends
-    the rest        by the rows on its fuller side, so that a common value has its own bin
+1. Breaks, which are gaps far wider than the values beside them span, share 1/16 of the edges.
+2. Gaps share by their width, until 1/3 of the edges are spent. This follows sparse stretches.
+3. Bins shrink towards both ends: of 255, each holds about a quarter of the rows beyond it.
+4. Gaps share the rest by the rows on their fuller side, which gives a common value its own bin.
 
-No gap gets more than one edge, so an outlier of 1e30 costs one bin. What a measure cannot spend
-goes to the next. A bin ends wherever the running sum of the fractions passes a whole number.
+A bin ends wherever the running sum of the shares passes a whole number.
 """
 
 from typing import Any
@@ -29,29 +28,43 @@ _TINY, _HUGE = 1e-300, 1e100
 @jit(inline=True)
 def _span(distinct: Any, first: int, last: int) -> float:
     """A quarter of the distance between two values, which neither overflows nor vanishes."""
-    span = item(distinct, last) / 4 - item(distinct, first) / 4
-    return span if span > _TINY else _TINY
+    return max(item(distinct, last) / 4 - item(distinct, first) / 4, _TINY)
 
 
 @borrowing
 @jit(fastmath=("reassoc",))
 def _hand_out(shares: Any, sizes: Any, gaps: int, total: float) -> None:
-    """Add one multiple of `sizes` to `shares`, each up to 1, so that they sum to `total`.
+    """Raise `shares` to one multiple of `sizes`, each up to 1, until they nearly sum to `total`.
 
-    The sum is concave and piecewise linear in the multiple, so Newton's method reaches it.
+    `slope` bounds how fast the sum can rise with the multiple, so no step overshoots.
     """
-    step = 0.0
+    multiple = 0.0
     while True:
         spent = slope = 0.0
         for gap in range(gaps):
             size = item(sizes, gap)
-            share = item(shares, gap) + step * size
-            shares[np.uint64(gap)] = share = share if share < 1 else 1.0
+            shares[np.uint64(gap)] = share = max(item(shares, gap), min(multiple * size, 1.0))
             spent += share
             slope += size if share < 1 else 0.0
-        if slope == 0 or spent > total - 1e-3:
+        if slope == 0 or spent > total - 0.25:
             return
-        step = (total - spent) / slope
+        multiple += (total - spent) / slope
+
+
+@borrowing
+@jit(inline=True)
+def _shrink_towards_ends(shares: Any, counts: Any, gaps: int, edges: int, common: float) -> None:
+    """A value with `common` rows or more counts as one row, so that it hides no tail behind it."""
+    for is_upper in range(2):
+        beyond = 0.0
+        for step in range(gaps):
+            gap = gaps - 1 - step if is_upper else step
+            rows = item(counts, gap + is_upper)
+            rows = rows if rows < common else 1.0
+            beyond += rows
+            if beyond > common * edges / 32:  # from here on, bins of equal counts are smaller
+                break
+            shares[gap] = max(shares[gap], min(edges / 64 * rows / beyond, 1.0))
 
 
 @borrowing
@@ -59,24 +72,23 @@ def _hand_out(shares: Any, sizes: Any, gaps: int, total: float) -> None:
 def share_edges(
     distinct: Any, counts: Any, found: int, max_bins: int, shares: Any, sizes: Any
 ) -> None:
-    """Put in `shares` the fraction of an edge that follows each of the `found` sorted values."""
+    """Put in `shares` the share of an edge that follows each of the `found` sorted values."""
     gaps, edges = found - 1, max_bins - 1
+    rows = 0.0
     for j in range(found):
         shares[j], sizes[j] = (found <= max_bins) | (j == gaps), 0.0
+        rows += counts[j]
     if found <= max_bins:
         return
     for j in range(_BESIDE, gaps - _BESIDE):
         below, above = _span(distinct, j - _BESIDE, j), _span(distinct, j + 1, j + 1 + _BESIDE)
-        ratio = _span(distinct, j, j + 1) / (below if below < above else above)
-        sizes[np.uint64(j)] = (ratio if ratio < _HUGE else _HUGE) if ratio > _BREAK else 0.0
+        ratio = _span(distinct, j, j + 1) / min(below, above)
+        sizes[np.uint64(j)] = min(ratio, _HUGE) if ratio > _BREAK else 0.0
     _hand_out(shares, sizes, gaps, edges / 16)
     for j in range(gaps):
         sizes[np.uint64(j)] = _span(distinct, j, j + 1)
-    _hand_out(shares, sizes, gaps, edges / 4)
+    _hand_out(shares, sizes, gaps, edges / 3)
+    _shrink_towards_ends(shares, counts, gaps, edges, rows / edges)
     for j in range(gaps):
-        sizes[np.uint64(j)] = 1 / (j + 1 if j + 1 < gaps - j else gaps - j)
-    _hand_out(shares, sizes, gaps, edges / 2)
-    for j in range(gaps):
-        below, above = item(counts, j), item(counts, j + 1)
-        sizes[np.uint64(j)] = below if below > above else above
+        sizes[np.uint64(j)] = max(item(counts, j), item(counts, j + 1))
     _hand_out(shares, sizes, gaps, float(edges))
