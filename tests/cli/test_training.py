@@ -82,9 +82,10 @@ def test_without_a_target_the_last_column_is_named(run):
 )
 def test_labels_stay_as_written_or_are_asked_about(run, labels, options, classes, is_asked):
     names = dict(zip(FRAME.species.unique(), labels, strict=True))
-    data = FRAME.assign(species=FRAME.species.map(names))[["species", "body_mass_g", "sex"]]
+    data = FRAME.assign(species=FRAME.species.map(names))
     result = run(f"train data --target species --json {QUICK} {options}", data=data)
-    assert (result.json["classes"], bool(result.err)) == (classes, is_asked)
+    questions = [line for line in result.err.splitlines() if "gives the answer" not in line]
+    assert (result.json["classes"], bool(questions)) == (classes, is_asked)
     assert sorted(set(run("predict model.wm data").cells)) == sorted(classes)
 
 
@@ -235,13 +236,13 @@ def test_noise_is_judged_by_the_corrected_t_test():
 def test_a_threshold_holds_in_every_command_until_costs_or_priors_replace_it(run):
     X, y = cases(1000)
     data = pd.DataFrame(X, columns=list("abcd")).assign(ill=np.where(y, "yes", "no"))
-    trained = run("train data --model logistic --report page.html --json", data=data).json
+    trained = run("train ill --model logistic --report page.html --json", ill=data).json
     folds = trained["cross_validation"]
     assert (trained["tuning"]["metric"], folds["split"]) == ("log_loss", "shuffled")
     assert min(folds["recall"]["yes"], folds["precision"]["yes"], folds["roc_auc"] - 0.5) > 0.15
     flagged = wm.load("model.wm").predict_proba(data)[:, 1] > trained["threshold"]
-    assert run("predict model.wm data").cells == np.where(flagged, "yes", "no").tolist()
-    assert run("evaluate model.wm data --json").json["recall"]["yes"] == flagged[y].mean()
+    assert run("predict model.wm ill").cells == np.where(flagged, "yes", "no").tolist()
+    assert run("evaluate model.wm ill --json").json["recall"]["yes"] == flagged[y].mean()
     assert "Threshold" in run("inspect model.wm").out
     shares = "no,0.999\nyes,0.001\n"
-    assert set(run("predict model.wm data --priors shares", shares=shares).cells) == {"no"}
+    assert set(run("predict model.wm ill --priors shares", shares=shares).cells) == {"no"}

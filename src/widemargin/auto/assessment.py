@@ -162,6 +162,9 @@ def _cross_validate(
         train, test = examples.take(seen), examples.take(unseen)
         if is_pairwise:
             train, test = (dataclasses.replace(e, X=e.X[:, seen]) for e in (train, test))
+        if examples.describe_anew is not None:
+            own = zip((train, test), examples.describe_anew(seen, unseen), strict=True)
+            train, test = (dataclasses.replace(e, X=X) for e, X in own)
         contender, started = choose(train), time.perf_counter()
         pipeline = fit_pipeline(contender, train.X, train.y, train.weights, request)
         seconds = time.perf_counter() - started

@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sklearn.base import clone
+
 from widemargin.auto import rare_classes
 from widemargin.auto.assessment import Assessment, assess, fresh_split, reassess
-from widemargin.auto.contenders import Contender, with_probabilities
+from widemargin.auto.contenders import Contender
 from widemargin.auto.contest import Tuning, TuningInterrupted, most_rows, tune
 from widemargin.auto.examples import Examples
 from widemargin.auto.heats import Terms
@@ -45,17 +47,9 @@ def choose_by_ranking(
     Log loss sees the ranking and the probabilities' size. Where all contenders would need
     calibrating for it, in every fold, AUC is several times quicker.
     """
-    is_native = [hasattr(each.estimator, "predict_proba") for each in contenders]
-    may_calibrate = examples.overflow is None
-    contenders = [
-        each.replace(
-            by_probabilities=may_calibrate
-            and not own
-            and hasattr(with_probabilities(each.estimator), "predict_proba")
-        )
-        for each, own in zip(contenders, is_native, strict=True)
-    ]
-    metric = "log_loss" if request.probability or any(is_native) else "roc_auc"
+    is_native = any(hasattr(each.estimator, "predict_proba") for each in contenders)
+    metric = "log_loss" if request.probability or is_native else "roc_auc"
+    contenders = [_for_ranking(each, examples, request) for each in contenders]
     terms = Terms(dataclasses.replace(request, assess=True), metric, seeks_rare_classes=True)
     choice = _choose(contenders, examples, terms, "accuracy")
     if choice.assessment is None:
@@ -64,6 +58,18 @@ def choose_by_ranking(
         return choice
     assessment = rare_classes.at_threshold(choice.assessment, threshold, examples)
     return choice._replace(assessment=assessment, threshold=threshold)
+
+
+def _for_ranking(contender: Contender, examples: Examples, request: Request) -> Contender:
+    """Where a class is nowhere the likeliest, the plain hinge's optimum is a constant.
+
+    The squared hinge still follows its probability. Calibrating that puts all folds on one scale.
+    """
+    own = contender.estimator.get_params(deep=False)
+    if own.get("loss") == "hinge" and not {"loss", "multi_class"} & request.parameters.keys():
+        estimator = clone(contender.estimator).set_params(loss="squared_hinge")
+        contender = contender.replace(estimator=estimator)
+    return contender.replace(by_probabilities="probability" in own and examples.overflow is None)
 
 
 def rescored(choice: Choice, examples: Examples, request: Request) -> Assessment | None:

@@ -1,6 +1,7 @@
 """The rows to learn from: features, labels, weights, and what folds must respect."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,8 @@ class Examples:
         skipped: How many rows of the file were left out, by reason.
         set_aside: The columns that are not features, each with the reason.
         index_base, spellings: The conventions of a LIBSVM file.
+        describe_anew: For few images: X of a fold's training and test rows, from descriptors that
+            have learned from the former alone.
         overflow: The `Overflow` of which these rows are a sample, if they are one.
     """
 
@@ -42,6 +45,7 @@ class Examples:
     set_aside: dict[str, str] = field(default_factory=dict)
     index_base: int | None = None
     spellings: dict[int, str] = field(default_factory=dict)
+    describe_anew: Callable[[np.ndarray, np.ndarray], tuple[Any, Any]] | None = None
     overflow: Any = None
 
     @property

@@ -64,7 +64,7 @@ def test_a_time_is_the_order_if_the_rows_follow_it(columns, time):
 
 
 def test_a_time_order_that_leaves_nothing_to_learn_from_is_not_used():
-    assert prepared({"sold": DAYS}, y=np.arange(ROWS) >= 290).split.time is None
+    assert prepared({"sold": DAYS}, y=np.arange(ROWS) >= 290, task="classify").split.time is None
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_random_walk_is_scored_on_later_dates():
 def test_an_open_question_gets_both_scores_if_they_differ(meaning, matters):
     order, size = shuffled(np.arange(ROWS)), noise(ROWS)
     if "town" in meaning:
-        columns, effect = {"town": [f"town {chr(200 + i)}" for i in WHO]}, 3 * noise(60)[WHO]
+        columns, effect = {"town": [f"{chr(1072 + i)}ton" for i in WHO]}, 3 * noise(60)[WHO]
     else:
         columns, effect = {"sold": DAYS[order]}, order / 20
     y = size + 0.3 * noise(ROWS, seed=4) + effect * matters

@@ -1,14 +1,16 @@
 """The preparation of images: describe each one once, and name the models that suit the result."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from widemargin.auto.contenders import Contender, contender_for, families_tried, fit_pipeline
-from widemargin.auto.examples import Examples
+from widemargin.auto.examples import Examples, class_codes
 from widemargin.auto.families import BACKBONE, CLASSIFY, FAMILIES
 from widemargin.auto.images import recipes, span
 from widemargin.auto.images.features import ImageFeatures
@@ -31,6 +33,7 @@ from widemargin.runtime.progress import monitored
 _MEMORY_SHARE = 0.2  # for the feature matrix; folds copy parts of it
 _MOST_BYTES = 2 << 30
 _MOST_COLUMNS = 4096  # for a model that looks at each column by itself
+_FEW_IMAGES, _FEW_OF_A_CLASS = 200, 12
 _KERNELS_OF_PRODUCTS = {"linear", "poly", "rbf", "sigmoid", "exponential", "cosine"}
 
 
@@ -45,7 +48,7 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     X = step.set_params(n_jobs=request.n_jobs, verbose=request.verbose).fit_transform(examples.X)
     step.set_params(n_jobs=None, verbose=False)
     preparation = Preparation(
-        dataclasses.replace(examples, X=X),
+        dataclasses.replace(examples, X=X, describe_anew=_describer(step, examples)),
         plan.contender,
         plan.suited,
         split,
@@ -61,6 +64,25 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     with monitored("Comparing images", None, request.verbose) as monitor:
         coordinates = span.coordinates_of(X, threads, monitor)
     return _in_span(_only_for(_sees_only_products, preparation), coordinates, request)
+
+
+def _describer(step: ImageFeatures, examples: Examples) -> Any:
+    """A mixture that has fitted a class's few images sets their Fisher vectors against each other.
+
+    Each is then unlike the rest of its class, as no new image is, and the folds score too low.
+    """
+    count, has_mixture = len(examples.y), any(name == "fisher" for name, _, _ in step.parts)
+    if not has_mixture or count > min(
+        _FEW_IMAGES, _FEW_OF_A_CLASS * (class_codes(examples).max() + 1)
+    ):
+        return None
+
+    @functools.cache
+    def described(seen: tuple[int, ...], unseen: tuple[int, ...]) -> tuple[Any, Any]:
+        own = clone(step)
+        return own.fit_transform(examples.X[list(seen)]), own.transform(examples.X[list(unseen)])
+
+    return lambda seen, unseen: described(tuple(seen), tuple(unseen))
 
 
 def _readable(examples: Examples, threads: int) -> tuple[Examples, Collection]:

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.kernels.layout import to_dense
 from widemargin.readers.table import TEXT, Table, Texts
 from widemargin.runtime.threads import spans
 
 _TILE_VALUES = 1 << 18
 _MOST_COLUMNS = 64  # the most varied ones settle whether a match can be chance
 _SAMPLE_ROWS = 1000
+_MOSTLY_FILLED = 0.6
 _FEW_LEVELS = 20  # up to here, a column's values are a list, however finely they are written
 _SIGNIFICANCE = 0.05  # for a lone repeat
 _NO_MATCH = 0.01  # chance matches expected in all the data
@@ -58,13 +60,27 @@ def find_copies(X: Any) -> np.ndarray | None:
 def _chance_of_a_repeat(X: Any, distinct: np.ndarray, draws: int) -> np.ndarray:
     """For each distinct row, the chance that so many draws hold it again, if they hold it once.
 
-    A row's probability is a product over its columns. While other rows agree with it so far, a
-    factor is the share of them that agrees once more, which allows for related columns. Once the
-    row stands alone, it is the frequency of its value in that column.
+    A row may be a value for each column, or a few entries, as with indicators of categories. The
+    reading that makes it likelier counts.
     """
-    count = len(distinct)
+    sample = X[distinct[:: math.ceil(len(distinct) / _SAMPLE_ROWS)]]
+    filled = (sample != 0).sum() / math.prod(sample.shape)
+    readings = [_by_entry(X, distinct)] if filled <= _MOSTLY_FILLED else []
+    if filled > _MOSTLY_FILLED or X.shape[1] <= _MOST_COLUMNS:
+        readings.append(_by_column(X, distinct, to_dense(sample)))
+    chances = [_probabilities(reading, len(distinct), draws) for reading in readings]
+    rate = np.maximum(draws * np.max(chances, axis=0), 1e-12)  # of a Poisson count
+    return 1 + rate * np.exp(-rate) / np.expm1(-rate)
+
+
+def _probabilities(columns: Iterator[np.ndarray], count: int, draws: int) -> np.ndarray:
+    """Of each distinct row, as a product over its columns.
+
+    While other rows agree with it so far, a factor is the share of them that agrees once more,
+    which allows for related columns. Once it stands alone, it is the frequency of its value.
+    """
     probability, cells, sizes = np.ones(count), np.zeros(count, np.int64), np.full(count, count)
-    for column in _columns(X, distinct):
+    for column in columns:
         levels, codes, frequencies = np.unique(column, return_inverse=True, return_counts=True)
         alone = np.where(frequencies > 1, frequencies, _fineness(levels))[codes] / count
         _, cells, agreeing = np.unique(
@@ -74,8 +90,7 @@ def _chance_of_a_repeat(X: Any, distinct: np.ndarray, draws: int) -> np.ndarray:
         probability *= np.where(sizes > 1, sizes / before, alone)
         if draws * probability.sum() < _NO_MATCH:
             break
-    rate = np.maximum(draws * probability, 1e-12)  # of a Poisson count
-    return 1 + rate * np.exp(-rate) / np.expm1(-rate)
+    return probability
 
 
 def _fineness(levels: np.ndarray) -> float:
@@ -84,21 +99,21 @@ def _fineness(levels: np.ndarray) -> float:
     return float(gaps.min() / np.median(gaps)) if len(gaps) >= _FEW_LEVELS else 1.0
 
 
-def _columns(X: Any, rows: np.ndarray) -> Iterator[np.ndarray]:
-    """The most varied first. Of sparse rows, each one's first entry, then its second, and so on."""
-    sample = X[rows[:: math.ceil(len(rows) / _SAMPLE_ROWS)]]
-    if not sp.issparse(X) and 2 * np.count_nonzero(sample) < sample.size:
-        X = sp.csr_matrix(X)  # indicators then come out as the categories that they stand for
-    if sp.issparse(X):
-        starts, lengths = X.indptr[rows], np.diff(X.indptr)[rows]
-        stride = 2 * float(np.nanmax(np.abs(X.data), initial=0)) + 1
-        for place in range(min(lengths.max(), _MOST_COLUMNS)):
-            entries = np.minimum(starts + place, X.nnz - 1)
-            yield np.where(place < lengths, X.indices[entries] * stride + X.data[entries], np.nan)
-        return
+def _by_column(X: Any, rows: np.ndarray, sample: np.ndarray) -> Iterator[np.ndarray]:
+    """The most varied first."""
     matches = [np.square(np.unique(each, return_counts=True)[1]).sum() for each in sample.T]
     for place in np.argsort(matches, kind="stable")[:_MOST_COLUMNS]:
-        yield X[rows, place]
+        yield to_dense(X[:, place : place + 1])[rows, 0]
+
+
+def _by_entry(X: Any, rows: np.ndarray) -> Iterator[np.ndarray]:
+    """Each row's first entry that is not zero, then its second, and so on."""
+    X = sp.csr_matrix(X)
+    starts, lengths = X.indptr[rows], np.diff(X.indptr)[rows]
+    stride = 2 * float(np.nanmax(np.abs(X.data), initial=0)) + 1
+    for place in range(min(lengths.max(), _MOST_COLUMNS)):
+        entries = np.minimum(starts + place, X.nnz - 1)
+        yield np.where(place < lengths, X.indices[entries] * stride + X.data[entries], np.nan)
 
 
 def _hashes(X: Any) -> np.ndarray:
