@@ -246,3 +246,12 @@ def test_a_threshold_holds_in_every_command_until_costs_or_priors_replace_it(run
     assert "Threshold" in run("inspect model.wm").out
     shares = "no,0.999\nyes,0.001\n"
     assert set(run("predict model.wm ill --priors shares", shares=shares).cells) == {"no"}
+
+
+def test_families_are_compared_by_ranking_where_accuracy_would_tie(run):
+    X, y = cases(600)
+    found = run(
+        "compare ill --model ridge --model svm --cv 3 --json", ill=pd.DataFrame(X).assign(y=y)
+    )
+    assert found.json["metric"] == "roc_auc"
+    assert min(model["score"] for model in found.json["models"]) > 0.65

@@ -49,7 +49,7 @@ def choose_by_ranking(
     """
     is_native = any(hasattr(each.estimator, "predict_proba") for each in contenders)
     metric = "log_loss" if request.probability or is_native else "roc_auc"
-    contenders = [_for_ranking(each, examples, request) for each in contenders]
+    contenders = [for_ranking(each, examples, request) for each in contenders]
     terms = Terms(dataclasses.replace(request, assess=True), metric, seeks_rare_classes=True)
     choice = _choose(contenders, examples, terms, "accuracy")
     if choice.assessment is None:
@@ -60,7 +60,7 @@ def choose_by_ranking(
     return choice._replace(assessment=assessment, threshold=threshold)
 
 
-def _for_ranking(contender: Contender, examples: Examples, request: Request) -> Contender:
+def for_ranking(contender: Contender, examples: Examples, request: Request) -> Contender:
     """Where a class is nowhere the likeliest, the plain hinge's optimum is a constant.
 
     The squared hinge still follows its probability. Calibrating that puts all folds on one scale.

@@ -10,12 +10,14 @@ import numpy as np
 from scipy import stats
 
 from widemargin.auto.assessment import Assessment, assess, fresh_split
+from widemargin.auto.choosing import for_ranking
 from widemargin.auto.contenders import Contender
 from widemargin.auto.contest import FINAL_ROWS, tune
 from widemargin.auto.examples import Examples
 from widemargin.auto.families import FAMILIES, METRICS, REGRESS
 from widemargin.auto.heats import Terms
 from widemargin.auto.preparation import Preparation
+from widemargin.auto.rare_classes import is_left_to_us, is_lopsided
 from widemargin.auto.request import Request
 from widemargin.auto.splits.plan import check_folds
 from widemargin.auto.training import choose_metric, contender_of, prepare
@@ -50,6 +52,8 @@ def compare(examples: Examples, request: Request, families: Sequence[str] = ()) 
     preparation = prepare(examples, request)
     examples, task = preparation.examples, examples.task
     check_folds(examples, request)
+    by_ranking = is_left_to_us(examples, request) and is_lopsided(examples)
+    metric = "roc_auc" if by_ranking else metric
     names = list(dict.fromkeys(families)) or [
         n for n, f in FAMILIES.items() if f.estimator_name(task)
     ]
@@ -65,6 +69,7 @@ def compare(examples: Examples, request: Request, families: Sequence[str] = ()) 
             )
             try:
                 contender = contender_of(preparation, name)
+                contender = for_ranking(contender, examples, request) if by_ranking else contender
                 tuning = tune([contender], examples, terms) if contender.tuned else None
                 seconds = max(0.0, seconds - (clock() - started))
                 contender = tuning.winner if tuning else contender

@@ -258,13 +258,15 @@ class AutoClassifier(ClassifierMixin, _Auto):
         types: `{column: "number" | "category" | "text"}`, where the guess is wrong.
         weight, group, time_order: Columns that hold each row's weight; a group, such as a patient,
             whose rows stay in one fold; a time, so that folds learn from the past only.
+            A group, copies and a time are found by themselves; "none" turns that off.
         unlabelled: A value of y that stands for no label, such as "?" or -999, or several.
         kernel, C, gamma, params: The model's parameters. What is not given is tuned.
         scale: "auto", "none", "standard", "minmax" or "maxabs".
         features: For images: "auto", or any of "pixels", "color", "hog", "bow", "fisher" and
             "backbone:NAME", joined by "+".
         cv: The number of folds.
-        metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`.
+        metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`. With none
+            given, a rare class is tuned for by ranking, and answered from a threshold.
         time_limit: Seconds for the tuning. The final fit always finishes.
         scheduler: Spreads the tuning over Dask's workers, as in `GridSearchCV`.
         probability: Whether to insist on `predict_proba`, and to predict from it.
