@@ -201,6 +201,7 @@ class SupportVectorMachine(KernelEstimator):
             cache_bytes = cache_budget(self.cache_size)
         return Effort(
             tol=float(self.tol),
+            close_gap=True,
             finish=is_small and self.precision != "float32",
             precision=self.precision,
             max_iter=None if self.max_iter == -1 else int(self.max_iter),

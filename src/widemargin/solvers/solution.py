@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 SMALL_PROBLEM = 500  # rows; up to here a kernel model is in float64, and exact to rounding error
+SMALL_GAP = 0.05  # no fit has converged unless its relative duality gap is below this
 
 
 class Stop(enum.Enum):
@@ -30,7 +31,7 @@ class Certificate:
         gap: `(primal - dual) / primal` of the worst sub-problem. NaN where no bound exists, as
             for an indefinite kernel.
         precision: "float32" or "float64", the type of the products behind these figures.
-        converged: Whether every sub-problem reached `tol`.
+        converged: Whether every sub-problem reached `tol`, and a gap below `SMALL_GAP`.
         problem: Whose optimum this is: "exact" for the problem as posed, or "landmarks" for that
             over the span of `n_landmarks` rows. There, only `primal` also bounds the exact one.
     """
@@ -41,6 +42,15 @@ class Certificate:
     precision: str
     converged: bool
     problem: str = "exact"
+
+    def __post_init__(self) -> None:
+        if self.has_large_gap:
+            object.__setattr__(self, "converged", False)
+
+    @property
+    def has_large_gap(self) -> bool:
+        """False where there is no bound."""
+        return bool(self.gap >= SMALL_GAP)
 
     @classmethod
     def of(cls, primal: float, dual: float, precision: str, converged: bool) -> "Certificate":
@@ -61,6 +71,15 @@ class Certificate:
             converged=all(part.converged for part in parts),
             problem=max(part.problem for part in parts),
         )
+
+
+def tighter(tol: float, gap: float) -> float:
+    """The next tolerance for a solver that has met `tol` with a large gap.
+
+    The gap falls about as the violation does, but stays near 1 while the excess is most of the
+    objective.
+    """
+    return tol * max(0.5 * SMALL_GAP * (1 - gap) / gap, 0.1)
 
 
 @dataclass(frozen=True)

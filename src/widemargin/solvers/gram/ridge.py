@@ -4,7 +4,8 @@
 
 With s = sqrt(w), M = S K S and a = S u, this is the system (M + alpha I) u = S y. A free intercept
 b centres M and y. The duality gap is the squared norm of the residual, and the solver stops when
-that norm is at most `tol` |S y| for every output, with kernel values in float64.
+that norm is at most `tol` |S y| for every output, with kernel values in float64. With a tiny alpha
+the gap can be large even then, and it goes on.
 
 It climbs a ladder of ever better and dearer inverses (`inverses.py`), each of which preconditions
 conjugate gradients: low ranks that double, a Cholesky factor in float32, one in float64, and the
@@ -16,6 +17,7 @@ Iterations use float32 kernel values while that works, and the residual is repla
 each time that it has fallen a thousandfold.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -30,7 +32,7 @@ from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.gram.inverses import PIVOTS, Cholesky, LowRank, PseudoInverse
 from widemargin.solvers.gram.operator import GramOperator, require_budget
-from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, Stop
+from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, Stop, tighter
 
 _FLOP = 0.005  # nanoseconds for one operation of a matrix product, per byte of its type
 _FETCH = 0.15  # nanoseconds per byte, to stream a matrix from memory
@@ -59,11 +61,23 @@ def solve(
     distinct = np.unique(alphas)
     fits = [RidgeFit(gram, targets[alphas == alpha], float(alpha)) for alpha in distinct]
     stops = [
-        (ladder or Ladder)(fit, effort, monitor).climb()
+        _climb(ladder or Ladder, fit, effort, monitor)
         for fit, monitor in zip(fits, effort.monitor.split(len(fits)), strict=True)
     ]
     stop = max(stops, key=lambda stop: stop is not Stop.CONVERGED)
     return joined(fits, [alphas == alpha for alpha in distinct], effort.tol, stop)
+
+
+def _climb(ladder: Any, fit: "RidgeFit", effort: Effort, monitor: Monitor) -> Stop:
+    stop: Stop = ladder(fit, effort, monitor).climb()
+    while stop is Stop.CONVERGED:
+        proof = Certificate.combined(fit.certificates(effort.tol, is_convex=True))
+        if not (proof.has_large_gap and fit.is_convex()):
+            break
+        closer = dataclasses.replace(effort, tol=tighter(fit.error, proof.gap))
+        if (further := ladder(fit, closer, monitor).climb()) is not Stop.CONVERGED:
+            return stop if further is Stop.STALLED else further
+    return stop
 
 
 class RidgeFit:
@@ -95,6 +109,9 @@ class RidgeFit:
     def error(self) -> float:
         return float(np.linalg.norm(self.residuals - self.unreachable, axis=1).max())
 
+    def is_convex(self) -> bool:
+        return is_semidefinite_on(self.gram.matrix, self.gram.rows, self.gram.centred)
+
     def certificates(self, tol: float, is_convex: bool) -> list[Certificate]:
         alpha, u, residuals = self.alpha, self.u, self.residuals
         misses = residuals + alpha * u
@@ -117,7 +134,7 @@ def joined(fits: list[RidgeFit], outputs: list[np.ndarray], tol: float, stop: St
         coef[chosen] = gram.project(fit.u) * gram.roots * fit.scales[:, None]
         if gram.centred:
             intercept[chosen] = fit.offsets - coef[chosen] @ gram.means
-    is_convex = is_semidefinite_on(gram.matrix, gram.rows, gram.centred)
+    is_convex = fits[0].is_convex()
     parts = [part for fit in fits for part in fit.certificates(tol, is_convex)]
     all_rows = np.zeros((len(coef), row_count(gram.matrix.X)))
     all_rows[:, gram.rows] = coef

@@ -3,12 +3,14 @@
 Each round picks a working set, solves it roughly by SMO, and updates the float64 gradient from the
 variables that moved (Joachims, "Making large-scale SVM learning practical", 1999; Wen and others,
 "ThunderSVM", JMLR 2018). It stops when the KKT violation of all variables is within `tol`, and a
-run on float32 kernel values has passed its audit; one that fails goes on in float64.
+run on float32 kernel values has passed its audit; one that fails goes on in float64. If the duality
+gap is then still large, the run goes on to a smaller violation.
 
 A cold start on a cheap kernel first takes the rows in random chunks, as an online solver would.
 Greedy selection from zero picks violators that lie together and undo each other's work.
 """
 
+import dataclasses
 import math
 import time
 from typing import Any
@@ -33,7 +35,7 @@ from widemargin.solvers.kernel.rows import (
 )
 from widemargin.solvers.kernel.selection import Selector
 from widemargin.solvers.kernel.shrinking import Survey, Variables
-from widemargin.solvers.solution import Certificate, Solution, Stop
+from widemargin.solvers.solution import SMALL_GAP, Certificate, Solution, Stop, tighter
 
 _CACHE_ABOVE = 2.0  # nanoseconds for one kernel value
 _USUAL_SUPPORT = 0.1  # share of the rows
@@ -43,6 +45,9 @@ _STEPS_PER_VARIABLE = 20  # in one round
 _STEP_COST = 0.5  # nanoseconds for each variable of the working set
 _IDLE_ROUNDS = 30  # without progress, after which a run has stalled
 _FINISHING_ROUNDS = 12
+
+# Closing a gap may take this many times the steps that met `tol`, and these for each variable.
+_CLOSING_FACTOR, _CLOSING_STEPS = 10, 1000
 
 # Scores below this share of p have lost too many digits in a gradient to be scaled up from it.
 FAINT = 1e-8
@@ -95,17 +100,47 @@ class Run:
         stop = None
         if is_large and is_recomputed and self.effort.shrinking and not self.variables.beta.any():
             stop = self._first_pass()
-        stop = stop or self._iterate()
-        self.variables.bring_all_back(self.rows)
+        found = self._solution(stop or self._iterate())
+        if self.effort.close_gap and found.stop is Stop.CONVERGED:
+            return self._close_gap(found)
+        return found
 
+    def _close_gap(self, found: Solution) -> Solution:
+        if self.effort.max_iter is None:
+            allowed = _CLOSING_FACTOR * self.steps + _CLOSING_STEPS * len(found.coef)
+            self.max_steps = min(self.max_steps, allowed)
+        stop = found.stop
+        while True:
+            violation = self.variables.survey().violation
+            # A hard margin's gap is taken after its model is rescaled, and follows the violation.
+            gap = 3 * violation if self.program.hard else found.certificate.gap
+            if not gap >= SMALL_GAP:
+                # Stopping short of a tolerance that was only a means to this gap is no failure.
+                return found if stop is Stop.CONVERGED else self._solution(Stop.CONVERGED)
+            if stop is not Stop.CONVERGED or not violation > 0:
+                return found
+            self.effort = dataclasses.replace(self.effort, tol=tighter(violation, gap))
+            found = self._solution(stop := self._iterate())
+
+    def _solution(self, stop: Stop) -> Solution:
+        self.variables.bring_all_back(self.rows)
         program, beta, gradient = self.program, self.variables.beta, self.variables.true_gradient()
         intercept = program.intercept(beta, gradient)
         primal, dual = program.objectives(beta, gradient, intercept)
+        if self._is_zero(max(abs(primal), abs(dual))):
+            primal = dual = 0.0
         support = program.rows[program.by_row(beta) != 0]
         if not is_semidefinite_on(program.matrix, support, centred=not program.has_slack):
             dual = math.nan
         certificate = Certificate.of(primal, dual, self.dtype.name, stop is Stop.CONVERGED)
         return Solution(beta, intercept, certificate, self.steps, stop, Start(beta, gradient))
+
+    def _is_zero(self, objective: float) -> bool:
+        """The nu forms have the optimum w = 0 where hulls overlap, and it has no relative gap."""
+        if self.dtype != np.float64 or self.program.linear.any():
+            return False
+        beta = self.variables.beta
+        return bool(objective <= 10 * audit.noise(self.root_errors, beta)[1] * np.abs(beta).sum())
 
     def _first_pass(self) -> Stop | None:
         """If a limit ends it, what it has is the model of a random subsample."""

@@ -4,12 +4,14 @@
 
 Y is the one-hot labels, class k's score is sum_i A_ik (k(x_i, x) + c), and c is 1 for a penalised
 intercept or 0 for none. G = (K + c) A - Y is the gradient. A row's violation is its largest G less
-the smallest among the classes that can rise, and the solver stops when all are within `tol`.
+the smallest among the classes that can rise, and the solver stops when all are within `tol`,
+or within less if that leaves a large duality gap.
 
 Each round solves a working set by steps between two classes of one row. One tile of kernel values
 then updates the gradient of every class.
 """
 
+import dataclasses
 import math
 from typing import Any
 
@@ -26,7 +28,7 @@ from widemargin.solvers.kernel.block import first_precision, overflow_error
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.kernel.reductions import Guess
 from widemargin.solvers.kernel.rows import SMALLEST_WORKING_SET, RecomputedRows
-from widemargin.solvers.solution import Certificate, Solution, Stop
+from widemargin.solvers.solution import Certificate, Solution, Stop, tighter
 
 _INNER_SHARE = 0.05
 _WORK_PER_ROUND = 2e8  # steps times the size of the working set
@@ -53,20 +55,16 @@ def solve(
         coef *= (costs / np.maximum(-coef.sum(axis=1), costs))[:, None]
         coef += np.minimum(-coef.sum(axis=1, keepdims=True) * labels, upper)
     run = _Run(matrix, rows, labels, upper, constant, effort, coef)
-    stop = run.iterate(first_precision(matrix, effort))
-    if stop is Stop.STALLED and effort.precision == "auto" and run.dtype == np.float32:
-        stop = run.iterate(np.float64)
-
-    coef[np.abs(coef).max(axis=1) <= _RESIDUE * np.minimum(costs, coef.max())] = 0
-    gradient = run.gradient
-    half_norm = float(np.vdot(coef, gradient + labels)) / 2
-    losses = gradient.max(axis=1) - gradient[np.arange(len(codes)), codes]
-    dual = float(np.vdot(coef, labels)) - half_norm
-    if not is_semidefinite_on(matrix, rows[coef.any(axis=1)], centred=False):
-        dual = math.nan
-    primal = half_norm + float(costs @ losses)
-    certificate = Certificate.of(primal, dual, run.dtype.name, stop is Stop.CONVERGED)
-    return Solution(coef, constant * coef.sum(axis=0), certificate, run.steps, stop, gradient)
+    dtype = first_precision(matrix, effort)
+    while True:
+        stop = run.iterate(dtype)
+        if stop is Stop.STALLED and effort.precision == "auto" and run.dtype == np.float32:
+            stop = run.iterate(dtype := np.float64)
+        coef[np.abs(coef).max(axis=1) <= _RESIDUE * np.minimum(costs, coef.max())] = 0
+        proof = run.certificate(stop)
+        if not (effort.close_gap and stop is Stop.CONVERGED and proof.has_large_gap):
+            return Solution(coef, constant * coef.sum(axis=0), proof, run.steps, stop, run.gradient)
+        run.effort = dataclasses.replace(effort, tol=tighter(run.effort.tol, proof.gap))
 
 
 class _Run:
@@ -117,6 +115,15 @@ class _Run:
                     return Stop.CONVERGED
                 return Stop.ITERATION_LIMIT if in_time else Stop.TIME_LIMIT
             self._round(violations, worst, goal, most_steps)
+
+    def certificate(self, stop: Stop) -> Certificate:
+        coef, gradient = self.coef, self.gradient
+        half_norm = float(np.vdot(coef, gradient + self.labels)) / 2
+        losses = float(np.vdot(self.upper, gradient.max(axis=1, keepdims=True) - gradient))
+        dual = float(np.vdot(coef, self.labels)) - half_norm
+        if not is_semidefinite_on(self.matrix, self.rows[coef.any(axis=1)], centred=False):
+            dual = math.nan
+        return Certificate.of(half_norm + losses, dual, self.dtype.name, stop is Stop.CONVERGED)
 
     def _round(self, violations: np.ndarray, worst: float, goal: float, most_steps: int) -> None:
         working = self._working_set(violations, worst)

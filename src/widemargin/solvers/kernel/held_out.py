@@ -119,7 +119,8 @@ def _stored_block(program: Program, effort: Effort) -> StoredBlock | None:
 def _loosened(effort: Effort, scores: np.ndarray) -> Effort:
     """A score need be no more exact than the choice of folds makes it."""
     spread = float(np.mean(scores.std(axis=0)))
-    return dataclasses.replace(effort, tol=max(effort.tol, _TOLERANCE * min(1.0, spread)))
+    tol = max(effort.tol, _TOLERANCE * min(1.0, spread))
+    return dataclasses.replace(effort, tol=tol, close_gap=False)
 
 
 def _padded(program: Program, coef: np.ndarray) -> np.ndarray:

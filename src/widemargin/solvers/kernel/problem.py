@@ -136,6 +136,7 @@ class Effort:
 
     Attributes:
         tol: The KKT violation to reach.
+        close_gap: Go on past `tol` while the duality gap is large, as it can be with a large C.
         finish: Go on to rounding error once `tol` is met, if that is quick.
         precision: "float32", "float64", or "auto" for float32 until it proves too coarse.
         max_iter: A limit on two-variable steps. None is a generous one that grows with the problem.
@@ -147,6 +148,7 @@ class Effort:
     """
 
     tol: float = 1e-3
+    close_gap: bool = False
     finish: bool = False
     precision: str = "auto"
     max_iter: int | None = None

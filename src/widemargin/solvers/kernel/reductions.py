@@ -15,7 +15,7 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.kernel import hard_margin
 from widemargin.solvers.kernel.problem import Program, Start
-from widemargin.solvers.solution import Certificate, Solution
+from widemargin.solvers.solution import Certificate, Solution, Stop
 
 
 class Guess(NamedTuple):
@@ -217,5 +217,5 @@ def _on_the_margin(program: Program, solution: Solution, model: Solution) -> Sol
         model = _scaled(model, 1 / nearest)
         primal = (model.state.squared_norm + (model.intercept**2 if program.has_slack else 0)) / 2
     gap = max(0.0, 1 - old.dual / primal) if not math.isnan(old.dual) else math.nan
-    certificate = Certificate(primal, old.dual, gap, old.precision, old.converged)
+    certificate = Certificate(primal, old.dual, gap, old.precision, solution.stop is Stop.CONVERGED)
     return dataclasses.replace(model, certificate=certificate)

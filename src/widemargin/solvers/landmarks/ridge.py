@@ -6,6 +6,9 @@ The pass adds up the moments of x and y. Tiles may be in float32, and the totals
 Moments of separate rows add, and they serve every alpha. The normal equations are then solved by a
 Cholesky factor. With g their residual, the duality gap is |g|^2 / alpha.
 
+Moments square the features' condition number, which a few wild rows can take beyond float64. Then
+a second pass keeps the triangle of a QR factorisation of the rows instead (`_solve_by_qr`).
+
 Whitening a row costs as much as adding it to the moments, and serves only to keep rounding from
 swamping the small directions. Where a sample shows that taking out the leading directions does
 that, only they are taken out, and the totals are whitened once (`_Shortcut`).
@@ -17,6 +20,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtpqrt
 
 from widemargin.kernels.evaluator import row_count
 from widemargin.runtime.progress import Monitor
@@ -36,6 +40,8 @@ _OBJECTIVE_NOISE = 1e-3
 _LEADING = 8  # one direction in so many
 _SHORTCUT_FROM = 1000, 16  # landmarks, and rows for each
 _SAMPLE_ROWS = 256
+_QR_PANEL = 32
+_LEAST_SINGULAR = 1e-14  # relative to the largest singular value
 
 
 @dataclass
@@ -193,8 +199,13 @@ def solve(
         if precision != precisions[-1] and not np.isfinite(moments.gram).all():
             continue
         found = solve_moments(moments, basis.mean, alphas / unit, has_intercept, precision)
-        if found.stop is Stop.CONVERGED or not whole:
+        if found.certificate.converged or not whole:
             break
+    else:
+        triangle = _triangle_of(basis, X, targets, weights / unit, threads, monitor)
+        whole = triangle is not None
+        if triangle is not None:
+            found = _solve_by_qr(triangle, alphas / unit, has_intercept)
     proof = found.certificate
     proof = Certificate(
         unit * proof.primal, unit * proof.dual, proof.gap, precision, proof.converged
@@ -227,7 +238,7 @@ def solve_moments(
     coef, noise, is_sound = np.empty_like(sides), moments.noise, True
     for alpha in np.unique(alphas):
         coef[alphas == alpha], pivots = _divide(sides[alphas == alpha], gram, alpha)
-        is_sound &= bool((noise <= _PIVOT_NOISE * pivots).all())
+        is_sound &= bool((noise < _PIVOT_NOISE * pivots).all())
     residuals = sides - coef @ gram - alphas[:, None] * coef
     primals = np.maximum(squares - np.vecdot(coef, sides + residuals), 0)
     is_sound &= bool((np.square(coef) @ noise <= _OBJECTIVE_NOISE * primals).all())
@@ -239,6 +250,51 @@ def solve_moments(
     intercepts = level - coef @ mean if has_intercept else np.zeros(len(coef))
     stop = Stop.CONVERGED if is_sound else Stop.STALLED
     return Solution(coef, intercepts, Certificate.combined(parts), 1, stop)
+
+
+@single_threaded_blas()
+def _triangle_of(
+    basis: Basis, X: Any, targets: np.ndarray, weights: np.ndarray, threads: int, monitor: Monitor
+) -> np.ndarray | None:
+    """R, where the weighted rows [1, features, targets] are QR. None if the time runs out."""
+    rows, width = np.flatnonzero(weights), 1 + len(basis) + len(targets)
+    tiles = spans(len(rows), _TILE_ROWS)
+
+    def weighted(tile: slice) -> np.ndarray:
+        own = rows[tile]
+        block = np.column_stack([np.ones(len(own)), basis.features(X, own), targets[:, own].T])
+        return block * np.sqrt(weights[own])[:, None]
+
+    triangle = np.zeros((width, width), order="F")
+    for wave in spans(len(tiles), threads):
+        if not monitor.tick(wave.start / len(tiles), "factorising"):
+            return None
+        for block in parallel_map(weighted, tiles[wave], threads):
+            triangle = dtpqrt(0, min(width, _QR_PANEL), triangle, block, overwrite_a=True)[0]
+    return triangle
+
+
+@single_threaded_blas()
+def _solve_by_qr(triangle: np.ndarray, alphas: np.ndarray, has_intercept: bool) -> Solution:
+    """With g the residual of the normal equations H w = c, the optimum is g' H^-1 g lower."""
+    outputs = len(alphas)
+    rest = triangle[int(has_intercept) :, 1:]  # a free intercept fits the first row exactly
+    design, sides = rest[:, :-outputs], rest[:, -outputs:]
+    left, values, right = np.linalg.svd(design, full_matrices=False)
+    values = values[:, None]
+    bends = np.where(values > _LEAST_SINGULAR * values[0], values**2 + alphas, np.inf)
+    coef = right.T @ (values / bends * (left.T @ sides))
+    misses = sides - design @ coef
+    primals = np.square(misses).sum(axis=0) + alphas * np.square(coef).sum(axis=0)
+    residuals = values * (left.T @ misses) - alphas * (right @ coef)
+    gaps = (np.square(residuals) / (values**2 + np.where(alphas > 0, alphas, np.nan))).sum(axis=0)
+    parts = [
+        Certificate.of(primal, dual, "float64", True)
+        for primal, dual in zip(primals, np.maximum(primals - gaps, 0), strict=True)
+    ]
+    ones = triangle[0] / triangle[0, 0] * has_intercept
+    intercepts = ones[-outputs:] - ones[1:-outputs] @ coef
+    return Solution(coef.T, intercepts, Certificate.combined(parts), 2, Stop.CONVERGED)
 
 
 def _divide(sides: np.ndarray, gram: np.ndarray, alpha: float) -> tuple[np.ndarray, np.ndarray]:

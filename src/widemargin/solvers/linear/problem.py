@@ -14,7 +14,7 @@ import numpy as np
 
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear.losses import Loss
-from widemargin.solvers.solution import Solution
+from widemargin.solvers.solution import SMALL_GAP, Solution
 
 ROUNDING_GAP = 1e-13  # a `tol` this small asks for all that float64 can give
 
@@ -47,7 +47,8 @@ class LinearProblem:
 
 @dataclass(frozen=True)
 class Effort:
-    """How far to solve, and with what. `tol` is the relative duality gap of every output.
+    """How far to solve, and with what. `tol` is the relative duality gap of every output,
+    and is lowered to a small one if need be.
 
     `start` is an earlier solution of the same shape, by any solver; it may be ignored.
     """
@@ -58,3 +59,6 @@ class Effort:
     monitor: Monitor = field(default_factory=Monitor)
     start: Solution | None = None
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tol", min(self.tol, 0.99 * SMALL_GAP))
