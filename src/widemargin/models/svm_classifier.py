@@ -9,6 +9,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.copies import find_copies
+from widemargin.kernels.equal_rows import merged, within_classes
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
@@ -148,9 +150,13 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         self.calibration_ = None
         if self._wants_probabilities():
             codes, present = labels.codes, np.bincount(labels.codes, costs > 0) > 0
-            folds = deal_folds(codes, costs, self._fold_seed())
+            firsts = find_copies(matrix.X, costs, matrix.kernel)
+            leaders = within_classes(firsts, codes)
+            costs, weights, coef = (merged(leaders, x) for x in (costs, labels.weights, fit.coef))
+            folds = deal_folds(codes, costs, firsts, self._fold_seed())
+            whole = fit._replace(coef=coef)
             self.calibration_, stops = self._calibrate(
-                Calibrator(matrix, codes, present, costs, labels.weights, folds, fit, effort)
+                Calibrator(matrix, codes, present, costs, weights, folds, whole, effort)
             )
             fit.stops.extend(stops)
 

@@ -7,17 +7,15 @@ counts often repeat a quarter of their rows, and pixels far more.
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
+from widemargin.kernels.equal_rows import first_equals, merged, within_classes
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.svm_fits import Fit
 from widemargin.runtime.jit import jit
-from widemargin.runtime.threads import spans
 
 _FEWEST_ROWS = 2000
 _FEWEST_REPEATS = 0.02  # share of the rows
-_TILE_VALUES = 1 << 18
 
 
 class Duplicates(NamedTuple):
@@ -34,23 +32,13 @@ class Duplicates(NamedTuple):
         X, kernel, rows = matrix.X, matrix.kernel, np.flatnonzero(costs)
         if len(rows) < _FEWEST_ROWS or kernel.takes_objects or isinstance(kernel, Precomputed):
             return None
-        keys = _sorting_keys(X, codes)
-        rows = rows[np.argsort(keys[rows])]
-        repeats = np.flatnonzero(keys[rows[1:]] == keys[rows[:-1]]) + 1
-        if len(repeats) < _FEWEST_REPEATS * len(rows):
+        firsts = first_equals(X, rows)
+        if np.count_nonzero(firsts[rows] != rows) < _FEWEST_REPEATS * len(rows):
             return None
-        these, those = rows[repeats], rows[repeats - 1]
-        is_first = np.ones(len(rows), bool)
-        is_first[repeats] = (codes[these] != codes[those]) | _differ(X, these, those)
-        leaders = np.arange(len(codes))
-        leaders[rows] = np.minimum.reduceat(rows, np.flatnonzero(is_first))[np.cumsum(is_first) - 1]
-        return cls(leaders, costs)
+        return cls(within_classes(firsts, codes), costs)
 
     def merged(self, values: np.ndarray) -> np.ndarray:
-        """Each leader gets its rows' sum, along the last axis, and the others zero."""
-        if values.ndim > 1:
-            return np.array([self.merged(line) for line in values])
-        return np.bincount(self.leaders, values, len(values))
+        return merged(self.leaders, values)
 
     def spread(self, fit: Fit, evenly: bool) -> Fit:
         """A fit of the leaders as one of all the rows.
@@ -73,32 +61,6 @@ class Duplicates(NamedTuple):
                 line *= np.sign(totals)[self.leaders]
         scores = fit.scores[:, self.leaders] if fit.scores.size else fit.scores
         return fit._replace(coef=coef, scores=scores)
-
-
-def _sorting_keys(X: Any, codes: np.ndarray) -> np.ndarray:
-    """Numbers that are equal for equal rows of one class, and seldom otherwise."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if sp.issparse(X):  # whose columns may be too many to give each a number
-            terms = np.multiply(X.data[: X.nnz], _scattered(X.indices[: X.nnz]), dtype=np.float64)
-            sums = np.bincount(
-                np.repeat(np.arange(len(codes)), np.diff(X.indptr)), terms, len(codes)
-            )
-        else:
-            direction = _scattered(np.arange(X.shape[1])).astype(np.result_type(X, np.float32))
-            parts = spans(len(X), max(1, _TILE_VALUES // X.shape[1]))
-            sums = np.concatenate([np.vecdot(X[part], direction) for part in parts])
-        return sums + (np.abs(sums) + 1.0) * (1e-9 * codes)
-
-
-def _scattered(columns: np.ndarray) -> np.ndarray:
-    mixed = (columns.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    return ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)) / 2.0**64 - 0.5
-
-
-def _differ(X: Any, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    parts = spans(len(these), max(1, _TILE_VALUES * X.shape[0] // max(1, X.size)))
-    unequal = (X[these[part]] != X[those[part]] for part in parts)
-    return np.concatenate([np.diff(u.indptr) > 0 if sp.issparse(u) else u.any(1) for u in unequal])
 
 
 @jit

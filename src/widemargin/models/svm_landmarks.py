@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.kernels.copies import find_copies
 from widemargin.kernels.external import take_rows
 from widemargin.kernels.layout import to_dense
 from widemargin.models.calibration import Calibration
@@ -52,7 +53,7 @@ class LandmarkProblem:
         memory = cache_budget(model.cache_size, _MOST_BY_DEFAULT)
         memory = memory if model._shards is None else 0  # a stand-in's features go unused
         types = np.dtype(landmarks.precision), np.dtype(landmarks.storage)
-        rows = np.arange(len(costs))
+        self._X, rows = X, np.arange(len(costs))
         self._features = Features(landmarks.basis, X, rows, *types, memory, threads)
 
     def regress(self, targets: np.ndarray, monitor: Monitor) -> LandmarkFit:
@@ -78,8 +79,9 @@ class LandmarkProblem:
         solution = self._solve(problem, effort, is_pairwise)
         calibration, stops = None, set[Stop]()
         if model._wants_probabilities():
+            firsts = find_copies(self._X, labels.weights, self._landmarks.basis.kernel)
             calibration, stops = calibrate(
-                problem, solution, effort, labels, is_pairwise, seed_of(model)
+                problem, solution, effort, labels, firsts, is_pairwise, seed_of(model)
             )
         fit = self._as_fit(solution, problem, stops)
         if count == 2:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.copies import find_copies
 from widemargin.models.gram.ridge import RidgeClassification, RidgeModel, RidgeRegression, Targets
 from widemargin.protocol.parameters import check_flags, check_number, store_arguments
 from widemargin.protocol.state import SavedState
@@ -30,7 +31,8 @@ class _LeaveOneOut(RidgeModel):
             raise InputError("Leave-one-out needs two rows with weight, but there is 1 sample.")
         effort = Effort(float(self.tol), self.precision, self._memory(must_fit=True), monitor)
         require_table(targets.values.size, len(alphas), 32, "Try fewer alphas")
-        path = leave_one_out(gram, targets.values, alphas, effort)
+        firsts = find_copies(gram.matrix.X, targets.weights, gram.matrix.kernel)
+        path = leave_one_out(gram, targets.values, firsts, alphas, effort)
         errors = np.zeros((*targets.values.T.shape, len(alphas)))
         errors[:, :, len(path.misses) :] = np.nan
         with np.errstate(over="ignore", invalid="ignore"):
@@ -76,8 +78,9 @@ class _LeaveOneOut(RidgeModel):
 class KernelRidgeCV(_LeaveOneOut, RidgeRegression):
     """`KernelRidge`, with the alpha that has the least squared error under exact leave-one-out.
 
-    A row is left out whole, whatever its weight. The fit works in float64 and holds up to three
-    matrices of the Gram matrix's size; by default it may use all the available memory for them.
+    A row is left out whole, whatever its weight, and with its copies. The fit works in float64 and
+    holds up to three matrices of the Gram matrix's size; by default it may use all the available
+    memory for them.
 
     Parameters
     ----------

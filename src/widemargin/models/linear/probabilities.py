@@ -2,17 +2,19 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.kernels.equal_rows import merged, within_classes
 from widemargin.models.calibration import Calibration, Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.solvers.folds import FOLDS, deal_folds, near_rows
+from widemargin.solvers.folds import FOLDS, aligned, deal_folds, near_rows
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.design import TILE
 from widemargin.solvers.linear.losses import Loss
@@ -20,6 +22,7 @@ from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 
 _FOLD_GAP = 1e-2  # a score need be no more exact than the choice of folds makes it
+_LEAST_SPREAD = 1e-7
 _AMPLE_ROWS = 10  # for each weight; a model then changes little with the size of its training set
 _FEW_FOLDS = 3
 _ON_MARGIN = 1.01  # up to here a row may be a support vector, the fit being inexact
@@ -31,15 +34,17 @@ def calibrate(
     solution: Solution,
     effort: Effort,
     labels: Labels,
+    firsts: np.ndarray,
     is_pairwise: bool,
     seed: int,
 ) -> tuple[Calibration, set[Stop]]:
-    """The calibration, and why each fold's solver returned."""
-    weights = labels.weights
+    """The calibration, and why each fold's solver returned. `firsts` is from `find_copies`."""
+    leaders = within_classes(firsts, labels.codes)
+    weights, costs = merged(leaders, labels.weights), merged(leaders, problem.costs.T).T
     rows, present = np.flatnonzero(weights), np.bincount(labels.codes, weights) > 0
     codes = (np.cumsum(present) - 1)[labels.codes[rows]]
     count = _FEW_FOLDS if len(rows) >= _AMPLE_ROWS * problem.X.shape[1] * present.sum() else FOLDS
-    folds = deal_folds(labels.codes, weights, seed, count)[rows]
+    folds = deal_folds(labels.codes, weights, firsts, seed, count)[rows]
 
     def scores_of(model: Solution, places: Any) -> np.ndarray:
         return _scores(problem.X, rows[places], codes[places], model, is_pairwise, effort.threads)
@@ -49,23 +54,26 @@ def calibrate(
     near = near_rows(margins, margins <= _ON_MARGIN, codes)
     rough = dataclasses.replace(
         effort,
-        tol=max(effort.tol, _FOLD_GAP),
+        tol=_FOLD_GAP * _spread(scores, codes),
         monitor=Monitor(effort.monitor.deadline),
         start=dataclasses.replace(solution, state=None),
     )
+    whole = scores[near]
     for fold in range(count):
-        held, kept = near[folds[near] == fold], rows[near[folds[near] != fold]]
+        is_held = folds[near] == fold
+        held, kept = near[is_held], rows[near[~is_held]]
         if not (margins[held] <= _ON_MARGIN).any():
             continue
         if not effort.monitor.tick(fold / count, "probabilities"):
             stops.add(Stop.TIME_LIMIT)
             break
         part = dataclasses.replace(
-            problem, X=problem.X[kept], targets=problem.targets[kept], costs=problem.costs[kept]
+            problem, X=problem.X[kept], targets=problem.targets[kept], costs=costs[kept]
         )
         model = (choose.solve_pairs if is_pairwise else choose.solve)(part, rough)
-        scores[held] = scores_of(model, held)
-        stops.add(model.stop)
+        scores[held] = _aligned(scores_of(model, near), whole, is_held, codes[near], is_pairwise)
+        if not model.certificate.gap <= _FOLD_GAP:
+            stops.add(model.stop)
     if len(present) == 2 and problem.loss is Loss.CRAMMER_SINGER:
         scores = scores - scores[:, ::-1]  # the model keeps the difference of the two
     return _fitted(scores, codes, weights[rows], present, is_pairwise), stops
@@ -120,12 +128,34 @@ def _fitted(
     if not is_pairwise:
         sigmoids.fit_pair(0, scores[:, 0], codes == 0, weights)
         return sigmoids
-    members = [np.flatnonzero(codes == code) for code in range(scores.shape[1])]
     posed = np.flatnonzero(present[class_pairs(len(present))].all(axis=1)).tolist()
-    for pair, (first, second) in zip(
-        posed, itertools.combinations(range(len(members)), 2), strict=True
-    ):
-        own = np.concatenate([scores[members[first], second], -scores[members[second], first]])
-        rows = np.concatenate([members[first], members[second]])
-        sigmoids.fit_pair(pair, own, codes[rows] == first, weights[rows])
+    for pair, (rows, rivals, signs) in zip(posed, _pairs(codes, scores.shape[1]), strict=True):
+        sigmoids.fit_pair(pair, signs * scores[rows, rivals], signs > 0, weights[rows])
     return sigmoids
+
+
+def _pairs(codes: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each pair of classes: its rows, their other class, and +1 for the first class or -1."""
+    members = [np.flatnonzero(codes == code) for code in range(count)]
+    for first, second in itertools.combinations(range(count), 2):
+        rows = np.concatenate([members[first], members[second]])
+        is_first = codes[rows] == first
+        yield rows, np.where(is_first, second, first), np.where(is_first, 1.0, -1.0)
+
+
+def _aligned(
+    found: np.ndarray, whole: np.ndarray, is_held: np.ndarray, codes: np.ndarray, is_pairwise: bool
+) -> np.ndarray:
+    """The held-out rows' scores. A fold `found` scores for these rows, and so did the `whole`."""
+    if not is_pairwise:
+        return aligned(found[is_held], found[~is_held], whole[~is_held])
+    for rows, rivals, signs in _pairs(codes, found.shape[1]):
+        own, wanted, out = signs * found[rows, rivals], signs * whole[rows, rivals], is_held[rows]
+        found[rows[out], rivals[out]] = signs[out] * aligned(own[out], own[~out], wanted[~out])
+    return found[is_held]
+
+
+def _spread(scores: np.ndarray, codes: np.ndarray) -> float:
+    """Within classes, and from 1 down. A small C leaves that share of the objective to be gained."""
+    spreads = [scores[codes == code].std(axis=0).mean() for code in range(codes.max() + 1)]
+    return float(np.clip(np.mean(spreads), _LEAST_SPREAD, 1))

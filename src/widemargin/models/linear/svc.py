@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.copies import find_copies
 from widemargin.models.calibration import Calibrated, Calibration
 from widemargin.models.linear.base import LinearClassifier, SparseCoefficients, costs_of
 from widemargin.models.linear.probabilities import calibrate
@@ -159,8 +160,9 @@ class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
         stops: set[Stop] = set()
 
         def then(solution: Solution, effort: Effort) -> None:
+            firsts = find_copies(problem.X, labels.weights)
             self.calibration_, of_folds = calibrate(
-                problem, solution, effort, labels, self._pairwise, self._fold_seed()
+                problem, solution, effort, labels, firsts, self._pairwise, self._fold_seed()
             )
             stops.update(of_folds)
 

@@ -4,6 +4,9 @@ With G = (M + alpha I)^-1 and u = G S y, the model fitted without row i, at the 
 y_i by u_i / (s_i G_ii). Under a free intercept, s is projected out of both sides of G.
 (Rifkin and Lippert, "Notes on regularized least squares", 2007.)
 
+Copies of a row are left out together. They act as one row, with the sum of their weights and the
+mean of their targets: with v the unit vector of s on those rows, v'u and v'Gv stand for u_i and G_ii.
+
 G is held as R' diag(d) R. For a few alphas, R is the inverse of each one's Cholesky factor. For
 many, or for an indefinite kernel, one set of eigenvectors serves them all.
 """
@@ -14,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.gram.eigen import eigenpairs
@@ -32,19 +36,30 @@ class Path(NamedTuple):
 
 
 def leave_one_out(
-    gram: GramOperator, targets: np.ndarray, alphas: np.ndarray, effort: Effort
+    gram: GramOperator, targets: np.ndarray, firsts: np.ndarray, alphas: np.ndarray, effort: Effort
 ) -> Path:
-    """`targets` is (outputs, rows of X). The first alpha is always finished."""
+    """`targets` is (outputs, rows of X), and `firsts` gives each row the first of its copies.
+
+    The first alpha is always finished.
+    """
     if gram.size > SMALL_PROBLEM:
         require_budget("Exact leave-one-out", 24 * gram.size**2, effort.memory)
     fit, path = RidgeFit(gram, targets, 0.0), Path([], [])
-    matrix = gram.dense()
+    matrix, targets = gram.dense(), targets[:, gram.rows]
+    groups = np.unique(firsts[gram.rows], return_inverse=True)[1]
+    roots = np.sqrt(np.bincount(groups, np.square(gram.roots)))
+    merge = sp.csc_array((gram.roots / roots[groups], (np.arange(gram.size), groups)))
+    from_means = targets - (targets @ merge.power(2))[:, groups]
     with single_threaded_blas() if gram.threads == 1 else contextlib.nullcontext():
         for root, scale in _inverses(gram, matrix, alphas):
             u = (fit.sides @ root.T * scale) @ root
-            diagonal = np.einsum("k,ki,ki->i", scale, root, root)
+            diagonal = np.zeros(len(roots))
+            for panel in gram.panels:
+                part = root[panel] @ merge if len(roots) < gram.size else root[panel]
+                diagonal += np.einsum("k,ki,ki->i", scale[panel], part, part)
             with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                path.misses.append(u * fit.scales[:, None] / (gram.roots * diagonal))
+                misses = u @ merge * fit.scales[:, None] / (roots * diagonal)
+            path.misses.append(misses[:, groups] + from_means)
             path.solutions.append(u)
             if not effort.monitor.tick(len(path.misses) / len(alphas)):
                 break

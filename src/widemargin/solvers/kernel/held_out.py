@@ -2,7 +2,8 @@
 
 The program and the symbols are those of `problem.py`. A held-out row has both bounds at zero, so
 the folds share their kernel values, and that row's gradient gives its score. Each fold starts from
-the whole model, with its gradient, less the held-out rows.
+the whole model, with its gradient, less the held-out rows. Its scores are then put on the whole
+model's scale.
 """
 
 import dataclasses
@@ -13,7 +14,7 @@ import numpy as np
 from widemargin.kernels import tiles
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.on_device import DeviceMatrix
-from widemargin.solvers.folds import FOLDS
+from widemargin.solvers.folds import FOLDS, aligned
 from widemargin.solvers.kernel import block, crammer_singer
 from widemargin.solvers.kernel.problem import Effort, Program, Start
 from widemargin.solvers.kernel.reductions import Guess
@@ -48,28 +49,32 @@ def binary_scores(
     shared: dict[Any, Any] = {}
     result, stored = HeldOut(scores.copy(), set()), _stored_block(program, effort)
     for fold in range(FOLDS):
-        held = np.flatnonzero(folds == fold)
-        if not beta[held].any():
+        held = folds == fold
+        if not beta[:count][held].any():
             continue
         if effort.monitor.seconds_left() <= 0:
             result.stops.add(Stop.TIME_LIMIT)
             break
         if stored is not None:
-            stored.start((program.upper - program.lower) * (folds != fold), 1.0, beta)
-            if (own_intercept := stored.solve(1.0, 1.0, effort)) is not None:
-                result.scores[held] = stored.scores(held, own_intercept)
+            stored.start((program.upper - program.lower) * ~held, 1.0, beta)
+            if stored.solve(1.0, 1.0, effort) is not None:
+                sums = stored.sums()
+                result.scores[held] = aligned(sums[held], sums[~held], scores[~held])
                 result.stops.add(Stop.CONVERGED)
                 continue
             stored = None  # the other folds are as hard
         lower, upper, start = program.lower.copy(), program.upper.copy(), beta.copy()
-        lower[held] = upper[held] = start[held] = 0
+        lower[:count][held] = upper[:count][held] = start[:count][held] = 0
         if program.has_slack:
             start[-1] = -start[:-1].sum()
         else:
             _balance(start, gradient)
         own = dataclasses.replace(program, lower=lower, upper=upper)
         solution = block.solve(own, effort, Start(start, gradient, gradient_at=beta), shared)
-        result.scores[held] = (solution.state.gradient - program.linear)[held] + solution.intercept
+        sums = solution.state.gradient - program.linear
+        if program.ridge is not None:
+            sums -= program.ridge * solution.coef
+        result.scores[held] = aligned(sums[:count][held], sums[:count][~held], scores[~held])
         result.stops.add(solution.stop)
     return result
 
@@ -101,7 +106,8 @@ def joint_scores(
         used = solution.coef.any(axis=1)
         queries, vectors = points[rows[held]], points[rows[~held][used]]
         sums = tiles.product(evaluator, queries, vectors, solution.coef[used], effort.threads)
-        result.scores[held] = sums + solution.intercept
+        kept = solution.state + np.eye(coef.shape[1])[codes[~held]]
+        result.scores[held] = aligned(sums + solution.intercept, kept, scores[~held])
         result.stops.add(solution.stop)
     return result
 

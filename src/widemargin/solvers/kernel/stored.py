@@ -107,9 +107,9 @@ class StoredBlock:
                 return -level if self._is_sound(C, effort) else None
         return None
 
-    def scores(self, places: np.ndarray, intercept: float) -> np.ndarray:
-        """The model's at these rows, with weight or without."""
-        return self._gradient[places] + self._signs[places] + intercept
+    def sums(self) -> np.ndarray:
+        """The model's scores, less its intercept, at all rows, with weight or without."""
+        return self._gradient + self._signs
 
     def doubt(self, intercept: float, least: float, cleared: np.ndarray) -> None:
         """Unmark the rows, with weight or without, whose margin is not above `least`."""
