@@ -1,5 +1,6 @@
 """`probability=True`, in every form of `SVC`, `NuSVC` and `LinearSVC`."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn import model_selection, svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin as wm
@@ -100,6 +102,64 @@ def test_a_class_of_two_rows_among_sorted_labels_is_learnt(model):
 def test_equal_rows_give_the_class_frequencies(model):
     found = model.fit(np.ones((50, 2)), np.arange(50) < 20).predict_proba([[1, 1]])
     np.testing.assert_allclose(found, [[0.6, 0.4]], atol=0.02)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("count", [2, 3])
+def test_copies_give_the_probabilities_of_weights(model, count, form):
+    X, y, _ = clusters(60, count)
+    X[-8:] = X[:8]  # copies whose labels disagree
+    copies = np.random.default_rng(0).integers(1, 5, 60)
+    expected = model.fit(X, y, copies).predict_proba(QUERIES)
+    model.fit(form(X.repeat(copies, axis=0)), y.repeat(copies))
+    np.testing.assert_allclose(model.predict_proba(QUERIES), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "model", [*FORMS, wm.SVC(n_landmarks=80), wm.CostSensitiveClassifier(wm.SVC())], ids=repr
+)
+def test_copies_of_noise_are_not_confident(model):
+    X, y = np.random.default_rng(0).normal(size=(120, 40)), np.arange(120) % 2
+    name = "estimator__probability" if hasattr(model, "estimator") else "probability"
+    model = clone(model).set_params(**{name: True}).fit(np.tile(X[:80], (4, 1)), np.tile(y[:80], 4))
+    assert model.predict_proba(X).max(axis=1).mean() < 0.65
+
+
+def test_copies_are_found_in_a_gram_matrix_and_among_objects():
+    X, y, _ = clusters(60, 2)
+    kernel, model = wm.kernels.RBF(0.5), wm.SVC(gamma=0.5, probability=True)
+    expected = model.fit(X, y, 3).predict_proba(QUERIES)
+    X, y = np.tile(X, (3, 1)), np.tile(y, 3)
+    model.set_params(kernel="precomputed").fit(rbf_kernel(X, gamma=0.5), y)
+    np.testing.assert_allclose(model.predict_proba(kernel(QUERIES, X)), expected, atol=1e-5)
+    model.set_params(kernel=lambda a, b: kernel(np.array(a), np.array(b))).fit(X.tolist(), y)
+    np.testing.assert_allclose(model.predict_proba(list(QUERIES)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [2, 3, 6])
+def test_the_parity_of_a_few_bits_gets_sharp_probabilities(columns):
+    patterns = np.array(list(itertools.product([0, 1], repeat=columns)))
+    X = patterns[np.random.default_rng(0).integers(len(patterns), size=500)]
+    model = wm.SVC(C=100, gamma=1, probability=True).fit(X, X.sum(axis=1) % 2)
+    found = model.predict_proba(patterns)[:, 1]
+    np.testing.assert_allclose(found, patterns.sum(axis=1) % 2, atol=0.03)
+
+
+@pytest.mark.parametrize("skipped", [0, 120], ids=["balanced", "unbalanced"])
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("model", [*FORMS[:3], *FORMS[4:], wm.SVC(n_landmarks=40)], ids=repr)
+def test_a_tiny_c_keeps_the_shares_of_the_classes(model, count, skipped):
+    X, y, _ = clusters(540, count)
+    X, y = X[skipped:] + 1, y[skipped:]
+    found = clone(model).set_params(C=1e-6, probability=True).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(found.mean(axis=0), np.bincount(y) / len(y), atol=0.025)
+
+
+def test_a_tiny_c_does_not_spare_the_folds_their_work():
+    X, y = np.random.default_rng(0).normal(size=(200, 600)), np.arange(200) % 2
+    model = wm.LinearSVC(C=1e-6, loss="hinge", probability=True).fit(X, y)
+    assert model.score(X, y) > 0.95
+    assert model.predict_proba(X).max(axis=1).mean() < 0.75
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -197,7 +257,7 @@ def test_searches_score_probabilities_as_separate_fits_do():
 
 @pytest.mark.parametrize("estimator", [wm.SVC(probability=True), wm.LinearSVC(probability=True)])
 def test_estimator_checks(estimator):
-    reason = "the copies of a repeated row fall into different folds"
+    reason = "the check shuffles the weighted rows, and folds are dealt by position"
     expected = {
         f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
     }

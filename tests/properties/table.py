@@ -35,10 +35,9 @@ GAP = 1e-4  # a duality gap of 1e-10 bounds the weights' error by about its root
 DRAWN = (ORDER, REPEATS)
 LANDMARKS = unless(DRAWN, "landmarks are drawn by position", n_landmarks=300)
 CALIBRATED = unless(
-    (*DRAWN, CLASS_ORDER), "folds are dealt by position, class by class", probability=False
+    (ORDER, CLASS_ORDER), "folds are dealt by position, class by class", probability=False
 )
 BOOTSTRAP = unless(DRAWN, "the bootstrap draws by position", bootstrap=False)
-HELD_OUT = unless([REPEATS], "a repeated row that is left out leaves its copies in", alphas=[1.0])
 SAMPLED = unless([ORDER], "it starts from rows or descriptors that are drawn by position")
 STEPS = unless([ORDER], "steps follow the rows' order") | unless([REPEATS], "a repeat is a step")
 FIRST_WEIGHTS = unless([CLASS_ORDER], "each output starts from random weights of its own")
@@ -90,8 +89,8 @@ TABLE = {
         wm.KernelRidge(kernel="laplacian", n_landmarks=12, **SEEDED), LANDMARKS, GAP
     ),
     "kernel-ridge-classifier": Entry(wm.KernelRidgeClassifier(kernel="intersection")),
-    "kernel-ridge-cv": Entry(wm.KernelRidgeCV(kernel="rbf"), HELD_OUT),
-    "kernel-ridge-classifier-cv": Entry(wm.KernelRidgeClassifierCV(kernel="rbf"), HELD_OUT),
+    "kernel-ridge-cv": Entry(wm.KernelRidgeCV(kernel="rbf")),
+    "kernel-ridge-classifier-cv": Entry(wm.KernelRidgeClassifierCV(kernel="rbf")),
     "neighbors-classifier": Entry(wm.KernelNeighborsClassifier()),
     "neighbors-regressor": Entry(wm.KernelNeighborsRegressor(weights="distance")),
     "kernel-pca": Entry(wm.KernelPCA(3, kernel="rbf", **SEEDED)),

@@ -75,7 +75,14 @@ def test_pairs_that_are_certain_and_go_round_in_a_circle_are_even():
 
 def test_folds_are_stratified_and_never_take_a_tiny_class_or_an_idle_row():
     codes = np.repeat([0, 1, 2], [21, 5, 4])
-    folds = deal_folds(codes, np.arange(30) > 0, seed=0)
+    folds = deal_folds(codes, np.arange(30) > 0, np.arange(30), seed=0)
     assert np.bincount(folds[1:21]).tolist() == [4] * FOLDS
     assert sorted(folds[21:26]) == list(range(FOLDS))
     assert set(folds[26:]) == {folds[0]} == {-1}
+
+
+def test_copies_with_different_labels_share_a_fold_and_spread_the_rare_class():
+    codes, firsts = np.repeat([0, 1], [40, 5]), np.append(np.arange(40), np.arange(5) * 7)
+    folds = deal_folds(codes, np.ones(45), firsts, seed=0)
+    np.testing.assert_array_equal(folds, folds[firsts])
+    assert sorted(folds[40:]) == list(range(FOLDS))

@@ -40,7 +40,7 @@ class SVC(SupportVectorClassifier):
     probability : bool, default=False
         Also fit `predict_proba`, to out-of-fold scores. It does not change `predict`.
     tol : float, default=1e-3
-        The KKT violation at which to stop, as in LIBSVM.
+        The KKT violation at which to stop, as in LIBSVM, once the duality gap is below 0.05.
     cache_size : float, optional
         Megabytes of kernel values for the whole fit. By default, 30% of the available memory.
     class_weight : dict or "balanced", optional

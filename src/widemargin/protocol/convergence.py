@@ -9,7 +9,6 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin.solvers.solution import Certificate, Stop
 
 _SCALING = "Scaling the features (StandardScaler, or --scale) or a {} usually helps."
-_PENALTIES = {"C": "smaller C", "nu": "larger nu"} | dict.fromkeys(("alpha", "alphas"), "larger alpha")
 _REASONS = {
     Stop.ITERATION_LIMIT: ("it reached its iteration limit", f"Raise max_iter. {_SCALING}"),
     Stop.TIME_LIMIT: ("it reached max_time", "Allow more time for a better model."),
@@ -23,7 +22,9 @@ def warn_if_stopped(estimator: object, stops: Iterable[Stop], certificate: Certi
     seen = set(stops)
     if certificate.has_large_gap and seen <= {Stop.CONVERGED}:
         seen.add(Stop.STALLED)
-    penalty = next((_PENALTIES[name] for name in _PENALTIES if name in vars(estimator)), "smaller C")
+    penalty = "larger alpha" if {"alpha", "alphas"} & vars(estimator).keys() else "smaller C"
+    if hasattr(estimator, "nu") and not hasattr(estimator, "C"):
+        penalty = "larger nu"
     for stop, (reason, remedy) in _REASONS.items():
         if stop in seen:
             remedy = remedy.format(penalty)

@@ -11,6 +11,7 @@ import numpy as np
 FOLDS = 5
 _BYSTANDERS = 0.5  # rows beyond the margin that take part, for each that is not
 _FEWEST_BYSTANDERS = 50  # of each class
+_ROUNDING = 1e-6  # of a margin
 _MOST_STRETCH = 10  # beyond, the fold's model is a constant, and its spread is rounding error
 
 
@@ -49,7 +50,9 @@ def aligned(held: np.ndarray, kept: np.ndarray, whole: np.ndarray) -> np.ndarray
 
 def near_rows(margins: np.ndarray, is_support: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The places of the support vectors, and of the rows most likely to become ones in a fold."""
-    is_near, others = is_support.copy(), np.flatnonzero(~is_support)
+    # Of several equal rows on the margin one may hold all the coefficient, but any can take over.
+    is_near = margins <= margins[is_support].max(initial=-np.inf) + _ROUNDING
+    others = np.flatnonzero(~is_near)
     others = others[np.argsort(margins[others])]
     is_near[others[: int(_BYSTANDERS * (len(margins) - len(others)))]] = True
     for code in range(codes.max() + 1):

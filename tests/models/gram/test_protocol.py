@@ -18,15 +18,6 @@ ESTIMATORS = [
 ]
 
 
-def expected_failures(estimator):
-    if not hasattr(estimator, "alphas"):
-        return {}
-    reason = "a row is left out whole, whereas a repeated row would leave its copies in"
-    return {
-        f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
-    }
-
-
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+@parametrize_with_checks(ESTIMATORS)
 def test_estimator_checks(estimator, check):
     check(estimator)

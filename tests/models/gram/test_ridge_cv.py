@@ -9,10 +9,10 @@ from tests.models.gram.test_ridge import by_normal_equations, data
 from widemargin import InputError, KernelRidge, KernelRidgeClassifierCV, KernelRidgeCV, kernels
 
 
-def by_brute_force(K, Y, alpha, weights, intercept):
-    errors = np.empty_like(Y)
+def by_brute_force(K, Y, alpha, weights, intercept, sources=None):
+    errors, sources = np.empty_like(Y), np.arange(len(Y)) if sources is None else sources
     for row in range(len(Y)):
-        rest = np.arange(len(Y)) != row
+        rest = sources != sources[row]
         a, b, _ = by_normal_equations(K[rest][:, rest], Y[rest], alpha, weights[rest], intercept)
         errors[row] = weights[row] * (Y[row] - K[row, rest] @ a - b) ** 2
     return errors
@@ -40,6 +40,24 @@ def test_matches_brute_force(kernel, intercept, count):
     refit = KernelRidge(model.alpha_, kernel=kernel, fit_intercept=intercept).fit(X, Y, weights)
     np.testing.assert_allclose(model.predict(X), refit.predict(X), atol=1e-7)
     assert model.certificate_.primal == pytest.approx(refit.certificate_.primal)
+
+
+@pytest.mark.parametrize("count", [3, 10], ids=["factors", "eigenvectors"])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_row_is_left_out_with_its_copies_whatever_their_targets(intercept, count):
+    X, Y, weights = data(50)
+    sources, kernel = np.random.default_rng(0).integers(25, size=50), kernels.RBF(3)
+    X, alphas = X[sources], np.geomspace(10, 1e-3, count)
+    model = KernelRidgeCV(alphas, kernel=kernel, fit_intercept=intercept, store_cv_results=True)
+    errors = [by_brute_force(kernel(X), Y, x, weights, intercept, sources) for x in alphas]
+    found = model.fit(X, Y, weights).cv_results_
+    np.testing.assert_allclose(found, np.stack(errors, -1), rtol=1e-5, atol=1e-10)
+
+
+def test_copies_of_noise_do_not_choose_the_least_penalty():
+    X, y = np.random.default_rng(0).normal(size=(80, 8)), np.arange(80) % 2
+    model = KernelRidgeClassifierCV([1e-4, 100], kernel="rbf")
+    assert model.fit(np.tile(X, (3, 1)), np.tile(y, 3)).alpha_ == 100
 
 
 def test_linear_kernels_match_scikit_learn():

@@ -17,15 +17,18 @@ CODES = np.arange(150) % 3
 X = RANDOM.normal(size=(150, 3)) + 1.5 * np.eye(3)[CODES]
 WEIGHTS = RANDOM.uniform(0.5, 2, 150)
 ROWS, KERNEL = np.arange(150), wm.kernels.RBF(0.5)
-FOLD_OF = deal_folds(CODES, WEIGHTS, 0)
+FOLD_OF = deal_folds(CODES, WEIGHTS, ROWS, 0)
 
 
 def whole_and_separate(y, **parameters):
     expected = np.empty((150, y.max() + 1) if y.max() > 1 else 150)
     model = wm.SVC(kernel=KERNEL, **parameters)
+    whole = model.fit(X, y, WEIGHTS).decision_function(X)
     for fold in range(FOLDS):
         held = fold == FOLD_OF
-        expected[held] = model.fit(X[~held], y[~held], WEIGHTS[~held]).decision_function(X[held])
+        own = model.fit(X[~held], y[~held], WEIGHTS[~held]).decision_function(X)
+        standard = (own[held] - own[~held].mean(axis=0)) / own[~held].std(axis=0)
+        expected[held] = whole[~held].mean(axis=0) + standard * whole[~held].std(axis=0)
     model.fit(X, y, WEIGHTS)
     coef = np.zeros((len(model.dual_coef_), 150))
     coef[:, model.support_] = model.dual_coef_

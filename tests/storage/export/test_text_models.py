@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 
@@ -136,6 +136,73 @@ def test_a_precomputed_kernel_a_zero_based_file_and_rows_far_out():
     assert_travels(model, "libsvm", gram)
     write_data("test", queries + 1e9, np.ones(300), base=0)
     assert_travels(make_pipeline(FileInput(0), wm.SVC()).fit(X + 1e9, y), "libsvm", queries + 1e9)
+
+
+FAR_OUT = [
+    wm.SVC(kernel="linear", break_ties=False),
+    wm.SVC(kernel="linear", multi_class="ovr"),
+    wm.NuSVC(kernel="linear", nu=0.4, break_ties=False),
+    wm.SVR(kernel="linear"),
+    TargetScaler(wm.SVR(kernel="linear")),
+    wm.KernelRidge(fit_intercept=True),
+    wm.KernelRidgeClassifier(fit_intercept=True),
+]
+
+
+def with_timestamps(classes, start=1.7e9):
+    X, y, queries = write_samples(classes)
+    X[:, 1] += start
+    queries[:, 1] += start
+    write_data("test", queries, np.ones(len(queries)))
+    return X, y, queries
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("model", FAR_OUT, ids=repr)
+def test_a_linear_kernel_with_a_timestamp_column_predicts_alike_everywhere(model, classes):
+    X, y, queries = with_timestamps(classes if is_classifier(model) else 0)
+    model = clone(model).fit(sp.csr_array(X) if classes == 3 else X, y)
+    expected = model.predict(queries)
+    for to in ["libsvm"] if getattr(model, "_is_pairwise", False) else PREDICTORS:
+        wm.export(model, "model", to)
+        assert_allclose(their_predictions(PREDICTORS[to]), expected, atol=1e-5)
+    runtime = pytest.importorskip("onnxruntime")
+    wm.export(model, "model", "onnx")
+    found = runtime.InferenceSession("model").run(None, {"X": queries})[0]
+    assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "start", "options"),
+    [
+        (wm.SVC(kernel="poly", degree=1, gamma=1, max_iter=500), 1.7e9, {"to": "libsvm"}),
+        (wm.SVC(kernel="poly", degree=1, gamma=1, max_iter=500), 1.7e9, {"to": "onnx"}),
+        (make_pipeline(StandardScaler(), wm.LinearSVC()), 1e15, {"to": "liblinear"}),
+        (
+            make_pipeline(StandardScaler(with_mean=False), wm.SVC(gamma=0.2)),
+            1.7e9,
+            {"to": "libsvm", "ranges": "ranges"},
+        ),
+    ],
+)
+def test_scores_that_rounding_would_swamp_are_refused(model, start, options):
+    X, y, _ = with_timestamps(2, start)
+    with pytest.raises(wm.ModelFileError, match="far from the origin"):
+        wm.export(clone(model).fit(X, y), "model", **options)
+
+
+def test_near_the_origin_a_linear_kernel_keeps_its_support_vectors():
+    X, y, _ = write_samples(2)
+    model = wm.SVC(kernel="linear").fit(X, y)
+    wm.export(model, "model", "libsvm")
+    assert wm.load("model").n_support_.sum() == len(model.support_)
+
+
+@pytest.mark.parametrize("model", [wm.LinearSVC(), wm.SVC(kernel="linear", multi_class="ovr")])
+def test_the_intercept_of_a_class_without_weight_is_no_sign_of_far_rows(model):
+    X, y, queries = write_samples(3)
+    assert_travels(clone(model).fit(X, y, y != 7), "liblinear", queries)
 
 
 def test_one_common_stretch_folds_into_a_gaussian():

@@ -122,13 +122,13 @@ class KernelSums:
     def __init__(
         self, kernel: Kernel, rows: Any, coef: np.ndarray, dtype: Any, device: Device | None = None
     ) -> None:
-        self._weights, self._width = None, coef.shape[1]
+        self.weights, self._width = None, coef.shape[1]
         is_linear = isinstance(kernel, Linear)
         if is_linear and coef.shape[1] * rows.shape[1] <= max(_TILE_VALUES, 8 * rows.size):
-            self._weights = np.zeros((rows.shape[1], coef.shape[1]))
+            self.weights = np.zeros((rows.shape[1], coef.shape[1]))
             with single_threaded_blas():
                 for part in _row_tiles(rows):
-                    self._weights += rows[part].T @ coef[part]
+                    self.weights += rows[part].T @ coef[part]
             return
         used = np.flatnonzero(coef.any(axis=1))
         rows = rows if len(used) == len(coef) else take_rows(rows, used)
@@ -137,10 +137,10 @@ class KernelSums:
 
     def __call__(self, X: Any, threads: int) -> np.ndarray:
         require_table(row_count(X), self._width, 16)  # the tiles, and their join
-        if self._weights is None:
+        if self.weights is None:
             return self._expansion.evaluate(X, lambda sums: sums[0], threads)
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-            sums = np.concatenate([X[part] @ self._weights for part in _row_tiles(X)])
+            sums = np.concatenate([X[part] @ self.weights for part in _row_tiles(X)])
         if not np.isfinite(sums).all():
             raise InputError("X is so large that the scores overflow.")
         return sums

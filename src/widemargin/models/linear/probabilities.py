@@ -156,6 +156,6 @@ def _aligned(
 
 
 def _spread(scores: np.ndarray, codes: np.ndarray) -> float:
-    """Within classes, and from 1 down. A small C leaves that share of the objective to be gained."""
+    """Within classes, and at most 1. At a small C, weights gain about that share of the loss."""
     spreads = [scores[codes == code].std(axis=0).mean() for code in range(codes.max() + 1)]
     return float(np.clip(np.mean(spreads), _LEAST_SPREAD, 1))

@@ -5,7 +5,7 @@ y_i by u_i / (s_i G_ii). Under a free intercept, s is projected out of both side
 (Rifkin and Lippert, "Notes on regularized least squares", 2007.)
 
 Copies of a row are left out together. They act as one row, with the sum of their weights and the
-mean of their targets: with v the unit vector of s on those rows, v'u and v'Gv stand for u_i and G_ii.
+mean of their targets. With v the unit vector of s on those rows, v'u and v'Gv replace u_i and G_ii.
 
 G is held as R' diag(d) R. For a few alphas, R is the inverse of each one's Cholesky factor. For
 many, or for an indefinite kernel, one set of eigenvectors serves them all.

@@ -38,6 +38,7 @@ _FLOP = 0.005  # nanoseconds for one operation of a matrix product, per byte of 
 _FETCH = 0.15  # nanoseconds per byte, to stream a matrix from memory
 _USUAL_ITERATIONS = 25
 _REFRESH = 1e-3
+_LAST_DIGIT = 1e-15  # of the targets; a residual so small is no loss
 _PATIENCE = 500  # iterations in which the residual must halve, on the last rung
 
 Inverse = Callable[[np.ndarray], np.ndarray]
@@ -117,6 +118,7 @@ class RidgeFit:
         misses = residuals + alpha * u
         primals = np.vecdot(misses, misses) + alpha * np.vecdot(u, self.sides - misses)
         gaps = np.square(residuals - self.unreachable).sum(axis=1)
+        gaps[gaps <= _LAST_DIGIT**2] = 0
         # Without a penalty the optimum may be zero, so the gap is relative to the empty model.
         relative = gaps / np.where(primals * alpha, np.abs(primals), 1)
         bound = 1.0 if is_convex else math.nan

@@ -93,6 +93,10 @@ def _goal(problem: LinearProblem, tol: float) -> float:
 
 def _solve_towards(goal: float, problem: LinearProblem, effort: Effort) -> Solution:
     solution = solver_for(problem)(problem, dataclasses.replace(effort, tol=goal))
+    # With a tiny C, or tiny features, all that weights can gain is less than the goal.
+    is_idle = not (problem.l1 or solution.coef.any(axis=1).all())
+    if is_idle and ROUNDING_GAP < solution.certificate.gap <= goal:
+        solution = solver_for(problem)(problem, dataclasses.replace(effort, tol=ROUNDING_GAP))
     if solution.certificate.converged or not solution.certificate.gap <= effort.tol:
         return solution
     certificate = dataclasses.replace(solution.certificate, converged=True)

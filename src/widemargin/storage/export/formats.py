@@ -7,6 +7,7 @@ from typing import Any
 from widemargin.runtime.errors import InputError, ModelFileError
 from widemargin.runtime.files import FilePath, atomic_write
 from widemargin.storage.export.parts import take_apart
+from widemargin.storage.export.sums import Sums, check_rounding
 from widemargin.storage.export.text_models import to_liblinear, to_libsvm
 from widemargin.storage.libsvm.models import TextModel
 
@@ -40,6 +41,8 @@ def export(model: Any, path: FilePath, to: str = "onnx", *, ranges: FilePath | N
     scaling = None
     try:
         parts = take_apart(model)
+        if isinstance(sums := parts.scores, Sums) and (error := sums.cancellation()):
+            check_rounding(error, sums.unit(parts.task))
         if to == "onnx":
             from widemargin.storage.export.onnx_model import to_onnx
 

@@ -16,7 +16,7 @@ from widemargin.models.voting import class_pairs
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.threads import spans
 from widemargin.storage.export.onnx_graph import Value
-from widemargin.storage.export.parts import Sums
+from widemargin.storage.export.sums import Sums
 
 _BLOCK_VECTORS = 512  # the runtime holds rows x this many kernel values, not rows x all
 # How far a column may reach, in kernel widths, before its square's rounding shows: as 1e-8 in a

@@ -12,46 +12,19 @@ import widemargin as wm
 from widemargin.auto.anatomy import steps_of
 from widemargin.auto.steps import FileInput
 from widemargin.auto.target_scaler import TargetScaler
-from widemargin.kernels.base import Kernel
 from widemargin.kernels.layout import to_dense
-from widemargin.kernels.standard import Linear
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel
 from widemargin.models.svm_base import SupportVectorMachine
-from widemargin.models.svm_scores import linear_weights
 from widemargin.models.trees.decision import Averaging
 from widemargin.runtime.errors import ModelFileError
 from widemargin.solvers.trees.ensemble import Trees
+from widemargin.storage.export.sums import Sums
 from widemargin.storage.libsvm.estimators import ImportedModel
 from widemargin.storage.libsvm.linear_model import LiblinearModel
 
-
-@dataclass(frozen=True, eq=False)
-class Sums:
-    """Scores that are `coef` times the kernel values with `vectors`, plus `intercepts`.
-
-    With no kernel, `coef` is (outputs, features). With `per_class`, it is in LIBSVM's layout.
-    """
-
-    coef: Any
-    intercepts: np.ndarray
-    kernel: Kernel | None = None
-    vectors: Any = None
-    per_class: np.ndarray | None = None
-
-    @property
-    def is_linear(self) -> bool:
-        return self.kernel is None or type(self.kernel) is Linear
-
-    def as_weights(self) -> "Sums":
-        """For a linear model: the same scores, with no kernel."""
-        if self.kernel is None:
-            return self
-        return Sums(linear_weights(self.vectors, self.coef, self.per_class), self.intercepts)
-
-    def stretched(self, factor: float, shift: Any = 0.0) -> "Sums":
-        return replace(self, coef=factor * self.coef, intercepts=factor * self.intercepts + shift)
+_UNNOTICED = 1e-7  # of a score's unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +95,21 @@ def take_apart(model: Any) -> Parts:
     if isinstance(model, TargetScaler):
         parts = take_apart(model.estimator_)
         return replace(parts, scores=parts.scores.stretched(model.spread_, model.centre_))
-    return _estimator_parts(model)
+    return _without_cancellation(_estimator_parts(model))
+
+
+def _without_cancellation(parts: Parts) -> Parts:
+    """Far from the origin, a linear kernel's vectors give way to the weights that the model uses.
+
+    Its intercepts make up for the rounding in just those weights, so no later step may redo them.
+    """
+    sums = parts.scores
+    if not isinstance(sums, Sums) or sums.kernel is None or not sums.is_linear:
+        return parts
+    if sums.cancellation() <= _UNNOTICED * sums.unit(parts.task):
+        return parts
+    own = parts.estimator._sums().weights if isinstance(parts.estimator, RidgeModel) else None
+    return replace(parts, scores=sums.as_weights() if own is None else Sums(own.T, sums.intercepts))
 
 
 def _check_fitted(model: Any) -> None:

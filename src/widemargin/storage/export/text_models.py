@@ -17,8 +17,9 @@ from widemargin.models.voting import class_pairs
 from widemargin.readers.table import NUMBER
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.memory import require_memory
-from widemargin.storage.export.parts import Parts, Sums
+from widemargin.storage.export.parts import Parts
 from widemargin.storage.export.scalings import Scaling, scaling_of
+from widemargin.storage.export.sums import Sums, check_rounding
 from widemargin.storage.libsvm.linear_model import LiblinearModel
 from widemargin.storage.libsvm.ranges import Ranges, Stretch
 from widemargin.storage.libsvm.svm_model import KERNELS, SvmModel
@@ -27,6 +28,7 @@ from widemargin.storage.libsvm.text import MAX_INTEGER
 # LIBLINEAR normalises each class's sigmoid. This far down a sigmoid is an exponential, so scores
 # that are all lowered by this much give the softmax, and the same labels.
 _SOFTMAX_SHIFT = 300.0
+_SCALED_DIGITS = 6
 _FROM_ONE = "The training file numbered its features from 0, but {} needs them numbered from 1."
 
 
@@ -46,12 +48,14 @@ def to_libsvm(parts: Parts, notes: list[str], with_ranges: bool) -> tuple[SvmMod
     if with_ranges:
         if scaling is None:
             raise ModelFileError("it does not scale its features, so leave out the range file")
+        culprit = f"the {_SCALED_DIGITS} digits that svm-scale writes"
+        check_rounding(sums.change_from(_SCALED_DIGITS), sums.unit(parts.task), culprit)
         ranges, base = _ranges(scaling), parts.base
         parts = replace(parts, base=1)
         notes.append("This model expects data that went through svm-scale -r with the range file.")
         notes.extend([] if base else [_FROM_ONE.format("svm-scale")])
     elif scaling is not None:
-        sums = _folded_weights(sums, scaling) if sums.is_linear else _folded_vectors(sums, scaling)
+        sums = _folded_weights(parts, scaling) if sums.is_linear else _folded_vectors(sums, scaling)
     if parts.task != "classify":
         return _svm_model(parts, _as_expansion(sums)), ranges
     _check_decision(parts, notes, "svm-predict", isinstance(parts.link, Sigmoids | Softmax))
@@ -92,8 +96,8 @@ def to_liblinear(parts: Parts, notes: list[str]) -> LiblinearModel:
             "it votes over pairs of classes, and LIBLINEAR has one score for each class. Export to "
             "libsvm or onnx, or train with multi_class='ovr'"
         )
-    sums, scaling = parts.scores.as_weights(), _scaling(parts, notes)
-    sums = sums if scaling is None else _folded_weights(sums, scaling)
+    scaling = _scaling(parts, notes)
+    sums = parts.scores.as_weights() if scaling is None else _folded_weights(parts, scaling)
     notes.extend([] if parts.base else [_FROM_ONE.format("LIBLINEAR")])
     _check_room(math.prod(sums.coef.shape))
     if parts.task == "classify":
@@ -244,9 +248,11 @@ def _ranges(scaling: Scaling) -> Ranges:
     return Ranges(kept + 1, Stretch(lower, 1.0, centre + lower * spread, centre + spread))
 
 
-def _folded_weights(sums: Sums, scaling: Scaling) -> Sums:
-    sums = sums.as_weights()
+def _folded_weights(parts: Parts, scaling: Scaling) -> Sums:
+    sums = parts.scores.as_weights()
     weights = sums.coef @ sp.diags_array(scaling.factor)
+    terms = abs(weights) @ np.abs(scaling.centre)
+    check_rounding(float(np.finfo(np.float64).eps * terms.max()), sums.unit(parts.task))
     return Sums(weights, sums.intercepts - weights @ scaling.centre)
 
 
