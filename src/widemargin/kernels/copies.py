@@ -60,15 +60,16 @@ def _variables(X: Any, rows: np.ndarray) -> Iterator[np.ndarray | None]:
     """Each feature's values as codes, or None if it has many. A one-hot run is one feature."""
     run, levels = np.zeros(len(rows), np.intp), 0
     for column in _columns(X, rows):
-        values, codes = np.unique(column, return_inverse=True)
-        if len(values) > 2:
+        raised = np.flatnonzero(column > column.min())
+        if (column[raised] != column.max()).any():
+            values, codes = np.unique(column, return_inverse=True)
             yield codes if len(values) <= _FEW_VALUES else None
-        elif len(values) == 2:
-            if run[codes == 1].any():
+        elif len(raised):
+            if run[raised].any():
                 yield run
                 run, levels = np.zeros(len(rows), np.intp), 0
             levels += 1
-            run[codes == 1] = levels
+            run[raised] = levels
     yield run
 
 

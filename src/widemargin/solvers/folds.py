@@ -43,9 +43,12 @@ def aligned(held: np.ndarray, kept: np.ndarray, whole: np.ndarray) -> np.ndarray
     the margin sets the scale. At a small C it does not: scores shrink with the number of rows, and
     one row more or less in a class can move the intercept by more than all their spread.
     """
-    own, wanted = kept.std(axis=0), whole.std(axis=0)
-    stretch = np.divide(wanted, own, out=np.zeros_like(own), where=own > wanted / _MOST_STRETCH)
-    return whole.mean(axis=0) + stretch * (held - kept.mean(axis=0))
+    both = np.array([kept.T, whole.T])  # few calls, since many classes make thousands of folds
+    means = both.sum(axis=-1) / len(kept)
+    both -= means[..., None]
+    own, wanted = np.sqrt(np.vecdot(both, both))
+    stretch = wanted / np.where(own > wanted / _MOST_STRETCH, own, np.inf)
+    return means[1] + stretch * (held - means[0])
 
 
 def near_rows(margins: np.ndarray, is_support: np.ndarray, codes: np.ndarray) -> np.ndarray:

@@ -101,7 +101,8 @@ class Run:
         if is_large and is_recomputed and self.effort.shrinking and not self.variables.beta.any():
             stop = self._first_pass()
         found = self._solution(stop or self._iterate())
-        if self.effort.close_gap and found.stop is Stop.CONVERGED:
+        is_open = found.certificate.has_large_gap or self.program.hard
+        if is_open and self.effort.close_gap and found.stop is Stop.CONVERGED:
             return self._close_gap(found)
         return found
 

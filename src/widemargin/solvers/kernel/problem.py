@@ -88,7 +88,7 @@ class Program:
         """
         dual = -float(beta @ (gradient + self.linear)) / 2
         pull = -(gradient + (b if self.second_group is None else b[self.second_group * 1]))
-        pull[np.abs(pull) <= 4 * np.spacing(np.abs(self.linear))] = 0  # the last digit is no loss
+        pull[np.abs(pull) <= 1e-15 * np.abs(self.linear)] = 0  # the last digit is no loss
         move = np.where(pull > 0, self.upper, self.lower) - beta
         if self.ridge is None:
             return dual + float(pull @ move), dual
