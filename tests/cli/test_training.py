@@ -13,6 +13,7 @@ import pytest
 
 import widemargin as wm
 from tests import penguins
+from tests.auto.test_rare_classes import cases
 from tests.cli.test_commands import Result
 from widemargin.auto import comparing, heats
 from widemargin.auto.families import FAMILIES
@@ -83,7 +84,8 @@ def test_labels_stay_as_written_or_are_asked_about(run, labels, options, classes
     names = dict(zip(FRAME.species.unique(), labels, strict=True))
     data = FRAME.assign(species=FRAME.species.map(names))
     result = run(f"train data --target species --json {QUICK} {options}", data=data)
-    assert (result.json["classes"], bool(result.err)) == (classes, is_asked)
+    questions = [line for line in result.err.splitlines() if "gives the answer" not in line]
+    assert (result.json["classes"], bool(questions)) == (classes, is_asked)
     assert sorted(set(run("predict model.wm data").cells)) == sorted(classes)
 
 
@@ -229,3 +231,27 @@ def test_noise_is_judged_by_the_corrected_t_test():
     edge = 2.776 * np.sqrt(1 / 5 + 1 / 4)
     assert comparing.within_noise(gaps + 0.99 * edge, np.zeros(5))
     assert not comparing.within_noise(gaps + 1.01 * edge, np.zeros(5))
+
+
+def test_a_threshold_holds_in_every_command_until_costs_or_priors_replace_it(run):
+    X, y = cases(1000)
+    data = pd.DataFrame(X, columns=list("abcd")).assign(ill=np.where(y, "yes", "no"))
+    trained = run("train ill --model logistic --report page.html --json", ill=data).json
+    folds = trained["cross_validation"]
+    assert (trained["tuning"]["metric"], folds["split"]) == ("log_loss", "shuffled")
+    assert min(folds["recall"]["yes"], folds["precision"]["yes"], folds["roc_auc"] - 0.5) > 0.15
+    flagged = wm.load("model.wm").predict_proba(data)[:, 1] > trained["threshold"]
+    assert run("predict model.wm ill").cells == np.where(flagged, "yes", "no").tolist()
+    assert run("evaluate model.wm ill --json").json["recall"]["yes"] == flagged[y].mean()
+    assert "Threshold" in run("inspect model.wm").out
+    shares = "no,0.999\nyes,0.001\n"
+    assert set(run("predict model.wm ill --priors shares", shares=shares).cells) == {"no"}
+
+
+def test_families_are_compared_by_ranking_where_accuracy_would_tie(run):
+    X, y = cases(600)
+    found = run(
+        "compare ill --model ridge --model svm --cv 3 --json", ill=pd.DataFrame(X).assign(y=y)
+    )
+    assert found.json["metric"] == "roc_auc"
+    assert min(model["score"] for model in found.json["models"]) > 0.65

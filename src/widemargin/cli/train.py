@@ -9,12 +9,13 @@ import typer
 from widemargin.auto.families import CLASSIFY, FAMILIES, TASKS
 from widemargin.auto.request import Request, check_option
 from widemargin.auto.wording import score_text
-from widemargin.cli import learning, options, printing, reporting
+from widemargin.cli import learning, options, outputs, pictures, printing, reporting
 from widemargin.cli.train_detector import train_detector
 from widemargin.cli.train_pixels import train_pixels
 from widemargin.runtime.errors import InputError
 
 if TYPE_CHECKING:
+    from widemargin.auto.assessment import Assessment
     from widemargin.auto.contest import Tuning
     from widemargin.auto.training import Trained
 
@@ -109,14 +110,15 @@ def train(
     source = learning.source_of(context.params)
     if output == "-":
         raise InputError("A model cannot go to standard output. Give -o the name of a file.")
-    options.check_output(output, data, *([costs] if costs else []))
+    outputs.check([output, report], [data, costs])
     if task == "detect":
         train_detector(context, data, request, output, as_json)
         return
     if task == "segment":
         train_pixels(context, source, request, output, as_json)
         return
-    reporting.check(report, output, data, costs)
+    reporting.check(report)
+    pictures.refuse_masks(data)
     _train(source, request, output, as_json, report)
 
 
@@ -183,6 +185,22 @@ def _document(trained: "Trained", request: Request) -> dict[str, Any]:
         "defaults": untuned_parameters(trained, request),
         "task": trained.task,
         "tuning": tuning and {name: getattr(tuning, name) for name in _TUNING_FIELDS},
-        "cross_validation": assessment and assessment.as_dict(),
+        "cross_validation": assessment and _cross_validation(trained, assessment),
         **describe(trained.pipeline),
     }
+
+
+def _cross_validation(trained: "Trained", assessment: "Assessment") -> dict[str, Any]:
+    from widemargin.auto.splits.words import meanings, split_text
+
+    document = assessment.as_dict() | {"split": split_text(trained.preparation.split)}
+    document["other_splits"] = [
+        {"column": way.column, "for": meanings(way)[1], "score": other.mean, "spread": other.spread}
+        for way, other in trained.other_scores
+    ]
+    if scores := trained.by_class:
+        classes = trained.preparation.examples.classes
+        document["roc_auc"] = scores.roc_auc
+        document["recall"] = dict(zip(classes, scores.recall, strict=True))
+        document["precision"] = dict(zip(classes, scores.precision, strict=True))
+    return document

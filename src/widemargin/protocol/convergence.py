@@ -20,7 +20,11 @@ def warn_if_stopped(estimator: object, stops: Iterable[Stop], certificate: Certi
     """Call this directly from `fit`, so that the warning points at the user's line."""
     gap = "" if math.isnan(certificate.gap) else f" The duality gap is {certificate.gap:.2g}."
     seen = set(stops)
+    if certificate.has_large_gap and seen <= {Stop.CONVERGED}:
+        seen.add(Stop.STALLED)
     penalty = "larger alpha" if {"alpha", "alphas"} & vars(estimator).keys() else "smaller C"
+    if hasattr(estimator, "nu") and not hasattr(estimator, "C"):
+        penalty = "larger nu"
     for stop, (reason, remedy) in _REASONS.items():
         if stop in seen:
             remedy = remedy.format(penalty)

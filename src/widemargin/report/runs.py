@@ -1,8 +1,10 @@
 """The page for a run of `train`, and for one of `evaluate`."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from widemargin.auto import wording
+from widemargin.auto.anatomy import expected_columns
 from widemargin.auto.applying import Predictor
 from widemargin.auto.description import describe, notable_parameters
 from widemargin.auto.evaluated import evidence_of
@@ -12,6 +14,7 @@ from widemargin.auto.out_of_fold import out_of_fold
 from widemargin.auto.request import Request
 from widemargin.auto.summary import method_text
 from widemargin.auto.training import Trained
+from widemargin.report import privacy
 from widemargin.report.page import Run, render
 
 
@@ -23,12 +26,16 @@ def training_page(
     if trained.assessment is not None:
         method = (
             "Each prediction comes from a copy of the model that did not learn from that case: "
-            f"{method_text(trained.assessment, trained.preparation, request)}."
+            f"{method_text(trained.assessment, trained.preparation)}."
         )
-    evidence = out_of_fold(trained, request)
-    name = trained.preparation.examples.name
-    run = Run("Training report", name, method, facts, notes, trained.tuning)
-    return render(run, find(evidence, request.seed) if evidence else None)
+    evidence, examples = out_of_fold(trained, request), trained.preparation.examples
+    schema = expected_columns(trained.pipeline).schema
+    notes = privacy.without_cells(notes, schema, evidence.labels if evidence else None)
+    run = Run("Training report", examples.name, method, facts, notes, trained.tuning)
+    if evidence is None:
+        return render(run, None)
+    evidence = dataclasses.replace(evidence, X=privacy.used_columns(evidence.X, schema))
+    return render(run, find(evidence, request.seed))
 
 
 def evaluation_page(
@@ -45,5 +52,6 @@ def evaluation_page(
         ("Model", f"{model}: {about['model']}, {parameters}".removesuffix(", ")),
         *wording.solution_facts(about),
     ]
+    notes = privacy.without_cells(notes, predictor.expected.schema, evidence.labels)
     method = f"This is a fair test of {model} only if it did not learn from the same data."
     return render(Run("Evaluation report", data, method, facts, notes), find(evidence))

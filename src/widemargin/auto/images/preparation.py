@@ -1,20 +1,23 @@
 """The preparation of images: describe each one once, and name the models that suit the result."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from widemargin.auto.contenders import Contender, contender_for, families_tried, fit_pipeline
-from widemargin.auto.examples import Examples
+from widemargin.auto.examples import Examples, class_codes
 from widemargin.auto.families import BACKBONE, CLASSIFY, FAMILIES
 from widemargin.auto.images import recipes, span
 from widemargin.auto.images.features import ImageFeatures
 from widemargin.auto.images.recipes import HISTOGRAMS, SIGNED, Collection
 from widemargin.auto.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
 from widemargin.auto.request import Request, feature_names
+from widemargin.auto.splits.plan import plan_images
 from widemargin.auto.steps import ColumnScaler
 from widemargin.auto.wording import counted
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
@@ -30,6 +33,7 @@ from widemargin.runtime.progress import monitored
 _MEMORY_SHARE = 0.2  # for the feature matrix; folds copy parts of it
 _MOST_BYTES = 2 << 30
 _MOST_COLUMNS = 4096  # for a model that looks at each column by itself
+_FEW_IMAGES, _FEW_OF_A_CLASS = 200, 12
 _KERNELS_OF_PRODUCTS = {"linear", "poly", "rbf", "sigmoid", "exponential", "cosine"}
 
 
@@ -39,13 +43,15 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     examples, images = _readable(examples, threads)
     plan = _Plan(examples.task, images, request)
     tried = [plan.contender(family) for family in families_tried(request, plan.suited)]
+    examples, split = plan_images(examples, images.white, request)
     step = plan.features(tried[0].family)
     X = step.set_params(n_jobs=request.n_jobs, verbose=request.verbose).fit_transform(examples.X)
     step.set_params(n_jobs=None, verbose=False)
     preparation = Preparation(
-        dataclasses.replace(examples, X=X),
+        dataclasses.replace(examples, X=X, describe_anew=_describer(step, examples)),
         plan.contender,
         plan.suited,
+        split,
         fitted=(("images", step),),
         facts=_facts(images, step, request),
         images=examples.X,
@@ -58,6 +64,25 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     with monitored("Comparing images", None, request.verbose) as monitor:
         coordinates = span.coordinates_of(X, threads, monitor)
     return _in_span(_only_for(_sees_only_products, preparation), coordinates, request)
+
+
+def _describer(step: ImageFeatures, examples: Examples) -> Any:
+    """A mixture that has fitted a class's few images sets their Fisher vectors against each other.
+
+    Each is then unlike the rest of its class, as no new image is, and the folds score too low.
+    """
+    count, has_mixture = len(examples.y), any(name == "fisher" for name, _, _ in step.parts)
+    if not has_mixture or count > min(
+        _FEW_IMAGES, _FEW_OF_A_CLASS * (class_codes(examples).max() + 1)
+    ):
+        return None
+
+    @functools.cache
+    def described(seen: tuple[int, ...], unseen: tuple[int, ...]) -> tuple[Any, Any]:
+        own = clone(step)
+        return own.fit_transform(examples.X[list(seen)]), own.transform(examples.X[list(unseen)])
+
+    return lambda seen, unseen: described(tuple(seen), tuple(unseen))
 
 
 def _readable(examples: Examples, threads: int) -> tuple[Examples, Collection]:
@@ -184,7 +209,8 @@ def _in_span(plain: Preparation, coordinates: np.ndarray, request: Request) -> P
 
     def fit(winner: Contender) -> Pipeline:
         if winner.family == "linear" and isinstance(winner.estimator, SVC):
-            winner = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
+            primal = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
+            winner = winner.replace(estimator=primal.estimator)
         return fit_pipeline(winner, X, y, weights, request)
 
     examples = dataclasses.replace(plain.examples, X=coordinates)
