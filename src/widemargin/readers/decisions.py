@@ -11,7 +11,6 @@ from widemargin.readers.table import NUMBER, Schema
 from widemargin.readers.tables import marks, names, numbers
 from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.columns import ColumnReader
-from widemargin.readers.tables.decoding import is_utf8, unicode_form
 from widemargin.readers.tables.layout import Record, usual_width
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
@@ -82,8 +81,7 @@ def _records(
     with streams.open_source(path) as source:
         if (form := formats.identify(source, prefer_table=True)) not in formats.TABLES:
             raise InputError(f"{source.name} is {form}, not a table. {how}")
-        is_unicode = unicode_form(source.head) != "utf-8" or is_utf8(source.head)
-        sep, records = small_table(source, form, None if is_unicode else options.encoding)
+        sep, records = small_table(source, form, options.encoding)
     records = [r for r in records if _filled(r) > 1 and not r.cells[0].startswith("# ")]
     records = [record for record in records if "".join(record.cells).strip("-:")]
     if not records:

@@ -4,7 +4,7 @@ import re
 import zipfile
 
 from widemargin.readers import npz, streams
-from widemargin.readers.tables.decoding import unicode_form
+from widemargin.readers.tables.decoding import wide_encoding
 from widemargin.runtime.errors import InputError
 
 SVMLIGHT, NPZ = "a LIBSVM file", "an npz file"
@@ -40,7 +40,7 @@ def identify(source: streams.Source, prefer_table: bool = False) -> str:
         return _zip_format(source)
     if source.head.startswith(b"PAR1\x15"):
         return PARQUET
-    text = source.head.decode(unicode_form(source.head), "replace")
+    text = source.head.decode(wide_encoding(source.head) or "utf-8", "replace")
     form = next((form for magic, form in _OTHERS.items() if re.match(magic, source.head)), None)
     if not form and len(re.findall(r"[\x02-\x08\x0e-\x19]", text)) > max(2, len(text) / 50):
         form = "not text"

@@ -18,7 +18,7 @@ from widemargin.auto.preparation import Preparation, scaling_for_kernel
 from widemargin.auto.request import Request
 from widemargin.auto.splits.plan import plan_table
 from widemargin.auto.wording import names_text
-from widemargin.readers.table import Table, Texts
+from widemargin.readers.table import Table
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
 

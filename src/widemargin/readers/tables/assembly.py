@@ -63,7 +63,8 @@ def conformed_tables(
     places = {name: place for place, name in enumerate(origin.header.names)}
     kept = dict(_kept_column(origin, model, text) for text in keep)
     reader = ColumnReader(origin, {name: places[matches[name]] for name in kinds}, model)
-    schema, held = replace(model, kinds=kinds), []
+    schema = replace(model, kinds=kinds)
+    held: list[tuple[Table, dict[str, Texts]]] = []
     for cells in batches:
         yield from held
         written = {name: cells.texts([places[matches[name]]])[0] for name in spelled}

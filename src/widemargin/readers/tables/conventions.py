@@ -1,9 +1,9 @@
 """Text that reads two ways: 1.250 by its decimal mark, and 03/04/2020 by its order.
 
 A cell that reads one way only is read so, and is evidence. One that reads both ways follows the
-option, or else the training table, its own column, the other columns, and last what is usual.
-Evidence never overrules the training table: it raises an error. So a row's neighbours can get it
-refused, but cannot change what a model's schema says of it.
+option, or else its own column, the other columns, and last what is usual. For a model, the
+training table and what is usual come first, and evidence against them is an error. So a row's
+neighbours may decide whether it is refused, but never change its value.
 """
 
 import warnings
@@ -47,7 +47,7 @@ class Convention(ABC):
             return readings[self.answers.index(self.given)]
         self._settle(name, texts)
         chosen, other = readings[:: -1 if self._chosen.get(name) == self.answers[1] else 1]
-        return np.where(np.isnan(chosen), other, chosen)
+        return np.asarray(np.where(np.isnan(chosen), other, chosen))
 
     def learned(self, name: str) -> str | None:
         if name in self._open or name in self._proofs:
@@ -69,14 +69,20 @@ class Convention(ABC):
             others = [c for c in self._proofs if not trained or self._shown(c) != self._trained(c)]
             found = set(map(self._shown, others)) - {None}
             shown = found.pop() if len(found) == 1 else None
-        answer = self.expected(name) or shown or self._usual(name, texts)
+        usual = self._usual(name, texts)
+        answer = self.expected(name) or ((usual or shown) if self._model else (shown or usual))
         if answer is None or shown not in (None, answer):
             as_trained = ", and the table is not written as in training" * bool(trained)
             raise InputError(
                 f"{self._origin.name}: {self._open[name]!r} in column {name!r} may "
                 + self._question(self._open[name]).format(as_trained)
             )
+        if not (self.expected(name) or shown):
+            self._tell_assumed(name)
         self._chosen[name] = answer
+
+    def _tell_assumed(self, name: str) -> None:
+        return
 
     @abstractmethod
     def _trained(self, name: str) -> str | None: ...
@@ -101,21 +107,22 @@ class DecimalMark(Convention):
         return None if has_changed else mark
 
     def _usual(self, name: str, texts: Texts) -> str | None:
-        cell, sep = self._open[name], self._origin.sep
-        if self._model and self._model.notation(name).decimal:
+        if (sep := self._origin.sep) == ";":
             return None
+        if self._model:
+            return None if self._model.notation(name).decimal else "."
         # 1.234 beside 987 may be thousands; where every cell has three decimals, it is not.
-        if sep not in (",", None) and (sep == ";" or not all("." in t for t in texts.values)):
-            return None
+        return "." if sep in (",", None) or all("." in text for text in texts.values) else None
+
+    def _tell_assumed(self, name: str) -> None:
         was_whole = self._model and self._model.notation(name).filled is not None
-        if "," in cell or was_whole:
+        if "," in (cell := self._open[name]) or was_whole:
             warnings.warn(
                 f"{self._origin.name}: {cell!r} in column {name!r} is read as "
                 f"{numbers.parse(cell, '.')[0]:g}. If it is {numbers.parse(cell, ',')[0]:g}, add "
                 "--decimal ,",
                 stacklevel=2,
             )
-        return "."
 
     def _question(self, cell: str) -> str:
         values = " or ".join(f"{numbers.parse(cell, mark)[0]:g}" for mark in self.answers)

@@ -16,7 +16,7 @@ from widemargin.readers import streams
 from widemargin.readers.table import Schema
 from widemargin.readers.tables import layout, names, regular
 from widemargin.readers.tables.cells import Origin
-from widemargin.readers.tables.decoding import Decoder, line_count
+from widemargin.readers.tables.decoding import ENCODINGS, Decoder, line_count
 from widemargin.readers.tables.layout import Layout, Record
 from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOptions
 from widemargin.readers.tables.rows import Rows
@@ -35,8 +35,8 @@ def open_delimited(
     source: streams.Source, options: TableOptions, model: Schema | None
 ) -> tuple[Origin, Layout, Iterator[Rows]]:
     options.refuse(source.name, "a text file", "sheet")
-    known = (model.encoding, _words_of(model)) if model else ()
-    decoder = Decoder(source, options.encoding, _BLOCK_BYTES, *known)
+    known = (model.encoding, _encodings_that_spell(model)) if model else ()
+    decoder = Decoder(source, _BLOCK_BYTES, options.encoding, *known)
     blocks = iter(decoder)
     start = b"".join(itertools.islice(blocks, 1))
     while line_count(start) < 20 and (more := next(blocks, None)):
@@ -66,13 +66,16 @@ def open_delimited(
     return origin, found, rows()
 
 
-def _words_of(model: Schema) -> str:
-    return "".join([*model.kinds, *(name for each in model.levels.values() for name in each.names)])
+def _encodings_that_spell(model: Schema) -> list[str]:
+    """Those that have every letter of the model's columns and levels."""
+    levels = (name for each in model.levels.values() for name in each.names)
+    letters = "".join(set("".join([*model.kinds, *levels])))
+    return [name for name in ENCODINGS if letters.encode(name, "ignore").decode(name) == letters]
 
 
-def small_table(source: streams.Source, encoding: str | None) -> tuple[str, list[Record]]:
+def small_table(source: streams.Source, code_page: str | None) -> tuple[str, list[Record]]:
     """The separator, and all the rows."""
-    sep, text = _declared_separator(b"".join(Decoder(source, encoding, _BLOCK_BYTES)))
+    sep, text = _declared_separator(b"".join(Decoder(source, _BLOCK_BYTES, usual=code_page)))
     sep = sep or _separator(_sample(text, 0), DETECTED, None)
     return sep, _sample_records(text.decode().split("\n"), sep)
 

@@ -38,11 +38,11 @@ def open_table(
 
 
 def small_table(
-    source: streams.Source, form: str, encoding: str | None
+    source: streams.Source, form: str, code_page: str | None
 ) -> tuple[str | None, list[Record]]:
     """A text file's separator, and every row that is not blank, whatever its part in the table."""
     if form == formats.DELIMITED:
-        return delimited.small_table(source, encoding)
+        return delimited.small_table(source, code_page)
     if form == formats.XLSX:
         return None, workbook.read_sheet(source, None)[1].records(slice(None))
     origin, blocks = parquet.open_parquet(source, DETECTED)

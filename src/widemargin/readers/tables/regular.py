@@ -135,7 +135,8 @@ def _running_parity(flags: np.ndarray, before: bool) -> np.ndarray:
 
 def _sample(text: mmap.mmap, start: int, sep: str, width: int) -> list[list[str]]:
     """Rows from all through the file. A line that is only part of a row is left out."""
-    rows, count = [], max(8, min(_SAMPLE_ROWS, _SAMPLE_CELLS // width))
+    rows: list[list[str]] = []
+    count = max(8, min(_SAMPLE_ROWS, _SAMPLE_CELLS // width))
     for place in np.linspace(start, len(text), count, endpoint=False).astype(int).tolist():
         text.seek(text.find(b"\n", max(0, place - 1)) + 1)
         line = text.readline().decode(errors="replace")

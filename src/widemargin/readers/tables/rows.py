@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import narwhals as nw
 import numpy as np
@@ -152,10 +152,10 @@ def _plain_numbers(
         has_zeros = texts.select((digits.str.starts_with("0") & (digits.str.len_bytes() > 1)).any())
         codes = {name for name in whole if has_zeros[name].item()}
     found = {}
-    for (position, mark), column in zip(used.items(), values, strict=True):
-        typed = column.to_numpy(writable=True)
+    for (position, mark), series in zip(used.items(), values, strict=True):
+        typed = series.to_numpy(writable=True)
         is_long = may_be_codes and not mark and (typed >= numbers.LEAST_CODE).any()
-        if not (is_long or column.name in codes):
+        if not (is_long or series.name in codes):
             found[position] = _with_rest(frame.to_series(position), typed)._replace(mark=mark)
     return found
 
@@ -179,7 +179,7 @@ def _distinct(columns: Sequence[pl.Series]) -> list[Texts]:
     casts: Any = {column.name: own_levels() for column in columns if column.dtype == pl.String}
     frame, found = pl.DataFrame(columns).cast(casts), []
     for column in frame:
-        own = marks.texts_of([*column.cat.get_categories().to_list(), None])
+        own = marks.texts_of([*cast(pl.Categorical, column.dtype).categories, None])
         places = column.to_physical().fill_null(len(own.codes) - 1).to_numpy()
         found.append(Texts(own.codes.take(places), own.values))
     return found
