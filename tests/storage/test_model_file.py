@@ -15,7 +15,7 @@ from sklearn.pipeline import FeatureUnion, make_pipeline
 
 import widemargin as wm
 from widemargin.kernels.catalogue import BY_NAME, SAVEABLE
-from widemargin.storage import archive, transformers, values
+from widemargin.storage import archive, migrations, transformers, values
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "models"
 X, Y = load_iris(return_X_y=True)
@@ -260,12 +260,11 @@ def test_size_limits_hold_for_saving_and_loading(path, monkeypatch, limit):
 
 
 def test_older_files_are_migrated_and_missing_parameters_take_their_defaults(path, monkeypatch):
-    def drop_tol(manifest):
-        del top(manifest)["parameters"]["tol"]
-        return manifest
+    def drop_tol(model):
+        del model["object"]["parameters"]["tol"]
 
     wm.save(wm.SVC(tol=0.01).fit(X, Y), path)
-    monkeypatch.setitem(archive.MIGRATIONS, archive.FORMAT_VERSION, drop_tol)
+    monkeypatch.setitem(migrations.MIGRATIONS, archive.FORMAT_VERSION, drop_tol)
     monkeypatch.setattr(archive, "FORMAT_VERSION", archive.FORMAT_VERSION + 1)
     assert wm.load(path).tol == wm.SVC().tol
 

@@ -58,6 +58,7 @@ def evaluate(
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
+    allow_unknown: options.AllowUnknown = False,
     index_base: options.IndexBase = None,
     jobs: options.Jobs = None,
     as_json: options.AsJson = False,

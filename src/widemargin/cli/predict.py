@@ -41,6 +41,7 @@ def predict(
     header: options.Header = None,
     sheet: options.Sheet = None,
     date_order: options.DateOrder = None,
+    allow_unknown: options.AllowUnknown = False,
     index_base: options.IndexBase = None,
     jobs: options.Jobs = None,
     device: options.Device = "cpu",

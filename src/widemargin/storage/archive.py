@@ -23,14 +23,11 @@ from widemargin.runtime.files import FilePath, atomic_write
 from widemargin.runtime.limits import available_memory
 
 FORMAT = "widemargin-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_MANIFEST_BYTES = 256 << 20
 MAX_UNPACKED_BYTES = 256 << 30
 
 Manifest = dict[str, Any]
-
-# MIGRATIONS[v] turns a manifest of format version v into one of version v + 1.
-MIGRATIONS: dict[int, Callable[[Manifest], Manifest]] = {}
 
 _MANIFEST = "manifest.json"
 _SEAL = b"sha256:"
@@ -55,8 +52,8 @@ def write_archive(path: FilePath, model: Any, arrays: Sequence[np.ndarray]) -> N
 
 
 @contextlib.contextmanager
-def open_archive(path: FilePath) -> Iterator[tuple[Any, Callable[[int], np.ndarray]]]:
-    """The manifest's model, brought up to date, and a function from numbers to arrays."""
+def open_archive(path: FilePath) -> Iterator[tuple[Manifest, Callable[[int], np.ndarray]]]:
+    """The manifest, and a function from numbers to arrays."""
     try:
         file = Path(path).open("rb")  # noqa: SIM115
     except OSError as error:
@@ -69,8 +66,6 @@ def open_archive(path: FilePath) -> Iterator[tuple[Any, Callable[[int], np.ndarr
             manifest = _read_manifest(archive)
             if _digest(file) != file.read():
                 raise ValueError("its checksum does not match")
-        for version in range(manifest["format_version"], FORMAT_VERSION):
-            manifest = MIGRATIONS[version](manifest)
         unread = set(archive.namelist())
 
         def read(number: int) -> np.ndarray:
@@ -78,7 +73,7 @@ def open_archive(path: FilePath) -> Iterator[tuple[Any, Callable[[int], np.ndarr
                 unread.remove(_array_name(number))  # once each, so the size limit holds
                 return npz.read_array(archive, _array_name(number))
 
-        yield manifest.get("model"), read
+        yield manifest, read
 
 
 def _read_manifest(archive: zipfile.ZipFile) -> Manifest:

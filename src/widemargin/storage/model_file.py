@@ -11,6 +11,7 @@ from widemargin.runtime.files import FilePath
 from widemargin.storage import archive, objects, values
 from widemargin.storage.libsvm.estimators import as_estimator
 from widemargin.storage.libsvm.models import read_text_model
+from widemargin.storage.migrations import MIGRATIONS
 
 # What a constructor, or NumPy, raises when a manifest gives it nonsense.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -48,9 +49,11 @@ def load(path: FilePath) -> Any:
     if os.access(path, os.R_OK) and Path(path).is_file() and (text := read_text_model(path)):
         return as_estimator(text)
     try:
-        with archive.open_archive(path) as (node, read):
+        with archive.open_archive(path) as (manifest, read):
             try:
-                model = values.decode(node, read)
+                for version in range(manifest["format_version"], archive.FORMAT_VERSION):
+                    MIGRATIONS[version](manifest["model"])
+                model = values.decode(manifest["model"], read)
                 objects.check_model(model)
             except ModelFileError:
                 raise

@@ -61,8 +61,4 @@ class CategoryEncoding:
 
     @classmethod
     def restore(cls, state: SavedState) -> Self:
-        levels = state.texts("levels")
-        is_few = len(levels) <= _FEW_LEVELS
-        return cls(
-            Levels(levels, state.value("is_closed", bool) if "is_closed" in state else is_few)
-        )
+        return cls(Levels(state.texts("levels"), state.value("is_closed", bool)))

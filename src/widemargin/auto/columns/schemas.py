@@ -7,6 +7,7 @@ from widemargin.protocol.state import SavedState
 from widemargin.readers.table import Notation, Schema
 from widemargin.readers.tables.dates import ORDERS
 from widemargin.readers.tables.numbers import MARKS
+from widemargin.readers.tables.options import is_encoding
 
 _TEXT_OR_NONE = (str, type(None))
 _SECONDS_A_DAY = 86_400
@@ -21,43 +22,24 @@ def export_schema(schema: Schema) -> dict[str, Any]:
         "notations": {name: dataclasses.asdict(each) for name, each in schema.notations.items()},
         "unlabelled": list(schema.unlabelled),
         "sep": schema.sep,
-        "code_page": schema.encoding,
+        "encoding": schema.encoding,
     }
 
 
 def restore_schema(state: SavedState) -> Schema:
-    names = state.texts("names")
-    if "notations" in state:
-        notations, sep = state.value("notations", dict), state.value("sep", _TEXT_OR_NONE)
-    else:
-        notations, sep = _before_notations(state, names)
-    saved = SavedState(notations)
-    # Without the key, a model has its words as cp1252 spells them, rightly or not.
-    encoding = state.value("code_page", _TEXT_OR_NONE) if "code_page" in state else "cp1252"
-    state.require(encoding is None or _is_encoding(encoding), "the code page is unknown")
+    notations = state.value("notations", dict)
+    encoding: str | None = state.value("encoding", _TEXT_OR_NONE)
+    state.require(encoding is None or is_encoding(encoding), "the encoding is unknown")
     return Schema(
-        tuple(names),
+        tuple(state.texts("names")),
         state.value("kinds", dict),
         state.value("target", _TEXT_OR_NONE),
         state.value("has_header", bool),
-        {name: _notation(saved.value(name, dict)) for name in notations},
-        unlabelled=tuple(state.texts("unlabelled")) if "unlabelled" in state else (),
-        sep=sep,
+        {name: _notation(SavedState(notations).value(name, dict)) for name in notations},
+        unlabelled=tuple(state.texts("unlabelled")),
+        sep=state.value("sep", _TEXT_OR_NONE),
         encoding=encoding,
     )
-
-
-def _before_notations(state: SavedState, names: list[str]) -> tuple[dict[str, Any], str | None]:
-    """The first files took every time to UTC, and kept three facts apart."""
-    notations: dict[str, Any] = {name: {"offsets": (0,)} for name in names}
-    commas = state.texts("decimal_commas") if "decimal_commas" in state else []
-    orders = {name: ORDERS[not first] for name, first in state.value("day_first", dict).items()}
-    units = state.value("units", dict) if "units" in state else {}
-    facts = {"decimal": dict.fromkeys(commas, ","), "date_order": orders, "unit": units}
-    for key, values in facts.items():
-        for name, value in values.items():
-            notations.setdefault(name, {})[key] = value
-    return notations, ";" if commas else None
 
 
 def _notation(saved: dict[str, Any]) -> Notation:
@@ -83,11 +65,3 @@ def _notation(saved: dict[str, Any]) -> Notation:
         "a column's notation is not valid",
     )
     return found
-
-
-def _is_encoding(name: str) -> bool:
-    try:
-        "a".encode(name)
-    except (LookupError, ValueError):
-        return False
-    return True

@@ -55,7 +55,7 @@ def is_prose(values: Sequence[str] | np.ndarray) -> bool:
 class TextEncoding:
     """A term's value is (1 + log count) * idf. Each row then has length 1.
 
-    `has_signs` says that emoji, C++ and C# are words, which they were not in the first models.
+    `has_signs` says that emoji, C++ and C# are words, which they were not in format 1.
     """
 
     vocabulary: list[str]
@@ -111,4 +111,4 @@ class TextEncoding:
         vocabulary = state.texts("vocabulary")
         idf = state.array("idf", (len(vocabulary),))
         state.require((idf > 0).all(), "a term's weight is not positive")
-        return cls(vocabulary, idf, "has_signs" in state and state.value("has_signs", bool))
+        return cls(vocabulary, idf, state.value("has_signs", bool))

@@ -1,6 +1,5 @@
 """What the user can say about a table, to overrule what is detected."""
 
-import codecs
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,14 +40,10 @@ class TableOptions:
             raise InputError(f"--header must be a row number from 1, or none; got {header!r}.")
         if self.date_order not in (None, "dmy", "mdy"):
             raise InputError(f"--date-order must be dmy or mdy; got {self.date_order!r}.")
-        if self.encoding is not None:
-            try:
-                codecs.lookup(self.encoding)
-                "a".encode(self.encoding)
-            except (LookupError, ValueError):
-                raise InputError(
-                    f"--encoding {self.encoding!r} is unknown. Try utf-8, utf-16 or cp1252."
-                ) from None
+        if self.encoding is not None and not is_encoding(self.encoding):
+            raise InputError(
+                f"--encoding {self.encoding!r} is unknown. Try utf-8, utf-16 or cp1252."
+            )
 
     def refuse(self, name: str, form: str, *fields: str) -> None:
         """Refuse those of these options, by default all, that were given for this form of file."""
@@ -60,3 +55,11 @@ class TableOptions:
 
 
 DETECTED = TableOptions()
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True

@@ -15,7 +15,7 @@ from widemargin.readers.tables import marks, names, numbers
 from widemargin.readers.tables.cells import Split
 from widemargin.readers.tables.layout import Record
 
-_TEXT = (pl.String, pl.Categorical)
+_TEXT = pl.String | pl.Categorical
 _SAMPLE_CELLS = 1 << 16
 _SAMPLE_ROWS = 64
 _FEW_CELLS = 2000  # Python is done with these before Polars has started
@@ -93,9 +93,9 @@ class Rows:
 
     def texts(self, positions: Sequence[int]) -> list[Texts]:
         columns = [self.frame.to_series(position) for position in positions]
-        spelled = iter(_distinct([column for column in columns if column.dtype in _TEXT]))
+        spelled = iter(_distinct([column for column in columns if isinstance(column.dtype, _TEXT)]))
         return [
-            next(spelled) if column.dtype in _TEXT else self._typed(column).texts([0])[0]
+            next(spelled) if isinstance(column.dtype, _TEXT) else self._typed(column).texts([0])[0]
             for column in columns
         ]
 
@@ -105,7 +105,7 @@ class Rows:
             if (dtype := columns[position].dtype) == pl.Float64:
                 mark = "." if position in self.pointed else None
                 found[position] = Split(columns[position].to_numpy(), mark=mark)
-            elif dtype not in _TEXT:
+            elif not isinstance(dtype, _TEXT):
                 [found[position]] = self._typed(columns[position]).split({0: None}, may_be_codes)
             elif self.stored is not None and not np.isnan(self.stored[:, position]).all():
                 found[position] = _with_rest(columns[position], self.stored[:, position].copy())
