@@ -49,6 +49,7 @@ class Notation:
 
     Attributes:
         decimal: "." or ",", for 1.250. None if the training table did not show it.
+        is_grouped: Whether the other mark stood between thousands.
         unit: Such as "%" or "kg".
         is_binary: Whether the numbers were all 0 or 1, so that "no" and "yes" are those too.
         date_order: "dmy" or "mdy", for 03/04/2020. None if the training table did not show it.
@@ -56,10 +57,12 @@ class Notation:
         zone: The name of the dates' time zone, if they had one.
         offsets: Their seconds ahead of UTC, the commonest first.
         words: Marks of a missing cell, such as "None", that are values in this column.
+        missing: Further cells that had no value in it, such as "<0.1".
         filled: The share of the cells that had a value.
     """
 
     decimal: str | None = None
+    is_grouped: bool = False
     unit: str = ""
     is_binary: bool = False
     date_order: str | None = None
@@ -67,6 +70,7 @@ class Notation:
     zone: str = ""
     offsets: tuple[int, ...] = ()
     words: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
     filled: float | None = None
 
 

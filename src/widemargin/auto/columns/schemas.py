@@ -46,6 +46,7 @@ def _notation(saved: dict[str, Any]) -> Notation:
     state = SavedState(dataclasses.asdict(Notation()) | saved)
     found = Notation(
         state.value("decimal", _TEXT_OR_NONE),
+        state.value("is_grouped", bool),
         state.value("unit", str),
         state.value("is_binary", bool),
         state.value("date_order", _TEXT_OR_NONE),
@@ -53,6 +54,7 @@ def _notation(saved: dict[str, Any]) -> Notation:
         state.value("zone", str),
         state.value("offsets", tuple),
         state.value("words", tuple),
+        state.value("missing", tuple),
         state.value("filled", (float, type(None))),
     )
     state.require(
@@ -60,7 +62,7 @@ def _notation(saved: dict[str, Any]) -> Notation:
         and found.date_order in (None, *ORDERS)
         and 0 <= found.last_year <= 20_000
         and all(isinstance(each, int) and abs(each) <= 5 * _SECONDS_A_DAY for each in found.offsets)
-        and all(isinstance(word, str) for word in found.words)
+        and all(isinstance(word, str) for word in found.words + found.missing)
         and 0 <= (found.filled or 0) <= 1,
         "a column's notation is not valid",
     )

@@ -50,8 +50,7 @@ def conformed_tables(
 ) -> Iterator[tuple[Table, dict[str, Texts]]]:
     """Each batch with a model's columns and kinds, and the kept columns as they were written.
 
-    With a `target_kind`, the target is needed too, and is in `written` as well. A column that has
-    broken is refused before the last batch comes, so a short table gives all or nothing.
+    With a `target_kind`, the target is needed too, and is in `written` as well.
     """
     kinds = {name: kind for name, kind in model.kinds.items() if name != model.target}
     spelled = []
@@ -64,16 +63,13 @@ def conformed_tables(
     kept = dict(_kept_column(origin, model, text) for text in keep)
     reader = ColumnReader(origin, {name: places[matches[name]] for name in kinds}, model)
     schema = replace(model, kinds=kinds)
-    held: list[tuple[Table, dict[str, Texts]]] = []
     for cells in batches:
-        yield from held
         written = {name: cells.texts([places[matches[name]]])[0] for name in spelled}
         table = Table(reader.apply(cells, schema), cells.lines, schema, written)
+        reader.faults.refuse_broken(schema)
         texts = cells.texts([places[name] for name in kept.values()])
-        held = [(table, dict(zip(kept, texts, strict=True)))]
-    reader.faults.refuse_broken(schema)
+        yield table, dict(zip(kept, texts, strict=True))
     reader.faults.warn(schema)
-    yield from held
 
 
 def _kept_column(origin: Origin, model: Schema, text: str) -> tuple[str, str]:

@@ -217,8 +217,9 @@ class ColumnReader:
         return False
 
     def _learned(self, name: str, parsed: _Parsed, read: _Read) -> Notation:
+        notation = replace(parsed.notation, missing=self.faults.commonest(name))
         if parsed.kind == DATE:
-            return replace(parsed.notation, date_order=self._order.learned(name))
+            return replace(notation, date_order=self._order.learned(name))
         if (unit := parsed.notation.unit).isalpha():
             message = f"column {name!r} is read as numbers, without its unit {unit!r}."
             warnings.warn(f"{self._origin.name}: {message}", stacklevel=2)
@@ -227,7 +228,9 @@ class ColumnReader:
         if decimal is None and parsed.column.typed is not None and (head % 1 > 0).any():
             decimal = "."  # as any program would write the stored numbers
         is_binary = not (unit or decimal) and _is_binary(head) and _is_binary(values)
-        return replace(parsed.notation, decimal=decimal, is_binary=is_binary)
+        other = {".": ",", ",": "."}.get(str(decimal))
+        is_grouped = bool(other) and any(other in text for text in parsed.texts.values)
+        return replace(notation, decimal=decimal, is_grouped=is_grouped, is_binary=is_binary)
 
     def _noted(self, cells: Cells, name: str, parsed: _Parsed, read: _Read) -> np.ndarray:
         if parsed.column.texts is not None:

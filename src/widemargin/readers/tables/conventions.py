@@ -1,9 +1,9 @@
 """Text that reads two ways: 1.250 by its decimal mark, and 03/04/2020 by its order.
 
 A cell that reads one way only is read so, and is evidence. One that reads both ways follows the
-option, or else its own column, the other columns, and last what is usual. For a model, the
-training table and what is usual come first, and evidence against them is an error. So a row's
-neighbours may decide whether it is refused, but never change its value.
+option or, if it is written as in a model's training table, that table. Evidence against the
+training table is an error, so that a row's neighbours never change its value. Any other such cell
+follows its own column, the other columns, and last what is usual.
 """
 
 import warnings
@@ -69,20 +69,14 @@ class Convention(ABC):
             others = [c for c in self._proofs if not trained or self._shown(c) != self._trained(c)]
             found = set(map(self._shown, others)) - {None}
             shown = found.pop() if len(found) == 1 else None
-        usual = self._usual(name, texts)
-        answer = self.expected(name) or ((usual or shown) if self._model else (shown or usual))
+        answer = self.expected(name) or shown or self._usual(name, texts)
         if answer is None or shown not in (None, answer):
             as_trained = ", and the table is not written as in training" * bool(trained)
             raise InputError(
                 f"{self._origin.name}: {self._open[name]!r} in column {name!r} may "
                 + self._question(self._open[name]).format(as_trained)
             )
-        if not (self.expected(name) or shown):
-            self._tell_assumed(name)
         self._chosen[name] = answer
-
-    def _tell_assumed(self, name: str) -> None:
-        return
 
     @abstractmethod
     def _trained(self, name: str) -> str | None: ...
@@ -99,30 +93,32 @@ class DecimalMark(Convention):
     answers = numbers.MARKS
 
     def _trained(self, name: str) -> str | None:
-        """Semicolons go with decimal commas, so a file that gained or lost them is judged anew."""
         if self._model is None:
             return None
-        mark, before, now = self._model.notation(name).decimal, self._model.sep, self._origin.sep
-        has_changed = now == ";" != before if mark == "." else (before, now) == (";", ",")
-        return None if has_changed else mark
+        notation, cell = self._model.notation(name), self._open.get(name)
+        is_familiar = cell is None or notation.is_grouped or str(notation.decimal) in cell
+        # Semicolons go with decimal commas, so a file that gained or lost them is judged anew.
+        before, now = self._model.sep, self._origin.sep
+        has_changed = (
+            now == ";" != before if notation.decimal == "." else (before, now) == (";", ",")
+        )
+        return notation.decimal if is_familiar and not has_changed else None
 
     def _usual(self, name: str, texts: Texts) -> str | None:
-        if (sep := self._origin.sep) == ";":
-            return None
-        if self._model:
-            return None if self._model.notation(name).decimal else "."
+        cell, sep = self._open[name], self._origin.sep
+        trained = self._model.notation(name).decimal if self._model else None
         # 1.234 beside 987 may be thousands; where every cell has three decimals, it is not.
-        return "." if sep in (",", None) or all("." in text for text in texts.values) else None
-
-    def _tell_assumed(self, name: str) -> None:
-        was_whole = self._model and self._model.notation(name).filled is not None
-        if "," in (cell := self._open[name]) or was_whole:
+        is_uniform = (sep != ";" or trained == ".") and all("." in text for text in texts.values)
+        if trained == "," or not (sep in (",", None) or is_uniform):
+            return None
+        if "," in cell or (self._model and self._model.notation(name).filled is not None):
             warnings.warn(
                 f"{self._origin.name}: {cell!r} in column {name!r} is read as "
                 f"{numbers.parse(cell, '.')[0]:g}. If it is {numbers.parse(cell, ',')[0]:g}, add "
                 "--decimal ,",
                 stacklevel=2,
             )
+        return "."
 
     def _question(self, cell: str) -> str:
         values = " or ".join(f"{numbers.parse(cell, mark)[0]:g}" for mark in self.answers)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from widemargin.readers.table import Column, Schema, Texts
+from widemargin.readers.table import Column, Notation, Schema, Texts
 from widemargin.readers.tables import kinds, names
 from widemargin.readers.tables.cells import Origin, as_written
 from widemargin.runtime.errors import InputError
@@ -18,12 +18,18 @@ ERRORS = "has a spreadsheet's errors, which are read as missing"
 NEW_UNIT = "had no unit in training, so 12% is read as 0.12, and 12 kg as 12"
 
 _SHOWN = 5
+_MARKS_KEPT = 5
 
 
 @dataclass
 class _Cells:
     count: int = 0
     shown: list[str] = field(default_factory=list)
+    commonest: Counter[str] = field(default_factory=Counter)
+
+    def unusual(self, notation: Notation) -> int:
+        """How many are not the marks that the training table had too."""
+        return self.count - sum(self.commonest[mark] for mark in notation.missing)
 
     def __str__(self) -> str:
         more = self.count - len(self.shown)
@@ -46,6 +52,15 @@ class Faults:
             found.count += len(lines)
             pairs = zip(cells.codes[: _SHOWN - len(found.shown)], lines, strict=False)
             found.shown += [f"{cells.values[code][:40]!r} ({place} {n})" for code, n in pairs]
+            counts = cells.counts()
+            for code in np.argsort(-counts, kind="stable")[:_MARKS_KEPT]:
+                found.commonest[cells.values[code]] += int(counts[code])
+            found.commonest = Counter(dict((+found.commonest).most_common(2 * _MARKS_KEPT)))
+
+    def commonest(self, name: str) -> tuple[str, ...]:
+        """Of the cells that were read as missing."""
+        found = self._cells.get((name, ODD), _Cells()).commonest
+        return tuple(text for text, _ in found.most_common(_MARKS_KEPT))
 
     def count(self, columns: dict[str, Column], n_rows: int, model: Schema) -> None:
         self._rows += n_rows
@@ -63,7 +78,7 @@ class Faults:
         """A column that mostly cannot be read, is in another unit, or was recoded."""
         source = self._origin.name
         for (name, fault), cells in self._cells.items():
-            if fault == ODD and cells.count > max(2, self._filled[name]):
+            if fault == ODD and cells.unusual(schema.notation(name)) > max(2, self._filled[name]):
                 raise InputError(
                     f"{source}: the model needs {schema.kinds[name]}s in column {name!r}, but it "
                     f"has {cells}. Check that it is the right column, written as in training."
