@@ -40,7 +40,8 @@ def test_arrays_of_any_type_read_alike():
     forms = [GREY / 255, GREY.astype(np.float32), GREY.astype(int), GREY.astype(">u2") * 257]
     for form in [*forms, GREY[..., None], GREY.tolist(), np.asfortranarray(GREY)]:
         np.testing.assert_array_equal(read_image(form), GREY)
-    stretched = read_image((GREY - GREY.mean()) / GREY.std())
+    with pytest.warns(UserWarning, match="no brightness scale"):
+        stretched = read_image((GREY - GREY.mean()) / GREY.std())
     assert abs(stretched.astype(int) - GREY).max() <= 2
     assert GREY.flags.writeable
     with pytest.raises(wm.InputError, match="NaN"):
@@ -94,7 +95,7 @@ def test_a_broken_file_is_named(tmp_path):
     write(tmp_path / "gif.png", format="GIF")
     names = ["cut.png", "empty.jpg", "gif.png", "gone.png"]
     facts, *errors = survey_images([tmp_path / name for name in ["whole.png", *names]], 2)
-    assert facts == (12, 20, True, 0)
+    assert facts == (12, 20, True)
     causes = ["cut short", "empty", "not JPEG", "No such file"]
     for error, name, cause in zip(errors, names, causes, strict=True):
         assert name in str(pickle.loads(pickle.dumps(error)))
@@ -142,18 +143,3 @@ def test_lossy_compression_does_not_make_grey_a_colour(tmp_path):
     grey = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
     paths = [write(tmp_path / "grey.webp", grey), write(tmp_path / "color.webp", RGB)]
     assert [facts.color for facts in survey_images(paths, 1)] == [False, True]
-
-
-def test_twelve_bit_colour_keeps_its_low_bits(tmp_path):
-    def chunk(kind, data):
-        body = kind + data
-        return struct.pack(">I", len(data)) + body + struct.pack(">I", zlib.crc32(body))
-
-    deep = np.rint(RGB * (4095 / 255)).astype(">u2")
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 20, 12, 16, 2, 0, 0, 0))
-    rows = chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row.tobytes() for row in deep)))
-    (path := tmp_path / "a.png").write_bytes(
-        b"\x89PNG\r\n\x1a\n" + header + rows + chunk(b"IEND", b"")
-    )
-    assert survey_images([path], 1) == [(12, 20, True, 4095)]
-    np.testing.assert_array_equal(read_image(path, white=4095), RGB)

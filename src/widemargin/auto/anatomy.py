@@ -9,6 +9,7 @@ from sklearn.utils import get_tags
 
 from widemargin.auto.steps import FileInput
 from widemargin.decision.threshold import ThresholdClassifier
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.dataset import Expected
 
 
@@ -69,6 +70,15 @@ def _takes_images(step: Any) -> bool:
     tags = get_tags(step).input_tags
     takes_colors = hasattr(step, "segment")  # its images are for the command of that name
     return bool(tags.three_d_array and not tags.two_d_array and not takes_colors)
+
+
+def brightness_of(model: Any) -> Brightness:
+    """The scale on which the model reads images. The parts of a union have learned the same."""
+    first = steps_of(model)[0]
+    if isinstance(first, FeatureUnion):
+        parts = [part for _, part in first.transformer_list if not isinstance(part, str)]
+        return brightness_of(parts[0])
+    return getattr(first, "brightness_", Brightness())
 
 
 def class_texts(model: Any) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.auto.examples import Examples
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.table import NUMBER, Table, kind_of
 from widemargin.readers.tables.names import some
 from widemargin.runtime.errors import InputError
@@ -40,15 +41,18 @@ def new_model(parameters: Mapping[str, Any], **settings: Any) -> PixelClassifier
 
 def train_on_patches(model: PixelClassifier, paths: Any, labels: Any) -> Segmenter:
     """A patch's pixels are alike, so whole patches are held out if every class has several."""
-    counts = model._count(paths, labels)
+    brightness = model._measure(paths)
+    counts = model._count(paths, labels, brightness)
     random, is_held = np.random.default_rng(model.random_state), np.zeros(len(paths), bool)
     for label in np.unique(labels):
         is_held[random.permutation(np.flatnonzero(labels == label))[::_FOLDS]] = True
     parts = None
     if np.array_equal(np.unique(labels[~is_held]), np.unique(labels)):
         with muted(), contextlib.suppress(InputError):  # a class's share may be all broken
-            parts = [model._count(paths[rows], labels[rows]) for rows in (~is_held, is_held)]
-    return _trained(model, counts, parts)
+            parts = [
+                model._count(paths[rows], labels[rows], brightness) for rows in (~is_held, is_held)
+            ]
+    return _trained(model, counts, brightness, parts)
 
 
 def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) -> Segmenter:
@@ -72,7 +76,8 @@ def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) 
             "and blue. If they are in OpenCV's order, add --param column_order=bgr.",
             stacklevel=2,
         )
-    trained = _trained(model, model._count(X, examples.y, examples.weights))
+    brightness = model._measure(X)
+    trained = _trained(model, model._count(X, examples.y, brightness, examples.weights), brightness)
     model._note_scale(X)
     if names and examples.X.schema.has_header:
         model.feature_names_in_ = np.array(names, object)
@@ -104,10 +109,13 @@ def _color_column(source: str, table: Table, name: str) -> np.ndarray:
 
 
 def _trained(
-    model: PixelClassifier, counts: ColorCounts, patches: list[ColorCounts] | None = None
+    model: PixelClassifier,
+    counts: ColorCounts,
+    brightness: Brightness,
+    patches: list[ColorCounts] | None = None,
 ) -> Segmenter:
     """`patches` are the counts of those that are kept, and of those that are held out."""
-    model._fit_counts(counts)
+    model._fit_counts(counts, brightness)
     colors = np.unique(counts.colors @ [1 << 16, 1 << 8, 1], return_inverse=True)[1]
     n_colors = int(colors.max()) + 1
     is_held = (np.random.default_rng(model.random_state).permutation(n_colors) % _FOLDS == 0)[

@@ -110,7 +110,7 @@ def _search(detector: Any, path: str, target: Path | None) -> Any:
     from widemargin.readers.images import BrokenImageError, read_image
 
     try:
-        pixels = read_image(path)
+        pixels = read_image(path, brightness=detector.brightness_)
     except BrokenImageError as error:
         return str(error)
     boxes = detector.detect(pixels)

@@ -83,7 +83,7 @@ def _segment_file(model: Any, path: str, targets: dict[str, Path]) -> dict[str, 
     from widemargin.vision import masks
 
     try:
-        pixels = read_image(path, color=True)
+        pixels = read_image(path, color=True, brightness=model.brightness_)
     except BrokenImageError as error:
         return {"path": path, "error": str(error)}
     mask, colors = model.segment(pixels), model.colors_

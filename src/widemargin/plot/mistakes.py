@@ -11,7 +11,7 @@ from widemargin.auto.anatomy import class_scores
 from widemargin.auto.mistakes import largest_errors, surest_mistakes
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
-from widemargin.readers.images import read_image
+from widemargin.readers.images import measure_brightness, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.vision.base import check_images
 
@@ -76,8 +76,9 @@ def _draw_pictures(ax: Axes | None, images: list[Any], pairs: list[tuple[str, st
     side = min(width_points / across, height_points / (down * height))
     longest = max(text.columns_of(name) for pair in pairs for name in pair) + 2
     points = min(9, side * min(0.15, 1.7 / longest))
+    brightness = measure_brightness(images, 1)
     for place, (image, (truth, predicted)) in enumerate(zip(images, pairs, strict=True)):
-        pixels = read_image(image, longest=_LONGEST)
+        pixels = read_image(image, longest=_LONGEST, brightness=brightness)
         x, y = place % across + 0.5, place // across * height + 0.5
         half_height, half_width = 0.45 * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
         extent = (x - half_width, x + half_width, y + half_height, y - half_height)

@@ -5,6 +5,7 @@ Sizes are (height, width), as in NumPy.
 
 import contextlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -23,13 +24,13 @@ from PIL import (
     WebPImagePlugin,
 )
 
+from widemargin.readers.brightness import WHITE, Brightness, Extent, opacity
 from widemargin.readers.image_folders import FORMATS, format_of, shown
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 from widemargin.runtime.threads import parallel_map
 
 MAX_PIXELS = 150_000_000
-WHITE = 65_535  # of 16-bit pixels, unless fewer of their bits are known to be in use
 
 ImageSource = FilePath | Image.Image | np.ndarray
 Size = tuple[int, int]
@@ -52,13 +53,14 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_OTHER_BYTES = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B"}
-_OTHER_BYTES["RGB;16N"] = "RGB;16B" if sys.byteorder == "little" else "RGB;16L"
+_DEEP_COLOR = re.compile("(RGB[AaX]?|LA);16([BLN])")  # layouts of which Pillow keeps high bytes
+_PNG_DEPTH = 24  # the place in the file of its bits per value
+_UNLEARNED = Brightness()
 _GREY_MODES = ("1", "L", "LA", "La")
 _LARGE = 1 << 20  # pixels; a JPEG above this is decoded at a fraction of its size, if that will do
 _MOST_NAMED = 100
+_NO_VALUES = "all its pixels are NaN or infinite"
 _TINT = 2  # between the channels of a grey image, after lossy compression
-_OVERSHOOT = 0.25  # filtered pixels stray a little outside their range
 
 
 class BrokenImageError(InputError):
@@ -73,12 +75,11 @@ class BrokenImageError(InputError):
 
 
 class ImageFacts(NamedTuple):
-    """An image's upright size, whether any of its pixels is not grey, and its `least_white`."""
+    """An image's upright size, and whether any of its pixels is not grey."""
 
     height: int
     width: int
     color: bool
-    white: int = 0
 
 
 def read_image(
@@ -87,25 +88,33 @@ def read_image(
     color: bool | None = None,
     size: Size | None = None,
     longest: int | None = None,
-    white: int = WHITE,
+    brightness: Brightness = _UNLEARNED,
 ) -> np.ndarray:
     """Contiguous, read-only uint8 pixels: height x width, or height x width x 3.
 
     `color` asks for RGB or for grey; None keeps what the image has. `size` stretches the image to
     that size. `longest` shrinks it, in proportion, if a side is longer. Transparent parts become
-    white, as does the 16-bit value `white`. A file that cannot be read raises `BrokenImageError`.
+    white, and `brightness` scales pixels of over 8 bits. A file that cannot be read raises
+    `BrokenImageError`.
     """
     if isinstance(source, str | os.PathLike):
         with _opened(source) as image:
-            if white != WHITE and _has_deep_color(image):
-                pixels = _deep_color(source, image)
-                return read_image(pixels, color=color, size=size, longest=longest, white=white)
-            plain = _decoded(image, max(size) if size else longest, white)
-            return _finish(plain, color, size, longest)
-    if isinstance(source, Image.Image):
+            if not (_is_deep(image) or (_deep_layout(image) and not brightness.is_full_depth)):
+                return _finish(
+                    _decoded(image, max(size) if size else longest), color, size, longest
+                )
+            pixels = _deep_file(source, image)
+    elif isinstance(source, Image.Image):
         _check_shape((source.height, source.width))
-        return _finish(_plain(_upright(source), white), color, size, longest)
-    pixels = _eight_bits(_checked_array(source), white)
+        if not _is_deep(source):
+            return _finish(_plain(_upright(source)), color, size, longest)
+        pixels = _deep_grey(source)
+    else:
+        pixels = _checked_array(source)
+    if pixels.dtype != np.uint8:
+        if _has_no_values(pixels):
+            raise InputError(f"Cannot use an image: {_NO_VALUES}.")
+        pixels = brightness.eight_bits(pixels)
     is_grey, is_rgb = pixels.ndim == 2, pixels.shape[2:] == (3,)
     is_ready = is_grey or is_rgb if color is None else is_rgb if color else is_grey
     if is_ready and _wanted_size(pixels.shape, size, longest) == pixels.shape[:2]:
@@ -119,11 +128,13 @@ def read_opacity(source: ImageSource) -> np.ndarray | None:
         with _opened(source) as image:
             return read_opacity(image)
     if isinstance(source, Image.Image):
-        if source.mode[0] in "IF" or not source.has_transparency_data:
+        if _is_deep(source) or not source.has_transparency_data:
             return None
         return np.asarray(_upright(source).convert("RGBA").getchannel("A"))
     pixels = _checked_array(source)
-    return _eight_bits(pixels)[..., -1] if pixels.shape[2:] in ((2,), (4,)) else None
+    if pixels.shape[2:] not in ((2,), (4,)):
+        return None
+    return pixels[..., -1] if pixels.dtype == np.uint8 else opacity(pixels[..., -1])
 
 
 def image_size(source: ImageSource) -> Size:
@@ -139,23 +150,45 @@ def image_size(source: ImageSource) -> Size:
     return height, width
 
 
-def least_white(source: ImageSource) -> int:
-    """The top of the least usual depth that holds a 16-bit image's values. 0 for other images.
+def measure_brightness(images: Sequence[ImageSource], threads: int) -> Brightness:
+    """The scale that these images share. Those of 8 bits, and broken files, have no say."""
+    if isinstance(images, np.ndarray) and images.dtype == np.uint8:
+        return _UNLEARNED
+    deep = [image for image in images if _may_be_deep(image)]
+    return Brightness.of(parallel_map(_extent, deep, threads))
 
-    Cameras of 10 to 14 bits write such files, which do not say so.
-    """
+
+def _may_be_deep(source: ImageSource) -> bool:
+    """By a file's first bytes: Pillow takes as long to open a small file as to decode it."""
+    if isinstance(source, Image.Image):
+        return _is_deep(source)
+    if not isinstance(source, str | os.PathLike):
+        return _checked_array(source).dtype != np.uint8
+    start = b""
+    with contextlib.suppress(OSError, ValueError):
+        if os.path.isfile(source):  # noqa: PTH113  (making a Path takes longer than the rest)
+            with open(source, "rb", buffering=0) as file:  # noqa: PTH123
+                start = file.read(_PNG_DEPTH + 1)
+    kind = format_of(start)
+    return kind in ("TIFF", "PPM") or (kind == "PNG" and start[_PNG_DEPTH:] == b"\x10")
+
+
+def _extent(source: ImageSource) -> Extent | None:
     if isinstance(source, str | os.PathLike):
-        with _opened(source) as image:
-            if _has_deep_color(image):  # its high bytes are enough to tell
-                return least_white(np.asarray(image).astype(np.uint16) << 8)
-            return least_white(image)
-    if isinstance(source, Image.Image) and source.mode[0] != "I":
-        return 0
-    pixels = _deep_pixels(source) if isinstance(source, Image.Image) else np.asarray(source)
-    if not _is_16_bit(pixels):
-        return 0
-    bits = max(8, int(pixels.max()).bit_length())
-    return (1 << bits + bits % 2) - 1
+        with contextlib.suppress(BrokenImageError), _opened(source) as image:
+            if _is_deep(image) or _deep_layout(image):
+                return Extent.of(_deep_file(source, image))
+        return None
+    return Extent.of(_deep_grey(source) if isinstance(source, Image.Image) else np.asarray(source))
+
+
+def preview(
+    source: ImageSource, *, color: bool | None = None, longest: int | None = None
+) -> np.ndarray:
+    """`read_image` on the image's own scale, for a look at it before any model is there."""
+    return read_image(
+        source, color=color, longest=longest, brightness=measure_brightness([source], 1)
+    )
 
 
 def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | BrokenImageError]:
@@ -163,11 +196,10 @@ def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | 
 
     def survey(path: FilePath) -> ImageFacts | BrokenImageError:
         try:
-            size, white = image_size(path), least_white(path)
-            small = read_image(path, longest=256, white=white or WHITE)
+            size, small = image_size(path), preview(path, longest=256)
         except BrokenImageError as error:
             return BrokenImageError(error.path, error.reason)  # without the frames and their pixels
-        return ImageFacts(*size, _has_color(small), white)
+        return ImageFacts(*size, _has_color(small))
 
     return parallel_map(survey, paths, threads)
 
@@ -226,11 +258,10 @@ def _check_shape(shape: tuple[int, ...]) -> None:
         raise InputError(f"Cannot use an image: {problem}.")
 
 
-def _decoded(image: Image.Image, side: int | None, white: int) -> Image.Image:
+def _decoded(image: Image.Image, side: int | None) -> Image.Image:
     if side and image.height * image.width > _LARGE:
         image.draft(None, (2 * side, 2 * side))
-    image.load()
-    return _plain(_upright(image), white)
+    return _plain(_upright(image))
 
 
 def _orientation(image: Image.Image) -> int:
@@ -250,10 +281,8 @@ def _upright_size(image: Image.Image) -> Size:
     return image.size if 5 <= _orientation(image) <= 8 else (image.height, image.width)
 
 
-def _plain(image: Image.Image, white: int = WHITE) -> Image.Image:
-    """In mode L or RGB. Pillow's own conversions clip deep pixels and drop transparency."""
-    if image.mode[0] in "IF":
-        return Image.fromarray(_eight_bits(_deep_pixels(image), white))
+def _plain(image: Image.Image) -> Image.Image:
+    """An 8-bit image in mode L or RGB. Pillow's own conversions drop transparency."""
     mode = "L" if image.mode in _GREY_MODES else "RGB"
     if image.has_transparency_data:
         image = image.convert(mode + "A")
@@ -263,36 +292,63 @@ def _plain(image: Image.Image, white: int = WHITE) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _deep_pixels(image: Image.Image) -> np.ndarray:
-    if image.mode == "I" and image.format in ("PNG", "PPM"):  # how Pillow opens their 16 bits
-        return np.asarray(image).astype(np.uint16)
-    return np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
 
 
-def _raw_mode(tile: Any) -> str:
-    """How the file lays out the pixels of one of Pillow's tiles."""
-    return str(tile[3][0] if isinstance(tile[3], tuple) else tile[3])
+def _has_no_values(pixels: np.ndarray) -> bool:
+    return not (np.isfinite(pixels.flat[0]) or np.isfinite(pixels).any())
 
 
-def _has_deep_color(image: Any) -> bool:
-    """Of a file that is not yet loaded."""
-    return bool(image.tile) and all(_raw_mode(tile) in _OTHER_BYTES for tile in image.tile)
+def _deep_file(path: FilePath, image: Image.Image) -> np.ndarray:
+    """The values as the file holds them, upright. `image` is the file, opened but not loaded."""
+    if layout := _deep_layout(image):
+        return _deep_color(path, *layout)
+    if _has_no_values(pixels := _deep_grey(image)):
+        raise BrokenImageError(os.fspath(path), _NO_VALUES)
+    return pixels
 
 
-def _deep_color(path: FilePath, image: Any) -> np.ndarray:
+def _deep_grey(image: Image.Image) -> np.ndarray:
+    """Pillow's mode I is signed and has 32 bits, whatever the file has."""
+    pixels = np.asarray(_upright(image))
+    if image.mode == "I" and image.format in ("PNG", "PPM"):
+        return pixels.astype(np.uint16)
+    if image.mode == "I" and isinstance(image, TiffImagePlugin.TiffImageFile):
+        is_unsigned = image.tag_v2.get(TiffImagePlugin.SAMPLEFORMAT, (1,))[0] == 1
+        return pixels.view(np.uint32) if is_unsigned else pixels
+    return pixels
+
+
+def _deep_layout(image: Any) -> tuple[str, ...] | None:
+    """The channels and byte order of a 16-bit file with several channels, until it is loaded."""
+    arguments = image.tile[0][3] if image.tile else None
+    found = _DEEP_COLOR.fullmatch(str(arguments[0] if isinstance(arguments, tuple) else arguments))
+    return found.groups() if found else None
+
+
+def _deep_color(path: FilePath, channels: str, order: str) -> np.ndarray:
     """Pillow keeps each value's high byte. Told the other byte order, it gives the low one."""
 
-    def swapped(tile: Any) -> Any:
-        mode = _OTHER_BYTES[_raw_mode(tile)]
-        arguments = (mode, *tile[3][1:]) if isinstance(tile[3], tuple) else mode
-        return getattr(tile, "_make", tuple)([*tile[:3], arguments])
+    def decoded(layout: str) -> np.ndarray:
+        def relaid(tile: Any) -> Any:
+            arguments = (layout, *tile[3][1:]) if isinstance(tile[3], tuple) else layout
+            return getattr(tile, "_make", tuple)([*tile[:3], arguments])
 
-    image.tile = list(map(swapped, image.tile))
-    return read_image(path).astype(np.uint16) << 8 | np.asarray(_upright(image))
+        image: Any
+        with _opened(path) as image:
+            image.tile = list(map(relaid, image.tile))
+            return np.asarray(_upright(image))
 
-
-def _is_16_bit(pixels: np.ndarray) -> bool:
-    return pixels.dtype.kind == "u" and pixels.itemsize == 2
+    if channels == "LA":  # its four bytes fit Pillow's four channels
+        return decoded("RGBA").view(">u2")
+    is_big_endian = order == "B" or (order == "N" and sys.byteorder == "big")
+    high, low = (decoded(f"{channels.upper()};16{o}") for o in ("BL" if is_big_endian else "LB"))
+    pixels = high.astype(np.uint16) << 8 | low
+    if channels == "RGBa":  # the colours were multiplied by alpha
+        shares = np.maximum(pixels[..., 3:], 1) / np.float32(WHITE)
+        pixels[..., :3] = np.minimum(np.rint(pixels[..., :3] / shares), WHITE)
+    return pixels[..., :3] if channels == "RGBX" else pixels
 
 
 def _checked_array(source: Any) -> np.ndarray:
@@ -305,27 +361,9 @@ def _checked_array(source: Any) -> np.ndarray:
             f"width) or (height, width, 3); got {found}."
         )
     _check_shape(pixels.shape)
+    if pixels.dtype == bool:
+        pixels = pixels * np.uint8(255)
     return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
-
-
-def _eight_bits(pixels: np.ndarray, white: int = WHITE) -> np.ndarray:
-    """`white` is for 16-bit pixels. For others it is 1, 255 or 65,535, whichever first fits.
-
-    Values that fit none, such as standardised ones, are stretched from black to white.
-    """
-    if pixels.dtype == np.uint8:
-        return pixels
-    low, high = float(pixels.min()), float(pixels.max())
-    if not np.isfinite([low, high]).all():
-        raise InputError("An image holds NaN or infinity. Replace those pixels first.")
-    whites: tuple[int, ...] = (255, 65535) if pixels.dtype.kind in "iu" else (1, 255, 65535)
-    if _is_16_bit(pixels):
-        whites = (white,)
-    spans = [(0, w) for w in whites if -_OVERSHOOT * w <= low and high <= (1 + _OVERSHOOT) * w]
-    black, top = spans[0] if spans and low >= -_OVERSHOOT * high else (low, high)
-    scaled = np.subtract(pixels, black, dtype=np.promote_types(pixels.dtype, np.float32))
-    scaled *= 255 / (top - black or 1)
-    return np.clip(np.rint(scaled, out=scaled), 0, 255, out=scaled).astype(np.uint8)
 
 
 def _wanted_size(shape: tuple[int, ...], size: Size | None, longest: int | None) -> Size:

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from widemargin.plot import text
-from widemargin.readers.images import WHITE, BrokenImageError, least_white, read_image
+from widemargin.readers.brightness import Brightness
+from widemargin.readers.images import BrokenImageError, read_image
 
 NOTHING = "\N{EN DASH}"
 _THUMBNAIL_PIXELS = 224
@@ -77,10 +78,10 @@ def last_parts(path: str) -> str:
     return "/".join(PurePath(path).parts[-2:])
 
 
-def thumbnail(path: str) -> str | None:
+def thumbnail(path: str, brightness: Brightness) -> str | None:
     """A data URI, of pixels alone: none of the file's metadata. None if it cannot be read."""
     try:
-        pixels = read_image(path, longest=_THUMBNAIL_PIXELS, white=least_white(path) or WHITE)
+        pixels = read_image(path, longest=_THUMBNAIL_PIXELS, brightness=brightness)
     except BrokenImageError:
         return None
     kind, file = "png" if max(pixels.shape) <= _SMALL_PIXELS else "jpeg", io.BytesIO()

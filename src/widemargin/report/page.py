@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
@@ -14,6 +14,7 @@ from widemargin.auto import intervals
 from widemargin.auto.contest import Tuning
 from widemargin.auto.findings import Findings
 from widemargin.plot import text
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.table import Table
 from widemargin.report import charts, formats, search, tables
 
@@ -27,6 +28,7 @@ class Run:
         method: A sentence on where the predictions come from.
         facts: The summary that the command prints.
         notes: Its warnings.
+        brightness: The model's scale, on which images are shown.
     """
 
     title: str
@@ -35,6 +37,7 @@ class Run:
     facts: Sequence[tuple[str, str]]
     notes: Sequence[str] = ()
     tuning: Tuning | None = None
+    brightness: Brightness = field(default_factory=Brightness)
 
 
 def render(run: Run, findings: Findings | None) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from widemargin.auto import wording
-from widemargin.auto.anatomy import expected_columns
+from widemargin.auto.anatomy import brightness_of, expected_columns
 from widemargin.auto.applying import Predictor
 from widemargin.auto.description import describe, notable_parameters
 from widemargin.auto.evaluated import evidence_of
@@ -31,7 +31,8 @@ def training_page(
     evidence, examples = out_of_fold(trained, request), trained.preparation.examples
     schema = expected_columns(trained.pipeline).schema
     notes = privacy.without_cells(notes, schema, evidence.labels if evidence else None)
-    run = Run("Training report", examples.name, method, facts, notes, trained.tuning)
+    brightness = brightness_of(trained.pipeline)
+    run = Run("Training report", examples.name, method, facts, notes, trained.tuning, brightness)
     if evidence is None:
         return render(run, None)
     evidence = dataclasses.replace(evidence, X=privacy.used_columns(evidence.X, schema))
@@ -54,4 +55,5 @@ def evaluation_page(
     ]
     notes = privacy.without_cells(notes, predictor.expected.schema, evidence.labels)
     method = f"This is a fair test of {model} only if it did not learn from the same data."
-    return render(Run("Evaluation report", data, method, facts, notes), find(evidence))
+    run = Run("Evaluation report", data, method, facts, notes, None, brightness_of(predictor.model))
+    return render(run, find(evidence))

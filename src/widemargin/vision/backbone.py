@@ -83,14 +83,14 @@ class Backbone(ImageTransformer):
             super()._fill(images, out)
 
     def _describe(self, image: ImageSource) -> np.ndarray:
-        pixels = read_image(image, color=True, longest=_LONGEST)
+        pixels = read_image(image, color=True, longest=_LONGEST, brightness=self.brightness_)
         height, width = np.minimum(pixels.shape[:2], _MOST_STRETCHED * min(pixels.shape[:2]))
         row = self._network().embed(read_image(pixels, size=(int(height), int(width))))
         if len(row) != self.n_features_out_:
             raise InputError(f"The backbone gave {len(row)} values, not {self.n_features_out_}.")
         return row / (np.linalg.norm(row) or 1) if self.normalize else row
 
-    def _export_state(self) -> dict[str, Any]:
+    def _learned(self) -> dict[str, Any]:
         return {"source": self.source_, "revision": self.revision_, "width": self.n_features_out_}
 
     def _restore(self, state: SavedState) -> None:

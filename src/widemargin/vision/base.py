@@ -17,7 +17,8 @@ from widemargin.maps.base import new_array
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_resources
 from widemargin.protocol.state import SavedState
-from widemargin.readers.images import MAX_PIXELS, ImageSource, Size, image_size
+from widemargin.readers.brightness import Brightness, Range
+from widemargin.readers.images import MAX_PIXELS, ImageSource, Size, image_size, measure_brightness
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -36,6 +37,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
 
     X is a sequence of paths, Pillow images or arrays, of any sizes, or one array of shape
     (images, height, width) or (images, height, width, 3). Each thread holds one image at a time.
+    `fit` learns `brightness_`, the scale of images that are not 8-bit.
     """
 
     n_jobs: int | None
@@ -45,8 +47,16 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
         """Check the parameters, and learn what is needed from the images. y is ignored."""
         check_resources(self)
         self._check_parameters()
+        images = check_images(X)
+        return self._fit_on_scale(images, self._measure(images))
+
+    def _measure(self, images: Images) -> Brightness:
+        return measure_brightness(images, thread_count(self.n_jobs))
+
+    def _fit_on_scale(self, images: Images, brightness: Brightness) -> Self:
         with unchanged_on_failure(self):
-            self._fit(check_images(X))
+            self.brightness_ = brightness
+            self._fit(images)
             self.n_features_out_ = self._width()
         return self
 
@@ -71,7 +81,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
 
     @abstractmethod
     def _describe(self, image: ImageSource) -> np.ndarray:
-        """Decode one image, with `read_image`, and return its features in any shape."""
+        """Decode one image, with `read_image` and `brightness_`, to features in any shape."""
 
     def _fill(self, images: Images, out: np.ndarray) -> None:
         def fill(row: int) -> None:
@@ -86,15 +96,19 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
         return
 
     def _export_state(self) -> dict[str, Any]:
+        return self._learned() | brightness_state(self.brightness_)
+
+    def _learned(self) -> dict[str, Any]:
         return {}
 
     def _import_state(self, state: SavedState) -> None:
         self._check_parameters()
+        self.brightness_ = saved_brightness(state)
         self._restore(state)
         self.n_features_out_ = self._width()
 
     def _restore(self, state: SavedState) -> None:
-        """Take back what `_export_state` gave. The parameters have been checked."""
+        """Take back what `_learned` gave. The parameters have been checked."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -171,6 +185,22 @@ def saved_size(state: SavedState, key: str) -> Size:
     size = check_size(key, state.value(key, (tuple, list)))
     assert size is not None
     return size
+
+
+def brightness_state(brightness: Brightness) -> dict[str, Any]:
+    ranges = {"integer_range": brightness.integers, "float_range": brightness.floats}
+    return {key: np.array(ends, np.float64) for key, ends in ranges.items() if ends}
+
+
+def saved_brightness(state: SavedState) -> Brightness:
+    def saved_range(key: str) -> Range | None:
+        if key not in state:
+            return None
+        black, white = state.array(key, (2,)).tolist()
+        state.require(black < white, f"{key} does not rise")
+        return black, white
+
+    return Brightness(saved_range("integer_range"), saved_range("float_range"))
 
 
 def typical_size(images: Images, longest: int) -> Size:

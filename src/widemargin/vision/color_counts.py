@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.protocol.inputs import check_labels
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.images import BrokenImageError, read_image, read_opacity
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
@@ -39,7 +40,9 @@ def count_rows(rows: np.ndarray, y: Any, sample_weight: Any, levels: int) -> Col
     return _listed(counts, classes, levels)
 
 
-def count_patches(X: Any, y: Any, sample_weight: Any, levels: int, threads: int) -> ColorCounts:
+def count_patches(
+    X: Any, y: Any, sample_weight: Any, levels: int, brightness: Brightness, threads: int
+) -> ColorCounts:
     """Each pixel has its patch's label and weight. Transparent ones and broken files have none."""
     patches = check_images(X)
     classes, codes, weights, _ = check_labels(y, len(patches), sample_weight, None)
@@ -47,7 +50,8 @@ def count_patches(X: Any, y: Any, sample_weight: Any, levels: int, threads: int)
 
     def count(place: int) -> Any:
         try:
-            pixels, opacity = read_image(patches[place], color=True), read_opacity(patches[place])
+            pixels = read_image(patches[place], color=True, brightness=brightness)
+            opacity = read_opacity(patches[place])
         except BrokenImageError as error:
             return f"{error} It is skipped."
         rows = pixels.reshape(-1, 3) if opacity is None else pixels[opacity >= _OPAQUE]

@@ -82,7 +82,8 @@ class ColorHistogram(ImageTransformer):
         return self._cells.count * self._boxes
 
     def _describe(self, image: ImageSource) -> np.ndarray:
-        pixels, cells = read_image(image, color=True, longest=self.longest), self._cells
+        pixels = read_image(image, color=True, longest=self.longest, brightness=self.brightness_)
+        cells = self._cells
         if self.space == "hsv":
             pixels = np.asarray(Image.fromarray(pixels).convert("HSV"))
         y, x = ((np.arange(side) + 0.5) / side for side in pixels.shape[:2])

@@ -13,16 +13,18 @@ from widemargin.models.linear.svc import LinearSVC
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number, check_resources
 from widemargin.protocol.state import SavedState
-from widemargin.readers.images import MAX_PIXELS, ImageSource, Size, read_image
+from widemargin.readers.images import MAX_PIXELS, ImageSource, Size, measure_brightness, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.solution import Certificate
 from widemargin.vision import boxes
 from widemargin.vision.base import (
+    brightness_state,
     check_images,
     check_size,
     map_images,
+    saved_brightness,
     saved_size,
     typical_size,
     with_image_input,
@@ -67,6 +69,7 @@ class Detector(BaseEstimator):
         window_: The window's (height, width).
         cell_size_: Its cells' side.
         crop_size_: The crops' median (height, width), which gives the boxes their shape.
+        brightness_: The scale of images that are not 8-bit.
         coef_: The weights, laid out as a row of `HOG`.
         intercept_: The score's constant.
         certificate_: Of the last SVM, on the negatives that mining kept.
@@ -116,8 +119,11 @@ class Detector(BaseEstimator):
         with unchanged_on_failure(self):
             self.label_, self.crop_size_ = label, typical_size(objects, math.isqrt(MAX_PIXELS))
             self.window_, self.cell_size_ = self._choose_window()
+            self.brightness_ = measure_brightness(images, thread_count(self.n_jobs))
             each = functools.partial(map_images, self)
-            trainer = Trainer(self._window(), self.mirror, self._least_width(), each)
+            trainer = Trainer(
+                self._window(), self.mirror, self._least_width(), self.brightness_, each
+            )
             svm = LinearSVC(C=self.C, penalize_intercept=False, warm_start=True, n_jobs=self.n_jobs)
             svm, self.n_negatives_, self.n_rounds_ = trainer.train(
                 svm, objects, backgrounds, self.rounds
@@ -133,7 +139,8 @@ class Detector(BaseEstimator):
         """
         check_is_fitted(self)
         self._check_parameters()
-        picture, window = Image.fromarray(read_image(image)), self._window()
+        picture = Image.fromarray(read_image(image, brightness=self.brightness_))
+        window = self._window()
         weights = padded(self.coef_, window)
 
         def candidates(width: float) -> np.ndarray:
@@ -155,7 +162,9 @@ class Detector(BaseEstimator):
 
     def draw(self, image: ImageSource, found: np.ndarray | None = None) -> Image.Image:
         """The image with these boxes drawn on it, by default those of `detect`."""
-        return boxes.draw_boxes(image, self.detect(image) if found is None else found)
+        check_is_fitted(self)
+        pixels = read_image(image, brightness=self.brightness_)
+        return boxes.draw_boxes(pixels, self.detect(pixels) if found is None else found)
 
     def glyphs(self, *, glyph_size: int = 21) -> Image.Image:
         """A picture of the edges that count in the object's favour."""
@@ -222,6 +231,7 @@ class Detector(BaseEstimator):
             "certificate": self.certificate_,
             "n_negatives": self.n_negatives_,
             "n_rounds": self.n_rounds_,
+            **brightness_state(self.brightness_),
         }
 
     def _import_state(self, state: SavedState) -> None:
@@ -237,6 +247,7 @@ class Detector(BaseEstimator):
         self.certificate_ = state.value("certificate", Certificate)
         self.n_negatives_ = state.value("n_negatives", int)
         self.n_rounds_ = state.value("n_rounds", int)
+        self.brightness_ = saved_brightness(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from widemargin.protocol.parameters import check_number
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.images import ImageSource
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -47,6 +48,9 @@ class Encoder(ImageTransformer):
         (self.descriptor or DenseSIFT())._check_parameters()
         check_number("n_samples", self.n_samples, at_least=1, integer=True)
 
+    def _measure(self, images: Images) -> Brightness:
+        return super()._measure([image for image in images if not isinstance(image, Descriptors)])
+
     def _fit(self, images: Images) -> None:
         seed = check_random_state(self.random_state).randint(2**31 - 1)
         count = min(len(images), max(1, self.n_samples // _FEWEST_PER_IMAGE))
@@ -78,7 +82,7 @@ class Encoder(ImageTransformer):
 
     def _local(self, image: ImageSource) -> tuple[np.ndarray, np.ndarray]:
         if not isinstance(image, Descriptors):
-            image = (self.descriptor or DenseSIFT())._describe(image)
+            image = (self.descriptor or DenseSIFT())._describe(image, self.brightness_)
         elif _parts(image)[1].shape != (len(image), 2):  # compiled loops trust it
             raise InputError(
                 "These descriptors have lost their positions. Make a part of them as "

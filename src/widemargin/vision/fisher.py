@@ -133,7 +133,7 @@ class FisherVector(Encoder):
     def _descriptor_length(self) -> int:
         return len(self.centre_)
 
-    def _export_state(self) -> dict[str, Any]:
+    def _learned(self) -> dict[str, Any]:
         names = ("centre", "axes", "weights", "means", "variances")
         return {name: getattr(self, f"{name}_") for name in names}
 

@@ -124,13 +124,14 @@ class HOG(ImageTransformer):
         return rows * columns * height * width * int(self.orientations)
 
     def _cells(self, image: ImageSource) -> np.ndarray:
-        pixels = read_image(image, color=None if self.color else False, size=self.size_)
+        color = None if self.color else False
+        pixels = read_image(image, color=color, size=self.size_, brightness=self.brightness_)
         return cell_histograms(pixels, self._grid(), int(self.orientations), self.signed, self.sqrt)
 
     def _describe(self, image: ImageSource) -> np.ndarray:
         return normalised_blocks(self._cells(image), self._block(), self.clip)
 
-    def _export_state(self) -> dict[str, Any]:
+    def _learned(self) -> dict[str, Any]:
         return {"size": self.size_}
 
     def _restore(self, state: SavedState) -> None:

@@ -12,7 +12,7 @@ from typing import NoReturn
 import numpy as np
 
 from widemargin.readers.image_folders import list_images, shown
-from widemargin.readers.images import BrokenImageError, read_image
+from widemargin.readers.images import BrokenImageError, preview
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 
@@ -127,7 +127,7 @@ def _are_masks_of(images: Sequence[str], masks: Sequence[str]) -> bool:
 
 def _is_mask_of(image: str, mask: str) -> bool:
     try:
-        pixels = [read_image(path, color=False).reshape(-1) for path in (image, mask)]
+        pixels = [preview(path, color=False).reshape(-1) for path in (image, mask)]
     except BrokenImageError:
         return False
     flatness = [np.count_nonzero(each[1:] == each[:-1]) / len(each) for each in pixels]

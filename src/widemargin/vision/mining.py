@@ -18,6 +18,7 @@ import numpy as np
 from PIL import Image
 
 from widemargin.models.linear.svc import LinearSVC
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.images import ImageSource, read_image
 from widemargin.runtime.threads import checkpoint
 from widemargin.vision.base import Images
@@ -51,6 +52,7 @@ class Trainer:
     window: Window
     mirror: bool
     least_width: float
+    brightness: Brightness
     each: Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
 
     def train(self, svm: LinearSVC, objects: Images, backgrounds: Images, rounds: int) -> Trained:
@@ -76,8 +78,11 @@ class Trainer:
     def _row(self, features: np.ndarray) -> np.ndarray:
         return (self.window.symmetric(features) if self.mirror else features).reshape(-1)
 
+    def _crop(self, image: ImageSource) -> np.ndarray:
+        return read_image(image, size=self.window.size, brightness=self.brightness)
+
     def _whole(self, image: ImageSource) -> np.ndarray:
-        return self._row(self.window.blocks(self.window.crop_cells(image)))
+        return self._row(self.window.blocks(self.window.crop_cells(self._crop(image))))
 
     def _views(self, crop: ImageSource, seed: int) -> list[np.ndarray]:
         """A crop as it is, as a scan would meet it, and also cut by the image's border.
@@ -85,7 +90,7 @@ class Trainer:
         Negatives are resampled and may have empty cells. If no object were like that, the SVM
         would learn to take these for signs of background.
         """
-        pixels, random = read_image(crop, size=self.window.size), np.random.default_rng(seed)
+        pixels, random = self._crop(crop), np.random.default_rng(seed)
         cells = self.window.crop_cells(self._jittered(pixels, random))
         axis = int(random.random() * sum(self.window.grid) > self.window.grid[0])
         if margin := self.window.margin[axis]:
@@ -112,10 +117,13 @@ class Trainer:
 
         def hardest(index: int) -> Negatives:
             if index < 0:
-                image = Image.fromarray(read_image(parts[index], size=self.window.size))
+                image = Image.fromarray(self._crop(parts[index]))
                 widths, quota = [share * image.width for share in _PART_WIDTHS], _PARTS_PER_CROP
             else:
-                image = Image.fromarray(read_image(backgrounds[index], longest=_LONGEST_BACKGROUND))
+                pixels = read_image(
+                    backgrounds[index], longest=_LONGEST_BACKGROUND, brightness=self.brightness
+                )
+                image = Image.fromarray(pixels)
                 widths, quota = self._widths(image), max(1, _NEW_PER_ROUND // len(backgrounds))
             best: list[tuple[float, Place, np.ndarray]] = []
             for width in widths:

@@ -56,9 +56,10 @@ class Pixels(ImageTransformer):
         return self.size_[0] * self.size_[1] * (3 if self.color else 1)
 
     def _describe(self, image: ImageSource) -> np.ndarray:
-        return read_image(image, color=self.color, size=self.size_) * np.float32(self.white / 255)
+        pixels = read_image(image, color=self.color, size=self.size_, brightness=self.brightness_)
+        return pixels * np.float32(self.white / 255)
 
-    def _export_state(self) -> dict[str, Any]:
+    def _learned(self) -> dict[str, Any]:
         return {"size": self.size_}
 
     def _restore(self, state: SavedState) -> None:

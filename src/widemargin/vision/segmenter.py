@@ -20,12 +20,18 @@ from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_choice, check_resources
 from widemargin.protocol.priors import possible_priors
 from widemargin.protocol.state import SavedState
-from widemargin.readers.images import ImageSource, read_image
+from widemargin.readers.brightness import Brightness
+from widemargin.readers.images import ImageSource, measure_brightness, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.vision import color_counts, masks
-from widemargin.vision.base import check_images, with_image_input
+from widemargin.vision.base import (
+    brightness_state,
+    check_images,
+    saved_brightness,
+    with_image_input,
+)
 from widemargin.vision.color_counts import ColorCounts, as_rgb, is_path
 from widemargin.vision.folders import load_image_folder
 
@@ -59,6 +65,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         colors_: The colour of each of those in an overlay.
         class_prior_: The priors in use.
         class_count_: The training pixels of each class.
+        brightness_: The scale of images that are not 8-bit.
         classifier_: The `BayesClassifier` with the densities.
     """
 
@@ -101,7 +108,14 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         A table has three colour columns, from 0 to 255 or floats from 0 to 1. Without y, its one
         other column holds the labels. Transparent pixels of a patch are left out.
         """
-        self._fit_counts(self._count(X, y, sample_weight), self._order_of(X))
+        if is_path(X):
+            if y is not None:
+                raise InputError("A folder's labels are its class folders, so leave y out.")
+            X, y = load_image_folder(X)
+        brightness = self._measure(X)
+        self._fit_counts(
+            self._count(X, y, brightness, sample_weight), brightness, self._order_of(X)
+        )
         if _is_table(X):
             self._note_scale(X if y is not None else _split_labels(X)[0])
         return self
@@ -112,40 +126,46 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         values = values.toarray() if sp.issparse(values) else values
         self._usually_bytes = bool(np.asarray(values, np.float64).max() > 1)
 
-    def _count(self, X: Any, y: Any = None, sample_weight: Any = None) -> ColorCounts:
+    def _measure(self, X: Any) -> Brightness:
+        check_resources(self)
+        if _is_table(X):
+            return Brightness()
+        return measure_brightness(check_images(X), thread_count(self.n_jobs))
+
+    def _count(
+        self, X: Any, y: Any, brightness: Brightness, sample_weight: Any = None
+    ) -> ColorCounts:
         """The first half of `fit`: each class's distinct colours, and their weights."""
         check_choice("levels", self.levels, _LEVELS)
         check_choice("column_order", self.column_order, _ORDERS)
-        check_resources(self)
-        if is_path(X):
-            if y is not None:
-                raise InputError("A folder's labels are its class folders, so leave y out.")
-            X, y = load_image_folder(X)
         if not _is_table(X):
             threads = thread_count(self.n_jobs)
-            return color_counts.count_patches(X, y, sample_weight, self.levels, threads)
+            return color_counts.count_patches(X, y, sample_weight, self.levels, brightness, threads)
         X, y = (X, y) if y is not None else _split_labels(X)
         rows = as_rgb(*_color_columns(X, self.column_order))
         return color_counts.count_rows(rows, y, sample_weight, self.levels)
 
-    def _fit_counts(self, counts: ColorCounts, column_order: str | None = None) -> Self:
+    def _fit_counts(
+        self, counts: ColorCounts, brightness: Brightness, column_order: str | None = None
+    ) -> Self:
         """The second half of `fit`."""
         options = {name: getattr(self, name) for name in (*_FOR_THE_DENSITY, *_RESOURCES)}
         with unchanged_on_failure(self):
             classifier = BayesClassifier(**options).fit(*counts)
             self._adopt(classifier, self.levels, column_order or self.column_order)
+            self.brightness_ = brightness
             self.__dict__.pop("feature_names_in_", None)
             self._table()
         return self
 
     def segment(self, image: ImageSource) -> np.ndarray:
         """A (height, width) mask of bytes: each pixel's place in `actions_`."""
-        pixels = read_image(image, color=True)
+        pixels = self._pixels(image)
         return self._decided(pixels.reshape(-1, 3)).astype(np.uint8).reshape(pixels.shape[:2])
 
     def overlay(self, image: ImageSource) -> Image.Image:
         """The image in grey, with each pixel tinted in its label's colour."""
-        pixels = read_image(image, color=True)
+        pixels = self._pixels(image)
         return masks.overlay_image(pixels, self.segment(pixels), self.colors_)
 
     def predict(self, X: Any) -> Any:
@@ -197,11 +217,15 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         if _is_table(X):
             return answer(as_rgb(*_color_columns(X, self.column_order_), self._usually_bytes))
         if _is_image(X):
-            pixels = read_image(X, color=True)
+            pixels = self._pixels(X)
             found = answer(pixels.reshape(-1, 3))
             return found.reshape(*pixels.shape[:2], *found.shape[1:])
-        results = [self._for_each_pixel(read_image(x, color=True), answer) for x in check_images(X)]
+        results = [self._for_each_pixel(self._pixels(x), answer) for x in check_images(X)]
         return np.array(results) if _is_stack(X) else results
+
+    def _pixels(self, image: ImageSource) -> np.ndarray:
+        check_is_fitted(self)
+        return read_image(image, color=True, brightness=self.brightness_)
 
     def _decided(self, rows: np.ndarray) -> np.ndarray:
         return self._table().look_up(rows, thread_count(self.n_jobs))
@@ -250,6 +274,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
             "levels": self._levels,
             "column_order": self.column_order_,
             "usually_bytes": self._usually_bytes,
+            **brightness_state(self.brightness_),
         }
 
     def _import_state(self, state: SavedState) -> None:
@@ -258,6 +283,7 @@ class PixelClassifier(ClassifierMixin, BaseEstimator):
         levels, order = state.value("levels", int), state.value("column_order", str)
         state.require(levels in _LEVELS and order in _ORDERS, "its colour cube is not valid")
         self._adopt(classifier, levels, order)
+        self.brightness_ = saved_brightness(state)
         self._usually_bytes = "usually_bytes" in state and state.value("usually_bytes", bool)
         color_counts.check_table_size(len(self.actions_), levels)
 

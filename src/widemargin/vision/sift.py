@@ -1,5 +1,6 @@
 """Dense SIFT at several scales, and the array that holds an image's local descriptors."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -9,10 +10,18 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from widemargin.protocol.parameters import check_flags, check_number, check_resources
 from widemargin.protocol.state import SavedState
-from widemargin.readers.images import ImageSource, read_image
+from widemargin.readers.brightness import Brightness
+from widemargin.readers.images import ImageSource, measure_brightness, read_image
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_memory
-from widemargin.vision.base import check_images, map_images, with_image_input
+from widemargin.vision.base import (
+    brightness_state,
+    check_images,
+    map_images,
+    saved_brightness,
+    with_image_input,
+)
 from widemargin.vision.sift_loops import CELLS, LENGTH, Grid, describe_grid
 
 _MANY = 100  # images; from here it costs little to measure three of them first
@@ -88,20 +97,24 @@ class DenseSIFT(TransformerMixin, BaseEstimator):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters. There is nothing to learn, so `transform` works without this."""
+        """Learn `brightness_`, the scale of images that are not 8-bit. Others need no `fit`."""
         self._check_parameters()
-        check_images(X)
+        self.brightness_ = measure_brightness(check_images(X), thread_count(self.n_jobs))
         return self
 
     def transform(self, X: Any) -> list[Descriptors]:
         """Each image's descriptors. X holds paths, Pillow images or arrays."""
         self._check_parameters()
         images = check_images(X)
+        describe = functools.partial(self._describe, brightness=self._brightness())
         sample = [0, len(images) // 2, len(images) - 1] if len(images) >= _MANY else []
-        least = min((self._describe(images[place]).nbytes for place in sample), default=0)
+        least = min((describe(images[place]).nbytes for place in sample), default=0)
         job = f"Keeping the descriptors of {len(images):,} images"
         require_memory(least * len(images), job, "Give the images to an encoder, or raise step")
-        return map_images(self, self._describe, images)
+        return map_images(self, describe, images)
+
+    def _brightness(self) -> Brightness:
+        return getattr(self, "brightness_", Brightness())
 
     def _check_parameters(self) -> None:
         check_number("step", self.step, at_least=1, at_most=1024, integer=True)
@@ -112,9 +125,10 @@ class DenseSIFT(TransformerMixin, BaseEstimator):
         check_flags(self, "root")
         check_resources(self)
 
-    def _describe(self, image: ImageSource) -> Descriptors:
+    def _describe(self, image: ImageSource, brightness: Brightness) -> Descriptors:
         cell, step = int(self.cell_size), int(self.step)
-        levels = self._pyramid(read_image(image, color=False, longest=self.longest))
+        grey = read_image(image, color=False, longest=self.longest, brightness=brightness)
+        levels = self._pyramid(grey)
         grids = [[Grid.along(side, cell, step) for side in level.shape] for level in levels]
         ends = np.cumsum([down.patches * across.patches for down, across in grids])
         values = np.empty((ends[-1], LENGTH), np.float32)
@@ -138,10 +152,11 @@ class DenseSIFT(TransformerMixin, BaseEstimator):
         return levels
 
     def _export_state(self) -> dict[str, Any]:
-        return {}
+        return brightness_state(self._brightness())
 
     def _import_state(self, state: SavedState) -> None:
         self._check_parameters()
+        self.brightness_ = saved_brightness(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

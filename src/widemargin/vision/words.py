@@ -99,7 +99,7 @@ class BagOfWords(Encoder):
     def _descriptor_length(self) -> int:
         return self.words_.shape[1]
 
-    def _export_state(self) -> dict[str, Any]:
+    def _learned(self) -> dict[str, Any]:
         return {"words": self.words_}
 
     def _restore(self, state: SavedState) -> None:

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from widemargin.auto.splits.near_copies import find_near_copies
-from widemargin.readers.images import WHITE
+from widemargin.readers.brightness import Brightness
 
 
 def photos(count, grain, seed=0):
@@ -35,14 +35,14 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_each_photo_is_matched_with_its_copy_alone(change, grain):
     originals = photos(40, grain)
-    copies = find_near_copies([*originals, *map(CHANGES[change], originals)], WHITE, 2)
+    copies = find_near_copies([*originals, *map(CHANGES[change], originals)], Brightness(), 2)
     assert copies[:40].tolist() == copies[40:].tolist()
     assert len(set(copies)) == 40
 
 
 def test_many_copies_of_a_photo_are_one_group():
     crops = [image.crop((i % 6, i // 6, 84, 64)) for image in photos(4, 8) for i in range(30)]
-    copies = find_near_copies(crops, WHITE, 1).reshape(4, 30)
+    copies = find_near_copies(crops, Brightness(), 1).reshape(4, 30)
     assert (copies == copies[:, :1]).all()
     assert len(set(copies[:, 0])) == 4
 
@@ -50,8 +50,8 @@ def test_many_copies_of_a_photo_are_one_group():
 def test_one_outline_with_other_detail_is_no_copy():
     outline = np.asarray(photos(1, 3)[0], float)
     images = [np.uint8(0.7 * outline + 0.3 * np.asarray(each)) for each in photos(30, 16, seed=1)]
-    assert find_near_copies(images, WHITE, 1) is None
+    assert find_near_copies(images, Brightness(), 1) is None
 
 
 def test_blank_images_are_no_copies():
-    assert find_near_copies([np.full((9, 9), 7, np.uint8)] * 3, WHITE, 1) is None
+    assert find_near_copies([np.full((9, 9), 7, np.uint8)] * 3, Brightness(), 1) is None

@@ -11,7 +11,8 @@ from sklearn.base import clone
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number
 from widemargin.protocol.state import SavedState
-from widemargin.readers.images import WHITE, ImageSource, read_image
+from widemargin.readers.brightness import WHITE
+from widemargin.readers.images import ImageSource, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
@@ -25,26 +26,13 @@ _SAMPLE_VALUES = 1 << 23
 _LEAST_SPREAD = 0.2  # of the rows' length: a part that hardly varies is not blown up
 
 
-class _Exposed(Sequence[ImageSource]):
-    """Images that are decoded with this `white`, each when it is asked for."""
-
-    def __init__(self, images: Images, white: int) -> None:
-        self._images, self._white = images, white
-
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def __getitem__(self, place: Any) -> Any:
-        return read_image(self._images[place], white=self._white)
-
-
 class ImageFeatures(ImageTransformer):
     """Several descriptors side by side in one matrix, from one decoding of each image.
 
     Args:
         parts: For each, a name, a transformer and its importance.
         longest: Images are first shrunk to this, if there are several parts.
-        white: The value of a white pixel in 16-bit images.
+        white: White in 16-bit images, in model files from before `brightness_` was learned.
         balance: Scale each of several parts so that its total variance is its importance.
             Otherwise the importance is the factor itself.
 
@@ -110,10 +98,8 @@ class ImageFeatures(ImageTransformer):
         self.factors_ = np.ones(len(self.parts), np.float32)
         for transformer in self.transformers_:
             with self._lent(transformer, self.verbose):
-                transformer.fit(self._exposed(images))
-
-    def _exposed(self, images: Images) -> Images:
-        return images if self.white == WHITE else _Exposed(images, self.white)
+                transformer._check_parameters()
+                transformer._fit_on_scale(images, self.brightness_)
 
     @contextlib.contextmanager
     def _lent(self, transformer: ImageTransformer, verbose: bool | int) -> Iterator[None]:
@@ -136,9 +122,9 @@ class ImageFeatures(ImageTransformer):
     def _fill(self, images: Images, out: np.ndarray) -> None:
         if len(self.transformers_) == 1:
             with self._lent(self.transformers_[0], self.verbose):
-                return self.transformers_[0]._fill(self._exposed(images), out)
+                return self.transformers_[0]._fill(images, out)
         threads = thread_count(self.n_jobs)
-        decode = functools.partial(read_image, longest=self.longest, white=self.white)
+        decode = functools.partial(read_image, longest=self.longest, brightness=self.brightness_)
         parts = list(zip(self.transformers_, self._columns(), self.factors_, strict=True))
         with monitored("Describing", None, self.verbose) as monitor:
             for rows in spans(len(images), max(4 * threads, _PIXELS_AT_ONCE // self.longest**2)):
@@ -150,7 +136,7 @@ class ImageFeatures(ImageTransformer):
                 monitor.tick(rows.stop / len(images))
         return None
 
-    def _export_state(self) -> dict[str, Any]:
+    def _learned(self) -> dict[str, Any]:
         return {"transformers": self.transformers_, "factors": self.factors_}
 
     def _restore(self, state: SavedState) -> None:
@@ -159,3 +145,6 @@ class ImageFeatures(ImageTransformer):
         kinds = [type(each) for each in self.transformers_ if hasattr(each, "n_features_out_")]
         fits = kinds == [type(transformer) for _, transformer, _ in self.parts]
         state.require(fits and len(kinds) == len(self.transformers_), "a descriptor is not fitted")
+        self.brightness_ = self.brightness_._replace(white=self.white)
+        for transformer in self.transformers_:
+            transformer.brightness_ = self.brightness_

@@ -25,7 +25,7 @@ from widemargin.maps.histograms import HellingerMap
 from widemargin.models.linear.svc import LinearSVC
 from widemargin.models.svc import SVC
 from widemargin.protocol.parameters import check_choice
-from widemargin.readers.images import WHITE, ImageFacts, survey_images, warn_of_broken
+from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import monitored
@@ -43,10 +43,10 @@ def prepare_images(examples: Examples, request: Request) -> Preparation:
     examples, images = _readable(examples, threads)
     plan = _Plan(examples.task, images, request)
     tried = [plan.contender(family) for family in families_tried(request, plan.suited)]
-    examples, split = plan_images(examples, images.white, request)
     step = plan.features(tried[0].family)
     X = step.set_params(n_jobs=request.n_jobs, verbose=request.verbose).fit_transform(examples.X)
     step.set_params(n_jobs=None, verbose=False)
+    examples, split = plan_images(examples, step.brightness_, request)
     preparation = Preparation(
         dataclasses.replace(examples, X=X, describe_anew=_describer(step, examples)),
         plan.contender,
@@ -230,7 +230,8 @@ def _dual_of(model: LinearSVC) -> SVC:
 def _facts(images: Collection, step: ImageFeatures, request: Request) -> Sequence[tuple[str, str]]:
     height, width = images.size
     size = f"{width} x {height} pixels" + ("" if images.is_uniform else " at the median")
-    depth = f", {images.white.bit_length()} bits in use" * (images.white != WHITE)
+    ranges = sorted(set(filter(None, (step.brightness_.integers, step.brightness_.floats))))
+    depth = "".join(f", black at {black:g} and white at {white:g}" for black, white in ranges)
     names = " + ".join(name for name, _, _ in step.parts)
     how = " (chosen automatically; name others with --features)" * (request.features == "auto")
     return [

@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.auto.families import BACKBONE
 from widemargin.auto.images.features import ImageFeatures
-from widemargin.readers.images import WHITE, ImageFacts, Size
+from widemargin.readers.images import ImageFacts, Size
 from widemargin.vision import (
     HOG,
     Backbone,
@@ -37,21 +37,17 @@ _BAG_SIZES = ((400, 3), (200, 3), (200, 2), (100, 2))  # words and levels
 
 
 class Collection(NamedTuple):
-    """`size` is the median, and `is_aligned` says that most images have one shape.
-
-    `white` is that of 16-bit images. They share it, so that a dark one stays dark.
-    """
+    """`size` is the median, and `is_aligned` says that most images have one shape."""
 
     n_images: int
     size: Size
     is_uniform: bool
     is_aligned: bool
     has_color: bool
-    white: int
 
     @classmethod
     def of(cls, facts: Sequence[ImageFacts]) -> "Collection":
-        heights, widths, colors, whites = np.array(facts).T
+        heights, widths, colors = np.array(facts).T
         shapes = Counter(np.rint(8 * np.log2(heights / widths)).tolist())
         return cls(
             len(facts),
@@ -59,7 +55,6 @@ class Collection(NamedTuple):
             bool(np.ptp(heights) == np.ptp(widths) == 0),
             max(shapes.values()) >= _ALIGNED_SHARE * len(facts),
             bool(colors.mean() >= _COLOR_SHARE),
-            int(whites.max()) or WHITE,
         )
 
     @property
@@ -110,7 +105,7 @@ def features_for(
         for name, kind in zip(names, kinds, strict=True)
     ]
     longest = _LONGEST_FOR_NETWORKS if BACKBONE in kinds else _LONGEST
-    return ImageFeatures(parts, longest=longest, white=images.white, balance=not as_histograms)
+    return ImageFeatures(parts, longest=longest, balance=not as_histograms)
 
 
 def _hog(images: Collection) -> HOG:

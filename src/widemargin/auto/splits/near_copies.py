@@ -14,6 +14,7 @@ from scipy.fft import dctn
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.images import ImageSource, read_image
 from widemargin.runtime.threads import parallel_map, spans
 
@@ -28,9 +29,13 @@ _MARGIN = 1 / 8  # of each side, which a crop may have taken
 _STAGES = ((16, 3, 0.7), (32, 2, 0.9))  # a side, its rounds, and the least correlation of detail
 
 
-def find_near_copies(images: Sequence[ImageSource], white: int, threads: int) -> np.ndarray | None:
+def find_near_copies(
+    images: Sequence[ImageSource], brightness: Brightness, threads: int
+) -> np.ndarray | None:
     """A number for each image, which its copies share. None if there are no copies."""
-    thumbnail = functools.partial(read_image, color=False, size=(_SIDE, _SIDE), white=white)
+    thumbnail = functools.partial(
+        read_image, color=False, size=(_SIDE, _SIDE), brightness=brightness
+    )
     pixels = np.array(parallel_map(thumbnail, images, threads))
     pairs = _candidates(pixels, threads)
     matched = parallel_map(

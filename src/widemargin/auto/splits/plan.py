@@ -19,6 +19,7 @@ from widemargin.auto.request import OFF, Request
 from widemargin.auto.splits import subjects, time_order
 from widemargin.auto.splits.copies import as_numbers, find_copies
 from widemargin.auto.splits.splitter import Splitter
+from widemargin.readers.brightness import Brightness
 from widemargin.readers.table import NUMBER, Table
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -70,12 +71,12 @@ def plan_matrix(examples: Examples, request: Request) -> Planned:
     return _with_copies(examples, SplitPlan(), examples.X, request)
 
 
-def plan_images(examples: Examples, white: int, request: Request) -> Planned:
-    """`examples.X` holds the images, and `white` is that of the 16-bit ones."""
+def plan_images(examples: Examples, brightness: Brightness, request: Request) -> Planned:
+    """`examples.X` holds the images."""
     from widemargin.auto.splits.near_copies import find_near_copies  # loads Pillow
 
     threads = thread_count(request.n_jobs)
-    copies = None if request.group == OFF else find_near_copies(examples.X, white, threads)
+    copies = None if request.group == OFF else find_near_copies(examples.X, brightness, threads)
     if copies is None:
         return examples, SplitPlan()
     # Most of a class alike is how that class looks, as with a printed symbol.
