@@ -89,7 +89,7 @@ def test_a_scale_serves_the_same_values_in_another_type():
     [
         (np.s_[3:12:4, 7], 65_535, 255),
         (np.s_[4, 4], -1e9, 0),
-        (np.s_[4:8], -9999, 0),
+        (np.s_[3:13], -9999, 0),
         (np.s_[4:8], np.finfo(np.float32).min, 0),
         (np.s_[4:8], np.nan, 0),
         (np.s_[4:8], np.inf, 255),
@@ -130,7 +130,7 @@ def test_new_values_outside_the_scale_are_clipped():
     assert read_image(row, brightness=brightness).tolist() == [[0, 0, 51, 255, 255]]
     with pytest.warns(UserWarning, match="from 290 to 310, but some images lie mostly outside"):
         assert read_image(row - 273, brightness=brightness).max() == 0
-    with pytest.warns(UserWarning, match="less than one shade"):
+    with pytest.warns(UserWarning, match="almost no contrast"):
         read_image(SHADES / 255, brightness=measure_brightness([deepened(SHADES) * 1.0], 1))
 
 

@@ -1,9 +1,11 @@
 """Every model of images learns one scale, saves it, and then only applies it."""
 
 import base64
+import contextlib
 import io
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from tests.vision.signs import SCENE, crops_and_backgrounds
 from widemargin.cli.main import main
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import ModelFileError
+from widemargin.vision import networks
 from widemargin.vision.base import saved_brightness
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "images"
@@ -69,6 +72,15 @@ def test_a_deep_image_alone_is_described_like_its_eight_bit_twin(tmp_path, trans
     np.testing.assert_array_equal(model.transform(deepen(IMAGES)), expected)
     np.testing.assert_array_equal(model.transform(deepen(IMAGES[:1])), expected[:1])
     np.testing.assert_array_equal(model.transform(IMAGES[:1]), expected[:1])
+
+
+def test_a_network_is_given_the_eight_bit_twin(tmp_path, monkeypatch):
+    network = SimpleNamespace(embed=lambda pixels: pixels[:4, :4].ravel())
+    monkeypatch.setattr(networks, "resolve", lambda name, revision: (name, "0" * 40))
+    monkeypatch.setattr(networks, "load_network", lambda source, revision: network)
+    monkeypatch.setattr(networks, "single_threaded_torch", contextlib.nullcontext)
+    model = reloaded(wm.vision.Backbone(normalize=False).fit(kelvin(IMAGES)), tmp_path)
+    np.testing.assert_array_equal(model.transform(kelvin(IMAGES[:1])), [network.embed(IMAGES[0])])
 
 
 def test_a_detector(tmp_path, run):

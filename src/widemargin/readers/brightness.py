@@ -167,12 +167,12 @@ def _shades(colors: np.ndarray, known: Range) -> np.ndarray:
         scaled = np.subtract(colors, black, dtype=np.promote_types(colors.dtype, np.float32))
         scaled *= 255 / (white - black or 1)
     low, high, margin = _least(scaled), _greatest(scaled), 255 * _OVERSHOOT
-    problem = "have less than one shade of contrast" if 0 < high - low < 1 else None
+    problem = "have almost no contrast on it" if 0 < high - low < 0.5 else None
     if low < -margin or high > 255 + margin:
-        outside = np.count_nonzero((scaled < -margin) | (scaled > 255 + margin))
-        problem = (
-            "lie mostly outside that and are clipped" if 2 * outside > scaled.size else problem
-        )
+        is_value = (colors > _NO_DATA) & (colors < np.float64(_MISSING))
+        is_outside = is_value & ((scaled < -margin) | (scaled > 255 + margin))
+        if 2 * is_outside.sum() > is_value.sum():
+            problem = "lie mostly outside that and are clipped"
     if problem:  # the words are the same for every image, so that they are shown once
         warnings.warn(
             f"The model's brightness scale runs from {black:g} to {white:g}, but some images "
