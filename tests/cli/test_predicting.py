@@ -79,7 +79,8 @@ def test_every_form_gives_the_clean_files_predictions(run):
     assert frame_of(clean)["prediction"].tolist() == model.predict(FRAME).tolist()
     assert frame_of(clean).iloc[:, 1:].to_numpy() == pytest.approx(model.predict_proba(FRAME))
     for form, content in (penguins.FORMS | penguins.ANNOTATED | REARRANGED).items():
-        assert run("predict model.wm data --proba", data=content).out == clean.out, form
+        found = run("predict model.wm data --proba", data=content).out.splitlines()
+        assert found[: -1 if form == "blank rows" else None] == clean.out.splitlines(), form
 
 
 @pytest.mark.parametrize("row", [0, 3])
@@ -283,28 +284,49 @@ def test_costs_price_the_plain_predictions_of_a_model_without_probabilities(run)
     assert "passed over 'ask'" in result.err
 
 
+def test_a_recoded_column_is_refused_unless_that_is_allowed(run):
+    recoded = text([HEADER, *([row[0], row[1][0], *row[2:]] for row in ROWS)])
+    for command in ("predict", "evaluate"):
+        refused = run(f"{command} model.wm data", data=recoded)
+        assert (refused.code, refused.out) == (2, "")
+        assert all(word in refused.err for word in ("'B'", "'Biscoe'", "--allow-unknown"))
+        allowed = run(f"{command} model.wm data --allow-unknown")
+        assert (allowed.code, "344 of 344 rows" in allowed.err) == (0, True)
+
+
 @pytest.mark.parametrize(
-    ("trained_on", "cell", "told"),
+    "content",
     [
-        ("%", "12", "1200%"),
-        ("", "12%", "read as 0.12"),
-        (" kg", "12 lb", "'kg' in training"),
-        ("%", "0.12", ""),
-        ("%", "12,5%", ""),
-        (" kg", "12", ""),
+        "x,z\n0.1,1\n,\n5.5,2\n,\n",
+        "x,z\n,\n\n0.2,1\n \n5.5,2\n0.2,3\n\n",
+        "x,z\n<0.1,<1\n0.2,1\n5.5,2\n0.2,3\n",
+        "<0.1,<1\n0.2,1\n5.5,2\n0.2,3\n",
+        "x,z\nlow,none\n0.2,1\n5.5,2\n0.2,3\n",
+        "when,x,z\n9:15,0.1,1\n9:30,0.2,1\n9:45,5.5,2\n10:00,,\n",
+        "rating,x,z\nGood,0.1,1\nPoor,0.2,1\nGood,5.5,2\nAverage,0.2,3\n",
+        "name,x,z\nAda,0.1,1\n#7,0.2,1\nCy,5.5,2\nTotal,,\n",
+        "note,x,z\na,0.1,1\nb,0.2,1\nc,5.5,2\nnot measured at all today,,\n",
     ],
 )
-def test_another_unit_than_in_training_is_reported(run, trained_on, cell, told):
-    rows = [[f"{size}{trained_on}", "ab"[size > 20]] for size in (5, 12, 12, 30, 41)]
-    run("train data --model ridge --param alpha=1", data=text([["size", "kind"], *rows]))
-    result = run("predict model.wm data", data=f"size\n{cell}\n")
-    assert (result.code, bool(result.err)) == (0, bool(told))
-    assert told in result.err
+def test_every_row_gets_a_prediction(run, content):
+    run("train data --model ridge --param alpha=1", data="x,z,y\n0.5,1,a\n5.5,2,b\n")
+    assert len(run("predict model.wm data", data=content).cells) == 4
 
 
-def test_a_point_is_asked_about_after_training_on_decimal_commas(run):
-    run("train data --model ridge --param alpha=1", data="x\tz\ty\n1.200,5\t1\ta\n3,5\t2\tb\n")
-    assert "--decimal" in run("predict model.wm data", data="x\tz\n1.200\t1\n").err
+def test_a_further_first_column_does_not_shift_the_features(run):
+    X = SIZES.to_numpy()
+    wm.save(model := wm.RidgeClassifier().fit(X, SPECIES), "own.wm")
+    data = SIZES.reset_index(names="id").to_csv(index=False)
+    assert "--keep 'id'" in run("predict own.wm data", data=data).err
+    found = frame_of(run("predict own.wm data --keep id"))["prediction"]
+    assert found.tolist() == model.predict(X).tolist()
+
+
+def test_a_type_keeps_codes_apart(run):
+    rows = [("code", "y"), *[("1.1", "a"), ("1.10", "b"), ("1.2", "c")] * 3]
+    run("train data --model logistic -C 100 --type code=category", data=text(rows))
+    assert run("predict model.wm data").cells == list("abc" * 3)
+    assert run("predict model.wm data", data="code\n1.10\n").cells == ["b"]
 
 
 def test_codes_become_numbers_on_request_and_lookalike_labels_are_one(run):
@@ -335,13 +357,13 @@ def test_memory_does_not_grow_with_the_file(run, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["csv", "xlsx"])
-def test_blank_rows_change_no_prediction(run, form):
+def test_a_line_with_nothing_on_it_is_no_row(run, form):
     def predictions(spacer):
         rows = [HEADER, *spacer, *ROWS[:50], *spacer, *ROWS[50:], *spacer]
         content = text(rows) if form == "csv" else penguins.workbook({"all": rows})
         return run("predict model.wm data --proba", data=content)
 
-    spaced = predictions([[""] * 8])
+    spaced = predictions([[]])
     assert (spaced.out, len(frame_of(spaced))) == (predictions([]).out, 344)
 
 

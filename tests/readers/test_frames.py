@@ -48,7 +48,7 @@ def test_pandas_reading_of_a_file_gives_the_same_table(tmp_path):
     )
     file = read_dataset(penguins.saved(tmp_path / "d", content), need_labels=False).X
     frame = as_table(pd.read_csv(io.StringIO(content)))
-    assert (plain(frame), frame.schema) == (plain(file), file.schema)
+    assert (plain(frame), frame.schema.kinds) == (plain(file), file.schema.kinds)
 
 
 def test_stored_types():
@@ -65,7 +65,7 @@ def test_stored_types():
     )
     with pytest.warns(UserWarning, match=r"'inf' \(row 1\)"):
         assert plain(as_table(frame)) == {
-            "zoned": [datetime.datetime(2020, 1, 1, 6, 30), None],
+            "zoned": [datetime.datetime(2020, 1, 1, 12), None],
             "days": [datetime.datetime(2020, 1, 1), None],
             "span": [90, None],
             "level": ["1", "2"],

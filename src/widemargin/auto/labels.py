@@ -1,6 +1,7 @@
 """What a target column holds: classes or quantities, and which of its cells are no label."""
 
 import re
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -147,7 +148,9 @@ def _check_classes(name: str, classes: list[str], n_rows: int) -> None:
         )
     spellings = defaultdict(list)
     for label in classes:
-        spellings[label.casefold().removesuffix(".0").removesuffix(".")].append(label)
+        spellings[
+            unicodedata.normalize("NFKC", label).casefold().removesuffix(".0").removesuffix(".")
+        ].append(label)
     if twins := next((labels for labels in spellings.values() if len(labels) > 1), None):
         warnings.warn(
             f"The labels {' and '.join(map(repr, twins))} are spelled differently, so they are "

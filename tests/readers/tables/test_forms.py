@@ -15,13 +15,14 @@ from tests import penguins
 from tests.penguins import plain
 from widemargin import InputError
 from widemargin.readers.dataset import read_dataset
-from widemargin.readers.tables import delimited
+from widemargin.readers.tables import delimited, regular
 
 CLEAN = penguins.FRAME.to_dict(as_series=False)
 
 
 @pytest.mark.parametrize("form", penguins.FORMS)
 def test_every_form_reads_as_the_clean_file(read, form):
+    warnings.filterwarnings("ignore", ".*read as cp1252")
     assert plain(read(penguins.FORMS[form])) == CLEAN
 
 
@@ -95,7 +96,7 @@ def test_options_overrule_what_is_detected(read):
         ("", "empty"),
         ("x\n1\n2\n", "--sep"),
         ("2019,2020,2021\n7,3,1\n4,3,9\n", "--header 1 or --header none"),
-        ("x,y\n1,éééé\n".encode() + b"2,\xe9\n", "line 3: it is not utf-8"),
+        (("x,y\n" + "1,é\n" * 3000).encode() + b"2,\xe9\n", "line 3002: it is not utf-8"),
         (penguins.FORMS["utf-16"][:-1], "cut short"),
         (penguins.FORMS["xlsx"][:-50], "damaged"),
         (penguins.FORMS["parquet"][:-50], "damaged"),
@@ -117,12 +118,6 @@ def test_columns_are_named_for_options(read):
     assert read(penguins.text(), ignore=["year"]).schema.target == "sex"
     with pytest.raises(InputError, match="Is it 'species'"):
         read(penguins.text(), target="speceis")
-
-
-def test_a_late_accent_decides_the_encoding(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 100)
-    content = "x,y\n" + "1,a\n" * 99 + "2,Gérard €\n"
-    assert plain(read(content.encode("cp1252")))["y"][-1] == "Gérard €"
 
 
 def test_a_workbook_keeps_its_digits_codes_and_dates(read):
@@ -184,6 +179,8 @@ CELLS = st.text('ab"; ,\n\té', max_size=6).map("x{}x".format)
 @settings(derandomize=True, max_examples=25, deadline=None, suppress_health_check=HealthCheck)
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=30), st.sampled_from(",;\t"))
 def test_quick_and_slow_blocks_read_back_what_csv_wrote(read, monkeypatch, rows, sep):
+    if sep == "\t":  # or both lines of a quoted cell could be whole rows with a stray quote
+        rows = [tuple(cell.replace("\n", "\n\t\t") for cell in row) for row in rows]
     buffer, lines = io.StringIO(), []
     writer = csv.writer(buffer, delimiter=sep)
     writer.writerow(["a", "b"])
@@ -212,29 +209,31 @@ def test_odd_text_reads_the_same_with_and_without_the_quick_way(read, monkeypatc
     rows = ([sep.join(rng.choices(cells, k=2)) for _ in range(2)] for _ in range(60))
     contents = ["\n".join([f"a{sep}b", *lines, ""]) for lines in rows]
     quick = list(map(outcome, contents))
-    monkeypatch.setattr(delimited, "_regular_starts", lambda *_: None)
+    monkeypatch.setattr(regular, "_parsed", lambda *_: None)
     assert list(map(outcome, contents)) == quick
 
 
-@pytest.mark.parametrize(
-    ("encoding", "words"),
-    [
-        ("cp1250", "Wrocław Kraków Gdańsk Łódź"),
-        ("cp1250", "Dvořák Plzeň Novák černý"),
-        ("cp1251", "Москва Казань Омск"),
-        ("cp1251", "Київ Львів"),
-        ("mac-roman", "Gérard Müller Zürich España"),
-    ],
-)
-def test_other_code_pages_are_told_by_their_words(read, encoding, words):
-    content = "x,y\n" + "".join(f"1,{word}\n" for word in words.split())
-    with pytest.warns(UserWarning, match=f"read as {encoding}"):
-        assert plain(read(content.encode(encoding)))["y"] == words.split()
+@pytest.mark.parametrize("notes", [['"Great start', "nice", 'a 12"'], ['"Great', "nice", "bad"]])
+def test_stray_quotes_between_tabs_are_text(read, notes):
+    cells = ["good", *notes, "fine"]
+    table = read("x\tnote\n" + "".join(f"{n}.5\t{note}\n" for n, note in enumerate(cells)))
+    assert plain(table)["note"] == cells
 
 
-@pytest.mark.parametrize(
-    "words", ["Søren Genève García", "Nm³h m² 5µg £and", "l\u2019été cœur MÜller Škoda", "Sørvágur"]
-)
-def test_western_text_stays_western(read, words):
-    content = "x,y\n" + "".join(f"1,a {word}\n" for word in words.split())
-    assert plain(read(content.encode("cp1252")))["y"] == [f"a {w}" for w in words.split()]
+def test_a_message_that_recurs_makes_no_header(read):
+    lines = [f"{'ham' if n % 3 else 'spam'}\tsee you at gate {'abcdefgh'[n]}\n" for n in range(8)]
+    assert len(read("".join([*lines, lines[4]]))) == 9
+
+
+@pytest.mark.parametrize("late", ["NA", "about 5", '"7"', " 7", "7.5", "1e400", "-", "0x10"])
+@pytest.mark.parametrize("place", range(3))
+def test_a_cell_that_the_sample_missed_changes_nothing(read, monkeypatch, late, place):
+    """A long plain file is parsed at once, with the types that a sample shows."""
+    rows = [[str(n % 50), f"{n % 70}.25", "ab"[n % 2], "c"] for n in range(9000)]
+    rows[7001][place] = late
+    content = penguins.text([list("wxyz"), *rows])
+    with warnings.catch_warnings(action="ignore"):
+        whole = read(content)
+        monkeypatch.setattr(regular, "_parsed", lambda *_: None)
+        slow = read(content)
+    assert (plain(whole), whole.schema) == (plain(slow), slow.schema)

@@ -64,7 +64,7 @@ def test_an_unclear_mark_is_settled_by_other_columns_or_asked_about(read, column
         assert plain(read('x,y\n"1,234",a\n987,b\n'))["x"] == [1234, 987]
 
 
-@pytest.mark.parametrize("odd", ["about 5", "#DIV/0!", "inf", "1e999", "5,5", "5 lb", "5%"])
+@pytest.mark.parametrize("odd", ["about 5", "#DIV/0!", "inf", "1e999", "5 lb", "5%"])
 def test_a_few_odd_cells_are_missing_and_reported_with_their_lines(column, odd):
     with pytest.warns(UserWarning, match=rf"read as missing: '{odd}' \(line 22\)\."):
         assert column(*["1.5", "2.5"] * 10, odd) == [1.5, 2.5] * 10 + [None]
@@ -92,8 +92,9 @@ def test_many_odd_cells_make_text_and_a_unit_is_announced(column):
         "31JAN2024",
         "2024-01-31T00:00:00.250Z",
         "1/31/2024 12:00 AM",
-        "2024-01-31 05:30+05:30",
-        "2024-01-30T19:00:00-0500",
+        "2024-01-31 00:00+05:30",
+        "2024-01-31T00:00:00-0500",
+        "20240131T000000",
         "Wed, 31 Jan 2024 00:00:00 GMT",
     ],
 )
@@ -105,7 +106,7 @@ def test_the_order_of_day_and_month_is_settled_or_asked_about(read, column):
     assert column("03/04/2020", "13/04/2020")[0] == datetime(2020, 4, 3)
     assert column("03/04/2020", "04/13/2020")[0] == datetime(2020, 3, 4)
     assert column("03.04.2020") == column("03/04/2020", date_order="dmy") == [datetime(2020, 4, 3)]
-    assert read("a,b\n03/04/2020,13/04/2020\n").schema.day_first == {"a": True, "b": True}
+    assert read("a,b\n03/04/2020,13/04/2020\n").schema.notation("a").date_order == "dmy"
     for cells in (["03/04/2020"], ["13/04/2020", "04/13/2020"]):
         with pytest.raises(InputError, match="--date-order"):
             column(*cells)

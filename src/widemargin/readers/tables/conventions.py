@@ -2,8 +2,9 @@
 
 A cell that reads one way only is read so, and is evidence. One that reads both ways follows the
 option or, if it is written as in a model's training table, that table. Evidence against the
-training table is an error, so that a row's neighbours never change its value. Any other such cell
-follows its own column, the other columns, and last what is usual.
+training table is an error, so that a few neighbours never change a row's value; only a column that
+was rewritten throughout is followed, with a warning. Any other such cell follows its own column,
+the other columns, and last what is usual.
 """
 
 import warnings
@@ -16,6 +17,8 @@ from widemargin.readers.table import Schema, Texts
 from widemargin.readers.tables import dates, numbers
 from widemargin.readers.tables.cells import Origin
 from widemargin.runtime.errors import InputError
+
+_FEW_CELLS = 10
 
 
 class Convention(ABC):
@@ -69,6 +72,13 @@ class Convention(ABC):
             others = [c for c in self._proofs if not trained or self._shown(c) != self._trained(c)]
             found = set(map(self._shown, others)) - {None}
             shown = found.pop() if len(found) == 1 else None
+        elif trained not in (None, shown) and self._is_rewritten(name, texts):
+            self._chosen[name] = shown
+            warnings.warn(
+                f"{self._origin.name}: column {name!r} is not written as in training. Its other "
+                f"cells show how to read {self._open[name]!r}.",
+                stacklevel=2,
+            )
         answer = self.expected(name) or shown or self._usual(name, texts)
         if answer is None or shown not in (None, answer):
             as_trained = ", and the table is not written as in training" * bool(trained)
@@ -77,6 +87,11 @@ class Convention(ABC):
                 + self._question(self._open[name]).format(as_trained)
             )
         self._chosen[name] = answer
+
+    def _is_rewritten(self, name: str, texts: Texts) -> bool:
+        proofs = self._proofs[name]
+        is_clear = len(proofs) == 1 and proofs.total() > max(_FEW_CELLS, len(texts) / 4)
+        return is_clear and name not in self._chosen
 
     @abstractmethod
     def _trained(self, name: str) -> str | None: ...

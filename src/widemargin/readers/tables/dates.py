@@ -48,6 +48,8 @@ _FORMS = [
     )
 ]
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?", re.ASCII)
+# A spreadsheet's count of days, from 1968 on. Below that, other programs count from other years.
+_SERIAL = re.compile(r"(?:2[5-9]|[3-6]\d)\d{3}(?:\.\d+)?", re.ASCII)
 _HOUR, _SECONDS_A_DAY = 3600, 86_400
 _NO_DATE = (1970, 0, 0, math.nan, math.nan, False, False)
 _FURTHEST_AHEAD = 40  # years
@@ -163,10 +165,15 @@ def _parts_of(dates: np.ndarray) -> Parts:
     return Parts(years_of(dates), month, day, clock, np.full(len(dates), np.nan), no, no)
 
 
+def _of_serial(days: float) -> tuple[int, int, int, float, float, bool, bool]:
+    day = datetime.date(1899, 12, 30) + datetime.timedelta(int(days))
+    return day.year, day.month, day.day, round(days % 1 * _SECONDS_A_DAY), math.nan, False, False
+
+
 def _parts(text: str) -> tuple[int, int, int, float, float, bool, bool]:
     """One cell's `Parts`."""
     if not (match := next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)):
-        return _NO_DATE
+        return _of_serial(float(text)) if _SERIAL.fullmatch(text) else _NO_DATE
     found = match.groupdict()
     day, name = found.get("first") or found.get("day", "1"), found.get("next") or found["month"]
     month = int(name) if name.isdecimal() else _MONTHS.get(name.lower(), 0)

@@ -110,7 +110,7 @@ class _Book:
             text = value.cast(pl.String).zip_with(is_rounded & is_number, text)
             columns.append(text.str.replace(_DAY_ZERO, "$1"))
             stored.append(np.where(is_number.to_numpy(), value.to_numpy(), np.nan))
-        places = self._merged(sheet.name, texts.select(pl.all().is_not_null()).to_numpy())
+        places = self._merged(sheet.name, texts.select(pl.all().is_not_null()).to_numpy().copy())
         cells = pl.concat(columns, rechunk=True)
         frame = pl.DataFrame({str(i): cells.gather(own) for i, own in enumerate(places.T)})
         return replace(Rows.of(frame, lines), stored=np.concatenate(stored)[places])
@@ -122,15 +122,13 @@ class _Book:
         """For each cell, the flat place of the one that it shows. A title stays one cell."""
         places = np.arange(is_filled.size).reshape(is_filled.shape, order="F")
         shift = self._left.get(title, 0)
-        for left, top, right, bottom in _MERGED.findall(self._xml[title]):
-            rows = slice(max(0, int(top) - 1), int(bottom))
-            columns = slice(
-                *(max(0, n - shift) for n in (_column_number(left), _column_number(right) + 1))
-            )
-            if is_filled[rows, columns][:1, :1].any() and (
-                left == right or is_filled[rows].sum() > 1
-            ):
-                places[rows, columns] = places[rows.start, columns.start]
+        merges = sorted(_MERGED.findall(self._xml[title]), key=lambda merge: merge[0] != merge[2])
+        for left, top, right, bottom in merges:
+            first, last = (_column_number(letters) - shift for letters in (left, right))
+            cells = np.s_[max(0, int(top) - 1) : int(bottom), max(0, first) : max(0, last + 1)]
+            is_title = left != right and is_filled[cells[0]].sum() == 1
+            if is_filled[cells][:1, :1].any() and not is_title:
+                places[cells], is_filled[cells] = places[cells][0, 0], True
         return places
 
 
