@@ -96,6 +96,19 @@ def test_a_fork_while_another_thread_holds_blas_and_the_pool():
     assert blas_there == blas
 
 
+def test_a_forked_child_reads_a_table_after_its_parent_did(tmp_path):
+    path = tmp_path / "d.csv"
+    path.write_text("a,b,y\n" + "".join(f"{i}.5,{i % 7},{i % 2}\n" for i in range(3000)))
+
+    def read(**options):
+        return [np.asarray(part[:]) for part in wm.read_chunks(path, **options)]
+
+    for pair in zip(read(), in_child(read), strict=True):
+        np.testing.assert_array_equal(*pair)
+    with pytest.raises(wm.InputError, match="no such column"):
+        in_child(lambda: read(target="z"))
+
+
 def test_a_fork_while_another_thread_compiles():
     def compile_slowly(pause):
         with global_compiler_lock:

@@ -135,7 +135,11 @@ def _split(column: Any, may_be_codes: bool) -> Split:
         found, is_whole = _from_series(column), column.dtype.is_integer()
     else:
         found, is_whole = _from_array(column), column.dtype.kind in "iu"
-    if may_be_codes and is_whole and np.fmin.reduce(found.typed, initial=np.nan) >= LEAST_CODE:
+    if (
+        may_be_codes
+        and is_whole
+        and np.fmin.reduce(np.asarray(found.typed), initial=np.nan) >= LEAST_CODE
+    ):
         return Split(texts=_written(column))  # float64 would merge them
     return found
 

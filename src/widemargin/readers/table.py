@@ -51,6 +51,7 @@ class Notation:
         decimal: "." or ",", for 1.250. None if the training table did not show it.
         is_grouped: Whether the other mark stood between thousands.
         unit: Such as "%" or "kg".
+        is_large: Whether most numbers were beyond 1, so that 12% need not be their 0.12.
         is_binary: Whether the numbers were all 0 or 1, so that "no" and "yes" are those too.
         date_order: "dmy" or "mdy", for 03/04/2020. None if the training table did not show it.
         last_year: The latest year that two digits stand for.
@@ -64,6 +65,7 @@ class Notation:
     decimal: str | None = None
     is_grouped: bool = False
     unit: str = ""
+    is_large: bool = False
     is_binary: bool = False
     date_order: str | None = None
     last_year: int = 2068

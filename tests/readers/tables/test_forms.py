@@ -220,9 +220,17 @@ def test_stray_quotes_between_tabs_are_text(read, notes):
     assert plain(table)["note"] == cells
 
 
-def test_a_message_that_recurs_makes_no_header(read):
-    lines = [f"{'ham' if n % 3 else 'spam'}\tsee you at gate {'abcdefgh'[n]}\n" for n in range(8)]
-    assert len(read("".join([*lines, lines[4]]))) == 9
+@pytest.mark.parametrize("gates", ["abcdefghe", "abcdefgha", "abbbbcccc"])
+def test_a_message_that_recurs_makes_no_header(read, gates):
+    lines = [f"{'ham' if n % 3 else 'spam'}\tsee you at gate {x}\n" for n, x in enumerate(gates)]
+    assert len(read("".join(lines))) == 9
+
+
+def test_a_last_row_called_average_is_skipped_only_if_it_is_the_average(read):
+    content = "rating,x,y\nGood,1,5\nPoor,2,6\nFair,3,1\nAverage,"
+    assert len(read(content + "7,2\n")) == 4
+    with pytest.warns(UserWarning, match="skipped line 5"):
+        assert len(read(content + "2,4\n")) == 3
 
 
 @pytest.mark.parametrize("late", ["NA", "about 5", '"7"', " 7", "7.5", "1e400", "-", "0x10"])

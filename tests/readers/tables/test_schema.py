@@ -121,6 +121,13 @@ def test_a_unit_that_cannot_be_converted_is_refused(form, cell):
         applied([form.format(n) for n in (2, 30)], [cell])
 
 
+def test_a_percent_sign_is_taken_only_where_training_had_fractions():
+    with pytest.warns(UserWarning, match="had no unit"):
+        assert applied([0.1, 0.5], ["12%"]) == [0.12]
+    with pytest.raises(wm.InputError, match="had no unit"):
+        applied([10, 50], ["12%"])
+
+
 @pytest.mark.filterwarnings("ignore:.*read as missing")
 def test_a_column_s_own_mark_of_a_missing_cell_is_never_refused():
     trained = ["<0.1"] * 9 + [f"{n}.5" for n in range(40)]

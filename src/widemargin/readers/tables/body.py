@@ -121,7 +121,7 @@ def _looks_like_footer(block: Rows, row: int, cells: list[str], count: int) -> b
         return False
     if _TOTAL.fullmatch(filled[0]):
         is_rest = all(is_quantity(cell) or marks.is_no_quantity(cell) for cell in filled[1:])
-        is_note = is_rest and (len(filled) < count or _adds_up(block, row, cells))
+        is_note = is_rest and (len(filled) < count or _sums_up(block, row, cells, (1, row)))
     elif block.sizes[row] < count:
         is_prose = " " in filled[0] or filled[0].endswith(":")
         is_note = len(filled) == 1 or (is_prose and not any(map(numbers.is_number, filled[2:])))
@@ -133,7 +133,7 @@ def _looks_like_footer(block: Rows, row: int, cells: list[str], count: int) -> b
 
 def _is_surely_footer(block: Rows, row: int, cells: list[str], count: int) -> bool:
     is_set_off = block.sizes[row] < count or _is_apart(block, row)
-    return any(cells) and (is_set_off or _adds_up(block, row, cells))
+    return any(cells) and (is_set_off or _sums_up(block, row, cells, (1,)))
 
 
 def _is_apart(block: Rows, row: int) -> bool:
@@ -141,12 +141,12 @@ def _is_apart(block: Rows, row: int) -> bool:
     return bool(steps[-1] > (steps[0] if row > 1 else 1))
 
 
-def _adds_up(block: Rows, row: int, cells: list[str]) -> bool:
-    """Whether most of a row's numbers are the sums of the several above them."""
+def _sums_up(block: Rows, row: int, cells: list[str], divisors: Sequence[int]) -> bool:
+    """Whether most of a row's numbers are the sums of the several above them, so divided."""
     places = [place for place, cell in enumerate(cells) if numbers.is_number(cell)][:_SUMS_CHECKED]
     matches = 0
     for place, column in zip(places, block.texts(places), strict=True):
         values = np.nan_to_num(numbers.readings([*column.values, cells[place]])[0])
         sums, own = values[:, :-1] @ column[:row].counts(), values[:, -1]
-        matches += (np.isclose(sums, own, rtol=1e-3) & (own != 0)).any()
+        matches += (np.isclose(sums, np.outer(divisors, own), rtol=2e-3) & (own != 0)).any()
     return row > 2 and 2 * matches > len(places)

@@ -189,7 +189,8 @@ class ColumnReader:
 
     def _factor(self, unit: str, notation: Notation) -> float:
         """Among bare numbers, a few cells with a unit are strays. A later table may add one."""
-        is_stray = unit and not notation.unit and self._model is None
+        is_unclear = self._model is None or (unit == "%" and notation.is_large)
+        is_stray = unit and not notation.unit and is_unclear
         return np.nan if is_stray else units.factor(unit, notation.unit)
 
     def _dates(self, name: str, parsed: _Parsed) -> _Read:
@@ -230,7 +231,10 @@ class ColumnReader:
         is_binary = not (unit or decimal) and _is_binary(head) and _is_binary(values)
         other = {".": ",", ",": "."}.get(str(decimal))
         is_grouped = bool(other) and any(other in text for text in parsed.texts.values)
-        return replace(notation, decimal=decimal, is_grouped=is_grouped, is_binary=is_binary)
+        is_large = bool(np.count_nonzero(abs(head) > 1) > np.count_nonzero(abs(head) <= 1))
+        return replace(
+            notation, decimal=decimal, is_grouped=is_grouped, is_large=is_large, is_binary=is_binary
+        )
 
     def _noted(self, cells: Cells, name: str, parsed: _Parsed, read: _Read) -> np.ndarray:
         if parsed.column.texts is not None:

@@ -180,6 +180,7 @@ def _parts(text: str) -> tuple[int, int, int, float, float, bool, bool]:
     clock, offset = 0.0, math.nan
     if found["hour"]:
         clock = seconds_of_day(found["hour"], found["minute"], found["second"], found["half"])
+        clock = clock if clock <= _SECONDS_A_DAY else math.nan
     if found["utc"] or found["sign"]:
         minutes = int(found["hours"] or 0) * 60 + int(found["minutes"] or 0)
         offset = minutes * (-60 if found["sign"] == "-" else 60)

@@ -181,7 +181,7 @@ def _header_row(
         repeating = sum(2 * len(set(column)) <= len(column) for column in columns)
         if model and (len(wide) == 1 or _fits(cells, model) or not (model.has_header or repeating)):
             return None
-        return None if 2 * body.recurrences(cells) > repeating else wide[0]
+        return None if 2 * body.recurrences(cells) >= max(repeating, 1) else wide[0]
 
     def is_words(place: int) -> bool:
         words, quantities = body.census(records[place].cells)

@@ -29,7 +29,7 @@ _DIGITS = {
 _UNGROUPED = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _THREE_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
-_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?", re.I | re.ASCII)
+_CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?", re.I | re.ASCII)
 
 
 def parse(text: str, decimal: str) -> tuple[float, str]:
@@ -81,9 +81,9 @@ def proven_mark(cell: str) -> str | None:
 
 
 def seconds_of_day(hour: str, minute: str, second: str | None, half: str | None) -> float:
-    """NaN if there is no such time. `half` is "am" or "pm"."""
+    """NaN if there is no such time. `half` is "am" or "pm". A duration may exceed a day."""
     hours, seconds = int(hour), float((second or "0").replace(",", "."))
-    if hours > (12 if half else 24) or int(minute) > 59 or seconds >= 61:
+    if (half and hours > 12) or int(minute) > 59 or seconds >= 61:
         return math.nan
     if half:
         hours = hours % 12 + 12 * (half.lower() == "pm")
