@@ -80,7 +80,7 @@ def _parsed(
         skip_lines=skipped,
     )
     try:
-        frame = scan.cast(levels).cast({pl.Int64: pl.Float64}).collect(engine="streaming").rechunk()
+        frame = scan.cast(levels).cast({pl.Int64: pl.Float64}).collect(engine="streaming")
     except (pl.exceptions.PolarsError, OSError):  # a long row, or a cell that is not of its type
         return None
     frame = frame.head(frame.height - max(0, text[span[1] :].count(b"\n") - 1))  # blank lines

@@ -100,12 +100,14 @@ class Rows:
         ]
 
     def split(self, decimals: Mapping[int, str | None], may_be_codes: bool) -> list[Split]:
-        columns, found = self.frame.get_columns(), dict[int, Split]()
-        for position in decimals:
-            if (dtype := columns[position].dtype) == pl.Float64:
-                mark = "." if position in self.pointed else None
-                found[position] = Split(columns[position].to_numpy(), mark=mark)
-            elif not isinstance(dtype, _TEXT):
+        columns = self.frame.get_columns()
+        floats = [position for position in decimals if columns[position].dtype == pl.Float64]
+        found = {
+            position: Split(values, mark="." if position in self.pointed else None)
+            for position, values in zip(floats, self.frame[:, floats].to_numpy().T, strict=True)
+        }
+        for position in decimals.keys() - found.keys():
+            if not isinstance(columns[position].dtype, _TEXT):
                 [found[position]] = self._typed(columns[position]).split({0: None}, may_be_codes)
             elif self.stored is not None and not np.isnan(self.stored[:, position]).all():
                 found[position] = _with_rest(columns[position], self.stored[:, position].copy())
@@ -177,12 +179,13 @@ def _distinct(columns: Sequence[pl.Series]) -> list[Texts]:
     if not columns or len(columns[0]) < _FEW_CELLS:
         return [marks.texts_of(column.to_list()) for column in columns]
     casts: Any = {column.name: own_levels() for column in columns if column.dtype == pl.String}
-    frame, found = pl.DataFrame(columns).cast(casts), []
-    for column in frame:
-        own = marks.texts_of([*cast(pl.Categorical, column.dtype).categories, None])
-        places = column.to_physical().fill_null(len(own.codes) - 1).to_numpy()
-        found.append(Texts(own.codes.take(places), own.values))
-    return found
+    frame = pl.DataFrame(columns).cast(casts)
+    levels = [marks.texts_of([*cast(pl.Categorical, t).categories, None]) for t in frame.dtypes]
+    codes = frame.select(
+        pl.lit(own.codes).gather(pl.nth(i).to_physical().fill_null(len(own) - 1)).alias(str(i))
+        for i, own in enumerate(levels)
+    )
+    return [Texts(c.to_numpy(), own.values) for c, own in zip(codes, levels, strict=True)]
 
 
 def own_levels() -> pl.Categorical:
