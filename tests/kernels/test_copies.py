@@ -6,7 +6,8 @@ import pytest
 import scipy.sparse as sp
 from sklearn.preprocessing import PolynomialFeatures, scale
 
-from widemargin.kernels.copies import find_copies
+from widemargin.kernels.copies import beyond_chance, find_copies
+from widemargin.kernels.equal_rows import first_equals
 
 RANDOM = np.random.default_rng(0)
 FORMS = pytest.mark.parametrize("form", [np.asarray, sp.csr_array, pd.DataFrame])
@@ -56,3 +57,72 @@ def test_rows_of_few_possible_patterns_are_no_copies(X, form):
 def test_objects_need_not_be_hashable_or_picklable():
     items = [{"a": 1}, "b", lambda: 0, {"a": 1}, lambda: 0, "b"]
     assert find_copies(items, np.ones(6)).tolist() == [0, 1, 2, 0, 4, 1]
+
+
+MATRICES = pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix, np.float32])
+
+
+def copies_in(X):
+    rows = np.arange(X.shape[0])
+    return beyond_chance(X, first_equals(X, rows), rows)
+
+
+def draws(kind, rows, width, random):
+    if kind == "real":
+        return random.normal(size=(rows, width))
+    if kind == "one-hot":
+        return np.eye(4)[random.integers(0, 4, (rows, width))].reshape(rows, -1)
+    if kind == "related":
+        return 1.0 * (random.normal(size=(rows, 1)) + 0.4 * random.normal(size=(rows, width)) > 0)
+    if kind == "skewed":
+        return 1.0 * (random.random((rows, width)) < 0.1)
+    return 1.0 * random.integers(0, kind, (rows, width))
+
+
+@MATRICES
+@pytest.mark.parametrize(
+    ("kind", "rows", "width", "times"),
+    [
+        ("real", 200, 10, 3),
+        ("real", 5, 10, 4),
+        ("real", 30, 3, 50),
+        ("real", 100, 1, 2),
+        (2, 100, 24, 2),
+        (10, 300, 5, 3),
+    ],
+)
+def test_copies_are_found_at_any_size_and_share(form, kind, rows, width, times):
+    random = np.random.default_rng(0)
+    distinct = np.unique(draws(kind, rows, width, random), axis=0)
+    origins = random.permutation(np.arange(len(distinct)).repeat(times))
+    copies = copies_in(form(distinct[origins]))
+    np.testing.assert_array_equal(copies[:, None] == copies, origins[:, None] == origins)
+
+
+@MATRICES
+@pytest.mark.parametrize(
+    ("kind", "rows", "width"),
+    [
+        (2, 400, 3),
+        (2, 20, 3),
+        (2, 800, 8),
+        (30, 100, 1),
+        (30, 1000, 2),
+        ("one-hot", 100, 3),
+        ("related", 3000, 12),
+        ("skewed", 2000, 10),
+    ],
+)
+def test_rows_that_are_equal_by_chance_are_no_copies(form, kind, rows, width):
+    X = draws(kind, rows, width, np.random.default_rng(0))
+    assert len(np.unique(X, axis=0)) < rows
+    assert (copies_in(form(X)) == np.arange(rows)).all()
+
+
+def test_one_copy_among_many_rows_is_found_whatever_its_gaps_and_signs_of_zero():
+    X = np.random.default_rng(0).normal(size=(3000, 5))
+    X[5, :2] = np.nan, 0.0
+    X[900] = X[5]
+    X[900, 1] = -0.0
+    copies = copies_in(X)
+    assert (copies[900], len(set(copies))) == (copies[5], 2999)

@@ -42,7 +42,7 @@ def test_each_row_is_led_by_the_first_that_equals_it(form):
 @pytest.mark.parametrize("form", [np.array, sp.csr_array])
 def test_rows_that_only_share_a_key_stay_apart(monkeypatch, form):
     X, y, weights = repeated()
-    monkeypatch.setattr(equal_rows, "_sorting_keys", lambda *_: X[:, 0])
+    monkeypatch.setattr(equal_rows, "_hashes", lambda *_: X[:, 0])
     leaders = Duplicates.among(KernelMatrix(RBF(1), form(X)), y, weights).leaders
     assert (leaders != np.arange(len(y))).any()
     np.testing.assert_array_equal(X[leaders], X)

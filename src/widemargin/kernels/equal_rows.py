@@ -8,27 +8,21 @@ import scipy.sparse as sp
 from widemargin.runtime.threads import spans
 
 _TILE_VALUES = 1 << 18
-_MOST_SHARING_A_KEY = 16  # different rows; the copies of any further ones go unnoticed
 
 
 def first_equals(X: Any, rows: np.ndarray) -> np.ndarray:
     """For each row of X, the first of `rows` that equals it. Any other row gets itself.
 
-    `rows` must be in increasing order.
+    NaN equals NaN, unless X is sparse.
     """
-    keys, firsts = _sorting_keys(X), np.arange(X.shape[0])
-    ordered = np.sort(keys[rows])
-    if not (ordered[1:] == ordered[:-1]).any():
+    keys, firsts = _hashes(X)[rows], np.arange(X.shape[0])
+    ordered = np.sort(keys)
+    if (is_new := np.append(True, ordered[1:] != ordered[:-1])).all():
         return firsts
-    rows = rows[np.argsort(keys[rows])]
-    for _ in range(_MOST_SHARING_A_KEY):
-        is_new = np.append(True, keys[rows[1:]] != keys[rows[:-1]])
-        leaders = np.minimum.reduceat(rows, np.flatnonzero(is_new))[np.cumsum(is_new) - 1]
-        rows, leaders = rows[rows != leaders], leaders[rows != leaders]
-        differs = _differ(X, rows, leaders)
-        firsts[rows[~differs]] = leaders[~differs]
-        if not len(rows := rows[differs]):
-            break
+    rows = rows[np.argsort(keys)]
+    leaders = np.minimum.reduceat(rows, np.flatnonzero(is_new))[np.cumsum(is_new) - 1]
+    rows, leaders = rows[rows != leaders], leaders[rows != leaders]
+    firsts[rows] = np.where(_differ(X, rows, leaders), rows, leaders)
     return firsts
 
 
@@ -49,26 +43,30 @@ def merged(leaders: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.bincount(leaders, values, len(values))
 
 
-def _sorting_keys(X: Any) -> np.ndarray:
-    """Numbers that are equal for equal rows, and seldom otherwise."""
-    count = X.shape[0]
-    with np.errstate(over="ignore", invalid="ignore"):
-        if sp.issparse(X):  # whose columns may be too many to give each a number
-            terms = np.multiply(X.data[: X.nnz], _scattered(X.indices[: X.nnz]), dtype=np.float64)
-            return np.bincount(np.repeat(np.arange(count), np.diff(X.indptr)), terms, count)
-        direction = _scattered(np.arange(X.shape[1])).astype(np.result_type(X, np.float32))
-        parts = spans(count, max(1, _TILE_VALUES // X.shape[1]))
-        return np.concatenate([np.vecdot(X[part], direction) for part in parts])
+def _hashes(X: Any) -> np.ndarray:
+    """Each row's bits, summed with a random factor for each place. Adding 0 makes -0 plain 0."""
+    if sp.issparse(X):
+        halves = (X.data[: X.nnz].astype(np.float64) + 0.0).view(np.uint32).reshape(-1, 2)
+        terms = _scattered(X.indices[: X.nnz]) * (halves @ _scattered(np.arange(2)))
+        return np.diff(np.append(np.uint64(0), terms.cumsum())[X.indptr])
+    dtype = np.dtype(np.result_type(X, np.float32))
+    factors = _scattered(np.arange(X.shape[1] * dtype.itemsize // 4))
+    tiles = (X[rows] for rows in spans(len(X), max(1, _TILE_VALUES // X.shape[1])))
+    words = (np.add(tile, 0, dtype=dtype, order="C").view(np.uint32) for tile in tiles)
+    return np.concatenate([np.einsum("ij,j", each, factors) for each in words])
 
 
-def _scattered(columns: np.ndarray) -> np.ndarray:
-    mixed = (columns.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    return ((mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)) / 2.0**64 - 0.5
+def _scattered(numbers: np.ndarray) -> np.ndarray:
+    mixed = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
 
 
 def _differ(X: Any, these: np.ndarray, those: np.ndarray) -> np.ndarray:
     differs = np.empty(len(these), bool)
     for part in spans(len(these), max(1, _TILE_VALUES * X.shape[0] // max(1, X.size))):
-        unequal = X[these[part]] != X[those[part]]
-        differs[part] = np.diff(unequal.indptr) > 0 if sp.issparse(X) else unequal.any(axis=1)
+        a, b = X[these[part]], X[those[part]]
+        if sp.issparse(X):
+            differs[part] = np.diff((a != b).indptr) > 0
+        else:
+            differs[part] = ((a != b) & ((a == a) | (b == b))).any(axis=1)
     return differs

@@ -281,3 +281,19 @@ def test_a_large_tree_stops_for_the_clock_and_for_ctrl_c():
     with pytest.raises(KeyboardInterrupt):
         forest.fit(X, y)
     assert not hasattr(forest, "classes_")
+
+
+def noise_with_copies(times):
+    random = np.random.default_rng(0)
+    return np.tile(random.normal(size=(200, 8)), (times, 1)), np.tile(np.arange(200) % 2, times)
+
+
+def test_a_row_is_not_out_of_bag_for_a_tree_that_drew_its_copy():
+    model = wm.RandomForestClassifier(oob_score=True, random_state=0).fit(*noise_with_copies(2))
+    assert model.oob_score_ < 0.62
+
+
+@pytest.mark.parametrize("kind", [wm.GradientBoostingClassifier, wm.GradientBoostingRegressor])
+def test_early_stopping_is_not_misled_by_copies(kind):
+    model = kind(n_estimators=200, n_iter_no_change=5, random_state=0).fit(*noise_with_copies(4))
+    assert model.n_estimators_ < 30

@@ -17,9 +17,10 @@ from widemargin.auto.examples import Examples, class_codes, group_numbers
 from widemargin.auto.giveaways import dependence
 from widemargin.auto.request import OFF, Request
 from widemargin.auto.splits import subjects, time_order
-from widemargin.auto.splits.copies import as_numbers, find_copies
 from widemargin.auto.splits.splitter import Splitter
-from widemargin.readers.table import NUMBER, Table
+from widemargin.kernels.copies import beyond_chance
+from widemargin.kernels.equal_rows import first_equals
+from widemargin.readers.table import NUMBER, TEXT, Table, Texts
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 
@@ -108,7 +109,7 @@ def plan_table(
         named = named if len(named) < len(roles) else []
         examples, plan = _with_subjects(examples, plan, [*named, *identifiers], request)
     roles = {name: role for name, role in roles.items() if name not in examples.set_aside}
-    examples, plan = _with_copies(examples, plan, as_numbers(examples.X, roles), request)
+    examples, plan = _with_copies(examples, plan, _as_numbers(examples.X, roles), request)
     alternatives = [*plan.alternatives, *_open_questions(examples, roles, request)]
     return examples, replace(plan, alternatives=alternatives)
 
@@ -158,10 +159,26 @@ def _with_subjects(
     return examples, plan
 
 
+def _as_numbers(table: Table, roles: Mapping[str, str]) -> np.ndarray:
+    """A matrix whose rows are equal where the table's are, in the columns that have a role."""
+    matrix = np.empty((len(table), len(roles)))
+    for place, (name, role) in enumerate(roles.items()):
+        column = table.columns[name]
+        if not isinstance(column, Texts):
+            matrix[:, place] = np.where(np.isnan(column), np.nan, column.astype(np.float64))
+        elif role == TEXT:  # two sentences are as unlikely to agree as two fine measurements
+            fine = np.random.default_rng(0).random(len(column.values))
+            matrix[:, place] = np.where(column.codes < 0, np.nan, fine[column.codes])
+        else:
+            matrix[:, place] = np.where(column.codes < 0, np.nan, column.codes)
+    return matrix
+
+
 def _with_copies(examples: Examples, plan: SplitPlan, X: Any, request: Request) -> Planned:
     """A copy has its row's label. Equal rows that go on to differ in it may be separate cases."""
-    copies = None if request.group == OFF else find_copies(X)
-    if copies is None:
+    rows = np.arange(X.shape[0])
+    copies = rows if request.group == OFF else beyond_chance(X, first_equals(X, rows), rows)
+    if (copies == rows).all():
         return examples, plan
     labels, sizes = _ranks(examples.y), np.bincount(copies)[copies]
     is_mixed = np.isin(copies, copies[labels != labels[copies]])

@@ -9,6 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.copies import find_copies
 from widemargin.models.trees.base import Rows, count_of, with_weight
 from widemargin.models.trees.decision import (
     Averaging,
@@ -159,12 +160,12 @@ class _Forest(Averaging):
         return counts
 
     def _score_out_of_bag(self, rows: Rows, bootstrap: _Bootstrap, seeds: list[int]) -> None:
-        """Predict each row from the trees that did not draw it."""
+        """Predict each row from the trees that drew neither it nor a copy of it."""
         trees, weighted = self._averaged(), np.flatnonzero(rows.weights)
         sums, counts = np.zeros((len(rows.y), rows.width)), np.zeros((len(rows.y), 1))
+        firsts = find_copies(rows.X, rows.weights)
         for number, seed in enumerate(seeds):
-            unseen = np.ones(len(rows.y), bool)
-            unseen[weighted] = bootstrap.counts(seed) == 0
+            unseen = np.bincount(firsts[weighted], bootstrap.counts(seed), len(firsts))[firsts] == 0
             if unseen.any():
                 sums[unseen] += self._sums(rows.X[unseen], trees.part(number, number + 1))
                 counts[unseen] += 1
@@ -172,8 +173,9 @@ class _Forest(Averaging):
         if not counts.all():
             means[counts[:, 0] == 0] = np.nan
             warnings.warn(
-                f"{np.sum(counts == 0)} rows were drawn by every tree, so their out-of-bag "
-                "prediction is NaN and oob_score_ leaves them out. Use more trees.",
+                f"{np.sum(counts == 0)} rows were drawn by every tree, as such or as a copy, so "
+                "their out-of-bag prediction is NaN and oob_score_ leaves them out. Use more "
+                "trees.",
                 stacklevel=3,
             )
         if is_classifier(self):

@@ -9,6 +9,8 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.copies import find_copies
+from widemargin.kernels.equal_rows import within_classes
 from widemargin.models.trees.base import Rows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeRegressor, tree_like
 from widemargin.models.trees.scored import ScoredClassifier
@@ -51,7 +53,7 @@ class _GradientBoosting(TreeModel):
             loss, outputs, groups = self._pose(rows)
             held = np.zeros(len(groups), bool)
             if self.n_iter_no_change is not None:
-                held = hold_out(groups, self.validation_fraction, seed)
+                held = self._held_out(rows, groups, seed)
             if not earlier:
                 self._begin(loss.baseline(rows.weights * ~held), outputs)
             elif not np.array_equal(outputs, self._outputs()):
@@ -116,6 +118,13 @@ class _GradientBoosting(TreeModel):
         for name in ("learning_rate", "l2_regularization", "tol"):
             check_number(name, getattr(self, name), at_least=0)
         check_flags(self, "warm_start")
+
+    def _held_out(self, rows: Rows, groups: np.ndarray, seed: int) -> np.ndarray:
+        """Copies go together, or learning a row by heart would count as progress."""
+        leaders = within_classes(find_copies(rows.X, rows.weights), groups)
+        is_leader, held = leaders == np.arange(len(groups)), np.zeros(len(groups), bool)
+        held[is_leader] = hold_out(groups[is_leader], self.validation_fraction, seed)
+        return held[leaders]
 
     def _check_still_unseen(
         self, loss: losses.Loss, scores: np.ndarray, weights: np.ndarray, held: np.ndarray
