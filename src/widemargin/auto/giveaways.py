@@ -1,5 +1,6 @@
 """Columns that alone all but give the answer, and so may not be known when it is needed."""
 
+import math
 import warnings
 from collections.abc import Iterator, Mapping
 
@@ -17,6 +18,7 @@ _MOST_COLUMNS = 500
 _FEWEST_ROWS = 30
 _FEWEST_CHANGES = 8  # of the label between neighbours, that chance would give
 _BY_BLANKS, _BY_VALUE, _FOR_A_QUANTITY = 0.8, 0.9, 0.98
+_CLEARLY = 4  # standard errors, as a table has many columns
 
 
 def warn_of_giveaways(examples: Examples, roles: Mapping[str, str] | None = None) -> None:
@@ -51,9 +53,33 @@ def dependence(values: np.ndarray, examples: Examples, units: np.ndarray | None)
     pairs (after Chatterjee, "A new coefficient of correlation", JASA 2021). Neighbours of one unit
     are left out, since they agree whatever the column.
     """
+    changes = _changes(values, examples, units)[0]
+    return float(1 - changes.mean()) if len(changes) else 0.0
+
+
+def rote_dependence(values: np.ndarray, examples: Examples, units: np.ndarray | None) -> float:
+    """How much more the labels agree at equal values than at adjacent ones, or 0 if not clearly.
+
+    A quantity says nearly as much about the values next to it. A name says nothing about them.
+    """
+    changes, is_equal = _changes(values, examples, units)
+    equal, adjacent = changes[is_equal], changes[~is_equal]
+    if not (len(equal) and len(adjacent)):
+        return 0.0
+    gain, error = adjacent.mean() - equal.mean(), math.sqrt(1 / len(equal) + 1 / len(adjacent))
+    return float(gain) if gain > _CLEARLY * changes.std() * error else 0.0
+
+
+def _changes(
+    values: np.ndarray, examples: Examples, units: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the label between neighbours, as a share of chance's, and whether their values are equal.
+
+    Both are empty if there are too few to judge by.
+    """
     order = np.random.default_rng(0).permutation(len(values))
     order = order[np.argsort(values[order], kind="stable")]
-    is_apart = np.ones(len(order) - 1, bool) if units is None else np.diff(units[order]) != 0
+    pairs = np.arange(len(order) - 1) if units is None else np.flatnonzero(np.diff(units[order]))
     if examples.task == CLASSIFY:
         codes = class_codes(examples)
         changes = np.diff(codes[order]) != 0
@@ -61,10 +87,9 @@ def dependence(values: np.ndarray, examples: Examples, units: np.ndarray | None)
     else:
         ranks = np.searchsorted(np.sort(examples.y), examples.y) / np.sqrt(len(order))
         changes, by_chance = np.diff(ranks[order]) ** 2, 2 * ranks.var()
-    pairs = np.count_nonzero(is_apart)
-    if pairs < _FEWEST_ROWS or by_chance * pairs < _FEWEST_CHANGES:
-        return 0.0
-    return float(1 - changes[is_apart].mean() / by_chance)
+    if len(pairs) < _FEWEST_ROWS or by_chance * len(pairs) < _FEWEST_CHANGES:
+        pairs = pairs[:0]
+    return changes[pairs] / by_chance, values[order[pairs]] == values[order[pairs + 1]]
 
 
 def _columns(

@@ -50,6 +50,13 @@ def memoriser(**options):
         ({"due": shuffled(DAYS), "sold": DAYS}, "sold"),
         ({"timestamp": 1.7e9 + 3600 * np.arange(ROWS)}, "timestamp"),
         ({"country": np.arange(ROWS) // 20, "Year": 2000 + np.arange(ROWS) % 20}, "Year"),
+        ({"sold": DAYS[np.argsort(np.arange(ROWS) + 3 * noise(ROWS))]}, "sold"),
+        ({"created": 1.7e12 + 36e5 * np.arange(ROWS)}, "created"),
+        ({"when": DAYS.strftime("%Y%m%d").astype(int)}, "when"),
+        ({"when": DAYS.strftime("%G-W%V")}, "when"),
+        ({"year": DAYS.year, "month": DAYS.month, "day": DAYS.day}, "year"),
+        ({"account_no": 10**9 + WHO}, None),
+        ({"price": 2e7 + 1001 * np.arange(ROWS)}, None),
         ({"sold": shuffled(DAYS)}, None),
         ({"shop": WHO, "sold": shuffled(DAYS)}, None),
         ({"DateOfBirth": DAYS}, None),
@@ -76,6 +83,7 @@ def test_a_time_order_that_leaves_nothing_to_learn_from_is_not_used():
         ("Patient No", np.arange(ROWS) % 8, True),
         ("subject", WHO, True),
         ("card", [f"K-{i:03}" for i in WHO], True),
+        ("visit", [f"P-{i}-A" for i in WHO], True),
         ("contact", [f"u{i}@example.org" for i in WHO], True),
         ("ticket_id", np.arange(ROWS) % 350, True),
         ("store_id", np.arange(ROWS) % 5, False),
@@ -95,6 +103,22 @@ def test_an_identifier_that_recurs_is_the_group_and_no_feature(name, values, is_
     )
     if is_group:
         assert len(set(zip(found.examples.groups, values, strict=True))) == len(set(values))
+
+
+@pytest.mark.parametrize("name", ["custid", "MRN", "policy_number", "paid", "x7"])
+@pytest.mark.parametrize("is_quantity", [False, True])
+def test_numbers_that_tell_the_label_only_by_rote_are_subjects(name, is_quantity):
+    who = shuffled(WHO)
+    y = (who / 10 if is_quantity else noise(60)[who]) + 0.3 * noise(ROWS, seed=2)
+    split = prepared({name: 1000 + 37 * who}, y=y).split
+    found = list(split.groups), [way.column for way in split.alternatives]
+    assert found == (([], []) if is_quantity else ([], [name]) if name == "x7" else ([name], []))
+
+
+def test_rows_that_are_copies_but_for_one_feature_leave_the_question_open():
+    who = shuffled(np.arange(ROWS) // 3)
+    split = prepared({"mass": noise(120)[who]}, y=noise(120, seed=2)[who] > 0).split
+    assert [way.column for way in split.alternatives] == ["mass"]
 
 
 @pytest.mark.parametrize("options", [{"group": "none"}, {"types": {"user_id": "category"}}])

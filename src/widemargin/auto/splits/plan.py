@@ -12,15 +12,15 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from widemargin.auto.columns.roles import CATEGORY, IDENTIFIER
+from widemargin.auto.columns.roles import IDENTIFIER
 from widemargin.auto.examples import Examples, class_codes, group_numbers
-from widemargin.auto.giveaways import dependence
+from widemargin.auto.giveaways import dependence, rote_dependence
 from widemargin.auto.request import OFF, Request
 from widemargin.auto.splits import subjects, time_order
 from widemargin.auto.splits.splitter import Splitter
 from widemargin.kernels.copies import beyond_chance
 from widemargin.kernels.equal_rows import first_equals
-from widemargin.readers.table import NUMBER, TEXT, Table, Texts
+from widemargin.readers.table import DATE, NUMBER, TEXT, Table, Texts
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 
@@ -28,7 +28,9 @@ _FEWEST_VALUES = 3  # of a group or a time, for two folds
 _COMMON_PATTERN = 10  # rows
 _LARGEST_GROUP = 0.3  # share of the rows, beyond which the folds would be too uneven
 _TELLING = 0.05  # the labels' dependence on a column, below which it cannot matter to the folds
+_BY_ROTE = 0.25  # the `rote_dependence` from which a column works as a name, not as a quantity
 _CHECKED_ROWS = 20_000
+_CHECKED_VALUES = 2_000_000
 
 
 class Alternative(NamedTuple):
@@ -94,17 +96,13 @@ def plan_table(
     A column that becomes the group is set aside.
     """
     plan = _given(examples, request)
-    if request.time_order is None and (name := time_order.find_time_order(examples.X)):
-        timed = replace(examples, times=time_order.moments(examples.X.columns[name]))
+    if request.time_order is None and (found := time_order.find_time_order(examples.X)):
+        name, timed = found[0], replace(examples, times=found[1])
         if _has_folds(timed, request):
             examples, plan = timed, replace(plan, time=name, found=[name])
     if request.group is None:
         identifiers = [name for name, why in examples.set_aside.items() if why == IDENTIFIER]
-        named = [
-            name
-            for name in roles
-            if name not in typed and subjects.is_identifier(name, examples.X.columns[name])
-        ]
+        named = [name for name in roles if name not in typed and _is_identifier(name, examples)]
         # With nothing else to learn from, the labels of the known subjects are what is asked for.
         named = named if len(named) < len(roles) else []
         examples, plan = _with_subjects(examples, plan, [*named, *identifiers], request)
@@ -129,6 +127,15 @@ def check_folds(examples: Examples, request: Request) -> None:
 def _given(examples: Examples, request: Request) -> SplitPlan:
     groups = [] if examples.groups is None else [str(request.group)]
     return SplitPlan(groups, None if examples.times is None else request.time_order)
+
+
+def _is_identifier(name: str, examples: Examples) -> bool:
+    """Where its name leaves that open, the labels settle it."""
+    column = examples.X.columns[name]
+    return subjects.is_identifier(name, column) or (
+        subjects.may_be_identifier(name, column)
+        and rote_dependence(group_numbers(column), examples, None) >= _BY_ROTE
+    )
 
 
 def _has_folds(examples: Examples, request: Request) -> bool:
@@ -197,37 +204,46 @@ def _keeping(examples: Examples, plan: SplitPlan, copies: np.ndarray) -> Planned
 def _open_questions(
     examples: Examples, roles: Mapping[str, str], request: Request
 ) -> list[Alternative]:
-    """The first date in no order, and the category of many levels that tells most."""
+    """The first date in no order, and the column of many levels that tells most."""
     table: Table = examples.X
     found = []
     if examples.times is None and request.time_order is None:
         for name in [name for name in time_order.dates_of_events(table) if name in roles][:1]:
             found.append(Alternative(name, time_order.moments(table.columns[name]), is_time=True))
     if examples.groups is None and request.group is None:
-        numbers = {
-            name: group_numbers(table.columns[name])
-            for name, role in roles.items()
-            if role in (CATEGORY, NUMBER) and _may_be_subjects(name, table, role)
-        }
+        count = min(_CHECKED_ROWS, max(_CHECKED_VALUES // max(len(roles), 1), 1000))
+        rows = np.sort(np.random.default_rng(0).permutation(len(table))[:count])
+        sample = examples.take(rows)
         telling = {
-            name: dependence(groups, examples, examples.copies)
-            for name, groups in numbers.items()
-            if _is_spread(groups)
+            name: _telling(name, role, table, sample)
+            for name, role in roles.items()
+            if role != DATE
         }
         if telling and max(telling.values()) > _TELLING:
             name = max(telling, key=telling.__getitem__)
-            found.append(Alternative(name, numbers[name]))
+            found.append(Alternative(name, group_numbers(table.columns[name])))
     return found
 
 
-def _may_be_subjects(name: str, table: Table, role: str) -> bool:
-    """Whole numbers may be, if the rows of each lie together, or the name says so."""
+def _telling(name: str, role: str, table: Table, sample: Examples) -> float:
+    """The labels' dependence on a column whose values may be subjects, and otherwise 0.
+
+    Numbers may be, if the rows of each lie together, the name says so, or they work as names.
+    """
     column: Any = table.columns[name]
-    levels = len(subjects.distinct_values(column))
+    values = column.codes[column.codes >= 0] if isinstance(column, Texts) else column
+    levels = len(np.unique(values))
     if not subjects.MANY_LEVELS <= levels <= len(table) / 2:
-        return False
-    is_in_runs = role == NUMBER and int(np.count_nonzero(np.diff(column))) < levels
-    return role == CATEGORY or is_in_runs or subjects.is_identifier(name, column)
+        return 0.0
+    if not _is_spread(groups := group_numbers(sample.X.columns[name])):
+        return 0.0
+    is_quantity = (
+        role == NUMBER
+        and np.count_nonzero(np.diff(column)) >= levels
+        and not subjects.is_identifier(name, column)
+        and rote_dependence(groups, sample, sample.copies) < _BY_ROTE
+    )
+    return 0.0 if is_quantity else dependence(groups, sample, sample.copies)
 
 
 def _is_spread(groups: np.ndarray) -> bool:

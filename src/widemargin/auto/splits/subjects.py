@@ -16,8 +16,11 @@ _SUBJECTS = {
     *("customer", "client", "user", "member", "employee", "household", "account", "device"),
     *("session", "order", "invoice", "case"),
 }
+_SERIAL = re.compile(
+    r"id\b|\b(no|nr|nbr|num|key|ref|mrn|ssn|imei|phone|acct|subj)$|(number|nummer)$"
+)
 _KINDS = {"category", "type", "class", "status", "level", "grade", "region", "country", "state"}
-_CODE = re.compile(r"(?P<prefix>[^\W\d_]+[-_ ]?)\d{2,}|\S+@\S+\.\w+|[0-9a-fA-F-]{16,}")
+_CODE = re.compile(r"(?P<prefix>[^\W\d_]+[-_ ]?)\d+([-_/]\w+)*|\S+@\S+\.\w+|[0-9a-fA-F-]{16,}")
 _FEWEST_SUBJECTS = 5
 _SAMPLE = 200
 _LONG_SERIES = 12  # moments
@@ -38,6 +41,15 @@ def is_identifier(name: str, column: Column) -> bool:
     if len(words) == 1 and words[0] in _SUBJECTS:
         return is_many or is_coded
     return is_many and is_coded and len(values) ** 2 > len(column)
+
+
+def may_be_identifier(name: str, column: Column) -> bool:
+    """It has a few rows for each value, and a name such as custid or policy_no. But so has paid."""
+    words = words_of(name)
+    if _KINDS & set(words) or not _SERIAL.search(" ".join(words)):
+        return False
+    count = len(distinct_values(column))
+    return count >= MANY_LEVELS and count**2 > len(column)
 
 
 def distinct_values(column: Column) -> np.ndarray:
