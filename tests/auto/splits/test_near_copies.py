@@ -25,6 +25,8 @@ CHANGES = {
     "saved again": saved_again,
     "resized": lambda image: image.resize((50, 39)),
     "cropped": lambda image: image.crop((5, 1, 88, 66)),
+    "mirrored": lambda image: image.transpose(Image.FLIP_LEFT_RIGHT),
+    "turned": lambda image: image.crop((2, 1, 88, 68)).transpose(Image.ROTATE_90),
     "all three, and grey": lambda image: saved_again(
         image.crop((0, 4, 85, 70)).resize((200, 150)).convert("L")
     ),

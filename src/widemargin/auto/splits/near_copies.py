@@ -1,4 +1,4 @@
-"""Images that show one picture: the same, saved again, resized or slightly cropped.
+"""Images that show one picture: the same, saved again, resized, mirrored or slightly cropped.
 
 Each image is shrunk to a grey thumbnail. Its nearest few, by their coarsest frequencies, are laid
 over it with the shift and zoom that fit best (Lucas and Kanade, 1981). Two photographs of one kind
@@ -6,7 +6,7 @@ may then agree in outline, but only copies agree in their detail.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -22,6 +22,7 @@ _SIDE = 32  # of a thumbnail
 _FREQUENCIES = 4  # along each side
 _NEIGHBOURS = (2, 12)  # of each image, within which the pairs are about `_PAIRS`
 _PAIRS = 16_000
+_TURNED_REACH = 0.7  # of the distance to the last upright neighbour, which few strangers are within
 _PAIRS_AT_ONCE = 512
 _BLUR = 0.7  # pixels
 _MARGIN = 1 / 8  # of each side, which a crop may have taken
@@ -32,10 +33,12 @@ def find_near_copies(images: Sequence[ImageSource], white: int, threads: int) ->
     """A number for each image, which its copies share. None if there are no copies."""
     thumbnail = functools.partial(read_image, color=False, size=(_SIDE, _SIDE), white=white)
     pixels = np.array(parallel_map(thumbnail, images, threads))
-    pairs = _candidates(pixels, threads)
-    matched = parallel_map(
-        lambda part: _matching(pixels, pairs[part]), spans(len(pairs), _PAIRS_AT_ONCE), threads
-    )
+    jobs = [
+        (turned, pairs[part])
+        for turned, pairs in _candidates(pixels, threads)
+        for part in spans(len(pairs), _PAIRS_AT_ONCE)
+    ]
+    matched = parallel_map(lambda job: _matching(pixels, *job), jobs, threads)
     if not sum(map(len, matched)):
         return None
     ends = np.concatenate(matched).T
@@ -43,25 +46,42 @@ def find_near_copies(images: Sequence[ImageSource], white: int, threads: int) ->
     return np.asarray(connected_components(links, directed=False)[1])
 
 
-def _candidates(pixels: np.ndarray, threads: int) -> np.ndarray:
-    """Pairs of images, each once. A blank image has nothing to be recognised by."""
+def _candidates(pixels: np.ndarray, threads: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The images in each of the eight orientations, with pairs of an upright one and one of those.
+
+    A blank image has nothing to be recognised by.
+    """
     images = np.flatnonzero(np.ptp(pixels, axis=(1, 2)))
     if len(images) < 2:
-        return np.empty((0, 2), np.intp)
-    spectra = dctn(_shrunk(pixels[images], 8), axes=(1, 2))[:, :_FREQUENCIES, :_FREQUENCIES]
-    outlines = _unit(spectra.reshape(len(images), -1)[:, 1:])
+        return
+    small = _shrunk(pixels[images], 8)
+    tree = KDTree(_outlines(small))
     count = min(len(images), 1 + int(np.clip(_PAIRS // len(images), *_NEIGHBOURS)))
-    nearest = KDTree(outlines).query(outlines, count, eps=1.0, workers=threads)[1]
+    reach, nearest = tree.query(tree.data, count, eps=1.0, workers=threads)
     pairs = np.sort(np.column_stack([images.repeat(count), images[nearest.ravel()]]))
-    return np.unique(pairs[pairs[:, 0] < pairs[:, 1]], axis=0)
+    yield pixels, np.unique(pairs[pairs[:, 0] < pairs[:, 1]], axis=0)
+    for turned, own in zip(_turns(pixels), _turns(small), strict=True):
+        distances, nearest = tree.query(_outlines(own), eps=1.0, workers=threads)
+        is_near = (distances <= _TURNED_REACH * reach[:, -1]) & (images[nearest] != images)
+        yield turned, np.column_stack([images[nearest], images])[is_near]
 
 
-def _matching(pixels: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+def _turns(pixels: np.ndarray) -> list[np.ndarray]:
+    """Views of the seven other ways to mirror the images and turn them by right angles."""
+    return [np.rot90(side, k, (1, 2)) for side in (pixels, pixels.mT) for k in range(4)][1:]
+
+
+def _outlines(small: np.ndarray) -> np.ndarray:
+    spectra = dctn(small, axes=(1, 2))[:, :_FREQUENCIES, :_FREQUENCIES]
+    return _unit(spectra.reshape(len(small), -1)[:, 1:])
+
+
+def _matching(pixels: np.ndarray, turned: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Those of the pairs that are copies."""
     warps = np.zeros((len(pairs), 2, 2), np.float32)  # down and across: a zoom and a shift
     warps[..., 0] = 1
     for side, rounds, least in _STAGES:
-        first, second = (_shrunk(pixels[images], side) for images in pairs.T)
+        first, second = _shrunk(pixels[pairs[:, 0]], side), _shrunk(turned[pairs[:, 1]], side)
         warps, likeness = _aligned(first, second, warps, rounds)
         pairs, warps = pairs[likeness >= least], warps[likeness >= least]
     return pairs
