@@ -215,6 +215,14 @@ def test_no_cell_of_an_unused_column_is_on_the_page(run):
         assert not re.search(r"77,?\d{3}", " ".join(map(shown.text, shown.sections)))
 
 
+def test_the_headline_says_what_accuracy_was_given_up_for(run):
+    random = np.random.default_rng(0)
+    y = random.random(800) < 0.08
+    write("rare.csv", ["sign", "y"], zip(random.normal(y), np.where(y, "ill", "well"), strict=True))
+    run(f"train rare.csv {QUICK} --report r.html")
+    assert "But that finds no ill" in read().text("")
+
+
 @pytest.mark.parametrize("model", ["logistic", "linear"])
 @pytest.mark.parametrize("shares", [(0.94, 0.06), (0.88, 0.06, 0.06)])
 def test_useful_columns_show_though_the_model_always_gives_one_answer(

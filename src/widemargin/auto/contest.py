@@ -132,7 +132,11 @@ class _Contest:
         best, next_best = leader.scores(final), second.scores(final)
         if best is not None and next_best is not None and not is_behind(next_best, best, errors=2):
             leader.climb(final)
-            if final is not self.first or not self._is_outrun(second):
+            # A forest is dear to tune and gains little by it, so it cannot close a clear gap.
+            is_beaten = second.contender.family == "forest" and is_behind(
+                next_best, leader.scores(final), errors=2
+            )
+            if not is_beaten and (final is not self.first or not self._is_outrun(second)):
                 second.climb(final)
 
     def _is_outrun(self, search: Search) -> bool:
