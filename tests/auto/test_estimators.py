@@ -7,7 +7,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
-from widemargin.auto.columns.encoder import TableEncoder
+from widemargin.preprocessing.columns.encoder import TableEncoder
 
 SAMPLES = "folds are drawn from the rows, and statistics of columns count each row once"
 

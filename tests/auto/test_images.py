@@ -11,12 +11,13 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline, make_union
 
 import widemargin as wm
-from widemargin.auto.images import preparation, recipes, span
-from widemargin.auto.images.features import ImageFeatures
-from widemargin.auto.images.recipes import Collection
 from widemargin.cli.main import main
+from widemargin.preprocessing.images import recipes, span
+from widemargin.preprocessing.images.features import ImageFeatures
+from widemargin.preprocessing.images.recipes import Collection
 from widemargin.readers.images import ImageFacts
 from widemargin.runtime.progress import Monitor
+from widemargin.train.plans import images as preparation
 from widemargin.vision import HOG, ColorHistogram, Pixels
 
 CLASSES = ["across", "down", "slanted"]

@@ -15,8 +15,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import widemargin as wm
-from widemargin.auto import applying, training, warmup
+from widemargin.cli import warmup_jobs as warmup
 from widemargin.cli.main import main
+from widemargin.inference import applying
+from widemargin.train import training
 
 X, Y = load_iris(return_X_y=True)
 SPELLED = np.array(["-1", "+1", "007"])

@@ -7,8 +7,8 @@ import pytest
 from sklearn import metrics
 
 import widemargin as wm
-from widemargin.auto import evaluation
 from widemargin.cli.main import main
+from widemargin.diagnostics import evaluation
 from widemargin.readers import batches
 
 

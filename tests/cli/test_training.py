@@ -15,9 +15,10 @@ import widemargin as wm
 from tests import penguins
 from tests.auto.test_rare_classes import cases
 from tests.cli.test_commands import Result
-from widemargin.auto import comparing, heats
-from widemargin.auto.families import FAMILIES
 from widemargin.cli.main import main
+from widemargin.train import comparing
+from widemargin.train.families import FAMILIES
+from widemargin.train.tuning import cross_validation as heats
 
 FRAME = pd.read_csv(penguins.PATH)
 QUICK = "--model ridge --param alpha=1"

@@ -6,7 +6,7 @@ import traceback
 from unittest import mock
 
 import widemargin as wm
-from widemargin.cli.inspect import inspect
+from widemargin.cli.commands.inspect import inspect
 from widemargin.storage import model_file
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.penguins import saved, workbook
 from widemargin import InputError
-from widemargin.auto.matching import match_costs, match_priors
+from widemargin.inference.matching import match_costs, match_priors
 from widemargin.readers.decisions import read_costs, read_priors
 from widemargin.readers.tables.options import TableOptions
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from widemargin.auto.evidence import Evidence
-from widemargin.auto.findings import find
 from widemargin.cli.main import main
+from widemargin.diagnostics.evidence import Evidence
+from widemargin.diagnostics.findings import find
 from widemargin.report import page, runs
 
 LABELS = ["<script>alert(1)</script>", r"$\frac{$ and $5", "_猫\x07"]
@@ -56,7 +56,9 @@ def write(name, header, rows):
 def run(tmp_path, monkeypatch, capsys):
     """In data.csv one column tells the class, one is noise, and line 9 is mislabelled."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("widemargin.auto.importance.clock", lambda: 0)  # however busy the machine
+    monkeypatch.setattr(
+        "widemargin.diagnostics.importance.clock", lambda: 0
+    )  # however busy the machine
     noise = np.random.default_rng(0).normal(size=(90, 2)).round(3)
     rows = [[10 * (i % 3) + noise[i, 0], noise[i, 1], LABELS[i % 3]] for i in range(90)]
     rows[7] = [21.125, 0.5, LABELS[0]]

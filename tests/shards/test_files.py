@@ -10,9 +10,9 @@ import pytest
 import widemargin as wm
 from tests.cli.test_commands import Result
 from tests.shards.cases import TARGETS, WEIGHTS, X, assert_same_fit
-from widemargin.auto import overflow
 from widemargin.cli.main import main
 from widemargin.readers import chunks
+from widemargin.train import overflow
 
 ORDER = np.argsort(TARGETS["three"], kind="stable")  # so that the head of a file is no sample
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=TARGETS["three"]).iloc[ORDER]

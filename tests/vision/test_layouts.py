@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import widemargin as wm
-from widemargin.auto import detection
 from widemargin.cli.main import main
+from widemargin.train import detection
 
 
 @pytest.fixture(autouse=True)

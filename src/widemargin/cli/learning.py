@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from widemargin.auto.families import CLASSIFY, FEATURES, METRICS, SCALINGS, TASKS
-from widemargin.auto.request import Request, joined_parameters
 from widemargin.cli import options, printing
 from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.errors import InputError
+from widemargin.train.families import CLASSIFY, FEATURES, METRICS, SCALINGS, TASKS
+from widemargin.train.request import Request, joined_parameters
 
 if TYPE_CHECKING:
-    from widemargin.auto.examples import Examples
-    from widemargin.auto.overflow import Overflow
     from widemargin.readers.dataset import Dataset
+    from widemargin.train.examples import Examples
+    from widemargin.train.overflow import Overflow
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -121,9 +121,9 @@ def source_of(given: Mapping[str, Any]) -> Source:
 
 def read_examples(source: Source, request: Request) -> tuple["Examples", Request, tuple[str, ...]]:
     """Returns the request too, with what the files settle, and notes on how the data was read."""
-    from widemargin.auto.examples import examples_of
-    from widemargin.auto.matching import match_costs
+    from widemargin.inference.matching import match_costs
     from widemargin.readers.decisions import read_costs
+    from widemargin.train.examples import examples_of
 
     written = None if source.costs is None else read_costs(source.costs, source.table)
     data, overflow = _read(source, request)
@@ -138,10 +138,10 @@ def read_examples(source: Source, request: Request) -> tuple["Examples", Request
 
 def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None"]:
     """All the rows if they fit in memory, and otherwise a sample and the way to the rest."""
-    from widemargin.auto.overflow import Overflow, sample_limit
     from widemargin.readers.dataset import read_dataset
     from widemargin.readers.parts import Limit, Parts
     from widemargin.runtime.limits import available_memory
+    from widemargin.train.overflow import Overflow, sample_limit
 
     how: Any = {"table": source.table, "index_base": source.index_base, "n_jobs": request.n_jobs}
     how["types"] = request.types

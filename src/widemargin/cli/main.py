@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from widemargin import __version__
-from widemargin.cli import (
+from widemargin.cli.commands import (
     compare,
     detect,
     evaluate,

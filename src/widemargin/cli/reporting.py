@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from widemargin.auto.request import Request
 from widemargin.cli import printing
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.extras import import_extra
 from widemargin.runtime.files import atomic_write
+from widemargin.train.request import Request
 
 if TYPE_CHECKING:
-    from widemargin.auto.applying import Predictor
-    from widemargin.auto.evaluation import Evaluation
-    from widemargin.auto.training import Trained
+    from widemargin.diagnostics.evaluation import Evaluation
+    from widemargin.inference.applying import Predictor
+    from widemargin.train.training import Trained
 
 Option = Annotated[
     str | None,

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from widemargin.auto import ranking
-from widemargin.auto.anatomy import class_scores
-from widemargin.auto.importance import HeldOut, Importance, measure_importance, take
+from widemargin.decision import ranking
+from widemargin.diagnostics.importance import HeldOut, Importance, measure_importance, take
+from widemargin.inference.anatomy import class_scores
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
 from widemargin.runtime.errors import InputError

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from widemargin.auto.anatomy import as_columns
-from widemargin.auto.curves import Curve, Reliability, class_curves, reliability
+from widemargin.diagnostics.curves import Curve, Reliability, class_curves, reliability
+from widemargin.inference.anatomy import as_columns
 from widemargin.plot import inputs, style, text
 from widemargin.runtime.errors import InputError
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from widemargin.auto.anatomy import class_scores
-from widemargin.auto.mistakes import largest_errors, surest_mistakes
+from widemargin.diagnostics.mistakes import largest_errors, surest_mistakes
+from widemargin.inference.anatomy import class_scores
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
 from widemargin.readers.images import measure_brightness, read_image

@@ -1,1 +1,1 @@
-"""The HTML report: one page that holds everything it shows. It needs the `plot` extra."""
+"""Words, last: a run's summary, a model's description, and the HTML page (the `plot` extra)."""

@@ -5,8 +5,8 @@ from functools import partial
 
 from markupsafe import Markup
 
-from widemargin.auto.evidence import Evidence
-from widemargin.auto.findings import ClassFindings, Findings
+from widemargin.diagnostics.evidence import Evidence
+from widemargin.diagnostics.findings import ClassFindings, Findings
 from widemargin.plot import columns, confusion, curves, regression
 from widemargin.report.formats import MEASURES
 from widemargin.report.svg import chart

@@ -10,13 +10,13 @@ import jinja2
 from markupsafe import Markup
 
 from widemargin import __version__
-from widemargin.auto import intervals
-from widemargin.auto.contest import Tuning
-from widemargin.auto.findings import Findings
+from widemargin.diagnostics import intervals
+from widemargin.diagnostics.findings import Findings
 from widemargin.plot import text
 from widemargin.readers.brightness import Brightness
 from widemargin.readers.table import Table
 from widemargin.report import charts, formats, search, tables
+from widemargin.train.tuning.contest import Tuning
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,18 @@
 import dataclasses
 from collections.abc import Sequence
 
-from widemargin.auto import wording
-from widemargin.auto.anatomy import brightness_of, expected_columns
-from widemargin.auto.applying import Predictor
-from widemargin.auto.description import describe, notable_parameters
-from widemargin.auto.evaluated import evidence_of
-from widemargin.auto.evaluation import Evaluation
-from widemargin.auto.findings import find
-from widemargin.auto.out_of_fold import out_of_fold
-from widemargin.auto.request import Request
-from widemargin.auto.summary import method_text
-from widemargin.auto.training import Trained
-from widemargin.report import privacy
+from widemargin.diagnostics.evaluated import evidence_of
+from widemargin.diagnostics.evaluation import Evaluation
+from widemargin.diagnostics.findings import find
+from widemargin.diagnostics.out_of_fold import out_of_fold
+from widemargin.inference.anatomy import brightness_of, expected_columns
+from widemargin.inference.applying import Predictor
+from widemargin.report import privacy, wording
+from widemargin.report.description import describe, notable_parameters
 from widemargin.report.page import Run, render
+from widemargin.report.summary import method_text
+from widemargin.train.request import Request
+from widemargin.train.training import Trained
 
 
 def training_page(

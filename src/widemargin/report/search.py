@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
-from widemargin.auto.contest import Tuning
-from widemargin.auto.tuning import Trial
 from widemargin.plot.tuning import draw_tuning, inches_for
 from widemargin.report.formats import MEASURES
 from widemargin.report.svg import chart
+from widemargin.train.tuning.contest import Tuning
+from widemargin.train.tuning.search import Trial
 
 
 class Standing(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.auto.findings import ClassFindings
-from widemargin.auto.intervals import Score
+from widemargin.diagnostics.findings import ClassFindings
+from widemargin.diagnostics.intervals import Score
 from widemargin.report.formats import MEASURES
 
 _MOST_IN_ORDER = 12

@@ -15,14 +15,14 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
-from widemargin.auto.columns.encoder import TableEncoder
-from widemargin.auto.columns.weights import ColumnWeights
-from widemargin.auto.steps import ColumnScaler, FileInput
-from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
 from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.kernels.catalogue import SAVEABLE
+from widemargin.preprocessing.columns.encoder import TableEncoder
+from widemargin.preprocessing.columns.weights import ColumnWeights
+from widemargin.preprocessing.steps import ColumnScaler, FileInput
+from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_number, check_scalars
 from widemargin.protocol.state import Saveable, SavedState
@@ -190,7 +190,7 @@ def _class_named(name: str) -> type | None:
     if name in _LISTED:
         return _LISTED[name]
     if name == "auto.ImageFeatures":  # only a model of images waits for Pillow
-        return importlib.import_module("widemargin.auto.images.features").ImageFeatures
+        return importlib.import_module("widemargin.preprocessing.images.features").ImageFeatures
     package, _, short = name.rpartition(".")
     if package == "sklearn":
         return transformers.class_named(short)

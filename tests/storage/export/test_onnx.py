@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
 from tests.libsvm_tools import sample, tool, write_samples
-from widemargin.auto.columns.encoder import TableEncoder
-from widemargin.auto.columns.weights import ColumnWeights
-from widemargin.auto.steps import ColumnScaler
-from widemargin.auto.target_scaler import TargetScaler
+from widemargin.preprocessing.columns.encoder import TableEncoder
+from widemargin.preprocessing.columns.weights import ColumnWeights
+from widemargin.preprocessing.steps import ColumnScaler
+from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.storage.export import onnx_sums
 
 QUERIES = sample(400, 2, seed=1)[0]

@@ -10,9 +10,9 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, Standa
 
 import widemargin as wm
 from tests.libsvm_tools import their_predictions, tool, write_data, write_kernel, write_samples
-from widemargin.auto.columns.encoder import TableEncoder
-from widemargin.auto.steps import ColumnScaler, FileInput
-from widemargin.auto.target_scaler import TargetScaler
+from widemargin.preprocessing.columns.encoder import TableEncoder
+from widemargin.preprocessing.steps import ColumnScaler, FileInput
+from widemargin.preprocessing.target_scaler import TargetScaler
 
 PREDICTORS = {"libsvm": "svm-predict", "liblinear": "liblinear-predict"}
 

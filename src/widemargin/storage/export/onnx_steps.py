@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.preprocessing import MinMaxScaler, Normalizer
 
-from widemargin.auto.columns.encoder import TableEncoder
+from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.runtime.errors import ModelFileError
 from widemargin.storage.export.onnx_graph import Graph, Value
 from widemargin.storage.export.onnx_tables import encoded_table

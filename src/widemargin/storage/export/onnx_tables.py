@@ -4,9 +4,9 @@ import contextlib
 
 import numpy as np
 
-from widemargin.auto.columns.encoder import TableEncoder
-from widemargin.auto.columns.numbers import LARGEST, NumberEncoding
-from widemargin.auto.columns.roles import CATEGORY
+from widemargin.preprocessing.columns.encoder import TableEncoder
+from widemargin.preprocessing.columns.numbers import LARGEST, NumberEncoding
+from widemargin.preprocessing.columns.roles import CATEGORY
 from widemargin.readers.levels import MISSING, TRUTHS, Levels
 from widemargin.readers.table import NUMBER
 from widemargin.readers.tables.marks import MISSING_MARKS

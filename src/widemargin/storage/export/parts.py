@@ -9,16 +9,16 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin as wm
-from widemargin.auto.anatomy import steps_of
-from widemargin.auto.steps import FileInput
-from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.threshold import ThresholdClassifier
+from widemargin.inference.anatomy import steps_of
 from widemargin.kernels.layout import to_dense
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.trees.decision import Averaging
+from widemargin.preprocessing.steps import FileInput
+from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.runtime.errors import ModelFileError
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.storage.export.sums import Sums

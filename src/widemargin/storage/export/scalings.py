@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
-from widemargin.auto.columns.weights import ColumnWeights
-from widemargin.auto.steps import ColumnScaler
+from widemargin.preprocessing.columns.weights import ColumnWeights
+from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.runtime.errors import ModelFileError
 
 _MOST_COLUMNS = 1 << 27

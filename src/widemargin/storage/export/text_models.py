@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.auto.columns.encoder import TableEncoder
-from widemargin.auto.wording import names_text
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import RBF, Linear
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
+from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.readers.table import NUMBER
+from widemargin.report.wording import names_text
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.memory import require_memory
 from widemargin.storage.export.parts import Parts

@@ -1,0 +1,46 @@
+"""`widemargin inspect`."""
+
+from widemargin.cli import options, printing
+from widemargin.report.wording import (
+    classes_text,
+    detector_facts,
+    names_text,
+    parameters_text,
+    solution_facts,
+)
+
+
+def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:
+    """Show what a model file holds."""
+    from widemargin.report.description import describe, notable_parameters
+    from widemargin.storage.model_file import load
+
+    fitted = load(model)
+    facts = describe(fitted)
+    if as_json:
+        printing.print_json(facts)
+        return
+    parameters = parameters_text(notable_parameters(fitted))
+    lines = [("Model", f"{facts['model']}, {parameters}" if parameters else facts["model"])]
+    if facts.get("task") == "detect":
+        printing.print_facts([*lines, *detector_facts(facts), *solution_facts(facts)])
+        return
+    if facts["target"] is not None:
+        lines.append(("Target", names_text([facts["target"]])))
+    if columns := facts["columns"]:
+        for role in dict.fromkeys(columns.values()):
+            names = [name for name, own in columns.items() if own == role]
+            lines.append((role.capitalize(), names_text(names, most=40)))
+    elif facts["features"]:
+        lines.append(("Features", f"{facts['features']} of images, {facts['n_features']:,} values"))
+    elif facts["n_features"] is not None:
+        base = facts["index_base"]
+        numbering = "" if base is None else f", numbered from {base}"
+        lines.append(("Features", f"{facts['n_features']:,}{numbering}"))
+    if facts["scale"] == "none" and facts["steps"] and not (columns or facts["features"]):
+        lines.append(("Steps", ", ".join([*facts["steps"], facts["model"]])))
+    else:
+        lines.append(("Scaling", facts["scale"]))
+    if facts["classes"]:
+        lines.append(("Classes", classes_text(facts["classes"])))
+    printing.print_facts([*lines, *solution_facts(facts)])

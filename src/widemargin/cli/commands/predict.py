@@ -1,0 +1,98 @@
+"""`widemargin predict`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from widemargin.cli import options, outputs, printing
+from widemargin.report.wording import counted
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.progress import monitored
+
+if TYPE_CHECKING:
+    from widemargin.inference.applying import Predictor
+    from widemargin.readers.batches import Batch
+
+
+def predict(
+    context: typer.Context,
+    model: options.ModelFile,
+    data: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DATA...",
+            help="A data file, as for train. For a model of images: image files, or folders.",
+        ),
+    ],
+    output: options.Results = "-",
+    proba: Annotated[
+        bool, typer.Option("--proba", help="Add each class's probability, as p_LABEL.")
+    ] = False,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Copy a table's column to the output. Repeatable."),
+    ] = None,
+    costs: options.Costs = None,
+    priors: options.Priors = None,
+    sep: options.Sep = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    date_order: options.DateOrder = None,
+    allow_unknown: options.AllowUnknown = False,
+    index_base: options.IndexBase = None,
+    jobs: options.Jobs = None,
+    device: options.Device = "cpu",
+) -> None:
+    """Predict a label or a number for each row, in order. The data needs no labels."""
+    table = options.table_options(context.params)
+    form = options.results_form(output)
+    outputs.check([output], [model, *data, costs, priors])
+
+    from widemargin.cli import writing
+    from widemargin.inference.applying import Predictor, move_to_device
+    from widemargin.readers.batches import Reading, read_batches
+    from widemargin.storage.model_file import load
+
+    predictor = Predictor(load(model), jobs, costs=costs, priors=priors, proba=proba, table=table)
+    move_to_device(predictor.model, device)
+    reading = Reading(table, index_base, jobs, keep=keep or ())
+    batches = read_batches(data[0], predictor.expected, reading, data[1:])
+    count, is_shown = 0, printing.has_room_for_bar(output)
+
+    def results() -> Iterator[dict[str, Any]]:
+        nonlocal count
+        for batch in batches:
+            yield _columns(predictor, batch)
+            count += len(batch.lines)
+            monitor.tick(batch.progress, counted(count, "row"))
+
+    with printing.until_pipe_closes(), monitored("Predicting", None, is_shown) as monitor:
+        writing.write(output, form, results())
+    if output != "-":
+        printing.notify("note", f"wrote {counted(count, 'prediction')} to {output}")
+
+
+def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
+    import numpy as np
+
+    from widemargin.cli.writing import Labels, label_kind
+
+    if batch.errors is None:
+        values, probabilities = predictor.predict(batch.X)
+    else:
+        values, probabilities = predictor.predict_some(batch.X, batch.errors.codes < 0)
+    results: dict[str, Any] = {"prediction": values.astype(np.float64)}
+    if labels := predictor.labels:
+        kind = label_kind(labels, predictor.actions.tolist())
+        results["prediction"] = Labels(values, np.array(labels, object), kind)
+    if probabilities is not None:
+        titles = [f"p_{label}" for label in predictor.classes]
+        results |= zip(titles, probabilities.astype(np.float64).T, strict=True)
+    if batch.errors is not None:
+        results["error"] = batch.errors
+    for name in batch.kept.keys() & results.keys():
+        raise InputError(f"--keep {name!r}: the output has its own column of that name. Rename it.")
+    return batch.kept | results

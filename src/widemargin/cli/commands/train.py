@@ -1,0 +1,206 @@
+"""`widemargin train`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from widemargin.cli import learning, options, outputs, pictures, printing, reporting
+from widemargin.cli.commands.train_detector import train_detector
+from widemargin.cli.commands.train_pixels import train_pixels
+from widemargin.report.wording import score_text
+from widemargin.runtime.errors import InputError
+from widemargin.train.families import CLASSIFY, FAMILIES, TASKS
+from widemargin.train.request import Request, check_option
+
+if TYPE_CHECKING:
+    from widemargin.train.assessment import Assessment
+    from widemargin.train.training import Trained
+    from widemargin.train.tuning.contest import Tuning
+
+_TASKS = ("auto", *TASKS, "detect", "segment")
+_TUNING_FIELDS = (
+    *("chosen", "metric", "score", "folds", "rows", "candidates", "seconds", "limit_reached"),
+    "standings",
+)
+
+
+def train(
+    context: typer.Context,
+    data: options.Data,
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="MODEL", help="Where to save the model.")
+    ] = "model.wm",
+    target: learning.Target = None,
+    ignore: learning.Ignore = None,
+    types: learning.Types = None,
+    weight: learning.Weight = None,
+    group: learning.Group = None,
+    time_order: learning.TimeOrder = None,
+    unlabelled: learning.Unlabelled = None,
+    task: Annotated[
+        str, typer.Option(metavar="|".join(_TASKS), help="What to predict. auto reads the labels.")
+    ] = "auto",
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help=f"One of {', '.join(FAMILIES)}. auto tries those that suit."
+        ),
+    ] = "auto",
+    kernel: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="rbf (default), linear, poly, exp_chi2, ..."),
+    ] = None,
+    cost: Annotated[
+        float | None,
+        typer.Option(
+            "-C", metavar="X", help="The cost of errors on the training data. Default: tuned."
+        ),
+    ] = None,
+    gamma: Annotated[
+        str | None,
+        typer.Option(
+            metavar="X", help="The kernel's gamma: a number, scale or auto. Default: tuned."
+        ),
+    ] = None,
+    param: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="Any other parameter, such as penalty=l1 or class_weight=balanced. Repeatable.",
+        ),
+    ] = None,
+    scale: learning.Scale = "auto",
+    features: learning.Features = "auto",
+    cv: learning.Folds = 5,
+    metric: learning.MetricName = None,
+    probability: Annotated[
+        bool, typer.Option("--probability", help="Learn probabilities, and predict from them.")
+    ] = False,
+    costs: learning.Costs = None,
+    time_limit: learning.TimeLimit = 60,
+    report: reporting.Option = None,
+    sep: options.Sep = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    header: options.Header = None,
+    sheet: options.Sheet = None,
+    date_order: options.DateOrder = None,
+    index_base: options.IndexBase = None,
+    device: options.Device = "cpu",
+    jobs: options.Jobs = None,
+    memory: learning.Memory = None,
+    scheduler: learning.Scheduler = None,
+    seed: learning.Seed = 0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fit a model to labelled data, and save it. Whatever is not given is chosen and tuned."""
+    check_option("--task", task, _TASKS)
+    flags = {"kernel": kernel, "C": cost, "gamma": gamma and learning.value_of(gamma)}
+    request = learning.request_of(
+        context.params,
+        model=model,
+        task=CLASSIFY if task in ("detect", "segment") else task,
+        parameters=learning.parameters(flags, param),
+        device=device,
+        probability=probability,
+        assess=report is not None,
+    )
+    source = learning.source_of(context.params)
+    if output == "-":
+        raise InputError("A model cannot go to standard output. Give -o the name of a file.")
+    outputs.check([output, report], [data, costs])
+    if task == "detect":
+        train_detector(context, data, request, output, as_json)
+        return
+    if task == "segment":
+        train_pixels(context, source, request, output, as_json)
+        return
+    reporting.check(report)
+    pictures.refuse_masks(data)
+    _train(source, request, output, as_json, report)
+
+
+def _train(
+    source: learning.Source, request: Request, output: str, as_json: bool, report: str | None
+) -> None:
+    from widemargin.report.summary import summary_of
+    from widemargin.runtime.devices import open_device
+    from widemargin.storage.model_file import save
+    from widemargin.train import training
+
+    open_device(request.device)  # before the data is read
+    try:
+        with reporting.noted_warnings() as warned, request.connected() as request:
+            examples, request, notes = learning.read_examples(source, request)
+            start = time.perf_counter()
+            trained = training.train(examples, request)
+    except KeyboardInterrupt as interrupt:
+        printing.notify("stopped", _what_is_kept(output, getattr(interrupt, "tuning", None)))
+        raise
+    seconds = time.perf_counter() - start
+    save(trained.pipeline, output)
+    if trained.tuning and trained.tuning.limit_reached:
+        printing.notify(
+            "warning",
+            f"tuning stopped at --time-limit {request.time_limit:g}, so another run may choose "
+            "other values. Allow more time for a better and repeatable choice.",
+        )
+    facts = [
+        *summary_of(trained, request, notes),
+        ("Saved", f"{output}, trained in {seconds:.2f} s"),
+    ]
+    if as_json:
+        printing.print_json({"path": output, "seconds": seconds} | _document(trained, request))
+    else:
+        predict = printing.command_line("predict", output, "NEW_DATA") + " -o predictions.csv"
+        evaluate = printing.command_line("evaluate", output, "TEST_DATA")
+        printing.print_facts([*facts, ("Next", predict), ("", evaluate)])
+    if report is not None:
+        reporting.write_training(report, output, trained, request, facts, warned)
+
+
+def _what_is_kept(output: str, tuning: "Tuning | None") -> str:
+    kept = f"no model was saved{f', and {output} is kept as it was' * Path(output).is_file()}."
+    if tuning is None or tuning.score is None:
+        return kept
+    values = "".join(f" --param {name}={value}" for name, value in tuning.chosen.items())
+    return (
+        f"{kept} The best so far had {tuning.metric} {score_text(tuning.metric, tuning.score)}. "
+        f"To fit it with no more tuning, add: --model {tuning.winner.family}{values}"
+    )
+
+
+def _document(trained: "Trained", request: Request) -> dict[str, Any]:
+    from widemargin.report.description import describe
+    from widemargin.report.summary import untuned_parameters
+
+    tuning, assessment, examples = trained.tuning, trained.assessment, trained.preparation.examples
+    return {
+        "n": examples.n_rows,
+        "in_chunks": examples.overflow is not None,
+        "skipped": examples.skipped,
+        "set_aside": examples.set_aside,
+        "defaults": untuned_parameters(trained, request),
+        "task": trained.task,
+        "tuning": tuning and {name: getattr(tuning, name) for name in _TUNING_FIELDS},
+        "cross_validation": assessment and _cross_validation(trained, assessment),
+        **describe(trained.pipeline),
+    }
+
+
+def _cross_validation(trained: "Trained", assessment: "Assessment") -> dict[str, Any]:
+    from widemargin.report.splits import meanings, split_text
+
+    document = assessment.as_dict() | {"split": split_text(trained.preparation.split)}
+    document["other_splits"] = [
+        {"column": way.column, "for": meanings(way)[1], "score": other.mean, "spread": other.spread}
+        for way, other in trained.other_scores
+    ]
+    if scores := trained.by_class:
+        classes = trained.preparation.examples.classes
+        document["roc_auc"] = scores.roc_auc
+        document["recall"] = dict(zip(classes, scores.recall, strict=True))
+        document["precision"] = dict(zip(classes, scores.precision, strict=True))
+    return document

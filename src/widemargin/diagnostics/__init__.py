@@ -1,0 +1,1 @@
+"""Scores, curves, importance and mistakes of a fitted model, as numbers."""

@@ -1,0 +1,1 @@
+"""From images to a matrix: which descriptors suit them, and computing those."""

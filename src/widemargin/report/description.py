@@ -1,0 +1,114 @@
+"""The facts about a fitted model that `train` and `inspect` report, as plain values."""
+
+import dataclasses
+import inspect
+import math
+from typing import Any
+
+import numpy as np
+
+from widemargin.decision.tables import cost_table
+from widemargin.inference.anatomy import (
+    class_texts,
+    cost_rule_of,
+    expected_columns,
+    steps_of,
+    threshold_rule_of,
+)
+from widemargin.kernels.catalogue import BY_NAME
+from widemargin.models.linear.base import LinearModel
+from widemargin.preprocessing.columns.encoder import TableEncoder
+from widemargin.preprocessing.steps import ColumnScaler, FileInput
+from widemargin.train.families import FAMILIES
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """A fact that this kind of model does not have is None."""
+    *front, last = steps_of(model)
+    certificate = getattr(last, "certificate_", None)
+    expected, decider = expected_columns(model), cost_rule_of(model)
+    encoder = next((step for step in front if isinstance(step, TableEncoder)), None)
+    scale = next((step.method for step in front if isinstance(step, ColumnScaler)), "none")
+    rule = threshold_rule_of(model)
+    has_costs = decider is not None and decider.costs is not None
+    classes = class_texts(model) if hasattr(last, "classes_") else None
+    n_features = last.n_features_in_ if _image_features(front) else expected.n_features
+    return {
+        "model": type(last).__name__,
+        "parameters": getattr(last, "file_parameters_", last.get_params(deep=False)),
+        "steps": [type(step).__name__ for step in front if not isinstance(step, FileInput)],
+        "scale": encoder.scale if encoder else scale,
+        "n_features": len(encoder.roles) if encoder else n_features,
+        "features": _image_features(front),
+        "index_base": expected.index_base,
+        "target": encoder and encoder.schema_.target,
+        "columns": encoder and encoder.roles,
+        "tamed": encoder and encoder.tamed_columns,
+        "classes": classes,
+        "probabilities": hasattr(last, "predict_proba"),
+        **(_costs(decider, classes or []) if has_costs else {"actions": None, "costs": None}),
+        "threshold": None if rule is None else rule.threshold,
+        "usual_class": None if rule is None else class_texts(model)[rule.usual],
+        "n_support": int(np.sum(last.n_support_)) if hasattr(last, "n_support_") else None,
+        "n_trees": getattr(last, "n_estimators_", getattr(last, "n_estimators", None)),
+        **_weight_counts(last),
+        "certificate": certificate and dataclasses.asdict(certificate),
+        **(_detector_facts(last) if hasattr(last, "detect") else {}),
+    }
+
+
+def _detector_facts(detector: Any) -> dict[str, Any]:
+    return {
+        "task": "detect",
+        "label": detector.label_,
+        "window": dict(zip(("height", "width"), detector.window_, strict=True)),
+        "cell_size": detector.cell_size_,
+        "n_negatives": detector.n_negatives_,
+        "n_rounds": detector.n_rounds_,
+        "n_weights": detector.coef_.size,
+        "n_nonzero_weights": np.count_nonzero(detector.coef_),
+    }
+
+
+def _image_features(front: list[Any]) -> str | None:
+    """As `--features` takes them."""
+    parts = getattr(front[0], "parts", None) if front else None
+    return parts and "+".join(name for name, _, _ in parts)
+
+
+def _costs(decider: Any, classes: list[str]) -> dict[str, Any]:
+    actions, values = cost_table(decider.costs, decider.classes_)
+    return {"actions": [*classes, *map(str, actions[len(classes) :])], "costs": values}
+
+
+def _weight_counts(model: Any) -> dict[str, int | None]:
+    if not isinstance(model, LinearModel):
+        return {"n_weights": None, "n_nonzero_weights": None}
+    coef = model.coef_
+    return {"n_weights": math.prod(coef.shape), "n_nonzero_weights": int((coef != 0).sum())}
+
+
+def notable_parameters(model: Any) -> dict[str, Any]:
+    """The last step's hyperparameters, then any other parameter that is not at a default."""
+    last = steps_of(model)[-1]
+    if hasattr(last, "file_parameters_"):
+        return last.file_parameters_
+    actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters
+    families = [f for f in FAMILIES.values() if type(last).__name__ in (f.classifier, f.regressor)]
+    names = [name for family in families for name in family.hyperparameters if name in actual]
+    presets = families[0].presets if families else {}
+    for name, value in actual.items():
+        default = signature[name].default
+        if repr(value) not in (repr(default), repr(presets.get(name, default))):
+            names.append(name)
+    hidden = {"random_state", "probability", *ignored_by_kernel(actual.get("kernel"))}
+    return {name: actual[name] for name in names if name not in hidden}
+
+
+def ignored_by_kernel(kernel: Any) -> set[str]:
+    """Which of an estimator's kernel parameters have no effect with this kernel."""
+    if kernel is None:
+        return set()
+    cls = BY_NAME.get(kernel) if isinstance(kernel, str) else None
+    used = {field.name for field in dataclasses.fields(cls)} if cls else set()
+    return {"gamma", "degree", "coef0"} - used

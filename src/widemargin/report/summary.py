@@ -1,0 +1,194 @@
+"""A training run in a few lines for people: what was read, set aside and chosen, and its score."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from widemargin.readers.table import Table
+from widemargin.report.description import describe, notable_parameters
+from widemargin.report.splits import found_facts, meanings, split_text
+from widemargin.report.wording import (
+    classes_text,
+    counted,
+    names_text,
+    parameters_text,
+    score_text,
+    solution_facts,
+)
+from widemargin.train.assessment import Assessment
+from widemargin.train.examples import Examples
+from widemargin.train.families import CLASSIFY
+from widemargin.train.plans.preparation import Preparation
+from widemargin.train.rare_classes import ClassScores
+from widemargin.train.request import Request
+from widemargin.train.training import Trained
+from widemargin.train.tuning.contest import Tuning
+from widemargin.train.workload import Switch
+
+Facts = list[tuple[str, str]]
+
+_MOST_CLASS_LINES = 8
+_BASELINES = {
+    "mean_cost": "always the cheapest answer",
+    "log_loss": "the class frequencies alone",
+    "mae": "always the median",
+    "rmse": "always the mean",
+    "r2": "always the mean",
+}
+
+
+def summary_of(trained: Trained, request: Request, notes: Sequence[str] = ()) -> Facts:
+    """`notes` say how the file was read."""
+    facts, tuning, assessment = describe(trained.pipeline), trained.tuning, trained.assessment
+    notable = notable_parameters(trained.pipeline)
+    defaults = untuned_parameters(trained, request)
+    untuned = f" (defaults, not tuned: {', '.join(defaults)})" if defaults else ""
+    return [
+        *data_facts(trained.preparation, request, notes),
+        *_encoding_facts(facts, request),
+        ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
+        *(_tuning_facts(tuning, assessment) if tuning else ()),
+        *(_switch_facts(trained.switch, request) if trained.switch else ()),
+        *(_score_facts(trained, assessment) if assessment else ()),
+        *(_class_facts(trained, trained.by_class) if trained.by_class else ()),
+        *([("Device", f"{request.device}, for the last fit")] if request.device != "cpu" else ()),
+        *solution_facts(facts),
+    ]
+
+
+def untuned_parameters(trained: Trained, request: Request) -> list[str]:
+    settled = {*request.parameters, *(trained.tuning.chosen if trained.tuning else ())}
+    settled |= {"n_landmarks"} if trained.switch else set()
+    return [name for name in notable_parameters(trained.pipeline) if name not in settled]
+
+
+def data_facts(preparation: Preparation, request: Request, notes: Sequence[str]) -> Facts:
+    examples = preparation.examples
+    X, skipped = examples.X, [f"{n:,} {why}" for why, n in examples.skipped.items()]
+    unit = preparation.unit
+    size = counted(examples.n_rows, unit)
+    if unit == "row" and not isinstance(X, Table):
+        size += f", {counted(X.shape[1], 'feature')}"
+    facts = [("Data", f"{examples.name}: {size}")]
+    facts += [("Read as", "; ".join(notes))] if notes else []
+    facts += [("Skipped", f"{unit}s: {', '.join(skipped)}")] if skipped else []
+    if isinstance(X, Table) and X.schema.target is not None:
+        guessed = " (the last column; name another with --target)" if request.guesses_target else ""
+        facts.append(("Target", names_text([X.schema.target]) + guessed))
+    is_guess = request.task == "auto"
+    if examples.task != CLASSIFY:
+        other = " (chosen from the labels; if they are classes, add --task classify)"
+        facts.append(("Task", "regress" + (other if is_guess else "")))
+    else:
+        classes = list(examples.classes)
+        may_be_amounts = is_guess and isinstance(X, Table) and len(classes) > 2
+        may_be_amounts = may_be_amounts and all(c.replace(".", "").isdigit() for c in classes)
+        other = " (if they are amounts, add --task regress)" if may_be_amounts else ""
+        facts.append(("Classes", classes_text(classes) + other))
+        facts += _rare_facts(examples, request.folds)
+    return [*facts, *preparation.facts, *found_facts(preparation.split, unit)]
+
+
+def _rare_facts(examples: Examples, folds: int) -> Facts:
+    counts = np.unique(examples.y, return_counts=True)[1].tolist()
+    sizes = zip(examples.classes, counts, strict=False)
+    rare = [f"{label} ({count})" for label, count in sizes if count < folds]
+    if not rare or examples.overflow is not None:
+        return []
+    return [("Rare", f"{names_text(rare)}: too few examples to learn well, or to score")]
+
+
+def _encoding_facts(facts: Mapping[str, Any], request: Request) -> Facts:
+    scaling = facts["scale"] + (" (chosen automatically)" if request.scale == "auto" else "")
+    if facts["tamed"]:
+        scaling += f"; long tails drawn in: {names_text(facts['tamed'])}"
+    if "ColumnWeights" in facts["steps"]:
+        scaling += "; a learned weight for each column"
+    return [("Scaling", scaling)]
+
+
+def _tuning_facts(tuning: Tuning, assessment: Assessment | None) -> Facts:
+    scored_by = assessment.metric if assessment else tuning.metric
+    names = ", ".join(tuning.chosen) or "the family"
+    if tuning.score is None:
+        return [("Tuned", f"no candidate was scored, so it has a first guess of {names}")]
+    tried = f"{counted(tuning.candidates, 'candidate')} in {tuning.seconds:.1f} s"
+    ending = ", until the time limit" if tuning.limit_reached else ""
+    aim = "" if tuning.metric == scored_by else f" for {tuning.metric}, which sees the ranking"
+    facts = [("Tuned", f"{names}{aim}, from {tried}{ending}")]
+    if beaten := list(
+        dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
+    ):
+        facts.append(("Also tried", ", ".join(beaten)))
+    return facts
+
+
+def _switch_facts(switch: Switch, request: Request) -> Facts:
+    text = (
+        f"fitted on {switch.landmarks:,}, as the exact fit would take roughly "
+        f"{float(f'{switch.exact_seconds:.2g}'):,g} s, past the time limit of "
+        f"{request.time_limit:g} s. "
+        "For the exact fit, add --param n_landmarks=None"
+    )
+    return [("Landmarks", text)]
+
+
+def _score_facts(trained: Trained, assessment: Assessment) -> Facts:
+    method = method_text(assessment, trained.preparation)
+    is_chance = assessment.lead <= 2 * assessment.spread / math.sqrt(len(assessment.scores))
+    verdict = "; the model is not clearly better" if is_chance else ""
+    if is_chance and trained.by_class and trained.by_class.beats_chance:
+        verdict = "; that finds no row of another class, so go by the lines below"
+    others = [
+        ("", f"{_mean_text(other)} for rows with {meanings(way)[1]}")
+        for way, other in trained.other_scores
+    ]
+    usual = " and ".join(meanings(way)[0] for way, _ in trained.other_scores)
+    meaning = f" for rows with {usual}" if others else ""
+    return [
+        ("Score", f"{_mean_text(assessment)}{meaning}, by {method}"),
+        *others,
+        ("Baseline", baseline_text(assessment) + verdict),
+    ]
+
+
+def _mean_text(assessment: Assessment) -> str:
+    metric = assessment.metric
+    spread = score_text(metric, assessment.spread, digits=2)
+    return f"{metric} {score_text(metric, assessment.mean)} +/- {spread}"
+
+
+def _class_facts(trained: Trained, scores: ClassScores) -> Facts:
+    """Of many classes, the rarest are shown."""
+    examples = trained.preparation.examples
+    names, counts = list(examples.classes), np.unique(examples.y, return_counts=True)[1]
+    lines = [
+        f"{names[place]}: recall {_share_text(scores.recall[place])}, "
+        f"precision {_share_text(scores.precision[place])}"
+        for place in sorted(np.argsort(counts, kind="stable")[:_MOST_CLASS_LINES])
+    ]
+    facts = [("" if place else "By class", line) for place, line in enumerate(lines)]
+    if not math.isnan(scores.roc_auc):
+        verdict = "" if scores.beats_chance else ", which is not clearly better"
+        facts.insert(0, ("AUC", f"{scores.roc_auc:.3f}, where chance gives 0.5{verdict}"))
+    return facts
+
+
+def method_text(assessment: Assessment, preparation: Preparation) -> str:
+    total = preparation.examples.n_rows
+    rows = f"all {total:,}" if assessment.rows == total else f"{assessment.rows:,} of the {total:,}"
+    nested = "nested " if assessment.is_nested else ""
+    folds = f"{nested}{len(assessment.scores)}-fold cross-validation"
+    return f"{folds} on {rows} {preparation.unit}s, {split_text(preparation.split)}"
+
+
+def _share_text(share: float) -> str:
+    return "none" if math.isnan(share) else f"{share:.1%}"
+
+
+def baseline_text(assessment: Assessment) -> str:
+    metric = assessment.metric
+    kind = _BASELINES.get(metric, "always the majority class")
+    return f"{metric} {score_text(metric, assessment.baseline)}, for {kind}"

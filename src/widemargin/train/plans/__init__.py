@@ -1,0 +1,1 @@
+"""What is settled before any tuning: how the rows are split, and the candidates."""

@@ -1,0 +1,102 @@
+"""Where to look for each hyperparameter: powers of two, around a value in the data's units."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_regressor
+
+from widemargin.kernels import Kernel, Linear, Polynomial, Sigmoid
+from widemargin.kernels.catalogue import as_kernel
+from widemargin.report.description import ignored_by_kernel
+
+_FURTHEST = 8  # powers beyond the coarse grid
+_COUNTS = ("n_neighbors", "min_samples_leaf", "max_leaf_nodes")
+_SCALES = ("C", "alpha", "gamma", "epsilon")
+_CHOICES = {"density": ("gaussian", "mixture", "kde", "histogram")}
+_TUNABLE = {*_COUNTS, *_SCALES, *_CHOICES, "max_features"}
+
+
+class Axis(NamedTuple):
+    """The values of one hyperparameter, by their powers of two, or their places among choices.
+
+    Attributes:
+        usual: The best guess before any search.
+        coarse: The first powers to try.
+        allowed: All that may be tried.
+        simpler: +1 if a larger value gives a smoother model, and -1 if a smaller one does.
+    """
+
+    name: str
+    usual: int
+    coarse: range
+    allowed: range
+    simpler: int = -1
+
+    def value(self, power: int) -> Any:
+        if self.name in _CHOICES:
+            return _CHOICES[self.name][power]
+        return 2**power if self.name in _COUNTS else 2.0**power
+
+    def nearest(self, power: int) -> int:
+        return min(max(power, self.allowed[0]), self.allowed[-1])
+
+
+def tunable(estimator: Any, names: Sequence[str]) -> list[str]:
+    """Those of the names that have an axis, and an effect on this estimator."""
+    known = estimator.get_params(deep=False).keys() & _TUNABLE
+    idle = ignored_by_kernel(getattr(estimator, "kernel", None))
+    return [name for name in names if name in known - idle]
+
+
+def axes_for(
+    estimator: Any, names: Sequence[str], X: Any, y: np.ndarray, threads: int
+) -> list[Axis]:
+    """X is a sample of the rows, as the estimator will see them."""
+    most = max(0, min(8, _power(len(y)) - 2))  # rows in a leaf, or neighbours
+    share = -_power(X.shape[1]) // 2 if not is_regressor(estimator) else -1  # near the square root
+    axes = [
+        *(_scale_axes(estimator, names, X, y, threads) if set(names) & set(_SCALES) else ()),
+        Axis("n_neighbors", 0, range(min(6, most) + 1), range(most + 1), 1),
+        Axis("max_leaf_nodes", 4, range(2, 5, 2), range(1, 9)),
+        Axis("max_features", share, range(share, share + 1), range(share - 2, 1)),
+        Axis("min_samples_leaf", 0, range(0, min(2, most) + 1, 2), range(most + 1), 1),
+        *(Axis(name, 0, range(len(c)), range(len(c))) for name, c in _CHOICES.items()),
+    ]
+    return [axis for axis in axes if axis.name in names]
+
+
+def _scale_axes(
+    estimator: Any, names: Sequence[str], X: Any, y: np.ndarray, threads: int
+) -> list[Axis]:
+    if hasattr(estimator, "hidden_layer_sizes"):
+        return [Axis("alpha", -10, range(-10, 0, 4), range(-14, 3, 4), 1)]
+    kernel: Kernel = Linear()
+    if hasattr(estimator, "kernel"):
+        gamma = "scale" if "gamma" in names or estimator.gamma is None else estimator.gamma
+        options = {"gamma": gamma, "degree": estimator.degree, "coef0": estimator.coef0}
+        kernel = as_kernel(estimator.kernel, **options).resolved(X, np.ones(len(y)), threads)
+    diagonal = (
+        X.diagonal() if getattr(estimator, "kernel", "") == "precomputed" else kernel.diagonal(X)
+    )
+    size = _power(float(np.abs(diagonal).mean()))
+    spread = _power(float(y.std())) if is_regressor(estimator) else 0
+    # A squared loss has no units of its own: scaling the targets scales the model alike.
+    loss_units = 0 if "squared" in getattr(estimator, "loss", "") else spread
+    width = _power(getattr(kernel, "gamma", 1.0))
+    return [
+        _around("C", loss_units - size + 1, -4, 6),
+        _around("alpha", size - 2, -8, 4)._replace(simpler=1),
+        _around("gamma", width, -4, 0 if isinstance(kernel, Polynomial | Sigmoid) else 4),
+        _around("epsilon", spread - 3, 0, 0)._replace(simpler=1),
+    ]
+
+
+def _around(name: str, usual: int, below: int, above: int) -> Axis:
+    low, high = usual + below, usual + above
+    return Axis(name, usual, range(low, high + 1, 2), range(low - _FURTHEST, high + _FURTHEST + 1))
+
+
+def _power(value: float) -> int:
+    return round(math.log2(value)) if 1e-250 < value < 1e250 else 0

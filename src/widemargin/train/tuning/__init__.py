@@ -1,0 +1,1 @@
+"""The search among candidates and their hyperparameters."""

@@ -1,0 +1,202 @@
+"""Choosing among contenders: all are tuned on a few rows, and the hopeful ones meet on more."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from widemargin.runtime.muting import muted
+from widemargin.search.ledger import OutOfTimeError
+from widemargin.train.examples import Examples
+from widemargin.train.families import FAMILIES, METRICS, REGRESS
+from widemargin.train.plans.candidates import Contender
+from widemargin.train.plans.splitter import Splitter
+from widemargin.train.tuning.cross_validation import Heat, Terms
+from widemargin.train.tuning.search import Search, Trial, is_behind
+
+FINAL_ROWS = (12_000, 6_000)  # to classify and to regress
+_COARSE_ROWS = 2000
+_COARSE_ROWS_PER_CLASS = 40
+_HOPELESS = 1.35  # times the leader's shortfall: more rows will not close such a gap
+_FEW_MISSES = 5  # to win even all of these rows, and lose none, could be luck
+_NEARLY_FAULTLESS = 0.02
+_RARE_ROWS = 200  # that a sample takes, if there are so many, for all the rare classes together
+_LUCKY_LEAD = 1.5  # standard errors
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What a search chose.
+
+    Attributes:
+        score: The choice's mean over the folds. None if time ran out before any was finished.
+        rows: How many rows those folds held.
+        trials: Every candidate that was scored. Here and in `standings`, lower is better where
+            the metric is an error or a cost.
+        standings: The score of each family that met the winner on the same folds, the best first.
+    """
+
+    winner: Contender
+    chosen: dict[str, Any]
+    metric: str
+    score: float | None
+    folds: int
+    rows: int
+    seconds: float
+    limit_reached: bool
+    trials: list[Trial]
+    standings: dict[str, float]
+
+    @property
+    def candidates(self) -> int:
+        return len({(t.family, id(t.front), *t.parameters.values()) for t in self.trials})
+
+
+class TuningInterrupted(KeyboardInterrupt):
+    """Ctrl-C, with what the search had found by then."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__()
+        self.tuning = tuning
+
+
+def tune(contenders: Sequence[Contender], examples: Examples, terms: Terms) -> Tuning | None:
+    """None if too few rows can be held out."""
+    contest = _Contest(examples, terms)
+    if contest.first.n_folds < 2:
+        return None
+    try:
+        with muted():  # the final fit gives any that matter
+            contest.run(contenders)
+    except OutOfTimeError:
+        return contest.outcome(limit_reached=True)
+    except KeyboardInterrupt:
+        if not contest.searches:
+            raise
+        raise TuningInterrupted(contest.outcome(limit_reached=False)) from None
+    return contest.outcome(limit_reached=False)
+
+
+def most_rows(family: str, task: str) -> int:
+    return FAMILIES[family].tuning_rows[task == REGRESS]
+
+
+class _Contest:
+    def __init__(self, examples: Examples, terms: Terms) -> None:
+        self._examples, self._terms, self._started = examples, terms, time.perf_counter()
+        fewest = _RARE_ROWS // max(1, len(examples.classes) - 1) if terms.seeks_rare_classes else 0
+        self._splitter = Splitter(examples, terms.request.folds, terms.request.seed, fewest)
+        self._heats: dict[int, Heat] = {}
+        self._trials: list[Trial] = []
+        self.searches: list[Search] = []
+        self._chosen: Search | None = None
+        coarse = max(_COARSE_ROWS, _COARSE_ROWS_PER_CLASS * len(self._splitter.counts))
+        self._coarse_rows = coarse if 1.5 * coarse < len(examples.y) else len(examples.y)
+        self.first = self._meeting = self._heat(0)
+
+    def run(self, contenders: Sequence[Contender]) -> None:
+        first, searches = self.first, self.searches
+        for contender in contenders:  # one candidate each, so that a short limit still compares
+            searches.append(Search(contender, first, self._terms.threads, self._trials))
+            if len(contenders) > 1:
+                searches[-1].enter(first)
+        for place in sorted(range(len(searches)), key=lambda place: -searches[place].mean(first)):
+            if not self._is_outrun(searches[place]):
+                self._explore(place)
+        hopeful = [search for search in self._ranked() if not self._is_hopeless(search)]
+        if len(hopeful) > 1:
+            self._meet(hopeful)
+        winner = self._chosen = self._winner()
+        if winner.rows:
+            winner.climb(self._heat(most_rows(winner.contender.family, self._examples.task)))
+
+    def _explore(self, place: int) -> None:
+        searches, first = self.searches, self.first
+        contender = searches[place].contender
+        searches[place].explore(first, thin=len(searches) > 1)
+        for front in contender.other_fronts:
+            searches[place] = searches[place].with_front(front, first)
+        if contender.additions:
+            front = searches[place].contender.front + contender.additions
+            searches[place] = searches[place].with_front(front, first)
+
+    def _meet(self, hopeful: list[Search]) -> None:
+        task = self._examples.task
+        limits = [most_rows(search.contender.family, task) for search in hopeful]
+        final = self._heat(min(FINAL_ROWS[task == REGRESS], *limits))
+        for search in hopeful:
+            search.enter(final)
+            if hopeful[0].scores(final) is not None:
+                self._meeting = final
+        leader, second, *_ = self._ranked()
+        best, next_best = leader.scores(final), second.scores(final)
+        if best is not None and next_best is not None and not is_behind(next_best, best, errors=2):
+            leader.climb(final)
+            # A forest is dear to tune and gains little by it, so it cannot close a clear gap.
+            is_beaten = second.contender.family == "forest" and is_behind(
+                next_best, leader.scores(final), errors=2
+            )
+            if not is_beaten and (final is not self.first or not self._is_outrun(second)):
+                second.climb(final)
+
+    def _is_outrun(self, search: Search) -> bool:
+        """Whether the leader misses no row, or is ahead and misses too few to be beaten clearly.
+
+        Only trees are spared their search: they are dear to fit, and their first guess is near
+        their best.
+        """
+        is_count = self._terms.metric in ("accuracy", "balanced_accuracy", "f1_macro")
+        if not is_count or FAMILIES[search.contender.family].sees != "order":
+            return False
+        best = self._ranked()[0].mean(self.first)
+        slack = min(_FEW_MISSES / self.first.n_rows, _NEARLY_FAULTLESS)
+        return best == 1 or (search.mean(self.first) < best and 1 - best <= slack)
+
+    def _is_hopeless(self, search: Search) -> bool:
+        mine, leader = search.scores(self.first), self._ranked()[0]
+        best = leader.scores(self.first)
+        if mine is None or best is None:
+            return search is not leader
+        shortfalls = [self._terms.shortfall(each.mean(self.first)) for each in (search, leader)]
+        return shortfalls[0] > _HOPELESS * shortfalls[1] and is_behind(mine, best, errors=2)
+
+    def _ranked(self) -> list[Search]:
+        """By the best that each has done where they last met. A tie goes to the earlier."""
+        return sorted(self.searches, key=lambda search: -search.record(self._meeting))
+
+    def _winner(self) -> Search:
+        """On a few rare rows, the best of many flexible candidates leads a linear one by luck."""
+        leader = self._ranked()[0]
+        best = leader.scores(self._meeting)
+        if self._terms.seeks_rare_classes and best is not None:
+            for search in self._ranked():
+                own = search.scores(self._meeting)
+                is_linear = FAMILIES[search.contender.family].sees == "values"
+                if is_linear and own is not None and not is_behind(own, best, _LUCKY_LEAD):
+                    return search
+        return leader
+
+    def _heat(self, most: int) -> Heat:
+        size = min(max(most, self._coarse_rows), len(self._examples.y))
+        size = size if size > 1.5 * self._coarse_rows else self._coarse_rows
+        if size not in self._heats:
+            self._heats[size] = Heat(self._examples, self._splitter.split(size), self._terms)
+        return self._heats[size]
+
+    def outcome(self, limit_reached: bool) -> Tuning:
+        ranked, sign = self._ranked(), METRICS[self._terms.metric].sign
+        winner = self._chosen or self._winner()
+        last = next((h for h in self._heats.values() if h.n_rows == winner.rows), None)
+        met = [search for search in ranked if search.record(self._meeting) > -float("inf")]
+        return Tuning(
+            winner=winner.settled(),
+            chosen=winner.chosen,
+            metric=self._terms.metric,
+            score=sign * winner.mean(last) if last else None,
+            folds=self.first.n_folds,
+            rows=winner.rows or self.first.n_rows,
+            seconds=time.perf_counter() - self._started,
+            limit_reached=limit_reached,
+            trials=[trial._replace(score=sign * trial.score) for trial in self._trials],
+            standings={s.contender.family: sign * s.record(self._meeting) for s in met},
+        )
