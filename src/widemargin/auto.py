@@ -34,6 +34,11 @@ from widemargin.train.request import Request, joined_parameters
 from widemargin.train.training import Trained, train
 from widemargin.train.tuning.contest import Tuning
 
+_PASSED_ON = (
+    *("model", "scale", "features", "cv", "metric", "probability", "costs", "device"),
+    *("time_limit", "n_jobs", "verbose", "scheduler"),
+)
+
 
 @dataclasses.dataclass(eq=False, repr=False)
 class _Auto(BaseEstimator):
@@ -73,19 +78,20 @@ class _Auto(BaseEstimator):
                 f"{type(self).__name__} takes rows in memory, not shards. Give it a sample, or "
                 "give the files to `widemargin train`, which reads them in chunks."
             )
-        request = self._request(scheduler=self.scheduler)
+        request = self._request()
         with unchanged_on_failure(self), request.connected() as request:
             data = self._dataset(X, y)
             weights = check_sample_weight(sample_weight, len(data.y))
             marks = _as_texts(self.unlabelled)
             is_labelled = ~_is_missing(data.y, marks)
+            options = request.data
             if marks and isinstance(data.X, Table):  # whose schema tells `evaluate` of them
-                request = dataclasses.replace(request, unlabelled=marks)
+                options = dataclasses.replace(options, unlabelled=marks)
             if not is_labelled.all():
                 data, weights = _labelled(data, is_labelled), weights[is_labelled]
             if self._task == REGRESS:
                 data = dataclasses.replace(data, y=check_targets(data.y, len(data.y)))
-            examples = examples_of(data, request, None if sample_weight is None else weights)
+            examples = examples_of(data, options, None if sample_weight is None else weights)
             self._keep(train(examples, request), request)
         return self
 
@@ -94,24 +100,20 @@ class _Auto(BaseEstimator):
         X = self._checked(X)
         return np.asarray(self.best_estimator_.predict(X))
 
-    def _request(self, **more: Any) -> Request:
-        flags = {"kernel": self.kernel, "C": self.C, "gamma": self.gamma}
-        seed = self.random_state
+    def _request(self) -> Request:
+        own, seed = self.get_params(deep=False), self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31 - 1)
-        same = ("model", "scale", "features", "metric", "time_limit", "n_jobs", "verbose")
-        options: dict[str, Any] = {name: getattr(self, name) for name in same}
-        for name in ("weight", "group", "time_order"):  # a position may be given as a number
-            options[name] = None if getattr(self, name) is None else str(getattr(self, name))
-        return Request(
+        flags = {name: own[name] for name in ("kernel", "C", "gamma")}
+        # A position may be given as a number.
+        columns = {n: str(own[n]) for n in ("weight", "group", "time_order") if own[n] is not None}
+        return Request.of(
             task=self._task,
             parameters=joined_parameters(flags, dict(self.params or {}).items()),
-            folds=self.cv,
             seed=int(seed),
-            device=self.device,
             types=dict(self.types or {}),
-            **options,
-            **more,
+            **columns,
+            **{name: value for name, value in own.items() if name in _PASSED_ON},
         )
 
     def _dataset(self, X: Any, y: Any) -> Dataset:
@@ -143,7 +145,7 @@ class _Auto(BaseEstimator):
         names = table.schema.names
         self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
         if self.target is not None:
-            target = resolve_column(table.schema, str(self.target), "target")
+            target = resolve_column(table.schema, str(self.target), "`target`")
             if y is None and self._task == REGRESS and table.schema.kinds[target] == NUMBER:
                 y = table.columns[target]  # it may have been written as $1,200
             y = column_of(frame, names.index(target)) if y is None else y
@@ -160,7 +162,9 @@ class _Auto(BaseEstimator):
 
     def _without(self, table: Table, target: str | None) -> Table:
         """The table without the ignored columns, and knowing the target's name."""
-        ignored = {resolve_column(table.schema, name, "ignore") for name in _as_texts(self.ignore)}
+        ignored = {
+            resolve_column(table.schema, name, "`ignore`") for name in _as_texts(self.ignore)
+        }
         columns = {name: column for name, column in table.columns.items() if name not in ignored}
         names = table.schema.names + (
             (target,) if target and target not in table.schema.names else ()
@@ -200,7 +204,7 @@ class _Auto(BaseEstimator):
         )
         if tuning and tuning.limit_reached:
             warnings.warn(
-                f"Tuning stopped at time_limit={request.time_limit:g}, so another run may choose "
+                f"Tuning stopped at time_limit={self.time_limit:g}, so another run may choose "
                 "other values. Allow more time for a better and repeatable choice.",
                 stacklevel=3,
             )
@@ -313,9 +317,6 @@ class AutoClassifier(ClassifierMixin, _Auto):
         """The chosen model's scores, if it has any."""
         X = self._checked(X)
         return np.asarray(self.best_estimator_.decision_function(X))
-
-    def _request(self, **more: Any) -> Request:
-        return super()._request(probability=self.probability, costs=self.costs, **more)
 
 
 class AutoRegressor(RegressorMixin, _Auto):

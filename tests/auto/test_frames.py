@@ -71,3 +71,27 @@ def test_emoji_and_names_with_signs_are_words(pair):
     notes = [f"{' '.join(rng.choice(words, 6))} {pair[k]}" for k in CLASS]
     model = classifier().fit({"note": notes[:40]}, CLASS[:40])
     assert model.score({"note": notes[40:]}, CLASS[40:]) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "told"),
+    [
+        ({"cv": 1}, "`cv` must be"),
+        ({"time_limit": -1}, "`time_limit` must be"),
+        ({"model": "deep"}, "`model` must be"),
+        ({"group": "nobody"}, "`group` 'nobody'"),
+        ({"types": {"nobody": "text"}}, "`types` 'nobody'"),
+        ({"metric": "rmse"}, '`metric="rmse"`'),
+        ({"features": "hog"}, "`features` is for images"),
+        ({"model": "ridge", "probability": True}, "`probability`"),
+    ],
+)
+def test_errors_and_the_summary_name_no_flag(options, told):
+    with pytest.raises(wm.InputError, match=told) as refusal:
+        wm.AutoClassifier(**options).fit(X, CLASS)
+    assert "--" not in str(refusal.value)
+
+
+def test_the_summary_speaks_python():
+    summary = classifier().fit(pd.concat([X, X]), np.tile(CLASS, 2)).summary_
+    assert ('`group="none"`' in summary, "--" in summary) == (True, False)

@@ -13,12 +13,12 @@ import pytest
 
 import widemargin as wm
 from tests import penguins
-from tests.auto.test_rare_classes import cases
 from tests.cli.test_commands import Result
+from tests.train.test_rare_classes import cases
 from widemargin.cli.main import main
 from widemargin.train import comparing
 from widemargin.train.families import FAMILIES
-from widemargin.train.tuning import cross_validation as heats
+from widemargin.train.tuning import cross_validation
 
 FRAME = pd.read_csv(penguins.PATH)
 QUICK = "--model ridge --param alpha=1"
@@ -170,7 +170,7 @@ def test_bad_options_are_named(run, options, cause):
 
 
 def test_after_ctrl_c_it_says_what_is_kept(run, monkeypatch):
-    calls, scores = [], heats.Heat.scores
+    calls, scores = [], cross_validation.CrossValidation.scores
 
     def impatient(*arguments):
         if calls:
@@ -178,7 +178,7 @@ def test_after_ctrl_c_it_says_what_is_kept(run, monkeypatch):
         calls.append(scores(*arguments))
 
     with monkeypatch.context() as patch:
-        patch.setattr(heats.Heat, "scores", impatient)
+        patch.setattr(cross_validation.CrossValidation, "scores", impatient)
         result = run("train data --target species -o old", old="earlier")
     assert (result.code, Path("old").read_text()) == (130, "earlier")
     assert "old is kept as it was" in result.err

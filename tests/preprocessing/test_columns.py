@@ -81,9 +81,9 @@ def test_numbers_are_filled_flagged_and_standardised():
 @pytest.mark.parametrize("sign", [1, -1])
 def test_long_tails_are_drawn_in_and_keep_their_order(sign):
     x = sign * np.sort(RANDOM.lognormal(0, 2, 2000))
-    tamed = encoded({"x": x})["x"]
-    assert abs(stats.skew(tamed)) < 0.7 < 5 < abs(stats.skew(x))
-    assert (sign * np.diff(tamed) >= 0).all()
+    compressed = encoded({"x": x})["x"]
+    assert abs(stats.skew(compressed)) < 0.7 < 5 < abs(stats.skew(x))
+    assert (sign * np.diff(compressed) >= 0).all()
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])

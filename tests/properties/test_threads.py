@@ -22,6 +22,7 @@ from tests.properties.problems import (
 )
 from tests.properties.table import TABLE, entries
 from widemargin.runtime.muting import muted
+from widemargin.runtime.threads import parallel_map
 
 
 def on_threads(model, count):
@@ -86,6 +87,17 @@ def test_fits_of_all_kinds_may_overlap_and_leave_the_process_as_it_was():
         assert (threadpool_info(), ignored(), np.geterr()) == before
     for pair in zip(found, expected, strict=True):
         assert_identical(*pair)
+
+
+def test_muting_reaches_a_task_s_threads_and_no_other():
+    def warn(text):
+        warnings.warn(text, stacklevel=1)
+
+    with warnings.catch_warnings(record=True, action="always") as heard, muted():
+        parallel_map(warn, ["ours"] * 50, 2)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(warn, "theirs").result()
+    assert [str(each.message) for each in heard] == ["theirs"]
 
 
 def test_muting_ends_even_if_another_thread_puts_its_filter_back():

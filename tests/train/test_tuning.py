@@ -10,11 +10,11 @@ from widemargin.search.ledger import Ledger, OutOfTimeError
 from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES, Family
 from widemargin.train.labels import task_of
-from widemargin.train.plans.candidates import contender_for
+from widemargin.train.plans.candidates import candidate_for
 from widemargin.train.request import Request, joined_parameters
 from widemargin.train.training import train
 from widemargin.train.tuning import contest
-from widemargin.train.tuning.cross_validation import Terms
+from widemargin.train.tuning.cross_validation import Objective
 
 
 def checkerboard(rows, seed=0):
@@ -26,8 +26,8 @@ def checkerboard(rows, seed=0):
 def test_tuning_finds_what_the_defaults_miss(monkeypatch):
     monkeypatch.setattr(contest, "_COARSE_ROWS", 500)
     data, test = checkerboard(1200), checkerboard(2000, seed=1)
-    untuned = train(data, Request(parameters={"C": 1, "gamma": "scale"}))
-    tuned = train(data, Request())
+    untuned = train(data, Request.of(parameters={"C": 1, "gamma": "scale"}))
+    tuned = train(data, Request.of())
     accuracy = tuned.pipeline.score(test.X, test.y)
     assert untuned.tuning is None
     assert untuned.pipeline.score(test.X, test.y) < 0.65 < 0.9 < accuracy
@@ -38,17 +38,21 @@ def test_tuning_finds_what_the_defaults_miss(monkeypatch):
 @pytest.mark.parametrize("model", FAMILIES)
 def test_every_family_classifies_and_regresses(model):
     X, y = make_moons(200, noise=0.2, random_state=0)
-    assert train(Dataset("moons", X, y), Request(model)).tuning.score > 0.8
+    assert train(Dataset("moons", X, y), Request.of(model=model)).tuning.score > 0.8
     if FAMILIES[model].regressor:
         X, y = make_friedman1(150, 5, noise=0.1, random_state=0)
         least = 0.4 if model == "tree" else 0.6  # 120 rows are few for one tree's steps
-        assert train(Dataset("curve", X, y), Request(model, metric="r2")).tuning.score > least
+        assert (
+            train(Dataset("curve", X, y), Request.of(model=model, metric="r2")).tuning.score > least
+        )
 
 
 @pytest.mark.parametrize("unit", [2.0**-20, 2.0**20])
 def test_the_targets_units_do_not_matter(unit):
     X, y = make_friedman1(150, 5, noise=1, random_state=0)
-    plain, scaled = (train(Dataset("curve", X, y * u), Request(task="regress")) for u in (1, unit))
+    plain, scaled = (
+        train(Dataset("curve", X, y * u), Request.of(task="regress")) for u in (1, unit)
+    )
     assert scaled.tuning.score / unit == pytest.approx(plain.tuning.score, rel=0.01)
 
 
@@ -56,16 +60,16 @@ def test_scaling_is_fitted_inside_the_folds(monkeypatch):
     sizes, fit = [], ColumnScaler.fit
     monkeypatch.setattr(ColumnScaler, "fit", lambda s, X, y=None: sizes.append(len(X)) or fit(s, X))
     X, y = make_moons(100, noise=0.2, random_state=0)
-    train(Dataset("moons", X, y), Request(scale="standard", folds=4))
+    train(Dataset("moons", X, y), Request.of(scale="standard", cv=4))
     assert (set(sizes[:-1]), sizes[-1]) == ({75}, 100)
 
 
 def test_rare_classes_and_matrices_are_tuned():
     X, y = make_moons(60, noise=0.2, random_state=0)
     y[:3] = [2, 3, 3]
-    assert train(Dataset("rare", X, y), Request()).tuning.score > 0.7
+    assert train(Dataset("rare", X, y), Request.of()).tuning.score > 0.7
     matrix = Dataset("matrix", X @ X.T, y)
-    assert train(matrix, Request(parameters={"kernel": "precomputed"})).tuning.score > 0.7
+    assert train(matrix, Request.of(parameters={"kernel": "precomputed"})).tuning.score > 0.7
 
 
 def test_a_search_that_is_cut_short_keeps_its_best_so_far(monkeypatch):
@@ -77,7 +81,7 @@ def test_a_search_that_is_cut_short_keeps_its_best_so_far(monkeypatch):
             raise OutOfTimeError
 
     monkeypatch.setattr(Ledger, "advance", impatient)
-    found = train(checkerboard(300), Request(n_jobs=1)).tuning
+    found = train(checkerboard(300), Request.of(n_jobs=1)).tuning
     assert (found.limit_reached, found.candidates) == (True, 12)
     assert found.score is not None
 
@@ -100,15 +104,15 @@ def test_a_new_family_is_one_row_of_the_table(monkeypatch):
     monkeypatch.setitem(FAMILIES, "nu", Family("NuSVC", "NuSVR", ("gamma",), sees="distances"))
     X, y = make_moons(80, noise=0.2, random_state=0)
     for rows in (X, as_table(X)):
-        found = train(Dataset("moons", rows, y), Request("nu", "classify"))
+        found = train(Dataset("moons", rows, y), Request.of(model="nu", task="classify"))
         assert (list(found.tuning.chosen), found.tuning.score > 0.8) == (["gamma"], True)
-        assert "NuSVC, gamma=" in dict(summary_of(found, Request("nu")))["Model"]
+        assert "NuSVC, gamma=" in dict(summary_of(found, Request.of(model="nu")))["Model"]
 
 
 def test_a_count_may_be_typed_as_a_power_of_ten():
     given = joined_parameters({"C": None}, [("n_estimators", 1e1), ("max_features", 1.0)])
     assert repr(given) == "{'n_estimators': 10, 'max_features': 1.0}"
-    boosted = contender_for("boost", "classify", Request(parameters=given)).estimator
+    boosted = candidate_for("boost", "classify", Request.of(parameters=given).models).estimator
     assert boosted.n_iter_no_change is None
 
 
@@ -116,7 +120,9 @@ def test_a_count_may_be_typed_as_a_power_of_ten():
 def test_trees_are_not_searched_behind_a_faultless_leader(noise, is_searched):
     y, random = np.arange(90) % 2, np.random.default_rng(0)
     X = y[:, None] + random.normal(scale=noise + 0.01, size=(90, 2))
-    examples, request = Examples("blobs", X, y, "classify"), Request(folds=3)
-    rivals = [contender_for(name, "classify", request) for name in ("svm", "tree")]
-    trials = contest.tune(rivals, examples, Terms(request, "accuracy")).trials
+    examples, request = Examples("blobs", X, y, "classify"), Request.of(cv=3)
+    rivals = [candidate_for(name, "classify", request.models) for name in ("svm", "tree")]
+    trials = contest.tune(
+        rivals, examples, Objective("accuracy", request.split, request.resources)
+    ).trials
     assert (sum(trial.family == "tree" for trial in trials) > 1) == is_searched

@@ -22,7 +22,7 @@ def _a_slow_machine(monkeypatch):
 
 
 def trained(model="svm", y=CLASSES, time_limit=60, **parameters):
-    request = Request(model, parameters=GIVEN | parameters, time_limit=time_limit, folds=2)
+    request = Request.of(model=model, parameters=GIVEN | parameters, time_limit=time_limit, cv=2)
     result = train(Dataset("rows", X, y.astype(np.float64), 1, {}), request)
     return result.pipeline[-1], dict(summary_of(result, request))
 

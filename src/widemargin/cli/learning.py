@@ -5,21 +5,21 @@ import contextlib
 import dataclasses
 import re
 import warnings
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from widemargin.cli import options, printing
+from widemargin.preprocessing.choices import FEATURES, SCALINGS
 from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.errors import InputError
-from widemargin.train.families import CLASSIFY, FEATURES, METRICS, SCALINGS, TASKS
-from widemargin.train.request import Request, joined_parameters
+from widemargin.train.families import CLASSIFY, METRICS, TASKS
+from widemargin.train.request import Parameters, Request, joined_parameters
 
 if TYPE_CHECKING:
     from widemargin.readers.dataset import Dataset
-    from widemargin.train.examples import Examples
-    from widemargin.train.overflow import Overflow
+    from widemargin.report.summary import Reading
+    from widemargin.train.examples import Examples, Overflow
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -96,44 +96,44 @@ class Source(NamedTuple):
     costs: str | None
 
 
-def request_of(given: Mapping[str, Any], **own: Any) -> Request:
+def request_of(given: Parameters, task: str, **own: object) -> Request:
     """`given` holds a command's arguments by name, and `own` the fields that it sets itself."""
-    same = ("scale", "features", "metric", "time_limit", "seed", "scheduler")
+    same = ("scale", "features", "metric", "time_limit", "seed", "scheduler", "cv")
     columns = ("weight", "group", "time_order")
-    return Request(
+    return Request.of(
         **{name: given[name] for name in (*same, *columns)},
-        folds=given["cv"],
         n_jobs=given["jobs"],
         memory=bytes_of(given["memory"]),
         types=dict(assignments("--type", "zip=category", given["types"])),
         unlabelled=given["unlabelled"] or None,
         verbose=printing.on_terminal(),
+        task=CLASSIFY if task == "auto" and given["costs"] is not None else task,
         **own,
     )
 
 
-def source_of(given: Mapping[str, Any]) -> Source:
+def source_of(given: Parameters) -> Source:
     table, ignore = options.table_options(given), list(given["ignore"] or ())
     return Source(
         given["data"], table, given["target"], ignore, given["index_base"], given["costs"]
     )
 
 
-def read_examples(source: Source, request: Request) -> tuple["Examples", Request, tuple[str, ...]]:
-    """Returns the request too, with what the files settle, and notes on how the data was read."""
+def read_examples(source: Source, request: Request) -> tuple["Examples", Request, "Reading"]:
+    """Returns the request too, with the costs of the source's file."""
     from widemargin.inference.matching import match_costs
     from widemargin.readers.decisions import read_costs
+    from widemargin.report.summary import Reading
     from widemargin.train.examples import examples_of
 
     written = None if source.costs is None else read_costs(source.costs, source.table)
     data, overflow = _read(source, request)
-    if written is not None and request.task == "auto":
-        request = dataclasses.replace(request, task=CLASSIFY)
-    examples, costs = dataclasses.replace(examples_of(data, request), overflow=overflow), written
+    examples = dataclasses.replace(examples_of(data, request.data), overflow=overflow)
+    costs = written
     if written is not None and examples.task == CLASSIFY:
         costs = match_costs(written, examples.classes, str(source.costs))
-    request = dataclasses.replace(request, costs=costs, guesses_target=source.target is None)
-    return examples, request, data.notes
+    request = request._replace(models=dataclasses.replace(request.models, costs=costs))
+    return examples, request, Reading(data.notes, source.target is None)
 
 
 def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None"]:
@@ -141,20 +141,26 @@ def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None
     from widemargin.readers.dataset import read_dataset
     from widemargin.readers.parts import Limit, Parts
     from widemargin.runtime.limits import available_memory
-    from widemargin.train.overflow import Overflow, sample_limit
+    from widemargin.train.examples import Overflow
+    from widemargin.train.overflow import sample_limit
 
-    how: Any = {"table": source.table, "index_base": source.index_base, "n_jobs": request.n_jobs}
-    how["types"] = request.types
-    parts, memory = Parts.at(source.path, **how), request.memory or available_memory()
+    resources = request.resources
+    how: Parameters = {
+        "table": source.table,
+        "index_base": source.index_base,
+        "n_jobs": resources.n_jobs,
+        "types": request.data.types,
+    }
+    parts, memory = Parts.at(source.path, **how), resources.memory or available_memory()
     is_large = parts is not None and parts.exceeds(memory)
     if parts is None or not (is_large or parts.is_folder):
         data = read_dataset(source.path, target=source.target, ignore=source.ignore, **how)
-        if request.memory and not (parts and parts.has_chunks):
+        if resources.memory and not (parts and parts.has_chunks):
             unchunked = "only CSV, Parquet and LIBSVM files are read in chunks"
             warnings.warn(f"--memory has no effect on {data.name}: {unchunked}.", stacklevel=2)
         return data, None
     limit = sample_limit(memory) if is_large else Limit()
-    data, rows = parts.sample(limit, request.seed, source.target, source.ignore)
+    data, rows = parts.sample(limit, request.split.seed, source.target, source.ignore)
     return data, Overflow(parts, data, rows, memory) if rows > data.X.shape[0] else None
 
 
@@ -182,13 +188,13 @@ def assignments(flag: str, example: str, texts: list[str] | None) -> list[tuple[
     return pairs
 
 
-def parameters(flags: dict[str, Any], texts: list[str] | None) -> dict[str, Any]:
+def parameters(flags: Parameters, texts: list[str] | None) -> Parameters:
     """The estimator's parameters: those with a flag of their own, and those of `--param`."""
     pairs = assignments("--param", "degree=2", texts)
     return joined_parameters(flags, [(name, value_of(text)) for name, text in pairs])
 
 
-def value_of(text: str) -> Any:
+def value_of(text: str) -> object:
     """A number, true, false, none or a Python literal such as {1: 5}; otherwise the text."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from widemargin.cli.flags import with_flags
+
 
 def printable(text: str) -> str:
     """Control characters, which could steer a terminal, are spelled out."""
@@ -18,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def notify(kind: str, message: str) -> None:
-    print(f"{kind}: {printable(message.replace(chr(10), ' '))}", file=sys.stderr)
+    print(f"{kind}: {printable(with_flags(message).replace(chr(10), ' '))}", file=sys.stderr)
 
 
 def on_terminal() -> bool:
@@ -76,7 +78,7 @@ def print_facts(facts: Iterable[tuple[str, str]]) -> None:
     facts = list(facts)
     width = max(len(name) for name, _ in facts)
     for name, text in facts:
-        print(f"{name:<{width}}  {printable(text)}")
+        print(f"{name:<{width}}  {printable(with_flags(text))}")
 
 
 def print_table(rows: Sequence[Sequence[str]], to_the_left: Sequence[int] = ()) -> None:
@@ -88,7 +90,7 @@ def print_table(rows: Sequence[Sequence[str]], to_the_left: Sequence[int] = ()) 
         print("  ".join(align(cell, width) for align, cell, width in parts).rstrip())
 
 
-def print_json(document: Mapping[str, Any]) -> None:
+def print_json(document: Mapping[str, object]) -> None:
     print(json.dumps(_plain(document), allow_nan=False))
 
 

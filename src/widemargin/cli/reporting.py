@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from widemargin.cli import printing
+from widemargin.cli.flags import with_flags
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.extras import import_extra
 from widemargin.runtime.files import atomic_write
@@ -43,7 +44,7 @@ def noted_warnings() -> Iterator[list[str]]:
     notes, show = list[str](), warnings.showwarning
 
     def note(message: Warning | str, *more: Any, **named: Any) -> None:
-        notes.append(str(message))
+        notes.append(with_flags(str(message)))
         show(message, *more, **named)
 
     warnings.showwarning = note

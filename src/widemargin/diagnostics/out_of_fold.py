@@ -6,14 +6,16 @@ import numpy as np
 
 from widemargin.decision.tables import cost_table
 from widemargin.diagnostics.evidence import Evidence, Part, square_costs
+from widemargin.readers.table import Table
 from widemargin.runtime.muting import muted
+from widemargin.runtime.types import Matrix
 from widemargin.train.assessment import HeldOut, held_out_scores
 from widemargin.train.families import CLASSIFY
-from widemargin.train.request import Request
+from widemargin.train.request import ModelOptions
 from widemargin.train.training import Trained
 
 
-def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
+def out_of_fold(trained: Trained, models: ModelOptions) -> Evidence | None:
     """None without a cross-validation."""
     if trained.assessment is None:
         return None
@@ -25,7 +27,7 @@ def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
     places: dict[Any, int] | None = None
     if examples.task == CLASSIFY:
         classes = np.unique(examples.y)
-        actions, costs = cost_table(request.costs, classes)
+        actions, costs = cost_table(models.costs, classes)
         places = {action: place for place, action in enumerate(actions.tolist())}
         truth = np.searchsorted(classes, truth)
         more["labels"] = [examples.spellings.get(action, str(action)) for action in places]
@@ -34,12 +36,12 @@ def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
         more["scores"] = None if scores is None else scores[order]
 
     def part(fold: HeldOut) -> Part:
-        def predict(X: Any) -> np.ndarray:
+        def predict(X: Table | Matrix) -> np.ndarray:
             with muted():  # as about a category new to the fold
                 answers = np.ravel(fold.pipeline.predict(X))
             return answers if places is None else np.array([places[a] for a in answers.tolist()])
 
-        def score(X: Any) -> np.ndarray | None:
+        def score(X: Table | Matrix) -> np.ndarray | None:
             return held_out_scores([fold._replace(X=X)], classes)[0]
 
         has_scores = more.get("scores") is not None
@@ -48,7 +50,7 @@ def out_of_fold(trained: Trained, request: Request) -> Evidence | None:
     parts = [part(fold) for fold in folds]
     predicted = [each.predict(fold.X) for each, fold in zip(parts, folds, strict=True)]
     paths = trained.preparation.images
-    has_columns = paths is None and request.parameters.get("kernel") != "precomputed"
+    has_columns = paths is None and models.parameters.get("kernel") != "precomputed"
     return Evidence(
         X=examples.X if paths is None else paths,
         rows=rows,

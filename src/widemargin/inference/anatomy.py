@@ -103,9 +103,9 @@ def class_scores(model: Any, X: Any) -> tuple[np.ndarray | None, bool]:
         return np.asarray(model.predict_proba(X)), True
     if not hasattr(model, "decision_function"):
         return None, False
-    *front, last = steps_of(model)
+    *steps, last = steps_of(model)
     if getattr(last, "decision_function_shape", "ovr") != "ovr":
-        model, X = copy.copy(last), transformed(front, X)
+        model, X = copy.copy(last), transformed(steps, X)
         model.decision_function_shape = "ovr"
     return as_columns(np.asarray(model.decision_function(X))), False
 

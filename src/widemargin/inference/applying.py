@@ -202,9 +202,9 @@ class Predictor:
     def _predict_scored(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
         if self._decides:
             return self._predict(X)
-        *front, last = steps_of(self.model)
+        *steps, last = steps_of(self.model)
         last = threshold_rule_of(self.model) or last
-        X = transformed(front, X)  # once, since for images this is nearly all the work
+        X = transformed(steps, X)  # once, since for images this is nearly all the work
         if (labels := last.predict(X)).size > len(labels):
             raise InputError(_SEVERAL_LABELS)
         return self._places(labels), class_scores(last, X)[0]

@@ -117,7 +117,7 @@ class ColumnScaler(_Step):
             2 * size,  # a model copies it
             f"{self.method} scaling makes the data dense, and for {n_rows:,} rows of "
             f"{self.n_features_in_:,} features that",
-            "Use --scale maxabs, which keeps sparse data sparse",
+            'Use `scale="maxabs"`, which keeps sparse data sparse',
         )
 
     def _export_state(self) -> dict[str, Any]:

@@ -15,35 +15,35 @@ from widemargin.inference.anatomy import (
     steps_of,
     threshold_rule_of,
 )
-from widemargin.kernels.catalogue import BY_NAME
 from widemargin.models.linear.base import LinearModel
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
 from widemargin.train.families import FAMILIES
+from widemargin.train.plans.spaces import ignored_by_kernel
 
 
 def describe(model: Any) -> dict[str, Any]:
     """A fact that this kind of model does not have is None."""
-    *front, last = steps_of(model)
+    *steps, last = steps_of(model)
     certificate = getattr(last, "certificate_", None)
     expected, decider = expected_columns(model), cost_rule_of(model)
-    encoder = next((step for step in front if isinstance(step, TableEncoder)), None)
-    scale = next((step.method for step in front if isinstance(step, ColumnScaler)), "none")
+    encoder = next((step for step in steps if isinstance(step, TableEncoder)), None)
+    scale = next((step.method for step in steps if isinstance(step, ColumnScaler)), "none")
     rule = threshold_rule_of(model)
     has_costs = decider is not None and decider.costs is not None
     classes = class_texts(model) if hasattr(last, "classes_") else None
-    n_features = last.n_features_in_ if _image_features(front) else expected.n_features
+    n_features = last.n_features_in_ if _image_features(steps) else expected.n_features
     return {
         "model": type(last).__name__,
         "parameters": getattr(last, "file_parameters_", last.get_params(deep=False)),
-        "steps": [type(step).__name__ for step in front if not isinstance(step, FileInput)],
+        "steps": [type(step).__name__ for step in steps if not isinstance(step, FileInput)],
         "scale": encoder.scale if encoder else scale,
         "n_features": len(encoder.roles) if encoder else n_features,
-        "features": _image_features(front),
+        "features": _image_features(steps),
         "index_base": expected.index_base,
         "target": encoder and encoder.schema_.target,
         "columns": encoder and encoder.roles,
-        "tamed": encoder and encoder.tamed_columns,
+        "tamed": encoder and encoder.compressed_columns,
         "classes": classes,
         "probabilities": hasattr(last, "predict_proba"),
         **(_costs(decider, classes or []) if has_costs else {"actions": None, "costs": None}),
@@ -70,9 +70,9 @@ def _detector_facts(detector: Any) -> dict[str, Any]:
     }
 
 
-def _image_features(front: list[Any]) -> str | None:
+def _image_features(steps: list[Any]) -> str | None:
     """As `--features` takes them."""
-    parts = getattr(front[0], "parts", None) if front else None
+    parts = getattr(steps[0], "parts", None) if steps else None
     return parts and "+".join(name for name, _, _ in parts)
 
 
@@ -103,12 +103,3 @@ def notable_parameters(model: Any) -> dict[str, Any]:
             names.append(name)
     hidden = {"random_state", "probability", *ignored_by_kernel(actual.get("kernel"))}
     return {name: actual[name] for name in names if name not in hidden}
-
-
-def ignored_by_kernel(kernel: Any) -> set[str]:
-    """Which of an estimator's kernel parameters have no effect with this kernel."""
-    if kernel is None:
-        return set()
-    cls = BY_NAME.get(kernel) if isinstance(kernel, str) else None
-    used = {field.name for field in dataclasses.fields(cls)} if cls else set()
-    return {"gamma", "degree", "coef0"} - used

@@ -13,6 +13,7 @@ from widemargin.report import privacy, wording
 from widemargin.report.description import describe, notable_parameters
 from widemargin.report.page import Run, render
 from widemargin.report.summary import method_text
+from widemargin.runtime.words import counted
 from widemargin.train.request import Request
 from widemargin.train.training import Trained
 
@@ -27,7 +28,7 @@ def training_page(
             "Each prediction comes from a copy of the model that did not learn from that case: "
             f"{method_text(trained.assessment, trained.preparation)}."
         )
-    evidence, examples = out_of_fold(trained, request), trained.preparation.examples
+    evidence, examples = out_of_fold(trained, request.models), trained.preparation.examples
     schema = expected_columns(trained.pipeline).schema
     notes = privacy.without_cells(notes, schema, evidence.labels if evidence else None)
     brightness = brightness_of(trained.pipeline)
@@ -35,7 +36,7 @@ def training_page(
     if evidence is None:
         return render(run, None)
     evidence = dataclasses.replace(evidence, X=privacy.used_columns(evidence.X, schema))
-    return render(run, find(evidence, request.seed))
+    return render(run, find(evidence, request.split.seed))
 
 
 def evaluation_page(
@@ -43,7 +44,7 @@ def evaluation_page(
 ) -> str:
     """`model` and `data` name the files. The evaluation must have kept its rows."""
     evidence, about = evidence_of(predictor, result), describe(predictor.model)
-    size = wording.counted(len(evidence.rows), "image" if evidence.has_images else "row")
+    size = counted(len(evidence.rows), "image" if evidence.has_images else "row")
     skipped = f"; skipped {result.n_unlabelled:,} without a true value" * bool(result.n_unlabelled)
     parameters = wording.parameters_text(notable_parameters(predictor.model))
     facts = [

@@ -1,6 +1,6 @@
 """How the rows were split, and why, for people."""
 
-from widemargin.report.wording import counted, names_text
+from widemargin.runtime.words import counted, names_text
 from widemargin.train.plans.splitting import Alternative, SplitPlan
 
 
@@ -20,13 +20,13 @@ def found_facts(plan: SplitPlan, unit: str) -> list[tuple[str, str]]:
     if plan.repeats:
         copies = counted(plan.repeats, f"{unit} repeats", f"{unit}s repeat")
         text = f"{copies} another, and no fold is tested on a copy of what it learned"
-        facts.append(("Copies", f"{text} (--group none turns this off)"))
+        facts.append(("Copies", f'{text} (`group="none"` turns this off)'))
     if groups := [name for name in plan.groups if name in plan.found]:
         text = f"values of {names_text(groups)} recur, so their rows share a fold, and the score is"
-        facts.append(("Groups", f"{text} for new ones (--group none turns this off)"))
+        facts.append(("Groups", f'{text} for new ones (`group="none"` turns this off)'))
     if plan.time and plan.time in plan.found:
         text = f"the rows come in the order of {names_text([plan.time])}, so each fold is tested"
-        facts.append(("Time", f"{text} on later rows (--time-order none turns this off)"))
+        facts.append(("Time", f'{text} on later rows (`time_order="none"` turns this off)'))
     return facts
 
 
@@ -36,5 +36,5 @@ def meanings(alternative: Alternative) -> tuple[str, str]:
         return "features that some row here has", "features that no row here has"
     name = names_text([alternative.column])
     if alternative.is_time:
-        return f"a {name} among those here", f"a later {name} (--time-order tunes for that)"
-    return f"a known {name}", f"a new {name} (--group tunes for that)"
+        return f"a {name} among those here", f"a later {name} (`time_order` tunes for that)"
+    return f"a known {name}", f"a new {name} (`group` tunes for that)"

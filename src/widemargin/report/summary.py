@@ -1,28 +1,30 @@
 """A training run in a few lines for people: what was read, set aside and chosen, and its score."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.preprocessing.columns.roles import ROLES
 from widemargin.readers.table import Table
 from widemargin.report.description import describe, notable_parameters
 from widemargin.report.splits import found_facts, meanings, split_text
 from widemargin.report.wording import (
+    Description,
     classes_text,
-    counted,
-    names_text,
     parameters_text,
     score_text,
     solution_facts,
 )
+from widemargin.runtime.words import counted, names_text
 from widemargin.train.assessment import Assessment
 from widemargin.train.examples import Examples
 from widemargin.train.families import CLASSIFY
 from widemargin.train.plans.preparation import Preparation
 from widemargin.train.rare_classes import ClassScores
-from widemargin.train.request import Request
+from widemargin.train.request import Parameters, Request
 from widemargin.train.training import Trained
 from widemargin.train.tuning.contest import Tuning
 from widemargin.train.workload import Switch
@@ -39,32 +41,42 @@ _BASELINES = {
 }
 
 
-def summary_of(trained: Trained, request: Request, notes: Sequence[str] = ()) -> Facts:
-    """`notes` say how the file was read."""
+class Reading(NamedTuple):
+    """How a file was read. `guesses_target` says that none was named, so that it is the last."""
+
+    notes: Sequence[str] = ()
+    guesses_target: bool = False
+
+
+_AS_GIVEN = Reading()
+
+
+def summary_of(trained: Trained, request: Request, reading: Reading = _AS_GIVEN) -> Facts:
+    models = request.models
     facts, tuning, assessment = describe(trained.pipeline), trained.tuning, trained.assessment
     notable = notable_parameters(trained.pipeline)
-    defaults = untuned_parameters(trained, request)
+    defaults = untuned_parameters(trained, models.parameters)
     untuned = f" (defaults, not tuned: {', '.join(defaults)})" if defaults else ""
     return [
-        *data_facts(trained.preparation, request, notes),
-        *_encoding_facts(facts, request),
+        *data_facts(trained.preparation, request, reading),
+        *_encoding_facts(facts, models.scale),
         ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
         *(_tuning_facts(tuning, assessment) if tuning else ()),
-        *(_switch_facts(trained.switch, request) if trained.switch else ()),
+        *(_switch_facts(trained.switch, request.resources.time_limit) if trained.switch else ()),
         *(_score_facts(trained, assessment) if assessment else ()),
         *(_class_facts(trained, trained.by_class) if trained.by_class else ()),
-        *([("Device", f"{request.device}, for the last fit")] if request.device != "cpu" else ()),
+        *([("Device", f"{models.device}, for the last fit")] if models.device != "cpu" else ()),
         *solution_facts(facts),
     ]
 
 
-def untuned_parameters(trained: Trained, request: Request) -> list[str]:
-    settled = {*request.parameters, *(trained.tuning.chosen if trained.tuning else ())}
+def untuned_parameters(trained: Trained, given: Parameters) -> list[str]:
+    settled = {*given, *(trained.tuning.chosen if trained.tuning else ())}
     settled |= {"n_landmarks"} if trained.switch else set()
     return [name for name in notable_parameters(trained.pipeline) if name not in settled]
 
 
-def data_facts(preparation: Preparation, request: Request, notes: Sequence[str]) -> Facts:
+def data_facts(preparation: Preparation, request: Request, reading: Reading) -> Facts:
     examples = preparation.examples
     X, skipped = examples.X, [f"{n:,} {why}" for why, n in examples.skipped.items()]
     unit = preparation.unit
@@ -72,23 +84,68 @@ def data_facts(preparation: Preparation, request: Request, notes: Sequence[str])
     if unit == "row" and not isinstance(X, Table):
         size += f", {counted(X.shape[1], 'feature')}"
     facts = [("Data", f"{examples.name}: {size}")]
-    facts += [("Read as", "; ".join(notes))] if notes else []
+    facts += [("Read as", "; ".join(reading.notes))] if reading.notes else []
     facts += [("Skipped", f"{unit}s: {', '.join(skipped)}")] if skipped else []
     if isinstance(X, Table) and X.schema.target is not None:
-        guessed = " (the last column; name another with --target)" if request.guesses_target else ""
+        guessed = " (the last column; name another with `target`)" if reading.guesses_target else ""
         facts.append(("Target", names_text([X.schema.target]) + guessed))
-    is_guess = request.task == "auto"
+    is_guess = request.data.task == "auto"
     if examples.task != CLASSIFY:
-        other = " (chosen from the labels; if they are classes, add --task classify)"
+        other = " (chosen from the labels; if they are classes, use `AutoClassifier`)"
         facts.append(("Task", "regress" + (other if is_guess else "")))
     else:
         classes = list(examples.classes)
         may_be_amounts = is_guess and isinstance(X, Table) and len(classes) > 2
         may_be_amounts = may_be_amounts and all(c.replace(".", "").isdigit() for c in classes)
-        other = " (if they are amounts, add --task regress)" if may_be_amounts else ""
+        other = " (if they are amounts, use `AutoRegressor`)" if may_be_amounts else ""
         facts.append(("Classes", classes_text(classes) + other))
-        facts += _rare_facts(examples, request.folds)
-    return [*facts, *preparation.facts, *found_facts(preparation.split, unit)]
+        facts += _rare_facts(examples, request.split.cv)
+    return [
+        *facts,
+        *_input_facts(preparation, request.models.features),
+        *found_facts(preparation.split, unit),
+    ]
+
+
+def _input_facts(preparation: Preparation, features: str) -> Facts:
+    examples, facts = preparation.examples, []
+    if examples.overflow is not None:
+        text = (
+            f"it would not fit in {examples.overflow.memory / 1e9:.3g} GB (`memory`). Encoding, "
+            f"tuning and the score use a sample of {len(examples.y):,} rows; the final fit uses all"
+        )
+        facts.append(("In chunks", text))
+    if preparation.roles is not None:
+        facts.append(("Columns", _roles_text(preparation.roles)))
+    if examples.set_aside:
+        facts.append(("Set aside", _reasons_text(examples.set_aside)))
+    if (images := preparation.collection) is not None:
+        (height, width), [(_, step)] = images.size, preparation.fitted
+        size = f"{width} x {height} pixels" + ("" if images.is_uniform else " at the median")
+        ranges = sorted(set(filter(None, (step.brightness_.integers, step.brightness_.floats))))
+        depth = "".join(f", black at {black:g} and white at {white:g}" for black, white in ranges)
+        names = " + ".join(name for name, _, _ in step.parts)
+        how = " (chosen automatically; name others with `features`)" * (features == "auto")
+        facts.append(("Images", f"{size}, {'colour' if images.has_color else 'grey'}{depth}"))
+        facts.append(("Features", f"{names}, {counted(step.n_features_out_, 'value')}{how}"))
+    return facts
+
+
+def _roles_text(roles: Mapping[str, str]) -> str:
+    counts = Counter(roles.values())
+    words = {"number": "numbers", "category": "categories", "date": "dates", "text": "of text"}
+    return ", ".join(
+        f"{count:,} {role if count == 1 and role != 'text' else words[role]}"
+        for role in ROLES
+        if (count := counts[role])
+    )
+
+
+def _reasons_text(reasons: Mapping[str, str]) -> str:
+    by_reason = defaultdict(list)
+    for name, reason in reasons.items():
+        by_reason[reason].append(name)
+    return "; ".join(f"{names_text(names)} ({reason})" for reason, names in by_reason.items())
 
 
 def _rare_facts(examples: Examples, folds: int) -> Facts:
@@ -100,8 +157,8 @@ def _rare_facts(examples: Examples, folds: int) -> Facts:
     return [("Rare", f"{names_text(rare)}: too few examples to learn well, or to score")]
 
 
-def _encoding_facts(facts: Mapping[str, Any], request: Request) -> Facts:
-    scaling = facts["scale"] + (" (chosen automatically)" if request.scale == "auto" else "")
+def _encoding_facts(facts: Description, scale: str) -> Facts:
+    scaling = facts["scale"] + (" (chosen automatically)" if scale == "auto" else "")
     if facts["tamed"]:
         scaling += f"; long tails drawn in: {names_text(facts['tamed'])}"
     if "ColumnWeights" in facts["steps"]:
@@ -125,12 +182,12 @@ def _tuning_facts(tuning: Tuning, assessment: Assessment | None) -> Facts:
     return facts
 
 
-def _switch_facts(switch: Switch, request: Request) -> Facts:
+def _switch_facts(switch: Switch, time_limit: float) -> Facts:
     text = (
         f"fitted on {switch.landmarks:,}, as the exact fit would take roughly "
         f"{float(f'{switch.exact_seconds:.2g}'):,g} s, past the time limit of "
-        f"{request.time_limit:g} s. "
-        "For the exact fit, add --param n_landmarks=None"
+        f"{time_limit:g} s. "
+        'For the exact fit, add `params={"n_landmarks": None}`'
     )
     return [("Landmarks", text)]
 

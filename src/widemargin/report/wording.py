@@ -1,14 +1,14 @@
-"""Counts, names, parameters and scores as text. It imports nothing heavy."""
+"""Parameters, scores and solutions as text. It imports nothing heavy."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from widemargin.runtime.words import counted
+
+Description = Mapping[str, Any]  # as `describe` makes it, and JSON shows it
+
 _MOST_CLASSES_SHOWN = 12
-
-
-def counted(number: int, singular: str, plural: str = "") -> str:
-    return f"{number:,} {singular if number == 1 else plural or singular + 's'}"
 
 
 def classes_text(classes: Sequence[str]) -> str:
@@ -16,14 +16,7 @@ def classes_text(classes: Sequence[str]) -> str:
     return f"{len(classes):,}: {', '.join(classes[:_MOST_CLASSES_SHOWN])}{more}"
 
 
-def names_text(names: Sequence[str], most: int = 6) -> str:
-    """Columns, which in a table with no header are named by position."""
-    shown = [f"column {name}" if name.isdigit() else name for name in names[:most]]
-    more = len(names) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")
-
-
-def parameters_text(parameters: Mapping[str, Any]) -> str:
+def parameters_text(parameters: Mapping[str, object]) -> str:
     return ", ".join(
         f"{name}={value:.10g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in parameters.items()
@@ -36,7 +29,7 @@ def score_text(metric: str, score: float, digits: int = 4) -> str:
     return f"{score:,.0f}" if 10 ** min(digits, 3) <= abs(score) < 1e12 else f"{score:.{digits}g}"
 
 
-def detector_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
+def detector_facts(description: Description) -> list[tuple[str, str]]:
     window, rounds = description["window"], counted(description["n_rounds"], "round")
     cells = f"in cells of {description['cell_size']}"
     return [
@@ -46,7 +39,7 @@ def detector_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _threshold_text(description: Mapping[str, Any]) -> str:
+def _threshold_text(description: Description) -> str:
     usual, threshold = description["usual_class"], description["threshold"]
     others = [label for label in description["classes"] if label != usual]
     measure = "probability" if description["probabilities"] else "score"
@@ -55,11 +48,11 @@ def _threshold_text(description: Mapping[str, Any]) -> str:
         rule = f"another class when its {measure} against {usual}"
     return (
         f"it answers {rule} is over {threshold:.3g}, as set on the held-out folds. Otherwise it "
-        f"would seldom answer anything but {usual}; for that, train with --metric accuracy"
+        f'would seldom answer anything but {usual}; for that, train with `metric="accuracy"`'
     )
 
 
-def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
+def solution_facts(description: Description) -> list[tuple[str, str]]:
     """The size of the solution and its certificate, where the model has them."""
     facts = []
     if description["costs"] is not None:
@@ -69,7 +62,7 @@ def solution_facts(description: Mapping[str, Any]) -> list[tuple[str, str]]:
     elif description["threshold"] is not None:
         facts.append(("Threshold", _threshold_text(description)))
     if description["costs"] is None and description["probabilities"]:
-        facts.append(("Gives", "probabilities, with predict --proba"))
+        facts.append(("Gives", "probabilities, with `predict_proba`"))
     if description["n_trees"] is not None:
         facts.append(("Trees", f"{description['n_trees']:,}"))
     if description["n_support"] is not None:

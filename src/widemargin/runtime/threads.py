@@ -6,6 +6,7 @@ those that fall idle later. Tasks must be short, or call `checkpoint`, for Ctrl-
 """
 
 import contextlib
+import contextvars
 import functools
 import itertools
 import os
@@ -98,7 +99,7 @@ def parallel_map(
     with single_threaded_blas():
         try:
             for _ in range(hired):
-                helpers.append(_process.pool.submit(work))
+                helpers.append(_process.pool.submit(contextvars.copy_context().run, work))
             work()
             for helper in helpers:
                 if helper.cancel():

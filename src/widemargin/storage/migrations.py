@@ -9,6 +9,10 @@ Json = Any
 def _to_version_2(model: Json) -> None:
     """A table's schema gains a notation for each column, which reads it as version 1 did."""
     for encoder in _objects(model, "auto.TableEncoder"):
+        if "tame" in encoder["parameters"]:
+            encoder["parameters"]["compress"] = encoder["parameters"].pop("tame")
+        if not encoder["fitted"]:
+            continue
         state = _entries(encoder["fitted"]["state"])
         commas = state.pop("decimal_commas", [])
         day_first = _entries(state.pop("day_first"))
@@ -46,9 +50,9 @@ MIGRATIONS: dict[int, Callable[[Json], None]] = {1: _to_version_2}
 
 
 def _objects(node: Json, name: str) -> Iterator[Json]:
-    """The fitted objects of a class, at any depth."""
+    """The objects of a class, at any depth."""
     if isinstance(node, dict):
-        if node.get("class") == name and node.get("fitted"):
+        if node.get("class") == name:
             yield node
         node = list(node.values())
     for item in node if isinstance(node, list) else ():

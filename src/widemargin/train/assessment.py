@@ -10,23 +10,25 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import Pipeline
 
 from widemargin.inference.anatomy import class_scores
+from widemargin.readers.table import Table
 from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map
+from widemargin.runtime.types import Matrix
 from widemargin.search.folds import Fold
 from widemargin.search.ledger import OutOfTimeError
 from widemargin.train.examples import Examples
 from widemargin.train.families import CLASSIFY, METRICS
-from widemargin.train.plans.candidates import Contender, deciding, fit_pipeline
+from widemargin.train.plans.candidates import Candidate, deciding, fit_pipeline
 from widemargin.train.plans.splitter import Split, Splitter
 from widemargin.train.tuning.contest import tune
-from widemargin.train.tuning.cross_validation import Terms
+from widemargin.train.tuning.cross_validation import Objective, is_pairwise
 from widemargin.train.tuning.search import standard_error
 
 _MOST_NESTED_ROWS = 600
@@ -40,7 +42,7 @@ class HeldOut(NamedTuple):
 
     pipeline: Pipeline
     rows: np.ndarray
-    X: Any
+    X: Table | Matrix
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Assessment:
         noise = math.hypot(standard_error(self.scores), standard_error(other.scores))
         return gap > max(2 * noise, _NOTICEABLE * shortfall)
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         return {
             "metric": self.metric,
             "score": self.mean,
@@ -98,38 +100,40 @@ class Assessment:
         }
 
 
-def fresh_split(examples: Examples, size: int, terms: Terms) -> Split:
+def fresh_split(examples: Examples, size: int, objective: Objective) -> Split:
     """Other folds than those of the search."""
-    return Splitter(examples, terms.request.folds, terms.request.seed + 1).split(size)
+    return Splitter(examples, objective.split.cv, objective.split.seed + 1).split(size)
 
 
-def assess(winner: Contender, examples: Examples, split: Split, terms: Terms) -> Assessment | None:
+def assess(
+    winner: Candidate, examples: Examples, split: Split, objective: Objective
+) -> Assessment | None:
     """None if no fold can be scored."""
-    return _cross_validate(lambda _: winner, examples, split, terms, is_nested=False)
+    return _cross_validate(winner, None, examples, split, objective)
 
 
 def reassess(
-    plain: Assessment, contenders: Sequence[Contender], examples: Examples, terms: Terms
+    plain: Assessment, candidates: Sequence[Candidate], examples: Examples, objective: Objective
 ) -> Assessment:
     """The nested assessment, if it is called for and time allows; otherwise the plain one.
 
-    `terms` are those of the search.
+    `objective` are those of the search.
     """
     luck = _LUCK * standard_error(plain.scores)
     distinct = len(examples.y if examples.copies is None else np.unique(examples.copies))
     if distinct > _MOST_NESTED_ROWS or luck <= _MATERIAL * plain.lead:
         return plain
 
-    def choose(train: Examples) -> Contender:
-        tuning = tune(contenders, train, terms)
+    def choose(train: Examples) -> Candidate:
+        tuning = tune(candidates, train, objective)
         if tuning and tuning.limit_reached:
             raise OutOfTimeError
-        return tuning.winner if tuning else contenders[0]
+        return tuning.winner if tuning else candidates[0]
 
     try:
-        split = fresh_split(examples, len(examples.y), terms)
-        scoring = dataclasses.replace(terms, metric=plain.metric)
-        return _cross_validate(choose, examples, split, scoring, is_nested=True) or plain
+        split = fresh_split(examples, len(examples.y), objective)
+        scoring = dataclasses.replace(objective, metric=plain.metric)
+        return _cross_validate(candidates[0], choose, examples, split, scoring) or plain
     except OutOfTimeError:
         return plain
 
@@ -148,48 +152,50 @@ def held_out_scores(folds: list[HeldOut], classes: np.ndarray) -> tuple[np.ndarr
 
 
 def _cross_validate(
-    choose: Callable[[Examples], Contender],
+    usual: Candidate,
+    choose: Callable[[Examples], Candidate] | None,
     examples: Examples,
     split: Split,
-    terms: Terms,
-    is_nested: bool,
+    objective: Objective,
 ) -> Assessment | None:
-    request = dataclasses.replace(terms.request, verbose=False, device="cpu")
-    is_pairwise = request.parameters.get("kernel") == "precomputed"
+    """Each fold fits the `usual` candidate, or else the one that it chooses for itself."""
+    quiet = dataclasses.replace(objective.resources, verbose=False)
 
     def run(fold: Fold) -> tuple[HeldOut, float, float, float]:
         seen, unseen = split.rows[fold.train], split.rows[fold.judged[0]]
         train, test = examples.take(seen), examples.take(unseen)
-        if is_pairwise:
-            train, test = (dataclasses.replace(e, X=e.X[:, seen]) for e in (train, test))
+        if is_pairwise(usual):
+            train, test = (dataclasses.replace(e, X=e.matrix[:, seen]) for e in (train, test))
         if examples.describe_anew is not None:
             own = zip((train, test), examples.describe_anew(seen, unseen), strict=True)
             train, test = (dataclasses.replace(e, X=X) for e, X in own)
-        contender, started = choose(train), time.perf_counter()
-        pipeline = fit_pipeline(contender, train.X, train.y, train.weights, request)
+        candidate, started = choose(train) if choose else usual, time.perf_counter()
+        pipeline = fit_pipeline(candidate, train, quiet)
         seconds = time.perf_counter() - started
-        score = terms.score(pipeline, test.X, test.y, test.weights)
+        score = objective.score(pipeline, test.X, test.y, test.weights)
         # Of even classes, a fold's commonest in training is its rarest in the test.
-        baseline = _baseline(examples if examples.task == CLASSIFY else train, test, terms)
+        baseline = _baseline(examples if examples.task == CLASSIFY else train, test, objective)
         return HeldOut(pipeline, unseen, test.X), score, baseline, seconds
 
     if not split.folds:
         return None
     with muted():  # the final fit gives any that matter
-        results = parallel_map(run, split.folds, terms.fold_threads)
+        results = parallel_map(run, split.folds, objective.fold_threads(usual))
     folds, scores, baselines, seconds = map(list, zip(*results, strict=True))
     if not np.isfinite(scores).any():
         return None
-    sign = METRICS[terms.metric].sign
+    sign = METRICS[objective.metric].sign
     by_fold = sign * np.array(scores), sign * np.array(baselines)
     mean_seconds = float(np.mean(seconds))
-    return Assessment(terms.metric, *by_fold, len(split.rows), folds, is_nested, mean_seconds)
+    return Assessment(
+        objective.metric, *by_fold, len(split.rows), folds, choose is not None, mean_seconds
+    )
 
 
-def _baseline(train: Examples, test: Examples, terms: Terms) -> float:
+def _baseline(train: Examples, test: Examples, objective: Objective) -> float:
     if train.task == CLASSIFY:
-        model = deciding(DummyClassifier(), terms.request.costs)
+        model = deciding(DummyClassifier(), objective.costs)
     else:
-        model = DummyRegressor(strategy="median" if terms.metric == "mae" else "mean")
+        model = DummyRegressor(strategy="median" if objective.metric == "mae" else "mean")
     model.fit(np.zeros((len(train.y), 1)), train.y, sample_weight=train.weights)
-    return terms.score(model, np.zeros((len(test.y), 1)), test.y, test.weights)
+    return objective.score(model, np.zeros((len(test.y), 1)), test.y, test.weights)

@@ -1,4 +1,4 @@
-"""The choice of a model: tune the contenders, and score the winner on new folds."""
+"""The choice of a model: tune the candidates, and score the winner on new folds."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from sklearn.base import clone
 
+from widemargin.protocol.abilities import has_probabilities
 from widemargin.runtime.progress import monitored
 from widemargin.train import rare_classes
 from widemargin.train.assessment import Assessment, assess, fresh_split, reassess
 from widemargin.train.examples import Examples
-from widemargin.train.plans.candidates import Contender
+from widemargin.train.plans.candidates import Candidate
 from widemargin.train.plans.splitting import check_folds
-from widemargin.train.request import Request
+from widemargin.train.request import Parameters
 from widemargin.train.tuning.contest import Tuning, TuningInterrupted, most_rows, tune
-from widemargin.train.tuning.cross_validation import Terms
+from widemargin.train.tuning.cross_validation import Objective
 
 _MOST_ASSESSED_ROWS = 50_000
 
@@ -22,36 +23,38 @@ _MOST_ASSESSED_ROWS = 50_000
 class Choice(NamedTuple):
     """The folds of `assessment` decide by the `threshold`, if there is one."""
 
-    winner: Contender
+    winner: Candidate
     tuning: Tuning | None
     assessment: Assessment | None
     threshold: float | None = None
 
 
-def is_open(contenders: Sequence[Contender]) -> bool:
-    return len(contenders) > 1 or bool(contenders[0].tuned)
+def is_open(candidates: Sequence[Candidate]) -> bool:
+    return len(candidates) > 1 or bool(candidates[0].tuned)
 
 
 def choose(
-    contenders: Sequence[Contender], examples: Examples, request: Request, metric: str
+    candidates: Sequence[Candidate], examples: Examples, objective: Objective, is_assessed: bool
 ) -> Choice:
-    """Tuned for the metric that it is scored by."""
-    return _choose(contenders, examples, Terms(request, metric), metric)
+    """Tuned for the metric that it is scored by. What is tuned is always assessed."""
+    return _choose(candidates, examples, objective, objective.metric, is_assessed)
 
 
 def choose_by_ranking(
-    contenders: Sequence[Contender], examples: Examples, request: Request
+    candidates: Sequence[Candidate], examples: Examples, objective: Objective, given: Parameters
 ) -> Choice:
     """Scored by accuracy, but tuned for ranking, and with a threshold if it needs one.
 
-    Log loss sees the ranking and the probabilities' size. Where all contenders would need
+    Log loss sees the ranking and the probabilities' size. Where all candidates would need
     calibrating for it, in every fold, AUC is several times quicker.
     """
-    is_native = any(hasattr(each.estimator, "predict_proba") for each in contenders)
-    metric = "log_loss" if request.probability or is_native else "roc_auc"
-    contenders = [for_ranking(each, examples, request) for each in contenders]
-    terms = Terms(dataclasses.replace(request, assess=True), metric, seeks_rare_classes=True)
-    choice = _choose(contenders, examples, terms, "accuracy")
+    is_cheap = any(
+        each.by_probabilities or has_probabilities(each.estimator) for each in candidates
+    )
+    metric = "log_loss" if is_cheap else "roc_auc"
+    candidates = [for_ranking(each, examples, given) for each in candidates]
+    objective = dataclasses.replace(objective, metric=metric, seeks_rare_classes=True)
+    choice = _choose(candidates, examples, objective, "accuracy", is_assessed=True)
     if choice.assessment is None:
         return choice
     if (threshold := rare_classes.choose_threshold(choice.assessment, examples)) is None:
@@ -60,60 +63,66 @@ def choose_by_ranking(
     return choice._replace(assessment=assessment, threshold=threshold)
 
 
-def for_ranking(contender: Contender, examples: Examples, request: Request) -> Contender:
+def for_ranking(candidate: Candidate, examples: Examples, given: Parameters) -> Candidate:
     """Where a class is nowhere the likeliest, the plain hinge's optimum is a constant.
 
     The squared hinge still follows its probability. Calibrating that puts all folds on one scale.
     """
-    own = contender.estimator.get_params(deep=False)
-    if own.get("loss") == "hinge" and not {"loss", "multi_class"} & request.parameters.keys():
-        estimator = clone(contender.estimator).set_params(loss="squared_hinge")
-        contender = contender.replace(estimator=estimator)
-    return contender.replace(by_probabilities="probability" in own and examples.overflow is None)
+    own = candidate.parameters
+    if own.get("loss") == "hinge" and not {"loss", "multi_class"} & given.keys():
+        estimator = clone(candidate.estimator).set_params(loss="squared_hinge")
+        candidate = candidate.replace(estimator=estimator)
+    is_calibrated = "probability" in own and examples.overflow is None
+    return candidate.replace(by_probabilities=candidate.by_probabilities or is_calibrated)
 
 
-def rescored(choice: Choice, examples: Examples, request: Request) -> Assessment | None:
+def rescored(choice: Choice, examples: Examples, objective: Objective) -> Assessment | None:
     """The choice's assessment again, after a change to its winner or to the examples' folds."""
     if (before := choice.assessment) is None:
         return None
-    terms = Terms(request, before.metric)
-    found = assess(choice.winner, examples, fresh_split(examples, before.rows, terms), terms)
+    objective = dataclasses.replace(objective, metric=before.metric)
+    found = assess(
+        choice.winner, examples, fresh_split(examples, before.rows, objective), objective
+    )
     if found is None or choice.threshold is None:
         return found
     return rare_classes.at_threshold(found, choice.threshold, examples)
 
 
 def _choose(
-    contenders: Sequence[Contender], examples: Examples, terms: Terms, scored_by: str
+    candidates: Sequence[Candidate],
+    examples: Examples,
+    objective: Objective,
+    scored_by: str,
+    is_assessed: bool,
 ) -> Choice:
-    request, tuning = terms.request, None
-    with monitored("Tuning", request.time_limit, request.verbose) as monitor:
-        terms = dataclasses.replace(terms, monitor=monitor)
-        if is_open(contenders):
-            check_folds(examples, request)
-            tuning = tune(contenders, examples, terms)
+    resources, tuning, assessment = objective.resources, None, None
+    with monitored("Tuning", resources.time_limit, resources.verbose) as monitor:
+        objective = dataclasses.replace(objective, monitor=monitor)
+        if is_open(candidates):
+            check_folds(examples, objective.split)
+            tuning = tune(candidates, examples, objective)
         try:
-            assessment = _assessment(tuning, contenders, examples, terms, scored_by)
+            if is_assessed or (tuning and tuning.score is not None):
+                assessment = _assessment(tuning, candidates, examples, objective, scored_by)
         except KeyboardInterrupt as interrupt:
             raise (TuningInterrupted(tuning) if tuning else interrupt) from None
     if tuning and assessment and tuning.score is not None and tuning.metric == scored_by:
         tuning = dataclasses.replace(tuning, score=assessment.mean)
-    return Choice(tuning.winner if tuning else contenders[0], tuning, assessment)
+    return Choice(tuning.winner if tuning else candidates[0], tuning, assessment)
 
 
 def _assessment(
     tuning: Tuning | None,
-    contenders: Sequence[Contender],
+    candidates: Sequence[Candidate],
     examples: Examples,
-    terms: Terms,
+    objective: Objective,
     metric: str,
 ) -> Assessment | None:
     """It takes about as long as one candidate of the search did, so it has no deadline."""
-    if not (terms.request.assess or (tuning and tuning.score is not None)):
-        return None
-    winner = tuning.winner if tuning else contenders[0]
+    winner = tuning.winner if tuning else candidates[0]
     size = min(most_rows(winner.family, examples.task), _MOST_ASSESSED_ROWS)
     size = tuning.rows if tuning and tuning.limit_reached else size
-    scoring = dataclasses.replace(terms, metric=metric)
-    plain = assess(winner, examples, fresh_split(examples, size, terms), scoring)
-    return reassess(plain, contenders, examples, terms) if plain and tuning else plain
+    scoring = dataclasses.replace(objective, metric=metric)
+    plain = assess(winner, examples, fresh_split(examples, size, objective), scoring)
+    return reassess(plain, candidates, examples, objective) if plain and tuning else plain

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -15,14 +15,13 @@ from widemargin.train.assessment import Assessment, assess, fresh_split
 from widemargin.train.choosing import for_ranking
 from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES, METRICS, REGRESS
-from widemargin.train.plans.candidates import Contender
+from widemargin.train.plans.candidates import Candidate
 from widemargin.train.plans.preparation import Preparation
 from widemargin.train.plans.splitting import check_folds
 from widemargin.train.rare_classes import is_left_to_us, is_lopsided
-from widemargin.train.request import Request
-from widemargin.train.training import choose_metric, contender_of, prepare
+from widemargin.train.request import Parameters, Request
+from widemargin.train.training import candidate_of, objective_of, prepare
 from widemargin.train.tuning.contest import FINAL_ROWS, tune
-from widemargin.train.tuning.cross_validation import Terms
 
 _SIGNIFICANCE = 0.05
 
@@ -31,8 +30,8 @@ _SIGNIFICANCE = 0.05
 class Entry:
     """`within_noise` says whether its distance from the best could be chance."""
 
-    contender: Contender
-    chosen: dict[str, Any]
+    candidate: Candidate
+    chosen: Parameters
     assessment: Assessment
     limit_reached: bool
     within_noise: bool = True
@@ -48,38 +47,43 @@ class Comparison(NamedTuple):
 
 def compare(examples: Examples, request: Request, families: Sequence[str] = ()) -> Comparison:
     """Each family gets an equal share of the tuning time that the earlier ones have left."""
-    metric = choose_metric(request, examples)
+    objective, models, resources = (
+        objective_of(request, examples),
+        request.models,
+        request.resources,
+    )
     preparation = prepare(examples, request)
     examples, task = preparation.examples, examples.task
-    check_folds(examples, request)
-    by_ranking = is_left_to_us(examples, request) and is_lopsided(examples)
-    metric = "roc_auc" if by_ranking else metric
+    check_folds(examples, request.split)
+    by_ranking = is_left_to_us(examples, models) and is_lopsided(examples)
+    metric = "roc_auc" if by_ranking else objective.metric
     names = list(dict.fromkeys(families)) or [
         n for n, f in FAMILIES.items() if f.estimator_name(task)
     ]
-    split = fresh_split(examples, FINAL_ROWS[task == REGRESS], Terms(request, metric))
+    split = fresh_split(examples, FINAL_ROWS[task == REGRESS], objective)
     if len(split.folds) < 2:
         raise InputError(f"{examples.name} has too few rows to hold some out for a comparison.")
-    entries, left_out, seconds = [], {}, float(request.time_limit)
-    with monitored("Comparing", None, request.verbose) as monitor:
+    entries, left_out, seconds = [], {}, float(resources.time_limit)
+    with monitored("Comparing", None, resources.verbose) as monitor:
         for done, (name, part) in enumerate(zip(names, monitor.split(len(names)), strict=True)):
             started = clock()
-            terms = Terms(
-                request, metric, Monitor(started + seconds / (len(names) - done), part.report)
-            )
+            share = Monitor(started + seconds / (len(names) - done), part.report)
+            objective = dataclasses.replace(objective, metric=metric, monitor=share)
             try:
-                contender = contender_of(preparation, name)
-                contender = for_ranking(contender, examples, request) if by_ranking else contender
-                tuning = tune([contender], examples, terms) if contender.tuned else None
+                candidate = candidate_of(preparation, name)
+                candidate = (
+                    for_ranking(candidate, examples, models.parameters) if by_ranking else candidate
+                )
+                tuning = tune([candidate], examples, objective) if candidate.tuned else None
                 seconds = max(0.0, seconds - (clock() - started))
-                contender = tuning.winner if tuning else contender
-                if not (found := assess(contender, examples, split, terms)):
+                candidate = tuning.winner if tuning else candidate
+                if not (found := assess(candidate, examples, split, objective)):
                     raise InputError(f"{metric} has no value on any fold.")
             except (InputError, MemoryError) as error:
                 left_out[name] = str(error) or "It ran out of memory."
                 continue
             chosen, was_cut = (tuning.chosen, tuning.limit_reached) if tuning else ({}, False)
-            entries.append(Entry(contender, chosen, dataclasses.replace(found, folds=[]), was_cut))
+            entries.append(Entry(candidate, chosen, dataclasses.replace(found, folds=[]), was_cut))
     if not entries:
         raise InputError(next(iter(left_out.values())))
     entries.sort(key=lambda entry: -METRICS[metric].sign * entry.assessment.mean)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,9 +11,27 @@ from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import DATE, NUMBER, Column, Table, Texts, kind_of
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix
 from widemargin.train import labels
 from widemargin.train.families import CLASSIFY, REGRESS
-from widemargin.train.request import OFF, Request
+from widemargin.train.request import OFF, DataOptions
+
+if TYPE_CHECKING:
+    from widemargin.readers.parts import Parts
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """All the rows of data of which only a sample is in memory."""
+
+    parts: "Parts"
+    sample: Dataset
+    rows: int
+    memory: float
+
+    @property
+    def reason(self) -> str:
+        return f"{self.parts.name} would not fit in {self.memory / 1e9:.3g} GB of memory"
 
 
 @dataclass(frozen=True)
@@ -30,11 +48,11 @@ class Examples:
         index_base, spellings: The conventions of a LIBSVM file.
         describe_anew: For few images: X of a fold's training and test rows, from descriptors that
             have learned from the former alone.
-        overflow: The `Overflow` of which these rows are a sample, if they are one.
+        overflow: All the rows, if these are a sample.
     """
 
     name: str
-    X: Any
+    X: Table | Matrix
     y: np.ndarray
     task: str
     weights: np.ndarray | None = None
@@ -45,8 +63,8 @@ class Examples:
     set_aside: dict[str, str] = field(default_factory=dict)
     index_base: int | None = None
     spellings: dict[int, str] = field(default_factory=dict)
-    describe_anew: Callable[[np.ndarray, np.ndarray], tuple[Any, Any]] | None = None
-    overflow: Any = None
+    describe_anew: Callable[[np.ndarray, np.ndarray], tuple[Matrix, Matrix]] | None = None
+    overflow: Overflow | None = None
 
     @property
     def n_rows(self) -> int:
@@ -55,10 +73,19 @@ class Examples:
             return len(self.y)
         return int(self.overflow.rows - sum(self.skipped.values()))
 
+    @property
+    def table(self) -> Table:
+        assert isinstance(self.X, Table)
+        return self.X
+
+    @property
+    def matrix(self) -> Matrix:
+        assert not isinstance(self.X, Table)
+        return self.X
+
     def take(self, rows: np.ndarray) -> "Examples":
-        by_row = ("X", "y", "weights", "copies", "groups", "times")
-        parts = {name: getattr(self, name) for name in by_row}
-        taken = {name: part[rows] for name, part in parts.items() if part is not None}
+        by_row, own = ("X", "y", "weights", "copies", "groups", "times"), vars(self)
+        taken = {name: own[name][rows] for name in by_row if own[name] is not None}
         return dataclasses.replace(self, **taken)
 
     @property
@@ -77,14 +104,16 @@ class Examples:
         return {self.spellings.get(label, str(label)): label for label in found}
 
 
-def examples_of(data: Dataset, request: Request, weights: np.ndarray | None = None) -> Examples:
+def examples_of(data: Dataset, options: DataOptions, weights: np.ndarray | None = None) -> Examples:
     """`data.y` holds the labels, unless they are a table's target column."""
     if isinstance(data.X, Table):
-        return _from_table(data, request, weights)
-    for flag, value in _column_options(request).items():
+        return _from_table(data, options, weights)
+    for option, value in _column_options(options).items():
         if value:
-            raise InputError(f"{flag} is for a table's columns, but {data.name} is not a table.")
-    task = labels.task_of(data.y) if request.task == "auto" else request.task
+            raise InputError(
+                f"`{option}` is for a table's columns, but {data.name} is not a table."
+            )
+    task = labels.task_of(data.y) if options.task == "auto" else options.task
     spellings = {}
     if task == REGRESS:
         y = labels.quantities(data.name, data.y)
@@ -96,49 +125,49 @@ def examples_of(data: Dataset, request: Request, weights: np.ndarray | None = No
     return _weighted(found, weights)
 
 
-def _column_options(request: Request) -> dict[str, Any]:
+def _column_options(options: DataOptions) -> dict[str, object]:
     return {
-        "--weight": request.weight,
-        "--group": request.group != OFF and request.group,
-        "--time-order": request.time_order != OFF and request.time_order,
-        "--type": request.types,
-        "--unlabelled": request.unlabelled,
+        "weight": options.weight,
+        "group": options.group != OFF and options.group,
+        "time_order": options.time_order != OFF and options.time_order,
+        "types": options.types,
+        "unlabelled": options.unlabelled,
     }
 
 
-def _from_table(data: Dataset, request: Request, weights: np.ndarray | None) -> Examples:
+def _from_table(data: Dataset, options: DataOptions, weights: np.ndarray | None) -> Examples:
     table: Table = data.X
     target = table.schema.target
     if len(data.y):
-        task, y, is_labelled = request.task, data.y, np.ones(len(table), bool)
+        task, y, is_labelled = options.task, data.y, np.ones(len(table), bool)
     else:
-        task, y, is_labelled = labels.read_target(table, request.task, request.unlabelled)
+        task, y, is_labelled = labels.read_target(table, options.task, options.unlabelled)
     skipped = {}
     if not is_labelled.all():
         skipped["without a label"] = int(np.count_nonzero(~is_labelled))
         table, weights = table[is_labelled], None if weights is None else weights[is_labelled]
     set_aside: dict[str, str] = {}
 
-    def column_for(flag: str, text: str) -> tuple[str, Column]:
-        name = resolve_column(table.schema, text, flag)
+    def column_for(option: str, text: str) -> tuple[str, Column]:
+        name = resolve_column(table.schema, text, f"`{option}`")
         if name == target or name not in table.columns:
             state = "the target" if name == target else "ignored"
-            raise InputError(f"{flag} cannot be {name!r}: that column is {state}.")
+            raise InputError(f"`{option}` cannot be {name!r}: that column is {state}.")
         # A date has more to tell than its order: the season, or the day of the week.
-        if flag != "--time-order" or kind_of(table.columns[name]) != DATE:
-            set_aside[name] = flag
+        if option != "time_order" or kind_of(table.columns[name]) != DATE:
+            set_aside[name] = f"`{option}`"
         return name, table.columns[name]
 
     groups = times = None
-    if request.weight is not None:
-        own = column_weights(*column_for("--weight", request.weight), table.lines)
+    if options.weight is not None:
+        own = column_weights(*column_for("weight", options.weight), table.lines)
         weights = own if weights is None else own * weights
-    if request.group is not None and request.group != OFF:
-        groups = group_numbers(column_for("--group", request.group)[1])
-    if request.time_order is not None and request.time_order != OFF:
-        times = _times(*column_for("--time-order", request.time_order), table.lines)
+    if options.group is not None and options.group != OFF:
+        groups = group_numbers(column_for("group", options.group)[1])
+    if options.time_order is not None and options.time_order != OFF:
+        times = _times(*column_for("time_order", options.time_order), table.lines)
     features = {k: v for k, v in table.columns.items() if k != target and k not in set_aside}
-    schema = dataclasses.replace(table.schema, unlabelled=tuple(request.unlabelled or ()))
+    schema = dataclasses.replace(table.schema, unlabelled=tuple(options.unlabelled or ()))
     X = dataclasses.replace(table, columns=features, schema=schema, written={})
     found = Examples(
         data.name, X, y, task, groups=groups, times=times, skipped=skipped, set_aside=set_aside

@@ -7,9 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 CLASSIFY, REGRESS = TASKS = ("classify", "regress")
-SCALINGS = ("none", "standard", "minmax", "maxabs")
-BACKBONE = "backbone"
-FEATURES = ("pixels", "color", "hog", "bow", "fisher", BACKBONE)
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def whole_numbers(name: str, y: np.ndarray) -> np.ndarray:
         raise InputError(
             f"{name}: row {row + 1} has the label {y[row]}, but a class must be a whole "
             "number of at most 15 digits. Number the classes or, if the labels measure a "
-            "quantity, use --task regress."
+            "quantity, use `AutoRegressor`."
         )
     return y.astype(np.int64)
 
@@ -82,7 +82,7 @@ def read_target(table: Table, task: str, unlabelled: Sequence[str] | None) -> Ta
         marks = set(written.values[is_marked(written.values, unlabelled)])
     is_labelled = np.array([*(text not in marks for text in written.values), False])[written.codes]
     if not is_labelled.any():
-        raise InputError(f"The target column {name!r} is empty. Name another with --target.")
+        raise InputError(f"The target column {name!r} is empty. Name another with `target`.")
     if task == REGRESS:
         if numbers is None:
             raise InputError(
@@ -126,9 +126,9 @@ def _marks(name: str, written: Texts, task: str) -> set[str]:
         if len(others) > 1 and rows[mark] < min(
             _RARE * len(written), *map(rows.__getitem__, others)
         ):
-            answer = "It was taken as missing. To make it a class, add --unlabelled ''."
+            answer = 'It was taken as missing. To make it a class, add `unlabelled=""`.'
         else:
-            answer = f"It was taken as a class. To skip those rows, add --unlabelled={mark}"
+            answer = f'It was taken as a class. To skip those rows, add `unlabelled="{mark}"`'
             marks.remove(mark)
         warnings.warn(f"{question} {answer}", stacklevel=2)
     return marks
@@ -138,13 +138,13 @@ def _check_classes(name: str, classes: list[str], n_rows: int) -> None:
     if len(classes) == 1:
         raise InputError(
             f"The target column {name!r} holds one class only, {classes[0]!r}. A classifier needs "
-            "at least two. Name another column with --target."
+            "at least two. Name another column with `target`."
         )
     if len(classes) > MAX_CLASSES or len(classes) > max(_FEW_LABELS, 0.9 * n_rows):
         raise InputError(
             f"The target column {name!r} has {len(classes):,} different labels in {n_rows:,} rows, "
-            "so they are not classes. Name another column with --target or, to predict a number, "
-            "use --task regress."
+            "so they are not classes. Name another column with `target` or, to predict a number, "
+            "use `AutoRegressor`."
         )
     spellings = defaultdict(list)
     for label in classes:

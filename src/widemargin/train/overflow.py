@@ -6,9 +6,7 @@ The encoding of the columns is the sample's. All rows pass through it once, into
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,8 +18,7 @@ from widemargin.models.sharded.survey import Moments
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.readers.batches import Batch
 from widemargin.readers.chunks import spill
-from widemargin.readers.dataset import Dataset
-from widemargin.readers.parts import Limit, Parts
+from widemargin.readers.parts import Limit
 from widemargin.readers.table import NUMBER, TEXT, Table, Texts
 from widemargin.readers.tables.marks import MISSING_MARKS
 from widemargin.readers.tables.names import resolve_column
@@ -29,12 +26,13 @@ from widemargin.runtime.disk import DiskArray
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix
 from widemargin.train import labels
-from widemargin.train.examples import Examples, column_weights
+from widemargin.train.examples import Examples, Overflow, column_weights
 from widemargin.train.families import CLASSIFY, FAMILIES
-from widemargin.train.plans.candidates import Contender, Steps, fit_front
+from widemargin.train.plans.candidates import Candidate, Steps, fit_steps
 from widemargin.train.plans.preparation import Preparation
-from widemargin.train.request import Request
+from widemargin.train.request import DataOptions, ModelOptions, Resources
 
 LANDMARKS = 1000  # for a kernel model, unless n_landmarks is given
 
@@ -42,83 +40,73 @@ _MOST_SAMPLE_ROWS = 100_000
 _MOST_SAMPLE_VALUES = 20_000_000
 _BYTES_PER_VALUE = 200  # of a sample, with its text and its copies in folds
 _ENCODED_VALUES = 1 << 21
-_REMEDY = "or raise --memory, if the machine has more"
-
-
-@dataclass(frozen=True)
-class Overflow:
-    """All the rows of data of which only a sample is in memory."""
-
-    parts: Parts
-    sample: Dataset
-    rows: int
-    memory: float
-
-    @property
-    def reason(self) -> str:
-        return f"{self.parts.name} would not fit in {self.memory / 1e9:.3g} GB of memory"
+_REMEDY = "or raise `memory`, if the machine has more"
 
 
 def sample_limit(memory: float) -> Limit:
     return Limit(_MOST_SAMPLE_ROWS, min(memory / _BYTES_PER_VALUE, _MOST_SAMPLE_VALUES))
 
 
-def over_all_rows(preparation: Preparation, request: Request) -> Preparation:
+def over_all_rows(
+    preparation: Preparation, models: ModelOptions, data: DataOptions, resources: Resources
+) -> Preparation:
     """The preparation of a sample, with the models that can go on to all rows, and that fit."""
     examples = preparation.examples
     if (overflow := examples.overflow) is None:
         return preparation
-    if request.needs_probabilities:
+    if models.needs_probabilities:
         raise InputError(
-            f"{overflow.reason}, and --probability, --costs and their metrics need it there. Use "
-            f"--model logistic, which has probabilities without them, {_REMEDY}."
+            f"{overflow.reason}, and `probability`, `costs` and their metrics need it there. Use "
+            f'`model="logistic"`, which has probabilities without them, {_REMEDY}.'
         )
-    if request.device != "cpu":
-        raise InputError(f"{overflow.reason}, and --device needs it there. Drop that, {_REMEDY}.")
-    if request.parameters.get("n_landmarks", LANDMARKS) is None:
+    if models.device != "cpu":
+        raise InputError(f"{overflow.reason}, and `device` needs it there. Drop that, {_REMEDY}.")
+    if models.parameters.get("n_landmarks", LANDMARKS) is None:
         raise InputError(
             f"{overflow.reason}, and the exact fit of n_landmarks=None needs it there. Give a "
             f"number of landmarks, {_REMEDY}."
         )
 
-    def contender(family: str) -> Contender:
+    def candidate(family: str) -> Candidate:
         if not FAMILIES[family].in_chunks:
             able = [name for name, each in FAMILIES.items() if each.in_chunks]
             raise InputError(
-                f"{overflow.reason}, and --model {family} cannot be fitted in chunks. Use "
+                f'{overflow.reason}, and `model="{family}"` cannot be fitted in chunks. Use '
                 f"{', '.join(able)}, {_REMEDY}."
             )
-        found = preparation.contender(family)
+        found = preparation.candidate(family)
         require_support(for_shards(found).estimator, "rows in chunks", f"Change that, {_REMEDY}.")
         return found
 
     plain = "linear" if not isinstance(examples.X, Table) else "logistic"
-    told = (
-        f"it would not fit in {overflow.memory / 1e9:.3g} GB (--memory). Encoding, tuning and the "
-        f"score use a sample of {len(examples.y):,} rows; the final fit uses all"
-    )
     return dataclasses.replace(
         preparation,
-        contender=contender,
+        candidate=candidate,
         suited=[plain if examples.task == CLASSIFY else "ridge"],
-        facts=[("In chunks", told), *preparation.facts],
-        fit=lambda winner: _fit(winner, examples, overflow, request),
+        fit=lambda winner: _fit(winner, examples, overflow, data, resources),
     )
 
 
-def for_shards(contender: Contender) -> Contender:
+def for_shards(candidate: Candidate) -> Candidate:
     """With a new estimator, on landmarks if it has a kernel."""
-    needs_landmarks = getattr(contender.estimator, "n_landmarks", 0) is None
-    return contender.settled({"n_landmarks": LANDMARKS} if needs_landmarks else {}, contender.front)
+    needs_landmarks = candidate.parameters.get("n_landmarks", 0) is None
+    return candidate.settled(
+        {"n_landmarks": LANDMARKS} if needs_landmarks else {}, candidate.preprocessing
+    )
 
 
-def _fit(winner: Contender, examples: Examples, overflow: Overflow, request: Request) -> Pipeline:
-    """`examples.skipped` is brought up to date with all the rows."""
-    front, X = fit_front(winner.front, examples.X, examples.y)
+def _fit(
+    winner: Candidate,
+    examples: Examples,
+    overflow: Overflow,
+    data: DataOptions,
+    resources: Resources,
+) -> tuple[Pipeline, Examples]:
+    preprocessing, X = fit_steps(winner.preprocessing, examples.X, examples.y)
     step = max(256, _ENCODED_VALUES * X.shape[0] // max(X.size, 1))
     del X
     skipped: Counter[str] = Counter()
-    batches = _encoded(front, step, examples, overflow, request, skipped)
+    batches = _encoded(preprocessing, step, examples, overflow, data, resources.verbose, skipped)
     with contextlib.ExitStack() as stack:
 
         def closing(array: DiskArray) -> DiskArray:
@@ -126,8 +114,6 @@ def _fit(winner: Contender, examples: Examples, overflow: Overflow, request: Req
             return array
 
         X, y, *weights = map(closing, spill(batches, overflow.rows))
-        examples.skipped.clear()
-        examples.skipped.update(+skipped)
         weights = [closing(_rescaled(own, 0.0, _moments(own).mean[0])) for own in weights]
         estimator, scaler = for_shards(winner).estimator, TargetScaler(for_shards(winner).estimator)
         if winner.scales_target:
@@ -135,29 +121,31 @@ def _fit(winner: Contender, examples: Examples, overflow: Overflow, request: Req
             scaler.centre_, scaler.spread_ = found.mean.item(), found.variance.item() ** 0.5 or 1.0
             y = closing(_rescaled(y, scaler.centre_, scaler.spread_))
         kept = {"n_jobs": estimator.n_jobs, "verbose": estimator.verbose}
-        estimator.set_params(n_jobs=request.n_jobs or kept["n_jobs"], verbose=request.verbose)
+        estimator.set_params(n_jobs=resources.n_jobs or kept["n_jobs"], verbose=resources.verbose)
         scaler.estimator_ = estimator.fit(X, y, *weights).set_params(**kept)
-    return Pipeline([*front, ("model", scaler if winner.scales_target else estimator)])
+    pipeline = Pipeline([*preprocessing, ("model", scaler if winner.scales_target else estimator)])
+    return pipeline, dataclasses.replace(examples, skipped=dict(+skipped))
 
 
 def _encoded(
-    front: Steps,
+    preprocessing: Steps,
     step: int,
     examples: Examples,
     overflow: Overflow,
-    request: Request,
+    data: DataOptions,
+    verbose: bool,
     skipped: Counter[str],
-) -> Iterator[Sequence[Any]]:
+) -> Iterator[Sequence[Matrix]]:
     """The rows that count, as the model takes them, at most `step` at a time."""
     truth, done = TEXT if examples.task == CLASSIFY else NUMBER, 0
     classes = examples.classes if examples.task == CLASSIFY else {}
-    with monitored("Reading", None, request.verbose) as monitor:
+    with monitored("Reading", None, verbose) as monitor:
         for batch in overflow.parts.batches(overflow.sample, truth):
-            y, counts = _labels(batch, examples, classes, request)
+            y, counts = _labels(batch, examples, classes, data)
             skipped["without a label"] += int(np.count_nonzero(~counts))
             weights = []
-            if request.weight is not None:
-                name = resolve_column(batch.X.schema, request.weight, "--weight")
+            if data.weight is not None:
+                name = resolve_column(batch.X.schema, data.weight, "`weight`")
                 column = np.where(counts, batch.X.columns[name], 1.0)
                 weights = [column_weights(name, column, batch.lines)]
                 skipped["with weight 0"] += int(np.count_nonzero(column == 0))
@@ -165,7 +153,7 @@ def _encoded(
             chosen = np.flatnonzero(counts)
             for rows in (chosen[span] for span in spans(len(chosen), step)):
                 X = batch.X if len(rows) == len(counts) else batch.X[rows]
-                for _, each in front:
+                for _, each in preprocessing:
                     X = each.transform(X)
                 yield sp.csr_matrix(X) if sp.issparse(X) else X, *(v[rows] for v in (y, *weights))
             done += len(counts)
@@ -173,24 +161,25 @@ def _encoded(
 
 
 def _labels(
-    batch: Batch, examples: Examples, classes: dict[str, Any], request: Request
+    batch: Batch, examples: Examples, classes: Mapping[str, object], data: DataOptions
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's label in the form of the sample's, and whether it has one."""
-    truth: Any = batch.truth
+    truth = batch.truth
+    assert truth is not None
     if not isinstance(truth, Texts):
         y = labels.whole_numbers(examples.name, truth) if examples.task == CLASSIFY else truth
-        return y, np.isfinite(truth) & ~are_marked_numbers(truth, request.unlabelled or ())
-    if request.unlabelled is None:
+        return y, np.isfinite(truth) & ~are_marked_numbers(truth, data.unlabelled or ())
+    if data.unlabelled is None:
         is_mark = np.isin(truth.values, list(MISSING_MARKS - classes.keys()))
     else:
-        is_mark = is_marked(truth.values, request.unlabelled)
+        is_mark = is_marked(truth.values, data.unlabelled)
     is_label = np.append(~is_mark, False)
     texts = np.where(is_label, np.array([*truth.values, ""], str), next(iter(classes)))
     if examples.y.dtype.kind == "i":
         for text in (text for text in texts.tolist() if not labels.is_plain_integer(text)):
             raise InputError(
                 f"The classes of {examples.name} are whole numbers, but one is {text!r}. Mend "
-                f"it, or skip such rows with --unlabelled={text}"
+                f'it, or skip such rows with `unlabelled="{text}"`'
             )
         texts = texts.astype(np.int64)
     return texts[truth.codes], is_label[truth.codes]

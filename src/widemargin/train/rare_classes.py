@@ -6,7 +6,7 @@ the held-out folds. A metric, costs or class weights of the user's own replace a
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
@@ -19,7 +19,7 @@ from widemargin.runtime.muting import muted
 from widemargin.train.assessment import Assessment, held_out_scores
 from widemargin.train.examples import Examples, class_codes
 from widemargin.train.families import CLASSIFY
-from widemargin.train.request import Request
+from widemargin.train.request import ModelOptions
 from widemargin.train.tuning.scorers import mean_auc
 
 _LOPSIDED = 0.8  # the commonest class's share of the rows
@@ -38,9 +38,9 @@ class ClassScores(NamedTuple):
     precision: np.ndarray
 
 
-def is_left_to_us(examples: Examples, request: Request) -> bool:
+def is_left_to_us(examples: Examples, models: ModelOptions) -> bool:
     """Whether the user has said nothing of what a mistake costs."""
-    given = (request.metric, request.costs, request.parameters.get("class_weight"))
+    given = (models.metric, models.costs, models.parameters.get("class_weight"))
     return examples.task == CLASSIFY and all(each is None for each in given)
 
 
@@ -114,13 +114,13 @@ def choose_threshold(assessment: Assessment, examples: Examples) -> float | None
 
 
 def with_threshold(pipeline: Pipeline, threshold: float, examples: Examples) -> Pipeline:
-    *front, (name, model) = pipeline.steps
+    *steps, (name, model) = pipeline.steps
     model = model.estimator_ if isinstance(model, CostSensitiveClassifier) else model
     label = np.unique(examples.y)[_totals(examples).argmax()]
     if label not in model.classes_:  # an early period may lack it
         return pipeline
     usual = int(np.searchsorted(model.classes_, label))
-    return Pipeline([*front, (name, ThresholdClassifier.around(model, threshold, usual))])
+    return Pipeline([*steps, (name, ThresholdClassifier.around(model, threshold, usual))])
 
 
 def at_threshold(assessment: Assessment, threshold: float, examples: Examples) -> Assessment:
@@ -146,7 +146,7 @@ class _HeldOut(NamedTuple):
     truth: np.ndarray
     answers: np.ndarray
     weights: np.ndarray
-    scores: Any
+    scores: np.ndarray | None
     are_probabilities: bool
 
     @classmethod

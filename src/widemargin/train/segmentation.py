@@ -79,7 +79,7 @@ def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) 
     brightness = model._measure(X)
     trained = _trained(model, model._count(X, examples.y, brightness, examples.weights), brightness)
     model._note_scale(X)
-    if names and examples.X.schema.has_header:
+    if names and examples.table.schema.has_header:
         model.feature_names_in_ = np.array(names, object)
     return trained
 

@@ -1,10 +1,12 @@
 """Examples and a few choices to a fitted pipeline: prepare, tune, assess, and fit on all rows."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
 
 from widemargin.decision.tables import cost_table
 from widemargin.protocol.inputs import check_labels
@@ -17,12 +19,13 @@ from widemargin.train.choosing import Choice, choose, choose_by_ranking, is_open
 from widemargin.train.examples import Examples, examples_of
 from widemargin.train.families import CLASSIFY, FAMILIES, METRICS
 from widemargin.train.overflow import for_shards, over_all_rows
-from widemargin.train.plans.candidates import Contender, families_tried, fit_pipeline, takes_weights
+from widemargin.train.plans.candidates import Candidate, families_tried, fit_pipeline
 from widemargin.train.plans.preparation import Preparation, prepare_matrix
 from widemargin.train.plans.splitting import Alternative
 from widemargin.train.plans.tables import prepare_table
-from widemargin.train.request import Request
+from widemargin.train.request import ModelOptions, Request
 from widemargin.train.tuning.contest import Tuning, TuningInterrupted
+from widemargin.train.tuning.cross_validation import Objective
 from widemargin.train.workload import Switch, switch_for
 
 
@@ -46,70 +49,81 @@ class Trained(NamedTuple):
 
 def train(data: Dataset | Examples, request: Request) -> Trained:
     """Tune what was not given, and fit the whole pipeline on all the rows."""
-    examples = examples_of(data, request) if isinstance(data, Dataset) else data
-    metric = choose_metric(request, examples)
-    preparation = over_all_rows(prepare(examples, request), request)
-    examples, families = preparation.examples, families_tried(request, preparation.suited)
-    contenders = [contender_of(preparation, family) for family in families]
-    is_left_to_us = rare_classes.is_left_to_us(examples, request)
-    if is_left_to_us and is_open(contenders) and rare_classes.is_lopsided(examples):
-        return _finished(choose_by_ranking(contenders, examples, request), preparation, request)
-    trained = _finished(choose(contenders, examples, request, metric), preparation, request)
+    examples = examples_of(data, request.data) if isinstance(data, Dataset) else data
+    models, resources, objective = (
+        request.models,
+        request.resources,
+        objective_of(request, examples),
+    )
+    preparation = over_all_rows(prepare(examples, request), models, request.data, resources)
+    examples, families = preparation.examples, families_tried(models, preparation.suited)
+    candidates = [candidate_of(preparation, family) for family in families]
+    finished = functools.partial(_finished, preparation, models, objective)
+    is_left_to_us = rare_classes.is_left_to_us(examples, models)
+    if is_left_to_us and is_open(candidates) and rare_classes.is_lopsided(examples):
+        return finished(choose_by_ranking(candidates, examples, objective, models.parameters))
+    trained = finished(choose(candidates, examples, objective, request.assess))
     model = trained.pipeline[len(preparation.fitted) :]
     if is_left_to_us and rare_classes.is_one_sided(model, trained.assessment, examples):
-        left = max(0.0, request.time_limit - (trained.tuning.seconds if trained.tuning else 0))
-        choice = choose_by_ranking(contenders, examples, replace(request, time_limit=left))
+        left = max(0.0, resources.time_limit - (trained.tuning.seconds if trained.tuning else 0))
+        hurried = replace(objective, resources=replace(resources, time_limit=left))
+        choice = choose_by_ranking(candidates, examples, hurried, models.parameters)
         if choice.assessment and rare_classes.scores_of(choice.assessment, examples).beats_chance:
-            return _finished(choice, preparation, request, shows_classes=True)
+            return finished(choice, shows_classes=True)
     return trained
 
 
 def _finished(
-    choice: Choice, preparation: Preparation, request: Request, shows_classes: bool = False
+    preparation: Preparation,
+    models: ModelOptions,
+    objective: Objective,
+    choice: Choice,
+    shows_classes: bool = False,
 ) -> Trained:
     examples, tuning, by_class = preparation.examples, choice.tuning, None
     try:
-        choice, switch = _as_delivered(choice, preparation, request)
+        choice, switch = _as_delivered(choice, preparation, models, objective)
         if choice.assessment and (shows_classes or rare_classes.has_rare_class(examples)):
             by_class = rare_classes.scores_of(choice.assessment, examples)
-        others = _other_scores(choice, preparation, request)
+        others = _other_scores(choice, preparation, objective)
         if preparation.fit is None:
-            fitted = fit_pipeline(choice.winner, examples.X, examples.y, examples.weights, request)
+            fitted = fit_pipeline(choice.winner, examples, objective.resources, models.device)
         else:
-            fitted = preparation.fit(choice.winner)
+            fitted, examples = preparation.fit(choice.winner)
     except KeyboardInterrupt as interrupt:
         raise (TuningInterrupted(tuning) if tuning else interrupt) from None
     if choice.threshold is not None:
         fitted = rare_classes.with_threshold(fitted, choice.threshold, examples)
     pipeline = Pipeline([*preparation.fitted, *fitted.steps])
+    preparation = replace(preparation, examples=examples)
     return Trained(
         pipeline, examples.task, tuning, choice.assessment, preparation, switch, by_class, others
     )
 
 
 def _as_delivered(
-    choice: Choice, preparation: Preparation, request: Request
+    choice: Choice, preparation: Preparation, models: ModelOptions, objective: Objective
 ) -> tuple[Choice, Switch | None]:
     """Where the last fit goes on landmarks, so do the folds, as that may lower the score."""
     examples, winner, switch = preparation.examples, choice.winner, None
     if examples.overflow is not None and FAMILIES[winner.family].sees == "distances":
         winner = for_shards(winner)
-    elif (
-        choice.tuning and not preparation.fit and (switch := switch_for(winner, examples, request))
-    ):
-        winner = winner.settled({"n_landmarks": switch.landmarks}, winner.front)
+    elif choice.tuning and not preparation.fit:
+        switch = switch_for(winner, examples, models, objective)
+    if switch:
+        winner = winner.settled({"n_landmarks": switch.landmarks}, winner.preprocessing)
     if winner is choice.winner:
         return choice, switch
     choice = choice._replace(winner=winner)
-    return choice._replace(assessment=rescored(choice, examples, request)), switch
+    return choice._replace(assessment=rescored(choice, examples, objective)), switch
 
 
 def _other_scores(
-    choice: Choice, preparation: Preparation, request: Request
+    choice: Choice, preparation: Preparation, objective: Objective
 ) -> list[tuple[Alternative, Assessment]]:
     found = []
     for alternative in preparation.split.alternatives:
-        other = rescored(choice, alternative.applied_to(preparation.examples), request)
+        other = rescored(choice, alternative.applied_to(preparation.examples), objective)
         if other and choice.assessment and other.is_clearly_worse_than(choice.assessment):
             found.append((alternative, replace(other, folds=[])))
     return found
@@ -117,48 +131,55 @@ def _other_scores(
 
 def prepare(examples: Examples, request: Request) -> Preparation:
     """Refuses now what would make every fit of a search fail."""
+    models = request.models
     if isinstance(examples.X, Table) and len(examples.y) == 1:
         raise InputError(f"{examples.name} has one sample only. Learning needs more rows.")
     if examples.task == CLASSIFY:
-        class_weight = request.parameters.get("class_weight")
+        class_weight = models.parameters.get("class_weight")
         class_weight = None if class_weight == "balanced_subsample" else class_weight
         classes = check_labels(examples.y, len(examples.y), None, class_weight).classes
-        cost_table(request.costs, classes)
-    elif request.needs_probabilities:
+        cost_table(models.costs, classes)
+    elif models.needs_probabilities:
         raise InputError(
-            "--probability and --costs are for classes, but the target is a quantity. If its "
-            "values are classes, add --task classify."
+            "`probability` and `costs` are for classes, but the target is a quantity. If its "
+            "values are classes, use `AutoClassifier`."
         )
     if examples.has_images:
         from widemargin.train.plans.images import prepare_images  # loads Pillow
 
-        return prepare_images(examples, request)
-    if request.features != "auto":
-        raise InputError(f"--features is for images, but {examples.name} holds none.")
+        return prepare_images(examples, models, request.split, request.resources, request.assess)
+    if models.features != "auto":
+        raise InputError(f"`features` is for images, but {examples.name} holds none.")
     if isinstance(examples.X, Table):
-        return prepare_table(examples, request)
-    return prepare_matrix(examples, request)
+        return prepare_table(examples, request.data.types, models, request.split)
+    return prepare_matrix(examples, models, request.split)
 
 
-def choose_metric(request: Request, examples: Examples) -> str:
-    metric, task = request.metric, examples.task
+def objective_of(request: Request, examples: Examples) -> Objective:
+    metric = _metric(request.models, examples.task)
+    return Objective(metric, request.split, request.resources, request.models.costs)
+
+
+def _metric(models: ModelOptions, task: str) -> str:
     suited = [name for name, each in METRICS.items() if each.task == task]
-    if metric is None:
-        if task == CLASSIFY and request.costs is not None:
+    if (metric := models.metric) is None:
+        if task == CLASSIFY and models.costs is not None:
             return "mean_cost"
-        is_balanced = request.parameters.get("class_weight") == "balanced"
+        is_balanced = models.parameters.get("class_weight") == "balanced"
         return "balanced_accuracy" if is_balanced and task == CLASSIFY else suited[0]
     if metric not in suited:
+        other = "AutoClassifier" if task == CLASSIFY else "AutoRegressor"
         raise InputError(
-            f"--metric {metric} does not go with --task {task}, which has {', '.join(suited)}."
+            f'`metric="{metric}"` does not go with `{other}`, which has {", ".join(suited)}.'
         )
-    if metric == "mean_cost" and request.costs is None:
-        raise InputError("--metric mean_cost needs the costs. Add --costs FILE.")
+    if metric == "mean_cost" and models.costs is None:
+        raise InputError('`metric="mean_cost"` needs the costs. Add `costs`.')
     return metric
 
 
-def contender_of(preparation: Preparation, family: str) -> Contender:
-    contender = preparation.contender(family)
-    if preparation.examples.weights is not None and not takes_weights(contender):
-        raise InputError(f"--model {family} takes no weights. Use another, or drop --weight.")
-    return contender
+def candidate_of(preparation: Preparation, family: str) -> Candidate:
+    candidate = preparation.candidate(family)
+    takes_weights = has_fit_parameter(candidate.estimator, "sample_weight")
+    if preparation.examples.weights is not None and not takes_weights:
+        raise InputError(f'`model="{family}"` takes no weights. Use another, or drop `weight`.')
+    return candidate

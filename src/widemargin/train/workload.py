@@ -6,7 +6,7 @@ The unit is a second on two cores of a recent processor, and an estimate may be 
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from widemargin.kernels.base import Definiteness
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.runtime.muting import muted
 from widemargin.train.examples import Examples
-from widemargin.train.plans.candidates import Contender, fit_pipeline
+from widemargin.train.plans.candidates import Candidate, fit_pipeline
 from widemargin.train.plans.splitter import Splitter
-from widemargin.train.request import Request
+from widemargin.train.request import ModelOptions
+from widemargin.train.tuning.cross_validation import Objective
 
 FEWEST_ROWS = 20_000  # up to here the exact fit is kept, however short the limit
 _PILOT_ROWS = (1000, 4000)
@@ -57,24 +58,26 @@ class _Work(NamedTuple):
         return _SECONDS * self.rows * count * per_value
 
 
-def switch_for(winner: Contender, examples: Examples, request: Request) -> Switch | None:
+def switch_for(
+    winner: Candidate, examples: Examples, models: ModelOptions, objective: Objective
+) -> Switch | None:
     """The most landmarks that fit the limit, or else the fewest, if the exact fit does not."""
-    if len(examples.y) <= FEWEST_ROWS or not _may_switch(winner.estimator, request):
+    if len(examples.y) <= FEWEST_ROWS or not _may_switch(winner, models):
         return None
-    work = _estimate(winner, examples, request)
-    if work is None or work.exact() <= request.time_limit:
+    work, limit = _estimate(winner, examples, objective), objective.resources.time_limit
+    if work is None or work.exact() <= limit:
         return None
-    budget = min(request.time_limit, work.exact() / _LEAST_GAIN)
+    budget = min(limit, work.exact() / _LEAST_GAIN)
     count = next((count for count in _COUNTS if work.on_landmarks(count) <= budget), _COUNTS[-1])
     is_worthwhile = _LEAST_GAIN * work.on_landmarks(count) <= work.exact()
     return Switch(count, work.exact()) if is_worthwhile else None
 
 
-def _may_switch(estimator: Any, request: Request) -> bool:
-    own = estimator.get_params(deep=False)
-    if "n_landmarks" not in own or "n_landmarks" in request.parameters:
+def _may_switch(winner: Candidate, models: ModelOptions) -> bool:
+    own = winner.parameters
+    if "n_landmarks" not in own or "n_landmarks" in models.parameters:
         return False
-    if request.device != "cpu" or own["device"] != "cpu":
+    if models.device != "cpu" or own["device"] != "cpu":
         return False
     if own.get("multi_class") == "crammer_singer" or own.get("C") == math.inf:
         return False
@@ -82,26 +85,24 @@ def _may_switch(estimator: Any, request: Request) -> bool:
     return kernel.definiteness is Definiteness.POSITIVE
 
 
-def _estimate(winner: Contender, examples: Examples, request: Request) -> _Work | None:
+def _estimate(winner: Candidate, examples: Examples, objective: Objective) -> _Work | None:
     """Two small fits of the tuned model show how its support vectors grow with the rows."""
-    splitter = Splitter(examples, request.folds, request.seed)
-    plain = dataclasses.replace(request, verbose=False, probability=False, costs=None, metric=None)
+    splitter = Splitter(examples, objective.split.cv, objective.split.seed)
+    quiet = dataclasses.replace(objective.resources, verbose=False)
     bare = winner.replace(by_probabilities=False)
+    is_svm = "alpha" not in winner.parameters
     total, classes, counts = len(examples.y), len(splitter.counts), []
     for size in _PILOT_ROWS:
         rows = splitter.split(size).rows
-        weights = None if examples.weights is None else examples.weights[rows]
         with muted():
-            model = steps_of(
-                fit_pipeline(bare, examples.X[rows], examples.y[rows], weights, plain)
-            )[-1]
+            model = steps_of(fit_pipeline(bare, examples.take(rows), quiet))[-1]
         if model.n_features_in_ >= _WIDEST:
             return None
-        vectors = model.support_vectors_ if hasattr(model, "support_") else model.X_fit_
+        vectors = model.support_vectors_ if is_svm else model.X_fit_
         if not vectors.shape[0]:
             return None
         cost = model.kernel_.bind(vectors, np.float32).cost
-        if not hasattr(model, "support_"):
+        if not is_svm:
             return _Work(total, classes, cost, None)
         counts.append((len(rows), vectors.shape[0]))
     (few, first), (more, second) = counts

@@ -209,14 +209,14 @@ def table(count, seed):
     ("encoder", "rest"),
     [
         ({}, [ColumnWeights("regress"), TargetScaler(wm.SVR())]),
-        ({"scale": "minmax", "tame": False}, [TargetScaler(wm.Ridge())]),
+        ({"scale": "minmax", "compress": False}, [TargetScaler(wm.Ridge())]),
         ({"scale": "none", "keep_gaps": True}, [wm.GradientBoostingRegressor(n_estimators=20)]),
     ],
 )
 def test_tables(encoder, rest):
     roles = {"label": "number", "colour é": "category", "_1": "number", "grade": "category"}
     model = make_pipeline(TableEncoder(roles, **encoder), *rest).fit(*table(150, 0))
-    assert ("_1" in model[0].tamed_columns) == encoder.get("tame", True)
+    assert ("_1" in model[0].compressed_columns) == encoder.get("compress", True)
     queries, _ = table(200, 1)
     inputs = {name: column[:, None] for name, column in queries.items()}
     assert_same(model, queries, inputs, tolerance=1e-5)

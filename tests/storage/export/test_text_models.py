@@ -100,7 +100,7 @@ def test_a_table_of_plain_numbers_folds_too_and_a_category_does_not():
     X, y, queries = write_samples(0)
     X[:, 2] = 3
     table = dict(zip("abcde", X.T, strict=True))
-    encoder = TableEncoder(dict.fromkeys(table, "number"), tame=False)
+    encoder = TableEncoder(dict.fromkeys(table, "number"), compress=False)
     model = make_pipeline(encoder, TargetScaler(wm.Ridge())).fit(table, y)
     with pytest.warns(UserWarning, match="Features 1 to 5 are the columns"):
         wm.export(model, "model", "liblinear")

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 
 import widemargin as wm
-from tests.auto.splits.test_near_copies import photos
+from tests.train.plans.test_near_copies import photos
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.frames import as_table
 from widemargin.train.examples import examples_of
@@ -30,8 +30,8 @@ def shuffled(values):
 
 def prepared(columns, y=None, **options):
     table = as_table(pd.DataFrame({"size": noise(ROWS), **columns}))
-    request, y = Request(**options), noise(ROWS, seed=1) if y is None else y
-    return prepare(examples_of(Dataset("data", table, y), request), request)
+    request, y = Request.of(**options), noise(ROWS, seed=1) if y is None else y
+    return prepare(examples_of(Dataset("data", table, y), request.data), request)
 
 
 def memoriser(**options):

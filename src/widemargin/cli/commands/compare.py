@@ -1,15 +1,17 @@
 """`widemargin compare`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from widemargin.cli import learning, options, pictures, printing
+from widemargin.cli.flags import with_flags
 from widemargin.report.wording import parameters_text, score_text
 from widemargin.train.families import FAMILIES
 from widemargin.train.request import Request, check_option
 
 if TYPE_CHECKING:
+    from widemargin.report.summary import Reading
     from widemargin.train.comparing import Comparison, Entry
 
 
@@ -51,7 +53,7 @@ def compare(
 ) -> None:
     """Tune every family of models, and score them all on the same folds. Nothing is saved."""
     for family in model or ():
-        check_option("--model", family, FAMILIES)
+        check_option("model", family, FAMILIES)
     request = learning.request_of(context.params, task=task)
     source = learning.source_of(context.params)
     pictures.refuse_masks(data)
@@ -59,12 +61,12 @@ def compare(
     from widemargin.train import comparing
 
     with request.connected() as request:
-        examples, request, notes = learning.read_examples(source, request)
+        examples, request, reading = learning.read_examples(source, request)
         comparison = comparing.compare(examples, request, model or ())
     if examples.overflow is not None:
         sample = f"the models were compared on a sample of {len(examples.y):,} rows"
         printing.notify("warning", f"{examples.overflow.reason}, so {sample}.")
-    if cut := [entry.contender.family for entry in comparison.entries if entry.limit_reached]:
+    if cut := [entry.candidate.family for entry in comparison.entries if entry.limit_reached]:
         printing.notify(
             "warning",
             f"tuning stopped at its share of --time-limit {time_limit:g} for {', '.join(cut)}. "
@@ -73,16 +75,16 @@ def compare(
     if as_json:
         printing.print_json(_document(comparison))
     else:
-        _print(comparison, request, notes)
+        _print(comparison, request, reading)
 
 
-def _document(comparison: "Comparison") -> dict[str, Any]:
+def _document(comparison: "Comparison") -> dict[str, object]:
     from widemargin.report.splits import split_text
 
     examples = comparison.preparation.examples
     models = [
         {
-            "model": entry.contender.family,
+            "model": entry.candidate.family,
             "chosen": entry.chosen,
             **entry.assessment.as_dict(),
             "seconds": entry.assessment.fit_seconds,
@@ -93,16 +95,17 @@ def _document(comparison: "Comparison") -> dict[str, Any]:
     ]
     run = {"n": examples.n_rows, "task": examples.task, "metric": models[0]["metric"]}
     run["split"] = split_text(comparison.preparation.split)
-    return run | {"models": models, "left_out": comparison.left_out}
+    left_out = {name: with_flags(why) for name, why in comparison.left_out.items()}
+    return run | {"models": models, "left_out": left_out}
 
 
-def _print(comparison: "Comparison", request: Request, notes: tuple[str, ...]) -> None:
+def _print(comparison: "Comparison", request: Request, reading: "Reading") -> None:
     from widemargin.report import summary
 
     preparation, (best, *_) = comparison.preparation, comparison.entries
     printing.print_facts(
         [
-            *summary.data_facts(preparation, request, notes),
+            *summary.data_facts(preparation, request, reading),
             ("Folds", summary.method_text(best.assessment, preparation)),
             ("Baseline", summary.baseline_text(best.assessment)),
         ]
@@ -112,14 +115,14 @@ def _print(comparison: "Comparison", request: Request, notes: tuple[str, ...]) -
     printing.print_table([titles, *(_row(entry, best) for entry in comparison.entries)], (0, 4, 5))
     print()
     left_out = [("Left out", f"{name}: {why}") for name, why in comparison.left_out.items()]
-    advice = f"train with the same options and --model {best.contender.family}"
+    advice = f"train with the same options and --model {best.candidate.family}"
     printing.print_facts([*left_out, ("Next", advice)])
 
 
 def _row(entry: "Entry", best: "Entry") -> list[str]:
     found = entry.assessment
     return [
-        entry.contender.family,
+        entry.candidate.family,
         score_text(found.metric, found.mean),
         score_text(found.metric, found.spread, digits=2),
         f"{found.fit_seconds:.3f} s",

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from widemargin.cli import options, outputs, pictures, printing
-from widemargin.report.wording import counted
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.words import counted
 
 _BATCH = 256  # images
 

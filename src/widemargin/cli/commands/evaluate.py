@@ -7,9 +7,9 @@ import typer
 from typer.core import TyperCommand
 
 from widemargin.cli import options, outputs, printing, reporting
-from widemargin.report.wording import counted
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
+from widemargin.runtime.words import counted
 
 if TYPE_CHECKING:
     from widemargin.diagnostics.evaluation import Errors, Scores

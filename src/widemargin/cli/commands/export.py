@@ -24,7 +24,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a model for ONNX Runtime, LIBSVM or LIBLINEAR to run."""
-    check_option("--to", to, _FORMATS)
+    check_option("to", to, _FORMATS)
     written = [output] if ranges is None else [output, ranges]
     outputs.check(written, [model])
 

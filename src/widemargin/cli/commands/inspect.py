@@ -1,13 +1,8 @@
 """`widemargin inspect`."""
 
 from widemargin.cli import options, printing
-from widemargin.report.wording import (
-    classes_text,
-    detector_facts,
-    names_text,
-    parameters_text,
-    solution_facts,
-)
+from widemargin.report.wording import classes_text, detector_facts, parameters_text, solution_facts
+from widemargin.runtime.words import names_text
 
 
 def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:

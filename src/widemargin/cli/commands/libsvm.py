@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import typer
 
 from widemargin.cli import outputs, printing
-from widemargin.report.wording import counted
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import atomic_write
+from widemargin.runtime.words import counted
 
 # Every word reaches the command, and -h is the shrinking flag.
 RAW_WORDS = {

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from widemargin.cli import options, outputs, printing
-from widemargin.report.wording import counted
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
+from widemargin.runtime.words import counted
 
 if TYPE_CHECKING:
     from widemargin.inference.applying import Predictor

@@ -2,13 +2,14 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from widemargin.cli import learning, options, outputs, pictures, printing, reporting
 from widemargin.cli.commands.train_detector import train_detector
 from widemargin.cli.commands.train_pixels import train_pixels
+from widemargin.cli.flags import with_flags
 from widemargin.report.wording import score_text
 from widemargin.runtime.errors import InputError
 from widemargin.train.families import CLASSIFY, FAMILIES, TASKS
@@ -96,7 +97,7 @@ def train(
     as_json: options.AsJson = False,
 ) -> None:
     """Fit a model to labelled data, and save it. Whatever is not given is chosen and tuned."""
-    check_option("--task", task, _TASKS)
+    check_option("task", task, _TASKS)
     flags = {"kernel": kernel, "C": cost, "gamma": gamma and learning.value_of(gamma)}
     request = learning.request_of(
         context.params,
@@ -129,28 +130,28 @@ def _train(
     from widemargin.runtime.devices import open_device
     from widemargin.storage.model_file import save
     from widemargin.train import training
+    from widemargin.train.tuning.contest import TuningInterrupted
 
-    open_device(request.device)  # before the data is read
+    open_device(request.models.device)  # before the data is read
     try:
         with reporting.noted_warnings() as warned, request.connected() as request:
-            examples, request, notes = learning.read_examples(source, request)
+            examples, request, reading = learning.read_examples(source, request)
             start = time.perf_counter()
             trained = training.train(examples, request)
     except KeyboardInterrupt as interrupt:
-        printing.notify("stopped", _what_is_kept(output, getattr(interrupt, "tuning", None)))
+        tuning = interrupt.tuning if isinstance(interrupt, TuningInterrupted) else None
+        printing.notify("stopped", _what_is_kept(output, tuning))
         raise
     seconds = time.perf_counter() - start
     save(trained.pipeline, output)
     if trained.tuning and trained.tuning.limit_reached:
         printing.notify(
             "warning",
-            f"tuning stopped at --time-limit {request.time_limit:g}, so another run may choose "
-            "other values. Allow more time for a better and repeatable choice.",
+            f"tuning stopped at --time-limit {request.resources.time_limit:g}, so another run may "
+            "choose other values. Allow more time for a better and repeatable choice.",
         )
-    facts = [
-        *summary_of(trained, request, notes),
-        ("Saved", f"{output}, trained in {seconds:.2f} s"),
-    ]
+    facts = [(name, with_flags(text)) for name, text in summary_of(trained, request, reading)]
+    facts.append(("Saved", f"{output}, trained in {seconds:.2f} s"))
     if as_json:
         printing.print_json({"path": output, "seconds": seconds} | _document(trained, request))
     else:
@@ -172,7 +173,7 @@ def _what_is_kept(output: str, tuning: "Tuning | None") -> str:
     )
 
 
-def _document(trained: "Trained", request: Request) -> dict[str, Any]:
+def _document(trained: "Trained", request: Request) -> dict[str, object]:
     from widemargin.report.description import describe
     from widemargin.report.summary import untuned_parameters
 
@@ -181,8 +182,8 @@ def _document(trained: "Trained", request: Request) -> dict[str, Any]:
         "n": examples.n_rows,
         "in_chunks": examples.overflow is not None,
         "skipped": examples.skipped,
-        "set_aside": examples.set_aside,
-        "defaults": untuned_parameters(trained, request),
+        "set_aside": {name: with_flags(why) for name, why in examples.set_aside.items()},
+        "defaults": untuned_parameters(trained, request.models.parameters),
         "task": trained.task,
         "tuning": tuning and {name: getattr(tuning, name) for name in _TUNING_FIELDS},
         "cross_validation": assessment and _cross_validation(trained, assessment),
@@ -190,12 +191,17 @@ def _document(trained: "Trained", request: Request) -> dict[str, Any]:
     }
 
 
-def _cross_validation(trained: "Trained", assessment: "Assessment") -> dict[str, Any]:
+def _cross_validation(trained: "Trained", assessment: "Assessment") -> dict[str, object]:
     from widemargin.report.splits import meanings, split_text
 
     document = assessment.as_dict() | {"split": split_text(trained.preparation.split)}
     document["other_splits"] = [
-        {"column": way.column, "for": meanings(way)[1], "score": other.mean, "spread": other.spread}
+        {
+            "column": way.column,
+            "for": with_flags(meanings(way)[1]),
+            "score": other.mean,
+            "spread": other.spread,
+        }
         for way, other in trained.other_scores
     ]
     if scores := trained.by_class:

@@ -5,7 +5,8 @@ import time
 import typer
 
 from widemargin.cli import options, printing
-from widemargin.report.wording import counted, detector_facts, parameters_text, solution_facts
+from widemargin.report.wording import detector_facts, parameters_text, solution_facts
+from widemargin.runtime.words import counted
 from widemargin.train.request import Request
 
 _FLAGS = {"data", "output", "task", "cost", "param", "jobs", "seed", "as_json"}
@@ -27,11 +28,11 @@ def train_detector(
     from widemargin.storage.model_file import save
     from widemargin.train import detection
 
-    given = {k: v for k, v in request.parameters.items() if (k, v) != ("kernel", "linear")}
+    given = {k: v for k, v in request.models.parameters.items() if (k, v) != ("kernel", "linear")}
     detector = detection.new_detector(given)
-    detector.set_params(n_jobs=request.n_jobs, verbose=request.verbose)
+    detector.set_params(n_jobs=request.resources.n_jobs, verbose=request.resources.verbose)
     start = time.perf_counter()
-    examples = detection.read_examples(folder, request.n_jobs)
+    examples = detection.read_examples(folder, request.resources.n_jobs)
     detection.train(detector, examples)
     seconds = time.perf_counter() - start
     save(detector.set_params(n_jobs=None, verbose=False), output)

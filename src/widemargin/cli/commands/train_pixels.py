@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from widemargin.cli import learning, options, printing
-from widemargin.report.wording import classes_text, counted, parameters_text
+from widemargin.report.wording import classes_text, parameters_text
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.words import counted
 from widemargin.train.request import Request
 
 if TYPE_CHECKING:
@@ -26,19 +27,22 @@ def train_pixels(
     is_folder = Path(source.path).is_dir()
     allowed = _FOR_ANY_DATA if is_folder else _FOR_ANY_DATA | _FOR_FILES
     options.refuse_other_flags(context, allowed, _case)
-    if request.model not in ("auto", "bayes"):
+    if request.models.model not in ("auto", "bayes"):
         raise InputError(
-            f"--task segment learns colour densities, so it takes no --model {request.model}. "
-            "Choose the kind with --param density=mixture, histogram, gaussian or kde."
+            f"--task segment learns colour densities, so it takes no --model "
+            f"{request.models.model}. Choose the kind with --param density=mixture, histogram, "
+            "gaussian or kde."
         )
     from widemargin.report.description import describe, notable_parameters
     from widemargin.storage.model_file import save
     from widemargin.train import segmentation
 
     model = segmentation.new_model(
-        request.parameters, n_jobs=request.n_jobs, random_state=request.seed
+        request.models.parameters, n_jobs=request.resources.n_jobs, random_state=request.models.seed
     )
-    model.set_params(max_time=max(request.time_limit, 1e-9), verbose=request.verbose)
+    model.set_params(
+        max_time=max(request.resources.time_limit, 1e-9), verbose=request.resources.verbose
+    )
     start = time.perf_counter()
     trained, origin = (_from_folder if is_folder else _from_file)(model, source, request)
     seconds = time.perf_counter() - start
@@ -98,7 +102,7 @@ def _from_file(model: Any, source: learning.Source, request: Request) -> tuple["
             "patches for each class, or from a table of R, G, B and label."
         )
     examples, request, _ = learning.read_examples(source, request)
-    model.costs = request.costs
-    trained = train_on_table(model, examples, "column_order" in request.parameters)
+    model.costs = request.models.costs
+    trained = train_on_table(model, examples, "column_order" in request.models.parameters)
     skipped = "".join(f", {count:,} skipped {why}" for why, count in examples.skipped.items())
     return trained, f"{counted(len(examples.y), 'row')} of {model.column_order.upper()}{skipped}"

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.preprocessing.choices import SCALINGS
 from widemargin.preprocessing.columns.categories import CategoryEncoding
 from widemargin.preprocessing.columns.dates import DATE_PARTS, date_parts
 from widemargin.preprocessing.columns.numbers import NumberEncoding
@@ -21,7 +22,6 @@ from widemargin.readers.table import DATE, NUMBER, TEXT, Table, kind_of
 from widemargin.readers.tables.options import TableOptions
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
-from widemargin.train.families import SCALINGS
 
 _ENCODINGS: dict[str, Any] = {CATEGORY: CategoryEncoding, TEXT: TextEncoding}
 _KINDS = {NUMBER: (NUMBER,), DATE: (DATE,), TEXT: (TEXT,), CATEGORY: (TEXT, NUMBER)}
@@ -38,7 +38,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     Args:
         roles: For each column to use: "number", "date", "category" or "text".
         scale: For the numbers: "standard", "minmax", "maxabs" or "none".
-        tame: Whether long tails are drawn in first.
+        compress: Whether long tails are drawn in first.
         keep_gaps: Whether a dense matrix has NaN for a missing number, as trees like.
         allow_unknown: Whether a category may have several values, none of them known.
 
@@ -52,13 +52,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self,
         roles: Any = None,
         scale: str = "standard",
-        tame: bool = True,
+        compress: bool = True,
         keep_gaps: bool = False,
         allow_unknown: bool = False,
     ) -> None:
         self.roles = roles
         self.scale = scale
-        self.tame = tame
+        self.compress = compress
         self.keep_gaps = keep_gaps
         self.allow_unknown = allow_unknown
 
@@ -76,7 +76,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         may_flag = [part in ("", DATE_PARTS[0]) and not self._keeps_gaps for _, part in self._parts]
         numbers = self._numbers(table)
         self.numbers_ = NumberEncoding.learn(
-            numbers, self.scale, self.tame, np.array(may_flag, bool)
+            numbers, self.scale, self.compress, np.array(may_flag, bool)
         )
         return self
 
@@ -112,9 +112,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return sum(each.width for each in self.encodings_.values()) > _MOST_DENSE_INDICATORS
 
     @property
-    def tamed_columns(self) -> list[str]:
-        tamed = [self._parts[place][0] for place in np.flatnonzero(self.numbers_.knee)]
-        return list(dict.fromkeys(tamed))
+    def compressed_columns(self) -> list[str]:
+        compressed = [self._parts[place][0] for place in np.flatnonzero(self.numbers_.knee)]
+        return list(dict.fromkeys(compressed))
 
     @property
     def _levels(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""Number columns, all at once: fill the gaps, tame long tails, and scale.
+"""Number columns, all at once: fill the gaps, compress long tails, and scale.
 
-A value x becomes (t(x) - centre) / spread. In a tamed column t(x) = asinh((x - origin) / knee),
+A value x becomes (t(x) - centre) / spread. If its tails are long, t(x) = asinh((x - origin) / knee),
 which is straight near the origin and logarithmic far from it; elsewhere t(x) = x.
 """
 
@@ -15,7 +15,7 @@ from widemargin.runtime.muting import muted
 LARGEST = 1e30  # of an encoded value, so that it fits float32
 
 _SAMPLE_VALUES = 1 << 18
-_FEWEST_TO_TAME = 30
+_FEWEST_TO_COMPRESS = 30
 _FAR_FROM_NORMAL = 3.0  # an exponential distribution has 13, and a mild skew of 1 has about 1.5
 
 
@@ -26,7 +26,7 @@ class NumberEncoding:
     Attributes:
         fill: Stands for a missing value: the median.
         flagged: Whether an indicator of missing values follows the columns.
-        knee: 0 in a column that is not tamed.
+        knee: 0 in a column that is not compressed.
     """
 
     fill: np.ndarray
@@ -37,7 +37,7 @@ class NumberEncoding:
     spread: np.ndarray
 
     @classmethod
-    def learn(cls, columns: np.ndarray, scale: str, tame: bool, may_flag: np.ndarray) -> Self:
+    def learn(cls, columns: np.ndarray, scale: str, compress: bool, may_flag: np.ndarray) -> Self:
         """`columns` has one row for each column of the table."""
         gaps = ~np.isfinite(columns)
         fill = np.zeros(len(columns))
@@ -46,8 +46,8 @@ class NumberEncoding:
         for place in np.flatnonzero(~whole & ~gaps.all(axis=1)):
             fill[place] = np.median(columns[place, ~gaps[place]])
         values = np.where(gaps, fill[:, None], columns)
-        origin, knee = _taming(values) if tame else np.zeros((2, len(columns)))
-        _tame(values, origin, knee)
+        origin, knee = _compression(values) if compress else np.zeros((2, len(columns)))
+        _compress(values, origin, knee)
         return cls(fill, ~whole & may_flag, origin, knee, *_scaling(values, scale))
 
     @property
@@ -59,7 +59,7 @@ class NumberEncoding:
         gaps = ~np.isfinite(columns)
         values = np.where(gaps, np.nan if keep_gaps else self.fill[:, None], columns)
         with np.errstate(over="ignore"):
-            _tame(values, self.origin, self.knee)
+            _compress(values, self.origin, self.knee)
             values -= self.centre[:, None]
             values /= self.spread[:, None]
         return np.vstack([values.clip(-LARGEST, LARGEST, out=values), gaps[self.flagged]])
@@ -75,17 +75,17 @@ class NumberEncoding:
         return encoding
 
 
-def _tame(values: np.ndarray, origin: np.ndarray, knee: np.ndarray) -> None:
-    tamed = np.flatnonzero(knee > 0)
+def _compress(values: np.ndarray, origin: np.ndarray, knee: np.ndarray) -> None:
+    compressed = np.flatnonzero(knee > 0)
     with np.errstate(over="ignore"):
-        ratios = (values[tamed] - origin[tamed, None]) / knee[tamed, None]
-    values[tamed] = np.arcsinh(ratios.clip(-1e300, 1e300))
+        ratios = (values[compressed] - origin[compressed, None]) / knee[compressed, None]
+    values[compressed] = np.arcsinh(ratios.clip(-1e300, 1e300))
 
 
-def _taming(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _compression(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The origin and the knee that bring each column nearest to normal, if it is far from that."""
     origin, knee = np.zeros((2, len(values)))
-    if values.shape[1] < _FEWEST_TO_TAME:
+    if values.shape[1] < _FEWEST_TO_COMPRESS:
         return origin, knee
     # Order statistics from end to end, so that a lone outlier is among them.
     count = min(values.shape[1], max(200, _SAMPLE_VALUES // max(1, len(values))), 2000)
@@ -98,9 +98,9 @@ def _taming(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         zeros = np.count_nonzero(distances == 0, axis=1)
         for share in (0.75, 0.25, 0.05):
             bend = distances[np.arange(len(odd)), zeros + (share * (count - zeros)).astype(int)]
-            tamed = sample.copy()
-            _tame(tamed, start, bend)
-            after = _abnormality(tamed)
+            compressed = sample.copy()
+            _compress(compressed, start, bend)
+            after = _abnormality(compressed)
             wins = after < best
             origin[odd[wins]], knee[odd[wins]], best[wins] = start[wins], bend[wins], after[wins]
     return origin, knee

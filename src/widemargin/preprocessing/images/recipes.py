@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.preprocessing.choices import BACKBONE
 from widemargin.preprocessing.images.features import ImageFeatures
 from widemargin.readers.images import ImageFacts, Size
-from widemargin.train.families import BACKBONE
 from widemargin.vision import (
     HOG,
     Backbone,

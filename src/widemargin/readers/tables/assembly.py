@@ -22,9 +22,9 @@ def learned_table(
     """A table to train on, with its schema. `target` and `ignore` must be the origin's names."""
     header = origin.header
     places = {name: place for place, name in enumerate(header.names) if name not in ignore}
-    given = {names.resolve_column(header, str(n), "--type"): t for n, t in (types or {}).items()}
+    given = {names.resolve_column(header, str(n), "`types`"): t for n, t in (types or {}).items()}
     for unknown in (each for each in given.values() if each not in _TYPES):
-        raise InputError(f"--type takes one of {', '.join(_TYPES)}; got {unknown!r}.")
+        raise InputError(f"`types` takes one of {', '.join(_TYPES)}; got {unknown!r}.")
     is_unnamed = places.get(names.UNNAMED_FIRST) == 0 and target != names.UNNAMED_FIRST
     if is_unnamed and len(cells.texts([0])[0].values) in (0, len(cells.lines)):
         del places[names.UNNAMED_FIRST]

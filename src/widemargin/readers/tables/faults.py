@@ -97,8 +97,7 @@ class Faults:
                 raise InputError(
                     f"{source}: column {name!r} seems recoded. It has {names.some(strangers)}, "
                     f"where training had {names.some(list(filter(None, levels.names)))}. Spell "
-                    "them as in training or, if they are all new, add --allow-unknown (in Python, "
-                    "set allow_unknown=True)."
+                    "them as in training or, if they are all new, add `allow_unknown=True`."
                 )
 
     def warn(self, schema: Schema) -> None:

@@ -69,7 +69,7 @@ def table_of(
             raise InputError(f"{target!r} is the target, so --ignore cannot name it too.")
     elif need_target:
         target = next((name for name in reversed(header.names) if name not in ignore), None)
-    given = [names.resolve_column(header, str(text), "--type") for text in types or ()]
+    given = [names.resolve_column(header, str(text), "`types`") for text in types or ()]
     origin.spelled = {str(target), *given}
     cells = rows.Rows.joined(list(blocks))
     if need_target and len(set(header.names) - set(ignore)) < 2:

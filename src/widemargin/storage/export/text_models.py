@@ -14,9 +14,9 @@ from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.readers.table import NUMBER
-from widemargin.report.wording import names_text
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.memory import require_memory
+from widemargin.runtime.words import names_text
 from widemargin.storage.export.parts import Parts
 from widemargin.storage.export.scalings import Scaling, scaling_of
 from widemargin.storage.export.sums import Sums, check_rounding

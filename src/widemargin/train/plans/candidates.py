@@ -3,106 +3,128 @@
 import dataclasses
 import difflib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 import widemargin
 from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.models.on_device import check_device
 from widemargin.preprocessing.target_scaler import TargetScaler
+from widemargin.protocol.abilities import has_probabilities
 from widemargin.protocol.parameters import check_choice
-from widemargin.report.description import ignored_by_kernel
+from widemargin.protocol.types import Costs, KernelLike
+from widemargin.readers.table import Table
 from widemargin.runtime.devices import CPU, open_device
 from widemargin.runtime.errors import InputError
-from widemargin.train.families import FAMILIES, REGRESS, Family
-from widemargin.train.plans.spaces import tunable
-from widemargin.train.request import Request
+from widemargin.runtime.types import Matrix
+from widemargin.train.examples import Examples
+from widemargin.train.families import FAMILIES, Family
+from widemargin.train.plans.spaces import ignored_by_kernel, tunable
+from widemargin.train.request import ModelOptions, Parameters, Resources
 
-Steps = tuple[tuple[str, Any], ...]
+Steps = tuple[tuple[str, BaseEstimator], ...]
 
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     """Nothing in it is fitted.
 
     Attributes:
         tuned: The names of the estimator's parameters that are to be searched.
-        front: The steps before the estimator, which each fold fits for itself.
-        other_fronts: Tried in place of `front`, once the parameters are roughly known.
-        additions: Steps that are tried after the best front.
-        by_probabilities: Whether it predicts from probabilities, even if none were asked for.
+        preprocessing: The steps before the estimator, which each fold fits for itself.
+        other_preprocessing: Tried in its place, once the parameters are roughly known.
+        additions: Steps that are tried after the best preprocessing.
+        by_probabilities: Whether it predicts from probabilities, under any `costs`.
     """
 
     family: str
-    estimator: Any
+    estimator: BaseEstimator
     tuned: tuple[str, ...] = ()
-    front: Steps = ()
-    other_fronts: tuple[Steps, ...] = ()
+    preprocessing: Steps = ()
+    other_preprocessing: tuple[Steps, ...] = ()
     additions: Steps = ()
     scales_target: bool = False
     by_probabilities: bool = False
+    costs: Costs = None
 
-    def settled(self, parameters: Mapping[str, Any], front: Steps) -> "Contender":
+    @property
+    def parameters(self) -> Parameters:
+        return self.estimator.get_params(deep=False)
+
+    @property
+    def kernel(self) -> KernelLike | None:
+        return self.parameters.get("kernel")
+
+    def settled(self, parameters: Parameters, preprocessing: Steps) -> "Candidate":
         estimator = clone(self.estimator).set_params(**parameters)
         return self.replace(
-            estimator=estimator, front=front, tuned=(), other_fronts=(), additions=()
+            estimator=estimator,
+            preprocessing=preprocessing,
+            tuned=(),
+            other_preprocessing=(),
+            additions=(),
         )
 
-    def replace(self, **changes: Any) -> "Contender":
+    def replace(self, **changes: Any) -> "Candidate":
         return dataclasses.replace(self, **changes)
 
 
-def families_tried(request: Request, suited: Sequence[str]) -> Sequence[str]:
+def families_tried(options: ModelOptions, suited: Sequence[str]) -> Sequence[str]:
     """Under `--model auto`, a GPU, or any parameter but the class weights, means the SVM."""
-    if request.model != "auto":
-        return [request.model]
-    is_open = request.device == CPU and request.parameters.keys() <= {"class_weight"}
+    if options.model != "auto":
+        return [options.model]
+    is_open = options.device == CPU and options.parameters.keys() <= {"class_weight"}
     return suited if is_open else ["svm"]
 
 
-def contender_for(
-    name: str, task: str, request: Request, presets: Mapping[str, Any] | None = None
-) -> Contender:
+def candidate_for(
+    name: str, task: str, options: ModelOptions, presets: Parameters | None = None
+) -> Candidate:
     """The family's estimator, with the user's parameters. `presets` are not tuned either."""
-    family, fixed = FAMILIES[name], {**(presets or {}), **request.parameters}
+    family, fixed = FAMILIES[name], {**(presets or {}), **options.parameters}
     for given in fixed.keys() & family.implied:
         fixed = family.implied[given] | fixed
-    estimator = make_estimator(family, task, fixed, request.seed)
-    if request.device != CPU:
-        _check_runs_on(request.device, estimator, name)
-    if request.needs_probabilities and not hasattr(with_probabilities(estimator), "predict_proba"):
+    estimator = make_estimator(family, task, fixed, options.seed)
+    if options.device != CPU:
+        _check_runs_on(options.device, estimator, name)
+    if options.needs_probabilities and not has_probabilities(with_probabilities(estimator)):
         raise InputError(
-            f"{type(estimator).__name__} gives no probabilities, which --probability, --costs and "
-            "their metrics need. Use --model svm, linear or logistic."
+            f"{type(estimator).__name__} gives no probabilities, which `probability`, `costs` and "
+            'their metrics need. Use `model="svm"`, linear or logistic.'
         )
     names = [name for name in family.hyperparameters if name not in fixed]
-    return Contender(name, estimator, tuple(tunable(estimator, names)))
+    return Candidate(
+        name,
+        estimator,
+        tuple(tunable(estimator, names)),
+        by_probabilities=options.needs_probabilities,
+        costs=options.costs,
+    )
 
 
-def _check_runs_on(device: str, estimator: Any, family: str) -> None:
+def _check_runs_on(device: str, estimator: BaseEstimator, family: str) -> None:
     """Before the tuning, rather than after it."""
     open_device(device)
     if "device" not in estimator.get_params(deep=False):
         raise InputError(
-            f"--model {family} does not run on a GPU. Use svm or kernel-ridge, or drop --device."
+            f'`model="{family}"` does not run on a GPU. Use svm or kernel-ridge, or drop `device`.'
         )
     check_device(clone(estimator).set_params(device=device), as_kernel(estimator.kernel))
 
 
-def make_estimator(family: Family, task: str, parameters: Mapping[str, Any], seed: int) -> Any:
+def make_estimator(family: Family, task: str, parameters: Parameters, seed: int) -> BaseEstimator:
     """The family's estimator with these parameters, whose names are checked."""
     title = family.estimator_name(task)
     if title is None:
         raise InputError(
-            f"{family.classifier} only classifies. For regression use --model linear or ridge; "
-            "if the labels are classes, add --task classify."
+            f'{family.classifier} only classifies. For regression use `model="linear"` or ridge; '
+            "if the labels are classes, use `AutoClassifier`."
         )
     estimator = getattr(widemargin, title)(**family.presets)
     known = estimator.get_params(deep=False)
@@ -120,57 +142,52 @@ def make_estimator(family: Family, task: str, parameters: Mapping[str, Any], see
     return estimator.set_params(**{**seeded, **parameters})
 
 
-def _hint(name: str, known: Mapping[str, Any], family: Family) -> str:
+def _hint(name: str, known: Parameters, family: Family) -> str:
     if name == "C" and "alpha" in known:
-        return "Use --param alpha=X, where alpha is 1 / (2 C)."
+        return 'Use `params={"alpha": X}`, where alpha is 1 / (2 C).'
     if name in family.hyperparameters or name == "class_weight":
-        return f"That goes with --task {REGRESS if name == 'epsilon' else 'classify'}."
+        return f"That goes with `{'AutoRegressor' if name == 'epsilon' else 'AutoClassifier'}`."
     if owners := [key for key, other in FAMILIES.items() if name in other.hyperparameters]:
-        return f"That goes with --model {' or '.join(owners)}."
+        first = f'`model="{owners[0]}"`'
+        return f"That goes with {' or '.join([first, *owners[1:]])}."
     near = difflib.get_close_matches(name, known, 1)
     return f"Did you mean {near[0]}?" if near else f"It has {', '.join(known)}."
 
 
-def takes_weights(contender: Contender) -> bool:
-    return bool(has_fit_parameter(contender.estimator, "sample_weight"))
-
-
-def with_probabilities(estimator: Any) -> Any:
+def with_probabilities(estimator: BaseEstimator) -> BaseEstimator:
     is_optional = "probability" in estimator.get_params(deep=False)
     return clone(estimator).set_params(probability=True) if is_optional else estimator
 
 
-def deciding(estimator: Any, costs: Any) -> Any:
+def deciding(estimator: BaseEstimator, costs: Costs) -> BaseEstimator:
     """The estimator, made to predict from its probabilities."""
     return CostSensitiveClassifier(with_probabilities(estimator), costs)
 
 
-def fit_front(front: Steps, X: Any, y: np.ndarray) -> tuple[Steps, Any]:
+def fit_steps(preprocessing: Steps, X: Table | Matrix, y: np.ndarray) -> tuple[Steps, Matrix]:
     """Fitted copies of the steps, and what they make of X."""
-    fitted = tuple((name, clone(step)) for name, step in front)
+    fitted = tuple((name, clone(step)) for name, step in preprocessing)
     for _, step in fitted:
         X = step.fit_transform(X, y)
-    return fitted, X
+    return fitted, cast(Matrix, X)
 
 
 def fit_pipeline(
-    contender: Contender, X: Any, y: np.ndarray, weights: np.ndarray | None, request: Request
+    candidate: Candidate, examples: Examples, resources: Resources, device: str = CPU
 ) -> Pipeline:
-    front, X = fit_front(contender.front, X, y)
-    own = contender.estimator.get_params(deep=False)
-    passing: dict[str, Any] = {  # these serve this fit, and are not kept
+    steps, X = fit_steps(candidate.preprocessing, examples.X, examples.y)
+    own = candidate.parameters
+    passing = {  # these serve this fit, and are not kept
         name: value
-        for name, value in {"n_jobs": request.n_jobs, "verbose": request.verbose}.items()
+        for name, value in {"n_jobs": resources.n_jobs, "verbose": resources.verbose}.items()
         if name in own and value
-    }
-    if request.device != CPU:
-        passing["device"] = request.device
-    model = clone(contender.estimator).set_params(**passing)
-    decides = request.needs_probabilities or contender.by_probabilities
-    model = deciding(model, request.costs) if decides else model
-    is_wrapped = contender.scales_target or decides
-    model = TargetScaler(model) if contender.scales_target else model
-    model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+    } | ({} if device == CPU else {"device": device})
+    model = clone(candidate.estimator).set_params(**passing)
+    model = deciding(model, candidate.costs) if candidate.by_probabilities else model
+    is_wrapped = candidate.scales_target or candidate.by_probabilities
+    model = TargetScaler(model) if candidate.scales_target else model
+    weights = {} if examples.weights is None else {"sample_weight": examples.weights}
+    model.fit(X, examples.y, **weights)
     for estimator in (model.estimator, model.estimator_) if is_wrapped else (model,):
         estimator.set_params(**{name: own[name] for name in passing})
-    return Pipeline([*front, ("model", model)])
+    return Pipeline([*steps, ("model", model)])

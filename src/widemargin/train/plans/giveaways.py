@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.kernels.layout import to_dense
 from widemargin.readers.table import TEXT, Table, Texts
-from widemargin.report.wording import names_text
+from widemargin.runtime.words import names_text
 from widemargin.train.examples import Examples, class_codes
 from widemargin.train.families import CLASSIFY
 
@@ -41,7 +41,7 @@ def warn_of_giveaways(examples: Examples, roles: Mapping[str, str] | None = None
             warnings.warn(
                 f"{names_text(names)}{': each' * (len(names) > 1)} alone all but gives the answer, "
                 f"{how}. If it is not known before the answer is, the score is too good: leave it "
-                f"out{' with --ignore' * (roles is not None)}.",
+                f"out{' with `ignore`' * (roles is not None)}.",
                 stacklevel=2,
             )
 
@@ -101,7 +101,7 @@ def _columns(
         for number, column in enumerate(to_dense(X).T, examples.index_base or 0):
             yield f"feature {number}", column, np.zeros(1, bool)
     for name, role in (roles or {}).items():
-        column = X.columns[name]
+        column = examples.table.columns[name]
         if isinstance(column, Texts):
             yield name, None if role == TEXT else column.codes, column.codes < 0
         else:

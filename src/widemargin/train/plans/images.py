@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from sklearn.base import clone
@@ -13,22 +12,23 @@ from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.maps.histograms import HellingerMap
 from widemargin.models.linear.svc import LinearSVC
 from widemargin.models.svc import SVC
+from widemargin.preprocessing.choices import BACKBONE, feature_names
 from widemargin.preprocessing.images import recipes, span
 from widemargin.preprocessing.images.features import ImageFeatures
 from widemargin.preprocessing.images.recipes import HISTOGRAMS, SIGNED, Collection
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.protocol.parameters import check_choice
 from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
-from widemargin.report.wording import counted
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import monitored
+from widemargin.runtime.types import Matrix
 from widemargin.train.examples import Examples, class_codes
-from widemargin.train.families import BACKBONE, CLASSIFY, FAMILIES
-from widemargin.train.plans.candidates import Contender, contender_for, families_tried, fit_pipeline
+from widemargin.train.families import CLASSIFY, FAMILIES
+from widemargin.train.plans.candidates import Candidate, candidate_for, families_tried, fit_pipeline
 from widemargin.train.plans.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
 from widemargin.train.plans.splitting import plan_images
-from widemargin.train.request import Request, feature_names
+from widemargin.train.request import ModelOptions, Resources, SplitOptions
 
 _MEMORY_SHARE = 0.2  # for the feature matrix; folds copy parts of it
 _MOST_BYTES = 2 << 30
@@ -37,36 +37,46 @@ _FEW_IMAGES, _FEW_OF_A_CLASS = 200, 12
 _KERNELS_OF_PRODUCTS = {"linear", "poly", "rbf", "sigmoid", "exponential", "cosine"}
 
 
-def prepare_images(examples: Examples, request: Request) -> Preparation:
+def prepare_images(
+    examples: Examples,
+    models: ModelOptions,
+    splitting: SplitOptions,
+    resources: Resources,
+    is_assessed: bool,
+) -> Preparation:
     """`examples.X` holds paths, Pillow images or arrays of pixels."""
-    threads = thread_count(request.n_jobs)
+    threads = thread_count(resources.n_jobs)
     examples, images = _readable(examples, threads)
-    plan = _Plan(examples.task, images, request)
-    tried = [plan.contender(family) for family in families_tried(request, plan.suited)]
+    plan = _Plan(examples.task, images, models)
+    tried = [plan.candidate(family) for family in families_tried(models, plan.suited)]
     step = plan.features(tried[0].family)
-    X = step.set_params(n_jobs=request.n_jobs, verbose=request.verbose).fit_transform(examples.X)
+    X = step.set_params(n_jobs=resources.n_jobs, verbose=resources.verbose).fit_transform(
+        examples.matrix
+    )
     step.set_params(n_jobs=None, verbose=False)
-    examples, split = plan_images(examples, step.brightness_, request)
+    examples, split = plan_images(examples, step.brightness_, splitting, threads)
     preparation = Preparation(
         dataclasses.replace(examples, X=X, describe_anew=_describer(step, examples)),
-        plan.contender,
+        plan.candidate,
         plan.suited,
         split,
         fitted=(("images", step),),
-        facts=_facts(images, step, request),
-        images=examples.X,
+        images=examples.matrix,
+        collection=images,
     )
     if X.shape[1] <= _MOST_COLUMNS or not all(map(_by_products, tried)):
         return preparation
-    is_useful = request.assess or any(each.tuned for each in tried)
+    is_useful = is_assessed or any(each.tuned for each in tried)
     if not (is_useful and span.pays(*X.shape) and all(map(_sees_only_products, tried))):
         return _only_for(_by_products, preparation)
-    with monitored("Comparing images", None, request.verbose) as monitor:
+    with monitored("Comparing images", None, resources.verbose) as monitor:
         coordinates = span.coordinates_of(X, threads, monitor)
-    return _in_span(_only_for(_sees_only_products, preparation), coordinates, request)
+    return _in_span(_only_for(_sees_only_products, preparation), coordinates, models, resources)
 
 
-def _describer(step: ImageFeatures, examples: Examples) -> Any:
+def _describer(
+    step: ImageFeatures, examples: Examples
+) -> Callable[[np.ndarray, np.ndarray], tuple[Matrix, Matrix]] | None:
     """A mixture that has fitted a class's few images sets their Fisher vectors against each other.
 
     Each is then unlike the rest of its class, as no new image is, and the folds score too low.
@@ -78,15 +88,17 @@ def _describer(step: ImageFeatures, examples: Examples) -> Any:
         return None
 
     @functools.cache
-    def described(seen: tuple[int, ...], unseen: tuple[int, ...]) -> tuple[Any, Any]:
+    def described(seen: tuple[int, ...], unseen: tuple[int, ...]) -> tuple[Matrix, Matrix]:
         own = clone(step)
-        return own.fit_transform(examples.X[list(seen)]), own.transform(examples.X[list(unseen)])
+        return own.fit_transform(examples.matrix[list(seen)]), own.transform(
+            examples.matrix[list(unseen)]
+        )
 
     return lambda seen, unseen: described(tuple(seen), tuple(unseen))
 
 
 def _readable(examples: Examples, threads: int) -> tuple[Examples, Collection]:
-    found = survey_images(examples.X, threads)
+    found = survey_images(list(examples.matrix), threads)
     rows = np.flatnonzero([isinstance(each, ImageFacts) for each in found])
     if len(rows) < len(found):
         warn_of_broken(found, "Skipped")
@@ -104,48 +116,48 @@ def _readable(examples: Examples, threads: int) -> tuple[Examples, Collection]:
 class _Plan:
     """The descriptors, and the models for them. What cannot work is refused before any is made."""
 
-    def __init__(self, task: str, images: Collection, request: Request) -> None:
-        self._task, self._images, self._request = task, images, request
-        kernel = request.parameters.get("kernel")
+    def __init__(self, task: str, images: Collection, models: ModelOptions) -> None:
+        self._task, self._images, self._models = task, images, models
+        kernel = models.parameters.get("kernel")
         if kernel == "precomputed":
             raise InputError("A precomputed kernel needs a matrix: a LIBSVM or .npz file.")
         if isinstance(kernel, str | int | float):
             check_choice("kernel", kernel, BY_NAME)
         is_signed = kernel is None or not as_kernel(kernel).needs_nonnegative
-        self._names = feature_names(request.features) or recipes.suited_features(images, is_signed)
+        self._names = feature_names(models.features) or recipes.suited_features(images, is_signed)
         self._kinds = {name.partition(":")[0] for name in self._names}
         if not is_signed and self._kinds & SIGNED:
             raise InputError(
-                f"--features {min(self._kinds & SIGNED)} has negative values, which the {kernel} "
-                "kernel cannot take. Use --features bow, or another kernel."
+                f'`features="{min(self._kinds & SIGNED)}"` has negative values, which the {kernel} '
+                'kernel cannot take. Use `features="bow"`, or another kernel.'
             )
         linear = "linear" if task == CLASSIFY else "ridge"
         self.suited = [linear, "svm"] if BACKBONE in self._kinds else ["svm"]
         if "fisher" in self._kinds or images.n_images > MOST_KERNEL_ROWS:
             self.suited = [linear]
         self._as_histograms = False
-        first = self.contender(families_tried(request, self.suited)[0])
+        first = self.candidate(families_tried(models, self.suited)[0])
         self._as_histograms = self._kinds <= HISTOGRAMS and _takes_histograms(first)
 
     def features(self, family: str) -> ImageFeatures:
         room = min(_MOST_BYTES, _MEMORY_SHARE * available_memory())
         most = int(room / 4 / self._images.n_images)
         most = most if FAMILIES[family].by_products else min(most, _MOST_COLUMNS)
-        seed = self._request.seed
+        seed = self._models.seed
         return recipes.features_for(self._names, self._images, most, self._as_histograms, seed)
 
-    def contender(self, family: str) -> Contender:
-        found = contender_for(family, self._task, self._request, self._presets(family))
+    def candidate(self, family: str) -> Candidate:
+        found = candidate_for(family, self._task, self._models, self._presets(family))
         found = found.replace(scales_target=self._task != CLASSIFY and family == "svm")
-        scale = scaling_for_kernel(getattr(found.estimator, "kernel", None), self._request.scale)
-        if self._request.scale not in ("auto", "none"):
-            return found.replace(front=(("scale", ColumnScaler(scale)),))
+        scale = scaling_for_kernel(found.kernel, self._models.scale)
+        if self._models.scale not in ("auto", "none"):
+            return found.replace(preprocessing=(("scale", ColumnScaler(scale)),))
         if self._as_histograms and not _takes_histograms(found):
-            return found.replace(front=(("root", HellingerMap()),))
+            return found.replace(preprocessing=(("root", HellingerMap()),))
         return found
 
-    def _presets(self, family: str) -> dict[str, Any]:
-        given, presets = self._request.parameters, dict[str, Any]()
+    def _presets(self, family: str) -> dict[str, str]:
+        given, presets = self._models.parameters, dict[str, str]()
         if "kernel" not in FAMILIES[family].hyperparameters:
             return presets
         if "gamma" not in given and "bow" in self._kinds and self._kinds <= HISTOGRAMS:
@@ -160,61 +172,60 @@ class _Plan:
         return presets
 
 
-def _takes_histograms(contender: Contender) -> bool:
-    kernel = getattr(contender.estimator, "kernel", None)
-    return kernel is not None and as_kernel(kernel).needs_nonnegative
+def _takes_histograms(candidate: Candidate) -> bool:
+    return candidate.kernel is not None and as_kernel(candidate.kernel).needs_nonnegative
 
 
-def _by_products(contender: Contender) -> bool:
-    return FAMILIES[contender.family].by_products
+def _by_products(candidate: Candidate) -> bool:
+    return FAMILIES[candidate.family].by_products
 
 
-def _sees_only_products(contender: Contender) -> bool:
+def _sees_only_products(candidate: Candidate) -> bool:
     """Whether rotating the features, or adding ones that are always zero, changes nothing."""
-    own = contender.estimator.get_params(deep=False)
-    if contender.front or not _by_products(contender):
+    own = candidate.parameters
+    if candidate.preprocessing or not _by_products(candidate):
         return False
     if "kernel" in own:
         is_known = isinstance(own["kernel"], str) and own["kernel"] in _KERNELS_OF_PRODUCTS
-        counts_columns = isinstance(own["gamma"], str | None) and "gamma" not in contender.tuned
-        ranks_by_distance = contender.family == "knn" and own["kernel"] == "rbf"
+        counts_columns = isinstance(own["gamma"], str | None) and "gamma" not in candidate.tuned
+        ranks_by_distance = candidate.family == "knn" and own["kernel"] == "rbf"
         ignores_gamma = ranks_by_distance or own["kernel"] in ("linear", "cosine")
         return is_known and (ignores_gamma or not counts_columns)
     has_l1 = own.get("penalty") in ("l1", "elasticnet") or own.get("l1_ratio")
     return not (has_l1 or own.get("positive"))
 
 
-def _only_for(copes: Callable[[Contender], bool], wide: Preparation) -> Preparation:
+def _only_for(copes: Callable[[Candidate], bool], wide: Preparation) -> Preparation:
     """A comparison leaves out the families for which these features were not made."""
 
-    def contender(family: str) -> Contender:
-        if not copes(found := wide.contender(family)):
+    def candidate(family: str) -> Candidate:
+        if not copes(found := wide.candidate(family)):
             raise InputError(
                 f"{wide.examples.X.shape[1]:,} features are too many to compare it on. Try it "
-                f"alone, with train --model {family}."
+                f'alone, with train `model="{family}"`.'
             )
         return found
 
-    return dataclasses.replace(wide, contender=contender)
+    return dataclasses.replace(wide, candidate=candidate)
 
 
-def _in_span(plain: Preparation, coordinates: np.ndarray, request: Request) -> Preparation:
-    X, y, weights = plain.examples.X, plain.examples.y, plain.examples.weights
-
-    def contender(family: str) -> Contender:
-        found = plain.contender(family)
-        if isinstance(found.estimator, LinearSVC) and request.parameters.keys() <= {"class_weight"}:
+def _in_span(
+    plain: Preparation, coordinates: np.ndarray, models: ModelOptions, resources: Resources
+) -> Preparation:
+    def candidate(family: str) -> Candidate:
+        found = plain.candidate(family)
+        if isinstance(found.estimator, LinearSVC) and models.parameters.keys() <= {"class_weight"}:
             return found.replace(estimator=_dual_of(found.estimator))
         return found
 
-    def fit(winner: Contender) -> Pipeline:
+    def fit(winner: Candidate) -> tuple[Pipeline, Examples]:
         if winner.family == "linear" and isinstance(winner.estimator, SVC):
-            primal = plain.contender("linear").settled({"C": winner.estimator.C}, front=())
+            primal = plain.candidate("linear").settled({"C": winner.estimator.C}, preprocessing=())
             winner = winner.replace(estimator=primal.estimator)
-        return fit_pipeline(winner, X, y, weights, request)
+        return fit_pipeline(winner, plain.examples, resources, models.device), examples
 
     examples = dataclasses.replace(plain.examples, X=coordinates)
-    return dataclasses.replace(plain, examples=examples, contender=contender, fit=fit)
+    return dataclasses.replace(plain, examples=examples, candidate=candidate, fit=fit)
 
 
 def _dual_of(model: LinearSVC) -> SVC:
@@ -223,18 +234,5 @@ def _dual_of(model: LinearSVC) -> SVC:
     The kernel is the linear one, under a name that the search makes a table of.
     """
     names = ("C", "loss", "multi_class", "penalize_intercept", "class_weight", "random_state")
-    same = {name: getattr(model, name) for name in names}
+    same = {name: value for name, value in model.get_params().items() if name in names}
     return SVC(kernel="poly", degree=1, gamma=1.0, coef0=0.0, **same)
-
-
-def _facts(images: Collection, step: ImageFeatures, request: Request) -> Sequence[tuple[str, str]]:
-    height, width = images.size
-    size = f"{width} x {height} pixels" + ("" if images.is_uniform else " at the median")
-    ranges = sorted(set(filter(None, (step.brightness_.integers, step.brightness_.floats))))
-    depth = "".join(f", black at {black:g} and white at {white:g}" for black, white in ranges)
-    names = " + ".join(name for name, _, _ in step.parts)
-    how = " (chosen automatically; name others with --features)" * (request.features == "auto")
-    return [
-        ("Images", f"{size}, {'colour' if images.has_color else 'grey'}{depth}"),
-        ("Features", f"{names}, {counted(step.n_features_out_, 'value')}{how}"),
-    ]

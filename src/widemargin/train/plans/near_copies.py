@@ -101,11 +101,13 @@ def _aligned(
     grid = (np.arange(side, dtype=np.float32) + 0.5) / side - 0.5
     places, middle = grid[inner], first[:, inner, inner]
     down, across = (slopes[:, inner, inner] * side for slopes in np.gradient(first, axis=(1, 2)))
-    terms = [middle, down * places[:, None], down, across * places, across]
-    design = np.stack(terms, axis=1).reshape(count, len(terms), len(places) ** 2)
+    objective = [middle, down * places[:, None], down, across * places, across]
+    design = np.stack(objective, axis=1).reshape(count, len(objective), len(places) ** 2)
     design -= design.mean(axis=2, keepdims=True)
     normal = (design @ design.mT).astype(np.float64)
-    normal += (1e-6 * np.trace(normal, axis1=1, axis2=2)[:, None, None] + 1e-6) * np.eye(len(terms))
+    normal += (1e-6 * np.trace(normal, axis1=1, axis2=2)[:, None, None] + 1e-6) * np.eye(
+        len(objective)
+    )
     inverse = np.linalg.inv(normal).astype(np.float32)
 
     def warped() -> np.ndarray:

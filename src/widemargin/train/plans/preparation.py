@@ -3,9 +3,9 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,13 +15,18 @@ from sklearn.pipeline import Pipeline
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.models.svr import SVR
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
+from widemargin.protocol.types import KernelLike
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES
-from widemargin.train.plans.candidates import Contender, Steps, contender_for
+from widemargin.train.plans.candidates import Candidate, Steps, candidate_for
 from widemargin.train.plans.giveaways import warn_of_giveaways
 from widemargin.train.plans.splitting import SplitPlan, plan_matrix
-from widemargin.train.request import Request
+from widemargin.train.request import ModelOptions, SplitOptions
+
+if TYPE_CHECKING:
+    from widemargin.preprocessing.images.recipes import Collection
 
 MOST_KERNEL_ROWS = 200_000  # beyond this, an exact kernel machine takes many minutes
 _DENSE_ENOUGH = 0.25  # the share of non-zero values from which a dense copy costs little more
@@ -35,46 +40,52 @@ class Preparation:
 
     Attributes:
         examples: With X as the `fitted` steps leave it.
-        contender: Makes the contender of a family, or raises `InputError` if that does not suit.
+        candidate: Makes the candidate of a family, or raises `InputError` if that does not suit.
         suited: The families that `--model auto` tries, the likeliest first.
         fitted: Steps that use no labels, and were fitted once on all rows.
         split: What the folds keep apart, and why.
-        facts: For the summary, as a heading and a text.
-        images: What the rows were made from, if they describe images.
+        roles: Those of a table's columns that are features.
+        images, collection: What the rows were made from, if they describe images.
         fit: The last fit, where `examples.X` only stands in for what the `fitted` steps give.
+            It also returns the examples, with the count of all the rows that it skipped.
     """
 
     examples: Examples
-    contender: Callable[[str], Contender]
+    candidate: Callable[[str], Candidate]
     suited: Sequence[str]
     split: SplitPlan
     fitted: Steps = ()
-    facts: Sequence[tuple[str, str]] = ()
+    roles: Mapping[str, str] | None = None
     images: np.ndarray | None = None
-    fit: Callable[[Contender], Pipeline] | None = None
+    collection: "Collection | None" = None
+    fit: Callable[[Candidate], tuple[Pipeline, Examples]] | None = None
 
     @property
     def unit(self) -> str:
         return "row" if self.images is None else "image"
 
 
-def prepare_matrix(examples: Examples, request: Request) -> Preparation:
-    X, y = examples.X, examples.y
+def prepare_matrix(
+    examples: Examples, models: ModelOptions, splitting: SplitOptions
+) -> Preparation:
+    X, y = examples.matrix, examples.y
     conventions = FileInput(examples.index_base, examples.spellings or None).fit(X)
 
-    def contender(family: str) -> Contender:
-        found = contender_for(family, examples.task, request)
+    def candidate(family: str) -> Candidate:
+        found = candidate_for(family, examples.task, models)
         estimator = found.estimator
-        scale = choose_scaling(X, getattr(estimator, "kernel", None), request.scale)
-        if FAMILIES[family].sees == "order" and request.scale == "auto":
+        scale = choose_scaling(X, found.kernel, models.scale)
+        if FAMILIES[family].sees == "order" and models.scale == "auto":
             scale = "none"
-        if found.tuned and hasattr(estimator, "kernel"):
+        if found.tuned and found.kernel is not None:
             probe = clone(estimator)  # refuses now, by the file's own row numbers
             probe._checked_samples(probe._checked_kernel(), X, reset=True)
-        if found.tuned and isinstance(estimator, SVR) and "tol" not in request.parameters:
+        if found.tuned and isinstance(estimator, SVR) and "tol" not in models.parameters:
             spread = y.std() if 1e-250 < y.std() < 1e250 else 1
             estimator.tol *= 10.0 ** round(math.log10(spread))  # it is in the target's units
-        return found.replace(front=() if scale == "none" else (("scale", ColumnScaler(scale)),))
+        return found.replace(
+            preprocessing=() if scale == "none" else (("scale", ColumnScaler(scale)),)
+        )
 
     suited = ["svm"]
     if X.shape[0] > MOST_KERNEL_ROWS:  # the SVM may end on landmarks, which wide rows defeat
@@ -82,28 +93,28 @@ def prepare_matrix(examples: Examples, request: Request) -> Preparation:
     elif sp.issparse(X) and X.shape[1] >= _WIDE:
         suited = ["linear", "svm"]
     checked = dataclasses.replace(examples, X=conventions.transform(X))
-    checked, split = plan_matrix(checked, request)
-    if request.parameters.get("kernel") != "precomputed":
+    checked, split = plan_matrix(checked, splitting)
+    if models.parameters.get("kernel") != "precomputed":
         warn_of_giveaways(checked)
-    return Preparation(checked, contender, suited, split, (("input", conventions),))
+    return Preparation(checked, candidate, suited, split, (("input", conventions),))
 
 
-def choose_scaling(X: Any, kernel: Any, scale: str) -> str:
+def choose_scaling(X: Matrix, kernel: KernelLike | None, scale: str) -> str:
     """Settle "auto" for a matrix."""
     if (settled := scaling_for_kernel(kernel, scale)) in ("none", scale) and settled != "auto":
         return settled
-    values = X.data if sp.issparse(X) else X
+    values = X.data if issparse(X) else X
     if _already_scaled(values):
         return "none"
     sparse = X.shape[1] > _NARROW and np.count_nonzero(values) < _DENSE_ENOUGH * np.prod(X.shape)
     return "maxabs" if settled == "maxabs" or sparse else "standard"
 
 
-def scaling_for_kernel(kernel: Any, scale: str) -> str:
+def scaling_for_kernel(kernel: KernelLike | None, scale: str) -> str:
     """Settle "auto" if the kernel does, and refuse a scaling that would spoil its input."""
     if kernel == "precomputed":
         if scale not in ("auto", "none"):
-            raise InputError("A precomputed kernel matrix cannot be scaled. Use --scale none.")
+            raise InputError('A precomputed kernel matrix cannot be scaled. Use `scale="none"`.')
         return "none"
     if kernel == "angular":
         if scale not in ("auto", "none"):
@@ -113,8 +124,8 @@ def scaling_for_kernel(kernel: Any, scale: str) -> str:
         return scale
     if scale in ("standard", "minmax"):
         raise InputError(
-            f"--scale {scale} makes values negative, which the {kernel} kernel cannot take. "
-            "Use --scale maxabs or none."
+            f'`scale="{scale}"` makes values negative, which the {kernel} kernel cannot take. '
+            'Use `scale="maxabs"` or none.'
         )
     return "maxabs" if scale == "auto" else scale
 

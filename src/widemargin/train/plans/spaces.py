@@ -1,15 +1,16 @@
 """Where to look for each hyperparameter: powers of two, around a value in the data's units."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import BaseEstimator, is_regressor
 
 from widemargin.kernels import Kernel, Linear, Polynomial, Sigmoid
-from widemargin.kernels.catalogue import as_kernel
-from widemargin.report.description import ignored_by_kernel
+from widemargin.kernels.catalogue import BY_NAME, as_kernel
+from widemargin.runtime.types import Matrix
 
 _FURTHEST = 8  # powers beyond the coarse grid
 _COUNTS = ("n_neighbors", "min_samples_leaf", "max_leaf_nodes")
@@ -34,7 +35,7 @@ class Axis(NamedTuple):
     allowed: range
     simpler: int = -1
 
-    def value(self, power: int) -> Any:
+    def value(self, power: int) -> str | float:
         if self.name in _CHOICES:
             return _CHOICES[self.name][power]
         return 2**power if self.name in _COUNTS else 2.0**power
@@ -43,15 +44,24 @@ class Axis(NamedTuple):
         return min(max(power, self.allowed[0]), self.allowed[-1])
 
 
-def tunable(estimator: Any, names: Sequence[str]) -> list[str]:
+def tunable(estimator: BaseEstimator, names: Sequence[str]) -> list[str]:
     """Those of the names that have an axis, and an effect on this estimator."""
-    known = estimator.get_params(deep=False).keys() & _TUNABLE
-    idle = ignored_by_kernel(getattr(estimator, "kernel", None))
-    return [name for name in names if name in known - idle]
+    own = estimator.get_params(deep=False)
+    useful = (own.keys() & _TUNABLE) - ignored_by_kernel(own.get("kernel"))
+    return [name for name in names if name in useful]
+
+
+def ignored_by_kernel(kernel: object) -> set[str]:
+    """Which of an estimator's kernel parameters have no effect with this kernel."""
+    if kernel is None:
+        return set()
+    cls = BY_NAME.get(kernel) if isinstance(kernel, str) else None
+    used = {field.name for field in dataclasses.fields(cls)} if cls else set()
+    return {"gamma", "degree", "coef0"} - used
 
 
 def axes_for(
-    estimator: Any, names: Sequence[str], X: Any, y: np.ndarray, threads: int
+    estimator: BaseEstimator, names: Sequence[str], X: Matrix, y: np.ndarray, threads: int
 ) -> list[Axis]:
     """X is a sample of the rows, as the estimator will see them."""
     most = max(0, min(8, _power(len(y)) - 2))  # rows in a leaf, or neighbours
@@ -68,23 +78,22 @@ def axes_for(
 
 
 def _scale_axes(
-    estimator: Any, names: Sequence[str], X: Any, y: np.ndarray, threads: int
+    estimator: BaseEstimator, names: Sequence[str], X: Matrix, y: np.ndarray, threads: int
 ) -> list[Axis]:
-    if hasattr(estimator, "hidden_layer_sizes"):
+    own = estimator.get_params(deep=False)
+    if "hidden_layer_sizes" in own:
         return [Axis("alpha", -10, range(-10, 0, 4), range(-14, 3, 4), 1)]
     kernel: Kernel = Linear()
-    if hasattr(estimator, "kernel"):
+    if "kernel" in own:
         gamma = "scale" if "gamma" in names or estimator.gamma is None else estimator.gamma
         options = {"gamma": gamma, "degree": estimator.degree, "coef0": estimator.coef0}
         kernel = as_kernel(estimator.kernel, **options).resolved(X, np.ones(len(y)), threads)
-    diagonal = (
-        X.diagonal() if getattr(estimator, "kernel", "") == "precomputed" else kernel.diagonal(X)
-    )
+    diagonal = X.diagonal() if own.get("kernel") == "precomputed" else kernel.diagonal(X)
     size = _power(float(np.abs(diagonal).mean()))
     spread = _power(float(y.std())) if is_regressor(estimator) else 0
     # A squared loss has no units of its own: scaling the targets scales the model alike.
-    loss_units = 0 if "squared" in getattr(estimator, "loss", "") else spread
-    width = _power(getattr(kernel, "gamma", 1.0))
+    loss_units = 0 if "squared" in own.get("loss", "") else spread
+    width = _power(vars(kernel).get("gamma", 1.0))
     return [
         _around("C", loss_units - size + 1, -4, 6),
         _around("alpha", size - 2, -8, 4)._replace(simpler=1),

@@ -6,7 +6,7 @@ open becomes an `Alternative`, by which the chosen model is scored as well.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,12 +18,12 @@ from widemargin.preprocessing.columns.roles import IDENTIFIER
 from widemargin.readers.brightness import Brightness
 from widemargin.readers.table import DATE, NUMBER, TEXT, Table, Texts
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
+from widemargin.runtime.types import Matrix
 from widemargin.train.examples import Examples, class_codes, group_numbers
 from widemargin.train.plans import subjects, time_order
 from widemargin.train.plans.giveaways import dependence, rote_dependence
 from widemargin.train.plans.splitter import Splitter
-from widemargin.train.request import OFF, Request
+from widemargin.train.request import OFF, SplitOptions
 
 _FEWEST_VALUES = 3  # of a group or a time, for two folds
 _COMMON_PATTERN = 10  # rows
@@ -70,16 +70,21 @@ class SplitPlan:
 Planned = tuple[Examples, SplitPlan]
 
 
-def plan_matrix(examples: Examples, request: Request) -> Planned:
-    return _with_copies(examples, SplitPlan(), examples.X, request)
+def plan_matrix(examples: Examples, options: SplitOptions) -> Planned:
+    return _with_copies(examples, SplitPlan(), examples.matrix, options)
 
 
-def plan_images(examples: Examples, brightness: Brightness, request: Request) -> Planned:
+def plan_images(
+    examples: Examples, brightness: Brightness, options: SplitOptions, threads: int
+) -> Planned:
     """`examples.X` holds the images."""
     from widemargin.train.plans.near_copies import find_near_copies  # loads Pillow
 
-    threads = thread_count(request.n_jobs)
-    copies = None if request.group == OFF else find_near_copies(examples.X, brightness, threads)
+    copies = (
+        None
+        if options.group == OFF
+        else find_near_copies(list(examples.matrix), brightness, threads)
+    )
     if copies is None:
         return examples, SplitPlan()
     # Most of a class alike is how that class looks, as with a printed symbol.
@@ -90,68 +95,68 @@ def plan_images(examples: Examples, brightness: Brightness, request: Request) ->
 
 
 def plan_table(
-    examples: Examples, roles: Mapping[str, str], typed: Sequence[str], request: Request
+    examples: Examples, roles: Mapping[str, str], typed: Sequence[str], options: SplitOptions
 ) -> Planned:
     """`roles` are those of the features, and the user chose those of `typed`.
 
     A column that becomes the group is set aside.
     """
-    plan = _given(examples, request)
-    if request.time_order is None and (found := time_order.find_time_order(examples.X)):
+    plan = _given(examples, options)
+    if options.time_order is None and (found := time_order.find_time_order(examples.table)):
         name, timed = found[0], replace(examples, times=found[1])
-        if _has_folds(timed, request):
+        if _has_folds(timed, options):
             examples, plan = timed, replace(plan, time=name, found=[name])
-    if request.group is None:
+    if options.group is None:
         identifiers = [name for name, why in examples.set_aside.items() if why == IDENTIFIER]
         named = [name for name in roles if name not in typed and _is_identifier(name, examples)]
         # With nothing else to learn from, the labels of the known subjects are what is asked for.
         named = named if len(named) < len(roles) else []
-        examples, plan = _with_subjects(examples, plan, [*named, *identifiers], request)
+        examples, plan = _with_subjects(examples, plan, [*named, *identifiers], options)
     roles = {name: role for name, role in roles.items() if name not in examples.set_aside}
-    examples, plan = _with_copies(examples, plan, _as_numbers(examples.X, roles), request)
-    alternatives = [*plan.alternatives, *_open_questions(examples, roles, request)]
+    examples, plan = _with_copies(examples, plan, _as_numbers(examples.table, roles), options)
+    alternatives = [*plan.alternatives, *_open_questions(examples, roles, options)]
     return examples, replace(plan, alternatives=alternatives)
 
 
-def check_folds(examples: Examples, request: Request) -> None:
-    for flag, column, values in (
-        ("--group", request.group, examples.groups),
-        ("--time-order", request.time_order, examples.times),
+def check_folds(examples: Examples, options: SplitOptions) -> None:
+    for option, column, values in (
+        ("group", options.group, examples.groups),
+        ("time_order", options.time_order, examples.times),
     ):
         if column and values is not None and (count := len(np.unique(values))) < _FEWEST_VALUES:
             raise InputError(
-                f"{flag} {column} has {count} different values, and cross-validation needs "
+                f'`{option}="{column}"` has {count} different values, and cross-validation needs '
                 f"{_FEWEST_VALUES} or more."
             )
 
 
-def _given(examples: Examples, request: Request) -> SplitPlan:
-    groups = [] if examples.groups is None else [str(request.group)]
-    return SplitPlan(groups, None if examples.times is None else request.time_order)
+def _given(examples: Examples, options: SplitOptions) -> SplitPlan:
+    groups = [] if examples.groups is None else [str(options.group)]
+    return SplitPlan(groups, None if examples.times is None else options.time_order)
 
 
 def _is_identifier(name: str, examples: Examples) -> bool:
     """Where its name leaves that open, the labels settle it."""
-    column = examples.X.columns[name]
+    column = examples.table.columns[name]
     return subjects.is_identifier(name, column) or (
         subjects.may_be_identifier(name, column)
         and rote_dependence(group_numbers(column), examples, None) >= _BY_ROTE
     )
 
 
-def _has_folds(examples: Examples, request: Request) -> bool:
-    split = Splitter(examples, request.folds, request.seed).split(_CHECKED_ROWS)
+def _has_folds(examples: Examples, options: SplitOptions) -> bool:
+    split = Splitter(examples, options.cv, options.seed).split(_CHECKED_ROWS)
     return len(split.folds) >= 2
 
 
 def _with_subjects(
-    examples: Examples, plan: SplitPlan, names: Sequence[str], request: Request
+    examples: Examples, plan: SplitPlan, names: Sequence[str], options: SplitOptions
 ) -> Planned:
     """Identifiers that cross, as customers and products do, would make all rows one group.
 
     So those with the most values come first, and a later one that would do so stays a feature.
     """
-    numbers = {name: _ranks(group_numbers(examples.X.columns[name])) for name in names}
+    numbers = {name: _ranks(group_numbers(examples.table.columns[name])) for name in names}
     for name in sorted(names, key=lambda name: -numbers[name].max()):
         groups = numbers[name]
         if groups.max() == len(groups) - 1:
@@ -161,7 +166,7 @@ def _with_subjects(
         groups = groups if examples.groups is None else _joined(examples.groups, groups)
         set_aside = examples.set_aside | {name: IDENTIFIER}
         grouped = replace(examples, groups=groups, set_aside=set_aside)
-        if _is_spread(groups) and _has_folds(grouped, request):
+        if _is_spread(groups) and _has_folds(grouped, options):
             examples = grouped
             plan = replace(plan, groups=[*plan.groups, name], found=[*plan.found, name])
     return examples, plan
@@ -182,10 +187,10 @@ def _as_numbers(table: Table, roles: Mapping[str, str]) -> np.ndarray:
     return matrix
 
 
-def _with_copies(examples: Examples, plan: SplitPlan, X: Any, request: Request) -> Planned:
+def _with_copies(examples: Examples, plan: SplitPlan, X: Matrix, options: SplitOptions) -> Planned:
     """A copy has its row's label. Equal rows that go on to differ in it may be separate cases."""
     rows = np.arange(X.shape[0])
-    copies = rows if request.group == OFF else beyond_chance(X, first_equals(X, rows), rows)
+    copies = rows if options.group == OFF else beyond_chance(X, first_equals(X, rows), rows)
     if (copies == rows).all():
         return examples, plan
     labels, sizes = _ranks(examples.y), np.bincount(copies)[copies]
@@ -203,15 +208,15 @@ def _keeping(examples: Examples, plan: SplitPlan, copies: np.ndarray) -> Planned
 
 
 def _open_questions(
-    examples: Examples, roles: Mapping[str, str], request: Request
+    examples: Examples, roles: Mapping[str, str], options: SplitOptions
 ) -> list[Alternative]:
     """The first date in no order, and the column of many levels that tells most."""
-    table: Table = examples.X
+    table = examples.table
     found = []
-    if examples.times is None and request.time_order is None:
+    if examples.times is None and options.time_order is None:
         for name in [name for name in time_order.dates_of_events(table) if name in roles][:1]:
             found.append(Alternative(name, time_order.moments(table.columns[name]), is_time=True))
-    if examples.groups is None and request.group is None:
+    if examples.groups is None and options.group is None:
         count = min(_CHECKED_ROWS, max(_CHECKED_VALUES // max(len(roles), 1), 1000))
         rows = np.sort(np.random.default_rng(0).permutation(len(table))[:count])
         sample = examples.take(rows)
@@ -231,16 +236,16 @@ def _telling(name: str, role: str, table: Table, sample: Examples) -> float:
 
     Numbers may be, if the rows of each lie together, the name says so, or they work as names.
     """
-    column: Any = table.columns[name]
+    column = table.columns[name]
     values = column.codes[column.codes >= 0] if isinstance(column, Texts) else column
     levels = len(np.unique(values))
     if not subjects.MANY_LEVELS <= levels <= len(table) / 2:
         return 0.0
-    if not _is_spread(groups := group_numbers(sample.X.columns[name])):
+    if not _is_spread(groups := group_numbers(sample.table.columns[name])):
         return 0.0
     is_quantity = (
         role == NUMBER
-        and np.count_nonzero(np.diff(column)) >= levels
+        and np.count_nonzero(np.diff(values)) >= levels
         and not subjects.is_identifier(name, column)
         and rote_dependence(groups, sample, sample.copies) < _BY_ROTE
     )

@@ -1,17 +1,17 @@
-"""Choosing among contenders: all are tuned on a few rows, and the hopeful ones meet on more."""
+"""Choosing among candidates: all are tuned on a few rows, and the hopeful ones meet on more."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from widemargin.runtime.muting import muted
 from widemargin.search.ledger import OutOfTimeError
 from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES, METRICS, REGRESS
-from widemargin.train.plans.candidates import Contender
+from widemargin.train.plans.candidates import Candidate
 from widemargin.train.plans.splitter import Splitter
-from widemargin.train.tuning.cross_validation import Heat, Terms
+from widemargin.train.request import Parameters
+from widemargin.train.tuning.cross_validation import CrossValidation, Objective
 from widemargin.train.tuning.search import Search, Trial, is_behind
 
 FINAL_ROWS = (12_000, 6_000)  # to classify and to regress
@@ -36,8 +36,8 @@ class Tuning:
         standings: The score of each family that met the winner on the same folds, the best first.
     """
 
-    winner: Contender
-    chosen: dict[str, Any]
+    winner: Candidate
+    chosen: Parameters
     metric: str
     score: float | None
     folds: int
@@ -49,7 +49,7 @@ class Tuning:
 
     @property
     def candidates(self) -> int:
-        return len({(t.family, id(t.front), *t.parameters.values()) for t in self.trials})
+        return len({(t.family, id(t.preprocessing), *t.parameters.values()) for t in self.trials})
 
 
 class TuningInterrupted(KeyboardInterrupt):
@@ -60,14 +60,16 @@ class TuningInterrupted(KeyboardInterrupt):
         self.tuning = tuning
 
 
-def tune(contenders: Sequence[Contender], examples: Examples, terms: Terms) -> Tuning | None:
+def tune(
+    candidates: Sequence[Candidate], examples: Examples, objective: Objective
+) -> Tuning | None:
     """None if too few rows can be held out."""
-    contest = _Contest(examples, terms)
+    contest = _Contest(examples, objective)
     if contest.first.n_folds < 2:
         return None
     try:
         with muted():  # the final fit gives any that matter
-            contest.run(contenders)
+            contest.run(candidates)
     except OutOfTimeError:
         return contest.outcome(limit_reached=True)
     except KeyboardInterrupt:
@@ -82,23 +84,25 @@ def most_rows(family: str, task: str) -> int:
 
 
 class _Contest:
-    def __init__(self, examples: Examples, terms: Terms) -> None:
-        self._examples, self._terms, self._started = examples, terms, time.perf_counter()
-        fewest = _RARE_ROWS // max(1, len(examples.classes) - 1) if terms.seeks_rare_classes else 0
-        self._splitter = Splitter(examples, terms.request.folds, terms.request.seed, fewest)
-        self._heats: dict[int, Heat] = {}
+    def __init__(self, examples: Examples, objective: Objective) -> None:
+        self._examples, self._objective, self._started = examples, objective, time.perf_counter()
+        fewest = (
+            _RARE_ROWS // max(1, len(examples.classes) - 1) if objective.seeks_rare_classes else 0
+        )
+        self._splitter = Splitter(examples, objective.split.cv, objective.split.seed, fewest)
+        self._by_size: dict[int, CrossValidation] = {}
         self._trials: list[Trial] = []
         self.searches: list[Search] = []
         self._chosen: Search | None = None
         coarse = max(_COARSE_ROWS, _COARSE_ROWS_PER_CLASS * len(self._splitter.counts))
         self._coarse_rows = coarse if 1.5 * coarse < len(examples.y) else len(examples.y)
-        self.first = self._meeting = self._heat(0)
+        self.first = self._meeting = self._cross_validation(0)
 
-    def run(self, contenders: Sequence[Contender]) -> None:
+    def run(self, candidates: Sequence[Candidate]) -> None:
         first, searches = self.first, self.searches
-        for contender in contenders:  # one candidate each, so that a short limit still compares
-            searches.append(Search(contender, first, self._terms.threads, self._trials))
-            if len(contenders) > 1:
+        for candidate in candidates:  # one candidate each, so that a short limit still compares
+            searches.append(Search(candidate, first, self._objective.threads, self._trials))
+            if len(candidates) > 1:
                 searches[-1].enter(first)
         for place in sorted(range(len(searches)), key=lambda place: -searches[place].mean(first)):
             if not self._is_outrun(searches[place]):
@@ -108,22 +112,24 @@ class _Contest:
             self._meet(hopeful)
         winner = self._chosen = self._winner()
         if winner.rows:
-            winner.climb(self._heat(most_rows(winner.contender.family, self._examples.task)))
+            winner.climb(
+                self._cross_validation(most_rows(winner.candidate.family, self._examples.task))
+            )
 
     def _explore(self, place: int) -> None:
         searches, first = self.searches, self.first
-        contender = searches[place].contender
+        candidate = searches[place].candidate
         searches[place].explore(first, thin=len(searches) > 1)
-        for front in contender.other_fronts:
-            searches[place] = searches[place].with_front(front, first)
-        if contender.additions:
-            front = searches[place].contender.front + contender.additions
-            searches[place] = searches[place].with_front(front, first)
+        for preprocessing in candidate.other_preprocessing:
+            searches[place] = searches[place].with_preprocessing(preprocessing, first)
+        if candidate.additions:
+            preprocessing = searches[place].candidate.preprocessing + candidate.additions
+            searches[place] = searches[place].with_preprocessing(preprocessing, first)
 
     def _meet(self, hopeful: list[Search]) -> None:
         task = self._examples.task
-        limits = [most_rows(search.contender.family, task) for search in hopeful]
-        final = self._heat(min(FINAL_ROWS[task == REGRESS], *limits))
+        limits = [most_rows(search.candidate.family, task) for search in hopeful]
+        final = self._cross_validation(min(FINAL_ROWS[task == REGRESS], *limits))
         for search in hopeful:
             search.enter(final)
             if hopeful[0].scores(final) is not None:
@@ -133,9 +139,9 @@ class _Contest:
         if best is not None and next_best is not None and not is_behind(next_best, best, errors=2):
             leader.climb(final)
             # A forest is dear to tune and gains little by it, so it cannot close a clear gap.
-            is_beaten = second.contender.family == "forest" and is_behind(
-                next_best, leader.scores(final), errors=2
-            )
+            best = leader.scores(final)
+            is_forest = second.candidate.family == "forest"
+            is_beaten = is_forest and best is not None and is_behind(next_best, best, errors=2)
             if not is_beaten and (final is not self.first or not self._is_outrun(second)):
                 second.climb(final)
 
@@ -145,8 +151,8 @@ class _Contest:
         Only trees are spared their search: they are dear to fit, and their first guess is near
         their best.
         """
-        is_count = self._terms.metric in ("accuracy", "balanced_accuracy", "f1_macro")
-        if not is_count or FAMILIES[search.contender.family].sees != "order":
+        is_count = self._objective.metric in ("accuracy", "balanced_accuracy", "f1_macro")
+        if not is_count or FAMILIES[search.candidate.family].sees != "order":
             return False
         best = self._ranked()[0].mean(self.first)
         slack = min(_FEW_MISSES / self.first.n_rows, _NEARLY_FAULTLESS)
@@ -157,7 +163,7 @@ class _Contest:
         best = leader.scores(self.first)
         if mine is None or best is None:
             return search is not leader
-        shortfalls = [self._terms.shortfall(each.mean(self.first)) for each in (search, leader)]
+        shortfalls = [self._objective.shortfall(each.mean(self.first)) for each in (search, leader)]
         return shortfalls[0] > _HOPELESS * shortfalls[1] and is_behind(mine, best, errors=2)
 
     def _ranked(self) -> list[Search]:
@@ -168,35 +174,37 @@ class _Contest:
         """On a few rare rows, the best of many flexible candidates leads a linear one by luck."""
         leader = self._ranked()[0]
         best = leader.scores(self._meeting)
-        if self._terms.seeks_rare_classes and best is not None:
+        if self._objective.seeks_rare_classes and best is not None:
             for search in self._ranked():
                 own = search.scores(self._meeting)
-                is_linear = FAMILIES[search.contender.family].sees == "values"
+                is_linear = FAMILIES[search.candidate.family].sees == "values"
                 if is_linear and own is not None and not is_behind(own, best, _LUCKY_LEAD):
                     return search
         return leader
 
-    def _heat(self, most: int) -> Heat:
+    def _cross_validation(self, most: int) -> CrossValidation:
         size = min(max(most, self._coarse_rows), len(self._examples.y))
         size = size if size > 1.5 * self._coarse_rows else self._coarse_rows
-        if size not in self._heats:
-            self._heats[size] = Heat(self._examples, self._splitter.split(size), self._terms)
-        return self._heats[size]
+        if size not in self._by_size:
+            self._by_size[size] = CrossValidation(
+                self._examples, self._splitter.split(size), self._objective
+            )
+        return self._by_size[size]
 
     def outcome(self, limit_reached: bool) -> Tuning:
-        ranked, sign = self._ranked(), METRICS[self._terms.metric].sign
+        ranked, sign = self._ranked(), METRICS[self._objective.metric].sign
         winner = self._chosen or self._winner()
-        last = next((h for h in self._heats.values() if h.n_rows == winner.rows), None)
+        last = next((h for h in self._by_size.values() if h.n_rows == winner.rows), None)
         met = [search for search in ranked if search.record(self._meeting) > -float("inf")]
         return Tuning(
             winner=winner.settled(),
             chosen=winner.chosen,
-            metric=self._terms.metric,
+            metric=self._objective.metric,
             score=sign * winner.mean(last) if last else None,
             folds=self.first.n_folds,
             rows=winner.rows or self.first.n_rows,
             seconds=time.perf_counter() - self._started,
             limit_reached=limit_reached,
             trials=[trial._replace(score=sign * trial.score) for trial in self._trials],
-            standings={s.contender.family: sign * s.record(self._meeting) for s in met},
+            standings={s.candidate.family: sign * s.record(self._meeting) for s in met},
         )

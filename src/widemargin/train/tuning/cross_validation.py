@@ -1,62 +1,68 @@
-"""A heat: one sample of the rows in folds, on which candidates are scored side by side."""
+"""Splits a sample into folds, caches each fold's preprocessed rows, and scores candidates there."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags
 
 from widemargin.decision.scoring import cost_scorer
 from widemargin.preprocessing.target_scaler import centre_and_spread
+from widemargin.protocol.types import Costs
+from widemargin.readers.table import Table
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
+from widemargin.runtime.types import Matrix
 from widemargin.search.candidates import Candidates
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger
 from widemargin.search.scoring import Judge
 from widemargin.train.examples import Examples
 from widemargin.train.families import METRICS
-from widemargin.train.plans.candidates import Contender, Steps, deciding, fit_front
+from widemargin.train.plans.candidates import Candidate, Steps, deciding, fit_steps
 from widemargin.train.plans.splitter import Split
-from widemargin.train.request import Request
+from widemargin.train.request import Resources, SplitOptions
 from widemargin.train.tuning.scorers import RankingScorer
 
 _MEMORY_SHARE = 0.1  # for the folds' encoded rows
 
 
 @dataclass(frozen=True)
-class Terms:
+class Objective:
     """What is tuned for, and with which means. Scores are such that higher is better."""
 
-    request: Request
     metric: str
+    split: SplitOptions
+    resources: Resources
+    costs: Costs = None
     monitor: Monitor = dataclasses.field(default_factory=Monitor)
     seeks_rare_classes: bool = False
 
     @property
     def threads(self) -> int:
-        return thread_count(self.request.n_jobs)
+        return thread_count(self.resources.n_jobs)
 
-    @property
-    def fold_threads(self) -> int:
+    def fold_threads(self, candidate: Candidate) -> int:
         """For folds that run side by side. A user's own kernel is called from one thread."""
-        kernel = self.request.parameters.get("kernel", "")
-        return self.threads if isinstance(kernel, str) else 1
+        return self.threads if isinstance(candidate.kernel, str | None) else 1
 
     @property
-    def scoring(self) -> Any:
+    def scoring(self) -> str | Callable[..., float]:
         if self.metric == "mean_cost":
-            return cost_scorer(self.request.costs)
+            return cost_scorer(self.costs)
         if self.metric in ("roc_auc", "log_loss"):
             return RankingScorer(self.metric)
         return METRICS[self.metric].scoring
 
-    def score(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
+    def score(
+        self, model: BaseEstimator, X: Table | Matrix, y: np.ndarray, weights: np.ndarray | None
+    ) -> float:
         """NaN where the metric has no value, as ROC has none without both classes."""
         return float(Judge(model, get_scorer(self.scoring), np.nan)(model, X, y, weights))
 
@@ -65,40 +71,44 @@ class Terms:
         return 1 - score if METRICS[self.metric].sign > 0 else -score
 
 
-class Heat:
-    """Keeps what each front makes of each fold, for all the contenders that share that front."""
+class CrossValidation:
+    """Candidates that have the same preprocessing share its output."""
 
-    def __init__(self, examples: Examples, split: Split, terms: Terms) -> None:
-        self._split, self._terms = split, terms
+    def __init__(self, examples: Examples, split: Split, objective: Objective) -> None:
+        self._split, self._objective = split, objective
         self._examples = examples.take(split.rows)
-        self._encoded: dict[tuple[int, str], Any] = {}
+        self._encoded: dict[tuple[int, str], Matrix] = {}
         self._room = _MEMORY_SHARE * available_memory()
         self.n_rows, self.n_folds = len(split.rows), len(split.folds)
 
-    def sample(self, contender: Contender) -> tuple[Any, np.ndarray]:
-        """Training rows and their targets, as the contender's estimator sees them."""
-        stage, _ = self._stage(contender, self._split.folds[:1])
+    def sample(self, candidate: Candidate) -> tuple[Matrix, np.ndarray]:
+        """Training rows and their targets, as the candidate's estimator sees them."""
+        stage, _ = self._stage(candidate, self._split.folds[:1])
         rows = stage.folds[0].train
         X = stage.X[rows]
-        return X[:, rows] if _is_pairwise(contender) else X, stage.y[rows]
+        return X[:, rows] if is_pairwise(candidate) else X, stage.y[rows]
 
     def scores(
-        self, contender: Contender, settings: Sequence[dict[str, Any]], found: np.ndarray
+        self, candidate: Candidate, settings: Sequence[dict[str, Any]], found: np.ndarray
     ) -> None:
         """Fill `found[setting, fold]`: NaN for no score, and -inf for a fit that failed.
 
         What is finished is there even if this raises, at the deadline or on Ctrl-C.
         """
-        terms, metric, model = self._terms, METRICS[self._terms.metric], contender.estimator
+        objective, metric, model = (
+            self._objective,
+            METRICS[self._objective.metric],
+            candidate.estimator,
+        )
         if metric.needs_probabilities:  # otherwise they would only slow the search
-            model = deciding(model, terms.request.costs)
+            model = deciding(model, objective.costs)
             settings = [{f"estimator__{k}": v for k, v in each.items()} for each in settings]
-        candidates, judge = Candidates(model, settings), Judge(model, terms.scoring, np.nan)
+        candidates, judge = Candidates(model, settings), Judge(model, objective.scoring, np.nan)
 
         def run(task: tuple[list[Fold], Monitor]) -> None:
-            ledger = Ledger(judge, terms.threads, task[1], terms.request.scheduler)
+            ledger = Ledger(judge, objective.threads, task[1], objective.resources.scheduler)
             ledger.advance(0)
-            stage, unit = self._stage(contender, task[0])
+            stage, unit = self._stage(candidate, task[0])
             try:
                 candidates.evaluate(stage, ledger)
             finally:
@@ -107,35 +117,37 @@ class Heat:
                     found[place] = -np.inf if outcome.failure else score
 
         folds = self._split.folds
-        parts = [folds] if _sees_rows_unchanged(contender) else [[fold] for fold in folds]
-        tasks = list(zip(parts, terms.monitor.split(len(parts)), strict=True))
-        only_waits = terms.request.scheduler is not None  # for the workers
-        parallel_map(run, tasks, len(tasks) if only_waits else terms.fold_threads)
+        parts = [folds] if _sees_rows_unchanged(candidate) else [[fold] for fold in folds]
+        tasks = list(zip(parts, objective.monitor.split(len(parts)), strict=True))
+        only_waits = objective.resources.scheduler is not None  # for the workers
+        parallel_map(run, tasks, len(tasks) if only_waits else objective.fold_threads(candidate))
 
-    def _stage(self, contender: Contender, folds: list[Fold]) -> tuple[Stage, float]:
+    def _stage(self, candidate: Candidate, folds: list[Fold]) -> tuple[Stage, float]:
         """The data of folds that see the same features, and the unit of their targets."""
         examples, (fold, *_) = self._examples, folds
-        if _sees_rows_unchanged(contender):
-            X = examples.X[:, self._split.rows] if _is_pairwise(contender) else examples.X
+        if _sees_rows_unchanged(candidate):
+            X = examples.matrix[:, self._split.rows] if is_pairwise(candidate) else examples.matrix
             return _weighted_stage(X, examples.y, examples.weights, folds), 1.0
         rows, count = np.concatenate([fold.train, *fold.judged]), len(fold.train)
         own = Fold(fold.number, np.arange(count), (np.arange(count, len(rows)),))
         y, unit = examples.y[rows], 1.0
-        if contender.scales_target:
+        if candidate.scales_target:
             centre, unit = centre_and_spread(y[:count])
             y = (y - centre) / unit
         weights = None if examples.weights is None else examples.weights[rows]
-        return _weighted_stage(self._through(contender.front, fold), y, weights, [own]), unit
+        return _weighted_stage(
+            self._through(candidate.preprocessing, fold), y, weights, [own]
+        ), unit
 
-    def _through(self, front: Steps, fold: Fold) -> Any:
+    def _through(self, preprocessing: Steps, fold: Fold) -> Matrix:
         """The fold's training rows and then its test rows, after steps fitted on the former."""
-        if not front:
-            return self._examples.X[np.concatenate([fold.train, *fold.judged])]
-        key = fold.number, repr([(type(step), step.get_params()) for _, step in front])
+        if not preprocessing:
+            return cast(Matrix, self._examples.X[np.concatenate([fold.train, *fold.judged])])
+        key = fold.number, repr([(type(step), step.get_params()) for _, step in preprocessing])
         if key in self._encoded:
             return self._encoded[key]
-        X, count = self._through(front[:-1], fold), len(fold.train)
-        ((_, step),), train = fit_front(front[-1:], X[:count], self._examples.y[fold.train])
+        X, count = self._through(preprocessing[:-1], fold), len(fold.train)
+        ((_, step),), train = fit_steps(preprocessing[-1:], X[:count], self._examples.y[fold.train])
         parts = [train, step.transform(X[count:])]
         X = sp.vstack(parts, format="csr") if sp.issparse(train) else np.concatenate(parts)
         if (size := X.nbytes if isinstance(X, np.ndarray) else 12 * X.nnz) <= self._room:
@@ -143,13 +155,15 @@ class Heat:
         return X
 
 
-def _is_pairwise(contender: Contender) -> bool:
-    return bool(get_tags(contender.estimator).input_tags.pairwise)
+def is_pairwise(candidate: Candidate) -> bool:
+    return bool(get_tags(candidate.estimator).input_tags.pairwise)
 
 
-def _sees_rows_unchanged(contender: Contender) -> bool:
-    return not (contender.front or contender.scales_target)
+def _sees_rows_unchanged(candidate: Candidate) -> bool:
+    return not (candidate.preprocessing or candidate.scales_target)
 
 
-def _weighted_stage(X: Any, y: np.ndarray, weights: np.ndarray | None, folds: list[Fold]) -> Stage:
+def _weighted_stage(
+    X: Matrix, y: np.ndarray, weights: np.ndarray | None, folds: list[Fold]
+) -> Stage:
     return Stage(X, y, folds, {} if weights is None else {"sample_weight": weights}, weights)

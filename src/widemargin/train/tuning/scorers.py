@@ -1,12 +1,14 @@
 """Scorers of ranking, for tuning. They have a value on a fold that lacks some classes."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from widemargin.decision.ranking import roc_area
 from widemargin.inference.anatomy import class_scores
+from widemargin.runtime.types import Matrix
 
 _LEAST_PROBABILITY = 1e-15
 
@@ -30,8 +32,15 @@ class RankingScorer:
     metric: str
     reads_output_only: ClassVar[bool] = True  # so a search need not build a model to be scored
 
-    def __call__(self, model: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        scores: Any = class_scores(model, X)[0]
+    def __call__(
+        self,
+        model: BaseEstimator,
+        X: Matrix,
+        y: np.ndarray,
+        sample_weight: np.ndarray | None = None,
+    ) -> float:
+        scores = class_scores(model, X)[0]
+        assert scores is not None
         is_of_class = np.asarray(y)[:, None] == model.classes_
         if self.metric == "roc_auc":
             return mean_auc(is_of_class, scores, sample_weight)
