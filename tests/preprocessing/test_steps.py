@@ -45,7 +45,7 @@ def test_very_wide_sparse_data_is_never_made_dense():
     X = sp.csr_matrix((rows + 1.0, (rows, rows * 2_000_000)), shape=(1000, 2**31 - 2))
     assert ColumnScaler("maxabs").fit_transform(X).data.tolist() == [1] * 1000
     for method in ("standard", "minmax"):
-        with pytest.raises(InputError, match="--scale maxabs"):
+        with pytest.raises(InputError, match='scale="maxabs"'):
             ColumnScaler(method).fit_transform(X)
 
 

@@ -193,7 +193,7 @@ def test_a_random_walk_is_scored_on_later_dates():
     )
     assert forward.cv_scores_.mean() > 2 * mixed.cv_scores_.mean()
     assert "forward in sold" in forward.summary_
-    assert "--time-order none" in forward.summary_
+    assert '`time_order="none"`' in forward.summary_
 
 
 @pytest.mark.parametrize("matters", [True, False])

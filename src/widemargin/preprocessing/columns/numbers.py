@@ -1,6 +1,6 @@
 """Number columns, all at once: fill the gaps, compress long tails, and scale.
 
-A value x becomes (t(x) - centre) / spread. If its tails are long, t(x) = asinh((x - origin) / knee),
+A value x becomes (t(x) - centre) / spread. With long tails t(x) = asinh((x - origin) / knee),
 which is straight near the origin and logarithmic far from it; elsewhere t(x) = x.
 """
 
