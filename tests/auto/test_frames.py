@@ -29,12 +29,13 @@ def regressor(**options):
         lambda cells: pd.Series(pd.array(cells)),
         lambda cells: pd.Series(pd.array(cells)).astype("category"),
         pl.Series,
+        lambda cells: [np.nan, *cells[1:]],
     ],
 )
 def test_labels_with_a_gap_keep_their_type(series, names):
     expected = np.array(names)[CLASS]
     y = series([None, *expected[1:].tolist()])
-    in_frame = X.assign(y=y) if isinstance(y, pd.Series) else pl.DataFrame(X).with_columns(y=y)
+    in_frame = {"0": X[0], "1": X[1], "y": y}
     for model in (classifier().fit(X, y), classifier(target="y").fit(in_frame)):
         found = model.predict(X)
         assert (found.dtype, found.tolist()) == (expected.dtype, expected.tolist())
@@ -46,12 +47,14 @@ def test_a_target_of_times_with_a_gap(origin):
     y = pd.Series(pd.to_timedelta(days["days"], unit="D") + origin).rename("y")
     with_gap = regressor().fit(days, y.mask(y.index == 5)).predict(days)
     assert with_gap == pytest.approx(regressor().fit(days, y).predict(days), rel=1e-4)
+    assert with_gap[1] - with_gap[0] == pytest.approx(86_400, rel=1e-3)
 
 
 def test_an_integer_names_the_column_that_has_that_name():
     frame = pd.DataFrame({2: X[0], 0: X[1], 1: 100 + X[0]})
     assert regressor(target=1).fit(frame).predict(frame) == pytest.approx(frame[1], abs=0.01)
     assert regressor(target=1, ignore=[2]).fit(frame).score(frame, frame[1]) < 0.99
+    assert classifier().fit(X[[1, 0]], CLASS).score(X, CLASS) == 1
     years = X.set_axis([2021, 2022], axis=1)
     assert classifier().fit(years, CLASS).score(years[[2022, 2021]], CLASS) == 1
 

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -301,6 +302,8 @@ def test_a_recoded_column_is_refused_unless_that_is_allowed(run):
         "x,z\n,\n\n0.2,1\n \n5.5,2\n0.2,3\n\n",
         "x,z\n<0.1,<1\n0.2,1\n5.5,2\n0.2,3\n",
         "<0.1,<1\n0.2,1\n5.5,2\n0.2,3\n",
+        "x,z\nn/d,n/d\n0.2,1\n5.5,2\n0.2,3\n",
+        "tone,x,z\nred,0.1,1\nblue,0.2,1\nred,5.5,2\n\ngreen,,\n",
         "x,z\nlow,none\n0.2,1\n5.5,2\n0.2,3\n",
         "when,x,z\n9:15,0.1,1\n9:30,0.2,1\n9:45,5.5,2\n10:00,,\n",
         "rating,x,z\nGood,0.1,1\nPoor,0.2,1\nGood,5.5,2\nAverage,0.2,3\n",
@@ -311,6 +314,31 @@ def test_a_recoded_column_is_refused_unless_that_is_allowed(run):
 def test_every_row_gets_a_prediction(run, content):
     run("train data --model ridge --param alpha=1", data="x,z,y\n0.5,1,a\n5.5,2,b\n")
     assert len(run("predict model.wm data", data=content).cells) == 4
+
+
+def test_a_workbook_s_row_of_empty_texts_gets_a_prediction(run):
+    """pandas writes a row of NaN so, by openpyxl."""
+    run("train data --model ridge --param alpha=1", data="x,z,y\n0.5,1,a\n5.5,2,b\n")
+    book = zipfile.ZipFile(io.BytesIO(penguins.workbook({"all": [["x", "z"], [1, 2], [3, 4]]})))
+    empty = b'<row r="4"><c r="A4" t="inlineStr" /></row></sheetData>'
+    with zipfile.ZipFile("data", "w") as changed:
+        for name in book.namelist():
+            changed.writestr(name, book.read(name).replace(b"</sheetData>", empty))
+    assert len(run("predict model.wm data").cells) == 3
+
+
+def test_a_lone_column_of_messages_keeps_its_rows(run):
+    rows = [f"{kind}\tsee you at gate {n} today" for n, kind in enumerate(["ham", "spam"] * 9)]
+    run("train data --target 1 --model logistic -C 1", data="\n".join(rows))
+    for messages in (['"win a prize', "see you", '5 inch"', "ok"], ["see you at one"] * 4):
+        assert len(run("predict model.wm data", data="\n".join(messages)).cells) == 4
+
+
+def test_a_file_sorted_by_new_levels_is_answered(run, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2000)
+    rows = [[row[0], "AB"[n % 2], *row[2:]] if n < 150 else row for n, row in enumerate(ROWS)]
+    result = run("predict model.wm data", data=text([HEADER, *rows]))
+    assert (len(result.cells), "150 of 344 rows" in result.err) == (344, True)
 
 
 def test_a_further_first_column_does_not_shift_the_features(run):

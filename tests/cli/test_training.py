@@ -152,7 +152,7 @@ def test_costs_are_tuned_for_and_kept(run, model):
         ("--target species --weight body_mass_g", "line 5 has no number"),
         ("--target species --group species", "is the target"),
         ("--target species --time-order sex", "needs dates or numbers"),
-        ("--target species --type island=number", "category or text"),
+        ("--target species --type island=number", "cannot have the type"),
         ("--target species --type island", "NAME=VALUE"),
         ("--target species --model ridge --probability", "gives no probabilities"),
         ("--target species --model knn --weight year", "takes no weights"),

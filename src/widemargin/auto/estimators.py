@@ -1,11 +1,13 @@
 """`widemargin train` as estimators."""
 
 import dataclasses
+import datetime
 import warnings
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
+import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
@@ -84,7 +86,9 @@ class _Auto(BaseEstimator):
             if not is_labelled.all():
                 data, weights = _labelled(data, is_labelled), weights[is_labelled]
             if self._task == REGRESS:
-                data = dataclasses.replace(data, y=check_targets(data.y, len(data.y)))
+                data = dataclasses.replace(
+                    data, y=check_targets(_as_quantities(data.y), len(data.y))
+                )
             examples = examples_of(data, request, None if sample_weight is None else weights)
             self._keep(train(examples, request), request)
         return self
@@ -338,13 +342,30 @@ def _has_names(X: Any) -> bool:
 
 
 def _labels(y: Any) -> np.ndarray:
-    """In their own type. NumPy would make floats of a series of integers or truths with a gap."""
-    if hasattr(y, "to_pylist") or (hasattr(y, "to_list") and np.ndim(y) == 1):
-        values = np.asarray(y)
-        if values.dtype.kind == "O" or (values.dtype.kind == "f" and np.isnan(values).any()):
-            y = np.array(y.to_pylist() if hasattr(y, "to_pylist") else y.to_list(), object)
-    y = column_or_1d(np.asarray(y) if hasattr(y, "isna") else y, warn=True)
+    """In their own type. NumPy would make floats of integers or truths that have a gap."""
+    found = nw.from_native(y, allow_series=True, pass_through=True)
+    if isinstance(found, nw.DataFrame) and found.shape[1] == 1:
+        column_or_1d(np.empty((0, 1)), warn=True)  # scikit-learn's warning of a column
+        found = found[:, 0]
+    if isinstance(found, nw.Series):
+        y = found.to_list() if found.null_count() else np.asarray(found.to_native())
+    if isinstance(y, list | tuple) and any(map(_is_no_label, y)):
+        y = np.array(y, object)
+    y = column_or_1d(y, warn=True)
     return y if y.dtype.kind != "O" or _is_missing(y).any() else _narrowed(y)
+
+
+def _as_quantities(y: np.ndarray) -> np.ndarray:
+    """Durations and dates in seconds, as a table's columns have them."""
+    if y.dtype.kind in "mM" or isinstance(y[0], datetime.date | datetime.timedelta):
+        [y] = cast(list[np.ndarray], as_table({"y": y}).columns.values())
+        return y.astype(np.int64) if y.dtype.kind == "M" else y
+    return y
+
+
+def _is_no_label(label: object) -> bool:
+    is_gap = label is None or type(label).__name__ in ("NAType", "NaTType")
+    return is_gap or (isinstance(label, Real) and label != label)
 
 
 def _narrowed(y: np.ndarray) -> np.ndarray:
@@ -370,7 +391,7 @@ def _is_missing(y: np.ndarray, marks: Sequence[str] = ()) -> np.ndarray:
         return _is_missing(y) | is_marked(y.tolist(), marks)
     if y.dtype.kind != "O":
         return np.isnan(y) if y.dtype.kind in "fmM" else np.zeros(len(y), bool)
-    return np.array([v is None or type(v).__name__ == "NAType" or v != v for v in y.tolist()], bool)
+    return np.array(list(map(_is_no_label, y.tolist())), bool)
 
 
 def _labelled(data: Dataset, is_labelled: np.ndarray) -> Dataset:

@@ -38,7 +38,7 @@ def as_table(
         cells = StoredCells(list(X.columns.values()), X.lines)
     else:
         header, cells = _stored(X)
-    origin = Origin("X", header, options)
+    origin = Origin("X", header, options, is_frame=True)
     if schema is None:
         return assembly.learned_table(origin, cells, types=types)
     [(table, _)] = assembly.conformed_tables(origin, [cells], schema)
@@ -125,6 +125,8 @@ def _written(column: Any) -> Texts:
     elif column.dtype.kind not in "fM":
         return _object_texts(column.tolist())
     typed, texts, *_ = _split(column, False)
+    if str(column.dtype).lower() == "float32":  # or 0.1 would be 0.10000000149
+        typed = np.asarray(typed, np.float32).astype(str).astype(np.float64)
     return as_written(texts if typed is None else typed)  # type: ignore[arg-type]
 
 
@@ -153,7 +155,8 @@ def _from_series(series: Any) -> Split:
         )
         offsets = dates.seconds_of(local) - dates.seconds_of(utc)
         return Split(local, offsets=offsets, zone=dtype.time_zone)
-    if dtype == nw.Datetime or dtype == nw.Duration:
+    is_arrow_integer = dtype.is_integer() and series.implementation.is_pyarrow()  # casts strictly
+    if dtype in (nw.Date, nw.Datetime, nw.Duration) or is_arrow_integer:
         return _from_array(series.to_numpy())
     if dtype.is_numeric() or dtype == nw.Boolean:
         return _from_array(series.cast(nw.Float64).to_numpy())
@@ -169,7 +172,7 @@ def _from_array(array: np.ndarray) -> Split:
     if kind == "M":
         return Split(array.astype("datetime64[s]"))
     if kind == "m":
-        return Split(array / np.timedelta64(1, "s"))
+        return Split(array / np.timedelta64(1, "s"), unit="s")
     return _from_objects(array.tolist())
 
 

@@ -50,8 +50,8 @@ class Notation:
     Attributes:
         decimal: "." or ",", for 1.250. None if the training table did not show it.
         is_grouped: Whether the other mark stood between thousands.
-        unit: Such as "%" or "kg".
-        is_large: Whether most numbers were beyond 1, so that 12% need not be their 0.12.
+        unit: Such as "%" or "kg". That of 14:30 is ":".
+        largest: The size of the largest number, which tells a fraction from a percentage.
         is_binary: Whether the numbers were all 0 or 1, so that "no" and "yes" are those too.
         date_order: "dmy" or "mdy", for 03/04/2020. None if the training table did not show it.
         last_year: The latest year that two digits stand for.
@@ -59,13 +59,13 @@ class Notation:
         offsets: Their seconds ahead of UTC, the commonest first.
         words: Marks of a missing cell, such as "None", that are values in this column.
         missing: Further cells that had no value in it, such as "<0.1".
-        filled: The share of the cells that had a value.
+        filled: The share of the cells that had a value. Format 1 did not record it.
     """
 
     decimal: str | None = None
     is_grouped: bool = False
     unit: str = ""
-    is_large: bool = False
+    largest: float = 0.0
     is_binary: bool = False
     date_order: str | None = None
     last_year: int = 2068

@@ -26,7 +26,7 @@ def _to_version_2(model: Json) -> None:
         encodings = {name: _entries(each) for name, each in _entries(state["encodings"]).items()}
         for each in encodings.values():
             if "levels" in each:
-                each["is_closed"] = len(each["levels"]) <= 30  # up to there, all were kept
+                each["is_closed"] = 1 < len(each["levels"]) <= 30  # up to there, all were kept
             else:
                 each["has_signs"] = False
         state.setdefault("unlabelled", [])

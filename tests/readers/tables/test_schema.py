@@ -81,23 +81,33 @@ def test_a_row_alone_is_read_as_in_its_batch(read, tmp_path, notations, numbers,
 
 
 def test_a_few_cells_against_the_schema_are_refused_and_a_rewritten_column_is_followed():
-    with pytest.raises(wm.InputError, match=r"not written as in training.*--decimal"):
+    with pytest.raises(wm.InputError, match=r"not written as in training.*Convert"):
         applied(["1.5", "2.25"], ["1.250", "2,5"])
     with pytest.warns(UserWarning, match="not written as in training"):
         assert applied(["1.5", "2.25"], ["1.250"] + ["2,5"] * 20)[0] == 1250
-    with pytest.raises(wm.InputError, match="--date-order"):
+    with pytest.raises(wm.InputError, match="the day or the month"):
         applied(["13/01/2020"], ["03/04/2020", "04/13/2020"])
 
 
-def test_a_mark_that_training_never_had_is_settled_by_the_file_or_asked_about():
-    assert applied(["1.5", "2.25"], ["1,250", "2,5"]) == [1.25, 2.5]
-    with pytest.raises(wm.InputError, match="--decimal"):
-        applied(["1,5", "2,25"], ["1.250"])
+@pytest.mark.parametrize("trained", [["1.5", "2.25"], ["1", "250"]])
+def test_a_mark_that_training_never_had_is_not_settled_by_a_neighbour(trained):
+    with pytest.warns(UserWarning, match="is read as 1250"):
+        assert applied(trained, ["1,250"]) == [1250]
+    with pytest.raises(wm.InputError, match="not written as in training"):
+        applied(trained, ["1,250", "2,5"])
 
 
 @pytest.mark.parametrize(
     ("unit", "cell", "value"),
-    [(" kg", "100 lb", 45.359237), (" kg", "500 g", 0.5), (" cm", "2 m", 200), (" kg", "7", 7)],
+    [
+        (" kg", "100 lb", 45.359237),
+        (" kg", "500 g", 0.5),
+        (" cm", "2 m", 200),
+        (" kg", "7", 7),
+        (" min", "1:30:00", 90),
+        (":00", "2 h", 7200),
+        ("%", 0.5, 0.5),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*without its unit")
 def test_another_unit_is_converted(unit, cell, value):
@@ -112,13 +122,20 @@ def test_another_unit_is_converted(unit, cell, value):
         ("{}%", 12.0),
         ("{}k", "900"),
         ("${}", "€5"),
-        ("{}°C", "70°F"),
+        ("{}°C", "0°F"),
+        ("{}:15", "1430"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*without its unit")
 def test_a_unit_that_cannot_be_converted_is_refused(form, cell):
     with pytest.raises(wm.InputError, match="had the unit"):
         applied([form.format(n) for n in (2, 30)], [cell])
+
+
+@pytest.mark.filterwarnings("ignore:.*without its unit")
+def test_stored_values_are_converted_too():
+    assert applied(["10 min", "90 min"], pd.Series(pd.to_timedelta(["30 min"]))) == [30]
+    assert applied(["10%", "90%"], [1.2]) == [1.2]
 
 
 def test_a_percent_sign_is_taken_only_where_training_had_fractions():
@@ -153,11 +170,16 @@ def test_offsets_in_text_keep_the_local_hour():
     trained = ["2024-01-06T09:00+09:00", "2024-01-07T23:00+09:00"]
     hours = [t.hour for t in applied(trained, [*trained, "2024-01-06T00:00Z", "2024-01-06 09:00"])]
     assert hours == [9, 23, 9, 9]
+    assert applied(["2024-01-06T09:00-05:00"], ["2024-07-06T09:00-04:00"])[0].hour == 9
+    all_year = [f"2024-{month:02}-06T09:00+09:00" for month in range(1, 13)]
+    assert applied(all_year, ["2024-07-06T09:00+08:00"])[0].hour == 10
 
 
 def test_two_digit_years_follow_the_column():
     born = [f"25/03/{year % 100:02}" for year in range(1935, 2000, 3)]
     assert [day.year for day in applied(born, ["25/03/55", "25/03/01"])] == [1955, 2001]
+    assert applied([f"25/03/{year}" for year in range(25, 66)], ["25/03/55"])[0].year == 1955
+    assert applied(["25/03/29", "25/03/34"], ["25/03/30"])[0].year == 2030
     recent = ["25/03/19", "25/03/24"]
     assert [day.year for day in applied(recent, ["25/03/31", "25/03/99"])] == [2031, 1999]
 

@@ -52,6 +52,7 @@ def test_long_integers_stay_apart(read):
     codes = [2**60 + 1, 2**60 + 2, None]
     expected = [str(codes[0]), str(codes[1]), None]
     assert plain(as_table({"x": pd.Series(codes, dtype="Int64")}))["x"] == expected
+    assert plain(as_table(pa.table({"x": codes})))["x"] == expected
     table = read(parquet(x=codes, y=codes))
     assert plain(table)["x"] == table.written["y"].tolist() == expected
 
@@ -76,6 +77,22 @@ def test_a_time_of_day_is_seconds_in_every_source(read):
     for content in (book(fill), parquet(x=times, y=[1, 2]), "x,y\n2:30 pm,1\n00:05:10,2\n"):
         assert plain(read(content))["x"] == seconds
     assert plain(as_table(pl.DataFrame({"x": times})))["x"] == seconds
+
+
+def test_a_workbook_s_durations_may_exceed_a_day(read):
+    def fill(sheet, workbook):
+        sheet.write_row(0, 0, ["x", "y"])
+        sheet.write_column(1, 0, [0.25, 1.25, 40], workbook.add_format({"num_format": "[h]:mm"}))
+        sheet.write_column(1, 1, [1, 2, 3])
+        workbook.add_worksheet().write("XFD1048576", "a stray cell on another sheet")
+
+    assert plain(read(book(fill)))["x"] == [6 * 3600, 30 * 3600, 40 * 86_400]
+
+
+def test_a_category_of_fractions_is_spelled_as_a_file_would():
+    cells = {"x": pd.Series([0.1, 0.2], dtype="float32"), "z": ["1.10", "NA"]}
+    table = as_table(cells, types={"x": "category", "z": "category"})
+    assert plain(table) == {"x": ["0.1", "0.2"], "z": ["1.10", "NA"]}
 
 
 def test_merged_cells_read_as_they_show(read):

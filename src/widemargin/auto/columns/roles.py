@@ -19,7 +19,7 @@ _NAME_OF_AN_ID = re.compile(
     r"(?i:(^|[\W_])(id|idx|index|key|no|nr|row|uuid)\W*$|^id[\W_]|^unnamed|^#?$)|[a-z](Id|ID)$"
 )
 _FEWEST_TO_JUDGE = 10  # rows, before "all different" means anything
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _UNBROKEN = 0.9, 0.99
 _LONG_RUN = 200  # shorter runs of whole numbers may be years or ages
 
 
@@ -98,5 +98,6 @@ def _is_serial(name: str, numbers: np.ndarray) -> bool:
         return distinct > _NEARLY_ALL * count
     if distinct < count:
         return False
-    is_run = np.ptp(numbers) < count / _NEARLY_ALL
-    return bool(is_run and (count >= _LONG_RUN or 0 <= numbers.min() <= 1))
+    if 0 <= numbers.min() <= 1:
+        return bool(np.ptp(numbers) < count / _NEARLY_ALL)
+    return bool(count >= _LONG_RUN and np.ptp(numbers) < count / _UNBROKEN)

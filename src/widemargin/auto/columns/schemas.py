@@ -48,7 +48,7 @@ def _notation(saved: dict[str, Any]) -> Notation:
         state.value("decimal", _TEXT_OR_NONE),
         state.value("is_grouped", bool),
         state.value("unit", str),
-        state.value("is_large", bool),
+        state.value("largest", float),
         state.value("is_binary", bool),
         state.value("date_order", _TEXT_OR_NONE),
         state.value("last_year", int),

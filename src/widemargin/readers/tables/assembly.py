@@ -10,6 +10,7 @@ from widemargin.readers.tables.columns import ColumnReader
 from widemargin.runtime.errors import InputError
 
 _TYPES = (NUMBER, CATEGORY, DATE, TEXT)
+_MOST_HELD = 64  # batches, of about a megabyte each
 
 
 def learned_table(
@@ -50,7 +51,8 @@ def conformed_tables(
 ) -> Iterator[tuple[Table, dict[str, Texts]]]:
     """Each batch with a model's columns and kinds, and the kept columns as they were written.
 
-    With a `target_kind`, the target is needed too, and is in `written` as well.
+    With a `target_kind`, the target is needed too, and is in `written` as well. While a column
+    seems broken the batches are held back, since the file may only be sorted by it.
     """
     kinds = {name: kind for name, kind in model.kinds.items() if name != model.target}
     spelled = []
@@ -63,12 +65,19 @@ def conformed_tables(
     kept = dict(_kept_column(origin, model, text) for text in keep)
     reader = ColumnReader(origin, {name: places[matches[name]] for name in kinds}, model)
     schema = replace(model, kinds=kinds)
+    held, broken = [], None
     for cells in batches:
         written = {name: cells.texts([places[matches[name]]])[0] for name in spelled}
         table = Table(reader.apply(cells, schema), cells.lines, schema, written)
-        reader.faults.refuse_broken(schema)
         texts = cells.texts([places[name] for name in kept.values()])
-        yield table, dict(zip(kept, texts, strict=True))
+        held.append((table, dict(zip(kept, texts, strict=True))))
+        if not (broken := reader.faults.broken(schema)):
+            yield from held
+            held.clear()
+        elif len(held) > _MOST_HELD:
+            break
+    if broken:
+        raise InputError(broken)
     reader.faults.warn(schema)
 
 

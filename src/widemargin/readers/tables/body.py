@@ -132,7 +132,8 @@ def _looks_like_footer(block: Rows, row: int, cells: list[str], count: int) -> b
 
 
 def _is_surely_footer(block: Rows, row: int, cells: list[str], count: int) -> bool:
-    is_set_off = block.sizes[row] < count or _is_apart(block, row)
+    is_wordy = any(" " in cell or _TOTAL.fullmatch(cell) for cell in cells)
+    is_set_off = block.sizes[row] < count or (is_wordy and _is_apart(block, row))
     return any(cells) and (is_set_off or _sums_up(block, row, cells, (1,)))
 
 

@@ -18,6 +18,7 @@ class Split(NamedTuple):
         typed: Numbers, or dates on their own clock.
         mark: The decimal mark that `typed` was written with, if it was text.
         offsets: For dates in a time `zone`, their seconds ahead of UTC.
+        unit: That of `typed`, if it held durations.
     """
 
     typed: np.ndarray | None = None
@@ -25,6 +26,7 @@ class Split(NamedTuple):
     mark: str | None = None
     offsets: np.ndarray | None = None
     zone: str = ""
+    unit: str = ""
 
 
 class Cells(Protocol):
@@ -59,6 +61,7 @@ class Origin:
     notes: list[str] = field(default_factory=list)
     encoding: str | None = None
     spelled: set[str] | None = None
+    is_frame: bool = False
 
 
 def as_written(column: Column) -> Texts:

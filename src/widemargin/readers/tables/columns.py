@@ -28,6 +28,8 @@ from widemargin.readers.tables.cells import Cells, Origin, Split, as_written
 from widemargin.readers.tables.conventions import DateOrder, DecimalMark
 from widemargin.runtime.errors import InputError
 
+_LARGEST_FRACTION = 5  # a column that goes beyond it would write 12% as 12
+
 
 class _Parsed(NamedTuple):
     """A column whose `texts` have two `readings` each, and a unit or an offset from UTC."""
@@ -81,7 +83,7 @@ class ColumnReader:
                     f"{each.texts.values[0]!r}."
                 )
         for name, texts in self._texts(cells, splits, found).items():
-            words = kinds.words_among_marks(texts, name in declared)
+            words = kinds.words_among_marks(texts, name in declared, types.get(name) == CATEGORY)
             found[name] = marks.categories(texts, words), Notation(words=words)
         columns = {name: found[name][0] for name in self._places}
         shown = {self._decimals.given, *(each.decimal for _, each in found.values())} - {None}
@@ -132,7 +134,8 @@ class ColumnReader:
         """Whether a category's cells lose nothing as numbers."""
         if split.typed is None or split.texts is not None or kind_of(split.typed) != NUMBER:
             return False
-        return len(as_written(split.typed).values) == len(self._written(cells, name).values)
+        written = [text.removesuffix(".0") for text in self._written(cells, name).values]
+        return sorted(written) == as_written(split.typed).values.tolist()
 
     def _parsed(
         self, cells: Cells, name: str, kind: str, column: Split, notation: Notation | None
@@ -142,15 +145,25 @@ class ColumnReader:
         typed = np.empty(0) if column.typed is None else column.typed
         texts = _NO_TEXTS if column.texts is None else marks.quantities(column.texts)
         if kind == DATE:
-            parts = dates.parse(texts.values.tolist())
-            notation = notation or _notation_of_dates(column, texts, parts)
+            is_format_1 = notation is not None and notation.filled is None
+            parts = dates.parse(
+                list(map(dates.on_day_zero, texts.values) if is_format_1 else texts.values)
+            )
+            notation = notation or _notation_of_dates(name, column, texts, parts)
             readings, suffixes = dates.readings(parts, notation.last_year), parts.offset
             self._order.observe(name, texts, readings)
             return _Parsed(kind, column, texts, readings, suffixes, notation)
         if column.mark:
             self._decimals.prove(name, column.mark, faults.filled_count(typed))
         if not len(texts.values):
-            return _Parsed(kind, column, texts, np.empty((2, 0)), texts.values, notation or _PLAIN)
+            return _Parsed(
+                kind,
+                column,
+                texts,
+                np.empty((2, 0)),
+                texts.values,
+                notation or Notation(unit=column.unit),
+            )
         readings, found = numbers.readings(texts.values.tolist())
         self._decimals.observe(name, texts, readings)
         if notation is None:
@@ -167,18 +180,21 @@ class ColumnReader:
         _, column, texts, readings, found, notation = parsed
         values, rows = column.typed, {}
         if values is not None:
+            converted = self._converted(values, column.unit, notation)
             rows[faults.ODD] = np.isinf(values)
-            if np.isnan(units.factor("", notation.unit)):
-                rows[faults.OTHER_UNIT] = abs(values) > (notation.unit == "%")
-            is_faulty = rows[faults.ODD] | rows.get(faults.OTHER_UNIT, False)
-            values = np.where(is_faulty, np.nan, values) if is_faulty.any() else values
+            if converted is not values:
+                rows[faults.OTHER_UNIT] = np.isnan(converted) & ~np.isnan(values)
+            values = (
+                np.where(rows[faults.ODD], np.nan, converted)
+                if rows[faults.ODD].any()
+                else converted
+            )
         if not len(texts.values):
             return _Read(np.full(len(texts), np.nan) if values is None else values, rows)
         own = self._decimals.values(name, texts, readings)
-        factors = {unit: self._factor(unit, notation) for unit in set(found)}
-        # A spreadsheet stores 12% as 0.12, and zero is the same in any unit.
-        is_bare = (found == "") & (abs(own) <= (notation.unit == "%"))
-        converted = np.where(is_bare | (own == 0), own, own * [factors[unit] for unit in found])
+        converted = np.empty(len(own))
+        for unit in set(found):
+            converted[found == unit] = self._converted(own[found == unit], unit, notation)
         for fault, is_faulty in {
             faults.ODD: np.isnan(own),
             faults.OTHER_UNIT: np.isnan(converted) & ~np.isnan(own),
@@ -187,11 +203,19 @@ class ColumnReader:
             rows[fault] = rows.get(fault, False) | np.append(is_faulty, False)[texts.codes]
         return _Read(_merged(values, converted, texts), rows)
 
-    def _factor(self, unit: str, notation: Notation) -> float:
-        """Among bare numbers, a few cells with a unit are strays. A later table may add one."""
-        is_unclear = self._model is None or (unit == "%" and notation.is_large)
-        is_stray = unit and not notation.unit and is_unclear
-        return np.nan if is_stray else units.factor(unit, notation.unit)
+    def _converted(self, values: np.ndarray, unit: str, notation: Notation) -> np.ndarray:
+        """In the column's unit, or NaN."""
+        factor = units.factor(unit, notation.unit)
+        if unit and not notation.unit:
+            # Among bare numbers, a few cells with a unit are strays. A later table may add one.
+            is_unclear = unit == "%" and notation.largest > _LARGEST_FRACTION
+            factor = np.nan if self._model is None or is_unclear else factor
+        elif not unit and np.isnan(factor):
+            # A spreadsheet stores 12% as 0.12, and zero is the same in any unit.
+            limit = max(1, 2 * notation.largest) if notation.unit == "%" else 0
+            is_format_1 = self._model and notation.filled is None and notation.unit != "%"
+            return values if is_format_1 else np.where(abs(values) <= limit, values, np.nan)
+        return values if factor == 1 else values * factor
 
     def _dates(self, name: str, parsed: _Parsed) -> _Read:
         _, column, texts, readings, offsets, notation = parsed
@@ -221,19 +245,22 @@ class ColumnReader:
         notation = replace(parsed.notation, missing=self.faults.commonest(name))
         if parsed.kind == DATE:
             return replace(notation, date_order=self._order.learned(name))
-        if (unit := parsed.notation.unit).isalpha():
+        if (unit := notation.unit).isalpha() and not parsed.column.unit:
             message = f"column {name!r} is read as numbers, without its unit {unit!r}."
             warnings.warn(f"{self._origin.name}: {message}", stacklevel=2)
         values, decimal = read.values, self._decimals.learned(name)
-        head = values[:1000]
-        if decimal is None and parsed.column.typed is not None and (head % 1 > 0).any():
+        if (
+            decimal is None
+            and parsed.column.typed is not None
+            and (np.trunc(values) < values).any()
+        ):
             decimal = "."  # as any program would write the stored numbers
-        is_binary = not (unit or decimal) and _is_binary(head) and _is_binary(values)
         other = {".": ",", ",": "."}.get(str(decimal))
         is_grouped = bool(other) and any(other in text for text in parsed.texts.values)
-        is_large = bool(np.count_nonzero(abs(head) > 1) > np.count_nonzero(abs(head) <= 1))
+        largest = float(max(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0)))
+        is_binary = not (unit or decimal) and largest <= 1 and _is_binary(values)
         return replace(
-            notation, decimal=decimal, is_grouped=is_grouped, is_large=is_large, is_binary=is_binary
+            notation, decimal=decimal, is_grouped=is_grouped, largest=largest, is_binary=is_binary
         )
 
     def _noted(self, cells: Cells, name: str, parsed: _Parsed, read: _Read) -> np.ndarray:
@@ -257,7 +284,7 @@ class ColumnReader:
             self.faults.note(name, faults.ERRORS, column[rows], lines[rows])
 
 
-_NO_TEXTS, _PLAIN = Texts(np.empty(0, np.int32), np.empty(0, object)), Notation()
+_NO_TEXTS = Texts(np.empty(0, np.int32), np.empty(0, object))
 
 
 def _merged(typed: np.ndarray | None, values: np.ndarray, texts: Texts) -> np.ndarray:
@@ -270,7 +297,7 @@ def _is_binary(values: np.ndarray) -> bool:
     return bool(((values == 0) | (values == 1) | np.isnan(values)).all())
 
 
-def _notation_of_dates(column: Split, texts: Texts, parts: dates.Parts) -> Notation:
+def _notation_of_dates(name: str, column: Split, texts: Texts, parts: dates.Parts) -> Notation:
     offsets, years = column.offsets, np.empty(0, np.int64)
     if column.typed is not None:
         years = dates.years_of(column.typed)
@@ -280,5 +307,10 @@ def _notation_of_dates(column: Split, texts: Texts, parts: dates.Parts) -> Notat
     if offsets is not None:
         distinct, counts = np.unique(offsets[np.isfinite(offsets)], return_counts=True)
         seen = distinct[np.argsort(-counts, kind="stable")].astype(int).tolist()
+    is_year_round = len(np.unique(parts.month)) > 8
+    if len(seen) == 1 and seen[0] and not is_year_round:  # it may have missed summer time
+        seen += [other for other in (seen[0] - 3600, seen[0] + 3600) if other]
     zone = column.zone if dates.zone_named(column.zone) else ""
-    return Notation(last_year=dates.last_year_of(parts, years), zone=zone, offsets=tuple(seen))
+    return Notation(
+        last_year=dates.last_year_of(name, parts, years), zone=zone, offsets=tuple(seen)
+    )

@@ -1,10 +1,9 @@
 """Text that reads two ways: 1.250 by its decimal mark, and 03/04/2020 by its order.
 
-A cell that reads one way only is read so, and is evidence. One that reads both ways follows the
-option or, if it is written as in a model's training table, that table. Evidence against the
-training table is an error, so that a few neighbours never change a row's value; only a column that
-was rewritten throughout is followed, with a warning. Any other such cell follows its own column,
-the other columns, and last what is usual.
+A cell that reads one way only is read so, and is evidence. In training, one that reads both ways
+follows the option, its own column, the other columns, and last what is usual. A model reads it as
+in training, and evidence against that is an error, so that a few neighbours never change a row's
+value. Only a table that was rewritten throughout is followed, with a warning.
 """
 
 import warnings
@@ -13,7 +12,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from widemargin.readers.table import Schema, Texts
+from widemargin.readers.table import Notation, Schema, Texts
 from widemargin.readers.tables import dates, numbers
 from widemargin.readers.tables.cells import Origin
 from widemargin.runtime.errors import InputError
@@ -25,6 +24,7 @@ class Convention(ABC):
     """One of two `answers` for each column of a table, across its batches."""
 
     answers: tuple[str, str]
+    flag: str
 
     def __init__(self, origin: Origin, model: Schema | None, given: str | None) -> None:
         self._origin, self._model, self.given = origin, model, given
@@ -68,86 +68,92 @@ class Convention(ABC):
         if name not in self._open:
             return
         trained, shown = self._trained(name), self._shown(name)
-        if shown is None:  # a column that is written as it was in training says nothing new
-            others = [c for c in self._proofs if not trained or self._shown(c) != self._trained(c)]
-            found = set(map(self._shown, others)) - {None}
-            shown = found.pop() if len(found) == 1 else None
-        elif trained not in (None, shown) and self._is_rewritten(name, texts):
-            self._chosen[name] = shown
-            warnings.warn(
-                f"{self._origin.name}: column {name!r} is not written as in training. Its other "
-                f"cells show how to read {self._open[name]!r}.",
-                stacklevel=2,
-            )
-        answer = self.expected(name) or shown or self._usual(name, texts)
+        # A column that is written as it was in training says nothing new.
+        news = [c for c in self._proofs if not trained or self._shown(c) != self._trained(c)]
+        if shown is None and len(found := set(map(self._shown, news)) - {None}) == 1:
+            shown = found.pop()
+        if trained and shown not in (None, trained) and name not in self._chosen:
+            against = sum(self._proofs[column][str(shown)] for column in news)
+            if against > _FEW_CELLS and trained not in self._proofs.get(name, ()):
+                self._chosen[name] = str(shown)
+                self._warn(
+                    name, "is not written as in training, and is read as the other cells are"
+                )
+        answer = self._chosen.get(name) or (
+            (trained or shown) if shown else self._usual(name, texts)
+        )
         if answer is None or shown not in (None, answer):
             as_trained = ", and the table is not written as in training" * bool(trained)
             raise InputError(
                 f"{self._origin.name}: {self._open[name]!r} in column {name!r} may "
-                + self._question(self._open[name]).format(as_trained)
+                f"{self._doubt(self._open[name])}{as_trained}. {self._remedy()}"
             )
         self._chosen[name] = answer
 
-    def _is_rewritten(self, name: str, texts: Texts) -> bool:
-        proofs = self._proofs[name]
-        is_clear = len(proofs) == 1 and proofs.total() > max(_FEW_CELLS, len(texts) / 4)
-        return is_clear and name not in self._chosen
+    def _warn(self, name: str, message: str) -> None:
+        cell = f"{self._open[name]!r} in column {name!r}"
+        warnings.warn(f"{self._origin.name}: {cell} {message}.", stacklevel=2)
+
+    def _remedy(self) -> str:
+        if self._origin.is_frame:
+            return "Convert the column from text first."
+        return (
+            f"Add {' or '.join(f'{self.flag} {answer}' for answer in self.answers)} to settle it."
+        )
 
     @abstractmethod
     def _trained(self, name: str) -> str | None: ...
 
     @abstractmethod
     def _usual(self, name: str, texts: Texts) -> str | None:
-        """The answer where nothing shows one, or None to ask."""
+        """The answer where the table shows none, or None to ask."""
 
     @abstractmethod
-    def _question(self, cell: str) -> str: ...
+    def _doubt(self, cell: str) -> str: ...
 
 
 class DecimalMark(Convention):
-    answers = numbers.MARKS
+    answers, flag = numbers.MARKS, "--decimal"
 
     def _trained(self, name: str) -> str | None:
+        """Semicolons go with decimal commas, so a file that gained or lost them is judged anew."""
         if self._model is None:
             return None
-        notation, cell = self._model.notation(name), self._open.get(name)
-        is_familiar = cell is None or notation.is_grouped or str(notation.decimal) in cell
-        # Semicolons go with decimal commas, so a file that gained or lost them is judged anew.
-        before, now = self._model.sep, self._origin.sep
-        has_changed = (
-            now == ";" != before if notation.decimal == "." else (before, now) == (";", ",")
-        )
-        return notation.decimal if is_familiar and not has_changed else None
+        mark, before, now = self._model.notation(name).decimal, self._model.sep, self._origin.sep
+        if mark == ",":
+            return None if (before, now) == (";", ",") else mark
+        return None if now == ";" and (before != ";" or not mark) else "."
 
     def _usual(self, name: str, texts: Texts) -> str | None:
-        cell, sep = self._open[name], self._origin.sep
-        trained = self._model.notation(name).decimal if self._model else None
+        cell, sep, trained = self._open[name], self._origin.sep, self._trained(name)
+        notation = self._model.notation(name) if self._model else Notation()
+        if trained and (notation.is_grouped or str(notation.decimal) in cell):
+            return trained
         # 1.234 beside 987 may be thousands; where every cell has three decimals, it is not.
-        is_uniform = (sep != ";" or trained == ".") and all("." in text for text in texts.values)
-        if trained == "," or not (sep in (",", None) or is_uniform):
-            return None
-        if "," in cell or (self._model and self._model.notation(name).filled is not None):
-            warnings.warn(
-                f"{self._origin.name}: {cell!r} in column {name!r} is read as "
-                f"{numbers.parse(cell, '.')[0]:g}. If it is {numbers.parse(cell, ',')[0]:g}, add "
-                "--decimal ,",
-                stacklevel=2,
-            )
-        return "."
+        is_uniform = all("." in text for text in texts.values)
+        if notation.decimal == ",":
+            answer = trained if sep == ";" else None
+        elif sep == ";":
+            answer = "." if notation.decimal and (trained or is_uniform) else None
+        else:
+            answer = "." if sep in (",", None) or is_uniform or (trained and "." in cell) else None
+        if answer and ("," in cell or notation.filled is not None):
+            doubt = f"may {self._doubt(cell)}, and is read as {numbers.parse(cell, answer)[0]:g}"
+            self._warn(name, f"{doubt}. {self._remedy()[:-1]}")
+        return answer
 
-    def _question(self, cell: str) -> str:
-        values = " or ".join(f"{numbers.parse(cell, mark)[0]:g}" for mark in self.answers)
-        return f"be {values}{{}}. Add --decimal . or --decimal , to name the mark before decimals."
+    def _doubt(self, cell: str) -> str:
+        return "be " + " or ".join(f"{numbers.parse(cell, mark)[0]:g}" for mark in self.answers)
 
 
 class DateOrder(Convention):
-    answers = dates.ORDERS
+    answers, flag = dates.ORDERS, "--date-order"
 
     def _settle(self, name: str, texts: Texts) -> None:
         if len(self._proofs.get(name, ())) > 1:
             raise InputError(
                 f"{self._origin.name}: column {name!r} has some dates with the day first and some "
-                "with the month. Write them all one way, or add --date-order dmy or mdy."
+                f"with the month. Write them all one way. {self._remedy()}"
             )
         super()._settle(name, texts)
 
@@ -157,14 +163,13 @@ class DateOrder(Convention):
 
     def _usual(self, name: str, texts: Texts) -> str | None:
         was_month_first = self._model and self._model.notation(name).date_order == "mdy"
-        return "dmy" if self._has_points(name) and not was_month_first else None
+        return self._trained(name) or (
+            "dmy" if self._has_points(name) and not was_month_first else None
+        )
 
     def _has_points(self, name: str) -> bool:
         """Hardly anybody writes the month first with points."""
         return "." in self._open.get(name, "")[:3]
 
-    def _question(self, cell: str) -> str:
-        return (
-            "have the day or the month first{}. Add --date-order dmy or --date-order mdy, or "
-            "write it as 2024-01-31."
-        )
+    def _doubt(self, cell: str) -> str:
+        return "have the day or the month first"

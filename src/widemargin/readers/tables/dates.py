@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.readers.table import Notation
-from widemargin.readers.tables.numbers import seconds_of_day
+from widemargin.readers.tables import numbers
+from widemargin.readers.tables.numbers import CLOCK, seconds_of_day
 
 ORDERS = ("dmy", "mdy")
 
@@ -50,9 +51,10 @@ _FORMS = [
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?", re.ASCII)
 # A spreadsheet's count of days, from 1968 on. Below that, other programs count from other years.
 _SERIAL = re.compile(r"(?:2[5-9]|[3-6]\d)\d{3}(?:\.\d+)?", re.ASCII)
-_HOUR, _SECONDS_A_DAY = 3600, 86_400
+_SECONDS_A_DAY = 86_400
 _NO_DATE = (1970, 0, 0, math.nan, math.nan, False, False)
-_FURTHEST_AHEAD = 40  # years
+_FURTHEST_AHEAD = 15  # years
+_OF_BIRTH = re.compile("birth|born|dob", re.IGNORECASE)
 _CLEAR_GAP = 15  # years in a row without a date
 
 
@@ -95,16 +97,23 @@ def readings(parts: Parts, last_year: int) -> np.ndarray:
     return np.where(exists, days.astype(np.int64) * _SECONDS_A_DAY + parts.clock, np.nan)
 
 
+def on_day_zero(text: str) -> str:
+    """Format 1 took a workbook's times and durations for dates, counted from this day."""
+    seconds, unit = numbers.parse(text, ".")
+    is_clock = unit == CLOCK and math.isfinite(seconds)
+    return str(np.datetime64("1899-12-31", "s") + int(seconds)) if is_clock else text
+
+
 def is_date(text: str) -> bool:
     _, month, day, clock, _, _, may_swap = _parts(text)
     month, day = sorted((month, day)) if may_swap else (month, day)
     return 1 <= month <= 12 and 1 <= day <= 31 and not math.isnan(clock)
 
 
-def last_year_of(parts: Parts, known: np.ndarray) -> int:
+def last_year_of(name: str, parts: Parts, known: np.ndarray) -> int:
     """The end of the hundred years that have a column's dates in their middle.
 
-    `known` has the years of further cells. Two-digit years keep together, and start in the past.
+    `known` has the years of further cells. Two-digit years keep together, and end near today.
     """
     now, is_date = datetime.date.today().year, np.isfinite(parts.clock)
     if not len(years := np.unique(parts.year[is_date & parts.is_short])):
@@ -113,8 +122,8 @@ def last_year_of(parts: Parts, known: np.ndarray) -> int:
     gaps = np.diff(years, prepend=years[-1] - 100)
     if (gap := int(gaps.max())) < _CLEAR_GAP:
         return now
-    end = now + 1 - (now + 1 - int(years[gaps.argmax()])) % 100 + 100 - gap
-    return end + gap // 2 - 100 * (end > now + _FURTHEST_AHEAD)
+    latest = now if _OF_BIRTH.search(name) else now + _FURTHEST_AHEAD
+    return latest - (latest - int(years[gaps.argmax() - 1])) % 100 + gap // 2
 
 
 def localised(seconds: np.ndarray, offsets: np.ndarray, trained: Notation) -> np.ndarray:
@@ -126,9 +135,8 @@ def localised(seconds: np.ndarray, offsets: np.ndarray, trained: Notation) -> np
     if zone := zone_named(trained.zone):
         instants, places = np.unique(seconds[rows] - own, return_inverse=True)
         wanted = np.array([_offset_in(zone, instant) for instant in instants.tolist()])[places]
-    else:  # an hour's difference is summer time, but UTC has none
-        is_summer = (abs(own - usual) == _HOUR) & (own * usual != 0)
-        wanted = np.where(np.isin(own, trained.offsets) | is_summer, own, usual)
+    else:
+        wanted = np.where(np.isin(own, trained.offsets), own, usual)
     seconds = seconds.copy()
     seconds[rows] += wanted - own
     return seconds

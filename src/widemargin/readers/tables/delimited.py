@@ -121,7 +121,7 @@ def _split(lines: Sequence[str], more: Iterator[bytes], sep: str, width: int) ->
         taken.append("")  # a quote is still open at the end of the file
 
     def is_whole(text: str) -> bool:
-        return sep == "\t" and text.count(sep) == width - 1 > 0
+        return sep == "\t" and text.count(sep) == width - 1
 
     if not any('"' in text for text in lines):
         for line, cells in enumerate(_reader(iter(lines), sep)):
@@ -187,8 +187,11 @@ def _separator(sample: Sequence[str], options: TableOptions, model: Schema | Non
     text = "".join(sample)
     absent = [sep for sep in SEPARATOR_NAMES if sep not in text.replace("\t", "\t ")]
     merits = {sep: merit(sep) for sep in SEPARATOR_NAMES if sep not in absent[1:]}
+    if model and model.sep != " " and len(model.kinds.keys() - {model.target}) == 1:
+        merits.pop(" ", None)  # its one column may be messages with equally many words
     best = max(merits, key=merits.__getitem__)
-    return best if merits[best] > 0.2 else ","
+    is_lone = merits[best] <= 0.2 or best not in text
+    return ("\t" if model and model.sep == "\t" else ",") if is_lone else best
 
 
 def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterator[Rows]:

@@ -9,7 +9,6 @@ import numpy as np
 from widemargin.readers.table import Column, Notation, Schema, Texts
 from widemargin.readers.tables import kinds, names
 from widemargin.readers.tables.cells import Origin, as_written
-from widemargin.runtime.errors import InputError
 
 ODD = "holds {kind}s, so these cells are read as missing"
 OTHER_UNIT = "has {unit}, so these cells are read as missing"
@@ -74,19 +73,19 @@ class Faults:
                 seen = [*self._strangers[name], *texts.values[is_new & (counts > 0)][:_SHOWN]]
                 self._strangers[name] = list(dict.fromkeys(seen))[:_SHOWN]
 
-    def refuse_broken(self, schema: Schema) -> None:
-        """A column that mostly cannot be read, is in another unit, or was recoded."""
+    def broken(self, schema: Schema) -> str | None:
+        """Names a column that mostly cannot be read, is in another unit, or was recoded."""
         source = self._origin.name
         for (name, fault), cells in self._cells.items():
             if fault == ODD and cells.unusual(schema.notation(name)) > max(2, self._filled[name]):
-                raise InputError(
+                return (
                     f"{source}: the model needs {schema.kinds[name]}s in column {name!r}, but it "
                     f"has {cells}. Check that it is the right column, written as in training."
                 )
             if fault == OTHER_UNIT and cells.count > kinds.FEW_ODD * (
                 cells.count + self._filled[name]
             ):
-                raise InputError(
+                return (
                     f"{source}: column {name!r} had {_unit(schema, name)} in training, but has "
                     f"{cells}. Write it as in training."
                 )
@@ -94,12 +93,13 @@ class Faults:
             levels = schema.levels[name]
             is_recoded = len(strangers) > 1 and self._unknown[name] == self._filled[name]
             if is_recoded and levels.is_closed and not self._origin.options.allow_unknown:
-                raise InputError(
+                return (
                     f"{source}: column {name!r} seems recoded. It has {names.some(strangers)}, "
                     f"where training had {names.some(list(filter(None, levels.names)))}. Spell "
                     "them as in training or, if they are all new, add --allow-unknown (in Python, "
                     "set allow_unknown=True)."
                 )
+        return None
 
     def warn(self, schema: Schema) -> None:
         for (name, fault), cells in self._cells.items():

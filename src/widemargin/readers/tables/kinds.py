@@ -23,7 +23,9 @@ def likely_kind(column: Split) -> str:
     typed, texts = column.typed, column.texts
     if texts is None:
         return NUMBER if typed is None else kind_of(typed)
-    texts = marks.quantities(texts)
+    has_words, texts = words_among_marks(texts), marks.quantities(texts)
+    if has_words and typed is None and not len(texts.values):
+        return TEXT
     is_few = typed is None and 0 < len(texts.values) < _SAMPLE
     if is_few and not any(map(is_quantity, texts.values)):
         return TEXT
@@ -58,11 +60,16 @@ def usual_unit(found: Sequence[str], counts: np.ndarray, n_bare: int) -> str:
     return rows.most_common(1)[0][0] or (money[0] if len(money) == 1 else "")
 
 
-def words_among_marks(texts: Texts, is_declared: bool) -> tuple[str, ...]:
-    """The marks of a missing cell that are values in this column of text."""
+def words_among_marks(
+    texts: Texts, has_own_levels: bool = False, is_named: bool = False
+) -> tuple[str, ...]:
+    """The marks of a missing cell that are values in this column of text.
+
+    All are if its source `has_own_levels`. Some are beside blanks, or if it `is_named` a category.
+    """
     found = marks.MISSING_MARKS.intersection(texts.values.tolist())
-    if not is_declared:
-        found = found.intersection(marks.ALSO_WORDS if found and texts.codes.min() < 0 else ())
+    if found and not has_own_levels:
+        found = found.intersection(marks.ALSO_WORDS if is_named or texts.codes.min() < 0 else ())
     return tuple(sorted(found))
 
 

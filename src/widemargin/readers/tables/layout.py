@@ -157,7 +157,8 @@ class _Body:
         if not words or quantities or self.recurrences(record.cells):
             return False
         is_worded = may_be_any_words and (words > 1 or words == len(cells))
-        return is_worded or 2 * sum(map(units.is_unit, cells)) >= words
+        is_mark = len(set(cells)) == 1 and not cells[0].isalpha()  # n/d, (blank)
+        return is_worded or (2 * sum(map(units.is_unit, cells)) >= words and not is_mark)
 
     def recurrences(self, cells: list[str]) -> int:
         """How many of a row's words occur in their columns again."""
@@ -179,7 +180,9 @@ def _header_row(
         cells = records[wide[0]].cells
         columns = itertools.islice(zip(*body.rows, strict=True), _MOST_TYPED_COLUMNS)
         repeating = sum(2 * len(set(column)) <= len(column) for column in columns)
-        if model and (len(wide) == 1 or _fits(cells, model) or not (model.has_header or repeating)):
+        if model and (
+            len(wide) == 1 or _fits(cells, model) or not (model.has_header or model.levels)
+        ):
             return None
         return None if 2 * body.recurrences(cells) >= max(repeating, 1) else wide[0]
 

@@ -71,7 +71,8 @@ def match_columns(
         return {name: places[name] for name in wanted}
     # pandas numbers the columns of a frame that was given no names.
     is_numbered = _are_numbered(found.names) and found.names[-1] == str(len(found.names) - 1)
-    if is_numbered or (_are_numbered(model.names) and not set(wanted) & set(found.names)):
+    shared = set(wanted) & set(found.names)
+    if (is_numbered and len(shared) < len(wanted)) or (_are_numbered(model.names) and not shared):
         with contextlib.suppress(InputError):
             places = _by_position(source, replace(found, has_header=False), model, wanted)
             return {name: places[name] for name in wanted}

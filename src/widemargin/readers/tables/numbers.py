@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 MARKS = (".", ",")  # before the decimals
+CLOCK = ":"  # the unit of 14:30, which is in seconds
 LEAST_CODE = 10**15  # whole numbers from here on have more digits than float64 always holds
 
 _MINUS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
@@ -29,7 +30,7 @@ _DIGITS = {
 _UNGROUPED = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _PLAIN = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _THREE_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
-_CLOCK = re.compile(r"(\d{1,3}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?", re.I | re.ASCII)
+_CLOCK = re.compile(r"(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?([ap]m)?", re.I | re.ASCII)
 
 
 def parse(text: str, decimal: str) -> tuple[float, str]:
@@ -39,7 +40,7 @@ def parse(text: str, decimal: str) -> tuple[float, str]:
     if not text.isascii():
         text = unicodedata.normalize("NFKC", text).translate(_MINUS)
     if clock := _CLOCK.fullmatch(text):
-        return seconds_of_day(*clock.groups()), ""
+        return seconds_of_day(*clock.groups()), CLOCK
     bracketed = text.startswith("(") and text.endswith(")")
     cell = _CELL.fullmatch(text[1:-1] if bracketed else text)
     if not cell or not _DIGITS[decimal].fullmatch(cell["digits"]):

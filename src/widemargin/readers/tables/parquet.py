@@ -18,7 +18,7 @@ from widemargin.runtime.errors import InputError
 
 _BATCH_CELLS = 1 << 19
 _PANDAS_INDEX = "__index_level_"
-_OFFSET = re.compile(r"([+-])(\d\d):(\d\d)")
+_OFFSET = re.compile(r"([+-])(\d\d):?(\d\d)")
 _MOST_DIGITS = 38
 
 # Otherwise Polars panics at a valid time zone such as +05:30.

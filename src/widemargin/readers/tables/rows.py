@@ -14,6 +14,7 @@ from widemargin.readers.table import Texts
 from widemargin.readers.tables import marks, names, numbers
 from widemargin.readers.tables.cells import Split
 from widemargin.readers.tables.layout import Record
+from widemargin.runtime.errors import InputError
 
 _TEXT = pl.String | pl.Categorical
 _SAMPLE_CELLS = 1 << 16
@@ -49,8 +50,13 @@ class Rows:
         if len(blocks) == 1:
             return blocks[0]
         stored = [block.stored for block in blocks if block.stored is not None]
+        try:
+            frame = pl.concat([block.frame for block in blocks], how="vertical_relaxed")
+        except pl.exceptions.SchemaError as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"The parts hold a column in different types ({cause}).") from error
         return cls(
-            pl.concat([block.frame for block in blocks], how="vertical_relaxed"),
+            frame,
             np.concatenate([block.lines for block in blocks]),
             np.concatenate([block.sizes for block in blocks]),
             np.concatenate(stored) if stored else None,

@@ -1,5 +1,6 @@
 """A sheet of an xlsx workbook as rows of cells."""
 
+import datetime
 import io
 import posixpath
 import re
@@ -33,7 +34,7 @@ _UNCALCULATED = re.compile(
 )
 _FILLED_CELL = re.compile(rb'\br="([A-Z]{1,3})([0-9]{1,9})"[^<>]*(?<!/)>(?!\s*</)')
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,9}):([A-Z]{1,3})([0-9]{1,9})"')
-_DAY_ZERO = r"^(?:1899-12-3[01]|1904-01-01) (\d\d:\d\d:[\d.]+)$"  # that of a time without a date
+_DAYS_ZERO = (datetime.datetime(1899, 12, 31), datetime.datetime(1904, 1, 1))
 
 
 def open_workbook(
@@ -42,14 +43,14 @@ def open_workbook(
     options.refuse(source.name, "a workbook", "sep", "encoding")
     title, rows = read_sheet(source, options.sheet)
     skipped = options.header if isinstance(options.header, int) else 0
-    sample = rows.records(slice(skipped + layout.SAMPLE_ROWS))
+    sample = [r for r in rows.records(slice(skipped + layout.SAMPLE_ROWS)) if any(r.cells)]
     found = layout.find_layout(source.name, sample, options, model)
     origin = Origin(source.name, found.header, options, notes=[f"xlsx, sheet {title!r}"])
     return origin, found, iter([rows.where(rows.lines >= found.start)])
 
 
 def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
-    """A sheet's name, and its rows that are not blank."""
+    """A sheet's name, and its rows that have any cell."""
     try:
         with zipfile.ZipFile(source.seekable()) as archive:
             book = _Book(source.name, archive)
@@ -60,7 +61,8 @@ def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
     except (fastexcel.FastExcelError, ElementTree.ParseError, KeyError, *npz.DAMAGE) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{source.name} is damaged ({cause}). Save it again.") from error
-    return sheet.name, rows.where(rows.are_filled()) if rows.frame.width else rows
+    has_cells = rows.frame.select(pl.all().is_not_null()).to_numpy().any(axis=1)
+    return sheet.name, rows.where(has_cells)
 
 
 class _Book:
@@ -71,15 +73,22 @@ class _Book:
         members = {member: archive.read(member) for member in archive.namelist()}
         links = ElementTree.fromstring(members["xl/_rels/workbook.xml.rels"])
         paths = {e.get("Id"): posixpath.join("/xl", e.get("Target", ""))[1:] for e in links}
-        self._name, self._xml = name, dict[str, bytes]()
+        self._name, self._xml, self.shown = name, dict[str, bytes](), list[str]()
         for sheet in ElementTree.fromstring(members["xl/workbook.xml"]).findall(".//{*}sheet"):
             path = paths[next((v for key, v in sheet.items() if key.endswith("}id")), None)]
             self._xml[sheet.get("name", "")] = members[path] = _with_marks(members[path])
+            self.shown += [sheet.get("name", "")] * (sheet.get("state", "visible") == "visible")
         with zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
             for member, content in members.items():
                 copy.writestr(member, content)
         self._reader, self._left = fastexcel.read_excel(buffer.getvalue()), dict[str, int]()
         self.titles = self._reader.sheet_names
+
+    def size(self, title: str) -> tuple[bool, bool, int]:
+        """Whether it has several rows, and several columns; and its filled cells."""
+        cells = _FILLED_CELL.findall(self._xml[title])
+        columns, rows = ({cell[axis] for cell in cells} for axis in range(2))
+        return len(rows) > 1, len(columns) > 1, len(cells)
 
     def sheet(self, title: str) -> Any:
         """Its cells as text. It is held whole, with room for every cell up to its last."""
@@ -108,7 +117,7 @@ class _Book:
             is_rounded = (text.cast(pl.Float64, strict=False) != value).fill_null(False)
             is_number = truth.is_not_null()
             text = value.cast(pl.String).zip_with(is_rounded & is_number, text)
-            columns.append(text.str.replace(_DAY_ZERO, "$1"))
+            columns.append(_with_clocks(text))
             stored.append(np.where(is_number.to_numpy(), value.to_numpy(), np.nan))
         places = self._merged(sheet.name, texts.select(pl.all().is_not_null()).to_numpy().copy())
         cells = pl.concat(columns, rechunk=True)
@@ -132,12 +141,29 @@ class _Book:
         return places
 
 
+def _with_clocks(texts: pl.Series) -> pl.Series:
+    """Times and durations come as dates in a calendar's first weeks. They become 30:15:00."""
+    if not texts.str.contains(r"^(?:1899|190[04])-").any():
+        return texts
+    moments = texts.str.to_datetime("%F %T%.f", strict=False)
+    for zero in _DAYS_ZERO:
+        seconds = (moments - zero).dt.total_seconds()
+        if seconds.is_between(0, 59 * 86_400).all():
+            parts = (seconds // 3600, seconds // 60 % 60, seconds % 60)
+            clocks = pl.concat_str(
+                [part.cast(pl.String).str.zfill(2) for part in parts], separator=":"
+            )
+            return pl.select(clocks.fill_null(texts)).to_series()
+    return texts
+
+
 def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
 def _with_marks(xml: bytes) -> bytes:
-    """Errors such as #DIV/0!, and formulas without a value, as text. fastexcel drops both."""
+    """Errors such as #DIV/0!, formulas without a value and empty texts, which fastexcel drops."""
+    xml = xml.replace(b' t="inlineStr" />', b' t="str"><v>&#32;</v></c>')
     if b't="e"' in xml:
         xml = _ERROR_CELL.sub(rb'\1"str"', xml)
     marked = rb'<\1c \2 t="str"><\1v>' + marks.UNCALCULATED.encode() + rb"</\1v></\1c>"
@@ -152,16 +178,16 @@ def _chosen_sheet(source: str, book: _Book, wanted: str | None) -> Any:
         if (title := known.get(wanted) or known.get(wanted.casefold())) is None:
             raise InputError(f"--sheet {wanted!r}: {source} has only {names.some(titles, 30)}.")
         return book.sheet(title)
-    sheets = [book.sheet(title) for title in titles]
-    if not sheets:
+    if not titles:
         raise InputError(f"{source} has no sheets. Save it again.")
-    shown = [sheet for sheet in sheets if sheet.visible == "visible" and sheet.height > 1]
-    tables = [sheet for sheet in shown if sheet.width > 1] or shown or sheets[:1]
-    largest = max(tables, key=lambda sheet: sheet.height * sheet.width)
-    if others := [sheet.name for sheet in tables if sheet is not largest]:
+    shown = book.shown or titles
+    sizes = {title: book.size(title) for title in shown} if len(shown) > 1 else {}
+    largest = max(sizes, key=sizes.__getitem__, default=shown[0])
+    rivals = [title for title, size in sizes.items() if size[0] and size[:2] == sizes[largest][:2]]
+    if others := [title for title in rivals if title != largest]:
         warnings.warn(
-            f"{source}: read its largest sheet, {largest.name!r}. To read another of "
+            f"{source}: read its largest sheet, {largest!r}. To read another of "
             f"{names.some(others)}, add --sheet NAME.",
             stacklevel=2,
         )
-    return largest
+    return book.sheet(largest)
