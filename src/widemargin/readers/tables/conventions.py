@@ -127,7 +127,8 @@ class DecimalMark(Convention):
     def _usual(self, name: str, texts: Texts) -> str | None:
         cell, sep, trained = self._open[name], self._origin.sep, self._trained(name)
         notation = self._model.notation(name) if self._model else Notation()
-        if trained and (notation.is_grouped or str(notation.decimal) in cell):
+        is_familiar = notation.is_grouped or str(notation.decimal) in cell
+        if trained and (is_familiar or trained in map(self._shown, self._proofs)):
             return trained
         # 1.234 beside 987 may be thousands; where every cell has three decimals, it is not.
         is_uniform = all("." in text for text in texts.values)

@@ -62,7 +62,7 @@ def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{source.name} is damaged ({cause}). Save it again.") from error
     has_cells = rows.frame.select(pl.all().is_not_null()).to_numpy().any(axis=1)
-    return sheet.name, rows.where(has_cells)
+    return sheet.name, rows.where(np.asarray(has_cells))
 
 
 class _Book:
