@@ -28,15 +28,19 @@ _FEW_LEVELS = 20  # up to here, a column's values are a list, however finely the
 _SIGNIFICANCE = 0.05  # for a lone repeat
 _NO_MATCH = 0.01  # chance matches expected in all the data
 _FEW_PATTERNS, _OFTEN = 16, 10  # so few, so often on average, are categories in any encoding
-_HARMLESS = 0.01  # a share of repeats that can be held out together, even if it is chance
+_FEW_REPEATS, _RARE_PATTERN = 0.25, 0.02  # shares of the rows
 
 _Column = tuple[np.ndarray, np.ndarray]  # the rows that have it, and their values
 
 
-def find_copies(X: Any, weights: np.ndarray, kernel: Kernel | None = None) -> np.ndarray:
+def find_copies(
+    X: Any, weights: np.ndarray, kernel: Kernel | None = None, *, strict: bool = False
+) -> np.ndarray:
     """For each row, the first of its copies that has weight. A row with no weight has none.
 
     X is anything that an estimator takes, so its columns may be unknown, or mixed by an encoding.
+    Unless `strict`, a few repeats of rare patterns all count: it costs a fold nothing to hold them
+    out together, and weighing them takes time.
     """
     rows, alone = np.flatnonzero(weights), np.arange(row_count(X))
     if hasattr(X, "columns") and np.asarray(X).dtype.kind in "biuf":
@@ -48,11 +52,14 @@ def find_copies(X: Any, weights: np.ndarray, kernel: Kernel | None = None) -> np
         firsts, has_features = _first_at_no_distance(X, rows), False
     else:
         firsts = first_equals(X, rows) if has_features else _first_equal_objects(X, rows)
-    distinct = np.count_nonzero(firsts[rows] == rows)
+    counts = np.bincount(firsts[rows])
+    distinct = np.count_nonzero(counts)
     if distinct <= min(_FEW_PATTERNS, len(rows) / _OFTEN):
         return alone
-    is_worth_weighing = has_features and distinct < (1 - _HARMLESS) * len(rows)
-    return beyond_chance(X, firsts, rows) if is_worth_weighing else firsts
+    are_few = distinct >= (1 - _FEW_REPEATS) * len(rows) and counts.max() <= _RARE_PATTERN * len(
+        rows
+    )
+    return beyond_chance(X, firsts, rows) if has_features and (strict or not are_few) else firsts
 
 
 def beyond_chance(X: Any, firsts: np.ndarray, rows: np.ndarray) -> np.ndarray:

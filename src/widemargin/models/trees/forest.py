@@ -163,7 +163,7 @@ class _Forest(Averaging):
         """Predict each row from the trees that drew neither it nor a copy of it."""
         trees, weighted = self._averaged(), np.flatnonzero(rows.weights)
         sums, counts = np.zeros((len(rows.y), rows.width)), np.zeros((len(rows.y), 1))
-        firsts = find_copies(rows.X, rows.weights)
+        firsts = find_copies(rows.X, rows.weights, strict=True)
         for number, seed in enumerate(seeds):
             unseen = np.bincount(firsts[weighted], bootstrap.counts(seed), len(firsts))[firsts] == 0
             if unseen.any():
