@@ -54,9 +54,8 @@ def _times_of(table: Table) -> tuple[list[Time], list[Time]]:
     """The columns that are times of the calendar, and those that may only count time."""
     calendar = [(name, moments(table.columns[name])) for name in dates_of_events(table)]
     numbers, counters = dict[str, Any](), []
-    for name, column in table.columns.items():
-        if isinstance(column, Texts):
-            column = _periods(column)
+    for name, given in table.columns.items():
+        column = _periods(given) if isinstance(given, Texts) else given
         if column is not None and kind_of(column) == NUMBER and _is_full(column):
             numbers |= {} if _OF_BIRTH & set(words_of(name)) else {name: column}
     calendar += _from_parts(numbers)
