@@ -1,62 +1,76 @@
 """The classifier that turns another's probabilities into decisions."""
 
 import copy
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
-from sklearn.utils import column_or_1d, get_tags
+from sklearn.utils import Tags, column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from widemargin.decision import rule
 from widemargin.decision.scoring import mean_cost
 from widemargin.decision.tables import cost_table
+from widemargin.protocol.abilities import can_fit, has_probabilities, has_tags
+from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
 from widemargin.protocol.priors import listed, prior_values
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike, ClassWeight, Costs, Priors, Weights
 from widemargin.runtime.errors import InputError
 
 
-class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+@declared
+class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
     """Predicts what has the least expected cost, from any classifier's probabilities.
 
     `costs` and `priors` play no part in fitting, so either may be changed on a fitted model.
 
-    Args:
-        estimator: A classifier or pipeline with `predict_proba`. X goes to it untouched. For one
-            that is already fitted, use scikit-learn's `FrozenEstimator`, and still call `fit`.
-        costs: `costs[truth][prediction]`, as an array in the order of `classes_`, or as nested
-            dicts by label. A prediction in the dicts that is no class, such as "review", is made
-            wherever it is cheapest. None is a cost of 1 for each mistake.
-        priors: The class frequencies where the model is used: "uniform", or shares or counts in
-            the order of `classes_` or by label. They replace those of training, and so undo any
-            `class_weight`. A prior of 0 switches a class off.
+    Notes
+    -----
+    X goes to the estimator untouched. For one that is already fitted, use scikit-learn's
+    `FrozenEstimator`, and still call `fit`.
 
-    Attributes:
-        estimator_: The fitted copy of `estimator`.
-        actions_: What `predict` can return: `classes_`, and then the other predictions in `costs`.
-        training_prior_: The frequencies that the probabilities of `estimator_` assume: its own
-            `class_prior_`, or else each class's share of the sample weights times class weights.
-        class_prior_: Those that `predict_proba` assumes: `priors`, or else `training_prior_`.
+    Costs and priors are arrays in the order of `classes_`, or dicts by label. A prediction in the
+    dicts that is no class, such as "review", is made wherever it is cheapest. Priors replace the
+    frequencies of training, and so undo any `class_weight`. A prior of 0 switches a class off.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3]], ["well", "well", "ill", "ill"]
+    >>> costs = {"ill": {"well": 20}, "well": {"ill": 1}}
+    >>> model = wm.CostSensitiveClassifier(wm.LogisticRegression(), costs).fit(X, y)
+    >>> model.predict([[1]]).tolist()
+    ['ill']
     """
 
-    def __init__(self, estimator: Any, costs: Any = None, priors: Any = None) -> None:
-        self.estimator = estimator
-        self.costs = costs
-        self.priors = priors
+    estimator: Annotated[BaseEstimator, "A classifier or pipeline with `predict_proba`."]
+    costs: Annotated[Costs, "`costs[truth][prediction]`. None is 1 for each mistake."] = None
+    priors: Annotated[Priors, "The class frequencies where it is used, as shares or counts."] = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
+    estimator_: BaseEstimator = saved("estimator", "The fitted copy of `estimator`.")
+    classes_: np.ndarray = fitted("Those of `estimator_`.")
+    n_features_in_: int = fitted("That of `estimator_`, if it has one.")
+    feature_names_in_: np.ndarray = fitted("Those of `estimator_`, if it has them.")
+    training_prior_: np.ndarray = saved(
+        "training_prior", "The frequencies that `estimator_` assumes.", read=SavedState.shares
+    )
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None, **fit_params: Any
+    ) -> Self:
         """Fit a copy of the estimator. In a pipeline, each step that takes weights gets them."""
-        if not hasattr(self.estimator, "predict_proba"):
+        if not has_probabilities(self.estimator):
             raise InputError(
                 f"{type(rule.final_classifier(self.estimator)).__name__} has no predict_proba, "
                 "which decisions under costs need. For an SVM, set probability=True."
             )
         if y is None:
             raise InputError("This classifier requires y to be passed, but the target y is None.")
-        y, model = column_or_1d(y, warn=True), clone(self.estimator)
+        y, model = np.asarray(column_or_1d(y, warn=True)), clone(self.estimator)
         if len(y) and model is not self.estimator:  # a frozen one has its own classes
             self._check_tables(check_labels(y, len(y), sample_weight, None).classes)
         if sample_weight is not None:
@@ -67,13 +81,12 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
             self._check_tables(self.classes_)
             self.training_prior_ = _frequencies(model, y, sample_weight, fit_params)
             for name in ("n_features_in_", "feature_names_in_"):
-                if hasattr(self, name):
-                    delattr(self, name)
+                self._forget(name)
                 if hasattr(model, name):
                     setattr(self, name, getattr(model, name))
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each class, corrected for `priors`."""
         check_is_fitted(self)
         if self.priors is None:
@@ -87,31 +100,33 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
                 logs = np.log(self.estimator_.predict_proba(X))
         return rule.corrected(logs, priors, self.training_prior_)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def expected_cost(self, X: Any) -> np.ndarray:
+    def expected_cost(self, X: ArrayLike) -> np.ndarray:
         """The risk of each prediction, (rows, actions), in the order of `actions_`."""
         return rule.expected_costs(self.predict_proba(X), cost_table(self.costs, self.classes_))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The action of least expected cost; in a tie, the first."""
         decisions = rule.decide(self.predict_proba(X), self.classes_, self.costs)
         return decisions.actions[decisions.chosen]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> float:
         """Accuracy, in which an action that is no class is wrong. For cost, use `cost_scorer`."""
         return 1 - mean_cost(y, self.predict(X), self.classes_, None, sample_weight)
 
     @property
     def actions_(self) -> np.ndarray:
+        """What `predict` can return: `classes_`, and then the other predictions in `costs`."""
         check_is_fitted(self)
         return cost_table(self.costs, self.classes_).actions
 
     @property
     def class_prior_(self) -> np.ndarray:
+        """The frequencies that `predict_proba` assumes: `priors`, or else `training_prior_`."""
         check_is_fitted(self)
         if self.priors is None:
             return self.training_prior_
@@ -122,26 +137,23 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         if self.priors is not None:
             prior_values(self.priors, classes)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if hasattr(self.estimator, "__sklearn_tags__"):
+        if has_tags(self.estimator):
             tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
         return tags
 
-    def _export_state(self) -> dict[str, Any]:
-        return {"estimator": self.estimator_, "training_prior": self.training_prior_}
-
     def _import_state(self, state: SavedState) -> None:
-        model: Any = state.value("estimator", BaseEstimator)
-        usable = hasattr(model, "predict_proba") and hasattr(model, "classes_")
-        usable = usable and hasattr(self.estimator, "fit")
+        super()._import_state(state)
+        model = self.estimator_
+        usable = has_probabilities(model) and hasattr(model, "classes_") and can_fit(self.estimator)
         state.require(usable, "its estimator is not a fitted classifier with probabilities")
-        self.estimator_, self.classes_ = model, np.asarray(model.classes_)
-        self.training_prior_ = state.shares("training_prior", len(self.classes_))
+        self.classes_ = np.asarray(model.classes_)
+        state.shares("training_prior", len(self.classes_))
         self._check_tables(self.classes_)
 
 
-def _weight_parameters(model: Any, prefix: str = "") -> list[str]:
+def _weight_parameters(model: BaseEstimator, prefix: str = "") -> list[str]:
     """The names under which `fit` takes weights. The classifier itself is never passed over."""
     if not isinstance(model, Pipeline) or sklearn.get_config()["enable_metadata_routing"]:
         return [f"{prefix}sample_weight"]
@@ -154,12 +166,14 @@ def _weight_parameters(model: Any, prefix: str = "") -> list[str]:
     return names + _weight_parameters(last, f"{prefix}{last_name}__")
 
 
-def _frequencies(model: Any, y: np.ndarray, weights: Any, fit_params: dict[str, Any]) -> np.ndarray:
+def _frequencies(
+    model: BaseEstimator, y: np.ndarray, weights: Any, fit_params: dict[str, Any]
+) -> np.ndarray:
     recorded = rule.frequencies_of(model)
     if recorded is not None:
         return recorded
     weights = fit_params.get(_weight_parameters(model)[-1], weights)
-    class_weight = getattr(rule.final_classifier(model), "class_weight", None)
+    class_weight: ClassWeight = getattr(rule.final_classifier(model), "class_weight", None)
     if isinstance(class_weight, str):  # a forest's "balanced_subsample" too
         class_weight = "balanced"
     classes, seen = np.asarray(model.classes_).tolist(), set(y.tolist())

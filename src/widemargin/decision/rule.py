@@ -4,13 +4,15 @@ With p the posterior and costs[truth][prediction], the risks are p @ costs. If t
 change from q to r, and each class's rows look as before, the posterior goes as p r / q.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.base import BaseEstimator
 
 from widemargin.decision.tables import CostTable, cost_table
 from widemargin.protocol.priors import prior_values
+from widemargin.protocol.types import Costs, Priors
 from widemargin.runtime.errors import InputError
 
 
@@ -25,8 +27,8 @@ class Decisions(NamedTuple):
 def decide(
     probabilities: np.ndarray,
     classes: np.ndarray,
-    costs: Any = None,
-    priors: Any = None,
+    costs: Costs = None,
+    priors: Priors = None,
     frequencies: np.ndarray | None = None,
 ) -> Decisions:
     """Correct the probabilities from `frequencies` to `priors`, and choose the cheapest action.
@@ -68,7 +70,7 @@ def corrected(logs: np.ndarray, priors: np.ndarray, frequencies: np.ndarray | No
     return probabilities
 
 
-def final_classifier(model: Any) -> Any:
+def final_classifier(model: BaseEstimator) -> BaseEstimator:
     """What gives the probabilities, inside pipelines and searches."""
     while not hasattr(model, "class_prior_"):
         if hasattr(model, "best_estimator_"):
@@ -80,7 +82,7 @@ def final_classifier(model: Any) -> Any:
     return model
 
 
-def frequencies_of(model: Any) -> np.ndarray | None:
+def frequencies_of(model: BaseEstimator) -> np.ndarray | None:
     """The class frequencies that a fitted model's probabilities assume, if it records them."""
     final = final_classifier(model)
     if hasattr(final, "class_log_prior_"):  # scikit-learn's naive Bayes for counts

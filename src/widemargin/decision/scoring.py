@@ -5,31 +5,43 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import column_or_1d
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from widemargin.decision.tables import cost_of, cost_table, costs_by_label
 from widemargin.protocol.inputs import check_sample_weight
+from widemargin.protocol.types import ArrayLike, Costs, Weights
 
 
-def cost_scorer(costs: Any) -> "CostScorer":
+def cost_scorer(costs: Costs) -> "CostScorer":
     """A `scoring` for searches and cross-validation: minus the mean cost of `predict`.
 
     Higher is better, as for every scorer. Rows count by `sample_weight`.
 
-    Args:
-        costs: `costs[truth][prediction]`, as an array in the order of the model's `classes_`, or
-            as nested dicts by label.
+    Parameters
+    ----------
+    costs : array-like or dict
+        `costs[truth][prediction]`, in the order of the model's `classes_`, or by label.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> model = wm.LinearSVC().fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> wm.cost_scorer([[0, 1], [10, 0]])(model, [[0], [3]], [1, 1])
+    -5.0
     """
     return CostScorer(costs)
 
 
 @dataclass(frozen=True, eq=False)
 class CostScorer:
-    costs: Any
+    costs: Costs
     reads_output_only: ClassVar[bool] = True  # so a search need not build a model to be scored
 
-    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def __call__(
+        self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None
+    ) -> float:
         return -mean_cost(y, estimator.predict(X), estimator.classes_, self.costs, sample_weight)
 
     def get_metadata_routing(self) -> MetadataRequest:
@@ -44,10 +56,14 @@ class CostScorer:
 
 
 def mean_cost(
-    y: Any, predictions: Any, classes: np.ndarray, costs: Any, sample_weight: Any = None
+    y: ArrayLike,
+    predictions: ArrayLike,
+    classes: np.ndarray,
+    costs: Costs,
+    sample_weight: Weights = None,
 ) -> float:
     """`classes` gives the order of an array of costs. None is a cost of 1 for each mistake."""
-    y = column_or_1d(y)
+    y = np.asarray(column_or_1d(y))
     weights = check_sample_weight(sample_weight, len(y))
     totals: dict[tuple[Any, Any], float] = defaultdict(float)
     for truth, prediction, weight in zip(

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.protocol.abilities import is_frame
 from widemargin.protocol.priors import as_numbers, listed, require_every_class
+from widemargin.protocol.types import Costs
 from widemargin.runtime.errors import InputError
 
 _NESTED = "nested dicts, costs[truth][prediction]"
@@ -23,7 +25,7 @@ class CostTable(NamedTuple):
     values: np.ndarray | None
 
 
-def cost_table(costs: Any, classes: np.ndarray) -> CostTable:
+def cost_table(costs: Costs, classes: np.ndarray) -> CostTable:
     """From None, a square array, nested dicts, or a pandas frame indexed by the true label.
 
     In dicts, a right answer that is left out costs 0. Rows of other labels are passed over, since
@@ -51,7 +53,7 @@ def cost_table(costs: Any, classes: np.ndarray) -> CostTable:
 
 def costs_by_label(costs: Any) -> Mapping[Any, Mapping[Any, Any]] | None:
     """The costs as nested dicts, or None if they go by position."""
-    if hasattr(costs, "columns") and hasattr(costs, "index"):
+    if is_frame(costs) and hasattr(costs, "index"):
         costs = costs.to_dict("index")
     if not isinstance(costs, Mapping):
         return None
@@ -64,14 +66,14 @@ def costs_by_label(costs: Any) -> Mapping[Any, Mapping[Any, Any]] | None:
 def without_pandas(parameters: dict[str, Any]) -> dict[str, Any]:
     """A frame of `costs` or a series of `priors` as the dicts that they stand for, to be saved."""
     plain = dict(parameters)
-    if hasattr(plain.get("costs"), "columns"):
+    if is_frame(plain.get("costs")):
         plain["costs"] = costs_by_label(plain["costs"]) or np.asarray(plain["costs"])
     if hasattr(plain.get("priors"), "items"):
         plain["priors"] = dict(plain["priors"].items())
     return plain
 
 
-def cost_of(costs: Mapping[Any, Mapping[Any, Any]], truth: Any, prediction: Any) -> float:
+def cost_of(costs: Mapping[Any, Mapping[Any, Any]], truth: object, prediction: object) -> float:
     require_every_class("costs has no row", costs, [truth])
     if prediction not in costs[truth] and prediction != truth:
         raise InputError(
@@ -84,7 +86,7 @@ def cost_of(costs: Mapping[Any, Mapping[Any, Any]], truth: Any, prediction: Any)
     return float(cost)
 
 
-def _bad_cost(truth: Any, prediction: Any, cost: Any) -> InputError:
+def _bad_cost(truth: object, prediction: object, cost: object) -> InputError:
     return InputError(
         f"costs must be finite numbers, but predicting {prediction!r} when the truth is {truth!r} "
         f"costs {cost!r}. To rule a prediction out, give it a large cost."

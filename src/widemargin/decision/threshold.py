@@ -1,18 +1,21 @@
 """A classifier that answers a rarer class before that class is the likeliest."""
 
 import copy
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy.special import logit
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.decision.rule import frequencies_of
-from widemargin.protocol.parameters import check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.abilities import has_probabilities
+from widemargin.protocol.estimator import Estimator, declared
+from widemargin.protocol.parameters import Bounds, check_number
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike
 
 
 def challenges(
@@ -34,33 +37,29 @@ def _has(method: str) -> Any:
     return available_if(lambda self: hasattr(self.estimator, method))
 
 
-class ThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
-    """Answers the usual class, unless the case for another passes a threshold.
+@declared
+class ThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
+    """Answers the usual class, unless the case for another passes a threshold."""
 
-    Args:
-        estimator: A classifier with probabilities, or with a score for each class.
-        threshold: For the strength that `challenges` gives.
-        usual: The place of the usual class in `classes_`.
-    """
+    estimator: Annotated[BaseEstimator, "With probabilities, or a score for each class."] = None
+    threshold: Annotated[float, Bounds(), "For the strength that `challenges` gives."] = 0.5
+    usual: Annotated[int, Bounds(at_least=0), "The place of the usual class in `classes_`."] = 0
 
-    def __init__(self, estimator: Any = None, threshold: float = 0.5, usual: int = 0) -> None:
-        self.estimator = estimator
-        self.threshold = threshold
-        self.usual = usual
+    estimator_: ClassifierMixin = saved("estimator", "The fitted copy of `estimator`.")
 
     @classmethod
-    def around(cls, fitted: Any, threshold: float, usual: int) -> Self:
+    def around(cls, fitted: BaseEstimator, threshold: float, usual: int) -> Self:
         model = cls(clone(fitted), threshold, usual)
         model.estimator_ = fitted
         return model
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> Self:
         self.estimator_ = clone(self.estimator).fit(X, y, **fit_params)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        if are_probabilities := hasattr(self, "predict_proba"):
+        if are_probabilities := has_probabilities(self):
             scores = self.predict_proba(X)
         elif (scores := self.decision_function(X)).ndim == 1:
             scores = np.column_stack([-scores, scores])
@@ -68,17 +67,18 @@ class ThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return self.classes_[np.where(strengths > self.threshold, rivals, self.usual)]
 
     @_has("predict_proba")
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The estimator's, which the threshold does not change."""
         return np.asarray(self.estimator_.predict_proba(X))
 
     @_has("decision_function")
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """The estimator's, which the threshold does not change."""
         return np.asarray(self.estimator_.decision_function(X))
 
     @property
     def classes_(self) -> np.ndarray:
+        """Those of `estimator_`."""
         return np.asarray(self.estimator_.classes_)
 
     @property
@@ -89,19 +89,16 @@ class ThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     @property
     def head_start(self) -> np.ndarray:
         """Added to the log probabilities, or else the scores, it makes the answer the largest."""
-        lead = logit(self.threshold) if hasattr(self, "predict_proba") else 2 * self.threshold
+        lead = logit(self.threshold) if has_probabilities(self) else 2 * self.threshold
         return np.where(np.arange(len(self.classes_)) == self.usual, lead, 0.0)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
         return tags
 
-    def _export_state(self) -> dict[str, Any]:
-        return {"estimator": self.estimator_}
-
     def _import_state(self, state: SavedState) -> None:
-        self.estimator_ = state.value("estimator", ClassifierMixin)
+        super()._import_state(state)
         state.require(type(self.estimator) is type(self.estimator_), "its estimators differ")
-        check_number("threshold", self.threshold)
-        check_number("usual", self.usual, at_least=0, at_most=len(self.classes_) - 1, integer=True)
+        self._check_parameters()
+        check_number("usual", self.usual, at_most=len(self.classes_) - 1)

@@ -1,15 +1,20 @@
 """Changes of coordinates: points to a radius and angles, and angles to points on a circle."""
 
 import math
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated
 
 import numpy as np
 
 from widemargin.maps.base import FeatureMap, plain
 from widemargin.maps.circle import cosines_and_sines
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.types import Matrix
 
 
+@declared
 class PolarMap(FeatureMap):
     """(x, y) to (radius, angle), in which a circle about the origin is a straight line.
 
@@ -17,15 +22,18 @@ class PolarMap(FeatureMap):
     give spherical coordinates: the radius, then for each column but the last two the angle, from
     0 to pi, between its axis and the row from that column on, then the angle of the last two.
 
-    Args:
-        n_jobs: Threads. None is all the cores that this process may use.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.maps.PolarMap().fit_transform([[3, 4]]).round(2)
+    array([[5.  , 0.93]])
     """
 
-    def __init__(self, *, n_jobs: int | None = None) -> None:
-        self.n_jobs = n_jobs
+    _: KW_ONLY
+    n_jobs: shared.NJobs = None
 
-    def _transform(self, X: Any) -> np.ndarray:
-        def fill(rows: Any, out: np.ndarray) -> None:
+    def _transform(self, X: Matrix) -> np.ndarray:
+        def fill(rows: Matrix, out: np.ndarray) -> None:
             x = plain(rows, out.dtype) + 0  # -0.0 would turn an angle of pi into -pi
             lengths = np.hypot.accumulate(x[:, ::-1], axis=1)[:, ::-1]  # the last keeps its sign
             out[:, 0] = np.abs(lengths[:, 0])
@@ -33,33 +41,33 @@ class PolarMap(FeatureMap):
 
         return self._filled(X, X.shape[1], fill)
 
-    def _names(self, inputs: Any) -> list[str]:
+    def _names(self, inputs: np.ndarray) -> list[str]:
         return ["radius", *(f"angle({name})" for name in inputs[:-1])]
 
 
+@declared
 class AngleMap(FeatureMap):
     """Each angle to a point on the unit circle: all the cosines, then all the sines.
 
     Inner products of the result are the `Angular` kernel, `sum cos(x - z)`.
 
-    Args:
-        period: A full turn, such as 360 for degrees or 24 for hours. The default is radians.
-        n_jobs: Threads. None is all the cores that this process may use.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.maps.AngleMap(period=24).fit_transform([[4]]).round(2)
+    array([[0.5 , 0.87]])
     """
 
-    def __init__(self, period: float = math.tau, *, n_jobs: int | None = None) -> None:
-        self.period = period
-        self.n_jobs = n_jobs
+    period: Annotated[float, Bounds(above=0), "A full turn, such as 360 or 24 hours."] = math.tau
+    _: KW_ONLY
+    n_jobs: shared.NJobs = None
 
-    def _check_parameters(self) -> None:
-        check_number("period", self.period, above=0)
-
-    def _transform(self, X: Any) -> np.ndarray:
-        def fill(rows: Any, out: np.ndarray) -> None:
+    def _transform(self, X: Matrix) -> np.ndarray:
+        def fill(rows: Matrix, out: np.ndarray) -> None:
             turns = plain(rows, np.float64) / float(self.period)
             cosines_and_sines((turns - np.rint(turns)).astype(out.dtype, copy=False), out)
 
         return self._filled(X, 2 * X.shape[1], fill)
 
-    def _names(self, inputs: Any) -> list[str]:
+    def _names(self, inputs: np.ndarray) -> list[str]:
         return [f"{function}({name})" for function in ("cos", "sin") for name in inputs]

@@ -11,17 +11,22 @@ Vedaldi and Zisserman, "Efficient Additive Kernels via Explicit Feature Maps", T
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY
+from typing import Annotated, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+from sklearn.utils import Tags
 
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.operands import check_nonnegative
 from widemargin.kernels.standard import AdditiveChi2, Intersection
 from widemargin.maps.base import TILE_VALUES, FeatureMap, new_array, plain, result_type, sparse_like
 from widemargin.maps.circle import cosines_and_sines
-from widemargin.protocol.parameters import check_choice, check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds, check_choice
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, Matrix, issparse
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import spans
 
@@ -69,15 +74,15 @@ class _HistogramMap(FeatureMap):
     @abstractmethod
     def _kernel_name(self) -> str: ...
 
-    def _checked(self, X: Any, *, reset: bool) -> Any:
+    def _checked(self, X: ArrayLike, *, reset: bool) -> Matrix:
         X = super()._checked(X, reset=reset)
         check_nonnegative(X, self._kernel_name)
         return X
 
-    def _transform(self, X: Any) -> Any:
+    def _transform(self, X: Matrix) -> Matrix:
         count, dtype = self._per_value, result_type(X)
         width = X.shape[1] * count
-        if not sp.issparse(X):
+        if not issparse(X):
             out = new_array((len(X), width), dtype)
 
             def fill(rows: slice) -> None:
@@ -99,62 +104,68 @@ class _HistogramMap(FeatureMap):
         starts = X.indptr.astype(np.int64) * count
         return sparse_like(X, values.reshape(-1), columns.reshape(-1), starts, width)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.positive_only = True
         return tags
 
 
+@declared
 class HellingerMap(_HistogramMap):
     """The square root of each value: the exact map of the `Hellinger` kernel.
 
-    Args:
-        n_jobs: Threads. None is all the cores that this process may use.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.maps.HellingerMap().fit_transform([[4, 9]])
+    array([[2., 3.]])
     """
+
+    _: KW_ONLY
+    n_jobs: shared.NJobs = None
 
     _per_value = 1
     _kernel_name = "Hellinger"
 
-    def __init__(self, *, n_jobs: int | None = None) -> None:
-        self.n_jobs = n_jobs
-
     def _expand(self, values: np.ndarray, out: np.ndarray) -> None:
         np.sqrt(values, out=out[:, 0])
 
-    def _names(self, inputs: Any) -> list[str]:
+    def _names(self, inputs: np.ndarray) -> list[str]:
         return [f"sqrt({name})" for name in inputs]
 
 
+@declared
 class HomogeneousKernelMap(_HistogramMap):
     """`2 * order + 1` features for each bin, whose inner products approximate an additive kernel.
 
     Counts of any size work, and sparse input stays sparse.
 
-    Args:
-        kernel: "additive_chi2" (also "chi2"), `sum 2xz / (x + z)`; "intersection",
-            `sum min(x, z)`; or "jensen_shannon", `sum (x log2(1 + z/x) + z log2(1 + x/z)) / 2`.
-            The first two may also be kernel objects.
-        order: The number of frequencies above zero. More is more exact.
-        step: The distance between frequencies. None suits the kernel and the order.
-        n_jobs: Threads. None is all the cores that this process may use.
+    Notes
+    -----
+    The kernels are "additive_chi2" (also "chi2"), `sum 2xz / (x + z)`; "intersection",
+    `sum min(x, z)`; and "jensen_shannon", `sum (x log2(1 + z/x) + z log2(1 + x/z)) / 2`.
 
-    Attributes:
-        step_: The step in use.
-        amplitudes_: The factor of `sqrt(x)` at each frequency, from zero up.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.maps.HomogeneousKernelMap(order=2).fit_transform([[3, 0, 1]]).shape
+    (1, 15)
     """
 
-    def __init__(
-        self,
-        kernel: Any = "additive_chi2",
-        order: int = 1,
-        *,
-        step: float | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.order = order
-        self.step = step
-        self.n_jobs = n_jobs
+    kernel: Annotated[str | Kernel, "A name from the notes, or a kernel object."] = "additive_chi2"
+    order: Annotated[
+        int,
+        Bounds(at_least=0, at_most=MAX_ORDER),
+        "Frequencies above zero. More is more exact.",
+    ] = 1
+    _: KW_ONLY
+    step: Annotated[
+        float | None, Bounds(above=0, at_most=100), "Between frequencies. None suits the order."
+    ] = None
+    n_jobs: shared.NJobs = None
+
+    step_: float = saved("step", "The step in use.")
+    amplitudes_: np.ndarray = saved("amplitudes", "The factor of `sqrt(x)` at each frequency.")
 
     @property
     def _per_value(self) -> int:
@@ -162,25 +173,21 @@ class HomogeneousKernelMap(_HistogramMap):
 
     @property
     def _kernel_name(self) -> str:
-        return _NAMES.get(type(self.kernel), self.kernel)
+        return _NAMES.get(type(self.kernel), self.kernel)  # type: ignore[arg-type]  # checked at fit
 
     def _check_parameters(self) -> None:
         check_choice("kernel", self._kernel_name, _SPECTRA)
-        check_number("order", self.order, at_least=0, at_most=MAX_ORDER, integer=True)
-        check_number("step", self.step, above=0, at_most=100, optional=True)
+        super()._check_parameters()
 
-    def _fit(self, X: Any) -> None:
+    def _fit(self, X: Matrix) -> None:
         self.step_, self.amplitudes_ = sampled_spectrum(self._kernel_name, self.order, self.step)
 
     def _expand(self, values: np.ndarray, out: np.ndarray) -> None:
         expand(values, self.step_, self.amplitudes_, out)
 
-    def _names(self, inputs: Any) -> list[str]:
+    def _names(self, inputs: np.ndarray) -> list[str]:
         waves = [f"{f}{j}" for j in range(1, len(self.amplitudes_)) for f in ("cos", "sin")]
         return [f"{wave}({name})" for name in inputs for wave in ("sqrt", *waves)]
-
-    def _export_state(self) -> dict[str, Any]:
-        return {"step": self.step_, "amplitudes": self.amplitudes_}
 
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)

@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 from sklearn.utils import check_random_state
 
 from widemargin.kernels import tiles
@@ -15,11 +16,19 @@ from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.operands import as_matrix
 from widemargin.maps.base import new_array, result_type
-from widemargin.protocol.parameters import check_choice
+from widemargin.protocol.abilities import shape_of
+from widemargin.protocol.parameters import Bounds, check_choice
+from widemargin.protocol.types import ArrayLike, Matrix, Samples, Seed
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import single_threaded_blas, spans
 from widemargin.solvers.mixture.seeding import move_to_means
+
+Choice = Annotated[
+    Literal["random", "kmeans"] | ArrayLike,
+    "'random' for rows of X, 'kmeans' for cluster centres, or the points themselves.",
+]
+Count = Annotated[int, Bounds(at_least=1), "How many points to choose, and so features to make."]
 
 _TILE_ROWS = 256
 _TILE_VALUES = 1 << 16
@@ -29,8 +38,8 @@ _SPREAD_SEEDS_UP_TO = 128  # clusters; beyond, k-means++ costs more than all the
 
 
 def choose_landmarks(
-    name: str, choice: Any, X: Any, count: int, random_state: Any, threads: int
-) -> tuple[Any, np.ndarray | None]:
+    name: str, choice: Choice, X: Any, count: int, random_state: Seed, threads: int
+) -> tuple[Samples, np.ndarray | None]:
     """The landmarks and, if they are rows of X, their positions. `name` is the parameter's."""
     is_table = isinstance(X, np.ndarray) or sp.issparse(X)
     is_table = is_table and X.ndim == 2 and X.dtype.kind in "biuf"
@@ -50,9 +59,9 @@ def choose_landmarks(
     return _cluster_centres(sample, count, random, threads), None
 
 
-def _given(name: str, landmarks: Any, width: int | None) -> Any:
+def _given(name: str, landmarks: Samples, width: int | None) -> Samples:
     if width is None:
-        landmarks = landmarks if hasattr(landmarks, "shape") else list(landmarks)
+        landmarks = landmarks if shape_of(landmarks) else list(landmarks)
         if row_count(landmarks) == 0:
             raise InputError(f"{name} is empty.")
         return landmarks
@@ -67,7 +76,7 @@ def _given(name: str, landmarks: Any, width: int | None) -> Any:
     return matrix.copy()
 
 
-def _cluster_centres(X: Any, count: int, random: Any, threads: int) -> Any:
+def _cluster_centres(X: Any, count: int, random: np.random.RandomState, threads: int) -> Matrix:
     """Not by scikit-learn's `KMeans`, whose OpenMP hangs after a fork, and sums in any order."""
     from sklearn.cluster import kmeans_plusplus
 
@@ -104,14 +113,16 @@ def _cluster_centres(X: Any, count: int, random: Any, threads: int) -> Any:
 class Comparison:
     """k(X, landmarks) @ mixing, without the whole block. For `Precomputed`, give positions."""
 
-    def __init__(self, kernel: Kernel, landmarks: Any, mixing: np.ndarray | None = None) -> None:
+    def __init__(
+        self, kernel: Kernel, landmarks: Samples, mixing: np.ndarray | None = None
+    ) -> None:
         self._kernel, self._landmarks, self._mixing = kernel, landmarks, mixing
         self._prepared: dict[np.dtype, tuple[Evaluator, Points, np.ndarray | None]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Comparison, (self._kernel, self._landmarks, self._mixing)
 
-    def prepared(self, dtype: Any) -> tuple[Evaluator, Points, np.ndarray | None]:
+    def prepared(self, dtype: DTypeLike) -> tuple[Evaluator, Points, np.ndarray | None]:
         if (dtype := np.dtype(dtype)) not in self._prepared:
             evaluator = self._kernel.bind(self._landmarks, dtype)
             if isinstance(self._kernel, Precomputed):
@@ -124,7 +135,11 @@ class Comparison:
         return self._prepared[dtype]
 
     def features(
-        self, X: Any, dtype: Any, threads: int, overflow: Callable[[Any, np.ndarray], Exception]
+        self,
+        X: Samples,
+        dtype: DTypeLike,
+        threads: int,
+        overflow: Callable[[Any, np.ndarray], Exception],
     ) -> np.ndarray:
         """Computed in `dtype`, except for rows that overflow it."""
         evaluator, points, _ = self.prepared(dtype)
@@ -146,13 +161,13 @@ class Comparison:
         tiles.run_tiles(evaluator, fill, spans(len(out), size), threads)
         return out
 
-    def tile(self, X: Any, rows: Any, dtype: Any) -> np.ndarray:
+    def tile(self, X: Samples, rows: Any, dtype: DTypeLike) -> np.ndarray:
         evaluator, points, mixing = self.prepared(dtype)
         block = evaluator.new_block(evaluator.points(X, rows), points)
         return block if mixing is None else block @ mixing
 
 
-def _distinct_first(X: Any, order: np.ndarray) -> np.ndarray:
+def _distinct_first(X: Matrix, order: np.ndarray) -> np.ndarray:
     """The order, with repeated rows last. Of centres that start equal, all but one stay idle."""
     keys = X @ np.random.default_rng(0).standard_normal(X.shape[1])
     is_repeat = np.ones(len(order), np.bool_)

@@ -10,9 +10,11 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
@@ -21,12 +23,13 @@ from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import ExpChi2
 from widemargin.maps.base import FeatureMap, result_type
-from widemargin.maps.landmarks import Comparison, choose_landmarks
+from widemargin.maps.landmarks import Choice, Comparison, Count, choose_landmarks
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.kernel_estimator import KernelEstimator
-from widemargin.protocol.parameters import check_choice, check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Samples
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import single_threaded_blas
 
@@ -37,60 +40,53 @@ _PRECISION_SAMPLE = 64
 _THREADED_FROM = 500  # landmarks; for fewer, LAPACK's threads gain nothing
 
 
+@declared
 class Nystroem(KernelEstimator, FeatureMap):
     """Features for any kernel, from its values at some landmarks.
 
     It has scikit-learn's parameters and attributes, and the same landmarks for the same seed.
 
-    Args:
-        kernel: A name, an object from `widemargin.kernels`, "precomputed", or a function
-            `f(A, B)` that returns a block. A function also takes lists of any objects.
-        gamma, coef0, degree: For a kernel given by name. None is one over the number of features
-            (1 for "exp_chi2"), 1, and 3. `gamma` may also be "scale".
-        kernel_params: Further keyword arguments of a named kernel or a function.
-        n_components: The number of landmarks to choose, which is the number of features.
-        landmarks: "random" for rows of X, "kmeans" for cluster centres, or the landmarks
-            themselves, in which case `n_components` is ignored.
-        random_state: Seeds the choice.
-        n_jobs: Threads. None is all the cores that this process may use.
-        precision: "float32", "float64" or "auto", which computes float32 input in float32 if
-            that moves a sample of the training rows' features by less than 0.1%.
+    Notes
+    -----
+    `gamma=None` is one over the number of features, or 1 for "exp_chi2". Under `precision="auto"`,
+    float32 input is computed in float32 if that moves a sample of the training rows' features by
+    less than 0.1%.
 
-    Attributes:
-        components_: The landmarks.
-        component_indices_: Their positions in X, or None if they are not its rows.
-        normalization_: The inverse square root of their kernel matrix.
-        kernel_: The kernel, with `gamma` worked out.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X = [[0.0, 0.0], [1.0, 0.0]]
+    >>> Z = wm.maps.Nystroem(gamma=0.5, n_components=2).fit_transform(X)
+    >>> (Z @ Z.T).round(1)  # the kernel
+    array([[1. , 0.6],
+           [0.6, 1. ]])
     """
 
-    def __init__(
-        self,
-        kernel: Any = "rbf",
-        *,
-        gamma: float | str | None = None,
-        coef0: float | None = None,
-        degree: int | None = None,
-        kernel_params: Mapping[str, Any] | None = None,
-        n_components: int = 100,
-        landmarks: Any = "random",
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        precision: str = "auto",
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.degree = degree
-        self.kernel_params = kernel_params
-        self.n_components = n_components
-        self.landmarks = landmarks
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.precision = precision
+    kernel: shared.Kernel = "rbf"
+    _: KW_ONLY
+    gamma: Annotated[float | str | None, "For a kernel given by name: a number, or 'scale'."] = None
+    coef0: Annotated[float | None, "The constant of 'poly' and 'sigmoid'. None is 1."] = None
+    degree: Annotated[int | None, "Of the kernel named 'poly'. None is 3."] = None
+    kernel_params: Annotated[shared.KernelParams, "Further arguments of the kernel."] = None
+    n_components: Count = 100
+    landmarks: Choice = "random"
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    precision: Annotated[shared.Precision, "Of the kernel values."] = "auto"
+
+    components_: Matrix = saved(
+        "landmarks", "The landmarks.", shape=("landmarks", "features"), kinds="biuf"
+    )
+    component_indices_: np.ndarray | None = saved(
+        "positions", "Their positions in X, if they are its rows.", shape=("landmarks",), kinds="i"
+    )
+    normalization_: np.ndarray = saved(
+        "normalization", "The inverse root of their kernel matrix.", shape=("landmarks",) * 2
+    )
+    _float32_suffices: bool = saved("float32_suffices")
 
     def _check_parameters(self) -> None:
-        check_number("n_components", self.n_components, at_least=1, integer=True)
-        check_choice("precision", self.precision, ("auto", "float32", "float64"))
+        super()._check_parameters()
         if not isinstance(self.kernel_params, Mapping | None):
             raise InputError(f"kernel_params must be a dict or None; got {self.kernel_params!r}.")
 
@@ -110,12 +106,12 @@ class Nystroem(KernelEstimator, FeatureMap):
             functools.partial(kernel, **extra) if extra and callable(kernel) else kernel
         )
 
-    def _checked(self, X: Any, *, reset: bool) -> Any:
+    def _checked(self, X: ArrayLike, *, reset: bool) -> Matrix:
         kernel = self._checked_kernel() if reset else self.kernel_
         return self._checked_samples(kernel, X, reset=reset)
 
-    def _fit(self, X: Any) -> None:
-        kernel, threads = self._checked_kernel(), thread_count(self.n_jobs)
+    def _fit(self, X: Samples) -> None:
+        kernel, threads = self._checked_kernel(), self._threads
         is_random = isinstance(self.landmarks, str) and self.landmarks == "random"
         if isinstance(kernel, Precomputed) and not is_random:
             raise InputError("A precomputed kernel has no features, so landmarks must be 'random'.")
@@ -131,7 +127,7 @@ class Nystroem(KernelEstimator, FeatureMap):
         self._comparison = Comparison(self.kernel_, self._landmarks(), self.normalization_)
         self._float32_suffices = self._is_float32_enough(X)
 
-    def _landmarks(self) -> Any:
+    def _landmarks(self) -> Samples:
         is_matrix = isinstance(self.kernel_, Precomputed)
         return self.component_indices_ if is_matrix else self.components_
 
@@ -145,7 +141,7 @@ class Nystroem(KernelEstimator, FeatureMap):
             raise InputError("The kernel overflows on the landmarks. Scale the features first.")
         return gram
 
-    def _is_float32_enough(self, X: Any) -> bool:
+    def _is_float32_enough(self, X: Samples) -> bool:
         """The inverse root magnifies rounding, by an amount that is best measured."""
         if result_type(X) != np.float32 or self.kernel_.takes_objects:
             return False
@@ -155,41 +151,25 @@ class Nystroem(KernelEstimator, FeatureMap):
             errors, lengths = (np.linalg.norm(part, axis=1) for part in (rough - exact, exact))
             return bool(errors.max() <= _FLOAT32_ERROR * np.median(lengths))
 
-    def _transform(self, X: Any) -> np.ndarray:
-        dtype: Any = self.precision
+    def _transform(self, X: Samples) -> np.ndarray:
+        dtype: DTypeLike = self.precision
         if dtype == "auto":
             dtype = result_type(X) if self._float32_suffices else np.float64
-        return self._comparison.features(X, dtype, thread_count(self.n_jobs), self._overflow)
+        return self._comparison.features(X, dtype, self._threads, self._overflow)
 
-    def _names(self, inputs: Any) -> list[str]:
+    def _names(self, inputs: np.ndarray) -> list[str]:
         return self._numbered(len(self.normalization_))
-
-    def _export_state(self) -> dict[str, Any]:
-        return {
-            "kernel": self.kernel_,
-            "landmarks": self.components_,
-            "positions": self.component_indices_,
-            "normalization": self.normalization_,
-            "float32_suffices": self._float32_suffices,
-        }
 
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
-        self.kernel_ = state.value("kernel", Kernel)
-        state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")
-        width = self.n_features_in_
-        self.components_ = state.array("landmarks", (None, width), "biuf", sparse=True)
-        count = self.components_.shape[0]
-        state.require(count, "a map has no landmarks")
+        state.require(len(self.normalization_), "a map has no landmarks")
         self.kernel_.check(self.components_)
-        self.component_indices_ = None
         is_matrix = isinstance(self.kernel_, Precomputed)
-        if is_matrix or state.value("positions", object) is not None:
-            self.component_indices_ = positions = state.array("positions", (count,), "i")
-            in_range = positions.min() >= 0 and not (is_matrix and positions.max() >= width)
+        if is_matrix or self.component_indices_ is not None:
+            positions = state.array("positions", (None,), "i")
+            is_beyond = is_matrix and positions.max() >= self.n_features_in_
+            in_range = positions.min() >= 0 and not is_beyond
             state.require(in_range, "a landmark's position is out of range")
-        self.normalization_ = state.array("normalization", (count, count))
-        self._float32_suffices = state.value("float32_suffices", bool)
         self._comparison = Comparison(self.kernel_, self._landmarks(), self.normalization_)
 
 

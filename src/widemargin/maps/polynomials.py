@@ -4,14 +4,18 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.maps.base import TILE_VALUES, FeatureMap, new_array, plain, result_type, sparse_like
-from widemargin.protocol.parameters import check_flags, check_number
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState
+from widemargin.protocol.types import Matrix, Sparse, issparse
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import spans
@@ -19,46 +23,39 @@ from widemargin.runtime.threads import spans
 MAX_DEGREE = 100
 MAX_MONOMIALS = 2**31 - 1
 
+_Degree = Annotated[int, Bounds(at_least=1, at_most=MAX_DEGREE), "The highest power."]
+
 
 class _Monomials(FeatureMap):
-    degree: int
-
-    def _check_parameters(self) -> None:
-        check_number("degree", self.degree, at_least=1, at_most=MAX_DEGREE, integer=True)
-
-    def _finite(self, result: Any) -> Any:
+    def _finite(self, result: Sparse) -> Matrix:
         if not np.isfinite(result.data).all():
             entry = np.isfinite(result.data).argmin()
             raise self._overflow(np.searchsorted(result.indptr, entry, side="right") - 1, result)
         return result
 
 
+@declared
 class PowerMap(_Monomials):
     """x to (1, x, x^2, ..., x^degree), each power a block of columns. It has no cross terms.
 
     A linear model on it is a sum of one polynomial for each feature, so it cannot learn XOR;
     `PolynomialMap` can.
 
-    Args:
-        degree: The highest power.
-        include_bias: Whether the column of ones comes first.
-        n_jobs: Threads. None is all the cores that this process may use.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.maps.PowerMap(2).fit_transform([[2, 3]])
+    array([[1., 2., 3., 4., 9.]])
     """
 
-    def __init__(
-        self, degree: int = 2, *, include_bias: bool = True, n_jobs: int | None = None
-    ) -> None:
-        self.degree = degree
-        self.include_bias = include_bias
-        self.n_jobs = n_jobs
+    degree: _Degree = 2
+    _: KW_ONLY
+    include_bias: Annotated[bool, "Whether a column of ones comes first."] = True
+    n_jobs: shared.NJobs = None
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_flags(self, "include_bias")
-
-    def _transform(self, X: Any) -> Any:
+    def _transform(self, X: Matrix) -> Matrix:
         (count, width), first = X.shape, int(self.include_bias)
-        if sp.issparse(X):
+        if issparse(X):
             X = X.astype(result_type(X), copy=False)
             with np.errstate(over="ignore"):
                 powers = [X.power(power) for power in range(1, self.degree + 1)]
@@ -74,37 +71,33 @@ class PowerMap(_Monomials):
 
         return self._filled(X, first + int(self.degree) * width, fill)
 
-    def _names(self, inputs: Any) -> list[str]:
+    def _names(self, inputs: np.ndarray) -> list[str]:
         powers = [_power(name, p) for p in range(1, self.degree + 1) for name in inputs]
         return ["1", *powers] if self.include_bias else powers
 
 
+@declared
 class PolynomialMap(_Monomials):
     """The exact map of the polynomial kernel: inner products are `(gamma <x, z> + coef0)^degree`.
 
     Its columns are the monomials, weighted, of which d features have `comb(d + degree, degree)`.
     They are sorted by their last feature: 1, x0, x0^2, x1, x0 x1, x1^2, and so on.
 
-    Args:
-        degree, gamma: As in the kernel.
-        coef0: At least 0. With 0, only the monomials of exactly `degree` are made.
-        n_jobs: Threads. None is all the cores that this process may use.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> Z = wm.maps.PolynomialMap(2).fit_transform([[1, 2], [3, 0]])
+    >>> round(Z[0] @ Z[1])  # (1 * 3 + 2 * 0 + 1) ** 2
+    16
     """
 
-    def __init__(
-        self, degree: int = 2, *, gamma: float = 1.0, coef0: float = 1.0, n_jobs: int | None = None
-    ) -> None:
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.n_jobs = n_jobs
+    degree: _Degree = 2
+    _: KW_ONLY
+    gamma: Annotated[float, Bounds(at_least=0), "The factor of the inner product."] = 1.0
+    coef0: Annotated[float, Bounds(at_least=0), "0 leaves only the monomials of `degree`."] = 1.0
+    n_jobs: shared.NJobs = None
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("gamma", self.gamma, at_least=0)
-        check_number("coef0", self.coef0, at_least=0)
-
-    def _fit(self, X: Any) -> None:
+    def _fit(self, X: Matrix) -> None:
         self._width()
 
     def _import_state(self, state: SavedState) -> None:
@@ -121,7 +114,7 @@ class PolynomialMap(_Monomials):
             )
         return width
 
-    def _transform(self, X: Any) -> Any:
+    def _transform(self, X: Matrix) -> Matrix:
         """The kernel is <u, v>^degree for u = (sqrt(coef0), sqrt(gamma) x), so expand u."""
         width, dtype, first = self._width(), result_type(X), int(self.coef0 > 0)
         constant, factor = math.sqrt(self.coef0), math.sqrt(self.gamma)
@@ -135,7 +128,7 @@ class PolynomialMap(_Monomials):
             spare = np.empty((2, counts[-2, -1]), dtype), np.empty((2, 0), np.int32)
             _expand(u.reshape(-1), no_columns, starts, counts, *spare, out.reshape(-1), no_columns)
 
-        if not sp.issparse(X):
+        if not issparse(X):
             return self._filled(X, width, fill)
 
         with np.errstate(over="ignore"):
@@ -156,7 +149,7 @@ class PolynomialMap(_Monomials):
         self._run(fill_sparse, spans(len(lengths), max(1, size)))
         return self._finite(sparse_like(X, values, columns, ends, width))
 
-    def _names(self, inputs: Any) -> Iterator[str]:
+    def _names(self, inputs: np.ndarray) -> Iterator[str]:
         variables = [None] * bool(self.coef0) + list(inputs)
         downwards = itertools.combinations_with_replacement(variables[::-1], self.degree)
         for monomial in reversed(list(downwards)):

@@ -1,7 +1,6 @@
 """Distances to prototypes as features."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,10 +8,11 @@ import scipy.sparse as sp
 from widemargin.kernels.formulas import EUCLIDEAN, Formula, root
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.maps.base import FeatureMap, result_type
-from widemargin.maps.landmarks import Comparison, choose_landmarks
-from widemargin.protocol.parameters import check_number
-from widemargin.protocol.state import SavedState
-from widemargin.runtime.limits import thread_count
+from widemargin.maps.landmarks import Choice, Comparison, Count, choose_landmarks
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import Matrix
 
 _FLOAT32_FROM = 1e-12  # the squares of smaller values lose their digits
 
@@ -26,40 +26,32 @@ class _Distance(FormulaKernel):
         return Formula(EUCLIDEAN, True, root)
 
 
+@declared
 class PrototypeDistanceMap(FeatureMap):
     """x to its Euclidean distances from some prototypes.
 
-    Args:
-        prototypes: "kmeans" for cluster centres, "random" for rows of X, or a table of them.
-        n_components: How many to choose. A table ignores it.
-        random_state: Seeds the choice.
-        n_jobs: Threads. None is all the cores that this process may use.
-
-    Attributes:
-        prototypes_: One row for each feature of the result.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.maps.PrototypeDistanceMap([[0, 0], [3, 0]]).fit_transform([[3, 4]]).round(1)
+    array([[5., 4.]])
     """
 
-    def __init__(
-        self,
-        prototypes: Any = "kmeans",
-        *,
-        n_components: int = 100,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.prototypes = prototypes
-        self.n_components = n_components
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    prototypes: Choice = "kmeans"
+    _: KW_ONLY
+    n_components: Count = 100
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
 
-    def _check_parameters(self) -> None:
-        check_number("n_components", self.n_components, at_least=1, integer=True)
+    prototypes_: Matrix = saved(
+        "prototypes", "A row for each new feature.", shape=(None, "features"), kinds="biuf"
+    )
 
-    def _fit(self, X: Any) -> None:
+    def _fit(self, X: Matrix) -> None:
         choice = (self.prototypes, X, self.n_components, self.random_state)
-        self._keep(choose_landmarks("prototypes", *choice, thread_count(self.n_jobs))[0])
+        self._keep(choose_landmarks("prototypes", *choice, self._threads)[0])
 
-    def _keep(self, prototypes: Any) -> None:
+    def _keep(self, prototypes: Matrix) -> None:
         self.prototypes_ = prototypes
         self._comparison = Comparison(_Distance(), prototypes)
         # Sparse rows reach a distance through inner products, which cancel.
@@ -69,18 +61,14 @@ class PrototypeDistanceMap(FeatureMap):
             or np.abs(prototypes.astype(np.float64)).max() < _FLOAT32_FROM
         )
 
-    def _transform(self, X: Any) -> np.ndarray:
+    def _transform(self, X: Matrix) -> np.ndarray:
         dtype = np.float64 if self._needs_float64 else result_type(X)
-        return self._comparison.features(X, dtype, thread_count(self.n_jobs), self._overflow)
+        return self._comparison.features(X, dtype, self._threads, self._overflow)
 
-    def _names(self, inputs: Any) -> list[str]:
+    def _names(self, inputs: np.ndarray) -> list[str]:
         return self._numbered(self.prototypes_.shape[0])
-
-    def _export_state(self) -> dict[str, Any]:
-        return {"prototypes": self.prototypes_}
 
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
-        prototypes = state.array("prototypes", (None, self.n_features_in_), "biuf", sparse=True)
-        state.require(prototypes.shape[0], "a map has no prototypes")
-        self._keep(prototypes)
+        state.require(self.prototypes_.shape[0], "a map has no prototypes")
+        self._keep(self.prototypes_)

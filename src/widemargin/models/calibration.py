@@ -10,9 +10,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.voting import class_pairs
-from widemargin.protocol.parameters import check_scalars
+from widemargin.protocol.estimator import WeightedClassifier
 from widemargin.protocol.partitions import by_partition
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.calibration import couple, fit_sigmoid, fit_softmax
 
@@ -91,17 +92,14 @@ def _asks_for_probabilities(model: "Calibrated") -> bool:
     return True
 
 
-class Calibrated:
-    """The `probability` parameter of an SVM classifier, whose fit sets `calibration_`."""
+class Calibrated(WeightedClassifier):
+    """The `probability` parameter of an SVM classifier."""
 
-    classes_: np.ndarray
-    random_state: Any
-    probability: Any = False  # these defaults are for pickles of earlier releases
-    calibration_: Calibration | None = None
+    calibration_: Calibration | None = fitted("What turns scores into probabilities.")
 
     @available_if(_asks_for_probabilities)
     @by_partition
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each class, in the order of `classes_`.
 
         Its largest need not be the class that `predict` gives, which follows the scores. To decide
@@ -114,7 +112,7 @@ class Calibrated:
 
     @available_if(_asks_for_probabilities)
     @by_partition
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
@@ -127,11 +125,11 @@ class Calibrated:
 
     @property
     def probB_(self) -> np.ndarray:
-        """LIBSVM's probB, likewise."""
+        """LIBSVM's probB for each pair of classes. Empty unless there are such sigmoids."""
         check_is_fitted(self)
         return self.calibration_.B if isinstance(self.calibration_, Sigmoids) else np.empty(0)
 
-    def _probabilities(self, X: Any, calibration: Calibration) -> np.ndarray:
+    def _probabilities(self, X: ArrayLike, calibration: Calibration) -> np.ndarray:
         raise NotImplementedError
 
     def _wants_probabilities(self) -> bool:
@@ -141,17 +139,17 @@ class Calibrated:
     def _fold_seed(self) -> int:
         return int(check_random_state(self.random_state or 0).randint(2**31 - 1))
 
-    def _export_calibration(self) -> dict[str, Any]:
+    def _export_state(self) -> dict[str, Any]:
+        state = super()._export_state()
         match self.calibration_:
             case Sigmoids(A, B, present):
-                return {"prob_a": A, "prob_b": B, "prob_classes": present}
+                state |= {"prob_a": A, "prob_b": B, "prob_classes": present}
             case Softmax(slope, offsets, present):
-                return {"prob_slope": slope, "prob_offsets": offsets, "prob_classes": present}
-        return {}
+                state |= {"prob_slope": slope, "prob_offsets": offsets, "prob_classes": present}
+        return state
 
     def _import_calibration(self, state: SavedState, is_pairwise: bool) -> None:
         """`prob_classes` may be left out where every class had weight."""
-        check_scalars(self, "probability")
         count, self.calibration_ = len(self.classes_), None
         present = np.ones(count, np.bool_)
         if "prob_classes" in state:

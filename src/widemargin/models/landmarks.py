@@ -6,9 +6,10 @@ vectors of an exact fit to part of it: its optimum is a sum over rows near the b
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from widemargin.kernels.base import Definiteness, Kernel
@@ -16,7 +17,9 @@ from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import Linear
 from widemargin.models.svm_fits import fit_outputs, fit_pairs
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol.estimator import HasCost
+from widemargin.protocol.kernel_estimator import KernelEstimator
+from widemargin.protocol.types import Samples
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import single_threaded_blas
@@ -33,14 +36,7 @@ _FLOAT32_FROM = 1 << 22  # feature values; fewer cost next to nothing in float64
 _PREDICTION_ERROR = 1e-4  # relative to the targets
 
 
-def wants_landmarks(model: Any) -> bool:
-    count = getattr(model, "n_landmarks", None)
-    if count is not None:
-        check_number("n_landmarks", count, at_least=1, integer=True)
-    return count is not None
-
-
-def seed_of(model: Any) -> int:
+def seed_of(model: KernelEstimator) -> int:
     """None is a fixed seed."""
     try:
         return int(check_random_state(model.random_state or 0).randint(2**31 - 1))
@@ -48,20 +44,20 @@ def seed_of(model: Any) -> int:
         raise InputError(f"random_state is not valid: {error}") from error
 
 
-def sample_positions(model: Any, weights: np.ndarray) -> np.ndarray:
+def sample_positions(model: KernelEstimator, weights: np.ndarray) -> np.ndarray:
     """The sorted rows among which the landmarks will be. `weights` includes the class weights."""
     return draw_landmarks(sample_size(model), weights, seed_of(model))
 
 
-def sample_size(model: Any) -> int:
-    return int(model.n_landmarks) * (_SAMPLE_PER_LANDMARK if hasattr(model, "C") else 1)
+def sample_size(model: KernelEstimator) -> int:
+    return int(model.n_landmarks) * (_SAMPLE_PER_LANDMARK if isinstance(model, HasCost) else 1)
 
 
 @single_threaded_blas()
 def choose_landmarks(
-    model: Any,
+    model: KernelEstimator,
     kernel: Kernel,
-    sample: Any,
+    sample: Samples,
     y: np.ndarray,
     weights: np.ndarray,
     threads: int,
@@ -91,14 +87,14 @@ def choose_landmarks(
 
 
 def _support(
-    model: Any, matrix: KernelMatrix, y: np.ndarray, costs: np.ndarray, effort: Effort
-) -> Any:
+    model: KernelEstimator, matrix: KernelMatrix, y: np.ndarray, costs: np.ndarray, effort: Effort
+) -> np.ndarray:
     """Which rows are support vectors. Those that cost nothing take no part."""
     rows, coef = np.flatnonzero(costs), np.zeros((1, len(y)))
     if np.ptp(y[rows]) == 0:
         return coef[0] != 0
-    if not hasattr(model, "epsilon"):
-        return fit_pairs(matrix, y, y.max() + 1, costs, effort).coef.any(axis=0)
+    if is_classifier(model):
+        return np.count_nonzero(fit_pairs(matrix, y, y.max() + 1, costs, effort).coef, axis=0) > 0
     effort = dataclasses.replace(effort, tol=effort.tol * y[rows].std())
     tube = reductions.regressor(matrix, rows, y[rows], costs[rows], None, epsilon=model.epsilon)
     fit_outputs([0], lambda _: tube, lambda _: (0, rows), coef, np.zeros(1), effort)
@@ -121,9 +117,9 @@ class Landmarks(NamedTuple):
     @classmethod
     def chosen(
         cls,
-        model: Any,
+        model: KernelEstimator,
         kernel: Kernel,
-        X: Any,
+        X: Samples,
         y: np.ndarray,
         weights: np.ndarray,
         threads: int,
@@ -143,7 +139,7 @@ class Landmarks(NamedTuple):
         is_enough = basis.suits_float32(X)
         return cls(basis, positions[basis.kept], "float32" if is_enough else "float64", "float32")
 
-    def precision_to_predict(self, coef: np.ndarray, spread: Any) -> str:
+    def precision_to_predict(self, coef: np.ndarray, spread: np.ndarray | float) -> str:
         """Close landmarks have large coefficients that cancel, which float32 cannot follow."""
         if self.precision == "float64":
             return "float64"

@@ -1,6 +1,7 @@
 """The one-class SVM, for finding rows unlike those it was trained on."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
@@ -8,57 +9,49 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.models import svm_parameters as svm
 from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import check_sample_weight
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.solvers.kernel import reductions
 from widemargin.solvers.kernel.reductions import Guess, Reduction
 
 
+@declared
 class OneClassSVM(OutlierMixin, SupportVectorMachine):
     """Novelty detection, with scikit-learn's parameters and attributes.
 
-    It finds the smoothest region that leaves out at most a share `nu` of the training weight. The
-    other parameters, and `certificate_`, are as in `SVC`.
+    It finds the smoothest region that leaves out at most a share `nu` of the training weight.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> model = wm.OneClassSVM(nu=0.5, gamma=0.1).fit([[0], [1], [2], [3], [4]])
+    >>> model.predict([[2], [30]])
+    array([ 1, -1])
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        precision: str = "auto",
-        device: str = "cpu",
-    ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.tol = tol
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.warm_start = warm_start
-        self.precision = precision
-        self.device = device
+    _: KW_ONLY
+    nu: svm.Nu = 0.5
+    kernel: shared.Kernel = "rbf"
+    degree: shared.Degree = 3
+    gamma: shared.Gamma = "scale"
+    coef0: shared.Coef0 = 0.0
+    shrinking: svm.Shrinking = True
+    tol: svm.Tol = 1e-3
+    cache_size: shared.CacheSize = None
+    verbose: shared.Verbosity = False
+    max_iter: svm.MaxIter = -1
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    warm_start: svm.WarmStart = False
+    precision: shared.Precision = "auto"
+    device: shared.Device = "cpu"
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: Weights = None) -> Self:
         """Fit the model. `y` is ignored, and a row of weight 2 counts as two rows."""
         with self._fitting(X) as (kernel, X, monitor):
             weights = self._costs(check_sample_weight(sample_weight, row_count(X)))
@@ -74,23 +67,20 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         warn_if_stopped(self, fit.stops, self.certificate_)
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Positive inside the region, and negative outside."""
         return self._evaluate(X, lambda scores: scores[:, 0])
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
         """`decision_function` without its offset."""
         return self.decision_function(X) + self.offset_
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """+1 inside the region or on its edge, and -1 outside."""
         return np.where(self.decision_function(X) >= 0, 1, -1)
 
     @property
     def offset_(self) -> np.ndarray:
+        """What `decision_function` takes from `score_samples`."""
         check_is_fitted(self)
         return -self.intercept_
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("nu", self.nu, above=0, at_most=1)

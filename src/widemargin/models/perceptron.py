@@ -3,30 +3,32 @@
 import copy
 import math
 import warnings
+from dataclasses import KW_ONLY
 from itertools import pairwise
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from scipy.special import log_softmax, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.linear.base import NEVER
+from widemargin.protocol import shared
 from widemargin.protocol.batches import check_batch_labels
 from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, declared
 from widemargin.protocol.inputs import Labels, check_features, check_labels, unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_flags, check_number, check_resources
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.parameters import Bounds, check_number
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_memory, require_table
-from widemargin.runtime.progress import Monitor, monitored
+from widemargin.runtime.progress import Monitor
 from widemargin.solvers.perceptron.epochs import History, Rows, Schedule, train
 from widemargin.solvers.perceptron.lbfgs import descend
-from widemargin.solvers.perceptron.network import ACTIVATIONS, Network
+from widemargin.solvers.perceptron.network import Network
 from widemargin.solvers.perceptron.steps import Adam, Moments, Momentum, Rule
 from widemargin.solvers.solution import Certificate, Stop
 
@@ -37,6 +39,8 @@ _UNFINISHED = (
     "MLPClassifier stopped early: it was still improving at its limit, {}. Raise that, "
     "or scale the features (StandardScaler, or --scale)."
 )
+_Activation = Literal["relu", "tanh", "logistic", "identity"]
+_Share = Annotated[float, Bounds(at_least=0, at_most=1 - 1e-6)]
 
 
 def _can_stream(model: "MLPClassifier") -> bool:
@@ -45,105 +49,86 @@ def _can_stream(model: "MLPClassifier") -> bool:
     return True
 
 
-class MLPClassifier(ClassifierMixin, BaseEstimator):
+@declared
+class MLPClassifier(Classifier):
     """A multilayer perceptron, by default trained by Adam in float32. It needs scaled features.
 
     Each batch lowers its rows' weighted log loss plus `alpha |W|^2 / 2`, over its weight.
 
-    Args:
-        hidden_layer_sizes: The number of units in each hidden layer.
-        activation: "relu", "tanh", "logistic" or "identity".
-        solver: "adam", "sgd", or "lbfgs", which suits small sets. That takes all rows at once, so
-            Adam stands in for it in `partial_fit` and with `early_stopping`.
-        alpha: The L2 penalty. The intercepts are free.
-        batch_size: Rows for each step. "auto" is 200.
-        learning_rate: "constant", or "adaptive" to divide the rate by 5 whenever `fit` would stop.
-            Under "sgd" alone, "invscaling" divides it by the rows seen, to the `power_t`.
-        learning_rate_init: The first rate of "adam" and "sgd".
-        beta_1, beta_2, epsilon: Of "adam".
-        momentum, nesterovs_momentum: Of "sgd".
-        max_iter: The most epochs, or iterations of "lbfgs". `max_fun` bounds its evaluations.
-        tol, n_iter_no_change: `fit` stops when more than this many epochs in a row gain less than
-            `tol` on the best loss, or on the best validation accuracy. "lbfgs" stops when no
-            derivative exceeds `tol`.
-        early_stopping: Hold out `validation_fraction` of each class, stop by the accuracy on those
-            rows, and keep the best epoch.
-        shuffle: Whether each epoch takes the rows in a new order.
-        random_state: Seeds the first weights, the orders and the validation rows.
-        warm_start: `fit` goes on from the present weights, as `partial_fit` always does.
+    Notes
+    -----
+    "lbfgs" suits small sets. It takes all rows at once, so Adam stands in for it in `partial_fit`
+    and with `early_stopping`. It stops when no derivative exceeds `tol`.
 
-    `class_weight`, `verbose`, `n_jobs` and `max_time` are as in `LinearSVC`.
+    The other solvers stop when more than `n_iter_no_change` epochs in a row gain less than `tol` on
+    the best loss, or with `early_stopping` on the best accuracy of the held-out rows.
 
-    Attributes:
-        coefs_, intercepts_: Each layer's weights, (inputs, outputs), and intercepts. Two classes
-            have one output.
-        loss_curve_: The mean objective of each epoch. `loss_` is the last, `best_loss_` the least.
-        validation_scores_, best_validation_score_: With early stopping, and otherwise None.
-        class_prior_: Each class's share of the weight, class weights included.
-        classes_, n_iter_, t_, n_layers_, n_outputs_, out_activation_: As in scikit-learn.
+    The "adaptive" learning rate is divided by 5 whenever `fit` would stop. Under "sgd" alone,
+    "invscaling" divides it by the rows seen, to the `power_t`.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[-1, -1], [-1, 1], [1, -1], [1, 1]], [0, 1, 1, 0]
+    >>> model = wm.MLPClassifier((16,), solver="lbfgs", random_state=0).fit(X, y)
+    >>> model.predict(X)
+    array([0, 1, 1, 0])
     """
 
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
-        *,
-        solver: str = "adam",
-        alpha: float = 1e-4,
-        batch_size: int | str = "auto",
-        learning_rate: str = "constant",
-        learning_rate_init: float = 1e-3,
-        power_t: float = 0.5,
-        max_iter: int = 200,
-        shuffle: bool = True,
-        random_state: Any = None,
-        tol: float = 1e-4,
-        verbose: bool | int = False,
-        warm_start: bool = False,
-        momentum: float = 0.9,
-        nesterovs_momentum: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-8,
-        n_iter_no_change: float = 10,
-        max_fun: int = 15000,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.solver = solver
-        self.alpha = alpha
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.learning_rate_init = learning_rate_init
-        self.power_t = power_t
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.tol = tol
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.momentum = momentum
-        self.nesterovs_momentum = nesterovs_momentum
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.beta_1 = beta_1
-        self.beta_2 = beta_2
-        self.epsilon = epsilon
-        self.n_iter_no_change = n_iter_no_change
-        self.max_fun = max_fun
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.max_time = max_time
+    hidden_layer_sizes: Annotated[int | ArrayLike, "The units in each hidden layer."] = (100,)
+    activation: Annotated[_Activation, "Of the hidden layers."] = "relu"
+    _: KW_ONLY
+    solver: Annotated[Literal["adam", "sgd", "lbfgs"], "How the weights are found."] = "adam"
+    alpha: Annotated[float, Bounds(at_least=0), "The L2 penalty. The intercepts are free."] = 1e-4
+    batch_size: Annotated[
+        Literal["auto"] | int, Bounds(at_least=1), "Rows for each step. 'auto' is 200."
+    ] = "auto"
+    learning_rate: Annotated[
+        Literal["constant", "adaptive", "invscaling"], "How the steps shrink."
+    ] = "constant"
+    learning_rate_init: Annotated[float, Bounds(above=0, at_most=1e10), "The first rate."] = 1e-3
+    power_t: Annotated[float, Bounds(at_least=0), "The power of 'invscaling'."] = 0.5
+    max_iter: Annotated[int, Bounds(at_least=1), "The most epochs, or steps of 'lbfgs'."] = 200
+    shuffle: shared.Shuffle = True
+    random_state: shared.RandomState = None
+    tol: Annotated[float, Bounds(at_least=0), "The gain that counts as progress."] = 1e-4
+    verbose: shared.Verbose = False
+    warm_start: shared.WarmStart = False
+    momentum: Annotated[float, Bounds(at_least=0, at_most=1), "Of 'sgd'."] = 0.9
+    nesterovs_momentum: Annotated[bool, "Whether 'sgd' looks a step ahead."] = True
+    early_stopping: Annotated[bool, "Stop by held-out rows, and keep the best epoch."] = False
+    validation_fraction: Annotated[_Share, "The share of each class that is held out."] = 0.1
+    beta_1: Annotated[_Share, "The decay of Adam's mean gradient."] = 0.9
+    beta_2: Annotated[_Share, "The decay of Adam's mean squared gradient."] = 0.999
+    epsilon: Annotated[float, Bounds(at_least=1e-30, at_most=1e10), "In Adam's divisor."] = 1e-8
+    n_iter_no_change: Annotated[
+        float, Bounds(at_least=1, infinite=True), "The epochs to wait for progress."
+    ] = 10
+    max_fun: Annotated[int, Bounds(at_least=1), "The most evaluations by 'lbfgs'."] = 15000
+    class_weight: shared.ClassWeight = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    coefs_: list[np.ndarray] = fitted("Each layer's weights, of shape (inputs, outputs).")
+    intercepts_: list[np.ndarray] = fitted("Each layer's intercepts.")
+    n_layers_: int = fitted("The number of layers, with the input and the output.")
+    n_outputs_: int = fitted("One for each class, or one for two classes.")
+    out_activation_: str = fitted("'logistic' for one output, and otherwise 'softmax'.")
+    loss_curve_: list[float] = fitted("The mean objective of each epoch.")
+    loss_: float = fitted("The last of `loss_curve_`.")
+    best_loss_: float | None = fitted("The least of `loss_curve_`, unless it stopped early.")
+    validation_scores_: list[float] | None = fitted("The held-out accuracy after each epoch.")
+    best_validation_score_: float | None = fitted("The highest of `validation_scores_`.")
+    class_prior_: np.ndarray = fitted(CLASS_PRIOR)
+    n_iter_: int = saved("iterations", "The epochs of the last call.")
+    t_: int = saved("rows_seen", "The rows seen so far.")
+    _activation: _Activation = saved("activation")
+    _class_totals: np.ndarray = saved("class_totals", shape=("classes",))
+    _seed: int = saved("seed")
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
-        self._check_parameters()
-        with unchanged_on_failure(self):
+        with self._checked_fit():
             X = check_features(self, X, reset=True)
             labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
             present = np.flatnonzero(labels.frequencies)
@@ -156,18 +141,24 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
             if len(present) < len(labels.classes):
                 self._rule_out_all_but(present)
         if stop is Stop.ITERATION_LIMIT:
-            name = "max_iter" if self.n_iter_ >= self.max_iter else "max_fun"
-            limit = f"{name}={getattr(self, name)}"
+            is_last = self.n_iter_ >= self.max_iter
+            limit = f"max_iter={self.max_iter}" if is_last else f"max_fun={self.max_fun}"
             warnings.warn(_UNFINISHED.format(limit), ConvergenceWarning, stacklevel=2)
         else:
             warn_if_stopped(self, [stop], _NO_BOUND)
         return self
 
     @available_if(_can_stream)
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: Weights = None,
+        classes: ArrayLike | None = None,
+    ) -> Self:
         """Make one pass over a batch. The first call needs `classes`: every label that can come."""
         self._check_parameters()
-        known = getattr(self, "classes_", None)
+        known = self.classes_ if self.__sklearn_is_fitted__() else None
         with unchanged_on_failure(self):
             X = check_features(self, X, reset=known is None)
             labels = check_batch_labels(
@@ -181,20 +172,20 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         warn_if_stopped(self, {stop} & {Stop.TIME_LIMIT}, _NO_BOUND)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The likeliest class."""
         winners = self._logits(X).argmax(axis=1)
         return self.classes_[winners]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         return softmax(self._logits(X), axis=1)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return log_softmax(self._logits(X), axis=1)
 
-    def _logits(self, X: Any) -> np.ndarray:
+    def _logits(self, X: ArrayLike) -> np.ndarray:
         """In float32 for input that fits it, and otherwise in float64."""
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
@@ -203,7 +194,7 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         if any(array.dtype != dtype for array in self.coefs_ + self.intercepts_):
             network = network.copy(dtype)
         require_table(X.shape[0], len(self.classes_), 2 * np.dtype(dtype).itemsize)
-        logits = network.logits(X, thread_count(self.n_jobs))
+        logits = network.logits(X, self._threads)
         if not np.isfinite(logits).all():
             raise InputError("X is so large that the scores overflow.")
         return logits
@@ -211,23 +202,7 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
     def _check_parameters(self) -> None:
         for size in self._hidden_sizes():
             check_number("each of hidden_layer_sizes", size, at_least=1, integer=True)
-        check_choice("activation", self.activation, ACTIVATIONS)
-        check_choice("solver", self.solver, ("adam", "sgd", "lbfgs"))
-        check_choice("learning_rate", self.learning_rate, ("constant", "adaptive", "invscaling"))
-        if self.batch_size != "auto":
-            check_number("batch_size", self.batch_size, at_least=1, integer=True)
-        for name in ("max_iter", "max_fun"):
-            check_number(name, getattr(self, name), at_least=1, integer=True)
-        check_number("momentum", self.momentum, at_least=0, at_most=1)
-        check_number("n_iter_no_change", self.n_iter_no_change, at_least=1, infinite=True)
-        check_number("learning_rate_init", self.learning_rate_init, above=0, at_most=1e10)
-        check_number("epsilon", self.epsilon, at_least=1e-30, at_most=1e10)
-        for name in ("alpha", "tol", "power_t"):
-            check_number(name, getattr(self, name), at_least=0)
-        for name in ("beta_1", "beta_2", "validation_fraction"):
-            check_number(name, getattr(self, name), at_least=0, at_most=1 - 1e-6)
-        check_flags(self, "shuffle", "warm_start", "early_stopping", "nesterovs_momentum")
-        check_resources(self)
+        super()._check_parameters()
 
     def _hidden_sizes(self) -> list[Any]:
         sizes = self.hidden_layer_sizes
@@ -252,18 +227,16 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
             "Use smaller layers, or drop the columns that are never used",
         )
         random = check_random_state(self.random_state)
-        self.coefs_, self.intercepts_, self._activation = Network.random(
-            widths, self.activation, random
-        )
+        self._activation = self.activation
+        self.coefs_, self.intercepts_, _ = Network.random(widths, self.activation, random)
         self.classes_, self._seed = classes, int(random.randint(2**31 - 1))
-        self.loss_curve_: list[float] = []
-        self.validation_scores_: list[float] | None = None
+        self.loss_curve_, self.validation_scores_ = [], None
         self._moments: Moments | None = None
-        self._class_totals: np.ndarray = np.zeros(len(classes))
+        self._class_totals = np.zeros(len(classes))
         self.t_, self.n_iter_ = 0, 0
         self._describe()
 
-    def _learn(self, X: Any, labels: Labels, codes: np.ndarray, afresh: bool) -> Stop:
+    def _learn(self, X: Matrix, labels: Labels, codes: np.ndarray, afresh: bool) -> Stop:
         """`afresh` says that these rows are the whole training set."""
         network = Network(self.coefs_, self.intercepts_, self._activation).copy()
         last, weights = network.biases[-1], labels.weights
@@ -273,8 +246,8 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         if not np.isfinite(self._class_totals.sum()):
             raise InputError("The weights are too large to be added up; rescale them.")
         data = Rows(X, codes, weights, *self._split(codes, np.flatnonzero(weights)))
-        threads = thread_count(self.n_jobs)
-        with monitored("MLPClassifier", self.max_time, self.verbose) as monitor:
+        threads = self._threads
+        with self._monitored() as monitor:
             if self.solver == "lbfgs" and afresh and not self.early_stopping:
                 limits, self._moments = (self.max_iter, self.max_fun), None
                 history = descend(network, data, self.alpha, self.tol, limits, threads, monitor)
@@ -356,31 +329,19 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coefs_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def _export_state(self) -> dict[str, Any]:
-        return {
-            "classes": self.classes_,
-            "activation": self._activation,
+        return super()._export_state() | {
             "layers": [
                 {"weights": weights, "intercepts": intercepts}
                 for weights, intercepts in zip(self.coefs_, self.intercepts_, strict=True)
             ],
-            "class_totals": self._class_totals,
             "losses": np.array(self.loss_curve_, np.float64),
             "validation_scores": np.array(self.validation_scores_ or [], np.float64),
-            "iterations": self.n_iter_,
-            "rows_seen": self.t_,
-            "seed": self._seed,
         }
 
     def _import_state(self, state: SavedState) -> None:
-        self.classes_, self._activation = state.classes(), state.value("activation", str)
-        state.require(self._activation in ACTIVATIONS, "its activation is unknown")
-        count, width = len(self.classes_), getattr(self, "n_features_in_", 0)
+        super()._import_state(state)
+        count, width = len(self.classes_), self.n_features_in_
         self.coefs_, self.intercepts_, self._moments = [], [], None
         for layer in state.value("layers", list):
             state.require(isinstance(layer, dict) and width > 0, "a layer is not valid")
@@ -389,11 +350,8 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
             self.intercepts_.append(SavedState(layer).array("intercepts", (width,)))
         fits = self.coefs_ and width == (1 if count == 2 else count)
         state.require(fits, "its outputs do not match its classes")
-        self._class_totals = state.array("class_totals", (count,))
         self.loss_curve_ = state.array("losses", (None,)).tolist()
         self.validation_scores_ = state.array("validation_scores", (None,)).tolist() or None
-        self.n_iter_, self.t_ = state.value("iterations", int), state.value("rows_seen", int)
-        self._seed = state.value("seed", int)
         state.require(
             min(self.t_, self._seed, self._class_totals.min()) >= 0, "a count is negative"
         )

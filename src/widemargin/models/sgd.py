@@ -1,7 +1,8 @@
 """The linear classifier for streams."""
 
 import math
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from scipy.special import log_expit, softmax
@@ -9,28 +10,26 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from widemargin.kernels.layout import to_dense
+from widemargin.models.linear import parameters as linear
 from widemargin.models.linear.base import (
     NEVER,
     LinearClassifier,
     SparseCoefficients,
     check_room_for_weights,
 )
+from widemargin.protocol import shared
 from widemargin.protocol.batches import check_batch_labels
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import (
-    Labels,
-    check_features,
-    check_labels,
-    unchanged_on_failure,
-)
-from widemargin.protocol.parameters import check_choice, check_flags, check_number, check_resources
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.estimator import CLASS_PRIOR, declared
+from widemargin.protocol.inputs import Labels, check_features, check_labels, unchanged_on_failure
+from widemargin.protocol.parameters import Bounds, check_number
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
-from widemargin.runtime.progress import monitored
 from widemargin.solvers.linear.stochastic import COUNTERS, LOSSES, Passes, Rule, State, descend
 from widemargin.solvers.solution import Certificate, Stop
 
+_STATE_KEYS = ("last_iterate", "iterate_sums", "l1_paid", "counters")
 _NO_BOUND = Certificate.of(math.nan, math.nan, "float64", converged=False)
 
 
@@ -40,78 +39,74 @@ def _has_probabilities(model: "SGDClassifier") -> bool:
     return True
 
 
+@declared
 class SGDClassifier(SparseCoefficients, LinearClassifier):
     """A linear classifier that learns one row at a time, one class against the rest.
 
     It minimises the weighted mean loss plus `alpha` times the penalty. Use it for data that comes
     in batches; on data that fits in memory, `LinearSVC` reaches the optimum and proves it.
 
-    Args:
-        loss: "hinge", "log_loss", "squared_hinge", "modified_huber" or "perceptron".
-        penalty: "l2" for `|w|^2 / 2`, "l1", "elasticnet" or None. The intercept is free.
-        alpha: `1 / (C n)`, where n is the sum of the weights.
-        l1_ratio: The L1 share of "elasticnet".
-        max_iter: The most passes that `fit` makes.
-        tol, n_iter_no_change: `fit` stops when this many passes together lower the objective by
-            less than `tol`. With None it makes `max_iter` passes.
-        shuffle: Whether each pass takes the rows in a new order.
-        learning_rate: "optimal" follows the data's scale and needs no tuning. "constant" is
-            `eta0`; "invscaling" is `eta0 / t^power_t`; "adaptive" is `eta0`, divided by 5
-            whenever `fit` would stop.
-        average: "auto" keeps an average of the iterates that favours the late ones, unless an L1
-            penalty asks for zeros. False keeps the last iterate, True the plain average, and a
-            number the plain average from that step on.
-        warm_start: `fit` goes on from the present model, as `partial_fit` always does.
+    Notes
+    -----
+    `fit` stops when `n_iter_no_change` passes together lower the objective by less than `tol`.
 
-    `fit_intercept`, `class_weight`, `verbose`, `n_jobs` and `max_time`, and the attributes `coef_`,
-    `intercept_` and `classes_`, are as in `LinearSVC`. `n_iter_` counts the passes of the last
-    call, and `t_` is one more than the steps so far.
+    The "optimal" learning rate follows the data's scale and needs no tuning. "constant" is `eta0`,
+    "invscaling" is `eta0 / t^power_t`, and "adaptive" is `eta0`, divided by 5 whenever `fit` would
+    stop.
+
+    `average="auto"` keeps an average of the iterates that favours the late ones, unless an L1
+    penalty asks for zeros. False keeps the last iterate, True the plain average, and a number the
+    plain average from that step on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> model = wm.SGDClassifier(random_state=0)
+    >>> for _ in range(10):
+    ...     model = model.partial_fit([[-1], [1]], ["no", "yes"], classes=["no", "yes"])
+    >>> model.predict([[2]]).tolist()
+    ['yes']
     """
 
-    def __init__(
-        self,
-        loss: str = "hinge",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 1e-3,
-        shuffle: bool = True,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        learning_rate: str = "optimal",
-        eta0: float = 0.01,
-        power_t: float = 0.5,
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        average: bool | int | str = "auto",
-        max_time: float | None = None,
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.average = average
-        self.max_time = max_time
+    loss: Annotated[
+        Literal["hinge", "log_loss", "squared_hinge", "modified_huber", "perceptron"],
+        "'log_loss' and 'modified_huber' give probabilities.",
+    ] = "hinge"
+    _: KW_ONLY
+    penalty: Annotated[Literal["l2", "l1", "elasticnet"] | None, "The intercept is free."] = "l2"
+    alpha: Annotated[
+        float, Bounds(at_least=0, at_most=1e100), "`1 / (C n)`, where n is the sum of the weights."
+    ] = 1e-4
+    l1_ratio: linear.L1Ratio = 0.15
+    fit_intercept: shared.FitIntercept = True
+    max_iter: Annotated[int, Bounds(at_least=1), "The most passes that `fit` makes."] = 1000
+    tol: Annotated[float | None, Bounds(at_least=0), "None makes `max_iter` passes."] = 1e-3
+    shuffle: shared.Shuffle = True
+    verbose: shared.Verbose = 0
+    n_jobs: shared.NJobs = None
+    random_state: shared.RandomState = None
+    learning_rate: Annotated[
+        Literal["optimal", "constant", "invscaling", "adaptive"], "How the steps shrink."
+    ] = "optimal"
+    eta0: Annotated[float, Bounds(at_least=0), "The first rate, unless that is 'optimal'."] = 0.01
+    power_t: Annotated[float, Bounds(at_least=0, at_most=10), "The power of 'invscaling'."] = 0.5
+    n_iter_no_change: Annotated[int, Bounds(at_least=1), "The passes that must gain `tol`."] = 5
+    class_weight: shared.ClassWeight = None
+    warm_start: shared.WarmStart = False
+    average: Annotated[
+        Literal["auto"] | bool | int, Bounds(at_least=0), "Which iterates make the model."
+    ] = "auto"
+    max_time: shared.MaxTime = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    intercept_: np.ndarray = saved("intercept", "One for each row of `coef_`.", shape=(None,))
+    class_prior_: np.ndarray = fitted(CLASS_PRIOR)
+    n_iter_: int = saved("iterations", "The passes of the last call.")
+    t_: float = fitted("One more than the steps so far.")
+    _class_totals: np.ndarray = saved("class_totals", shape=("classes",))
+    _rows_seen: int = saved("rows_seen")
+    _seed: int = saved("seed")
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Pass over X until the objective settles. A row of weight 2 counts as two rows."""
         rule = self._checked_rule()
         with unchanged_on_failure(self):
@@ -130,7 +125,13 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         warn_if_stopped(self, stops, _NO_BOUND)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: Weights = None,
+    ) -> Self:
         """Make one pass over a batch. The first call needs `classes`: every label that can come.
 
         A batch that is refused or interrupted leaves the model as it was.
@@ -148,7 +149,7 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         return self
 
     @available_if(_has_probabilities)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Each class's probability against the rest, scaled to add up to 1."""
         scores = self._scores(X)
         scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
@@ -159,34 +160,22 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         return shares / shares.sum(axis=1, keepdims=True)
 
     @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def _checked_rule(self) -> Rule:
-        check_choice("loss", self.loss, LOSSES)
-        check_choice("penalty", self.penalty, ("l2", "l1", "elasticnet", None))
-        rates = ("optimal", "constant", "invscaling", "adaptive")
-        check_choice("learning_rate", self.learning_rate, rates)
+        self._check_parameters()
         is_optimal, is_mixed = self.learning_rate == "optimal", self.penalty == "elasticnet"
-        check_number("alpha", self.alpha, at_least=0, at_most=1e100)
-        check_number("l1_ratio", self.l1_ratio, at_least=0, at_most=1, optional=not is_mixed)
-        check_number("eta0", self.eta0, at_least=0, above=-math.inf if is_optimal else 0)
-        check_number("power_t", self.power_t, at_least=0, at_most=10)
-        check_number("tol", self.tol, at_least=0, optional=True)
-        for name in ("max_iter", "n_iter_no_change"):
-            check_number(name, getattr(self, name), at_least=1, integer=True)
-        check_flags(self, "fit_intercept", "shuffle", "warm_start")
-        check_resources(self)
+        if is_mixed:
+            check_number("l1_ratio", self.l1_ratio, at_least=0, at_most=1)
+        if not is_optimal:
+            check_number("eta0", self.eta0, above=0)
         ratio = float(self.l1_ratio or 0) if is_mixed else float(self.penalty == "l1")
         alpha = float(self.alpha) if self.penalty else 0.0
-        average: Any = self.average
-        if is_auto := isinstance(average, str):
-            check_choice("average", average, ("auto", True, False))
-            average = not alpha * ratio
-        elif not isinstance(average, np.bool_):
-            check_number("average", average, at_least=0, integer=True)
+        is_auto = isinstance(self.average, str)
+        average = not alpha * ratio if is_auto else self.average
         return Rule(
             loss=LOSSES.index(self.loss),
             l2=alpha * (1 - ratio),
@@ -208,7 +197,7 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         self._publish()
 
     def _learn(
-        self, X: Any, labels: Labels, start: State, rule: Rule, most: int, tol: Any
+        self, X: Matrix, labels: Labels, start: State, rule: Rule, most: int, tol: float | None
     ) -> list[Stop]:
         weights = labels.weights
         self._class_totals = self._class_totals + np.bincount(
@@ -223,10 +212,11 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         costs = weights / (self._class_totals.sum() / self._rows_seen)
         slow_down = self.learning_rate == "adaptive"
         passes = Passes(most, tol, self.n_iter_no_change, slow_down, self.shuffle, self._seed)
-        with monitored("SGDClassifier", self.max_time, self.verbose) as monitor:
-            self._state, self.n_iter_, stops = descend(
-                X, labels.codes, costs, start, rule, passes, thread_count(self.n_jobs), monitor
+        with self._monitored() as monitor:
+            self._state, done, stops = descend(
+                X, labels.codes, costs, start, rule, passes, self._threads, monitor
             )
+        self.n_iter_ = int(done)
         self._publish()
         return stops
 
@@ -260,35 +250,18 @@ class SGDClassifier(SparseCoefficients, LinearClassifier):
         return self._state.moved_to(np.ascontiguousarray(weights, np.float64))
 
     def _export_state(self) -> dict[str, Any]:
-        return {
-            "classes": self.classes_,
-            "coef": self.coef_,
-            "intercept": self.intercept_,
-            "iterations": int(self.n_iter_),
-            "last_iterate": self._state.weights,
-            "iterate_sums": self._state.sums,
-            "l1_paid": self._state.paid,
-            "counters": self._state.counters,
-            "class_totals": self._class_totals,
-            "rows_seen": self._rows_seen,
-            "seed": self._seed,
-        }
+        return super()._export_state() | dict(zip(_STATE_KEYS, self._state, strict=True))
 
     def _import_state(self, state: SavedState) -> None:
-        state.require(isinstance(self.loss, str), "its loss has no name")
-        self.classes_ = state.classes()
-        count, width = len(self.classes_), getattr(self, "n_features_in_", 0)
+        super()._import_state(state)
+        count, width = len(self.classes_), self.n_features_in_
         outputs = 1 if count == 2 else count
-        self.coef_ = state.array("coef", (outputs, width), sparse=True)
-        self.intercept_ = state.array("intercept", (outputs,))
-        self.n_iter_, self._seed = state.value("iterations", int), state.value("seed", int)
-        self._class_totals = state.array("class_totals", (count,))
-        self._rows_seen = state.value("rows_seen", int)
-        widths = {"last_iterate": width + 1, "iterate_sums": width + 1}
-        widths |= {"l1_paid": None, "counters": COUNTERS}
-        arrays = (state.array(key, (outputs, columns)) for key, columns in widths.items())
+        fits = self.coef_.shape[:-1] == self.intercept_.shape == (outputs,)
+        state.require(fits, "its outputs do not match its classes")
+        widths = zip(_STATE_KEYS, (width + 1, width + 1, None, COUNTERS), strict=True)
+        arrays = (state.array(key, (outputs, columns)) for key, columns in widths)
         self._state = State(*(np.array(array, np.float64, order="C") for array in arrays))
         state.require(self._state.paid.shape[1] in (0, width), "l1_paid has the wrong width")
         counts = (self._state.counters.min(), self._class_totals.min(), self._rows_seen)
-        state.require(width > 0 and min(counts) >= 0, "a count is not valid")
+        state.require(min(counts) >= 0, "a count is not valid")
         self._publish_counts()

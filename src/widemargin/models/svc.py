@@ -2,154 +2,80 @@
 
 import functools
 import math
-from typing import Any
+from dataclasses import KW_ONLY
 
 import numpy as np
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.matrix import KernelMatrix
+from widemargin.models import svm_parameters as svm
 from widemargin.models.calibration import Calibration
 from widemargin.models.svm_classifier import SupportVectorClassifier
 from widemargin.models.svm_duplicates import Duplicates
 from widemargin.models.svm_fits import Fit, Reduce, fit_jointly, fit_pairs, fit_rests
 from widemargin.models.svm_probabilities import Calibrator
-from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import HasCost, declared
+from widemargin.protocol.kernel_estimator import TakesLandmarks
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.kernel import reductions
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.solution import Stop
 
 
-class SVC(SupportVectorClassifier):
+@declared
+class SVC(SupportVectorClassifier, TakesLandmarks, HasCost):
     """Support vector classifier, with scikit-learn's parameters and attributes.
 
     Each two-class problem minimises `|w|^2 / 2 + C * sum(weight * loss(y f(x)))`.
 
-    Parameters
-    ----------
-    C : float, default=1.0
-        The price of a margin violation, as in LIBSVM. `inf` asks for a hard margin, and raises
-        `NotSeparableError` if there is none.
-    kernel : str, Kernel or callable, default="rbf"
-        A name, an object from `widemargin.kernels`, "precomputed", or a function `f(A, B)` that
-        returns a block. A function also takes lists of any objects.
-    degree, gamma, coef0
-        For a kernel given by name. `gamma` is a number, "scale" or "auto".
-    shrinking : bool, default=True
-        Set aside rows that look settled. It changes the time, and not the optimum.
-    probability : bool, default=False
-        Also fit `predict_proba`, to out-of-fold scores. It does not change `predict`.
-    tol : float, default=1e-3
-        The KKT violation at which to stop, as in LIBSVM, once the duality gap is below 0.05.
-    cache_size : float, optional
-        Megabytes of kernel values for the whole fit. By default, 30% of the available memory.
-    class_weight : dict or "balanced", optional
-    verbose : bool, default=False
-        Show progress on stderr.
-    max_iter : int, default=-1
-        A limit on the two-variable steps of each pair; -1 is at least ten million.
-    decision_function_shape : {"ovr", "ovo"}, default="ovr"
-    break_ties : bool, default=True
-        Predict the class of the highest score. False gives a tied vote to the first class.
-    random_state : int or RandomState, optional
-        Seeds the folds behind the probabilities, and the landmarks. None is a fixed seed.
-    multi_class : {"ovo", "ovr", "crammer_singer"}, default="ovo"
-        One problem for each pair of classes, for each class, or for all at once. The last ignores
-        `loss`, and always penalises its intercept.
-    loss : {"hinge", "squared_hinge"}, default="hinge"
-    fit_intercept : bool, default=True
-    penalize_intercept : bool, default=False
-        Add `b^2 / 2` to the objective, as LIBLINEAR does.
-    n_landmarks : int, optional
-        Find the best model in the span of this many rows, in time that is linear in the data.
-        They become the support vectors, and `dual_coef_` has a line for each output. The fit
-        stops at a relative duality gap of `tol / 10`, and `max_iter` counts Newton steps.
-    n_jobs : int, optional
-        Threads. By default, all the cores that this process may use.
-    max_time : float, optional
-        Seconds after which to stop, with a warning and a usable model.
-    warm_start : bool, default=False
-        Start from the last fit, if it had the same classes and number of rows. An exact fit can
-        start from one on landmarks.
-    precision : {"auto", "float32", "float64"}, default="auto"
-        Of the kernel values. "auto" uses float32 where a check in float64 shows it to be enough.
-    device : str, default="cpu"
-        "cuda" or "cuda:N" fits and predicts on a GPU, through CuPy or PyTorch. `cache_size` is
-        then of its memory, and by default half of what the data leaves free.
+    Notes
+    -----
+    `C=inf` raises `NotSeparableError` if there is no hard margin. "crammer_singer" ignores `loss`,
+    and always penalises its intercept.
 
-    Attributes
-    ----------
-    certificate_ : Certificate
-        The primal and dual objectives, their relative gap, and whether the fit converged.
-    kernel_ : Kernel
-        The kernel, with `gamma` worked out.
-    margin_ : float
-        For two classes, `1 / |w|`: the distance from the boundary to the margin.
-    calibration_ : Sigmoids, Softmax or None
-        What turns scores into probabilities.
-    class_prior_ : ndarray
-        Each class's share of the weight, class weights included. The probabilities assume it.
-    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_,
-    n_iter_, probA_, probB_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    With `n_landmarks`, those rows become the support vectors, and `dual_coef_` has a line for each
+    output. The fit stops at a relative duality gap of `tol / 10`, and `max_iter` counts Newton
+    steps. Under `warm_start`, an exact fit can start from one on landmarks.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.SVC(C=10).fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
+    >>> model.certificate_.converged
+    True
     """
 
-    n_landmarks: int | None = None  # for pickles of earlier releases
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        class_weight: Any = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = True,
-        random_state: Any = None,
-        multi_class: str = "ovo",
-        loss: str = "hinge",
-        fit_intercept: bool = True,
-        penalize_intercept: bool = False,
-        n_landmarks: int | None = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        precision: str = "auto",
-        device: str = "cpu",
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.multi_class = multi_class
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.penalize_intercept = penalize_intercept
-        self.n_landmarks = n_landmarks
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.warm_start = warm_start
-        self.precision = precision
-        self.device = device
+    _: KW_ONLY
+    C: shared.CostOrHardMargin = 1.0
+    kernel: shared.Kernel = "rbf"
+    degree: shared.Degree = 3
+    gamma: shared.Gamma = "scale"
+    coef0: shared.Coef0 = 0.0
+    shrinking: svm.Shrinking = True
+    probability: shared.Probability = False
+    tol: svm.Tol = 1e-3
+    cache_size: shared.CacheSize = None
+    class_weight: shared.ClassWeight = None
+    verbose: shared.Verbosity = False
+    max_iter: svm.MaxIter = -1
+    decision_function_shape: svm.DecisionShape = "ovr"
+    break_ties: svm.BreakTies = True
+    random_state: svm.RandomState = None
+    multi_class: shared.MultiClass = "ovo"
+    loss: shared.HingeLoss = "hinge"
+    fit_intercept: shared.FitIntercept = True
+    penalize_intercept: shared.PenalizeIntercept = False
+    n_landmarks: shared.NLandmarks = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    warm_start: svm.WarmStart = False
+    precision: shared.Precision = "auto"
+    device: shared.Device = "cpu"
 
     def _is_one_vs_one(self) -> bool:
         return self.multi_class == "ovo"
@@ -160,10 +86,6 @@ class SVC(SupportVectorClassifier):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_number("C", self.C, above=0, infinite=True)
-        check_choice("multi_class", self.multi_class, ("ovo", "ovr", "crammer_singer"))
-        check_choice("loss", self.loss, ("hinge", "squared_hinge"))
-        check_flags(self, "fit_intercept", "penalize_intercept")
         if self.multi_class != "ovo" and self.decision_function_shape == "ovo":
             raise InputError("decision_function_shape='ovo' needs multi_class='ovo'.")
         if self.multi_class == "crammer_singer" and math.isinf(self.C):
@@ -183,6 +105,10 @@ class SVC(SupportVectorClassifier):
                 "loss='squared_hinge' or C=inf. Use the hinge and a finite C."
             )
         return kernel
+
+    def _not_on_gpu(self, kernel: Kernel) -> dict[str, bool]:
+        is_joint = self.multi_class == "crammer_singer"
+        return {"multi_class='crammer_singer'": is_joint, "C=inf": math.inf == self.C}
 
     def _fit_classes(
         self,
@@ -219,64 +145,43 @@ class SVC(SupportVectorClassifier):
         )
 
 
+@declared
 class NuSVC(SupportVectorClassifier):
-    """The one-vs-one classifier with `nu` in place of C. Everything else is as in `SVC`.
+    """The one-vs-one `SVC` with `nu` in place of C.
 
-    Parameters
-    ----------
-    nu : float, default=0.5
-        In (0, 1]. For each pair of classes, at most this share of the weight violates the margin,
-        and at least this share is on support vectors. Class weights count as row weights.
+    `nu` holds for each pair of classes, and class weights count as row weights.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.NuSVC(nu=0.2).fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        class_weight: Any = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = True,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        precision: str = "auto",
-        device: str = "cpu",
-    ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.warm_start = warm_start
-        self.precision = precision
-        self.device = device
-
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("nu", self.nu, above=0, at_most=1)
+    _: KW_ONLY
+    nu: svm.Nu = 0.5
+    kernel: shared.Kernel = "rbf"
+    degree: shared.Degree = 3
+    gamma: shared.Gamma = "scale"
+    coef0: shared.Coef0 = 0.0
+    shrinking: svm.Shrinking = True
+    probability: shared.Probability = False
+    tol: svm.Tol = 1e-3
+    cache_size: shared.CacheSize = None
+    class_weight: shared.ClassWeight = None
+    verbose: shared.Verbosity = False
+    max_iter: svm.MaxIter = -1
+    decision_function_shape: svm.DecisionShape = "ovr"
+    break_ties: svm.BreakTies = True
+    random_state: svm.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    warm_start: svm.WarmStart = False
+    precision: shared.Precision = "auto"
+    device: shared.Device = "cpu"
 
     def _fit_classes(
         self,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,36 +26,44 @@ from widemargin.models.on_device import (
 from widemargin.models.svm_fits import Fit, fit_outputs
 from widemargin.models.svm_landmarks import LandmarkFit, LandmarkProblem
 from widemargin.models.svm_scores import Scorer, linear_weights
+from widemargin.protocol.abilities import shape_of
+from widemargin.protocol.estimator import Certified, HasCost
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.kernel_estimator import KernelEstimator
-from widemargin.protocol.parameters import check_flags, check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, cache, fitted, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Samples, issparse
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import cache_budget, require_table
-from widemargin.runtime.progress import Monitor, monitored
+from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.kernel.reductions import Guess, Reduction
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate
 
 
-class SupportVectorMachine(KernelEstimator):
+class SupportVectorMachine(KernelEstimator, Certified):
     """A subclass checks its targets, and says how to fit them on a kernel matrix."""
-
-    tol: float
-    shrinking: bool
-    cache_size: float | None
-    max_iter: int
-    verbose: bool | int
-    n_jobs: int | None
-    max_time: float | None
-    warm_start: bool
 
     _is_pairwise = False  # whether `dual_coef_` is in LIBSVM's layout for three classes or more
 
+    support_: np.ndarray = saved(
+        "support", "The positions of the support vectors in X.", shape=("vectors",), kinds="i"
+    )
+    n_support_: np.ndarray = saved(
+        "support_per_class", "The support vectors of each class.", shape=(None,), kinds="i"
+    )
+    dual_coef_: Matrix = saved(
+        "dual_coef", "The support vectors' coefficients, as in LIBSVM.", shape=(None, "vectors")
+    )
+    intercept_: np.ndarray = saved("intercept", "One for each output.", shape=("outputs",))
+    n_iter_: int | np.ndarray = fitted("The solver's steps: for a classifier, by output.")
+    shape_fit_: tuple[int, ...] = fitted("The shape of the training data.")
+    _precision: str = saved("precision", read=SavedState.precision)
+    _fitted_C: float = saved("C")
+    _scorers: dict[str, Scorer] = cache()  # by device
+
     @property
-    def coef_(self) -> Any:
+    def coef_(self) -> Matrix:
         """Each output's weights, for the linear kernel only."""
         check_is_fitted(self)
         if not isinstance(self.kernel_, Linear):
@@ -64,7 +71,7 @@ class SupportVectorMachine(KernelEstimator):
         return linear_weights(self._vectors, to_dense(self.dual_coef_), self._per_class())
 
     @property
-    def support_vectors_(self) -> Any:
+    def support_vectors_(self) -> Samples:
         """The support vectors' rows, in float64. Empty for a precomputed kernel."""
         check_is_fitted(self)
         if isinstance(self.kernel_, Precomputed):
@@ -75,31 +82,21 @@ class SupportVectorMachine(KernelEstimator):
 
     @property
     def fit_status_(self) -> int:
+        """0 if the fit converged, and 1 if not."""
         check_is_fitted(self)
         return 0 if self.certificate_.converged else 1
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "certificate_")
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        return state | {"_scorer_cache": []} if "_scorer_cache" in state else state
-
-    def _check_parameters(self) -> None:
-        check_number("tol", self.tol, above=0)
-        check_number("max_iter", self.max_iter, at_least=-1, integer=True)
-        check_number("verbose", self.verbose, at_least=0, integer=True)
-        check_flags(self, "shrinking", "warm_start")
-
     @contextlib.contextmanager
-    def _fitting(self, X: Any) -> Iterator[tuple[Kernel, Any, Monitor]]:
+    def _fitting(self, X: ArrayLike) -> Iterator[tuple[Kernel, Samples, Monitor]]:
         """Around a fit: gives the kernel, the checked samples and the running clock."""
-        self._check_parameters()
         kernel = self._checked_kernel()
         check_device(self, kernel)
         with (
             unchanged_on_failure(self),
-            monitored(type(self).__name__, self.max_time, self.verbose) as monitor,
+            self._monitored() as monitor,
             contextlib.nullcontext() if kernel.takes_objects else single_threaded_blas(),
         ):
             yield kernel, self._checked_samples(kernel, X, reset=True), monitor
@@ -107,7 +104,7 @@ class SupportVectorMachine(KernelEstimator):
     def _solve(
         self,
         kernel: Kernel,
-        X: Any,
+        X: Samples,
         sample_weight: np.ndarray,
         costs: np.ndarray,
         monitor: Monitor,
@@ -120,7 +117,7 @@ class SupportVectorMachine(KernelEstimator):
         `may_centre` says that the intercept is free and the coefficients sum to zero. A linear
         kernel is then centred, which spares it cancellation.
         """
-        threads = 1 if kernel.takes_objects else thread_count(self.n_jobs)
+        threads = 1 if kernel.takes_objects else self._threads
         kernel = kernel.resolved(X, sample_weight, threads)
         centre = CentredLinear.centre(X) if may_centre and isinstance(kernel, Linear) else None
         matrix = training_matrix(self, kernel if centre is None else CentredLinear(centre), X)
@@ -137,7 +134,7 @@ class SupportVectorMachine(KernelEstimator):
     def _solve_on_landmarks(
         self,
         kernel: Kernel,
-        X: Any,
+        X: Samples,
         y: np.ndarray,
         sample_weight: np.ndarray,
         weights: np.ndarray,
@@ -146,7 +143,7 @@ class SupportVectorMachine(KernelEstimator):
     ) -> LandmarkFit:
         """As `_solve`. `y` holds class codes or targets, and `weights` includes class weights."""
         costs = self._costs(weights)
-        threads = 1 if kernel.takes_objects else thread_count(self.n_jobs)
+        threads = 1 if kernel.takes_objects else self._threads
         if self._shards is None:
             kernel = kernel.resolved(X, sample_weight, threads)
             landmarks = Landmarks.chosen(self, kernel, X, y, weights, threads, monitor)
@@ -164,10 +161,10 @@ class SupportVectorMachine(KernelEstimator):
     def _is_on_landmarks(self) -> bool:
         return self.__sklearn_is_fitted__() and self.certificate_.problem == "landmarks"
 
-    def _starts_from_landmarks(self, X: Any) -> bool:
+    def _starts_from_landmarks(self, X: Samples) -> bool:
         """Whether the last fit was on landmarks, and is to guide this one by its scores on X."""
         is_wanted = self.warm_start and self._is_on_landmarks()
-        return is_wanted and self.shape_fit_[1:] == tuple(getattr(X, "shape", ()))[1:]
+        return is_wanted and self.shape_fit_[1:] == shape_of(X)[1:]
 
     def _fit_one_output(
         self,
@@ -183,9 +180,11 @@ class SupportVectorMachine(KernelEstimator):
         reduction, coef = reduce(matrix, rows, guess), np.zeros((1, len(costs)))
         return fit_outputs([0], lambda _: reduction, lambda _: (0, rows), coef, np.zeros(1), effort)
 
+    def _cost(self) -> float:
+        return float(self.C) if isinstance(self, HasCost) else 1.0
+
     def _costs(self, weights: np.ndarray) -> np.ndarray:
-        """C, where the model has one, times the weights."""
-        C, weighted = float(getattr(self, "C", 1)), weights > 0
+        C, weighted = self._cost(), weights > 0
         costs = np.zeros(len(weights))
         with np.errstate(over="ignore", under="ignore"):
             costs[weighted] = C * weights[weighted]
@@ -223,11 +222,16 @@ class SupportVectorMachine(KernelEstimator):
 
     def _growth(self) -> float:
         """The factor by which C has grown since the last fit."""
-        factor = float(getattr(self, "C", 1)) / getattr(self, "_fitted_C", np.nan)
+        factor = self._cost() / self._fitted_C if self.__sklearn_is_fitted__() else 1.0
         return factor if 0 < factor < np.inf and not self._is_on_landmarks() else 1.0
 
     def _keep(
-        self, kernel: Kernel, X: Any, fit: Fit, codes: np.ndarray, rows: np.ndarray | None = None
+        self,
+        kernel: Kernel,
+        X: Samples,
+        fit: Fit,
+        codes: np.ndarray,
+        rows: np.ndarray | None = None,
     ) -> None:
         """`rows` are those that `fit.coef` has columns for, if not all."""
         used = np.flatnonzero(fit.coef.any(axis=0))
@@ -237,80 +241,65 @@ class SupportVectorMachine(KernelEstimator):
         self.kernel_ = kernel
         self.support_ = support.astype(np.int32)
         self.n_support_ = np.bincount(codes[support], minlength=codes.max() + 1).astype(np.int32)
-        self.dual_coef_ = type(X)(coef) if sp.issparse(X) else coef
+        self.dual_coef_ = type(X)(coef) if issparse(X) else coef
         self.intercept_ = fit.intercepts
-        self.shape_fit_ = tuple(getattr(X, "shape", (len(codes),)))
+        self.shape_fit_ = shape_of(X) or (len(codes),)
         self.certificate_ = Certificate.combined(fit.certificates)
         self._keep_iterations(np.minimum(fit.iterations, np.iinfo(np.int32).max).astype(np.int32))
         self._vectors = support if isinstance(kernel, Precomputed) else take_rows(X, support)
         self._precision = max(part.precision for part in fit.certificates)
-        self._fitted_C = float(getattr(self, "C", 1))
-        self._scorer_cache: list[tuple[str, Scorer]] = []
+        self._fitted_C = self._cost()
+        self._scorers = {}
 
     def _keep_iterations(self, iterations: np.ndarray) -> None:
-        self.n_iter_: Any = int(iterations[0])
+        self.n_iter_ = int(iterations[0])
 
     def _per_class(self) -> np.ndarray | None:
         return self.n_support_ if self._is_pairwise and not self._is_on_landmarks() else None
 
     def _evaluate(
-        self, X: Any, finish: Callable[[np.ndarray], np.ndarray], width: int = 1
+        self, X: ArrayLike, finish: Callable[[np.ndarray], np.ndarray], width: int = 1
     ) -> np.ndarray:
         """Join `finish(scores)` over tiles of X: from (rows, outputs) to `width` for each row."""
         check_is_fitted(self)
         X = self._checked_samples(self.kernel_, X, reset=False)
         require_table(row_count(X), width, 16)  # the tiles, and their join
-        return self._scorer().evaluate(X, finish, thread_count(self.n_jobs))
+        return self._scorer().evaluate(X, finish, self._threads)
 
     def _scorer(self) -> Scorer:
-        if not self._scorer_cache or self._scorer_cache[0][0] != self.device:
+        if (scorer := self._scorers.get(self.device)) is None:
             arrays = (self._vectors, to_dense(self.dual_coef_), self._per_class(), self.intercept_)
             scorer = Scorer(self.kernel_, *arrays, self._precision, predicting_device(self))
-            self._scorer_cache[:] = [(self.device, scorer)]
-        return self._scorer_cache[0][1]
+            self._scorers.clear()  # which frees the memory of another device
+            self._scorers[self.device] = scorer
+        return scorer
 
     def _export_state(self) -> dict[str, Any]:
-        return {
-            "kernel": self.kernel_,
+        return super()._export_state() | {
             "vectors": None if isinstance(self.kernel_, Precomputed) else self._vectors,
-            "support": self.support_,
-            "support_per_class": self.n_support_,
-            "dual_coef": self.dual_coef_,
-            "intercept": self.intercept_,
             "iterations": np.atleast_1d(self.n_iter_),
             "training_rows": int(self.shape_fit_[0]),
-            "certificate": self.certificate_,
-            "precision": self._precision,
-            "C": self._fitted_C,
         }
 
     def _import_state(self, state: SavedState) -> None:
-        self._import_machine(state, classes=1, lines=1, outputs=1)
-
-    def _import_machine(self, state: SavedState, classes: int, lines: int, outputs: int) -> None:
-        width = getattr(self, "n_features_in_", 0)
-        self.kernel_ = state.value("kernel", Kernel)
-        self.shape_fit_ = (state.value("training_rows", int), width)
-        self.support_ = state.array("support", (None,), "i")
-        self.n_support_ = state.array("support_per_class", (classes,), "i")
-        vectors = len(self.support_)
-        self.certificate_ = state.value("certificate", Certificate)
-        lines = outputs if self._is_on_landmarks() else lines
-        self.dual_coef_ = state.array("dual_coef", (lines, vectors), sparse=True)
-        self.intercept_ = state.array("intercept", (outputs,))
-        self._keep_iterations(state.array("iterations", (outputs,), "i"))
-        self._precision, self._fitted_C = state.value("precision", str), state.value("C", float)
+        super()._import_state(state)
+        rows, width = self.shape_fit_ = state.value("training_rows", int), self.n_features_in_
+        self._keep_iterations(state.array("iterations", ("outputs",), "i"))
         if isinstance(self.kernel_, Precomputed):
-            state.require(self.shape_fit_[0] == width, "its kernel matrix was not square")
+            state.require(rows == width, "its kernel matrix was not square")
             self._vectors = self.support_.astype(np.intp)
         else:
-            self._vectors = state.array("vectors", (vectors, width), "biuf", sparse=True)
+            self._vectors = state.array("vectors", ("vectors", width), "biuf", sparse=True)
             self.kernel_.check(self._vectors)
-        state.require(width > 0 and self._fitted_C > 0, "it has no features, or no C")
-        state.require(self._precision in ("float32", "float64"), "its precision is unknown")
-        state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")
-        counts = self.n_support_.tolist()
-        state.require(min(counts) >= 0 and sum(counts) == vectors, "its vector counts disagree")
-        in_range = (self.support_ >= 0) & (self.support_ < self.shape_fit_[0])
+        counts, classes = self.n_support_.tolist(), state.lengths.get("classes", 1)
+        lines = outputs = classes
+        if self._is_pairwise or classes == 2:
+            outputs = classes * (classes - 1) // 2
+            lines = outputs if self._is_on_landmarks() else classes - 1
+        found = len(counts), self.dual_coef_.shape[0], len(self.intercept_)
+        state.require(found == (classes, lines, outputs), "its arrays do not fit its classes")
+        adds_up = min(counts) >= 0 and sum(counts) == len(self.support_)
+        state.require(adds_up, "its vector counts disagree")
+        in_range = (self.support_ >= 0) & (self.support_ < rows)
         state.require(in_range.all(), "a support index is out of range")
-        self._scorer_cache = []
+        state.require(self._fitted_C > 0, "it has no C")

@@ -2,10 +2,9 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
@@ -15,7 +14,6 @@ from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration
-from widemargin.models.landmarks import wants_landmarks
 from widemargin.models.sharded.posing import standing_in
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.svm_fits import Fit
@@ -23,9 +21,10 @@ from widemargin.models.svm_landmarks import margin_guess
 from widemargin.models.svm_probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_labels
-from widemargin.protocol.parameters import check_choice, check_flags, check_scalars, is_left_out
+from widemargin.protocol.kernel_estimator import wants_landmarks
 from widemargin.protocol.partitions import by_partition
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, Samples, Weights
 from widemargin.runtime.memory import require_class_tables, require_memory
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.folds import deal_folds
@@ -35,13 +34,12 @@ from widemargin.solvers.solution import Stop
 _BYTES_PER_PAIR = 500  # of its certificate and the rest, as Python objects
 
 
-class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine, ABC):
-    classes_: np.ndarray
-    class_weight: Any
-    decision_function_shape: str
-    break_ties: bool
+class SupportVectorClassifier(Calibrated, SupportVectorMachine, ABC):
+    class_weight_: np.ndarray = saved("class_weight", "Each class's factor.", shape=("classes",))
+    _is_pairwise: bool = saved("pairwise")
+    _squared_norm: float = saved("squared_norm")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit the model. A row of weight 2 counts as two rows."""
         with (
             standing_in(self, X, y, sample_weight) as (X, y, sample_weight),
@@ -58,7 +56,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         return self
 
     @by_partition
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """One score that is positive for `classes_[1]`, or one for each class or pair of them."""
         check_is_fitted(self)
         count = len(self.classes_)
@@ -68,7 +66,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
         return self._evaluate(X, lambda scores: scores[:, 0] if count == 2 else scores, outputs)
 
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The class of each row."""
         check_is_fitted(self)
         count = len(self.classes_)
@@ -92,7 +90,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
             raise AttributeError("margin_ is only available for two classes")
         return np.inf if self._squared_norm <= 0 else self._squared_norm**-0.5
 
-    def _fit_exactly(self, kernel: Kernel, X: Any, labels: Labels, monitor: Monitor) -> Fit:
+    def _fit_exactly(self, kernel: Kernel, X: Samples, labels: Labels, monitor: Monitor) -> Fit:
         count, costs = len(labels.classes), self._costs(labels.weights)
         pairwise = count > 2 and self._is_one_vs_one()
         lines = count - 1 if pairwise or count == 2 else count
@@ -101,7 +99,8 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
             pairs, remedy = count * lines // 2, "Use multi_class='ovr', or merge rare classes"
             require_memory(_BYTES_PER_PAIR * pairs, f"Fitting {pairs:,} pairs of classes", remedy)
         guess = None
-        if self.warm_start and np.array_equal(getattr(self, "classes_", ()), labels.classes):
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        if is_warm and np.array_equal(self.classes_, labels.classes):
             guess = self._earlier_coef((lines, len(costs)))
             if self._starts_from_landmarks(X) and self._is_pairwise == pairwise:
                 guess = margin_guess(self, X, labels.codes, costs)
@@ -121,7 +120,9 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
             labels.codes, self._has_free_intercept(),
         )  # fmt: skip
 
-    def _fit_on_landmarks(self, kernel: Kernel, X: Any, labels: Labels, monitor: Monitor) -> Fit:
+    def _fit_on_landmarks(
+        self, kernel: Kernel, X: Samples, labels: Labels, monitor: Monitor
+    ) -> Fit:
         fit, self.calibration_ = self._solve_on_landmarks(
             kernel, X, labels.codes, labels.sample_weight, labels.weights, monitor,
             lambda problem: problem.classify(labels, monitor),
@@ -160,7 +161,7 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
             )
             fit.stops.extend(stops)
 
-    def _probabilities(self, X: Any, calibration: Calibration) -> np.ndarray:
+    def _probabilities(self, X: ArrayLike, calibration: Calibration) -> np.ndarray:
         return self._evaluate(X, calibration.probabilities, len(self.classes_))
 
     def _is_one_vs_one(self) -> bool:
@@ -169,37 +170,9 @@ class SupportVectorClassifier(Calibrated, ClassifierMixin, SupportVectorMachine,
     def _has_free_intercept(self) -> bool:
         return True
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_choice("decision_function_shape", self.decision_function_shape, ("ovr", "ovo"))
-        check_flags(self, "break_ties")
-        if not is_left_out(self.probability):
-            check_flags(self, "probability")
-
     def _keep_iterations(self, iterations: np.ndarray) -> None:
         self.n_iter_ = iterations
 
-    def _export_state(self) -> dict[str, Any]:
-        prior = {"class_prior": self.class_prior_} if hasattr(self, "class_prior_") else {}
-        own = {
-            "classes": self.classes_,
-            "class_weight": self.class_weight_,
-            "pairwise": bool(self._is_pairwise),
-            "squared_norm": self._squared_norm,
-        }
-        return super()._export_state() | own | prior | self._export_calibration()
-
     def _import_state(self, state: SavedState) -> None:
-        check_scalars(self, "decision_function_shape", "break_ties")
-        self.classes_ = state.classes()
-        count = len(self.classes_)
-        self.class_weight_ = state.array("class_weight", (count,))
-        if "class_prior" in state:
-            self.class_prior_ = state.shares("class_prior", count)
-        self._is_pairwise = state.value("pairwise", bool)
+        super()._import_state(state)
         self._import_calibration(state, self._is_pairwise)
-        self._squared_norm = state.value("squared_norm", float)
-        if self._is_pairwise or count == 2:
-            self._import_machine(state, count, count - 1, count * (count - 1) // 2)
-        else:
-            self._import_machine(state, count, count, count)

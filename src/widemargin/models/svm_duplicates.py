@@ -4,7 +4,7 @@ The optimum is the same, and the work falls with the square of the rows. Tables 
 counts often repeat a quarter of their rows, and pixels far more.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,9 @@ class Duplicates(NamedTuple):
 
 
 @jit
-def _fill_in_turn(left: Any, leaders: Any, costs: Any, out: Any) -> None:
+def _fill_in_turn(
+    left: np.ndarray, leaders: np.ndarray, costs: np.ndarray, out: np.ndarray
+) -> None:
     for i in range(len(out)):
         wanted = left[leaders[i]]
         out[i] = costs[i] if wanted >= costs[i] * (1 - 1e-12) else wanted

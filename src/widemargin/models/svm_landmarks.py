@@ -7,9 +7,10 @@ in place of LIBSVM's layout.
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from widemargin.kernels.copies import find_copies
 from widemargin.kernels.external import take_rows
@@ -21,8 +22,9 @@ from widemargin.models.linear.probabilities import calibrate
 from widemargin.models.svm_fits import Fit
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
+from widemargin.protocol.kernel_estimator import KernelEstimator
+from widemargin.protocol.types import Samples
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import cache_budget
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.landmarks.features import Features
@@ -47,7 +49,12 @@ class LandmarkProblem:
     """One fit of `model`, an `SVC` or an `SVR`."""
 
     def __init__(
-        self, model: Any, landmarks: Landmarks, X: Any, costs: np.ndarray, threads: int
+        self,
+        model: KernelEstimator,
+        landmarks: Landmarks,
+        X: Samples,
+        costs: np.ndarray,
+        threads: int,
     ) -> None:
         self._model, self._landmarks, self._costs, self._threads = model, landmarks, costs, threads
         memory = cache_budget(model.cache_size, _MOST_BY_DEFAULT)
@@ -140,7 +147,7 @@ class LandmarkProblem:
             return None
         coef = np.empty(model.dual_coef_.shape)
         coef[:, np.argsort(positions)] = to_dense(model.dual_coef_)[:, np.argsort(model.support_)]
-        intercepts = model.intercept_ * getattr(model, "fit_intercept", True)
+        intercepts = model.intercept_ * (model.fit_intercept if is_classifier(model) else True)
         return Solution(basis.weights(coef), intercepts, model.certificate_, 0, Stop.CONVERGED)
 
     def _as_fit(self, solution: Solution, problem: LinearProblem, stops: set[Stop]) -> Fit:
@@ -163,7 +170,9 @@ def tube_guess(misses: np.ndarray, epsilon: float, costs: np.ndarray) -> np.ndar
     return costs * np.sign(misses) * _share((np.abs(misses) - epsilon) / width)
 
 
-def margin_guess(model: Any, X: Any, codes: np.ndarray, costs: np.ndarray) -> np.ndarray | None:
+def margin_guess(
+    model: KernelEstimator, X: Samples, codes: np.ndarray, costs: np.ndarray
+) -> np.ndarray | None:
     """Likewise for a classifier, laid out as `dual_coef_`."""
     count, pairs = len(model.classes_), class_pairs(len(model.classes_))
     if math.isinf(model.C):
@@ -177,7 +186,7 @@ def margin_guess(model: Any, X: Any, codes: np.ndarray, costs: np.ndarray) -> np
             outputs = np.flatnonzero((pairs == code).any(axis=1))
             signs = np.where(pairs[outputs, 0] == code, 1.0, -1.0)
         own = functools.partial(np.take, indices=outputs, axis=1)
-        scores = model._scorer().evaluate(take_rows(X, rows), own, thread_count(model.n_jobs)).T
+        scores = model._scorer().evaluate(take_rows(X, rows), own, model._threads).T
         shortfall = 1 - signs[:, None] * scores
         if model.multi_class == "crammer_singer" and count > 2:
             rivals = np.where(signs[:, None] > 0, -np.inf, scores)

@@ -1,16 +1,17 @@
 """The scores of a fitted kernel SVM."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.on_device import expansion_on
 from widemargin.kernels.standard import Linear
 from widemargin.models.voting import class_pairs
+from widemargin.protocol.types import Matrix, issparse
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
@@ -29,11 +30,11 @@ class Scorer:
     def __init__(
         self,
         kernel: Kernel,
-        vectors: Any,
+        vectors: Matrix,
         coef: np.ndarray,
         per_class: np.ndarray | None,
         intercepts: np.ndarray,
-        dtype: Any,
+        dtype: DTypeLike,
         device: Device | None = None,
     ) -> None:
         self._intercepts, self._weights = np.array(intercepts, np.float64), None
@@ -45,12 +46,14 @@ class Scorer:
         groups = [coef.shape[1]] if per_class is None else per_class.tolist()
         self._expansion = expansion_on(device, kernel, vectors, coef.T, groups, dtype)
 
-    def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
+    def evaluate(
+        self, X: Matrix, finish: Callable[[np.ndarray], np.ndarray], threads: int
+    ) -> np.ndarray:
         """Join `finish(scores)` over tiles of X, where `scores` is (queries, outputs)."""
         if self._weights is None:
             return self._expansion.evaluate(X, lambda sums: finish(self._scores(sums)), threads)
 
-        def tile(part: slice) -> Any:
+        def tile(part: slice) -> np.ndarray:
             with np.errstate(over="ignore", invalid="ignore"):
                 scores = X[part] @ self._weights + self._intercepts
             if not np.isfinite(scores).all():
@@ -70,11 +73,11 @@ class Scorer:
         return scores
 
 
-def linear_weights(vectors: Any, coef: np.ndarray, per_class: np.ndarray | None) -> Any:
+def linear_weights(vectors: Matrix, coef: np.ndarray, per_class: np.ndarray | None) -> Matrix:
     """Each output's weights under the linear kernel, in float64, and sparse if `vectors` is."""
     by_output = sp.csc_array(coef) if per_class is None else _by_pair(coef, per_class)
     outputs, count = by_output.shape
-    if sp.issparse(vectors):
+    if issparse(vectors):
         # Multiply over the features in use: SciPy's product allocates for every column there is.
         features, columns = np.unique(vectors.indices, return_inverse=True)
         shape = (count, max(1, len(features)))
@@ -89,7 +92,7 @@ def linear_weights(vectors: Any, coef: np.ndarray, per_class: np.ndarray | None)
     return weights
 
 
-def _by_pair(coef: np.ndarray, per_class: np.ndarray) -> Any:
+def _by_pair(coef: np.ndarray, per_class: np.ndarray) -> sp.csc_array:
     pairs = class_pairs(len(per_class))
     owners = np.repeat(np.arange(len(per_class)), per_class)
     pair_of = np.zeros((len(per_class), len(per_class)), np.intp)
@@ -101,7 +104,7 @@ def _by_pair(coef: np.ndarray, per_class: np.ndarray) -> Any:
 
 
 @jit
-def _join_classes(sums: Any, intercepts: Any, scores: Any) -> None:
+def _join_classes(sums: np.ndarray, intercepts: np.ndarray, scores: np.ndarray) -> None:
     """A pair's score is what each of its classes' vectors contribute against the other."""
     for row in range(len(scores)):
         pair = 0

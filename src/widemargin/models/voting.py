@@ -3,8 +3,6 @@
 Pairs are in LIBSVM's order, (0, 1), (0, 2), ..., (1, 2), ...; a positive score favours the first.
 """
 
-from typing import Any
-
 import numpy as np
 
 from widemargin.runtime.jit import jit
@@ -42,7 +40,9 @@ def _tally(
 
 
 @jit
-def _count(scores: Any, zero_favours_first: bool, votes: Any, sums: Any) -> None:
+def _count(
+    scores: np.ndarray, zero_favours_first: bool, votes: np.ndarray, sums: np.ndarray
+) -> None:
     n_classes = votes.shape[1]
     for row in range(len(scores)):
         pair = 0

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import BaseEstimator
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from widemargin.protocol.bounds import MAX_CLASSES
+from widemargin.protocol.types import ArrayLike, ClassWeight, Matrix, Weights
 from widemargin.runtime.errors import InputError
 
 _FEW_CLASSES = 100  # up to here, even one row per class is taken at its word
@@ -40,7 +42,7 @@ class Labels(NamedTuple):
 
 
 @contextlib.contextmanager
-def unchanged_on_failure(estimator: Any) -> Iterator[None]:
+def unchanged_on_failure(estimator: BaseEstimator) -> Iterator[None]:
     """Around a fit: bad input or Ctrl-C leaves the estimator as it was, fitted or not."""
     before = dict(vars(estimator))
     try:
@@ -51,7 +53,9 @@ def unchanged_on_failure(estimator: Any) -> Iterator[None]:
         raise
 
 
-def check_features(estimator: Any, X: Any, *, reset: bool, missing: bool = False) -> Any:
+def check_features(
+    estimator: BaseEstimator, X: Any, *, reset: bool, missing: bool = False
+) -> Matrix:
     """A finite, numeric, two-dimensional array or CSR matrix, in the caller's own number type.
 
     It may be the caller's own memory, read-only or strided: never write to it. `reset` records
@@ -99,7 +103,7 @@ def _as_floats(values: Any, name: str) -> np.ndarray:
     return check_array(values, ensure_2d=False, dtype=np.float64, copy=True, input_name=name)
 
 
-def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+def check_sample_weight(sample_weight: Weights, n_rows: int) -> np.ndarray:
     """One finite, non-negative float64 weight per row, not all zero, in a new array."""
     if sample_weight is None:
         return np.ones(n_rows)
@@ -116,7 +120,7 @@ def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
     return weights
 
 
-def check_targets(y: Any, n_rows: int) -> np.ndarray:
+def check_targets(y: ArrayLike, n_rows: int) -> np.ndarray:
     """Finite float64 targets in a new array, of shape (rows,) or (rows, outputs)."""
     if y is None:
         raise InputError("This regressor requires y to be passed, but the target y is None.")
@@ -128,12 +132,14 @@ def check_targets(y: Any, n_rows: int) -> np.ndarray:
     return y
 
 
-def check_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> Labels:
+def check_labels(
+    y: ArrayLike, n_rows: int, sample_weight: Weights, class_weight: ClassWeight
+) -> Labels:
     """Encode class labels. At least two classes have weight; others may have none."""
     if y is None:
         raise InputError("This classifier requires y to be passed, but the target y is None.")
-    if not (_is_clean(y) and y.ndim == 1):
-        y = column_or_1d(y, warn=True)
+    if not (isinstance(y, np.ndarray) and _is_clean(y) and y.ndim == 1):
+        y = np.asarray(column_or_1d(y, warn=True))
         assert_all_finite(y, input_name="y")
     if len(y) != n_rows:
         raise InputError(
@@ -176,7 +182,9 @@ def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def _class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def _class_weights(
+    class_weight: ClassWeight, classes: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
     if class_weight is None:
         return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":

@@ -1,8 +1,8 @@
 """What estimators with a `kernel` parameter share: its checks, and those of the input."""
 
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
-from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from widemargin.kernels.base import Kernel
@@ -10,19 +10,20 @@ from widemargin.kernels.catalogue import as_kernel
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import Polynomial
+from widemargin.protocol.abilities import is_frame, shape_of
+from widemargin.protocol.estimator import MatrixEstimator
 from widemargin.protocol.inputs import check_features
-from widemargin.protocol.parameters import check_choice, check_resources
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, KernelLike, Samples, Seed
 from widemargin.runtime.errors import InputError
 
 
-class KernelEstimator(BaseEstimator):
-    kernel: Any
-    gamma: Any
-    degree: Any
-    coef0: Any
-    precision: str
+class KernelEstimator(MatrixEstimator):
+    kernel: KernelLike
     device = _device_at_fit = "cpu"  # for the models that have no such parameter
     _shards: Any = None  # during a fit on rows that are not in memory
+
+    kernel_: Kernel = saved("kernel", "The kernel, with `gamma` worked out.")
 
     def set_params(self, **params: Any) -> Self:
         """As scikit-learn's. Kernels are immutable, so `kernel__gamma` replaces the kernel."""
@@ -38,9 +39,8 @@ class KernelEstimator(BaseEstimator):
             self.kernel = self.kernel.with_params(**own_names)
         return self
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         try:
             kernel = as_kernel(self.kernel)
         except InputError:  # reported at fit
@@ -50,13 +50,12 @@ class KernelEstimator(BaseEstimator):
         return tags
 
     def _checked_kernel(self) -> Kernel:
-        check_choice("precision", self.precision, ("auto", "float32", "float64"))
-        check_resources(self)
+        self._check_parameters()
         if isinstance(self.kernel, str):
             Polynomial(self.degree, self.gamma, self.coef0)  # checked even where they go unused
         return as_kernel(self.kernel, gamma=self.gamma, degree=self.degree, coef0=self.coef0)
 
-    def _checked_samples(self, kernel: Kernel, X: Any, *, reset: bool) -> Any:
+    def _checked_samples(self, kernel: Kernel, X: ArrayLike, *, reset: bool) -> Samples:
         """A matrix in the kernel's domain or, for a function, the caller's own objects."""
         if kernel.takes_objects:
             return self._checked_objects(X, reset)
@@ -70,14 +69,33 @@ class KernelEstimator(BaseEstimator):
         kernel.check(X)
         return X
 
-    def _checked_objects(self, X: Any, reset: bool) -> Any:
+    def _checked_objects(self, X: Any, reset: bool) -> Samples:
         """Lists and data frames stay as they are; arrays of numbers get the usual checks."""
-        if not hasattr(X, "shape"):
+        if not shape_of(X):
             X = list(X)
-        elif not hasattr(X, "columns") and len(X.shape) == 2 and X.dtype.kind in "biuf":
-            return check_features(self, X, reset=reset)
-        elif hasattr(X, "columns"):
+        elif is_frame(X):
             validate_data(self, X, reset=reset, skip_check_array=True)
+        elif len(X.shape) == 2 and X.dtype.kind in "biuf":
+            return check_features(self, X, reset=reset)
         if row_count(X) == 0:
             raise InputError("X has no samples.")
         return X
+
+    def _not_on_gpu(self, kernel: Kernel) -> dict[str, bool]:
+        """Options that need the CPU, and whether each is asked for."""
+        return {}
+
+    def _import_state(self, state: SavedState) -> None:
+        super()._import_state(state)
+        state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")
+
+
+class TakesLandmarks(KernelEstimator):
+    """Can be fitted in the span of a few rows, and so on rows that are not in memory."""
+
+    n_landmarks: int | None
+    random_state: Seed
+
+
+def wants_landmarks(model: object) -> TypeGuard[TakesLandmarks]:
+    return isinstance(model, TakesLandmarks) and model.n_landmarks is not None

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.protocol.abilities import is_frame
 from widemargin.runtime.cluster import is_dask
 from widemargin.runtime.disk import DiskArray, release_pages, shared_map
 from widemargin.runtime.errors import InputError
@@ -47,7 +49,7 @@ def source_of(X: Any, y: Any, weights: Any, threads: int) -> Source:
 
 def like(X: Any, rows: Any) -> Any:
     """Rows of X's width, under its column names if it has any."""
-    return type(X._meta)(rows, columns=X.columns) if hasattr(X, "columns") else rows
+    return type(X._meta)(rows, columns=X.columns) if is_frame(X) else rows
 
 
 def by_partition(method: Method) -> Method:
@@ -56,7 +58,7 @@ def by_partition(method: Method) -> Method:
     name = f"{method.__module__}:{method.__qualname__}"
 
     @functools.wraps(method)
-    def answer(self: Any, X: Any, *more: Any, **named: Any) -> Any:
+    def answer(self: BaseEstimator, X: Any, *more: Any, **named: Any) -> Any:
         if (type(X) is np.ndarray and X.base is None) or not (is_elsewhere(X) or is_large_map(X)):
             return method(self, X, *more, **named)
         check_is_fitted(self)
@@ -70,7 +72,7 @@ def by_partition(method: Method) -> Method:
     return answer  # type: ignore[return-value]
 
 
-def _answer(model: Any, name: str, more: Any, named: Any, X: Any) -> np.ndarray:
+def _answer(model: BaseEstimator, name: str, more: Any, named: Any, X: Any) -> np.ndarray:
     rows = X if shared_map(X) is None else np.array(X)
     found = pkgutil.resolve_name(name)(model, rows, *more, **named)
     release_pages(X)
@@ -80,7 +82,7 @@ def _answer(model: Any, name: str, more: Any, named: Any, X: Any) -> np.ndarray:
 def _lazily(one: Callable[[Any], np.ndarray], X: Any) -> Any:
     empty = one(like(X, np.ones((1, X.shape[1]))))[:0]  # which also checks the columns now
     task = sys.modules["dask"].delayed(functools.partial(_of_partition, one, empty), pure=False)
-    if hasattr(X, "columns"):
+    if is_frame(X):
         parts = [task(part) for part in X.to_delayed()]
         meta, frames = _of_partition(one, empty, X._meta), sys.modules["dask.dataframe"]
         return frames.from_delayed(parts, meta, X.divisions, verify_meta=False)
@@ -94,7 +96,7 @@ def _lazily(one: Callable[[Any], np.ndarray], X: Any) -> Any:
 
 def _of_partition(one: Callable[[Any], np.ndarray], empty: np.ndarray, X: Any) -> Any:
     found = one(X) if X.shape[0] else empty
-    if not hasattr(X, "columns"):
+    if not is_frame(X):
         return found
     pandas = sys.modules["pandas"]
     return (pandas.Series if found.ndim == 1 else pandas.DataFrame)(found, index=X.index)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.protocol.types import Priors
 from widemargin.runtime.errors import InputError
 
 
@@ -34,7 +35,7 @@ def prior_values(priors: Any, classes: np.ndarray) -> np.ndarray:
     return values / values.sum()
 
 
-def possible_priors(priors: Any, classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def possible_priors(priors: Priors, classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The priors, or with None the frequencies, shared among the classes that had weight."""
     values = counts if priors is None else prior_values(priors, classes) * (counts > 0)
     if not values.any():
@@ -42,7 +43,7 @@ def possible_priors(priors: Any, classes: np.ndarray, counts: np.ndarray) -> np.
     return values / values.sum()
 
 
-def as_numbers(name: str, given: Any, wanted: str) -> np.ndarray:
+def as_numbers(name: str, given: object, wanted: str) -> np.ndarray:
     try:
         return np.array(given, np.float64)
     except (TypeError, ValueError) as error:

@@ -8,11 +8,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
 from typing import Any, TypeVar
 
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.kernels.standard import Linear
+from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.protocol.estimator import takes
+from widemargin.protocol.kernel_estimator import wants_landmarks
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger, Path
 from widemargin.search.pair_models import Batch
@@ -29,11 +32,17 @@ Task = tuple[Path, Fold]
 class Candidates:
     """An estimator, or a pipeline, under each of some settings of its parameters."""
 
-    def __init__(self, estimator: Any, settings: Sequence[dict[str, Any]]) -> None:
+    def __init__(self, estimator: BaseEstimator, settings: Sequence[dict[str, Any]]) -> None:
         self.estimator, self.settings = estimator, settings
         self.models = [configured(estimator, setting) for setting in settings]
         self._is_pipeline = type(estimator) is Pipeline and len(estimator.steps) > 0
         self._last_name = estimator.steps[-1][0] if self._is_pipeline else ""
+
+    @property
+    def threads(self) -> int | None:
+        """What the last step asks for, before any setting."""
+        last = self._last(self.estimator)
+        return last.n_jobs if takes(last, "n_jobs") else None
 
     def can_share(self, fit_params: Iterable[str]) -> bool:
         """Whether every candidate ends in an estimator of ours, in a way that is understood."""
@@ -81,7 +90,7 @@ class Candidates:
             for family in _grouped(self._paths(numbers), lambda path: _family(path.models[0]))
         ]
 
-    def _last(self, model: Any) -> Any:
+    def _last(self, model: BaseEstimator) -> BaseEstimator:
         return model.steps[-1][1] if self._is_pipeline else model
 
     def _earlier_setting(self, number: int) -> Hashable:
@@ -99,7 +108,8 @@ class Candidates:
 
         groups = _grouped(numbers, all_but_c)
         for group in groups:
-            group.sort(key=lambda number: getattr(models[number], "C", 0))
+            if len(group) > 1:
+                group.sort(key=lambda number: models[number].C)
         return [Path(group, [models[number] for number in group]) for group in groups]
 
     def _on_stage(self, paths: list[Path], stage: Stage, ledger: Ledger) -> None:
@@ -116,13 +126,13 @@ class Candidates:
             refit_all(tasks, stage, self._last_name, ledger, shared)
 
 
-def configured(estimator: Any, setting: dict[str, Any]) -> Any:
+def configured(estimator: BaseEstimator, setting: dict[str, Any]) -> BaseEstimator:
     return clone(estimator).set_params(**clone(setting, safe=False))
 
 
-def _family(model: Any) -> Hashable:
+def _family(model: BaseEstimator) -> Hashable:
     """Equal for support vector machines that can share kernel values, and None for all else."""
-    if not hasattr(model, "shrinking") or getattr(model, "n_landmarks", None) is not None:
+    if not isinstance(model, SupportVectorMachine) or wants_landmarks(model):
         return None
     if model.device != "cpu":  # the shared values are the host's
         return None

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone
-from sklearn.utils import _safe_indexing
+from sklearn.base import BaseEstimator, clone
 
 from widemargin.kernels.evaluator import row_count
+from widemargin.protocol.abilities import shape_of
+from widemargin.protocol.types import Weights
 
 
 class Fold(NamedTuple):
@@ -35,8 +36,8 @@ class Stage:
     y: Any
     folds: list[Fold]
     fit_params: dict[str, Any]
-    score_weight: Any = None
-    steps: tuple[tuple[str, Any], ...] = ()
+    score_weight: Weights = None
+    steps: tuple[tuple[str, BaseEstimator], ...] = ()
     source: "Stage | None" = None
 
     def params_for(self, rows: np.ndarray) -> dict[str, Any]:
@@ -45,7 +46,9 @@ class Stage:
             for name, value in self.fit_params.items()
         }
 
-    def through(self, steps: list[tuple[str, Any]], last_name: str, fold: Fold) -> "Stage":
+    def through(
+        self, steps: list[tuple[str, BaseEstimator]], last_name: str, fold: Fold
+    ) -> "Stage":
         """Fit a pipeline's earlier steps on the fold's training rows, and transform its rows."""
         params, y = self.params_for(fold.train), take(self.y, fold.train)
         parts = [take(self.X, rows) for rows in (fold.train, *fold.judged)]
@@ -77,11 +80,13 @@ def take(values: Any, rows: np.ndarray) -> Any:
     """Some rows, in the same kind of container."""
     if values is None:
         return None
-    return values[rows] if type(values) is np.ndarray else _safe_indexing(values, rows)
+    if hasattr(values, "iloc") or type(values).__module__.startswith("pyarrow"):
+        return values.take(rows)  # unlike `iloc`, a frame that a transformer may write to
+    return values[rows] if shape_of(values) else [values[row] for row in rows]
 
 
 def _has_rows(value: Any, count: int) -> bool:
-    is_array = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
+    is_array = isinstance(value, list | tuple) or len(shape_of(value)) > 0
     return is_array and row_count(value) == count
 
 

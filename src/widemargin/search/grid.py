@@ -1,8 +1,10 @@
 """The grid search."""
 
 import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import sklearn
@@ -11,10 +13,13 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import get_tags, indexable
 
 from widemargin.kernels.evaluator import row_count
+from widemargin.protocol import shared
+from widemargin.protocol.abilities import can_fit, shape_of
+from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_flags, check_number, check_resources
 from widemargin.protocol.partitions import is_elsewhere
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.cluster import connected
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
@@ -23,18 +28,14 @@ from widemargin.search import results
 from widemargin.search.candidates import Candidates, configured
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger
-from widemargin.search.scoring import Judge
+from widemargin.search.scoring import Judge, Scoring
 from widemargin.search.spreading import joblib_on
 
-_CHOICE = {
-    "best_index": Integral,
-    "best_score": Real,
-    "refit_time": Real,
-    "best_estimator": BaseEstimator,
-}
+Grid = Mapping[str, Iterable[object]]
 
 
-class GridSearchCV(model_selection.GridSearchCV):
+@declared
+class GridSearchCV(Estimator, model_selection.GridSearchCV):
     """scikit-learn's `GridSearchCV`, at a fraction of the cost for widemargin's estimators.
 
     The parameters, the attributes and `cv_results_` are scikit-learn's. The scores are those of
@@ -43,61 +44,60 @@ class GridSearchCV(model_selection.GridSearchCV):
     pipeline's earlier steps are fitted once for each fold. Any other estimator gets the plain
     search.
 
-    Parameters
-    ----------
-    estimator, param_grid, scoring, refit, cv, error_score, return_train_score
-        As in scikit-learn. The estimator's `cache_size` bounds the kernel values of the search.
-    n_jobs : int, optional
-        Threads. By default, the estimator's `n_jobs`, or else all the cores that this process may
-        use. In the plain search it is scikit-learn's number of processes.
-    verbose : int, default=0
-        Show progress on stderr.
-    pre_dispatch : int or str, default="2*n_jobs"
-        For the plain search.
-    scheduler : str or distributed.Client, optional
-        Spread the search over Dask's workers: a scheduler's address, a client, or "local" for
-        processes on this machine. The best candidate is refitted here. A model file drops it.
+    Notes
+    -----
+    The estimator's `cache_size` bounds the kernel values of the search, and its `n_jobs` is the
+    default. In the plain search, `n_jobs` is scikit-learn's number of processes.
+
+    `scheduler` is an address, a `distributed.Client`, or "local" for processes on this machine. The
+    best candidate is refitted here. A model file drops it.
 
     Examples
     --------
-    >>> grid = {"C": [1, 10, 100], "gamma": [0.01, 0.1, 1]}
-    >>> search = wm.GridSearchCV(wm.SVC(), grid).fit(X, y)  # doctest: +SKIP
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.GridSearchCV(wm.SVC(), {"C": [0.01, 10], "gamma": [0.1, 100]}).fit(X, y)
+    >>> model.best_params_
+    {'C': 10, 'gamma': 0.1}
     """
 
-    scheduler: Any = None  # for pickles of earlier releases
+    estimator: Annotated[BaseEstimator, "The model or pipeline to tune."]
+    param_grid: Annotated[Grid | Sequence[Grid], "The values to try, by the parameter's name."]
+    _: KW_ONLY
+    scoring: Annotated[Scoring, "One metric or several. None is the estimator's `score`."] = None
+    n_jobs: shared.NJobs = None
+    refit: Annotated[
+        bool | str | Callable[..., int],
+        "Fit the best on all rows. A metric or function says which.",
+    ] = True
+    cv: Annotated[
+        int | model_selection.BaseCrossValidator | Iterable | None, "The folds. None is five."
+    ] = None
+    verbose: shared.Verbosity = 0
+    pre_dispatch: Annotated[int | str, "The jobs queued in the plain search."] = "2*n_jobs"
+    error_score: Annotated[Literal["raise"] | float, "The score of a fit that fails."] = np.nan
+    return_train_score: Annotated[bool, "Also score the training rows of each fold."] = False
+    scheduler: Annotated[str | object | None, "Spread the search over Dask's workers."] = None
 
-    refit: Any
+    cv_results_: dict[str, Any] = fitted("Columns of scores and times, with a row per candidate.")
+    best_index_: int | np.integer = saved("best_index", "The best row of it.", if_unset="omit")
+    best_score_: float = saved("best_score", "The best candidate's mean score.", if_unset="omit")
+    best_params_: dict[str, Any] = fitted("The best candidate's parameters.")
+    best_estimator_: BaseEstimator = saved("best_estimator", "The refitted model.", if_unset="omit")
+    refit_time_: float = saved("refit_time", "The seconds that the refit took.", if_unset="omit")
+    scorer_: Callable[..., float] | dict[str, Any] = fitted("The scorer, or those by name.")
+    feature_names_in_: np.ndarray = fitted("Those of `best_estimator_`, if it has them.")
+    multimetric_: bool = saved("multimetric", "Whether there are several scorers.")
+    n_splits_: int = saved("folds", "The number of folds.")
 
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        scoring: Any = None,
-        n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        error_score: Any = np.nan,
-        return_train_score: bool = False,
-        scheduler: Any = None,
-    ) -> None:
-        super().__init__(
-            estimator,
-            param_grid,
-            scoring=scoring,
-            n_jobs=n_jobs,
-            refit=refit,
-            cv=cv,
-            verbose=verbose,
-            pre_dispatch=pre_dispatch,
-            error_score=error_score,
-            return_train_score=return_train_score,
-        )
-        self.scheduler = scheduler
+    def __post_init__(self) -> None:
+        """The plain search needs whatever else a later scikit-learn's constructor may set."""
+        given = dict(vars(self))
+        model_selection.GridSearchCV.__init__(self, self.estimator, self.param_grid)
+        self.__dict__.update(given)
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None, **params: Any) -> Self:
         """Score every candidate on every fold, and fit the best on all the rows.
 
         `groups` goes to the splitter, and all else to the estimator's `fit`. `sample_weight` also
@@ -110,9 +110,7 @@ class GridSearchCV(model_selection.GridSearchCV):
                 "scheduler= to use a cluster, and then fit best_params_ on all the rows."
             )
         with unchanged_on_failure(self), connected(self.scheduler, self.n_jobs) as cluster:
-            for name in [*_CHOICE, "best_params", "feature_names_in"]:
-                if hasattr(self, f"{name}_"):
-                    delattr(self, f"{name}_")
+            self._forget(*self._fields)
             is_routed = sklearn.get_config()["enable_metadata_routing"] and params
             settings = list(model_selection.ParameterGrid(self.param_grid))
             candidates = Candidates(self.estimator, settings) if settings else None
@@ -127,9 +125,9 @@ class GridSearchCV(model_selection.GridSearchCV):
     def _search(
         self,
         candidates: Candidates,
-        X: Any,
-        y: Any,
-        groups: Any,
+        X: ArrayLike,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
         fit_params: dict[str, Any],
         cluster: Any,
     ) -> None:
@@ -138,8 +136,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         if isinstance(judge.scorer, dict):
             self._check_refit(list(judge.scorer))
         data = Stage(X, y, self._folds(X, y, groups), fit_params, fit_params.get("sample_weight"))
-        last = getattr(self.estimator, "steps", [("", self.estimator)])[-1][1]
-        threads = thread_count(self.n_jobs or getattr(last, "n_jobs", None))
+        threads = thread_count(self.n_jobs or candidates.threads)
         with monitored("GridSearchCV", None, self.verbose) as monitor:
             ledger = Ledger(judge, threads, monitor, cluster)
             candidates.evaluate(data, ledger)
@@ -151,9 +148,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         self.cv_results_ = results.results_table(ledger, list(candidates.settings), self.n_splits_)
 
     def _check_parameters(self) -> None:
-        check_resources(self)
-        check_flags(self, "return_train_score")
-        check_number("verbose", self.verbose, at_least=0, integer=True)
+        super()._check_parameters()
         if not (isinstance(self.error_score, Real) or self.error_score == "raise"):
             raise InputError(f"error_score must be 'raise' or a number; got {self.error_score!r}.")
         if not (isinstance(self.refit, bool | np.bool_ | str) or callable(self.refit)):
@@ -168,8 +163,11 @@ class GridSearchCV(model_selection.GridSearchCV):
                 f"({', '.join(metrics)}), a function or False; got {self.refit!r}."
             )
 
-    def _folds(self, X: Any, y: Any, groups: Any) -> list[Fold]:
-        if get_tags(self.estimator).input_tags.pairwise and np.shape(X) != (row_count(X),) * 2:
+    def _folds(self, X: ArrayLike, y: ArrayLike | None, groups: ArrayLike | None) -> list[Fold]:
+        if (
+            get_tags(self.estimator).input_tags.pairwise
+            and (shape_of(X) or np.asarray(X).shape) != (row_count(X),) * 2
+        ):
             raise InputError("X should be a square kernel matrix, for kernel='precomputed'.")
         splitter = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         folds, numbers = [], np.arange(row_count(X))
@@ -182,7 +180,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             raise InputError("No fits were performed, because cv gave no folds.")
         return folds
 
-    def _choose(self, X: Any, y: Any, fit_params: dict[str, Any]) -> None:
+    def _choose(self, X: ArrayLike, y: ArrayLike | None, fit_params: dict[str, Any]) -> None:
         table, metric = self.cv_results_, self.refit if self.multimetric_ else "score"
         if callable(self.refit):
             self.best_index_ = self.refit(table)
@@ -206,6 +204,7 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     @property
     def n_features_in_(self) -> int:
+        """That of `best_estimator_`."""
         return self.best_estimator_.n_features_in_
 
     @n_features_in_.setter
@@ -214,17 +213,13 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     def _export_state(self) -> dict[str, Any]:
         table = {k: v for k, v in self.cv_results_.items() if not k.startswith("param_")}
-        choice = {name: getattr(self, f"{name}_") for name in _CHOICE if hasattr(self, f"{name}_")}
-        return {
-            "results": table,
-            "folds": self.n_splits_,
-            "multimetric": self.multimetric_,
-        } | choice
+        return super()._export_state() | {"results": table}
 
     def _import_state(self, state: SavedState) -> None:
         SavedState(vars(self)).value("refit", (Integral, np.bool_, str, type(None)))
-        state.require(hasattr(self.estimator, "fit"), "it has no estimator")
-        if self.refit and "best_estimator" not in state:  # it was switched on after the fit
+        super()._import_state(state)
+        state.require(can_fit(self.estimator), "it has no estimator")
+        if self.refit and state.lacks("best_estimator"):  # it was switched on after the fit
             self.refit = False
         table: dict[str, Any] = state.value("results", dict)
         settings = SavedState(table).value("params", list)
@@ -234,12 +229,7 @@ class GridSearchCV(model_selection.GridSearchCV):
             self.cv_results_ |= (
                 results.parameter_columns(settings) if name == "params" else {name: column}
             )
-        self.n_splits_ = state.value("folds", int)
-        self.multimetric_ = state.value("multimetric", bool)
-        for name, kind in _CHOICE.items():
-            if name in state:
-                setattr(self, f"{name}_", state.value(name, kind))
-        if "best_index" in state:
+        if not state.lacks("best_index"):
             state.require(0 <= self.best_index_ < len(settings), "its best candidate is lost")
             self.best_params_ = settings[self.best_index_]
         self.scorer_ = Judge(self.estimator, self.scoring, self.error_score).scorer

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from sklearn.base import BaseEstimator
+
 from widemargin.runtime.progress import Monitor
 from widemargin.search.folds import Fold
 from widemargin.search.scoring import Judge
@@ -28,7 +30,7 @@ class Path(NamedTuple):
     """Candidates for the last estimator that differ in C alone, in rising order of it."""
 
     numbers: list[int]
-    models: list[Any]
+    models: list[BaseEstimator]
 
 
 @dataclass

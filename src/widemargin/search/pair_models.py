@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.expansion import Expansion
@@ -65,7 +66,7 @@ class PairModels:
         self._coef = np.zeros((len(batch.folds), len(self._Cs), count - 1, len(self._codes)))
         self._intercepts = np.zeros((len(batch.folds), len(self._Cs), len(self._pairs)))
         self._cleared = np.tile(used, (len(batch.folds), 1))
-        self._dtype: Any = np.float32
+        self._dtype: DTypeLike = np.float32
         self._unfinished: dict[int, list[Solution]] = {}
         self._lock = threading.Lock()
         self._started = time.perf_counter()

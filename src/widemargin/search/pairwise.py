@@ -5,10 +5,8 @@ This file says which candidates take it, and shares out the work of `pair_models
 
 import threading
 from numbers import Real
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import row_count
@@ -18,6 +16,7 @@ from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.models import voting
 from widemargin.models.svc import SVC
 from widemargin.protocol.inputs import check_labels
+from widemargin.protocol.types import Matrix
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.ledger import Ledger, Path
@@ -60,9 +59,6 @@ class PairwiseSearch:
         """The batches, and the folds left over, which lack a class. Raises if a fit would."""
         model, X, count = path.models[0], self.shared.X, len(self.codes)
         kernel = model._checked_kernel()
-        clone(model).set_params(kernel="linear", class_weight=None, verbose=False).fit(
-            [[0.0], [1.0]], [0, 1]
-        )  # the estimator's own checks on its parameters
         by_kernel: list[tuple[Kernel, list[Fold], list[np.ndarray]]] = []
         left_over = []
         for fold in self.stage.folds:
@@ -112,12 +108,12 @@ class PairwiseSearch:
         with single_threaded_blas():
             parallel_map(solve, tasks, threads)
 
-    def _view(self, kernel: Kernel) -> tuple[Kernel, Any]:
+    def _view(self, kernel: Kernel) -> tuple[Kernel, Matrix]:
         if isinstance(kernel, CentredLinear):
             return kernel, self.shared.X
         return self.shared.view(kernel)
 
-    def _weights(self, model: Any, fold: Fold) -> np.ndarray | None:
+    def _weights(self, model: SVC, fold: Fold) -> np.ndarray | None:
         """Each row's weight in the fold, or None if some class has none."""
         train, sample_weight = fold.train, self.shared.sample_weight[fold.train]
         if model.class_weight is not None:

@@ -3,14 +3,17 @@
 import copy
 import math
 import time
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
+from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.protocol.estimator import Certified, HasCost, takes
+from widemargin.protocol.kernel_estimator import KernelEstimator
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import parallel_map
 from widemargin.search.folds import Fold, Stage, take
@@ -45,23 +48,21 @@ def refit_all(
         parallel_map(run, ledger.unfinished(tasks), 1)
 
 
-def may_start_warm(model: Any) -> bool:
+def may_start_warm(model: BaseEstimator) -> bool:
     """Whether the fit runs to its optimum, so that where it starts does not matter."""
-    if not (hasattr(model, "C") and hasattr(model, "warm_start")):
+    if not isinstance(model, HasCost):
         return False
-    limit = getattr(model, "max_iter", None)
-    is_ample = (
-        not hasattr(model, "kernel") and isinstance(limit, int) and limit >= _AMPLE_ITERATIONS
-    )
-    return (limit in (None, -1) or is_ample) and getattr(model, "max_time", None) is None
+    limit, is_linear = model.max_iter, not isinstance(model, KernelEstimator)
+    is_ample = is_linear and isinstance(limit, int) and limit >= _AMPLE_ITERATIONS
+    return (limit in (None, -1) or is_ample) and model.max_time is None
 
 
-def _may_run_abreast(model: Any) -> bool:
-    if not hasattr(model, "kernel"):
+def _may_run_abreast(model: BaseEstimator) -> bool:
+    if not isinstance(model, KernelEstimator):
         return True
-    if getattr(model, "device", "cpu") != "cpu":  # each fit takes the GPU's memory for its own
+    if model.device != "cpu":  # each fit takes the GPU's memory for its own
         return False
-    return hasattr(model, "shrinking") and isinstance(model.kernel, str)
+    return isinstance(model, SupportVectorMachine) and isinstance(model.kernel, str)
 
 
 def _follow(
@@ -76,7 +77,7 @@ def _follow(
     is_pairwise = get_tags(path.models[0]).input_tags.pairwise
     previous, X = None, stage.X
 
-    def features(rows: np.ndarray) -> Any:
+    def features(rows: np.ndarray) -> ArrayLike:
         part = take(X, rows)
         if not is_pairwise:
             return part
@@ -97,7 +98,7 @@ def _follow(
             else:
                 model = copy.copy(previous)  # a scorer may have kept the last one
                 model.C = candidate.C
-            if math.isfinite(ledger.monitor.deadline) and hasattr(model, "max_time"):
+            if math.isfinite(ledger.monitor.deadline) and takes(model, "max_time"):
                 model.max_time = max(ledger.monitor.seconds_left(), 1e-3)
             model.fit(*data, **stage.params_for(fold.train))
         except Exception:
@@ -119,16 +120,17 @@ def _follow(
         previous = model if len(path.models) > 1 and _is_optimal(model) else None
 
 
-def _ration(model: Any, ledger: Ledger, shared: SharedKernels | None, abreast: int) -> None:
+def _ration(
+    model: BaseEstimator, ledger: Ledger, shared: SharedKernels | None, abreast: int
+) -> None:
     """Give the model its share of the threads and the memory."""
-    if getattr(model, "n_jobs", 0) is None:
+    if takes(model, "n_jobs") and model.n_jobs is None:
         model.n_jobs = ledger.threads
-    if hasattr(model, "cache_size") and (abreast > 1 or shared is not None):
+    if takes(model, "cache_size") and (abreast > 1 or shared is not None):
         budget = memory_budget(model) if shared is None else shared.budget
         model.cache_size = budget / abreast / 2**20
 
 
-def _is_optimal(model: Any) -> bool:
+def _is_optimal(model: Certified) -> bool:
     """On an indefinite kernel there is no gap, and another start may find another minimum."""
-    certificate = getattr(model, "certificate_", None)
-    return certificate is not None and certificate.converged and not math.isnan(certificate.gap)
+    return model.certificate_.converged and not math.isnan(model.certificate_.gap)

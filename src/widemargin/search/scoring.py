@@ -5,13 +5,18 @@ import numbers
 import threading
 import traceback
 import warnings
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score, check_scoring, make_scorer
 
+from widemargin.protocol.types import ArrayLike, Samples
 from widemargin.runtime.errors import InputError
+
+Scorer = str | Callable[..., Any]
+Scoring = Scorer | Collection[str] | Mapping[str, Scorer] | None
 
 _Standard = type(make_scorer(accuracy_score))
 
@@ -26,11 +31,31 @@ class Answers(ClassifierMixin, BaseEstimator):
     def classes_(self) -> np.ndarray:
         return self.classes
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         return self.labels
 
-    def decision_function(self, X: Any) -> np.ndarray | None:
+    def decision_function(self, X: ArrayLike) -> np.ndarray | None:
         return self.scores
+
+
+class _AskedError(Exception):
+    """Holds the name of the method that a scorer wanted."""
+
+
+class _Probe(ClassifierMixin, BaseEstimator):
+    """Stops a scorer at the first kind of output that it looks for, before its metric is called."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise (_AskedError if name.startswith(("predict", "decision_")) else AttributeError)(name)
+
+
+def _asks_for_labels(scorer: Callable[..., Any]) -> bool:
+    if type(scorer) is _Standard:
+        try:
+            scorer(_Probe(), None, None)
+        except Exception as error:
+            return isinstance(error, _AskedError) and error.args == ("predict",)
+    return False
 
 
 class Judge:
@@ -42,7 +67,9 @@ class Judge:
         sees_scores: Whether one may look at more than the predicted labels.
     """
 
-    def __init__(self, estimator: Any, scoring: Any, error_score: Any) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, scoring: Scoring, error_score: float | str
+    ) -> None:
         self.error_score = error_score
         self.scorer = check_scoring(estimator, scoring)
         self._given = {"score": scoring}
@@ -56,7 +83,7 @@ class Judge:
             for given in self._given.values()
         )
         self.sees_scores = not all(
-            given is None or getattr(self._named(name), "_response_method", None) == "predict"
+            given is None or _asks_for_labels(self._named(name))
             for name, given in self._given.items()
         )
         self._lock = threading.Lock()
@@ -68,7 +95,7 @@ class Judge:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
-    def __call__(self, model: Any, X: Any, y: Any, weights: Any) -> Any:
+    def __call__(self, model: BaseEstimator, X: Samples, y: ArrayLike, weights: Any) -> Any:
         """A number, or a dict of numbers by name."""
         with self._lock:
             if not isinstance(self.scorer, dict):
@@ -78,10 +105,18 @@ class Judge:
     def _named(self, name: str) -> Any:
         return self.scorer[name] if isinstance(self.scorer, dict) else self.scorer
 
-    def _score(self, name: str, scorer: Any, model: Any, X: Any, y: Any, weights: Any) -> Any:
+    def _score(
+        self,
+        name: str,
+        scorer: Callable[..., Any],
+        model: BaseEstimator,
+        X: Samples,
+        y: ArrayLike,
+        weights: Any,
+    ) -> Any:
         if isinstance(model, Answers) and self._given[name] in (None, "accuracy"):
             # scikit-learn's checks on the labels would take longer than the fit did.
-            return float(np.average(model.labels == np.ravel(y), weights=weights))
+            return float(np.average(model.labels == np.asarray(y).ravel(), weights=weights))
         try:
             score = self._call(name, scorer, (model, X) if y is None else (model, X, y), weights)
         except Exception:
@@ -97,7 +132,9 @@ class Judge:
             return {key: _number(value, key) for key, value in score.items()}
         return _number(score, scorer)
 
-    def _call(self, name: str, scorer: Any, arguments: tuple[Any, ...], weights: Any) -> Any:
+    def _call(
+        self, name: str, scorer: Callable[..., Any], arguments: tuple[Any, ...], weights: Any
+    ) -> Any:
         if weights is None or name in self._unweighted:
             return scorer(*arguments)
         is_own = callable(self._given[name]) and type(scorer) is not _Standard
@@ -115,7 +152,7 @@ class Judge:
         return scorer(*arguments)
 
 
-def _number(score: Any, scorer: Any) -> Any:
+def _number(score: Any, scorer: Callable[..., Any]) -> Any:
     if getattr(score, "size", None) == 1:
         score = score.item()
     if not isinstance(score, numbers.Number):

@@ -1,7 +1,6 @@
 """The kernel of each fold, and the table of distances that folds and kernels have in common."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,8 @@ from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.tabulated import Table, Tabulated
 from widemargin.protocol.inputs import check_sample_weight
+from widemargin.protocol.kernel_estimator import KernelEstimator
+from widemargin.protocol.types import Matrix
 from widemargin.runtime.forks import cached_property
 from widemargin.runtime.memory import cache_budget
 from widemargin.search.folds import Fold, Stage
@@ -27,11 +28,11 @@ class SharedKernels:
     """
 
     @staticmethod
-    def family(model: Any) -> Hashable:
+    def family(model: KernelEstimator) -> Hashable:
         """Equal for models that can share a table."""
         return Table.key(model._checked_kernel().resolved(np.eye(2), np.ones(2), 1))
 
-    def __init__(self, model: Any, stage: Stage, threads: int) -> None:
+    def __init__(self, model: KernelEstimator, stage: Stage, threads: int) -> None:
         self._stage, self._threads = stage, threads
         self._table: Table | None = None
         self._kernel = model._checked_kernel()
@@ -67,13 +68,13 @@ class SharedKernels:
         weights = self.sample_weight[fold.train]
         return kernel.resolved(take_rows(self.X, fold.train), weights, self._threads)
 
-    def view(self, kernel: Kernel) -> tuple[Kernel, Any]:
+    def view(self, kernel: Kernel) -> tuple[Kernel, Matrix]:
         """A kernel and rows that give the same values as `kernel` on X."""
         if self._table is None or not self._table.serves(kernel):
             return kernel, self.X
         return Tabulated(kernel, self._table), self._table.row_numbers()
 
 
-def memory_budget(model: Any) -> int:
-    """Bytes for all the kernel values of a search: the model's `cache_size`, if it has one."""
-    return cache_budget(getattr(model, "cache_size", None))
+def memory_budget(model: KernelEstimator) -> int:
+    """Bytes for all the kernel values of a search: the model's `cache_size`."""
+    return cache_budget(model.cache_size)

@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from scipy.special import log_softmax, softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -17,18 +17,21 @@ from widemargin.models.bayes.histogram import MAX_BINS, Histograms
 from widemargin.models.bayes.kde import KernelDensities
 from widemargin.models.bayes.lookup import ByteTable
 from widemargin.models.bayes.sample import Density, Sample
-from widemargin.protocol.inputs import check_features, check_labels, unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_flags, check_number, check_resources
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import Classifier, declared
+from widemargin.protocol.inputs import check_features, check_labels
+from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.priors import possible_priors
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, cache, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Priors, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_table
-from widemargin.runtime.progress import Monitor, monitored
+from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.solution import Stop
 
-DENSITIES = ("gaussian", "histogram", "kde", "mixture")
+_Auto = Literal["auto"]
+Kind = TypeVar("Kind")
 
 # Parameter -> the densities that read it, and the values that ask nothing of the others.
 _APPLIES_TO: dict[str, tuple[tuple[str, ...], tuple[Any, ...]]] = {
@@ -50,89 +53,79 @@ _TILE_VALUES = 1 << 18
 _TABLE_FROM = 4096  # rows of bytes
 
 
-class BayesClassifier(ClassifierMixin, BaseEstimator):
+@declared
+class BayesClassifier(Classifier):
     """Learns a density p(x | y) for each class, and predicts the greatest p(x | y) p(y).
 
     No automatic choice depends on the features' units, or is misled by repeated rows. A feature
     that is constant in training is left out of the densities.
 
-    Args:
-        density: "gaussian", "histogram", "kde" (a Gaussian on every row) or "mixture".
-        priors: None for the class frequencies, "uniform" for the maximum-likelihood rule, or shares
-            or counts in the order of `classes_` or by label. A prior of 0 switches a class off.
-            They can be changed on a fitted model.
-        covariance: "full", "diagonal" (naive Bayes) or, for "gaussian" alone, "shared" by all
-            classes (linear discriminant analysis).
-        shrinkage: From 0 to 1: how far each covariance is moved towards the features' variances
-            within classes. "auto" chooses by leave-one-out.
-        n_components: The size of each class's mixture, or "auto" for the size of least BIC.
-        bins: A histogram's bins on each feature, or "auto" to choose by leave-one-out.
-        per_feature: Multiply one histogram for each feature, instead of keeping a joint one.
-        smoothing: The number of imagined rows that each histogram takes from a coarser one.
-        bandwidth: The standard deviation of the "kde" kernel in X's units: a number, one for each
-            feature, or "auto" to choose by leave-one-out.
-        class_weight: A dict or "balanced". It multiplies the frequencies, so it excludes `priors`.
-        tol, max_iter: EM stops when a step gains less than `tol` in mean log likelihood.
-        max_time: Seconds, after which the mixtures found so far are kept.
-        random_state: Seeds the mixtures.
-        n_jobs: Threads. By default, all the cores that this process may use.
-        verbose: Show progress.
+    Notes
+    -----
+    `priors="uniform"` is the maximum-likelihood rule. Shares or counts are in the order of
+    `classes_`, or by label. A prior of 0 switches a class off, and priors can be changed on a
+    fitted model. `class_weight` multiplies the frequencies, so it excludes `priors`.
 
-    Attributes:
-        class_prior_: The priors in use, in the order of `classes_`.
-        class_count_: The total weight of each class, times its `class_weight`.
-        features_used_: The positions of the features that vary.
-        mixtures_: For Gaussians and mixtures, each class's `weights`, `means` and `covariances`,
-            or None for a class with no weight.
-        n_components_, shrinkage_: For those too, by class.
-        bins_, bandwidth_: What a histogram or a kernel density estimate uses.
-        n_iter_: The most steps that a kept mixture took; 1 for other densities.
+    A "diagonal" covariance is naive Bayes. A "shared" one, for "gaussian" alone, is linear
+    discriminant analysis.
+
+    "auto" chooses a mixture's size by BIC, and the rest by leave-one-out.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.BayesClassifier("kde").fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        density: str = "gaussian",
-        priors: Any = None,
-        *,
-        covariance: str = "full",
-        shrinkage: float | str = "auto",
-        n_components: int | str = "auto",
-        bins: int | str = "auto",
-        per_feature: bool = False,
-        smoothing: float = 1.0,
-        bandwidth: Any = "auto",
-        class_weight: Any = None,
-        tol: float = 1e-3,
-        max_iter: int = 300,
-        max_time: float | None = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.density = density
-        self.priors = priors
-        self.covariance = covariance
-        self.shrinkage = shrinkage
-        self.n_components = n_components
-        self.bins = bins
-        self.per_feature = per_feature
-        self.smoothing = smoothing
-        self.bandwidth = bandwidth
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.max_time = max_time
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    density: Annotated[
+        Literal["gaussian", "histogram", "kde", "mixture"], "'kde' puts a Gaussian on every row."
+    ] = "gaussian"
+    priors: Annotated[Priors, "Shares or counts. None is the class frequencies."] = None
+    _: KW_ONLY
+    covariance: Annotated[Literal["full", "diagonal", "shared"], "Of each Gaussian."] = "full"
+    shrinkage: Annotated[
+        _Auto | float,
+        Bounds(at_least=0, at_most=1),
+        "How far each covariance is moved towards the features' variances within classes.",
+    ] = "auto"
+    n_components: Annotated[_Auto | int, Bounds(at_least=1), "Of each class's mixture."] = "auto"
+    bins: Annotated[_Auto | int, Bounds(at_least=1, at_most=MAX_BINS), "On each feature."] = "auto"
+    per_feature: Annotated[bool, "Multiply a histogram of each feature, not a joint one."] = False
+    smoothing: Annotated[
+        float, Bounds(above=0), "The imagined rows that each histogram takes from a coarser one."
+    ] = 1.0
+    bandwidth: Annotated[
+        _Auto | float | ArrayLike,
+        Bounds(at_least=1e-140, each=True),
+        "The standard deviation of the 'kde' kernel in X's units, or one for each feature.",
+    ] = "auto"
+    class_weight: shared.ClassWeight = None
+    tol: Annotated[float, Bounds(at_least=0), "EM's least gain in mean log likelihood."] = 1e-3
+    max_iter: Annotated[int, Bounds(at_least=1), "The most steps of EM."] = 300
+    max_time: shared.MaxTime = None
+    random_state: shared.RandomState = 0
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    class_count_: np.ndarray = saved(
+        "class_count", "Each class's weight, times its `class_weight`.", read=SavedState.shares
+    )
+    features_used_: np.ndarray = saved(
+        "features_used", "The positions of the features that vary.", shape=(None,), kinds="i"
+    )
+    n_iter_: int = saved("n_iter", "The most steps of a kept mixture; 1 for other densities.")
+    _tables: dict[bytes, ByteTable | None] = cache()
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Learn the densities. A row of weight 2 counts as two rows."""
-        self._check_parameters()
         with (
-            unchanged_on_failure(self),
+            self._checked_fit(),
             single_threaded_blas(),
-            monitored(type(self).__name__, self.max_time, self.verbose) as monitor,
+            self._monitored() as monitor,
         ):
             X = check_features(self, X, reset=True)
             labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
@@ -140,90 +133,85 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             self.class_count_ = np.bincount(labels.codes, labels.weights, len(labels.classes))
             self._log_priors()  # bad priors are refused before the work
             weights = labels.sample_weight * (labels.weights > 0)
-            sample = Sample.of(X, labels.codes, weights, thread_count(self.n_jobs))
+            sample = Sample.of(X, labels.codes, weights, self._threads)
             self.features_used_, self.n_iter_ = sample.columns, 1
             self._density = self._fitted(sample, monitor) if len(sample.columns) else None
-            self._tables: dict[bytes, ByteTable | None] = {}
+            self._tables = {}
         return self
 
-    def log_likelihood(self, X: Any) -> np.ndarray:
+    def log_likelihood(self, X: ArrayLike) -> np.ndarray:
         """ln p(x | y), (rows, classes). It is minus infinity only for a class with no weight."""
         return self._by_tiles(self._queries(X), lambda logs: logs)
 
-    def predict_joint_log_proba(self, X: Any) -> np.ndarray:
+    def predict_joint_log_proba(self, X: ArrayLike) -> np.ndarray:
         """ln p(x | y) + ln p(y)."""
         return self.log_likelihood(X) + self._log_priors()
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """ln p(y | x)."""
         X, priors = self._queries(X), self._log_priors()
         return self._by_tiles(X, lambda logs: log_softmax(logs + priors, axis=1))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """p(y | x), in the order of `classes_`. It is 0 only where the prior is."""
         X, priors = self._queries(X), self._log_priors()
         least = np.where(np.isfinite(priors), np.finfo(np.float64).tiny, 0)
         return self._by_tiles(X, lambda logs: np.maximum(softmax(logs + priors, axis=1), least))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable class; in a tie, the first."""
         X, priors = self._queries(X), self._log_priors()
 
-        def decide(rows: Any) -> np.ndarray:
+        def decide(rows: Matrix) -> np.ndarray:
             return self._by_tiles(rows, lambda logs: (logs + priors).argmax(axis=1), by_class=False)
 
         is_bytes = isinstance(X, np.ndarray) and X.dtype == np.uint8 and len(X) >= _TABLE_FROM
         if is_bytes and (table := self._table(priors)) is not None:
-            return self.classes_.take(table.look_up(X, thread_count(self.n_jobs), decide))
+            return self.classes_.take(table.look_up(X, self._threads, decide))
         return self.classes_.take(decide(X))
 
     @property
     def class_prior_(self) -> np.ndarray:
+        """The priors in use, in the order of `classes_`."""
         check_is_fitted(self)
         return possible_priors(self.priors, self.classes_, self.class_count_)
 
     @property
     def mixtures_(self) -> list[Any]:
+        """Each class's Gaussians: `weights`, `means` and `covariances`. None without weight."""
         mixtures = iter(self._density_as(Gaussians).mixtures)
         return [next(mixtures) if count else None for count in self.class_count_]
 
     @property
     def n_components_(self) -> np.ndarray:
+        """The size of each class's mixture."""
         return np.array([len(each.weights) if each else 0 for each in self.mixtures_])
 
     @property
     def shrinkage_(self) -> np.ndarray:
+        """For Gaussians and mixtures, the shrinkage of each class."""
         shrinkage = np.zeros(len(self.classes_))
         shrinkage[self.class_count_ > 0] = self._density_as(Gaussians).shrinkage
         return shrinkage
 
     @property
     def bins_(self) -> int:
+        """A histogram's bins on each feature."""
         return int(self._density_as(Histograms).grid.bins)
 
     @property
     def bandwidth_(self) -> np.ndarray:
+        """That of a kernel density estimate, for each feature that varies."""
         return self._density_as(KernelDensities).bandwidth.copy()
 
-    def _density_as(self, kind: type) -> Any:
+    def _density_as(self, kind: type[Kind]) -> Kind:
         check_is_fitted(self)
         if not isinstance(self._density, kind):
             raise AttributeError("The fitted density does not have this attribute.")
         return self._density
 
     def _check_parameters(self) -> None:
-        check_choice("density", self.density, DENSITIES)
-        check_choice("covariance", self.covariance, ("full", "diagonal", "shared"))
-        _check_auto("shrinkage", self.shrinkage, at_least=0, at_most=1)
-        _check_auto("n_components", self.n_components, at_least=1, integer=True)
-        _check_auto("bins", self.bins, at_least=1, at_most=MAX_BINS, integer=True)
-        for width in np.ravel(np.array(self.bandwidth, object)):
-            _check_auto("bandwidth", width, at_least=1e-140)
-        check_flags(self, "per_feature")
-        check_number("smoothing", self.smoothing, above=0)
-        check_number("tol", self.tol, at_least=0)
-        check_number("max_iter", self.max_iter, at_least=1, integer=True)
-        check_resources(self)
+        super()._check_parameters()
         for name, (densities, neutral) in _APPLIES_TO.items():
             value = getattr(self, name)
             if self.density not in densities and (np.ndim(value) or value not in neutral):
@@ -237,7 +225,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("priors would undo class_weight; give one of them.")
 
     def _fitted(self, sample: Sample, monitor: Monitor) -> Density:
-        threads = thread_count(self.n_jobs)
+        threads = self._threads
         if self.density == "histogram":
             smoothing = float(self.smoothing)
             return Histograms.fit(sample, self.bins, self.per_feature, smoothing, threads)
@@ -261,8 +249,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     def _given_bandwidth(self) -> np.ndarray | None:
         if isinstance(self.bandwidth, str):
             return None
-        width = self.n_features_in_
-        if np.shape(self.bandwidth) not in ((), (width,)) or "auto" in np.ravel(self.bandwidth):
+        width, given = self.n_features_in_, np.asarray(self.bandwidth)
+        if given.shape not in ((), (width,)) or "auto" in given.ravel():
             raise InputError(
                 f"bandwidth must be one number, or one for each of the {width} features; got "
                 f"{self.bandwidth!r:.200}."
@@ -273,12 +261,12 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         with np.errstate(divide="ignore"):
             return np.log(self.class_prior_)
 
-    def _queries(self, X: Any) -> Any:
+    def _queries(self, X: ArrayLike) -> Matrix:
         check_is_fitted(self)
         return check_features(self, X, reset=False)
 
     def _by_tiles(
-        self, X: Any, finish: Callable[[np.ndarray], np.ndarray], *, by_class: bool = True
+        self, X: Matrix, finish: Callable[[np.ndarray], np.ndarray], *, by_class: bool = True
     ) -> np.ndarray:
         """`finish` of each tile's log likelihoods, joined. `by_class` if it keeps their shape."""
         density, live = self._density, self.class_count_ > 0
@@ -294,7 +282,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         size = max(256, min(16384, _TILE_VALUES // max(X.shape[1], len(live))))
         parts = spans(X.shape[0], 512 if isinstance(density, KernelDensities) else size)
         with single_threaded_blas():
-            return np.concatenate(parallel_map(run, parts, thread_count(self.n_jobs)))
+            return np.concatenate(parallel_map(run, parts, self._threads))
 
     def _table(self, log_priors: np.ndarray) -> ByteTable | None:
         """A histogram decides alike throughout a cell, so it need decide only once for each."""
@@ -307,48 +295,21 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             self._tables = tables = {key: ByteTable(bins) if ByteTable.fits(bins) else None}
         return tables[key]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        return state | {"_tables": {}} if "_tables" in state else state
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def _export_state(self) -> dict[str, Any]:
-        state = {
-            "classes": self.classes_,
-            "class_count": self.class_count_,
-            "features_used": self.features_used_,
-            "n_iter": self.n_iter_,
-        }
+        state = super()._export_state()
         for name, kind in _SAVED_AS.items():
             if isinstance(self._density, kind):
                 state[name] = self._density.export()
         return state
 
     def _import_state(self, state: SavedState) -> None:
-        self.classes_ = state.classes()
-        self.class_count_ = counts = state.array("class_count", (len(self.classes_),))
-        state.require(counts.min() >= 0 and counts.any(), "its class counts are not valid")
-        self.features_used_ = used = state.array("features_used", (None,), "i")
-        width = getattr(self, "n_features_in_", 0)
-        in_order = (np.diff([-1, *used.tolist(), width]) > 0).all()
-        state.require(width and in_order, "its features are out of range")
-        self.n_iter_ = state.value("n_iter", int)
-        self._density, self._tables = None, {}
+        super()._import_state(state)
+        used, counts, self._density = self.features_used_, self.class_count_, None
+        in_order = (np.diff([-1, *used.tolist(), self.n_features_in_]) > 0).all()
+        state.require(in_order, "its features are out of range")
         if len(used):
             names = [name for name in _SAVED_AS if name in state]
             state.require(len(names) == 1, "it needs exactly one density")
-            saved = SavedState(state.value(names[0], dict))
-            self._density = _SAVED_AS[names[0]].restore(saved, np.count_nonzero(counts), len(used))
+            own = SavedState(state.value(names[0], dict))
+            self._density = _SAVED_AS[names[0]].restore(own, np.count_nonzero(counts), len(used))
         self._log_priors()
-
-
-def _check_auto(name: str, value: Any, **bounds: Any) -> None:
-    if not (isinstance(value, str) and value == "auto"):
-        try:
-            check_number(name, value, **bounds)
-        except InputError as error:
-            raise InputError(str(error).replace("must be", "must be 'auto' or", 1)) from None

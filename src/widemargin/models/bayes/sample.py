@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import softmax
 
 from widemargin.kernels.layout import to_dense
+from widemargin.protocol.types import Matrix
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import parallel_map
@@ -62,7 +63,7 @@ class Sample:
     classes: list[slice]
 
     @classmethod
-    def of(cls, X: Any, codes: np.ndarray, weights: np.ndarray, threads: int) -> "Sample":
+    def of(cls, X: Matrix, codes: np.ndarray, weights: np.ndarray, threads: int) -> "Sample":
         """Classes without weight are left out."""
         require_memory(
             24 * X.shape[0] * X.shape[1],

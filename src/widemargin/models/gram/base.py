@@ -3,10 +3,10 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
+from numpy.typing import DTypeLike
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
@@ -17,16 +17,20 @@ from widemargin.kernels.layout import to_dense
 from widemargin.kernels.on_device import DeviceMatrix, expansion_on
 from widemargin.kernels.standard import CentredLinear, Linear, Polynomial
 from widemargin.models.on_device import training_matrix
+from widemargin.protocol.abilities import is_frame, shape_of
 from widemargin.protocol.kernel_estimator import KernelEstimator
-from widemargin.protocol.parameters import check_choice, check_resources
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, cache, fitted
+from widemargin.protocol.types import ArrayLike, Matrix, Samples, issparse
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import available_memory, thread_count
+from widemargin.runtime.limits import available_memory
 from widemargin.runtime.memory import cache_budget, require_table
 from widemargin.runtime.threads import single_threaded_blas, spans
 from widemargin.solvers.device.ridge import DeviceGram
 from widemargin.solvers.gram.operator import GramOperator
+
+Similarity = Callable[..., Any]  # of two batches, or of two samples
+Helper = TypeVar("Helper")
 
 _MOST_BY_DEFAULT = 3 << 30
 _TILE_VALUES = 1 << 18
@@ -35,24 +39,14 @@ _TILE_VALUES = 1 << 18
 class GramModel(KernelEstimator):
     """Reads its kernel's parameters as scikit-learn's `KernelRidge` and `KernelPCA` do."""
 
-    kernel_: Kernel
-    kernel_params: Any
-    n_jobs: int | None
-    cache_size: float | None
-    _rows: Any  # the training rows; for a precomputed kernel, their positions
-    _helpers: dict[str, Any]  # made on first use, and never saved
+    _rows: Matrix = fitted()  # the training rows; for a precomputed kernel, their positions
+    _helpers: dict[str, Any] = cache()
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "kernel_")
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        return state | {"_helpers": {}} if "_helpers" in state else state
-
-    def _kernel_and_samples(self, X: Any) -> tuple[Kernel, Any]:
+    def _kernel_and_samples(self, X: ArrayLike) -> tuple[Kernel, Samples]:
         """Check both at fit. `gamma` may still be a word."""
-        check_choice("precision", self.precision, ("auto", "float32", "float64"))
-        check_resources(self)
         name, gamma = self.kernel, "auto" if self.gamma is None else self.gamma
         if isinstance(name, str):
             Polynomial(self.degree, gamma, self.coef0)  # checked even where they go unused
@@ -69,11 +63,13 @@ class GramModel(KernelEstimator):
             warnings.warn(message, stacklevel=3)
         return kernel, X
 
-    def _operator(self, kernel: Kernel, X: Any, weights: np.ndarray, centred: bool) -> GramOperator:
+    def _operator(
+        self, kernel: Kernel, X: Samples, weights: np.ndarray, centred: bool
+    ) -> GramOperator:
         """Where the model centres anyway, a centred linear kernel is spared cancellation."""
         centre = CentredLinear.centre(X) if centred and isinstance(kernel, Linear) else None
         matrix = training_matrix(self, kernel if centre is None else CentredLinear(centre), X)
-        threads = thread_count(self.n_jobs)
+        threads = self._threads
         if isinstance(matrix, DeviceMatrix):
             return DeviceGram(matrix, weights, centred, threads, matrix.budget(self.cache_size))
         return GramOperator(matrix, weights, centred, threads)
@@ -84,30 +80,30 @@ class GramModel(KernelEstimator):
             return available_memory() if self.cache_size is None else self.cache_size * 2**20
         return cache_budget(self.cache_size, _MOST_BY_DEFAULT)
 
-    def _keep_rows(self, kernel: Kernel, X: Any) -> None:
+    def _keep_rows(self, kernel: Kernel, X: Samples) -> None:
         """A copy, so that the caller may go on to change X."""
         everything = np.arange(row_count(X))
         self._rows = everything if isinstance(kernel, Precomputed) else take_rows(X, everything)
         self.kernel_, self._helpers = kernel, {}
 
-    def _queries(self, X: Any) -> Any:
+    def _queries(self, X: ArrayLike) -> Samples:
         check_is_fitted(self)
         return self._checked_samples(self.kernel_, X, reset=False)
 
-    def _helper(self, name: str, make: Callable[[], Any]) -> Any:
+    def _helper(self, name: str, make: Callable[[], Helper]) -> Helper:
         if name not in self._helpers:
             self._helpers[name] = make()
         return self._helpers[name]
 
     def _export_state(self) -> dict[str, Any]:
         rows = None if isinstance(self.kernel_, Precomputed) else self._rows
-        return {"kernel": self.kernel_, "rows": rows}
+        return super()._export_state() | {"rows": rows}
 
-    def _import_rows(self, state: SavedState, count: int) -> None:
-        self.kernel_, self._helpers = state.value("kernel", Kernel), {}
-        width = getattr(self, "n_features_in_", 0)
-        state.require(width > 0 and count > 0, "it has no features, or no rows")
-        state.require(self.kernel_.is_resolved, "its kernel has no value for gamma")
+    def _import_state(self, state: SavedState) -> None:
+        """A subclass saves a field with the length "rows"."""
+        super()._import_state(state)
+        count, width = state.lengths["rows"], self.n_features_in_
+        state.require(count > 0, "it has no rows")
         if isinstance(self.kernel_, Precomputed):
             state.require(count == width, "its kernel matrix was not square")
             self._rows = np.arange(count)
@@ -120,7 +116,12 @@ class KernelSums:
     """x -> sum_j coef[j] k(x, rows[j]), for a matrix of coefficients with one row for each row."""
 
     def __init__(
-        self, kernel: Kernel, rows: Any, coef: np.ndarray, dtype: Any, device: Device | None = None
+        self,
+        kernel: Kernel,
+        rows: Matrix,
+        coef: np.ndarray,
+        dtype: DTypeLike,
+        device: Device | None = None,
     ) -> None:
         self.weights, self._width = None, coef.shape[1]
         is_linear = isinstance(kernel, Linear)
@@ -135,7 +136,7 @@ class KernelSums:
         dtype = np.float64 if is_linear else dtype
         self._expansion = expansion_on(device, kernel, rows, coef[used], [len(used)], dtype)
 
-    def __call__(self, X: Any, threads: int) -> np.ndarray:
+    def __call__(self, X: Samples, threads: int) -> np.ndarray:
         require_table(row_count(X), self._width, 16)  # the tiles, and their join
         if self.weights is None:
             return self._expansion.evaluate(X, lambda sums: sums[0], threads)
@@ -145,7 +146,7 @@ class KernelSums:
             raise InputError("X is so large that the scores overflow.")
         return sums
 
-    def at_origin(self, gram: GramOperator) -> Any:
+    def at_origin(self, gram: GramOperator) -> np.ndarray | float:
         """What to take from intercepts that were fitted with `gram`'s kernel in place of ours."""
         kernel = gram.matrix.kernel
         if not isinstance(kernel, CentredLinear):
@@ -153,15 +154,15 @@ class KernelSums:
         return self(kernel.origin.reshape(1, -1), 1)[0]
 
 
-def _row_tiles(X: Any) -> list[slice]:
+def _row_tiles(X: Matrix) -> list[slice]:
     count = X.shape[0]
-    return spans(count, count if sp.issparse(X) else max(1, _TILE_VALUES // X.shape[1]))
+    return spans(count, count if issparse(X) else max(1, _TILE_VALUES // X.shape[1]))
 
 
-def _on_batches(function: Callable[[Any, Any], Any], X: Any) -> Callable[[Any, Any], Any]:
+def _on_batches(function: Similarity, X: Samples) -> Similarity:
     """Our functions take two batches, and scikit-learn's two samples. Try it to see which."""
-    width = X.shape[-1] if hasattr(X, "shape") else 0
-    shape = (2, 4 if width == 3 else 3)  # such that no product of two samples can pass for a block
+    # Such that no product of two samples can pass for a block.
+    shape = (2, 4 if shape_of(X)[-1:] == (3,) else 3)
     A, B = (take_rows(X, np.arange(size) % row_count(X)) for size in shape)
     if _result_shape(function, A, B) == shape:
         return function
@@ -170,20 +171,20 @@ def _on_batches(function: Callable[[Any, Any], Any], X: Any) -> Callable[[Any, A
     return function  # if it is neither, its own error is the most useful
 
 
-def _result_shape(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
+def _result_shape(function: Similarity, a: object, b: object) -> tuple[int, ...] | None:
     try:
         return np.shape(to_dense(function(a, b)))
     except Exception:
         return None
 
 
-def _samples(batch: Any) -> list[Any]:
-    if sp.issparse(batch):
+def _samples(batch: Samples) -> list[Any]:
+    if issparse(batch):
         return [batch[[row]] for row in range(batch.shape[0])]
-    return list(batch.to_numpy() if hasattr(batch, "columns") else batch)
+    return list(batch.to_numpy() if is_frame(batch) else batch)
 
 
-def _pair_by_pair(function: Callable[[Any, Any], Any], A: Any, B: Any) -> np.ndarray:
+def _pair_by_pair(function: Similarity, A: Samples, B: Samples) -> np.ndarray:
     left, right = _samples(A), _samples(B)
     values = [to_dense(function(a, b)) for a in left for b in right]
     return np.reshape(values, (len(left), len(right)))

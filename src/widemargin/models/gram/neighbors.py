@@ -1,25 +1,24 @@
 """Nearest neighbours in a kernel's feature space."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.induced import NeighbourSearch
+from widemargin.models.gram import parameters as common
 from widemargin.models.gram.base import GramModel
-from widemargin.protocol.inputs import check_labels, check_targets, unchanged_on_failure
-from widemargin.protocol.parameters import (
-    check_choice,
-    check_number,
-    check_scalars,
-    store_arguments,
-)
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import Classifier, declared
+from widemargin.protocol.inputs import check_labels, check_targets
+from widemargin.protocol.parameters import Bounds, check_number
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Samples
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_table
 
 _NO_DISTANCES = (
@@ -28,42 +27,37 @@ _NO_DISTANCES = (
 )
 
 
+@declared
 class _Neighbors(GramModel):
+    n_neighbors: Annotated[int, Bounds(at_least=1), "How many rows vote."] = 5
+    _: KW_ONLY
+    kernel: common.Kernel = "rbf"
+    gamma: common.Gamma = "scale"
+    degree: shared.Degree = 3
+    coef0: shared.Coef0 = 1
+    kernel_params: shared.KernelParams = None
+    weights: Annotated[
+        Literal["uniform", "distance"], "'distance' weights a neighbour by one over its distance."
+    ] = "uniform"
+    n_jobs: shared.NJobs = None
+
     precision = "float64"
-    n_neighbors: int
-    weights: str
-    _y: np.ndarray
+    _y: np.ndarray = fitted()
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        kernel: Any = "rbf",
-        gamma: float | str | None = "scale",
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        weights: str = "uniform",
-        n_jobs: int | None = None,
-    ) -> None:
-        store_arguments(locals())
-
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Keep the rows and their targets."""
-        check_number("n_neighbors", self.n_neighbors, at_least=1, integer=True)
-        check_choice("weights", self.weights, ("uniform", "distance"))
-        with unchanged_on_failure(self):
+        with self._checked_fit():
             kernel, X = self._kernel_and_samples(X)
             is_matrix, count = isinstance(kernel, Precomputed), row_count(X)
             if is_matrix and self.weights == "distance":
                 raise InputError(_NO_DISTANCES.format("weights='uniform'"))
             self._keep_targets(y, count)
-            self._diagonal = X.diagonal().astype(np.float64) if is_matrix else None
-            self._keep_rows(kernel.resolved(X, np.ones(count), thread_count(self.n_jobs)), X)
+            self._diagonal = cast(Matrix, X).diagonal().astype(float) if is_matrix else None
+            self._keep_rows(kernel.resolved(X, np.ones(count), self._threads), X)
         return self
 
     def kneighbors(
-        self, X: Any, n_neighbors: int | None = None, return_distance: bool = True
+        self, X: ArrayLike, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
         """Each row's neighbours, nearest first: their distances and their positions."""
         X = self._queries(X)
@@ -79,18 +73,19 @@ class _Neighbors(GramModel):
         search = self._helper(
             "search", lambda: NeighbourSearch(self.kernel_, self._rows, self._diagonal)
         )
-        result = search.nearest(X, int(count), return_distance, thread_count(self.n_jobs))
+        result = search.nearest(X, int(count), return_distance, self._threads)
         return result if return_distance else result[1]
 
     @property
     def n_samples_fit_(self) -> int:
+        """The number of training rows."""
         check_is_fitted(self)
         return len(self._y)
 
-    def _keep_targets(self, y: Any, n_rows: int) -> None:
+    def _keep_targets(self, y: ArrayLike, n_rows: int) -> None:
         raise NotImplementedError
 
-    def _votes(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _votes(self, X: Samples) -> tuple[np.ndarray, np.ndarray]:
         """The neighbours' targets and weights. Any at distance zero share all the weight."""
         if self.weights == "uniform":
             found = self.kneighbors(X, return_distance=False)
@@ -100,40 +95,34 @@ class _Neighbors(GramModel):
         return self._y[found], np.divide(distances[:, :1], distances, weights, where=distances > 0)
 
     def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {"targets": self._y, "diagonal": self._diagonal}
+        return super()._export_state() | {"diagonal": self._diagonal}
 
     def _import_state(self, state: SavedState) -> None:
-        check_scalars(self, "weights")
-        self._import_rows(state, len(self._y))
+        super()._import_state(state)
         is_matrix = isinstance(self.kernel_, Precomputed)
         self._diagonal = state.array("diagonal", (len(self._y),)) if is_matrix else None
 
 
-class KernelNeighborsClassifier(ClassifierMixin, _Neighbors):
+@declared
+class KernelNeighborsClassifier(Classifier, _Neighbors):
     """A vote among the nearest rows, by the distance `sqrt(k(x, x) + k(z, z) - 2 k(x, z))`.
 
-    Of equally distant rows the earlier is taken, and a tied vote goes to the first class.
+    Of equally distant rows the earlier is taken, and a tied vote goes to the first class. The
+    Gaussian kernel ranks rows as the Euclidean distance does, whatever its gamma.
 
-    Parameters
-    ----------
-    n_neighbors : int, default=5
-    kernel, gamma, degree, coef0, kernel_params
-        As in `KernelRidge`, but by default "rbf" with `gamma="scale"`. The Gaussian kernel ranks
-        rows as the Euclidean distance does, whatever its gamma.
-    weights : {"uniform", "distance"}, default="uniform"
-        "distance" weights each neighbour by one over its distance.
-    n_jobs : int, optional
-        Threads. By default, all the cores that this process may use.
-
-    Attributes
-    ----------
-    kernel_ : Kernel
-        The kernel, with `gamma` worked out.
-    classes_, n_samples_fit_, n_features_in_, feature_names_in_
-        As in scikit-learn's `KNeighborsClassifier`.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.KernelNeighborsClassifier(3, kernel="laplacian").fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    _y: np.ndarray = saved("targets", shape=("rows",), kinds="i")
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Each class's share of the vote."""
         codes, weights = self._votes(X)
         shape = (len(codes), len(self.classes_))
@@ -142,7 +131,7 @@ class KernelNeighborsClassifier(ClassifierMixin, _Neighbors):
         votes = np.bincount(cells.ravel(), weights.ravel(), shape[0] * shape[1]).reshape(shape)
         return votes / votes.sum(axis=1, keepdims=True)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the most votes."""
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
@@ -153,34 +142,34 @@ class KernelNeighborsClassifier(ClassifierMixin, _Neighbors):
         check_is_fitted(self)
         return np.bincount(self._y, minlength=len(self.classes_)) / len(self._y)
 
-    def _keep_targets(self, y: Any, n_rows: int) -> None:
+    def _keep_targets(self, y: ArrayLike, n_rows: int) -> None:
         self.classes_, self._y, *_ = check_labels(y, n_rows, None, None)
 
-    def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {"classes": self.classes_}
-
     def _import_state(self, state: SavedState) -> None:
-        self.classes_, self._y = state.classes(), state.array("targets", (None,), "i")
+        super()._import_state(state)
         in_range = (self._y >= 0) & (self._y < len(self.classes_))
         state.require(in_range.all(), "a row's class is out of range")
-        super()._import_state(state)
 
 
+@declared
 class KernelNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbors):
     """The mean target of the nearest rows in a kernel's feature space, for one or more targets.
 
-    The parameters and attributes are as in `KernelNeighborsClassifier`.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 4]
+    >>> model = wm.KernelNeighborsRegressor(3).fit(X, y)
+    >>> model.predict([[2]]).round(1)
+    array([2.])
     """
 
-    def predict(self, X: Any) -> np.ndarray:
+    _y: np.ndarray = saved("targets", shape=("rows", ...))
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The predicted targets, in the shape that y had."""
         targets, weights = self._votes(X)
         return np.einsum("qn,qn...->q...", weights / weights.sum(axis=1, keepdims=True), targets)
 
-    def _keep_targets(self, y: Any, n_rows: int) -> None:
+    def _keep_targets(self, y: ArrayLike, n_rows: int) -> None:
         self._y = check_targets(y, n_rows)
-
-    def _import_state(self, state: SavedState) -> None:
-        is_flat = getattr(state.value("targets", object), "ndim", None) == 1
-        self._y = state.array("targets", (None,) if is_flat else (None, None))
-        super()._import_state(state)

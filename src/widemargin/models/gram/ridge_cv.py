@@ -1,13 +1,18 @@
 """Kernel ridge models that choose alpha by exact leave-one-out."""
 
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated, Any
 
 import numpy as np
 
 from widemargin.kernels.copies import find_copies
+from widemargin.models.gram import parameters as common
 from widemargin.models.gram.ridge import RidgeClassification, RidgeModel, RidgeRegression, Targets
-from widemargin.protocol.parameters import check_flags, check_number, store_arguments
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.progress import Monitor
@@ -16,17 +21,30 @@ from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.gram.ridge import Effort
 from widemargin.solvers.solution import Solution
 
+_Alphas = Annotated[
+    float | ArrayLike,
+    Bounds(above=0, each=True),
+    "The penalties to try. Beyond eight, more cost next to nothing.",
+]
+_StoreResults = Annotated[bool, "Keep `cv_results_`."]
+
 
 class _LeaveOneOut(RidgeModel):
-    alphas: Any
-    store_cv_results: bool
     alpha_per_target = False
-    alpha_: Any
-    best_score_: Any
+
+    alpha_: np.ndarray | float = fitted("The chosen penalty, or one for each target.")
+    best_score_: np.ndarray | float = fitted("Minus the mean of `cv_results_` at `alpha_`.")
+    cv_results_: np.ndarray = saved(
+        "cv_results",
+        "Each row's squared error when it is left out, times its weight: (rows, alphas) or (rows, "
+        "targets, alphas). NaN for the alphas that `max_time` cut off.",
+        if_unset="null",
+    )
 
     def _solve(self, gram: GramOperator, targets: Targets, monitor: Monitor) -> Solution:
-        check_flags(self, "store_cv_results", "alpha_per_target")
-        alphas = self._checked_alphas()
+        alphas = np.ravel(self.alphas).astype(np.float64)
+        if not len(alphas):
+            raise InputError("alphas is empty; give at least one value above 0.")
         if gram.size < 2:
             raise InputError("Leave-one-out needs two rows with weight, but there is 1 sample.")
         effort = Effort(float(self.tol), self.precision, self._memory(must_fit=True), monitor)
@@ -45,25 +63,16 @@ class _LeaveOneOut(RidgeModel):
         self.alpha_, self.best_score_ = alphas[choices], -np.nanmin(means, axis=1)
         if len(choices) == 1:
             self.alpha_, self.best_score_ = float(self.alpha_[0]), float(self.best_score_[0])
-        self.__dict__.pop("cv_results_", None)
+        self._forget("cv_results_")
         if self.store_cv_results:
             self.cv_results_ = errors[:, 0] if targets.is_flat else errors
         choices = np.broadcast_to(choices, len(targets.values))
         return chosen_solution(gram, targets.values, alphas, path, choices, effort.tol)
 
-    def _checked_alphas(self) -> np.ndarray:
-        alphas = np.ravel(self.alphas).tolist()
-        if not alphas:
-            raise InputError("alphas is empty; give at least one value above 0.")
-        for alpha in alphas:
-            check_number("Each of alphas", alpha, above=0)
-        return np.array(alphas, np.float64)
-
     def _export_state(self) -> dict[str, Any]:
         return super()._export_state() | {
             "alpha": np.atleast_1d(self.alpha_),
             "best_score": np.atleast_1d(self.best_score_),
-            "cv_results": getattr(self, "cv_results_", None),
         }
 
     def _import_state(self, state: SavedState) -> None:
@@ -71,10 +80,9 @@ class _LeaveOneOut(RidgeModel):
         alpha = state.array("alpha", (None,))
         score = state.array("best_score", alpha.shape)
         self.alpha_, self.best_score_ = (x.item() if len(x) == 1 else x for x in (alpha, score))
-        if state.value("cv_results", object) is not None:
-            self.cv_results_ = state.value("cv_results", np.ndarray)
 
 
+@declared
 class KernelRidgeCV(_LeaveOneOut, RidgeRegression):
     """`KernelRidge`, with the alpha that has the least squared error under exact leave-one-out.
 
@@ -82,69 +90,64 @@ class KernelRidgeCV(_LeaveOneOut, RidgeRegression):
     holds up to three matrices of the Gram matrix's size; by default it may use all the available
     memory for them.
 
-    Parameters
-    ----------
-    alphas : array of floats above 0, default=(0.1, 1.0, 10.0)
-        Beyond eight, more values cost next to nothing.
-    alpha_per_target : bool, default=False
-    store_cv_results : bool, default=False
-    The others are as in `KernelRidge`.
-
-    Attributes
-    ----------
-    alpha_ : float, or array of shape (targets,)
-    best_score_ : float, or array of shape (targets,)
-        Minus the mean of `cv_results_` at `alpha_`.
-    cv_results_ : array of shape (rows, alphas) or (rows, targets, alphas)
-        With `store_cv_results`: each row's squared error when it is left out, times its weight.
-        NaN for the alphas that `max_time` cut off.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 4]
+    >>> model = wm.KernelRidgeCV([0.01, 1, 100]).fit(X, y)
+    >>> model.predict([[2]]).round(1)
+    array([2.])
+    >>> model.alpha_
+    0.01
     """
 
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        kernel: Any = "linear",
-        gamma: float | str | None = None,
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        fit_intercept: bool = False,
-        alpha_per_target: bool = False,
-        store_cv_results: bool = False,
-        tol: float = 1e-6,
-        cache_size: float | None = None,
-        precision: str = "auto",
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    alphas: _Alphas = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    kernel: common.Kernel = "linear"
+    gamma: common.Gamma = None
+    degree: shared.Degree = 3
+    coef0: shared.Coef0 = 1
+    kernel_params: shared.KernelParams = None
+    fit_intercept: shared.FitIntercept = False
+    alpha_per_target: Annotated[bool, "Choose an alpha for each target."] = False
+    store_cv_results: _StoreResults = False
+    tol: common.Tol = 1e-6
+    cache_size: common.CacheSize = None
+    precision: shared.Precision = "auto"
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbosity = False
 
 
+@declared
 class KernelRidgeClassifierCV(_LeaveOneOut, RidgeClassification):
     """`KernelRidgeClassifier`, with alpha chosen as in `KernelRidgeCV`.
 
     The criterion is the squared error on the targets of +1 and -1, over all classes.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.KernelRidgeClassifierCV(kernel="rbf").fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        alphas: Any = (0.1, 1.0, 10.0),
-        *,
-        kernel: Any = "linear",
-        gamma: float | str | None = None,
-        degree: int = 3,
-        coef0: float = 1,
-        kernel_params: dict[str, Any] | None = None,
-        fit_intercept: bool = False,
-        class_weight: Any = None,
-        store_cv_results: bool = False,
-        tol: float = 1e-6,
-        cache_size: float | None = None,
-        precision: str = "auto",
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    alphas: _Alphas = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    kernel: common.Kernel = "linear"
+    gamma: common.Gamma = None
+    degree: shared.Degree = 3
+    coef0: shared.Coef0 = 1
+    kernel_params: shared.KernelParams = None
+    fit_intercept: shared.FitIntercept = False
+    class_weight: shared.ClassWeight = None
+    store_cv_results: _StoreResults = False
+    tol: common.Tol = 1e-6
+    cache_size: common.CacheSize = None
+    precision: shared.Precision = "auto"
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbosity = False

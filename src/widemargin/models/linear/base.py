@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.layout import to_dense
-from widemargin.models.sharded.posing import Shards, standing_in
-from widemargin.protocol.inputs import Labels, check_features, unchanged_on_failure
-from widemargin.protocol.parameters import check_flags, check_number, check_resources, is_left_out
+from widemargin.models.sharded.posing import Data, Shards, standing_in
+from widemargin.protocol.estimator import Certified, Classifier, MatrixEstimator, WeightedClassifier
+from widemargin.protocol.inputs import Labels, check_features
+from widemargin.protocol.parameters import check_number, is_left_out
 from widemargin.protocol.partitions import by_partition
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Numbers, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_class_tables, require_memory, require_table
-from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.design import TILE
@@ -32,25 +32,45 @@ _WEIGHT_COPIES = 4  # the least that a solver holds
 NEVER = -1e30  # the intercept of a class that has no weight
 
 
-class LinearModel(BaseEstimator):
+class LinearModel(MatrixEstimator):
+    coef_: Matrix = saved("coef", "A row of weights for each output.", shape=(..., "features"))
+    intercept_: Numbers = fitted("One for each row of `coef_`.")
+
+    def _scores(self, X: ArrayLike) -> np.ndarray:
+        """X coef' + intercept, (n, outputs), in float64 whatever the type of X."""
+        check_is_fitted(self)
+        X = check_features(self, X, reset=False)
+        columns = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
+        require_table(X.shape[0], columns.shape[1])
+        if sp.issparse(X) or X.size <= TILE:
+            return to_dense(X @ columns) + self.intercept_
+        scores = np.empty((len(X), columns.shape[1]))
+
+        def fill(tile: slice) -> None:
+            scores[tile] = X[tile].astype(np.float64, copy=False) @ columns + self.intercept_
+
+        parallel_map(fill, spans(len(X), max(TILE // X.shape[1], 16)), self._threads)
+        return scores
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+
+class SolvedModel(LinearModel, Certified):
     """A subclass's `fit` poses a `LinearProblem`, calls `_solve`, and shapes the attributes."""
 
-    coef_: Any
-    intercept_: Any
-    n_iter_: Any
     _shards: Shards | None = None
+    _solver_state: object = None
+
+    n_iter_: int | np.ndarray = fitted("The iterations of the slowest sub-problem.")
 
     @contextlib.contextmanager
-    def _fitting(self, X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[Any, ...]]:
-        """Check the common parameters. A fit that fails leaves the earlier model as it was.
+    def _fitting(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights) -> Iterator[Data]:
+        """Check the parameters. A fit that fails leaves the earlier model as it was.
 
         It gives the data back, or a stand-in for data that is not in memory (see `sharded`).
         """
-        check_number("tol", self.tol, at_least=0)
-        check_number("max_iter", self.max_iter, at_least=0, integer=True, optional=True)
-        check_flags(self, "fit_intercept", "warm_start")
-        check_resources(self)
-        with unchanged_on_failure(self), standing_in(self, X, y, sample_weight) as data:
+        with self._checked_fit(), standing_in(self, X, y, sample_weight) as data:
             yield data
 
     def _intercept(self, penalized: bool) -> dict[str, Any]:
@@ -59,9 +79,13 @@ class LinearModel(BaseEstimator):
             return {"intercept": Intercept.NONE}
         if not penalized:
             return {"intercept": Intercept.FREE}
+        return {"intercept": Intercept.PENALIZED, "intercept_scaling": self._scaling()}
+
+    def _scaling(self) -> float:
+        """It is checked only where it is used."""
         scaling = 1 if is_left_out(self.intercept_scaling) else self.intercept_scaling
         check_number("intercept_scaling", scaling, above=0)
-        return {"intercept": Intercept.PENALIZED, "intercept_scaling": scaling + 0.0}
+        return scaling + 0.0
 
     def _solve(
         self,
@@ -73,12 +97,12 @@ class LinearModel(BaseEstimator):
         seed = self.random_state or 0
         if not (isinstance(seed, int | np.integer) and seed >= 0):
             seed = check_random_state(seed).randint(2**31 - 1)
-        tol, threads = max(float(self.tol), ROUNDING_GAP), thread_count(self.n_jobs)
+        tol, threads = max(float(self.tol), ROUNDING_GAP), self._threads
         count = problem.targets.shape[1]
         outputs = count * (count - 1) // 2 if solver is choose.solve_pairs else count
         check_room_for_weights(outputs, problem.X.shape[1])
         start = self._start(outputs)
-        with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
+        with self._monitored() as monitor:
             effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
             if self._shards is None:
                 solution = solver(without_idle_rows(problem), effort)
@@ -94,47 +118,25 @@ class LinearModel(BaseEstimator):
 
     def _start(self, outputs: int) -> Solution | None:
         """The present model, if `warm_start` asks for it and it has the problem's shape."""
-        if not (self.warm_start and hasattr(self, "coef_")):
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
         coef = np.array(to_dense(self.coef_), np.float64, ndmin=2)
         intercept = np.zeros(len(coef)) + getattr(self, "intercept_", 0.0) * self.fit_intercept
         if coef.shape != (outputs, self.n_features_in_) or np.any(intercept == NEVER):
             return None
         unknown = Certificate.of(np.nan, np.nan, "float64", converged=False)
-        state = getattr(self, "_solver_state", None)
-        return Solution(coef, intercept, unknown, 0, Stop.CONVERGED, state)
-
-    def _scores(self, X: Any) -> np.ndarray:
-        """X coef' + intercept, (n, outputs), in float64 whatever the type of X."""
-        check_is_fitted(self)
-        X = check_features(self, X, reset=False)
-        columns = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
-        require_table(X.shape[0], columns.shape[1])
-        if sp.issparse(X) or X.size <= TILE:
-            return to_dense(X @ columns) + self.intercept_
-        scores = np.empty((len(X), columns.shape[1]))
-
-        def fill(tile: slice) -> None:
-            scores[tile] = X[tile].astype(np.float64, copy=False) @ columns + self.intercept_
-
-        parallel_map(fill, spans(len(X), max(TILE // X.shape[1], 16)), thread_count(self.n_jobs))
-        return scores
+        return Solution(coef, intercept, unknown, 0, Stop.CONVERGED, self._solver_state)
 
     def _export_state(self) -> dict[str, Any]:
-        return {
-            "coef": self.coef_,
+        return super()._export_state() | {
             "intercept": np.asarray(self.intercept_, np.float64).reshape(-1),
             "scalar_intercept": np.ndim(self.intercept_) == 0,
             "iterations": np.asarray(self.n_iter_).reshape(-1),
-            "certificate": self.certificate_,
         }
 
     def _import_state(self, state: SavedState) -> None:
-        flat = getattr(state.value("coef", object), "ndim", None) == 1
-        width = getattr(self, "n_features_in_", 0)
-        state.require(width, "it has no features")
-        self.coef_ = state.array("coef", (width,) if flat else (None, width), sparse=not flat)
-        outputs = 1 if flat else self.coef_.shape[0]
+        super()._import_state(state)
+        outputs = 1 if self.coef_.ndim == 1 else self.coef_.shape[0]
         state.require(outputs and self._takes(outputs), "coef has the wrong number of rows")
         if state.value("scalar_intercept", bool):
             self.intercept_ = float(state.array("intercept", (1,))[0])
@@ -143,48 +145,39 @@ class LinearModel(BaseEstimator):
         iterations = state.array("iterations", (None,), "iu")
         state.require(len(iterations), "iterations is empty")
         self.n_iter_ = self._iterations(int(iterations[0]), outputs)
-        self.certificate_ = state.value("certificate", Certificate)
 
     def _takes(self, outputs: int) -> bool:
         return outputs == 1
 
-    def _iterations(self, count: int, outputs: int) -> Any:
+    def _iterations(self, count: int, outputs: int) -> int | np.ndarray:
         """`n_iter_`, in scikit-learn's shape."""
         return count
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-
-class LinearRegressor(RegressorMixin, LinearModel):
+class LinearRegressor(RegressorMixin, SolvedModel):
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The predicted targets."""
         scores = self._scores(X)
         return scores[:, 0] if self.coef_.ndim == 1 else scores
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
-    """Classes without weight stay in `classes_`, but are no part of the problem."""
-
-    classes_: np.ndarray
-
+class LinearClassifier(Classifier, LinearModel):
     @by_partition
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """A score for each class; with two classes, one score, positive for the second."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the highest score."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+
+class SolvedClassifier(LinearClassifier, WeightedClassifier, SolvedModel):
+    """Classes without weight stay in `classes_`, but are no part of the problem."""
 
     def _encode(self, labels: Labels, one_for_two: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Which classes have weight, and a column of +1 and -1 for each of those."""
@@ -209,16 +202,6 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         self.coef_, self.intercept_ = rows[:, :-1].copy(), rows[:, -1].copy()
         self.n_iter_ = self._iterations(solution.iterations, len(rows))
 
-    def _export_state(self) -> dict[str, Any]:
-        prior = {"class_prior": self.class_prior_} if hasattr(self, "class_prior_") else {}
-        return super()._export_state() | {"classes": self.classes_} | prior
-
-    def _import_state(self, state: SavedState) -> None:
-        self.classes_ = state.classes()
-        if "class_prior" in state:
-            self.class_prior_ = state.shares("class_prior", len(self.classes_))
-        super()._import_state(state)
-
     def _takes(self, outputs: int) -> bool:
         return outputs == (1 if len(self.classes_) == 2 else len(self.classes_))
 
@@ -226,7 +209,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 class SparseCoefficients:
     """For models whose L1 penalty leaves many zeros."""
 
-    coef_: Any
+    coef_: Matrix
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""

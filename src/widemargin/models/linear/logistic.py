@@ -2,93 +2,81 @@
 
 import math
 import warnings
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin.models.linear.base import LinearClassifier, SparseCoefficients, costs_of
+from widemargin.models.linear import parameters as common
+from widemargin.models.linear.base import SolvedClassifier, SparseCoefficients, costs_of
+from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.estimator import HasCost, declared
 from widemargin.protocol.inputs import check_features, check_labels
-from widemargin.protocol.parameters import check_choice, check_flags, check_number, is_left_out
+from widemargin.protocol.parameters import Bounds, LeftOut
 from widemargin.protocol.partitions import by_partition
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
 
-_SOLVERS = (
-    *("auto", "lbfgs", "liblinear", "sag", "saga"),
-    *("newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky"),
-)
+_Solver = Literal[
+    "auto", "lbfgs", "liblinear", "sag", "saga",
+    "newton-cd", "newton-cd-gram", "newton-cg", "newton-cholesky",
+]  # fmt: skip
 _SEPARABLE = (
     "A hyperplane separates the classes, so without a penalty the weights have no finite optimum; "
     "they were stopped where the loss is negligible. Use a finite C."
 )
 
 
-class LogisticRegression(SparseCoefficients, LinearClassifier):
+@declared
+class LogisticRegression(SparseCoefficients, SolvedClassifier, HasCost):
     """Minimises `(1 - l1_ratio) |w|^2 / 2 + l1_ratio |w|_1` plus `C` times the summed log loss.
 
-    With more than two classes the loss is the multinomial one.
+    With more than two classes the loss is the multinomial one. scikit-learn has had `alpha` in
+    place of `C` since 1.10.
 
-    Args:
-        penalty: Leave it to `l1_ratio` and `C`, or give "l2", "l1", "elasticnet" or None.
-        C: The cost of the loss. `inf` is no penalty.
-        alpha: 1 / C, which is how scikit-learn has it since 1.10. Give only one of the two.
-        l1_ratio: 0 is the L2 penalty, 1 the L1, and anything between the elastic net.
-        solver: A hint, except that "liblinear" penalises the intercept, which is otherwise free.
-        intercept_scaling: A penalised intercept is the weight of a feature with this value.
-
-    The other parameters, and the attributes `coef_`, `intercept_`, `certificate_`, `classes_`,
-    `class_prior_` and `n_iter_`, are as in `LinearSVC`.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.LogisticRegression().fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
+    >>> model.predict_proba(X[:1]).round(1)
+    array([[1., 0., 0.]])
     """
 
-    alpha: float = 1.0  # for pickles of earlier releases
+    penalty: Annotated[
+        Literal["l2", "l1", "elasticnet"] | LeftOut | None,
+        "Overrides `l1_ratio`; None overrides C.",
+    ] = "deprecated"
+    _: KW_ONLY
+    C: Annotated[
+        float | LeftOut, Bounds(above=0, infinite=True), "The price of the loss. inf is no penalty."
+    ] = 1.0
+    alpha: Annotated[float, Bounds(at_least=0), "1 / C. Give only one of the two."] = 1.0
+    l1_ratio: common.L1Ratio = 0.0
+    dual: Annotated[bool | LeftOut, "A hint. The solver is chosen by the data's shape."] = False
+    tol: common.Tol = 1e-4
+    fit_intercept: shared.FitIntercept = True
+    intercept_scaling: common.InterceptScaling = 1
+    class_weight: shared.ClassWeight = None
+    random_state: common.RandomState = None
+    solver: Annotated[_Solver, "A hint, except that 'liblinear' penalises the intercept."] = "lbfgs"
+    max_iter: common.MaxIter = None
+    verbose: shared.Verbose = 0
+    warm_start: shared.WarmStart = False
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
 
-    def __init__(
-        self,
-        penalty: str | None = "deprecated",
-        *,
-        C: float = 1.0,
-        alpha: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float = 1e-4,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
-        max_iter: int | None = None,
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
         with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
-            check_choice("solver", self.solver, _SOLVERS)
-            if not is_left_out(self.dual):
-                check_flags(self, "dual")
             C = self._cost()
             l2, l1 = self._penalties(C)
             X = check_features(self, X, reset=True)
@@ -109,24 +97,22 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
         return self
 
     @by_partition
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         return softmax(self._logits(X), axis=1)
 
     @by_partition
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays finite where that underflows."""
         return log_softmax(self._logits(X), axis=1)
 
-    def _logits(self, X: Any) -> np.ndarray:
+    def _logits(self, X: ArrayLike) -> np.ndarray:
         scores = self._scores(X)
         return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
 
     def _cost(self) -> float:
         """C, whether it was given as that or as alpha."""
-        C = 1.0 if is_left_out(self.C) else self.C
-        check_number("C", C, above=0, infinite=True)
-        check_number("alpha", self.alpha, at_least=0)
+        C = 1.0 if isinstance(self.C, str) else self.C
         if self.alpha == 1:
             return C
         if C != 1:
@@ -135,9 +121,6 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
 
     def _penalties(self, C: float) -> tuple[float, float]:
         """The factors of the L2 and the L1 term."""
-        if not is_left_out(self.penalty):
-            check_choice("penalty", self.penalty, ("l2", "l1", "elasticnet", None))
-        check_number("l1_ratio", self.l1_ratio, at_least=0, at_most=1, optional=True)
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise InputError("penalty='elasticnet' needs an l1_ratio from 0 to 1.")
         given = float(self.l1_ratio or 0)
@@ -148,5 +131,5 @@ class LogisticRegression(SparseCoefficients, LinearClassifier):
             warnings.warn(f"penalty=None overrides C={C}.", stacklevel=3)
         return (0.0, 0.0) if self.penalty is None or math.isinf(C) else (1 - ratio, ratio)
 
-    def _iterations(self, count: int, outputs: int) -> Any:
+    def _iterations(self, count: int, outputs: int) -> np.ndarray:
         return np.array([count], np.int32)

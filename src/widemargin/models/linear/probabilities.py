@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +11,7 @@ from widemargin.kernels.equal_rows import merged, within_classes
 from widemargin.models.calibration import Calibration, Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
+from widemargin.protocol.types import Matrix
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.folds import FOLDS, aligned, deal_folds, near_rows
@@ -46,7 +46,7 @@ def calibrate(
     count = _FEW_FOLDS if len(rows) >= _AMPLE_ROWS * problem.X.shape[1] * present.sum() else FOLDS
     folds = deal_folds(labels.codes, weights, firsts, seed, count)[rows]
 
-    def scores_of(model: Solution, places: Any) -> np.ndarray:
+    def scores_of(model: Solution, places: np.ndarray | slice) -> np.ndarray:
         return _scores(problem.X, rows[places], codes[places], model, is_pairwise, effort.threads)
 
     scores, stops = scores_of(solution, slice(None)), set()
@@ -80,7 +80,7 @@ def calibrate(
 
 
 def _scores(
-    X: Any, rows: np.ndarray, codes: np.ndarray, model: Solution, is_pairwise: bool, threads: int
+    X: Matrix, rows: np.ndarray, codes: np.ndarray, model: Solution, is_pairwise: bool, threads: int
 ) -> np.ndarray:
     """One for each class. Under one-vs-one, that of the row's own class against each class."""
     columns = np.ascontiguousarray(model.coef.T)

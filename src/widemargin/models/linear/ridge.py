@@ -2,24 +2,29 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal, Self
 
 import numpy as np
-import scipy.sparse as sp
+from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
+from sklearn.utils.validation import check_is_fitted
 
-from widemargin.models.linear.base import LinearClassifier, LinearModel, LinearRegressor, costs_of
+from widemargin.models.linear import parameters as common
+from widemargin.models.linear.base import LinearRegressor, SolvedClassifier, SolvedModel, costs_of
+from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import (
     check_features,
     check_labels,
     check_sample_weight,
     check_targets,
 )
-from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.protocol.partitions import by_partition
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import saved
+from widemargin.protocol.types import ArrayLike, Matrix, Weights, issparse
 from widemargin.runtime.errors import InputError
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.losses import Loss
@@ -27,45 +32,18 @@ from widemargin.solvers.linear.parts import joined, outputs_of
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution
 
-_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+_Solver = Annotated[
+    Literal["auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"],
+    "A hint. The solver is chosen by the data's shape.",
+]
+_Positive = Annotated[bool, "Keep the weights at or above zero."]
 
 
-class _LeastSquares(LinearModel):
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.warm_start = warm_start
+class _LeastSquares(SolvedModel):
+    solver_: str = saved("solver", "scikit-learn's name for the nearest method.")
 
-    def _least_squares(self, X: Any, targets: np.ndarray, weights: np.ndarray) -> Solution:
-        check_choice("solver", self.solver, _SOLVERS)
-        check_flags(self, "copy_X", "positive")
+    def _least_squares(self, X: Matrix, targets: np.ndarray, weights: np.ndarray) -> Solution:
         alphas = np.ravel(self.alpha).tolist()
-        for alpha in alphas:
-            check_number("alpha", alpha, at_least=0)
         if len(alphas) not in (1, targets.shape[1]):
             raise InputError(f"alpha has {len(alphas)} values for {targets.shape[1]} targets.")
         problem = LinearProblem(
@@ -77,7 +55,7 @@ class _LeastSquares(LinearModel):
             nonnegative=bool(self.positive),
             **self._intercept(penalized=False),
         )
-        self.solver_ = "sparse_cg" if sp.issparse(X) else "cholesky"
+        self.solver_ = "sparse_cg" if issparse(X) else "cholesky"
         if len(set(alphas)) == 1:
             return self._solve(problem)
         return self._solve(problem, functools.partial(_solve_each, alphas))
@@ -89,15 +67,8 @@ class _LeastSquares(LinearModel):
         if not self.fit_intercept and not self.intercept_.any():
             self.intercept_ = 0.0
 
-    def _iterations(self, count: int, outputs: int) -> Any:
+    def _iterations(self, count: int, outputs: int) -> np.ndarray:
         return np.full(outputs, count, np.int32)
-
-    def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {"solver": self.solver_}
-
-    def _import_state(self, state: SavedState) -> None:
-        self.solver_ = state.value("solver", str)
-        super()._import_state(state)
 
 
 def _solve_each(alphas: list[float], problem: LinearProblem, effort: Effort) -> Solution:
@@ -108,21 +79,37 @@ def _solve_each(alphas: list[float], problem: LinearProblem, effort: Effort) -> 
     return joined(solutions)
 
 
+@declared
 class Ridge(_LeastSquares, LinearRegressor):
     """Minimises `sum (y - f(x))^2 + alpha |w|^2`, with a free intercept, for one or more targets.
 
-    Args:
-        alpha: The penalty, or one for each target. 0 is plain least squares.
-        tol: The largest relative duality gap that counts as converged. The solver aims well below
-            it, at little cost, because the error of the weights is the root of the gap.
-        positive: Keep the weights at or above zero.
-        solver: A hint, accepted from scikit-learn. So is `copy_X`: X is never written to.
+    `alpha=0` is plain least squares. The solver aims well below `tol`, at little cost, because the
+    error of the weights is the root of the gap.
 
-    The other parameters, and the attributes `coef_`, `intercept_`, `certificate_` and `n_iter_`,
-    are as in `LinearSVC`.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 4]
+    >>> model = wm.Ridge(alpha=0.1).fit(X, y)
+    >>> model.predict([[2]]).round(1)
+    array([2.])
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    alpha: shared.Alphas = 1.0
+    _: KW_ONLY
+    fit_intercept: shared.FitIntercept = True
+    copy_X: shared.CopyX = True
+    max_iter: common.MaxIter = None
+    tol: common.Tol = 1e-4
+    solver: _Solver = "auto"
+    positive: _Positive = False
+    random_state: common.RandomState = None
+    verbose: shared.Verbose = 0
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    warm_start: shared.WarmStart = False
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and targets y, of shape (n,) or (n, targets)."""
         with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
             X = check_features(self, X, reset=True)
@@ -139,52 +126,46 @@ class Ridge(_LeastSquares, LinearRegressor):
     def _takes(self, outputs: int) -> bool:
         return True
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
 
-class RidgeClassifier(_LeastSquares, LinearClassifier):
+@declared
+class RidgeClassifier(_LeastSquares, SolvedClassifier):
     """The least-squares SVM: `Ridge` on targets of +1 and -1, one class against the rest.
 
-    It takes `Ridge`'s parameters and `class_weight`. y may also be a multilabel indicator matrix.
+    y may also be a multilabel indicator matrix.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.RidgeClassifier().fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        alpha: Any = 1.0,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        max_iter: int | None = None,
-        tol: float = 1e-4,
-        class_weight: Any = None,
-        solver: str = "auto",
-        positive: bool = False,
-        random_state: Any = None,
-        verbose: int = 0,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        super().__init__(
-            alpha,
-            fit_intercept=fit_intercept,
-            copy_X=copy_X,
-            max_iter=max_iter,
-            tol=tol,
-            solver=solver,
-            positive=positive,
-            random_state=random_state,
-            verbose=verbose,
-            n_jobs=n_jobs,
-            max_time=max_time,
-            warm_start=warm_start,
-        )
-        self.class_weight = class_weight
+    alpha: shared.Alphas = 1.0
+    _: KW_ONLY
+    fit_intercept: shared.FitIntercept = True
+    copy_X: shared.CopyX = True
+    max_iter: common.MaxIter = None
+    tol: common.Tol = 1e-4
+    class_weight: shared.ClassWeight = None
+    solver: _Solver = "auto"
+    positive: _Positive = False
+    random_state: common.RandomState = None
+    verbose: shared.Verbose = 0
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    warm_start: shared.WarmStart = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    _multilabel: bool = saved("multilabel")
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
         with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
             X = check_features(self, X, reset=True)
@@ -201,14 +182,15 @@ class RidgeClassifier(_LeastSquares, LinearClassifier):
         return self
 
     @by_partition
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the highest score, or an indicator matrix after a multilabel fit."""
-        if getattr(self, "_multilabel", False):
+        check_is_fitted(self)
+        if self._multilabel:
             return (self.decision_function(X) > 0).astype(np.int64)
         return super().predict(X)
 
-    def _fit_indicators(self, X: Any, y: Any, sample_weight: Any) -> Solution:
-        chosen = (y.toarray() if sp.issparse(y) else np.asarray(y)) > 0
+    def _fit_indicators(self, X: Matrix, y: ArrayLike, sample_weight: Weights) -> Solution:
+        chosen = (y.toarray() if issparse(y) else np.asarray(y)) > 0
         if len(chosen) != X.shape[0]:
             raise InputError(f"X has {X.shape[0]} rows, but y has {len(chosen)}.")
         weights = check_sample_weight(sample_weight, len(chosen))
@@ -220,17 +202,10 @@ class RidgeClassifier(_LeastSquares, LinearClassifier):
         self.n_iter_ = self._iterations(solution.iterations, len(solution.coef))
         return solution
 
-    def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {"multilabel": self._multilabel}
-
-    def _import_state(self, state: SavedState) -> None:
-        self._multilabel = state.value("multilabel", bool)
-        super()._import_state(state)
-
     def _takes(self, outputs: int) -> bool:
         return outputs == len(self.classes_) if self._multilabel else super()._takes(outputs)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags

@@ -1,8 +1,8 @@
 """The linear support vector classifier."""
 
 import math
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import KW_ONLY, replace
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,16 +10,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.copies import find_copies
 from widemargin.models.calibration import Calibrated, Calibration
-from widemargin.models.linear.base import LinearClassifier, SparseCoefficients, costs_of
+from widemargin.models.linear import parameters as common
+from widemargin.models.linear.base import SolvedClassifier, SparseCoefficients, costs_of
 from widemargin.models.linear.probabilities import calibrate
 from widemargin.models.voting import class_pairs, pair_scores_to_class_scores
+from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.estimator import HasCost, declared
 from widemargin.protocol.inputs import Labels, check_features, check_labels
-from widemargin.protocol.parameters import check_choice, check_flags, check_number
 from widemargin.protocol.partitions import by_partition
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.design import TILE
@@ -30,84 +32,56 @@ from widemargin.solvers.solution import Solution, Stop
 _LOSSES = {"hinge": Loss.HINGE, "squared_hinge": Loss.SQUARED_HINGE}
 
 
-class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
+@declared
+class LinearSVC(Calibrated, SparseCoefficients, SolvedClassifier, HasCost):
     """A linear SVM: minimises `|w|^2 / 2` (or `|w|_1`) plus `C` times the summed loss.
 
-    Args:
-        penalty: "l2", or "l1" for weights that are exactly zero.
-        loss: "squared_hinge" or "hinge". Either goes with either penalty.
-        dual: A hint, accepted from scikit-learn. The solver is chosen by the data's shape.
-        tol: The relative duality gap at which every sub-problem stops.
-        C: The cost of the loss. `inf` is the hard margin, and raises `NotSeparableError` if no
-            hyperplane separates the classes.
-        multi_class: "ovr" (one-vs-rest), "ovo" (one-vs-one), or "crammer_singer", which is L2
-            only, ignores `loss`, and has a penalised intercept or none.
-        fit_intercept: Whether there is an intercept.
-        intercept_scaling: A penalised intercept is the weight of a feature with this value.
-        penalize_intercept: True as in LIBLINEAR; False for a free intercept, as in `SVC`.
-        class_weight: A dict by label, or "balanced". It multiplies the rows' weights.
-        probability: Also fit `predict_proba`, to out-of-fold scores. It does not change `predict`.
-        verbose: Show progress.
-        random_state: Seeds the order, samples and folds of rows. None is a fixed seed.
-        max_iter: The most Newton steps and sweeps. None is enough to converge.
-        n_jobs: Threads. None is all the cores that this process may use.
-        max_time: Seconds after which the best model so far is kept, with a warning.
-        warm_start: Start from the previous fit.
+    Notes
+    -----
+    Either loss goes with either penalty. `C=inf` raises `NotSeparableError` if no hyperplane
+    separates the classes. "crammer_singer" is L2 only, ignores `loss`, and has a penalised
+    intercept or none.
 
-    Attributes:
-        coef_: A row of weights per class, or one row for two classes. Under one-vs-one, a row per
-            pair (0, 1), (0, 2), ..., (1, 2), ..., positive for the first of the pair.
-        intercept_: One per row of `coef_`.
-        certificate_: Bounds on the optimum, and the gap between them.
-        classes_: The labels, sorted.
-        class_prior_: Each class's share of the weight, class weights included.
-        calibration_, probA_, probB_: As in `SVC`.
-        n_iter_: The iterations of the slowest sub-problem.
+    `coef_` has a row for each class, or one row for two classes. Under one-vs-one it has a row for
+    each pair (0, 1), (0, 2), ..., (1, 2), ..., which is positive for the first of the pair.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.LinearSVC().fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
+    >>> model.coef_.shape
+    (3, 4)
     """
 
-    def __init__(
-        self,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        *,
-        dual: bool | str = "auto",
-        tol: float = 1e-4,
-        C: float = 1.0,
-        multi_class: str = "ovr",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        penalize_intercept: bool = True,
-        class_weight: Any = None,
-        probability: bool = False,
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int | None = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.penalty = penalty
-        self.loss = loss
-        self.dual = dual
-        self.tol = tol
-        self.C = C
-        self.multi_class = multi_class
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.penalize_intercept = penalize_intercept
-        self.class_weight = class_weight
-        self.probability = probability
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.warm_start = warm_start
+    penalty: Annotated[Literal["l1", "l2"], "'l1' makes some weights exactly zero."] = "l2"
+    loss: shared.HingeLoss = "squared_hinge"
+    _: KW_ONLY
+    dual: common.Dual = "auto"
+    tol: common.Tol = 1e-4
+    C: shared.CostOrHardMargin = 1.0
+    multi_class: shared.MultiClass = "ovr"
+    fit_intercept: shared.FitIntercept = True
+    intercept_scaling: common.InterceptScaling = 1
+    penalize_intercept: shared.PenalizeIntercept = True
+    class_weight: shared.ClassWeight = None
+    probability: shared.Probability = False
+    verbose: shared.Verbose = 0
+    random_state: common.RandomState = None
+    max_iter: common.MaxIter = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    warm_start: shared.WarmStart = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    _pairwise: bool = saved("pairwise")
+    _bias_weight: float = saved("bias_weight")
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
         with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
-            self._check_parameters()
             X = check_features(self, X, reset=True)
             labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
             joint = self.multi_class == "crammer_singer"
@@ -122,7 +96,7 @@ class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
                 **self._intercept(self.penalize_intercept),
             )
             self._pairwise = self.multi_class == "ovo" and len(self.classes_) > 2
-            self._bias_weight = float(self.penalize_intercept / self.intercept_scaling)
+            self._bias_weight = float(self.penalize_intercept / self._scaling())
             if self._pairwise and len(present) == 2:
                 problem = replace(problem, targets=np.hstack([-targets, targets]))
             solution, stops = self._solve_and_calibrate(problem, labels)
@@ -136,7 +110,7 @@ class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
         return self
 
     @by_partition
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """A score for each class; with two classes, one score, positive for the second.
 
         Under one-vs-one it is the class's votes, with ties broken by the summed scores.
@@ -167,25 +141,19 @@ class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
             stops.update(of_folds)
 
         self.calibration_, solver = None, choose.solve_pairs if self._pairwise else choose.solve
-        solution = self._solve(problem, solver, then if self.probability else None)
+        solution = self._solve(problem, solver, then if self._wants_probabilities() else None)
         return solution, stops | {solution.stop}
 
-    def _probabilities(self, X: Any, calibration: Calibration) -> np.ndarray:
+    def _probabilities(self, X: ArrayLike, calibration: Calibration) -> np.ndarray:
         scores = self._scores(X)
         parts = spans(len(scores), max(1, TILE // scores.shape[1]))
-        threads = thread_count(self.n_jobs)
+        threads = self._threads
         return np.vstack(
             parallel_map(lambda p: calibration.probabilities(scores[p]), parts, threads)
         )
 
     def _check_parameters(self) -> None:
-        check_choice("penalty", self.penalty, ("l1", "l2"))
-        check_choice("loss", self.loss, _LOSSES)
-        check_choice("multi_class", self.multi_class, ("ovr", "ovo", "crammer_singer"))
-        check_choice("dual", self.dual, ("auto", True, False))
-        check_number("C", self.C, above=0, infinite=True)
-        check_number("intercept_scaling", self.intercept_scaling, above=0)
-        check_flags(self, "penalize_intercept", "probability")
+        super()._check_parameters()
         if self.multi_class == "crammer_singer":
             refused = {
                 "penalty='l1'": self.penalty == "l1",
@@ -208,13 +176,7 @@ class LinearSVC(Calibrated, SparseCoefficients, LinearClassifier):
         self.coef_[fitted], self.intercept_[fitted] = solution.coef, solution.intercept
         self.n_iter_ = solution.iterations
 
-    def _export_state(self) -> dict[str, Any]:
-        own = {"pairwise": self._pairwise, "bias_weight": self._bias_weight}
-        return super()._export_state() | own | self._export_calibration()
-
     def _import_state(self, state: SavedState) -> None:
-        self._pairwise = state.value("pairwise", bool)
-        self._bias_weight = state.value("bias_weight", float)
         super()._import_state(state)
         self._import_calibration(state, self._pairwise)
 

@@ -1,13 +1,17 @@
 """Linear support vector regression."""
 
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal, Self
 
 from sklearn.utils import column_or_1d
 
+from widemargin.models.linear import parameters as common
 from widemargin.models.linear.base import LinearRegressor, costs_of
+from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.estimator import HasCost, declared
 from widemargin.protocol.inputs import check_features, check_sample_weight, check_targets
-from widemargin.protocol.parameters import check_choice, check_number
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.problem import LinearProblem
 
@@ -17,56 +21,41 @@ _LOSSES = {
 }
 
 
-class LinearSVR(LinearRegressor):
+@declared
+class LinearSVR(LinearRegressor, HasCost):
     """Minimises `|w|^2 / 2 + C sum max(0, |y - f(x)| - epsilon)`, or the same with squared terms.
 
-    Args:
-        epsilon: Errors up to this size cost nothing.
-        loss: "epsilon_insensitive" or "squared_epsilon_insensitive".
-        intercept_scaling: The intercept is penalised as the weight of a feature with this value.
+    The intercept is penalised, as in LIBLINEAR.
 
-    The other parameters, and the attributes `coef_`, `intercept_`, `certificate_` and `n_iter_`,
-    are as in `LinearSVC`.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 4]
+    >>> model = wm.LinearSVR(C=10).fit(X, y)
+    >>> model.predict([[2]]).round(1)
+    array([2.])
     """
 
-    def __init__(
-        self,
-        *,
-        epsilon: float = 0.0,
-        tol: float = 1e-4,
-        C: float = 1.0,
-        loss: str = "epsilon_insensitive",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-        dual: bool | str = "auto",
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int | None = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.epsilon = epsilon
-        self.tol = tol
-        self.C = C
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.dual = dual
-        self.verbose = verbose
-        self.random_state = random_state
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.warm_start = warm_start
+    _: KW_ONLY
+    epsilon: shared.Epsilon = 0.0
+    tol: common.Tol = 1e-4
+    C: shared.Cost = 1.0
+    loss: Annotated[
+        Literal["epsilon_insensitive", "squared_epsilon_insensitive"], "What a larger error costs."
+    ] = "epsilon_insensitive"
+    fit_intercept: shared.FitIntercept = True
+    intercept_scaling: common.InterceptScaling = 1.0
+    dual: common.Dual = "auto"
+    verbose: shared.Verbose = 0
+    random_state: common.RandomState = None
+    max_iter: common.MaxIter = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    warm_start: shared.WarmStart = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and one target per row."""
         with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
-            check_choice("loss", self.loss, _LOSSES)
-            check_choice("dual", self.dual, ("auto", True, False))
-            check_number("C", self.C, above=0)
-            check_number("epsilon", self.epsilon, at_least=0)
             X = check_features(self, X, reset=True)
             y = column_or_1d(check_targets(y, X.shape[0]), warn=True)
             problem = LinearProblem(

@@ -11,29 +11,26 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import get_tags
 
 from widemargin.kernels.base import Kernel
-from widemargin.models.landmarks import (
-    Landmarks,
-    choose_landmarks,
-    sample_size,
-    seed_of,
-    wants_landmarks,
-)
+from widemargin.kernels.catalogue import as_kernel
+from widemargin.models.landmarks import Landmarks, choose_landmarks, sample_size, seed_of
 from widemargin.models.sharded import sampling
 from widemargin.models.sharded.survey import survey
 from widemargin.protocol import partitions
+from widemargin.protocol.abilities import shape_of
+from widemargin.protocol.estimator import HasCost
 from widemargin.protocol.inputs import check_labels
+from widemargin.protocol.kernel_estimator import KernelEstimator, wants_landmarks
 from widemargin.protocol.parameters import is_left_out
+from widemargin.protocol.types import ArrayLike, Matrix, Weights
 from widemargin.runtime.cluster import is_dask
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.landmarks.basis import Basis
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
@@ -41,16 +38,20 @@ from widemargin.solvers.sharded import newton
 from widemargin.solvers.sharded.sums import Recipe
 from widemargin.solvers.solution import Solution
 
+Data = tuple[ArrayLike, ArrayLike, Weights]
+
 _REMEDY = "Change that, or fit on an array in memory."
 
 
 @contextlib.contextmanager
-def standing_in(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[tuple[Any, ...]]:
+def standing_in(
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: Weights
+) -> Iterator[Data]:
     """Around a fit: gives the data back, or sets `estimator._shards` and gives their stand-in."""
     if not _takes_shards(estimator, X, y, sample_weight):
         yield X, y, sample_weight
         return
-    kind = LandmarkShards if hasattr(estimator, "kernel") else Shards
+    kind = LandmarkShards if isinstance(estimator, KernelEstimator) else Shards
     estimator._shards = shards = kind(estimator, X, y, sample_weight)
     try:
         yield shards.stand_in()
@@ -59,29 +60,33 @@ def standing_in(estimator: Any, X: Any, y: Any, sample_weight: Any) -> Iterator[
     shards.finish(estimator)
 
 
-def _takes_shards(estimator: Any, X: Any, y: Any, sample_weight: Any) -> bool:
+def _takes_shards(
+    estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: Weights
+) -> bool:
     """A memory map is an array like any other where its shards would not do."""
     if not (partitions.is_elsewhere(X) or partitions.is_large_map(X)):
         return False
-    if hasattr(estimator, "kernel") and not wants_landmarks(estimator):
+    if isinstance(estimator, KernelEstimator) and not wants_landmarks(estimator):
         return False
-    if is_dask(X) and (option := unsupported(estimator, X.shape[-1])):
+    if is_dask(X) and (option := unsupported(estimator, shape_of(X)[-1])):
         message = f"{type(estimator).__name__} cannot fit shards with {option}"
         warnings.warn(f"{message}, so the Dask data is gathered in this process.", stacklevel=2)
         return False
     if partitions.is_elsewhere(X):
-        require_support(estimator, "shards", _REMEDY, X.shape[-1])
+        require_support(estimator, "shards", _REMEDY, shape_of(X)[-1])
         return True
-    has_indicators = is_classifier(estimator) and len(np.shape(y)) > 1
-    return not (has_indicators or np.isscalar(sample_weight) or unsupported(estimator, X.shape[1]))
+    has_indicators = is_classifier(estimator) and np.asarray(y).ndim > 1
+    return not (
+        has_indicators or np.isscalar(sample_weight) or unsupported(estimator, shape_of(X)[1])
+    )
 
 
-def require_support(estimator: Any, rows: str, remedy: str, features: int = 0) -> None:
+def require_support(estimator: BaseEstimator, rows: str, remedy: str, features: int = 0) -> None:
     if option := unsupported(estimator, features):
         raise InputError(f"{type(estimator).__name__} cannot fit {rows} with {option}. {remedy}")
 
 
-def unsupported(estimator: Any, features: int) -> str | None:
+def unsupported(estimator: BaseEstimator, features: int) -> str | None:
     """The first parameter that needs a solver with a number for every row, or a copy of them."""
     given = estimator.get_params(deep=False)
     alphas = set(np.ravel(given.get("alpha", 1.0)).tolist())
@@ -94,7 +99,7 @@ def unsupported(estimator: Any, features: int) -> str | None:
         f"penalty={penalty!r}": penalty != "l2" and not is_left_out(penalty),
         "l1_ratio": penalty != "l2" and given.get("l1_ratio"),
         "kernel='precomputed'": get_tags(estimator).input_tags.pairwise,
-        "a function as its kernel": callable(kernel) and getattr(kernel, "takes_objects", True),
+        "a function as its kernel": callable(kernel) and as_kernel(kernel).takes_objects,
         "precision='float32'": given.get("precision") == "float32",
         f"device={given.get('device')!r}": given.get("device") not in (None, "cpu"),
         "C=inf": given.get("C") == math.inf,
@@ -110,9 +115,11 @@ def unsupported(estimator: Any, features: int) -> str | None:
 class Shards:
     """The rows of one fit. Making this takes the first round over them."""
 
-    def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: Weights
+    ) -> None:
         self._X = X
-        self.source = partitions.source_of(X, y, sample_weight, thread_count(estimator.n_jobs))
+        self.source = partitions.source_of(X, y, sample_weight, estimator._threads)
         self.survey = found = survey(self.source, is_classifier(estimator))
         self.basis: Basis | None = None
         self.classes = None
@@ -122,11 +129,11 @@ class Shards:
             self._y = self.classes.repeat(2)
         else:
             self.totals = np.array([found.features.weight])
-            self._y = np.zeros((2, *y.shape[1:]) if hasattr(y, "shape") else (2, *np.shape(y[0])))
+            self._y = np.zeros((2, *shape_of(y)[1:]) if shape_of(y) else (2, *np.shape(y[0])))
 
-    def stand_in(self) -> tuple[Any, np.ndarray, np.ndarray]:
+    def stand_in(self) -> tuple[Matrix, np.ndarray, np.ndarray]:
         """X, y and the weights."""
-        zeros = sp.csr_matrix((len(self._y), self._X.shape[1]))
+        zeros = sp.csr_matrix((len(self._y), shape_of(self._X)[1]))
         X = zeros if self.survey.is_sparse else partitions.like(self._X, zeros.toarray())
         return X, self._y, self.totals.repeat(2) / 2
 
@@ -155,14 +162,16 @@ class Shards:
         outline = newton.Outline(found.n_rows, is_sparse, level, spread)
         return newton.solve(self.source, recipe, outline, effort)
 
-    def finish(self, estimator: Any) -> None:
+    def finish(self, estimator: BaseEstimator) -> None:
         """Mend the attributes that tell of the stand-in."""
 
 
 class LandmarkShards(Shards):
     """The stand-in goes on with the sample that the landmarks are chosen from, at weight zero."""
 
-    def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(
+        self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike, sample_weight: Weights
+    ) -> None:
         super().__init__(estimator, X, y, sample_weight)
         factors = np.ones(1)
         if self.classes is not None:
@@ -174,14 +183,19 @@ class LandmarkShards(Shards):
         wanted = sample_size(estimator), seed_of(estimator)
         self._sample = sampling.draw(self.source, self.survey.rows, weighing, *wanted)
 
-    def stand_in(self) -> tuple[Any, np.ndarray, np.ndarray]:
+    def stand_in(self) -> tuple[Matrix, np.ndarray, np.ndarray]:
         sample, (_, y, weights) = self._sample, super().stand_in()
         X = sampling.stacked([sample.X[np.zeros(len(y), np.intp)], sample.X])
         y = np.concatenate([y, sample.y.astype(y.dtype)])
         return partitions.like(self._X, X), y, np.pad(weights, (0, len(sample.y)))
 
     def landmarks(
-        self, estimator: Any, kernel: Kernel, y: np.ndarray, threads: int, monitor: Monitor
+        self,
+        estimator: BaseEstimator,
+        kernel: Kernel,
+        y: np.ndarray,
+        threads: int,
+        monitor: Monitor,
     ) -> Landmarks:
         """As `Landmarks.chosen`, with places in the stand-in. `kernel` is not yet resolved."""
         (_, X, _, weights), first = self._sample, len(self._y)
@@ -193,8 +207,8 @@ class LandmarkShards(Shards):
         self.basis = basis = Basis.of(kernel, X, places, threads)
         return Landmarks(basis, first + places[basis.kept], "float64", "float64")
 
-    def finish(self, estimator: Any) -> None:
-        if hasattr(estimator, "support_"):
+    def finish(self, estimator: BaseEstimator) -> None:
+        if isinstance(estimator, HasCost):  # an SVM
             positions = self._sample.positions[estimator.support_ - len(self._y)]
             estimator.support_ = positions.astype(np.int32 if self.survey.n_rows < 2**31 else int)
             estimator.shape_fit_ = self.survey.n_rows, estimator.n_features_in_

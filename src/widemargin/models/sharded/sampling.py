@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.protocol.types import Matrix
 from widemargin.runtime.threads import spans
 from widemargin.solvers.sharded.sources import Shard, Source
 
@@ -21,7 +22,7 @@ class Sample(NamedTuple):
     """`positions` are among all rows, and rise. `weights` includes the class weights."""
 
     positions: np.ndarray
-    X: Any
+    X: Matrix
     y: np.ndarray
     weights: np.ndarray
 

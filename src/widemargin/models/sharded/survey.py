@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.protocol.bounds import MAX_CLASSES
+from widemargin.protocol.types import Matrix, issparse
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
 from widemargin.solvers.linear.design import TILE
@@ -23,10 +23,10 @@ class Moments:
     scatter: np.ndarray
 
     @classmethod
-    def of(cls, X: Any, weights: np.ndarray) -> "Moments":
+    def of(cls, X: Matrix, weights: np.ndarray) -> "Moments":
         total = float(weights.sum())
         mean = weights @ X / (total or 1.0)
-        if sp.issparse(X):
+        if issparse(X):
             return cls(total, mean, (weights @ X.power(2, np.float64) - total * mean**2).clip(0))
         deviations = X - mean
         return cls(total, mean, weights @ np.square(deviations, out=deviations))
@@ -100,7 +100,7 @@ def _of_shard(classifies: bool, shard: Shard) -> Survey:
         )
     if not (np.isfinite(weights).all() and weights.min() >= 0):
         raise InputError(f"sample_weight must be finite and not negative, and is not so {where}.")
-    tiles = spans(count, count if sp.issparse(X) else max(TILE // max(X.shape[1], 1), 16))
+    tiles = spans(count, count if issparse(X) else max(TILE // max(X.shape[1], 1), 16))
     features = functools.reduce(Moments.__add__, (Moments.of(X[t], weights[t]) for t in tiles))
     if not np.isfinite(features.mean).all():
         raise InputError(f"X contains NaN or infinity {where}. Fill in or drop those rows.")
@@ -110,7 +110,7 @@ def _of_shard(classifies: bool, shard: Shard) -> Survey:
         classes, targets = {}, y.reshape(count, -1).astype(np.float64)
         if not np.isfinite(targets).all():
             raise InputError(f"y contains NaN or infinity {where}. Drop those rows.")
-    stored = X.nnz if sp.issparse(X) else X.size
+    stored = X.nnz if issparse(X) else X.size
     return Survey({number: count}, stored, features, classes, Moments.of(targets, weights), y.dtype)
 
 

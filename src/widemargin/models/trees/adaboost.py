@@ -1,108 +1,97 @@
 """Multiclass AdaBoost."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Self
 
 import numpy as np
-from sklearn.base import clone, is_classifier
-from sklearn.utils import get_tags
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from widemargin.models.trees import parameters as common
 from widemargin.models.trees.base import Rows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeClassifier
 from widemargin.models.trees.saving import require_shares
 from widemargin.models.trees.scored import ScoredClassifier
+from widemargin.protocol import shared
+from widemargin.protocol.abilities import can_fit, has_tags
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_number, store_arguments
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.progress import Monitor, monitored
+from widemargin.runtime.progress import Monitor
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.pruning import pruned
 from widemargin.solvers.trees.samme import judge
 from widemargin.solvers.trees.walk import staged_scores
 
 # Given the rows' weights and a seed, fits a member. Returns it, and its class for each row.
-Learner = Callable[[np.ndarray, int], tuple[Any, np.ndarray]]
+Learner = Callable[[np.ndarray, int], tuple[BaseEstimator, np.ndarray]]
 
 
+@declared
 class AdaBoostClassifier(ScoredClassifier, TreeModel):
     """A weighted vote of classifiers, each fitted with more weight on the last ones' mistakes.
 
-    Parameters
-    ----------
-    estimator : classifier, optional
-        By default a stump. Any classifier whose `fit` takes `sample_weight` will do, such as
-        `LinearSVC`. With widemargin's `DecisionTreeClassifier` the features are binned only once.
-        The weights that it gets add up to those given to `fit`, not to 1 as in scikit-learn, so
-        that its `C` or `alpha` means what it does alone.
-    n_estimators : int, default=50
-        The most members. It stops sooner at one that is perfect, or no better than chance.
-    learning_rate : float, default=1.0
-    class_weight : dict or "balanced", optional
-    min_weight_fraction_leaf : float, default=0.0
-        For the default stump: the least share of the weight on either side.
-    random_state : int or RandomState, optional
-        Seeds the members.
-    n_jobs : int, optional
-        Threads for trees. By default, all the cores that this process may use.
-    max_time : float, optional
-        Seconds, after which no more members are added.
-    verbose : bool, default=False
-        Show progress.
+    It stops early at a member that is perfect, or no better than chance.
 
-    Attributes
-    ----------
-    class_prior_ : ndarray
-        Each class's share of the training weight.
-    estimator_, estimators_, estimator_weights_, estimator_errors_, feature_importances_, \
-classes_, n_classes_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    Notes
+    -----
+    With widemargin's `DecisionTreeClassifier` the features are binned only once. The weights that
+    a member gets add up to those given to `fit`, not to 1 as in scikit-learn, so that its `C` or
+    `alpha` means what it does alone. `min_weight_fraction_leaf` is for the default stump.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.AdaBoostClassifier(n_estimators=10).fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    estimator: Any
-    n_estimators: int
-    learning_rate: float
-    min_weight_fraction_leaf: float
-    _members: list[Any] | None  # None if they are `_trees`
+    estimator: Annotated[
+        BaseEstimator | None, "Any classifier whose `fit` takes `sample_weight`. None is a stump."
+    ] = None
+    _: KW_ONLY
+    n_estimators: Annotated[common.NEstimators, "The most members."] = 50
+    learning_rate: Annotated[float, Bounds(above=0), "The factor of each member's vote."] = 1.0
+    class_weight: shared.ClassWeight = None
+    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        n_estimators: int = 50,
-        learning_rate: float = 1.0,
-        class_weight: Any = None,
-        min_weight_fraction_leaf: float = 0.0,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    estimator_weights_: np.ndarray = saved("votes", "Each member's vote.", shape=("members",))
+    estimator_errors_: np.ndarray = saved("errors", "Each member's error.", shape=("members",))
+    _members: list[BaseEstimator] | None = saved("members")  # None if they are `_trees`
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if hasattr(self.estimator, "__sklearn_tags__"):
+        if has_tags(self.estimator):
             inner = get_tags(self.estimator).input_tags
             tags.input_tags.sparse, tags.input_tags.allow_nan = inner.sparse, inner.allow_nan
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Add the members, one by one."""
-        check_number("n_estimators", self.n_estimators, at_least=1, integer=True)
-        check_number("learning_rate", self.learning_rate, above=0)
+        self._check_parameters()
         blank = self._blank()
-        if not (hasattr(blank, "fit") and has_fit_parameter(blank, "sample_weight")):
+        if not (can_fit(blank) and has_fit_parameter(blank, "sample_weight")):
             raise InputError(f"estimator must be a classifier that takes sample_weight: {blank!r}.")
         are_trees = type(blank) is DecisionTreeClassifier and blank.class_weight is None
         with unchanged_on_failure(self):
             rows = with_weight(self._all_rows(X, y, sample_weight))
-            with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
+            with self._monitored() as monitor:
                 learner = self._tree_learner if are_trees else self._any_learner
                 members, timed_out = self._boost(rows, learner(rows), monitor)
             self._members = None if are_trees else members
-            self.__dict__.pop("_trees", None)
+            self._forget("_trees")
             if are_trees:
                 self._trees = Trees.joined(members)
         if timed_out:
@@ -110,12 +99,14 @@ classes_, n_classes_, n_features_in_, feature_names_in_
         return self
 
     @property
-    def estimator_(self) -> Any:
+    def estimator_(self) -> BaseEstimator:
+        """An unfitted member."""
         check_is_fitted(self)
         return self._blank()
 
     @property
-    def estimators_(self) -> list[Any]:
+    def estimators_(self) -> list[BaseEstimator]:
+        """The members."""
         check_is_fitted(self)
         if self._members is not None:
             return self._members
@@ -134,14 +125,14 @@ classes_, n_classes_, n_features_in_, feature_names_in_
         each = [member.feature_importances_ for member in self._members]
         return np.average(each, axis=0, weights=self._votes)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """A score for each class, or for two classes one score that favours the second."""
         X = self._queries(X)
         if self._members is None:
             return self._scores(self._sums(X, self._voting_trees()))
-        return self._scores(sum(self._ballots(X, self._members)))
+        return self._scores(np.asarray(sum(self._ballots(X, self._members))))
 
-    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_decision_function(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """`decision_function` after each member."""
         X = self._queries(X)
         tally = np.zeros((X.shape[0], len(self.classes_)))
@@ -151,12 +142,16 @@ classes_, n_classes_, n_features_in_, feature_names_in_
             tallies = (np.add(tally, one, out=tally) for one in self._ballots(X, self._members))
         return map(self._scores, tallies)
 
-    def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+    def staged_score(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None
+    ) -> Iterator[float]:
         """The accuracy after each member."""
+        truth = np.asarray(y).ravel()
+        weights = None if sample_weight is None else np.asarray(sample_weight)
         for predictions in self.staged_predict(X):
-            yield float(np.average(predictions == np.ravel(y), weights=sample_weight))
+            yield float(np.average(predictions == truth, weights=weights))
 
-    def _blank(self) -> Any:
+    def _blank(self) -> BaseEstimator:
         if self.estimator is None:
             share = self.min_weight_fraction_leaf
             return DecisionTreeClassifier(max_depth=1, min_weight_fraction_leaf=share)
@@ -166,8 +161,8 @@ classes_, n_classes_, n_features_in_, feature_names_in_
 
     def _tree_learner(self, rows: Rows) -> Learner:
         blank = self._blank()
+        blank._check_parameters()
         grower = blank._grower(rows, rows.weights.sum(), self._threads)
-        check_number("ccp_alpha", blank.ccp_alpha, at_least=0)
 
         def learn(weights: np.ndarray, seed: int) -> tuple[Trees, np.ndarray]:
             grown = grower.grow(weights, seed=seed)
@@ -182,7 +177,7 @@ classes_, n_classes_, n_features_in_, feature_names_in_
     def _any_learner(self, rows: Rows) -> Learner:
         labels = self.classes_[rows.y]
 
-        def learn(weights: np.ndarray, seed: int) -> tuple[Any, np.ndarray]:
+        def learn(weights: np.ndarray, seed: int) -> tuple[BaseEstimator, np.ndarray]:
             member = self._blank()
             seeded = [name for name in member.get_params() if name.endswith("random_state")]
             member.set_params(**dict.fromkeys(seeded, seed))
@@ -191,18 +186,20 @@ classes_, n_classes_, n_features_in_, feature_names_in_
 
         return learn
 
-    def _choices(self, member: Any, X: Any) -> np.ndarray:
+    def _choices(self, member: BaseEstimator, X: Matrix) -> np.ndarray:
         predictions = member.predict(X)
         codes = np.searchsorted(self.classes_[:-1], predictions)
         if not np.array_equal(self.classes_[codes], predictions):
             raise InputError(f"estimator must be a classifier, but {member!r} predicts no classes.")
         return codes
 
-    def _boost(self, rows: Rows, learn: Learner, monitor: Monitor) -> tuple[list[Any], bool]:
+    def _boost(
+        self, rows: Rows, learn: Learner, monitor: Monitor
+    ) -> tuple[list[BaseEstimator], bool]:
         """The members, and whether the time ran out."""
         self.estimator_weights_ = np.zeros(self.n_estimators)
         self.estimator_errors_ = np.ones(self.n_estimators)
-        members: list[Any] = []
+        members: list[BaseEstimator] = []
         weights, total = rows.weights, rows.weights.sum()
         n_classes = self._rivals + 1
         for number, seed in enumerate(self._seeds(self.n_estimators)):
@@ -231,11 +228,11 @@ classes_, n_classes_, n_features_in_, feature_names_in_
             self._trees.prepared["voting"] = self._trees.voting(self._votes)
         return self._trees.prepared["voting"]
 
-    def _ballots(self, X: Any, members: list[Any]) -> Iterator[np.ndarray]:
+    def _ballots(self, X: Matrix, members: list[BaseEstimator]) -> Iterator[np.ndarray]:
         for member, votes in zip(members, self._votes, strict=True):
             yield votes * (self._choices(member, X)[:, None] == np.arange(len(self.classes_)))
 
-    def _scores(self, tally: Any) -> np.ndarray:
+    def _scores(self, tally: np.ndarray) -> np.ndarray:
         """From each class's votes: its share, less an equal part of what the others got."""
         shares, rivals = tally / tally.sum(axis=1, keepdims=True), self._rivals
         scores = shares - (1 - shares) / rivals
@@ -250,24 +247,18 @@ classes_, n_classes_, n_features_in_, feature_names_in_
     def _logits(self, scores: np.ndarray) -> np.ndarray:
         return np.where(self.class_prior_ > 0, scores / self._rivals, -np.inf)
 
-    def _export_state(self) -> dict[str, Any]:
-        state = self._export_classes() if self._members else super()._export_state()
-        history = {"votes": self.estimator_weights_, "errors": self.estimator_errors_}
-        return state | history | {"members": self._members}
+    def _has_trees(self) -> bool:
+        return self._members is None
 
     def _import_state(self, state: SavedState) -> None:
-        self._members = state.value("members", (list, type(None)))
+        super()._import_state(state)
         if self._members is None:
-            super()._import_state(state)
             require_shares(state, self._trees, len(self.classes_))
             state.require(type(self._blank()) is DecisionTreeClassifier, "its estimator is no tree")
         else:
-            self._import_classes(state)
             state.require(self._members, "it has no members")
             for member in self._members:
                 fits = getattr(member, "n_features_in_", None) == self.n_features_in_
                 state.require(fits and is_classifier(member), "a member is no fitted classifier")
-        self.estimator_weights_ = state.array("votes", (None,))
-        self.estimator_errors_ = state.array("errors", self.estimator_weights_.shape)
         enough = len(self.estimator_weights_) >= len(self._members or self._trees)
         state.require(enough and (self._votes > 0).all(), "a member has no votes")

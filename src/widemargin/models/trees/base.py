@@ -4,31 +4,32 @@ import math
 import warnings
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.trees.saving import export_trees, import_trees
+from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, MatrixEstimator
 from widemargin.protocol.inputs import (
     check_features,
     check_labels,
     check_sample_weight,
     check_targets,
 )
-from widemargin.protocol.parameters import check_choice, check_number, check_resources
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike, ClassWeight, Matrix, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_table
-from widemargin.solvers.trees.bins import MAX_BINS
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.grower import Grower
 from widemargin.solvers.trees.growth import UNLIMITED, Rules
 from widemargin.solvers.trees.walk import add_scores
+
+Other = TypeVar("Other")
 
 _LARGEST_TARGET = 1e100  # scores hold its square times cubes of weights
 _WEIGHT_RANGE = 1e20
@@ -37,42 +38,22 @@ _WEIGHT_RANGE = 1e20
 class Rows(NamedTuple):
     """The training rows that have weight. `y` is class numbers, or of shape (rows, width)."""
 
-    X: Any
+    X: Matrix
     y: np.ndarray
     weights: np.ndarray
     width: int
 
 
-class TreeModel(BaseEstimator):
+class TreeModel(MatrixEstimator):
     """An estimator whose fitted state is mainly `_trees`."""
 
-    criterion: str
-    max_depth: int | None
-    max_leaf_nodes: int | None
-    max_features: Any
-    max_bins: int
-    min_samples_split: float
-    min_samples_leaf: float
-    min_impurity_decrease: float
-    random_state: Any
-    n_jobs: int | None
-    max_time: float | None
-    verbose: bool | int
-    _trees: Trees
-    _kept_seeds: Sequence[int] = ()  # earlier releases kept none
+    _kept_seeds: Sequence[int] = ()  # the earliest model files have none
+    _trees: Trees = fitted()
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = True
         return tags
-
-    @property
-    def n_classes_(self) -> int:
-        return len(self.classes_)
-
-    @property
-    def _threads(self) -> int:
-        return thread_count(self.n_jobs)
 
     def _seeds(self, count: int) -> list[int]:
         return check_random_state(self.random_state).randint(2**31 - 1, size=count).tolist()
@@ -83,9 +64,10 @@ class TreeModel(BaseEstimator):
         self._kept_seeds = seeds = [*kept, *self._seeds(count)[len(kept) :]]
         return seeds
 
-    def _all_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True) -> Rows:
+    def _all_rows(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, *, reset: bool = True
+    ) -> Rows:
         """Check the input, and record what a classifier knows of its classes."""
-        check_resources(self)
         X = check_features(self, X, reset=reset, missing=True)
         if is_classifier(self):
             labels = check_labels(y, X.shape[0], sample_weight, self._class_weight())
@@ -101,46 +83,45 @@ class TreeModel(BaseEstimator):
         weights[weights < _WEIGHT_RANGE**-5] = 0
         return Rows(X, np.ascontiguousarray(y), weights, width)
 
-    def _start(self, X: Any, y: Any, sample_weight: Any, wanted: int) -> tuple[Rows, list[Trees]]:
+    def _start(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, wanted: int
+    ) -> tuple[Rows, list[Trees]]:
         """An ensemble's checked rows, and under `warm_start` the trees that it already has."""
         if not (self.warm_start and hasattr(self, "_trees")):
             return self._all_rows(X, y, sample_weight), []
-        had, before = len(self.estimators_), getattr(self, "classes_", self._trees.width)
+        had, before = len(self.estimators_), self._classes_or(self._trees.width)
         if wanted < had:
             raise InputError(f"With warm_start, n_estimators cannot fall from {had} to {wanted}.")
         rows = self._all_rows(X, y, sample_weight, reset=False)
-        if not np.array_equal(before, getattr(self, "classes_", rows.width)):
+        if not np.array_equal(before, self._classes_or(rows.width)):
             raise InputError("warm_start needs the same classes or targets as the last fit.")
         return rows, [self._trees]
 
-    def _class_weight(self) -> Any:
+    def _classes_or(self, other: Other) -> np.ndarray | Other:
+        return self.classes_ if isinstance(self, TreeClassifier) else other
+
+    def _class_weight(self) -> ClassWeight:
         return self.class_weight
 
-    def _queries(self, X: Any) -> Any:
+    def _queries(self, X: ArrayLike) -> Matrix:
         if "_trees" not in vars(self):
             check_is_fitted(self)
         return check_features(self, X, reset=False, missing=True)
 
-    def _sums(self, X: Any, trees: Trees | None = None) -> np.ndarray:
+    def _sums(self, X: Matrix, trees: Trees | None = None) -> np.ndarray:
         """The leaves' values, added over the trees, for rows that have been checked."""
         trees = trees or self._trees
         threads = self._threads if X.shape[0] > 16 else 1  # counting cores takes microseconds
         require_table(X.shape[0], trees.width)
         return add_scores(trees, X, np.zeros((X.shape[0], trees.width)), threads)
 
-    def _rules(self, shape: tuple[int, int], weight: float) -> Rules:
-        """The checked limits, for a tree on data of this shape and this total weight."""
-        for name, least in (("max_depth", 1), ("max_leaf_nodes", 2)):
-            check_number(name, getattr(self, name), at_least=least, integer=True, optional=True)
-        check_number("max_bins", self.max_bins, at_least=2, at_most=MAX_BINS, integer=True)
-        check_number("min_impurity_decrease", self.min_impurity_decrease, at_least=0)
-        share = getattr(self, "min_weight_fraction_leaf", 0.0)  # boosting does not take it
-        check_number("min_weight_fraction_leaf", share, at_least=0, at_most=0.5)
+    def _rules(self, shape: tuple[int, int], weight: float, share: float = 0.0) -> Rules:
+        """For a tree on data of this shape and total weight, of which a leaf keeps `share`."""
         return Rules(
             max_depth=int(min(self.max_depth or UNLIMITED, UNLIMITED)),
             max_leaves=int(min(self.max_leaf_nodes or UNLIMITED, UNLIMITED)),
-            min_split=count_of("min_samples_split", self.min_samples_split, shape[0], 2),
-            min_leaf=count_of("min_samples_leaf", self.min_samples_leaf, shape[0], 1),
+            min_split=count_of(self.min_samples_split, shape[0], 2),
+            min_leaf=count_of(self.min_samples_leaf, shape[0], 1),
             min_weight=float(share * weight) * (1 - 1e-12),
             min_gain=float(self.min_impurity_decrease * weight),
             max_features=_feature_count(self.max_features, shape[1]),
@@ -148,16 +129,12 @@ class TreeModel(BaseEstimator):
 
     def _grower(self, rows: Rows, weight: float, threads: int, *, shuffle: bool = False) -> Grower:
         """For trees that lower `criterion`, on samples of these rows of this total weight."""
-        rules = self._rules(rows.X.shape, weight)._replace(shuffle=shuffle)
+        rules = self._rules(rows.X.shape, weight, self.min_weight_fraction_leaf)
+        rules = rules._replace(shuffle=shuffle)
         self.max_features_ = rules.max_features
         options = {"max_bins": self.max_bins, "threads": threads}
         if not is_classifier(self):
-            check_choice("criterion", self.criterion, ("squared_error", "friedman_mse"))
-            if self.split != "axis":
-                raise InputError(f"A regressor takes only split='axis'; got {self.split!r}.")
             return Grower(rows.X, rules, rows.width, None, None, **options)
-        check_choice("criterion", self.criterion, ("gini", "entropy", "log_loss"))
-        check_choice("split", self.split, ("axis", "linear"))
         rules = rules._replace(entropy=self.criterion != "gini")
         linear_weights = rows.weights if self.split == "linear" else None
         return Grower(rows.X, rules, rows.width, rows.y, linear_weights, **options)
@@ -167,27 +144,29 @@ class TreeModel(BaseEstimator):
         message = f"{type(self).__name__} stopped early: it reached max_time, and keeps {kept}."
         warnings.warn(f"{message} Allow more time for a better model.", ConvergenceWarning, 3)
 
+    def _has_trees(self) -> bool:
+        return True
+
     def _export_state(self) -> dict[str, Any]:
         seeds = {"seeds": np.array(self._kept_seeds, np.uint32)} if self._kept_seeds else {}
-        return self._export_classes() | export_trees(self._trees) | seeds
-
-    def _export_classes(self) -> dict[str, Any]:
-        if not is_classifier(self):
-            return {}
-        return {"classes": self.classes_, "class_prior": self.class_prior_}
+        trees = export_trees(self._trees) if self._has_trees() else {}
+        return super()._export_state() | trees | seeds
 
     def _import_state(self, state: SavedState) -> None:
-        self._import_classes(state)
-        self._trees = import_trees(state, self.n_features_in_)
+        super()._import_state(state)
+        if self._has_trees():
+            self._trees = import_trees(state, self.n_features_in_)
         if "seeds" in state:
             self._kept_seeds = state.array("seeds", (None,), "u").tolist()
 
-    def _import_classes(self, state: SavedState) -> None:
-        state.require(getattr(self, "n_features_in_", 0) > 0, "the number of features is missing")
-        check_number("n_estimators", getattr(self, "n_estimators", None), optional=True)
-        if is_classifier(self):
-            self.classes_ = state.classes()
-            self.class_prior_ = state.shares("class_prior", len(self.classes_))
+
+class TreeClassifier(Classifier):
+    class_prior_: np.ndarray = saved("class_prior", CLASS_PRIOR, read=SavedState.shares)
+
+    @property
+    def n_classes_(self) -> int:
+        """The number of classes."""
+        return len(self.classes_)
 
 
 def with_weight(rows: Rows) -> Rows:
@@ -198,20 +177,17 @@ def with_weight(rows: Rows) -> Rows:
     return Rows(rows.X[kept], rows.y[kept], rows.weights[kept], rows.width)
 
 
-def count_of(name: str, value: Any, whole: int, least: int) -> int:
+def count_of(value: float, whole: int, least: int) -> int:
     """A parameter that is a count, or a fraction of `whole`, rounded up."""
     if isinstance(value, Integral):
-        check_number(name, value, at_least=least, integer=True)
         return min(int(value), UNLIMITED)
-    check_number(f"{name}, unless it is a whole number,", value, above=0, at_most=1)
     return max(least, math.ceil(value * whole))
 
 
-def _feature_count(value: Any, n_features: int) -> int:
+def _feature_count(value: str | float | None, n_features: int) -> int:
     if value is None:
         return n_features
     if isinstance(value, str):
-        check_choice("max_features", value, ("sqrt", "log2"))
         return max(1, int(math.sqrt(n_features) if value == "sqrt" else math.log2(n_features)))
-    count = min(count_of("max_features", value, n_features, 1), n_features)
+    count = min(count_of(value, n_features, 1), n_features)
     return count if isinstance(value, Integral) else max(1, int(value * n_features))

@@ -1,22 +1,25 @@
 """One decision tree."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import MultiOutputMixin, RegressorMixin, clone, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.models.trees.base import TreeModel, with_weight
+from widemargin.models.trees import parameters as common
+from widemargin.models.trees.base import TreeClassifier, TreeModel, with_weight
 from widemargin.models.trees.saving import require_shares
 from widemargin.models.trees.structure import Structure
-from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_number, store_arguments
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import check_number
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.progress import monitored
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.pruning import pruned, pruning_path
 from widemargin.solvers.trees.walk import find_leaves
@@ -25,10 +28,11 @@ from widemargin.solvers.trees.walk import find_leaves
 class Averaging(TreeModel):
     """A tree or a forest: it predicts the mean of its leaves' class shares, or of their means."""
 
-    ccp_alpha: float
+    max_features_: int = saved("max_features", "The number of features drawn for each split.")
 
     @property
     def n_outputs_(self) -> int:
+        """The number of targets."""
         check_is_fitted(self)
         return 1 if is_classifier(self) else self._trees.width
 
@@ -38,7 +42,7 @@ class Averaging(TreeModel):
         check_is_fitted(self)
         return self._trees.importances(self.n_features_in_, np.ones(len(self._trees)))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The likeliest class, or the mean target."""
         return self._decide(self._means(X))
 
@@ -50,39 +54,34 @@ class Averaging(TreeModel):
     def _averaged(self) -> Trees:
         return self._trees
 
-    def _means(self, X: Any) -> np.ndarray:
+    def _means(self, X: ArrayLike) -> np.ndarray:
         means = self._sums(self._queries(X), self._averaged())
         means /= len(self._trees)
         return means
 
-    def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {"max_features": self.max_features_}
-
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
-        self.max_features_ = state.value("max_features", int)
         if is_classifier(self):
             require_shares(state, self._trees, len(self.classes_))
 
 
-class AveragingClassifier(ClassifierMixin, Averaging):
-    def predict_proba(self, X: Any) -> np.ndarray:
+class AveragingClassifier(TreeClassifier, Averaging):
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Each class's share of the weight in the row's leaf; in a forest, the trees' mean."""
         return self._means(X)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
 
 class _DecisionTree(Averaging):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Grow the tree. X may be sparse, and NaN in it is a missing value."""
-        check_number("ccp_alpha", self.ccp_alpha, at_least=0)
-        with unchanged_on_failure(self):
+        with self._checked_fit():
             rows = with_weight(self._all_rows(X, y, sample_weight))
-            with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
+            with self._monitored() as monitor:
                 grower = self._grower(rows, rows.weights.sum(), self._threads)
                 targets, seed = None if is_classifier(self) else rows.y, self._seeds(1)[0]
                 grown = grower.grow(rows.weights, targets, seed=seed, monitor=monitor)
@@ -93,6 +92,7 @@ class _DecisionTree(Averaging):
 
     @property
     def tree_(self) -> Structure:
+        """The nodes, as arrays with scikit-learn's names."""
         check_is_fitted(self)
         kept = self._trees.prepared
         if Structure not in kept:
@@ -107,12 +107,12 @@ class _DecisionTree(Averaging):
         """The number of leaves."""
         return self.tree_.n_leaves
 
-    def apply(self, X: Any) -> np.ndarray:
+    def apply(self, X: ArrayLike) -> np.ndarray:
         """Each row's leaf, as a node of `tree_`."""
         X = self._queries(X)
         return find_leaves(self._trees, X, self._threads)[:, 0]
 
-    def decision_path(self, X: Any) -> Any:
+    def decision_path(self, X: ArrayLike) -> sp.csr_matrix:
         """A CSR matrix, of rows by nodes, with 1 where the row passes through the node."""
         nodes, left = self.apply(X), self.tree_.children_left
         parents, splits = np.zeros(len(left), np.intp), np.flatnonzero(left > 0)
@@ -123,7 +123,9 @@ class _DecisionTree(Averaging):
         cells = np.hstack(visits)
         return sp.csr_matrix((np.ones(cells.shape[1], np.intp), tuple(cells)), shape)
 
-    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+    def cost_complexity_pruning_path(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None
+    ) -> Bunch:
         """The `ccp_alphas` at which the tree loses a branch, and its `impurities` after each."""
         whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
         alphas, impurities = pruning_path(whole._trees)
@@ -152,7 +154,7 @@ class _DecisionTree(Averaging):
         """
         check_number("max_depth", max_depth, at_least=0, integer=True, optional=True)
         check_number("digits", digits, at_least=1, at_most=17, integer=True)
-        names, classes = self._names(feature_names), getattr(self, "classes_", None)
+        names, classes = self._names(feature_names), self._classes_or(None)
         return self.tree_.rules(names, classes, max_depth, digits, show_missing)
 
     def _names(self, given: Sequence[str] | None) -> Sequence[str] | None:
@@ -182,6 +184,7 @@ class _DecisionTree(Averaging):
         state.require(len(self._trees) == 1, "a decision tree holds more than one tree")
 
 
+@declared
 class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
     """A decision tree on binned features, which splits on one feature or on a linear classifier.
 
@@ -189,91 +192,65 @@ class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
     values (NaN) take the side that suits the training rows best. `print(tree.rules())` shows the
     tree, and `widemargin.plot.tree(tree)` draws it.
 
-    Parameters
-    ----------
-    criterion : {"gini", "entropy", "log_loss"}, default="gini"
-    split : {"axis", "linear"}, default="axis"
-        "linear" also fits a linear SVM in each node, between two groups of its classes, and keeps
-        that hyperplane where it beats the best single feature.
-    max_depth, max_leaf_nodes : int, optional
-        With `max_leaf_nodes`, the split that gains most is always made next.
-    min_samples_split, min_samples_leaf : int or float, default=2 and 1
-        The rows that a node needs to be split, and that a leaf must keep. A float is a fraction.
-    min_weight_fraction_leaf, min_impurity_decrease, ccp_alpha : float, default=0.0
-        As in scikit-learn. `ccp_alpha` is the price of a leaf, by which the tree is pruned.
-    max_features : int, float, {"sqrt", "log2"}, optional
-        The features drawn for each split. By default all, and then the first of equals is taken.
-    max_bins : int, default=255
-        From 2 to 255.
-    class_weight : dict or "balanced", optional
-    random_state : int or RandomState, optional
-    n_jobs : int, optional
-        Threads for binning and prediction. By default, all the cores that this process may use.
-    max_time : float, optional
-        Seconds, after which no more splits are made.
-    verbose : bool, default=False
-        Show progress.
-
-    Attributes
-    ----------
-    tree_ : Structure
-        The nodes, as arrays with scikit-learn's names.
-    class_prior_ : ndarray
-        Each class's share of the training weight.
-    classes_, n_classes_, feature_importances_, max_features_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.DecisionTreeClassifier(max_depth=1).fit(X, y)
+    >>> print(model.rules())
+    if x[2] <= 2.45: 0 (100%)  [50 rows]
+    if x[2] > 2.45: 1 (50%)  [100 rows]
     """
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "gini",
-        split: str = "axis",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = None,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_bins: int = 255,
-        class_weight: Any = None,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    _: KW_ONLY
+    criterion: common.Impurity = "gini"
+    split: common.Split = "axis"
+    max_depth: common.MaxDepth = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
+    max_features: common.MaxFeatures = None
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    ccp_alpha: common.CcpAlpha = 0.0
+    max_bins: common.MaxBins = 255
+    class_weight: shared.ClassWeight = None
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
 
 
+@declared
 class DecisionTreeRegressor(MultiOutputMixin, RegressorMixin, _DecisionTree):
     """A decision tree on binned features whose leaves predict their mean, of one or more targets.
 
-    Parameters and attributes are those of `DecisionTreeClassifier`, without the classes.
-    `criterion` is "squared_error", and `split` is "axis".
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 4]
+    >>> model = wm.DecisionTreeRegressor().fit(X, y)
+    >>> model.predict([[2]]).round(1)
+    array([2.])
     """
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "squared_error",
-        split: str = "axis",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = None,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_bins: int = 255,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    _: KW_ONLY
+    criterion: common.Variance = "squared_error"
+    split: common.AxisSplit = "axis"
+    max_depth: common.MaxDepth = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
+    max_features: common.MaxFeatures = None
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    ccp_alpha: common.CcpAlpha = 0.0
+    max_bins: common.MaxBins = 255
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
 
 
 def tree_like(ensemble: TreeModel, kind: type[_DecisionTree]) -> _DecisionTree:

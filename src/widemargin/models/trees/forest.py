@@ -1,14 +1,15 @@
 """Random forests (Breiman, 2001)."""
 
 import warnings
-from collections.abc import Callable
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.models.trees import parameters as common
 from widemargin.models.trees.base import Rows, count_of, with_weight
 from widemargin.models.trees.decision import (
     Averaging,
@@ -17,25 +18,19 @@ from widemargin.models.trees.decision import (
     DecisionTreeRegressor,
     tree_like,
 )
-from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import (
-    check_choice,
-    check_flags,
-    check_number,
-    check_scalars,
-    store_arguments,
-)
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import check_flags
+from widemargin.protocol.state import fitted, saved
+from widemargin.protocol.types import ArrayLike, ClassWeight, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory, require_table
-from widemargin.runtime.progress import Monitor, monitored
+from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.grower import Grown
 from widemargin.solvers.trees.pruning import pruned
 from widemargin.solvers.trees.walk import find_leaves
-
-_OUT_OF_BAG = ("oob_score_", "oob_decision_function_", "oob_prediction_")
 
 
 class _Bootstrap:
@@ -56,30 +51,24 @@ class _Bootstrap:
 
 
 class _Forest(Averaging):
-    n_estimators: int
-    bootstrap: bool
-    max_samples: float | None
-    oob_score: bool | Callable[..., float]
-    warm_start: bool
+    oob_score_: float = saved("oob_score", "With `oob_score`, that score.", if_unset="null")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Grow the trees. X may be sparse, and NaN in it is a missing value."""
-        self._check_parameters()
-        with unchanged_on_failure(self):
+        with self._checked_fit():
             all_rows, parts = self._start(X, y, sample_weight, self.n_estimators)
             rows, seeds = with_weight(all_rows), self._resumed_seeds(self.n_estimators, bool(parts))
             share = 1.0 if self.max_samples is None else self.max_samples
-            draws = count_of("max_samples", share, len(rows.y), 1)
+            draws = count_of(share, len(rows.y), 1)
             bootstrap = _Bootstrap(rows.weights, draws) if self.bootstrap else None
             if parts and bootstrap and self.oob_score:
                 self._check_same_draws(rows, bootstrap, seeds)
-            with monitored(type(self).__name__, self.max_time, self.verbose) as monitor:
+            with self._monitored() as monitor:
                 new = self._grow(rows, bootstrap, seeds[sum(map(len, parts)) :], monitor)
             parts += [grown.tree for grown in new]
             _check_same_centres(parts)
             self._trees = Trees.joined(parts)
-            for name in _OUT_OF_BAG:
-                self.__dict__.pop(name, None)
+            self._forget("oob_score_", "oob_decision_function_", "oob_prediction_")
             if bootstrap and self.oob_score:
                 self._score_out_of_bag(all_rows, bootstrap, seeds[: len(self._trees)])
         if len(self._trees) < self.n_estimators or not all(grown.finished for grown in new):
@@ -87,7 +76,8 @@ class _Forest(Averaging):
         return self
 
     @property
-    def estimators_(self) -> list[Any]:
+    def estimators_(self) -> list[Averaging]:
+        """The trees, to look at. Changing the list does not change the forest."""
         check_is_fitted(self)
         trees = self._trees
         if "estimators" not in trees.prepared:
@@ -96,16 +86,14 @@ class _Forest(Averaging):
             trees.prepared["estimators"] = [clone(blank)._standing_for(p, self) for p in parts]
         return trees.prepared["estimators"]
 
-    def apply(self, X: Any) -> np.ndarray:
+    def apply(self, X: ArrayLike) -> np.ndarray:
         """Each row's leaf in each tree."""
         X = self._queries(X)
         require_table(X.shape[0], len(self._trees))
         return find_leaves(self._trees, X, self._threads)
 
     def _check_parameters(self) -> None:
-        check_number("n_estimators", self.n_estimators, at_least=1, integer=True)
-        check_number("ccp_alpha", self.ccp_alpha, at_least=0)
-        check_flags(self, "bootstrap", "warm_start")
+        super()._check_parameters()
         if not callable(self.oob_score):
             check_flags(self, "oob_score")
         if not self.bootstrap and (self.oob_score or self.max_samples is not None):
@@ -185,15 +173,6 @@ class _Forest(Averaging):
         pair = truth[scored], self._decide(means[scored])
         self.oob_score_ = float(metric(*pair)) if scored.any() else np.nan
 
-    def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {"oob_score": getattr(self, "oob_score_", None)}
-
-    def _import_state(self, state: SavedState) -> None:
-        check_scalars(self, "voting")
-        super()._import_state(state)
-        if state.value("oob_score", (float, type(None))) is not None:
-            self.oob_score_ = state.value("oob_score", float)
-
 
 def _check_room(first: Trees, count: int) -> None:
     """The first tree stands for all. They are held twice while they are joined."""
@@ -213,89 +192,64 @@ def _check_same_centres(parts: list[Trees]) -> None:
         )
 
 
+@declared
 class RandomForestClassifier(AveragingClassifier, _Forest):
     """Decision trees, each grown on a bootstrap sample with a random few features for each split.
 
     The same `random_state` gives the same forest for any number of threads.
 
-    Parameters
-    ----------
-    n_estimators : int, default=100
-    voting : {"soft", "hard"}, default="soft"
-        "soft" averages the trees' probabilities. "hard" is a majority vote, and `predict_proba`
-        gives the shares of the vote. It can be changed after fitting.
-    max_features : int, float, {"sqrt", "log2"} or None, default="sqrt"
-    bootstrap : bool, default=True
-        Rows are drawn in proportion to their weights. Without it every tree has all the rows.
-    max_samples : int or float, optional
-        The draws for each tree, as a count or a fraction of the rows. By default one for each row.
-    oob_score : bool or callable, default=False
-        Score each row by the trees that did not draw it: by accuracy, or by `f(y, predictions)`.
-    class_weight : dict, "balanced" or "balanced_subsample", optional
-    warm_start : bool, default=False
-        Keep the trees of the last fit, and add more up to `n_estimators`. With `oob_score`, every
-        fit must have the same rows and weights, in the same order.
-    n_jobs : int, optional
-        Threads. By default, all the cores that this process may use.
-    max_time : float, optional
-        Seconds, after which no more trees are grown.
-    criterion, split, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
-max_leaf_nodes, min_impurity_decrease, ccp_alpha, max_bins, random_state, verbose
-        As in `DecisionTreeClassifier`.
+    Notes
+    -----
+    Under a "hard" vote, `predict_proba` gives the shares of the vote. `voting` can be changed after
+    fitting. With both `warm_start` and `oob_score`, every fit must have the same rows and weights,
+    in the same order.
 
-    Attributes
-    ----------
-    estimators_ : list of DecisionTreeClassifier
-        The trees, to look at. Changing the list does not change the forest.
-    oob_score_, oob_decision_function_
-        With `oob_score`. A model file keeps only the first.
-    class_prior_ : ndarray
-        Each class's share of the training weight.
-    classes_, n_classes_, feature_importances_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.RandomForestClassifier(random_state=0).fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    voting: str
-    class_weight: Any
+    n_estimators: common.NEstimators = 100
+    _: KW_ONLY
+    criterion: common.Impurity = "gini"
+    split: common.Split = "axis"
+    voting: Annotated[Literal["soft", "hard"], "The mean probability, or a majority."] = "soft"
+    max_depth: common.MaxDepth = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
+    max_features: common.MaxFeatures = "sqrt"
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    ccp_alpha: common.CcpAlpha = 0.0
+    max_bins: common.MaxBins = 255
+    bootstrap: common.Bootstrap = True
+    max_samples: common.MaxSamples = None
+    oob_score: common.OobScore = False
+    class_weight: Annotated[
+        ClassWeight | Literal["balanced_subsample"], "A factor by label, for the rows' weights."
+    ] = None
+    warm_start: common.WarmStart = False
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "gini",
-        split: str = "axis",
-        voting: str = "soft",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = "sqrt",
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_bins: int = 255,
-        bootstrap: bool = True,
-        max_samples: float | None = None,
-        oob_score: bool | Callable[..., float] = False,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    oob_decision_function_: np.ndarray = fitted("Out-of-bag probabilities. No file keeps them.")
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_choice("voting", self.voting, ("soft", "hard"))
-
-    def _class_weight(self) -> Any:
+    def _class_weight(self) -> ClassWeight:
         if self.class_weight == "balanced_subsample":
             return None if self.bootstrap else "balanced"
         return self.class_weight
 
-    def _all_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True) -> Rows:
+    def _all_rows(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, *, reset: bool = True
+    ) -> Rows:
         rows = super()._all_rows(X, y, sample_weight, reset=reset)
         if self.class_weight == "balanced_subsample":
             self.class_prior_ = (self.class_prior_ > 0) / np.count_nonzero(self.class_prior_)
@@ -310,42 +264,45 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, max_bins, random_state, verbos
     def _averaged(self) -> Trees:
         if self.voting == "soft":
             return self._trees
-        check_choice("voting", self.voting, ("soft", "hard"))
+        self._parameters["voting"].check(self.voting)  # it may have been set since the fit
         if "voting" not in self._trees.prepared:
             self._trees.prepared["voting"] = self._trees.voting()
         return self._trees.prepared["voting"]
 
 
+@declared
 class RandomForestRegressor(MultiOutputMixin, RegressorMixin, _Forest):
     """The mean of regression trees, each grown on a bootstrap sample, for one or more targets.
 
-    Parameters and attributes are those of `RandomForestClassifier`, without the classes and the
-    vote. `criterion` is "squared_error", `split` is "axis", and `max_features` defaults to all.
-    `oob_score` gives `oob_prediction_`, and its R^2 as `oob_score_`.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 4]
+    >>> model = wm.RandomForestRegressor(random_state=0).fit(X, y)
+    >>> model.predict([[2]]).round()
+    array([2.])
     """
 
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        criterion: str = "squared_error",
-        split: str = "axis",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = 1.0,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        ccp_alpha: float = 0.0,
-        max_bins: int = 255,
-        bootstrap: bool = True,
-        max_samples: float | None = None,
-        oob_score: bool | Callable[..., float] = False,
-        warm_start: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    n_estimators: common.NEstimators = 100
+    _: KW_ONLY
+    criterion: common.Variance = "squared_error"
+    split: common.AxisSplit = "axis"
+    max_depth: common.MaxDepth = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
+    max_features: common.MaxFeatures = 1.0
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    ccp_alpha: common.CcpAlpha = 0.0
+    max_bins: common.MaxBins = 255
+    bootstrap: common.Bootstrap = True
+    max_samples: common.MaxSamples = None
+    oob_score: common.OobScore = False
+    warm_start: common.WarmStart = False
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
+
+    oob_prediction_: np.ndarray = fitted("Out-of-bag predictions. No file keeps them.")

@@ -2,22 +2,25 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin, clone
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.models.trees import parameters as common
 from widemargin.models.trees.base import Rows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeRegressor, tree_like
 from widemargin.models.trees.scored import ScoredClassifier
-from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_choice, check_flags, check_number, store_arguments
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike, Matrix, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_class_tables
-from widemargin.runtime.progress import monitored
 from widemargin.solvers.trees import losses
 from widemargin.solvers.trees.boosting import Boosted, Schedule, boost, hold_out
 from widemargin.solvers.trees.ensemble import Trees
@@ -29,21 +32,16 @@ _IMPOSSIBLE = -1e6  # the score of a class that has no weight
 
 
 class _GradientBoosting(TreeModel):
-    loss: str
-    learning_rate: float
-    n_estimators: int
-    subsample: float
-    l2_regularization: float
-    validation_fraction: float
-    n_iter_no_change: int | None
-    tol: float
-    warm_start: bool
-    _baseline: np.ndarray
+    train_score_: np.ndarray = saved("train_score", "Each round's mean loss.", shape=(None,))
+    validation_score_: np.ndarray = saved(
+        "validation_score", "The same for any held-out rows.", shape=(None,)
+    )
+    max_features_: int = saved("max_features", "The number of features drawn for each split.")
+    _baseline: np.ndarray = saved("baseline", shape=(None,))
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Add the trees, round by round. X may be sparse, and NaN in it is a missing value."""
-        self._check_parameters()
-        with unchanged_on_failure(self):
+        with self._checked_fit():
             rows, earlier = self._start(X, y, sample_weight, self.n_estimators)
             rows, threads = with_weight(rows), self._threads
             [seed] = self._resumed_seeds(1, bool(earlier))
@@ -61,7 +59,7 @@ class _GradientBoosting(TreeModel):
             stopping = self.n_iter_no_change, self.tol
             schedule = Schedule(rounds, self.learning_rate, self.subsample, *stopping, seed)
             with (
-                monitored(type(self).__name__, self.max_time, self.verbose) as monitor,
+                self._monitored() as monitor,
                 np.errstate(over="ignore", invalid="ignore"),  # `_keep` reports an overflow
             ):
                 grower, scores = self._newton_grower(rows), np.ascontiguousarray(start.T[outputs])
@@ -75,11 +73,13 @@ class _GradientBoosting(TreeModel):
 
     @property
     def n_estimators_(self) -> int:
+        """The rounds that were kept."""
         check_is_fitted(self)
         return len(self.train_score_)
 
     @property
     def n_trees_per_iteration_(self) -> int:
+        """The trees in a round."""
         return len(self._trees) // self.n_estimators_
 
     @property
@@ -90,6 +90,7 @@ class _GradientBoosting(TreeModel):
 
     @property
     def estimators_(self) -> np.ndarray:
+        """The trees, (rounds, trees in a round), to look at. Values include the learning rate."""
         check_is_fitted(self)
         trees = self._trees
         if "estimators" not in trees.prepared:
@@ -100,22 +101,12 @@ class _GradientBoosting(TreeModel):
             trees.prepared["estimators"] = views.reshape(self.n_estimators_, -1)
         return trees.prepared["estimators"]
 
-    def apply(self, X: Any) -> np.ndarray:
+    def apply(self, X: ArrayLike) -> np.ndarray:
         """Each row's leaf in each tree: by round, and for a classifier also by class."""
         X = self._queries(X)
         leaves = find_leaves(self._trees, X, self._threads)
-        by_class = hasattr(self, "classes_")
+        by_class = isinstance(self, ScoredClassifier)
         return leaves.reshape(len(leaves), self.n_estimators_, -1) if by_class else leaves
-
-    def _check_parameters(self) -> None:
-        check_number("n_estimators", self.n_estimators, at_least=1, integer=True)
-        check_number("subsample", self.subsample, above=0, at_most=1)
-        check_number("validation_fraction", self.validation_fraction, above=0, at_most=0.99)
-        patience = self.n_iter_no_change
-        check_number("n_iter_no_change", patience, at_least=1, integer=True, optional=True)
-        for name in ("learning_rate", "l2_regularization", "tol"):
-            check_number(name, getattr(self, name), at_least=0)
-        check_flags(self, "warm_start")
 
     def _check_still_unseen(
         self, loss: losses.Loss, scores: np.ndarray, weights: np.ndarray, held: np.ndarray
@@ -161,38 +152,28 @@ class _GradientBoosting(TreeModel):
         self.train_score_ = np.append(self.train_score_, done.training_losses)
         self.validation_score_ = np.append(self.validation_score_, done.held_out_losses)
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Matrix) -> np.ndarray:
         return self._sums(X) + self._baseline
 
-    def _staged(self, X: Any) -> Iterator[np.ndarray]:
+    def _staged(self, X: ArrayLike) -> Iterator[np.ndarray]:
         X = self._queries(X)
         sums, stage = np.zeros((X.shape[0], self._trees.width)), self.n_trees_per_iteration_
         for scores in staged_scores(self._trees, X, sums, stage, self._threads):
             yield scores + self._baseline
 
-    def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | {
-            "baseline": self._baseline,
-            "train_score": self.train_score_,
-            "validation_score": self.validation_score_,
-            "max_features": self.max_features_,
-        }
-
     def _import_state(self, state: SavedState) -> None:
-        state.require(isinstance(self.loss, str), "its loss has no name")
         super()._import_state(state)
-        n_classes = len(getattr(self, "classes_", ()))
+        n_classes = len(self._classes_or(()))
         width = n_classes if n_classes > 2 else 1
-        state.require(self._trees.width == width, "the leaves do not fit the classes")
+        fits = self._trees.width == len(self._baseline) == width
+        state.require(fits, "the leaves do not fit the classes")
+        self._baseline = self._baseline.astype(np.float64)
         state.require(self._trees.centres is None, "a boosted tree has a linear split")
-        self._baseline = state.array("baseline", (width,)).astype(np.float64)
-        self.train_score_ = state.array("train_score", (None,))
-        self.validation_score_ = state.array("validation_score", (None,))
-        self.max_features_ = state.value("max_features", int)
         rounds = len(self.train_score_)
         state.require(rounds and len(self._trees) % rounds == 0, "the trees do not fit the rounds")
 
 
+@declared
 class GradientBoostingClassifier(ScoredClassifier, _GradientBoosting):
     """A sum of small trees on binned features, each a Newton step on the loss of those before.
 
@@ -200,78 +181,47 @@ class GradientBoostingClassifier(ScoredClassifier, _GradientBoosting):
     algorithm is that of its `HistGradientBoostingClassifier`, whose defaults are `max_depth=None,
     max_leaf_nodes=31, min_samples_leaf=20`. Those are often more accurate on large data.
 
-    Parameters
-    ----------
-    loss : {"log_loss", "exponential"}, default="log_loss"
-        "exponential" is for two classes.
-    learning_rate : float, default=0.1
-    n_estimators : int, default=100
-        Rounds. Each adds one tree, or with more than two classes one for each class.
-    subsample : float, default=1.0
-        The share of the rows that each round draws.
-    l2_regularization : float, default=0.0
-        Added to each leaf's curvature, which shrinks its value.
-    n_iter_no_change : int, optional
-        Hold out `validation_fraction` of the rows, and stop when their loss has not fallen by
-        `tol` for this many rounds. The rounds up to the lowest loss are kept.
-    validation_fraction, tol : float, default=0.1 and 1e-4
-    warm_start : bool, default=False
-        Keep the rounds of the last fit, and add more up to `n_estimators`. With `n_iter_no_change`,
-        every fit must have held out the same rows of the same data.
-    n_jobs : int, optional
-        Threads. By default, all the cores that this process may use.
-    max_time : float, optional
-        Seconds, after which no more rounds are added.
-    max_depth, max_leaf_nodes, min_samples_split, min_samples_leaf, min_impurity_decrease, \
-max_features, max_bins, class_weight, random_state, verbose
-        As in `DecisionTreeClassifier`, but `max_depth` defaults to 3.
+    With both `warm_start` and `n_iter_no_change`, every fit must hold out the same rows of the
+    same data.
 
-    Attributes
-    ----------
-    n_estimators_ : int
-        The rounds that were kept.
-    estimators_ : ndarray of DecisionTreeRegressor, of shape (n_estimators_, trees in a round)
-        The trees, to look at. Their values include the learning rate.
-    train_score_, validation_score_ : ndarray
-        The mean loss after each round, of the training rows and of any held-out ones.
-    class_prior_ : ndarray
-        Each class's share of the training weight.
-    classes_, n_classes_, feature_importances_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.GradientBoostingClassifier(n_estimators=20).fit(X, y)
+    >>> model.predict(X[[0, 60, 120]])
+    array([0, 1, 2])
     """
 
-    def __init__(
-        self,
-        *,
-        loss: str = "log_loss",
-        learning_rate: float = 0.1,
-        n_estimators: int = 100,
-        subsample: float = 1.0,
-        max_depth: int | None = 3,
-        max_leaf_nodes: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_impurity_decrease: float = 0.0,
-        max_features: float | str | None = None,
-        l2_regularization: float = 0.0,
-        max_bins: int = 255,
-        n_iter_no_change: int | None = None,
-        validation_fraction: float = 0.1,
-        tol: float = 1e-4,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
+    _: KW_ONLY
+    loss: Annotated[Literal["log_loss", "exponential"], "The second is for 2 classes."] = "log_loss"
+    learning_rate: common.LearningRate = 0.1
+    n_estimators: common.Rounds = 100
+    subsample: common.Subsample = 1.0
+    max_depth: common.MaxDepth = 3
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    max_features: common.MaxFeatures = None
+    l2_regularization: common.L2Regularization = 0.0
+    max_bins: common.MaxBins = 255
+    n_iter_no_change: common.NIterNoChange = None
+    validation_fraction: common.ValidationFraction = 0.1
+    tol: common.Tol = 1e-4
+    class_weight: shared.ClassWeight = None
+    warm_start: common.WarmStart = False
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
         """A score for each class, or for two classes one score that favours the second."""
         return flat_if_single(self._scores(self._queries(X)))
 
-    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_decision_function(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """`decision_function` after each round."""
         return map(flat_if_single, self._staged(X))
 
@@ -279,7 +229,6 @@ max_features, max_bins, class_weight, random_state, verbose
         return scores * (2 if self.loss == "exponential" else 1)
 
     def _pose(self, rows: Rows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
-        check_choice("loss", self.loss, ("log_loss", "exponential"))
         present, labels = np.unique(rows.y, return_inverse=True)
         if len(present) == 1:
             raise InputError("All classes but one have next to no weight; two are needed.")
@@ -296,65 +245,65 @@ max_features, max_bins, class_weight, random_state, verbose
         super()._begin(scores if len(scores) > 2 else baseline, outputs)
 
 
+@declared
 class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
     """A sum of small trees on binned features, each fitted to what those before have left.
 
-    Parameters
-    ----------
-    loss : {"squared_error", "absolute_error", "huber", "quantile"}, default="squared_error"
-    alpha : float, default=0.9
-        The quantile that "quantile" predicts, or that of the residuals where "huber" turns linear.
-    tol : float, default=0.0
-        The fall in the held-out loss that early stopping counts as progress, in the loss's units.
-        By default any fall counts, so the unit of y does not matter.
+    `tol` is in the loss's units. By default any fall counts, so the unit of y does not matter.
 
-    The other parameters and the attributes are those of `GradientBoostingClassifier`, without the
-    classes.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 1, 2, 3, 4]
+    >>> model = wm.GradientBoostingRegressor().fit(X, y)
+    >>> model.predict([[2]]).round(1)
+    array([2.])
     """
 
-    alpha: float
+    _: KW_ONLY
+    loss: Annotated[
+        Literal["squared_error", "absolute_error", "huber", "quantile"], "What an error costs."
+    ] = "squared_error"
+    alpha: Annotated[
+        float,
+        Bounds(above=0, at_most=1),
+        "The quantile that 'quantile' predicts, or that of the errors where 'huber' turns linear.",
+    ] = 0.9
+    learning_rate: common.LearningRate = 0.1
+    n_estimators: common.Rounds = 100
+    subsample: common.Subsample = 1.0
+    max_depth: common.MaxDepth = 3
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    max_features: common.MaxFeatures = None
+    l2_regularization: common.L2Regularization = 0.0
+    max_bins: common.MaxBins = 255
+    n_iter_no_change: common.NIterNoChange = None
+    validation_fraction: common.ValidationFraction = 0.1
+    tol: common.Tol = 0.0
+    warm_start: common.WarmStart = False
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
 
-    def __init__(
-        self,
-        *,
-        loss: str = "squared_error",
-        alpha: float = 0.9,
-        learning_rate: float = 0.1,
-        n_estimators: int = 100,
-        subsample: float = 1.0,
-        max_depth: int | None = 3,
-        max_leaf_nodes: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_impurity_decrease: float = 0.0,
-        max_features: float | str | None = None,
-        l2_regularization: float = 0.0,
-        max_bins: int = 255,
-        n_iter_no_change: int | None = None,
-        validation_fraction: float = 0.1,
-        tol: float = 0.0,
-        warm_start: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        store_arguments(locals())
-
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The sum of the trees."""
         return self._scores(self._queries(X))[:, 0]
 
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """`predict` after each round."""
         return map(flat_if_single, self._staged(X))
 
-    def _all_rows(self, X: Any, y: Any, sample_weight: Any, *, reset: bool = True) -> Rows:
+    def _all_rows(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, *, reset: bool = True
+    ) -> Rows:
         y = y if y is None else column_or_1d(y, warn=True)
         return super()._all_rows(X, y, sample_weight, reset=reset)
 
     def _pose(self, rows: Rows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
-        check_number("alpha", self.alpha, above=0, at_most=1)
         y = rows.y[:, 0]
         known = {
             "squared_error": losses.SquaredError(y),
@@ -362,7 +311,6 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
             "huber": losses.Huber(y, self.alpha),
             "quantile": losses.Pinball(y, self.alpha),
         }
-        check_choice("loss", self.loss, known)
         return known[self.loss], np.zeros(1, int), np.zeros(len(y), np.uint8)
 
 

@@ -1,33 +1,34 @@
 """What boosted classifiers share: classes and probabilities from scores, also round by round."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax, softmax
-from sklearn.base import ClassifierMixin
+
+from widemargin.models.trees.base import TreeClassifier
+from widemargin.protocol.types import ArrayLike
 
 
-class ScoredClassifier(ClassifierMixin):
+class ScoredClassifier(TreeClassifier):
     """A subclass gives `decision_function`, `staged_decision_function` and `_logits`."""
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the highest score."""
         return self._winners(self.decision_function(X))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """A softmax of the scores. AdaBoost's ranks well, but is not calibrated."""
         return softmax(self._logits(_by_class(self.decision_function(X))), axis=1)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         return log_softmax(self._logits(_by_class(self.decision_function(X))), axis=1)
 
-    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_predict(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """`predict` after each round."""
         yield from map(self._winners, self.staged_decision_function(X))
 
-    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+    def staged_predict_proba(self, X: ArrayLike) -> Iterator[np.ndarray]:
         """`predict_proba` after each round."""
         for scores in self.staged_decision_function(X):
             yield softmax(self._logits(_by_class(scores)), axis=1)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.forks import cached_property
 from widemargin.solvers.trees.ensemble import ANY_NUMBER, Trees, levels, summed_upwards
 
@@ -80,7 +81,7 @@ class Structure:
         total, bound = gap.join(terms).removeprefix("+ "), rounded(threshold, digits)
         return f"{total} <= {bound}", f"{total} > {bound}"
 
-    def outcome(self, node: int, classes: Sequence[object] | None, digits: int) -> str:
+    def outcome(self, node: int, classes: ArrayLike | None, digits: int) -> str:
         """What the node would predict."""
         values = self.value[node].ravel()
         if classes is None:
@@ -90,7 +91,7 @@ class Structure:
     def rules(
         self,
         names: Sequence[str] | None,
-        classes: Sequence[object] | None,
+        classes: ArrayLike | None,
         max_depth: int | None,
         digits: int,
         show_missing: bool,

@@ -1,0 +1,57 @@
+"""The parameters that the tree models share. Where a count is wanted, a float is a fraction."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from widemargin.protocol.parameters import Bounds
+from widemargin.solvers.trees.bins import MAX_BINS
+
+Impurity = Annotated[Literal["gini", "entropy", "log_loss"], "The impurity that a split lowers."]
+Variance = Annotated[Literal["squared_error", "friedman_mse"], "Both lower the squared error."]
+Split = Annotated[
+    Literal["axis", "linear"],
+    "'linear' also fits a linear SVM in each node, between two groups of its classes, and keeps "
+    "that hyperplane where it beats the best single feature.",
+]
+AxisSplit = Annotated[Literal["axis"], "A regressor splits on one feature at a time."]
+MaxDepth = Annotated[int | None, Bounds(at_least=1), "The most splits above a leaf."]
+MaxLeafNodes = Annotated[
+    int | None, Bounds(at_least=2), "The most leaves. With it, the best split is always made next."
+]
+MinSamplesSplit = Annotated[int | float, Bounds(at_least=2), "The rows a node needs to be split."]
+MinSamplesLeaf = Annotated[int | float, Bounds(at_least=1), "The rows that a leaf must keep."]
+MinWeightFractionLeaf = Annotated[
+    float, Bounds(at_least=0, at_most=0.5), "The share of the weight that a leaf must keep."
+]
+MinImpurityDecrease = Annotated[float, Bounds(at_least=0), "The least that a split must gain."]
+MaxFeatures = Annotated[
+    Literal["sqrt", "log2"] | int | float | None,
+    Bounds(at_least=1),
+    "The features drawn for each split. None is all of them.",
+]
+CcpAlpha = Annotated[float, Bounds(at_least=0), "The price of a leaf, by which a tree is pruned."]
+MaxBins = Annotated[int, Bounds(at_least=2, at_most=MAX_BINS), "The most bins of a feature."]
+
+# Of ensembles.
+NEstimators = Annotated[int, Bounds(at_least=1), "The number of trees."]
+WarmStart = Annotated[bool, "Keep the trees of the last fit, and add more up to `n_estimators`."]
+Bootstrap = Annotated[bool, "Draw each tree's rows, in proportion to their weights."]
+MaxSamples = Annotated[
+    int | float | None, Bounds(at_least=1), "The draws for each tree. None is one for each row."
+]
+OobScore = Annotated[
+    bool | Callable[..., float],
+    "Score each row by the trees that did not draw it: as `score` does, or by `f(y, predictions)`.",
+]
+Rounds = Annotated[NEstimators, "Rounds. Each adds a tree, or for over two classes one for each."]
+LearningRate = Annotated[float, Bounds(at_least=0), "The factor of each tree's values."]
+Subsample = Annotated[float, Bounds(above=0, at_most=1), "The share of rows that a round draws."]
+L2Regularization = Annotated[float, Bounds(at_least=0), "Added to each leaf's curvature."]
+NIterNoChange = Annotated[
+    int | None,
+    Bounds(at_least=1),
+    "Hold out some rows, and stop when their loss has not fallen by `tol` for this many rounds. "
+    "The rounds up to the lowest loss are kept.",
+]
+ValidationFraction = Annotated[float, Bounds(above=0, at_most=0.99), "The share that is held out."]
+Tol = Annotated[float, Bounds(at_least=0), "The fall in the held-out loss that counts as progress."]

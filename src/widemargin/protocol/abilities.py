@@ -1,0 +1,40 @@
+"""What an object from any library can do.
+
+scikit-learn's `available_if` hides a method from one instance, which `isinstance` with a protocol
+does not notice. So the instance is asked, and only here. What our own estimators can do is told
+by their base classes.
+"""
+
+from typing import Any, Protocol, TypeGuard
+
+from sklearn.base import BaseEstimator
+
+from widemargin.protocol.types import ArrayLike
+
+
+class Frame(Protocol):
+    """Of pandas, Polars or Dask."""
+
+    def __getitem__(self, key: Any, /) -> Any: ...
+    def __getattr__(self, name: str) -> Any: ...
+
+
+def is_frame(X: object) -> TypeGuard[Frame]:
+    return hasattr(X, "columns")
+
+
+def shape_of(X: ArrayLike) -> tuple[int, ...]:
+    """Empty for a list, which may hold anything."""
+    return tuple(getattr(X, "shape", ()))
+
+
+def can_fit(model: object) -> TypeGuard[BaseEstimator]:
+    return hasattr(model, "fit")
+
+
+def has_tags(model: object) -> TypeGuard[BaseEstimator]:
+    return hasattr(model, "__sklearn_tags__")
+
+
+def has_probabilities(model: object) -> bool:
+    return hasattr(model, "predict_proba")
