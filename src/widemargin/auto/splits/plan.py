@@ -12,14 +12,16 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from widemargin.auto.columns.roles import CATEGORY, IDENTIFIER
+from widemargin.auto.columns.roles import IDENTIFIER
 from widemargin.auto.examples import Examples, class_codes, group_numbers
-from widemargin.auto.giveaways import dependence
+from widemargin.auto.giveaways import dependence, rote_dependence
 from widemargin.auto.request import OFF, Request
 from widemargin.auto.splits import subjects, time_order
-from widemargin.auto.splits.copies import as_numbers, find_copies
 from widemargin.auto.splits.splitter import Splitter
-from widemargin.readers.table import NUMBER, Table
+from widemargin.kernels.copies import beyond_chance
+from widemargin.kernels.equal_rows import first_equals
+from widemargin.readers.brightness import Brightness
+from widemargin.readers.table import DATE, NUMBER, TEXT, Table, Texts
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 
@@ -27,7 +29,9 @@ _FEWEST_VALUES = 3  # of a group or a time, for two folds
 _COMMON_PATTERN = 10  # rows
 _LARGEST_GROUP = 0.3  # share of the rows, beyond which the folds would be too uneven
 _TELLING = 0.05  # the labels' dependence on a column, below which it cannot matter to the folds
+_BY_ROTE = 0.25  # the `rote_dependence` from which a column works as a name, not as a quantity
 _CHECKED_ROWS = 20_000
+_CHECKED_VALUES = 2_000_000
 
 
 class Alternative(NamedTuple):
@@ -70,12 +74,12 @@ def plan_matrix(examples: Examples, request: Request) -> Planned:
     return _with_copies(examples, SplitPlan(), examples.X, request)
 
 
-def plan_images(examples: Examples, white: int, request: Request) -> Planned:
-    """`examples.X` holds the images, and `white` is that of the 16-bit ones."""
+def plan_images(examples: Examples, brightness: Brightness, request: Request) -> Planned:
+    """`examples.X` holds the images."""
     from widemargin.auto.splits.near_copies import find_near_copies  # loads Pillow
 
     threads = thread_count(request.n_jobs)
-    copies = None if request.group == OFF else find_near_copies(examples.X, white, threads)
+    copies = None if request.group == OFF else find_near_copies(examples.X, brightness, threads)
     if copies is None:
         return examples, SplitPlan()
     # Most of a class alike is how that class looks, as with a printed symbol.
@@ -93,22 +97,18 @@ def plan_table(
     A column that becomes the group is set aside.
     """
     plan = _given(examples, request)
-    if request.time_order is None and (name := time_order.find_time_order(examples.X)):
-        timed = replace(examples, times=time_order.moments(examples.X.columns[name]))
+    if request.time_order is None and (found := time_order.find_time_order(examples.X)):
+        name, timed = found[0], replace(examples, times=found[1])
         if _has_folds(timed, request):
             examples, plan = timed, replace(plan, time=name, found=[name])
     if request.group is None:
         identifiers = [name for name, why in examples.set_aside.items() if why == IDENTIFIER]
-        named = [
-            name
-            for name in roles
-            if name not in typed and subjects.is_identifier(name, examples.X.columns[name])
-        ]
+        named = [name for name in roles if name not in typed and _is_identifier(name, examples)]
         # With nothing else to learn from, the labels of the known subjects are what is asked for.
         named = named if len(named) < len(roles) else []
         examples, plan = _with_subjects(examples, plan, [*named, *identifiers], request)
     roles = {name: role for name, role in roles.items() if name not in examples.set_aside}
-    examples, plan = _with_copies(examples, plan, as_numbers(examples.X, roles), request)
+    examples, plan = _with_copies(examples, plan, _as_numbers(examples.X, roles), request)
     alternatives = [*plan.alternatives, *_open_questions(examples, roles, request)]
     return examples, replace(plan, alternatives=alternatives)
 
@@ -128,6 +128,15 @@ def check_folds(examples: Examples, request: Request) -> None:
 def _given(examples: Examples, request: Request) -> SplitPlan:
     groups = [] if examples.groups is None else [str(request.group)]
     return SplitPlan(groups, None if examples.times is None else request.time_order)
+
+
+def _is_identifier(name: str, examples: Examples) -> bool:
+    """Where its name leaves that open, the labels settle it."""
+    column = examples.X.columns[name]
+    return subjects.is_identifier(name, column) or (
+        subjects.may_be_identifier(name, column)
+        and rote_dependence(group_numbers(column), examples, None) >= _BY_ROTE
+    )
 
 
 def _has_folds(examples: Examples, request: Request) -> bool:
@@ -158,10 +167,26 @@ def _with_subjects(
     return examples, plan
 
 
+def _as_numbers(table: Table, roles: Mapping[str, str]) -> np.ndarray:
+    """A matrix whose rows are equal where the table's are, in the columns that have a role."""
+    matrix = np.empty((len(table), len(roles)))
+    for place, (name, role) in enumerate(roles.items()):
+        column = table.columns[name]
+        if not isinstance(column, Texts):
+            matrix[:, place] = np.where(np.isnan(column), np.nan, column.astype(np.float64))
+        elif role == TEXT:  # two sentences are as unlikely to agree as two fine measurements
+            fine = np.random.default_rng(0).random(len(column.values))
+            matrix[:, place] = np.where(column.codes < 0, np.nan, fine[column.codes])
+        else:
+            matrix[:, place] = np.where(column.codes < 0, np.nan, column.codes)
+    return matrix
+
+
 def _with_copies(examples: Examples, plan: SplitPlan, X: Any, request: Request) -> Planned:
     """A copy has its row's label. Equal rows that go on to differ in it may be separate cases."""
-    copies = None if request.group == OFF else find_copies(X)
-    if copies is None:
+    rows = np.arange(X.shape[0])
+    copies = rows if request.group == OFF else beyond_chance(X, first_equals(X, rows), rows)
+    if (copies == rows).all():
         return examples, plan
     labels, sizes = _ranks(examples.y), np.bincount(copies)[copies]
     is_mixed = np.isin(copies, copies[labels != labels[copies]])
@@ -180,37 +205,46 @@ def _keeping(examples: Examples, plan: SplitPlan, copies: np.ndarray) -> Planned
 def _open_questions(
     examples: Examples, roles: Mapping[str, str], request: Request
 ) -> list[Alternative]:
-    """The first date in no order, and the category of many levels that tells most."""
+    """The first date in no order, and the column of many levels that tells most."""
     table: Table = examples.X
     found = []
     if examples.times is None and request.time_order is None:
         for name in [name for name in time_order.dates_of_events(table) if name in roles][:1]:
             found.append(Alternative(name, time_order.moments(table.columns[name]), is_time=True))
     if examples.groups is None and request.group is None:
-        numbers = {
-            name: group_numbers(table.columns[name])
-            for name, role in roles.items()
-            if role in (CATEGORY, NUMBER) and _may_be_subjects(name, table, role)
-        }
+        count = min(_CHECKED_ROWS, max(_CHECKED_VALUES // max(len(roles), 1), 1000))
+        rows = np.sort(np.random.default_rng(0).permutation(len(table))[:count])
+        sample = examples.take(rows)
         telling = {
-            name: dependence(groups, examples, examples.copies)
-            for name, groups in numbers.items()
-            if _is_spread(groups)
+            name: _telling(name, role, table, sample)
+            for name, role in roles.items()
+            if role != DATE
         }
         if telling and max(telling.values()) > _TELLING:
             name = max(telling, key=telling.__getitem__)
-            found.append(Alternative(name, numbers[name]))
+            found.append(Alternative(name, group_numbers(table.columns[name])))
     return found
 
 
-def _may_be_subjects(name: str, table: Table, role: str) -> bool:
-    """Whole numbers may be, if the rows of each lie together, or the name says so."""
+def _telling(name: str, role: str, table: Table, sample: Examples) -> float:
+    """The labels' dependence on a column whose values may be subjects, and otherwise 0.
+
+    Numbers may be, if the rows of each lie together, the name says so, or they work as names.
+    """
     column: Any = table.columns[name]
-    levels = len(subjects.distinct_values(column))
+    values = column.codes[column.codes >= 0] if isinstance(column, Texts) else column
+    levels = len(np.unique(values))
     if not subjects.MANY_LEVELS <= levels <= len(table) / 2:
-        return False
-    is_in_runs = role == NUMBER and int(np.count_nonzero(np.diff(column))) < levels
-    return role == CATEGORY or is_in_runs or subjects.is_identifier(name, column)
+        return 0.0
+    if not _is_spread(groups := group_numbers(sample.X.columns[name])):
+        return 0.0
+    is_quantity = (
+        role == NUMBER
+        and np.count_nonzero(np.diff(column)) >= levels
+        and not subjects.is_identifier(name, column)
+        and rote_dependence(groups, sample, sample.copies) < _BY_ROTE
+    )
+    return 0.0 if is_quantity else dependence(groups, sample, sample.copies)
 
 
 def _is_spread(groups: np.ndarray) -> bool:

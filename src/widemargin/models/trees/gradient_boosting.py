@@ -10,6 +10,8 @@ from sklearn.base import RegressorMixin, clone
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.kernels.copies import find_copies
+from widemargin.kernels.equal_rows import within_classes
 from widemargin.models.trees import parameters as common
 from widemargin.models.trees.base import Rows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeRegressor, tree_like
@@ -49,7 +51,7 @@ class _GradientBoosting(TreeModel):
             loss, outputs, groups = self._pose(rows)
             held = np.zeros(len(groups), bool)
             if self.n_iter_no_change is not None:
-                held = hold_out(groups, self.validation_fraction, seed)
+                held = self._held_out(rows, groups, seed)
             if not earlier:
                 self._begin(loss.baseline(rows.weights * ~held), outputs)
             elif not np.array_equal(outputs, self._outputs()):
@@ -107,6 +109,13 @@ class _GradientBoosting(TreeModel):
         leaves = find_leaves(self._trees, X, self._threads)
         by_class = isinstance(self, ScoredClassifier)
         return leaves.reshape(len(leaves), self.n_estimators_, -1) if by_class else leaves
+
+    def _held_out(self, rows: Rows, groups: np.ndarray, seed: int) -> np.ndarray:
+        """Copies go together, or learning a row by heart would count as progress."""
+        leaders = within_classes(find_copies(rows.X, rows.weights), groups)
+        is_leader, held = leaders == np.arange(len(groups)), np.zeros(len(groups), bool)
+        held[is_leader] = hold_out(groups[is_leader], self.validation_fraction, seed)
+        return held[leaders]
 
     def _check_still_unseen(
         self, loss: losses.Loss, scores: np.ndarray, weights: np.ndarray, held: np.ndarray
