@@ -59,7 +59,7 @@ def test_the_help_explains_what_a_fit_leaves(model):
 @pytest.mark.parametrize("cls", DECLARED)
 def test_each_default_is_allowed(cls):
     """A fit does not check a parameter that is still at its default."""
-    for parameter in cls._parameters.values():
+    for parameter in cls._declared.values():
         parameter.check(parameter.default)
 
 

@@ -24,7 +24,7 @@ def warn_if_stopped(estimator: Estimator, stops: Iterable[Stop], certificate: Ce
     seen = set(stops)
     if certificate.has_large_gap and seen <= {Stop.CONVERGED}:
         seen.add(Stop.STALLED)
-    penalty = next((_STRONGER[name] for name in _STRONGER if name in estimator._parameters), "")
+    penalty = next((_STRONGER[name] for name in _STRONGER if name in estimator._declared), "")
     for stop, (reason, remedy) in _REASONS.items():
         if stop in seen:
             remedy = remedy.format(penalty)

@@ -27,8 +27,8 @@ CLASS_PRIOR = "Each class's share of the training weight, class weights included
 class Estimator(BaseEstimator):
     """Fitted fields are inherited. Parameters are not: each public class lists all of its own."""
 
-    _parameters: ClassVar[dict[str, Parameter]] = {}
-    _fields: ClassVar[dict[str, Field]] = {}
+    _declared: ClassVar[dict[str, Parameter]] = {}
+    _fitted_fields: ClassVar[dict[str, Field]] = {}
     _own_fields: ClassVar[dict[str, Field]] = {}
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -38,9 +38,9 @@ class Estimator(BaseEstimator):
         for name, field in own.items():
             own[name] = dataclasses.replace(field, type=inspect.get_annotations(cls)[name])
             delattr(cls, name)
-        cls._own_fields, cls._fields = own, {}
+        cls._own_fields, cls._fitted_fields = own, {}
         for base in reversed(cls.__mro__):
-            cls._fields |= vars(base).get("_own_fields", {})
+            cls._fitted_fields |= vars(base).get("_own_fields", {})
 
     @property
     def _threads(self) -> int:
@@ -56,22 +56,22 @@ class Estimator(BaseEstimator):
 
     def _check_parameters(self) -> None:
         """A subclass adds the rules that tie one parameter to another."""
-        for name, parameter in self._parameters.items():
+        for name, parameter in self._declared.items():
             if (value := getattr(self, name)) is not parameter.default:
                 parameter.check(value)
 
     def _export_state(self) -> dict[str, Any]:
         """A subclass adds what is not saved just as it is held."""
         held, state = vars(self), {}
-        for name, field in self._fields.items():
+        for name, field in self._fitted_fields.items():
             if field.key is not None and (name in held or field.if_unset != "omit"):
                 state[field.key] = held.get(name) if field.if_unset else held[name]
         return state
 
     def _import_state(self, state: SavedState) -> None:
         """A subclass reads what it added, and checks that the fields agree with each other."""
-        check_scalars(self, *(name for name, each in self._parameters.items() if each.is_scalar))
-        for name, field in self._fields.items():
+        check_scalars(self, *(name for name, each in self._declared.items() if each.is_scalar))
+        for name, field in self._fitted_fields.items():
             if field.is_cache:
                 setattr(self, name, {})
             elif field.key is not None and not (field.if_unset and state.lacks(field.key)):
@@ -84,7 +84,9 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
-        return state | {n: {} for n, field in self._fields.items() if field.is_cache and n in state}
+        return state | {
+            n: {} for n, field in self._fitted_fields.items() if field.is_cache and n in state
+        }
 
 
 class MatrixEstimator(Estimator):
@@ -128,7 +130,7 @@ class HasCost(MatrixEstimator):
 
 def takes(model: object, parameter: str) -> bool:
     """Whether the model declares this parameter."""
-    return isinstance(model, Estimator) and parameter in model._parameters
+    return isinstance(model, Estimator) and parameter in model._declared
 
 
 Declared = TypeVar("Declared", bound=type[Estimator])
@@ -141,11 +143,11 @@ def declared(cls: Declared) -> Declared:
         for name in cls._own_fields:
             setattr(cls, name, dataclasses.field(init=False))
         fields = dataclasses.fields(dataclasses.dataclass(eq=False, repr=False)(cls))
-        cls._parameters = {f.name: Parameter(f.name, f.type, f.default) for f in fields if f.init}
-        cls.__init__.__annotations__ |= {name: each.type for name, each in cls._parameters.items()}
+        cls._declared = {f.name: Parameter(f.name, f.type, f.default) for f in fields if f.init}
+        cls.__init__.__annotations__ |= {name: each.type for name, each in cls._declared.items()}
         # Dask and pandas take a dataclass to be no more than its fields. They would rebuild a
         # model without its fit, or give two different models the same key.
         for name in ("__dataclass_fields__", "__dataclass_params__", "__match_args__"):
             delattr(cls, name)
-    cls.__doc__ = with_sections(cls, cls._parameters, cls._fields)
+    cls.__doc__ = with_sections(cls, cls._declared, cls._fitted_fields)
     return cls

@@ -110,7 +110,7 @@ class GridSearchCV(Estimator, model_selection.GridSearchCV):
                 "scheduler= to use a cluster, and then fit best_params_ on all the rows."
             )
         with unchanged_on_failure(self), connected(self.scheduler, self.n_jobs) as cluster:
-            self._forget(*self._fields)
+            self._forget(*self._fitted_fields)
             is_routed = sklearn.get_config()["enable_metadata_routing"] and params
             settings = list(model_selection.ParameterGrid(self.param_grid))
             candidates = Candidates(self.estimator, settings) if settings else None

@@ -266,7 +266,7 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
     def _averaged(self) -> Trees:
         if self.voting == "soft":
             return self._trees
-        self._parameters["voting"].check(self.voting)  # it may have been set since the fit
+        self._declared["voting"].check(self.voting)  # it may have been set since the fit
         if "voting" not in self._trees.prepared:
             self._trees.prepared["voting"] = self._trees.voting()
         return self._trees.prepared["voting"]
