@@ -10,11 +10,11 @@ __version__ = "0.1.0"
 
 # Public name -> its module. The model file accepts the estimators that are listed here.
 _HOMES = {
-    "SVC": "models.svc",
-    "NuSVC": "models.svc",
-    "SVR": "models.svr",
-    "NuSVR": "models.svr",
-    "OneClassSVM": "models.one_class",
+    "SVC": "models.svm.svc",
+    "NuSVC": "models.svm.svc",
+    "SVR": "models.svm.svr",
+    "NuSVR": "models.svm.svr",
+    "OneClassSVM": "models.svm.one_class",
     "LinearSVC": "models.linear.svc",
     "LinearSVR": "models.linear.svr",
     "LogisticRegression": "models.linear.logistic",
@@ -82,13 +82,13 @@ if TYPE_CHECKING:
     from widemargin.models.linear.ridge import RidgeClassifier as RidgeClassifier
     from widemargin.models.linear.svc import LinearSVC as LinearSVC
     from widemargin.models.linear.svr import LinearSVR as LinearSVR
-    from widemargin.models.one_class import OneClassSVM as OneClassSVM
     from widemargin.models.perceptron import MLPClassifier as MLPClassifier
     from widemargin.models.sgd import SGDClassifier as SGDClassifier
-    from widemargin.models.svc import SVC as SVC
-    from widemargin.models.svc import NuSVC as NuSVC
-    from widemargin.models.svr import SVR as SVR
-    from widemargin.models.svr import NuSVR as NuSVR
+    from widemargin.models.svm.one_class import OneClassSVM as OneClassSVM
+    from widemargin.models.svm.svc import SVC as SVC
+    from widemargin.models.svm.svc import NuSVC as NuSVC
+    from widemargin.models.svm.svr import SVR as SVR
+    from widemargin.models.svm.svr import NuSVR as NuSVR
     from widemargin.models.trees.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from widemargin.models.trees.decision import DecisionTreeClassifier as DecisionTreeClassifier
     from widemargin.models.trees.decision import DecisionTreeRegressor as DecisionTreeRegressor

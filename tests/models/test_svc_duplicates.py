@@ -9,7 +9,7 @@ from tests import oracles
 from widemargin import SVC
 from widemargin.kernels import RBF, equal_rows
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models.svm_duplicates import Duplicates
+from widemargin.models.svm.duplicates import Duplicates
 
 
 def repeated(classes=2):

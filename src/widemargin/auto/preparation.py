@@ -20,7 +20,7 @@ from widemargin.auto.request import Request
 from widemargin.auto.splits.plan import SplitPlan, plan_matrix
 from widemargin.auto.steps import ColumnScaler, FileInput
 from widemargin.kernels.catalogue import as_kernel
-from widemargin.models.svr import SVR
+from widemargin.models.svm.svr import SVR
 from widemargin.runtime.errors import InputError
 
 MOST_KERNEL_ROWS = 200_000  # beyond this, an exact kernel machine takes many minutes

@@ -16,7 +16,7 @@ from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import Linear
-from widemargin.models.svm_fits import fit_outputs, fit_pairs
+from widemargin.models.svm.fits import fit_outputs, fit_pairs
 from widemargin.protocol.estimator import HasCost
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.types import Samples

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.kernels.standard import Linear
-from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.protocol.estimator import takes
 from widemargin.protocol.kernel_estimator import wants_landmarks
 from widemargin.search.folds import Fold, Stage

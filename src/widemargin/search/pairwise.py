@@ -14,7 +14,7 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import CentredLinear, Linear
 from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.models import voting
-from widemargin.models.svc import SVC
+from widemargin.models.svm.svc import SVC
 from widemargin.protocol.inputs import check_labels
 from widemargin.protocol.types import Matrix
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans

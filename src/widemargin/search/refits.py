@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.protocol.estimator import Certified, HasCost, takes
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.types import ArrayLike

@@ -23,7 +23,7 @@ from widemargin.auto.wording import counted
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.maps.histograms import HellingerMap
 from widemargin.models.linear.svc import LinearSVC
-from widemargin.models.svc import SVC
+from widemargin.models.svm.svc import SVC
 from widemargin.protocol.parameters import check_choice
 from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError

@@ -17,7 +17,7 @@ from widemargin.kernels.layout import to_dense
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel
-from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.trees.decision import Averaging
 from widemargin.runtime.errors import ModelFileError
 from widemargin.solvers.trees.ensemble import Trees

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import Linear, Polynomial
-from widemargin.models.svm_scores import Scorer, linear_weights
+from widemargin.models.svm.scores import Scorer, linear_weights
 from widemargin.runtime.errors import ModelFileError
 
 _TOLERATED = 1e-3  # of a score's unit

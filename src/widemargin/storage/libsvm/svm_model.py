@@ -12,7 +12,7 @@ from widemargin.kernels.base import Kernel
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import RBF, Linear, Polynomial, Sigmoid
 from widemargin.models import voting
-from widemargin.models.svm_scores import Scorer
+from widemargin.models.svm.scores import Scorer
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.svmlight_parser import parse_block
 from widemargin.readers.svmlight_writer import rows_text

@@ -8,12 +8,12 @@ import numpy as np
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models import svm_parameters as svm
 from widemargin.models.calibration import Calibration
-from widemargin.models.svm_classifier import SupportVectorClassifier
-from widemargin.models.svm_duplicates import Duplicates
-from widemargin.models.svm_fits import Fit, Reduce, fit_jointly, fit_pairs, fit_rests
-from widemargin.models.svm_probabilities import Calibrator
+from widemargin.models.svm import parameters as common
+from widemargin.models.svm.classifier import SupportVectorClassifier
+from widemargin.models.svm.duplicates import Duplicates
+from widemargin.models.svm.fits import Fit, Reduce, fit_jointly, fit_pairs, fit_rests
+from widemargin.models.svm.probabilities import Calibrator
 from widemargin.protocol import shared
 from widemargin.protocol.estimator import HasCost, declared
 from widemargin.protocol.kernel_estimator import TakesLandmarks
@@ -56,16 +56,16 @@ class SVC(SupportVectorClassifier, TakesLandmarks, HasCost):
     degree: shared.Degree = 3
     gamma: shared.Gamma = "scale"
     coef0: shared.Coef0 = 0.0
-    shrinking: svm.Shrinking = True
+    shrinking: common.Shrinking = True
     probability: shared.Probability = False
-    tol: svm.Tol = 1e-3
+    tol: common.Tol = 1e-3
     cache_size: shared.CacheSize = None
     class_weight: shared.ClassWeight = None
     verbose: shared.Verbosity = False
-    max_iter: svm.MaxIter = -1
-    decision_function_shape: svm.DecisionShape = "ovr"
-    break_ties: svm.BreakTies = True
-    random_state: svm.RandomState = None
+    max_iter: common.MaxIter = -1
+    decision_function_shape: common.DecisionShape = "ovr"
+    break_ties: common.BreakTies = True
+    random_state: common.RandomState = None
     multi_class: shared.MultiClass = "ovo"
     loss: shared.HingeLoss = "hinge"
     fit_intercept: shared.FitIntercept = True
@@ -73,7 +73,7 @@ class SVC(SupportVectorClassifier, TakesLandmarks, HasCost):
     n_landmarks: shared.NLandmarks = None
     n_jobs: shared.NJobs = None
     max_time: shared.MaxTime = None
-    warm_start: svm.WarmStart = False
+    warm_start: common.WarmStart = False
     precision: shared.Precision = "auto"
     device: shared.Device = "cpu"
 
@@ -162,24 +162,24 @@ class NuSVC(SupportVectorClassifier):
     """
 
     _: KW_ONLY
-    nu: svm.Nu = 0.5
+    nu: common.Nu = 0.5
     kernel: shared.Kernel = "rbf"
     degree: shared.Degree = 3
     gamma: shared.Gamma = "scale"
     coef0: shared.Coef0 = 0.0
-    shrinking: svm.Shrinking = True
+    shrinking: common.Shrinking = True
     probability: shared.Probability = False
-    tol: svm.Tol = 1e-3
+    tol: common.Tol = 1e-3
     cache_size: shared.CacheSize = None
     class_weight: shared.ClassWeight = None
     verbose: shared.Verbosity = False
-    max_iter: svm.MaxIter = -1
-    decision_function_shape: svm.DecisionShape = "ovr"
-    break_ties: svm.BreakTies = True
-    random_state: svm.RandomState = None
+    max_iter: common.MaxIter = -1
+    decision_function_shape: common.DecisionShape = "ovr"
+    break_ties: common.BreakTies = True
+    random_state: common.RandomState = None
     n_jobs: shared.NJobs = None
     max_time: shared.MaxTime = None
-    warm_start: svm.WarmStart = False
+    warm_start: common.WarmStart = False
     precision: shared.Precision = "auto"
     device: shared.Device = "cpu"
 

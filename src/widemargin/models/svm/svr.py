@@ -11,11 +11,11 @@ from sklearn.utils import column_or_1d
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models import svm_parameters as svm
 from widemargin.models.sharded.posing import standing_in
-from widemargin.models.svm_base import SupportVectorMachine
-from widemargin.models.svm_fits import Fit
-from widemargin.models.svm_landmarks import tube_guess
+from widemargin.models.svm import parameters as common
+from widemargin.models.svm.base import SupportVectorMachine
+from widemargin.models.svm.fits import Fit
+from widemargin.models.svm.landmarks import tube_guess
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import HasCost, declared
@@ -100,16 +100,16 @@ class SVR(_Regressor, TakesLandmarks):
     degree: shared.Degree = 3
     gamma: shared.Gamma = "scale"
     coef0: shared.Coef0 = 0.0
-    shrinking: svm.Shrinking = True
-    tol: svm.Tol = 1e-3
+    shrinking: common.Shrinking = True
+    tol: common.Tol = 1e-3
     cache_size: shared.CacheSize = None
     verbose: shared.Verbosity = False
-    max_iter: svm.MaxIter = -1
+    max_iter: common.MaxIter = -1
     n_landmarks: shared.NLandmarks = None
-    random_state: svm.RandomState = None
+    random_state: common.RandomState = None
     n_jobs: shared.NJobs = None
     max_time: shared.MaxTime = None
-    warm_start: svm.WarmStart = False
+    warm_start: common.WarmStart = False
     precision: shared.Precision = "auto"
     device: shared.Device = "cpu"
 
@@ -132,19 +132,19 @@ class NuSVR(_Regressor):
 
     _: KW_ONLY
     C: shared.Cost = 1.0
-    nu: svm.Nu = 0.5
+    nu: common.Nu = 0.5
     kernel: shared.Kernel = "rbf"
     degree: shared.Degree = 3
     gamma: shared.Gamma = "scale"
     coef0: shared.Coef0 = 0.0
-    shrinking: svm.Shrinking = True
-    tol: svm.Tol = 1e-3
+    shrinking: common.Shrinking = True
+    tol: common.Tol = 1e-3
     cache_size: shared.CacheSize = None
     verbose: shared.Verbosity = False
-    max_iter: svm.MaxIter = -1
+    max_iter: common.MaxIter = -1
     n_jobs: shared.NJobs = None
     max_time: shared.MaxTime = None
-    warm_start: svm.WarmStart = False
+    warm_start: common.WarmStart = False
     precision: shared.Precision = "auto"
     device: shared.Device = "cpu"
 

@@ -11,7 +11,7 @@ import numpy as np
 from widemargin.kernels.equal_rows import first_equals, merged, within_classes
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models.svm_fits import Fit
+from widemargin.models.svm.fits import Fit
 from widemargin.runtime.jit import jit
 
 _FEWEST_ROWS = 2000

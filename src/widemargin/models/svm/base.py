@@ -23,9 +23,9 @@ from widemargin.models.on_device import (
     predicting_device,
     training_matrix,
 )
-from widemargin.models.svm_fits import Fit, fit_outputs
-from widemargin.models.svm_landmarks import LandmarkFit, LandmarkProblem
-from widemargin.models.svm_scores import Scorer, linear_weights
+from widemargin.models.svm.fits import Fit, fit_outputs
+from widemargin.models.svm.landmarks import LandmarkFit, LandmarkProblem
+from widemargin.models.svm.scores import Scorer, linear_weights
 from widemargin.protocol.abilities import shape_of
 from widemargin.protocol.estimator import Certified, HasCost
 from widemargin.protocol.inputs import unchanged_on_failure

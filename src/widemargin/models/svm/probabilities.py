@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.calibration import Calibration, Sigmoids, Softmax
-from widemargin.models.svm_fits import Fit, Pairs, Reduce
+from widemargin.models.svm.fits import Fit, Pairs, Reduce
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.folds import near_rows

@@ -15,10 +15,10 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration
 from widemargin.models.sharded.posing import standing_in
-from widemargin.models.svm_base import SupportVectorMachine
-from widemargin.models.svm_fits import Fit
-from widemargin.models.svm_landmarks import margin_guess
-from widemargin.models.svm_probabilities import Calibrator
+from widemargin.models.svm.base import SupportVectorMachine
+from widemargin.models.svm.fits import Fit
+from widemargin.models.svm.landmarks import margin_guess
+from widemargin.models.svm.probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.inputs import Labels, check_labels
 from widemargin.protocol.kernel_estimator import wants_landmarks

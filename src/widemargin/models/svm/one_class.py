@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models import svm_parameters as svm
-from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm import parameters as common
+from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
@@ -35,19 +35,19 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     """
 
     _: KW_ONLY
-    nu: svm.Nu = 0.5
+    nu: common.Nu = 0.5
     kernel: shared.Kernel = "rbf"
     degree: shared.Degree = 3
     gamma: shared.Gamma = "scale"
     coef0: shared.Coef0 = 0.0
-    shrinking: svm.Shrinking = True
-    tol: svm.Tol = 1e-3
+    shrinking: common.Shrinking = True
+    tol: common.Tol = 1e-3
     cache_size: shared.CacheSize = None
     verbose: shared.Verbosity = False
-    max_iter: svm.MaxIter = -1
+    max_iter: common.MaxIter = -1
     n_jobs: shared.NJobs = None
     max_time: shared.MaxTime = None
-    warm_start: svm.WarmStart = False
+    warm_start: common.WarmStart = False
     precision: shared.Precision = "auto"
     device: shared.Device = "cpu"
 

@@ -19,7 +19,7 @@ from widemargin.models.calibration import Calibration
 from widemargin.models.landmarks import Landmarks, seed_of
 from widemargin.models.linear.base import NEVER
 from widemargin.models.linear.probabilities import calibrate
-from widemargin.models.svm_fits import Fit
+from widemargin.models.svm.fits import Fit
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
 from widemargin.protocol.kernel_estimator import KernelEstimator
