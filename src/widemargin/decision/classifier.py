@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import sklearn
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, column_or_1d, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -14,6 +14,7 @@ from widemargin.decision import rule
 from widemargin.decision.scoring import mean_cost
 from widemargin.decision.tables import cost_table
 from widemargin.protocol.abilities import can_fit, has_probabilities, has_tags
+from widemargin.protocol.bases import ClassifierMixin, MetaEstimatorMixin
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
 from widemargin.protocol.priors import listed, prior_values

@@ -5,13 +5,14 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy.special import logit
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.decision.rule import frequencies_of
 from widemargin.protocol.abilities import has_probabilities
+from widemargin.protocol.bases import ClassifierMixin, MetaEstimatorMixin
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.protocol.state import SavedState, saved

@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.operands import has_few_digits
+from widemargin.protocol.bases import TransformerMixin
 from widemargin.protocol.estimator import MatrixEstimator
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.state import SavedState

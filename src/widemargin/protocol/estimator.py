@@ -10,9 +10,9 @@ import inspect
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 
+from widemargin.protocol.bases import BaseEstimator, ClassifierMixin
 from widemargin.protocol.docstrings import with_sections
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import Parameter, check_scalars
@@ -142,7 +142,8 @@ def declared(cls: Declared) -> Declared:
     if inspect.get_annotations(cls).keys() - cls._own_fields.keys():
         for name in cls._own_fields:
             setattr(cls, name, dataclasses.field(init=False))
-        fields = dataclasses.fields(dataclasses.dataclass(eq=False, repr=False)(cls))
+        made: Any = dataclasses.dataclass(eq=False, repr=False)(cls)
+        fields = dataclasses.fields(made)
         cls._declared = {f.name: Parameter(f.name, f.type, f.default) for f in fields if f.init}
         cls.__init__.__annotations__ |= {name: each.type for name, each in cls._declared.items()}
         # Dask and pandas take a dataclass to be no more than its fields. They would rebuild a

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from numbers import Integral, Real
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import sklearn
@@ -31,11 +31,19 @@ from widemargin.search.ledger import Ledger
 from widemargin.search.scoring import Judge, Scoring
 from widemargin.search.spreading import joblib_on
 
+if TYPE_CHECKING:  # as in `protocol/bases.py`
+
+    class _PlainSearch:
+        def fit(self, X: ArrayLike, y: ArrayLike | None = None, **params: Any) -> Self: ...
+
+else:
+    _PlainSearch = model_selection.GridSearchCV
+
 Grid = Mapping[str, Iterable[object]]
 
 
 @declared
-class GridSearchCV(Estimator, model_selection.GridSearchCV):
+class GridSearchCV(Estimator, _PlainSearch):
     """scikit-learn's `GridSearchCV`, at a fraction of the cost for widemargin's estimators.
 
     The parameters, the attributes and `cv_results_` are scikit-learn's. The scores are those of

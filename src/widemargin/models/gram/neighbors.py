@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.evaluator import row_count
@@ -13,6 +12,7 @@ from widemargin.kernels.induced import NeighbourSearch
 from widemargin.models.gram import parameters as common
 from widemargin.models.gram.base import GramModel
 from widemargin.protocol import shared
+from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.estimator import Classifier, declared
 from widemargin.protocol.inputs import check_labels, check_targets
 from widemargin.protocol.parameters import Bounds, check_number

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -17,6 +16,7 @@ from widemargin.models.gram import parameters as common
 from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.protocol import shared
 from widemargin.protocol.abilities import is_frame, shape_of
+from widemargin.protocol.bases import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,6 +18,7 @@ from widemargin.models.linear.base import NEVER
 from widemargin.models.on_device import check_device, predicting_device
 from widemargin.models.sharded.posing import standing_in
 from widemargin.protocol import shared
+from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import Certified, Classifier, declared
 from widemargin.protocol.inputs import check_labels, check_sample_weight, check_targets

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.layout import to_dense
 from widemargin.models.sharded.posing import Data, Shards, standing_in
+from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.estimator import Certified, Classifier, MatrixEstimator, WeightedClassifier
 from widemargin.protocol.inputs import Labels, check_features
 from widemargin.protocol.parameters import check_number, is_left_out

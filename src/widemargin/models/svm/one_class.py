@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY
 from typing import Self
 
 import numpy as np
-from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.evaluator import row_count
@@ -12,6 +11,7 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.svm import parameters as common
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.protocol import shared
+from widemargin.protocol.bases import OutlierMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import check_sample_weight

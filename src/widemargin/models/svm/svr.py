@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY
 from typing import Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 
 from widemargin.kernels.base import Kernel
@@ -17,6 +16,7 @@ from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.svm.fits import Fit
 from widemargin.models.svm.landmarks import tube_guess
 from widemargin.protocol import shared
+from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import HasCost, declared
 from widemargin.protocol.inputs import check_sample_weight, check_targets

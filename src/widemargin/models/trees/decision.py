@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import MultiOutputMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,6 +15,7 @@ from widemargin.models.trees.base import TreeClassifier, TreeModel, with_weight
 from widemargin.models.trees.saving import require_shares
 from widemargin.models.trees.structure import Structure
 from widemargin.protocol import shared
+from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import check_number
 from widemargin.protocol.state import SavedState, saved

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin, clone, is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,6 +20,7 @@ from widemargin.models.trees.decision import (
     tree_like,
 )
 from widemargin.protocol import shared
+from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import check_flags
 from widemargin.protocol.state import fitted, saved

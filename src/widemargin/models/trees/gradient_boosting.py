@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin, clone
+from sklearn.base import clone
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +17,7 @@ from widemargin.models.trees.base import Rows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeRegressor, tree_like
 from widemargin.models.trees.scored import ScoredClassifier
 from widemargin.protocol import shared
+from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, saved
