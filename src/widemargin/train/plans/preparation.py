@@ -13,6 +13,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from widemargin.kernels.catalogue import as_kernel
+from widemargin.models.svm.svr import SVR
 from widemargin.models.svr import SVR
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
 from widemargin.protocol.types import KernelLike

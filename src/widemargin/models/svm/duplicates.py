@@ -4,14 +4,14 @@ The optimum is the same, and the work falls with the square of the rows. Tables 
 counts often repeat a quarter of their rows, and pixels far more.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.kernels.equal_rows import first_equals, merged, within_classes
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models.svm_fits import Fit
+from widemargin.models.svm.fits import Fit
 from widemargin.runtime.jit import jit
 
 _FEWEST_ROWS = 2000
@@ -64,7 +64,9 @@ class Duplicates(NamedTuple):
 
 
 @jit
-def _fill_in_turn(left: Any, leaders: Any, costs: Any, out: Any) -> None:
+def _fill_in_turn(
+    left: np.ndarray, leaders: np.ndarray, costs: np.ndarray, out: np.ndarray
+) -> None:
     for i in range(len(out)):
         wanted = left[leaders[i]]
         out[i] = costs[i] if wanted >= costs[i] * (1 - 1e-12) else wanted
