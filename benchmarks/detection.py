@@ -134,7 +134,7 @@ class _OpenCV:
         return self.detect
 
     def detect(self, image: np.ndarray, is_known: bool) -> np.ndarray:
-        from widemargin.vision.boxes import suppress
+        from widemargin.vision.detection.boxes import suppress
 
         widths = [CROP_WIDTH * 1.1**k for k in ([0] if is_known else range(-3, 20))]
         return suppress(self._scan(image, widths, THRESHOLD), 0.5, 1000)

@@ -48,9 +48,9 @@ _HOMES = {
     "load": "storage.model_file",
     "save": "storage.model_file",
     "export": "storage.export.formats",
-    "read_chunks": "readers.chunks",
-    "read_svmlight": "readers.svmlight",
-    "write_svmlight": "readers.svmlight_writer",
+    "read_chunks": "readers.out_of_core.chunks",
+    "read_svmlight": "readers.svmlight.reader",
+    "write_svmlight": "readers.svmlight.writer",
 }
 _PACKAGES = ("kernels", "maps", "plot", "vision")
 
@@ -100,9 +100,9 @@ if TYPE_CHECKING:
     from widemargin.models.trees.gradient_boosting import (
         GradientBoostingRegressor as GradientBoostingRegressor,
     )
-    from widemargin.readers.chunks import read_chunks as read_chunks
-    from widemargin.readers.svmlight import read_svmlight as read_svmlight
-    from widemargin.readers.svmlight_writer import write_svmlight as write_svmlight
+    from widemargin.readers.out_of_core.chunks import read_chunks as read_chunks
+    from widemargin.readers.svmlight.reader import read_svmlight as read_svmlight
+    from widemargin.readers.svmlight.writer import write_svmlight as write_svmlight
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError

@@ -15,7 +15,7 @@ from widemargin.auto.images import preparation, recipes, span
 from widemargin.auto.images.features import ImageFeatures
 from widemargin.auto.images.recipes import Collection
 from widemargin.cli.main import main
-from widemargin.readers.images import ImageFacts
+from widemargin.readers.images.decoding import ImageFacts
 from widemargin.runtime.progress import Monitor
 from widemargin.vision import HOG, ColorHistogram, Pixels
 

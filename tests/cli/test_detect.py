@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from PIL import Image
 
-from tests.vision.signs import SCENE, SIGNS, crops_and_backgrounds
+from tests.vision.detection.signs import SCENE, SIGNS, crops_and_backgrounds
 from widemargin.cli.main import main
 
 HEADER = "path,x,y,width,height,score\n"

@@ -22,7 +22,8 @@ from tests import penguins
 from tests.cli.test_commands import Result
 from tests.penguins import HEADER, ROWS, saved, text
 from widemargin.cli.main import main
-from widemargin.readers import batches, svmlight
+from widemargin.readers import batches
+from widemargin.readers.svmlight import reader as svmlight
 from widemargin.readers.tables import delimited
 
 FRAME = pd.read_csv(penguins.PATH)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from tests.vision.pitch import FRAME, NAMES, TRUTH, write_patches
+from tests.vision.segmentation.pitch import FRAME, NAMES, TRUTH, write_patches
 from widemargin.cli.main import main
 
 TRAIN = "--task segment --param density=gaussian --param levels=16"

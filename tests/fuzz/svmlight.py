@@ -11,7 +11,7 @@ import numpy as np
 
 import widemargin as wm
 from tests.fuzz import text
-from widemargin.readers import svmlight
+from widemargin.readers.svmlight import reader as svmlight
 
 _UNPACKERS = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ\0": lzma}
 

@@ -12,7 +12,7 @@ from tests.cli.test_commands import Result
 from tests.shards.cases import TARGETS, WEIGHTS, X, assert_same_fit
 from widemargin.auto import overflow
 from widemargin.cli.main import main
-from widemargin.readers import chunks
+from widemargin.readers.out_of_core import chunks
 
 ORDER = np.argsort(TARGETS["three"], kind="stable")  # so that the head of a file is no sample
 FRAME = pd.DataFrame(X, columns=list("abcdef")).assign(label=TARGETS["three"]).iloc[ORDER]

@@ -13,13 +13,13 @@ from PIL import Image
 from sklearn.base import clone
 
 import widemargin as wm
-from tests.readers.deep_files import png16
-from tests.vision.signs import SCENE, crops_and_backgrounds
+from tests.readers.images.deep_files import png16
+from tests.vision.detection.signs import SCENE, crops_and_backgrounds
 from widemargin.cli.main import main
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import ModelFileError
-from widemargin.vision import networks
 from widemargin.vision.base import saved_brightness
+from widemargin.vision.descriptors import networks
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "images"
 IMAGES = np.random.default_rng(0).integers(0, 256, (8, 20, 24, 3), np.uint8)

@@ -9,8 +9,8 @@ from sklearn.utils import get_tags
 
 from widemargin.auto.steps import FileInput
 from widemargin.decision.threshold import ThresholdClassifier
-from widemargin.readers.brightness import Brightness
 from widemargin.readers.dataset import Expected
+from widemargin.readers.images.brightness import Brightness
 
 
 def steps_of(model: Any) -> list[Any]:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.readers.image_folders import FORMATS, list_images, shown
-from widemargin.readers.images import BrokenImageError, survey_images
+from widemargin.readers.images.decoding import BrokenImageError, survey_images
+from widemargin.readers.images.folders import FORMATS, list_images, shown
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
-from widemargin.vision.detector import BACKGROUND, Detector
+from widemargin.vision.detection.detector import BACKGROUND, Detector
 from widemargin.vision.layouts import refuse_boxes, refuse_masks
 
 _LAYOUT = (

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.auto.examples import Examples
-from widemargin.readers.brightness import Brightness
+from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import NUMBER, Table, kind_of
 from widemargin.readers.tables.names import some
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.muting import muted
-from widemargin.vision.color_counts import ColorCounts, color_columns, is_color_value
-from widemargin.vision.segmenter import PixelClassifier
+from widemargin.vision.segmentation.color_counts import ColorCounts, color_columns, is_color_value
+from widemargin.vision.segmentation.segmenter import PixelClassifier
 
 _FOLDS = 5  # one of which is held out
 _SET_BY_FLAGS = {"costs", "max_time", "n_jobs", "random_state", "verbose"}

@@ -66,7 +66,7 @@ def detect(
 
 def _load(path: str, settings: dict[str, Any]) -> Any:
     from widemargin.storage.model_file import load
-    from widemargin.vision.detector import Detector
+    from widemargin.vision.detection.detector import Detector
 
     detector = load(path)
     if not isinstance(detector, Detector):
@@ -107,7 +107,7 @@ def _batches(
 
 def _search(detector: Any, path: str, target: Path | None) -> Any:
     """The image's boxes, or why it cannot be read."""
-    from widemargin.readers.images import BrokenImageError, read_image
+    from widemargin.readers.images.decoding import BrokenImageError, read_image
 
     try:
         pixels = read_image(path, brightness=detector.brightness_)

@@ -140,7 +140,7 @@ def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None
     """All the rows if they fit in memory, and otherwise a sample and the way to the rest."""
     from widemargin.auto.overflow import Overflow, sample_limit
     from widemargin.readers.dataset import read_dataset
-    from widemargin.readers.parts import Limit, Parts
+    from widemargin.readers.out_of_core.parts import Limit, Parts
     from widemargin.runtime.limits import available_memory
 
     how: Any = {"table": source.table, "index_base": source.index_base, "n_jobs": request.n_jobs}

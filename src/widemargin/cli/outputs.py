@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from widemargin.readers.image_folders import is_image_source, list_images
+from widemargin.readers.images.folders import is_image_source, list_images
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath, check_writable
 from widemargin.runtime.muting import muted
@@ -69,7 +69,7 @@ def _files_of(inputs: Iterable[str | None]) -> Iterator[str]:
         if source == "-" or not Path(source).is_dir():
             yield source
             continue
-        from widemargin.readers.parts import Parts
+        from widemargin.readers.out_of_core.parts import Parts
 
         with muted():  # the reading itself gives the warnings
             parts = Parts.at(source)

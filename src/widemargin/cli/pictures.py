@@ -22,7 +22,7 @@ _LONGEST_NAME = 200  # bytes, which leaves room for the ending
 
 def inputs(sources: Sequence[str], output: Path | None, flag: str) -> list[str]:
     """Each image once. Earlier results in an output folder inside an input folder are no inputs."""
-    from widemargin.readers.image_folders import FORMATS, list_images
+    from widemargin.readers.images.folders import FORMATS, list_images
 
     paths, results = dict[Path, str](), output and output.resolve()
     for source in sources:

@@ -63,7 +63,7 @@ def _load(path: str, costs: str | None, priors: str | None, jobs: int | None) ->
     from widemargin.auto import matching
     from widemargin.readers import decisions
     from widemargin.storage.model_file import load
-    from widemargin.vision.segmenter import PixelClassifier
+    from widemargin.vision.segmentation.segmenter import PixelClassifier
 
     model = load(path)
     if not isinstance(model, PixelClassifier):
@@ -79,8 +79,8 @@ def _load(path: str, costs: str | None, priors: str | None, jobs: int | None) ->
 
 
 def _segment_file(model: Any, path: str, targets: dict[str, Path]) -> dict[str, Any]:
-    from widemargin.readers.images import BrokenImageError, read_image
-    from widemargin.vision import masks
+    from widemargin.readers.images.decoding import BrokenImageError, read_image
+    from widemargin.vision.segmentation import masks
 
     try:
         pixels = read_image(path, color=True, brightness=model.brightness_)
@@ -96,7 +96,7 @@ def _segment_file(model: Any, path: str, targets: dict[str, Path]) -> dict[str, 
 
 
 def _write_legend(model: Any, folder: Path) -> list[dict[str, Any]]:
-    from widemargin.vision import masks
+    from widemargin.vision.segmentation import masks
 
     labels, colors = [str(label) for label in model.actions_.tolist()], model.colors_
     pictures.save(

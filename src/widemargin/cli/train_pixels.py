@@ -90,7 +90,7 @@ def _from_folder(model: Any, source: learning.Source, request: Request) -> tuple
 
 def _from_file(model: Any, source: learning.Source, request: Request) -> tuple["Segmenter", str]:
     from widemargin.auto.segmentation import train_on_table
-    from widemargin.readers.image_folders import is_image_source
+    from widemargin.readers.images.folders import is_image_source
 
     if is_image_source(source.path):
         raise InputError(

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.readers import streams, svmlight
+from widemargin.readers import streams
+from widemargin.readers.svmlight import reader as svmlight
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 from widemargin.storage.libsvm.text import MAX_INTEGER

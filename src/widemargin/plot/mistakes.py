@@ -11,7 +11,7 @@ from widemargin.auto.anatomy import class_scores
 from widemargin.auto.mistakes import largest_errors, surest_mistakes
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
-from widemargin.readers.images import measure_brightness, read_image
+from widemargin.readers.images.decoding import measure_brightness, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.vision.base import check_images
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.readers import dataset, formats, image_folders, npz, streams
+from widemargin.readers import dataset, formats, npz, streams
 from widemargin.readers.dataset import Expected
+from widemargin.readers.images import folders as image_folders
 from widemargin.readers.levels import Levels
 from widemargin.readers.table import NUMBER, TEXT, Column, Schema, Table, Texts
 from widemargin.readers.tables import assembly, marks, names
@@ -68,7 +69,7 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Every row, in order. There is at least one. Only images may come from `more` paths."""
     if expected.takes_images:
-        from widemargin.readers.image_batches import read_image_batches  # loads Pillow
+        from widemargin.readers.images.batches import read_image_batches  # loads Pillow
 
         yield from read_image_batches([path, *more], reading)
         return
@@ -122,7 +123,7 @@ def _of_npz(source: streams.Source, expected: Expected, truth: str | None) -> It
 
 
 def _of_svmlight(source: streams.Source, expected: Expected, reading: Reading) -> Iterator[Batch]:
-    from widemargin.readers import svmlight
+    from widemargin.readers.svmlight import reader as svmlight
 
     threads, need_labels = thread_count(reading.n_jobs), reading.truth is not None
     numbering = dataset.Numbering(source.name, expected, reading.index_base)

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widemargin.readers import formats, image_folders, npz, streams
+from widemargin.readers import formats, npz, streams
+from widemargin.readers.images import folders as image_folders
 from widemargin.readers.table import Schema
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 
 if TYPE_CHECKING:
-    from widemargin.readers.svmlight import Parsed
+    from widemargin.readers.svmlight.reader import Parsed
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def _from_svmlight(
     need_labels: bool,
     n_jobs: int | None,
 ) -> Dataset:
-    from widemargin.readers import svmlight  # npz files need no compiler
+    from widemargin.readers.svmlight import reader as svmlight  # npz files need no compiler
 
     parsed = svmlight.parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
     numbering = Numbering(source.name, expected, base)

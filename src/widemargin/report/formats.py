@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from widemargin.plot import text
-from widemargin.readers.brightness import Brightness
-from widemargin.readers.images import BrokenImageError, read_image
+from widemargin.readers.images.brightness import Brightness
+from widemargin.readers.images.decoding import BrokenImageError, read_image
 
 NOTHING = "\N{EN DASH}"
 _THUMBNAIL_PIXELS = 224

@@ -14,7 +14,7 @@ from widemargin.auto import intervals
 from widemargin.auto.contest import Tuning
 from widemargin.auto.findings import Findings
 from widemargin.plot import text
-from widemargin.readers.brightness import Brightness
+from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import Table
 from widemargin.report import charts, formats, search, tables
 

@@ -1,15 +1,15 @@
 """Images: descriptors and encoders as transformers, and a detector."""
 
-from widemargin.vision.backbone import Backbone
-from widemargin.vision.colors import ColorHistogram
-from widemargin.vision.detector import Detector
-from widemargin.vision.fisher import FisherVector
+from widemargin.vision.descriptors.backbone import Backbone
+from widemargin.vision.descriptors.colors import ColorHistogram
+from widemargin.vision.descriptors.fisher import FisherVector
+from widemargin.vision.descriptors.hog import HOG
+from widemargin.vision.descriptors.pixels import Pixels
+from widemargin.vision.descriptors.sift import DenseSIFT, Descriptors
+from widemargin.vision.descriptors.words import BagOfWords
+from widemargin.vision.detection.detector import Detector
 from widemargin.vision.folders import load_image_folder
-from widemargin.vision.hog import HOG
-from widemargin.vision.pixels import Pixels
-from widemargin.vision.segmenter import PixelClassifier
-from widemargin.vision.sift import DenseSIFT, Descriptors
-from widemargin.vision.words import BagOfWords
+from widemargin.vision.segmentation.segmenter import PixelClassifier
 
 __all__ = [
     "HOG",

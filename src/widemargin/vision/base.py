@@ -17,8 +17,14 @@ from widemargin.maps.base import new_array
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_resources
 from widemargin.protocol.state import SavedState
-from widemargin.readers.brightness import Brightness, Range
-from widemargin.readers.images import MAX_PIXELS, ImageSource, Size, image_size, measure_brightness
+from widemargin.readers.images.brightness import Brightness, Range
+from widemargin.readers.images.decoding import (
+    MAX_PIXELS,
+    ImageSource,
+    Size,
+    image_size,
+    measure_brightness,
+)
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from widemargin.readers.image_folders import list_classes
+from widemargin.readers.images.folders import list_classes
 from widemargin.runtime.files import FilePath
 from widemargin.vision.layouts import refuse_masks
 

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from widemargin.readers.image_folders import list_images, shown
-from widemargin.readers.images import BrokenImageError, preview
+from widemargin.readers.images.decoding import BrokenImageError, preview
+from widemargin.readers.images.folders import list_images, shown
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 

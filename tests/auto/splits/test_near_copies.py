@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from widemargin.auto.splits.near_copies import find_near_copies
-from widemargin.readers.brightness import Brightness
+from widemargin.readers.images.brightness import Brightness
 
 
 def photos(count, grain, seed=0):

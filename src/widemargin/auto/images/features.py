@@ -11,8 +11,8 @@ from sklearn.base import clone
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number
 from widemargin.protocol.state import SavedState
-from widemargin.readers.brightness import WHITE
-from widemargin.readers.images import ImageSource, read_image
+from widemargin.readers.images.brightness import WHITE
+from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored

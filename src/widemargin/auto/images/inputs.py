@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.readers.image_folders import is_image_source
+from widemargin.readers.images.folders import is_image_source
 from widemargin.runtime.errors import InputError
 
 _LOOKED_AT = 8

@@ -25,7 +25,7 @@ from widemargin.maps.histograms import HellingerMap
 from widemargin.models.linear.svc import LinearSVC
 from widemargin.models.svc import SVC
 from widemargin.protocol.parameters import check_choice
-from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
+from widemargin.readers.images.decoding import ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import monitored

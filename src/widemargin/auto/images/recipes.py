@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.auto.families import BACKBONE
 from widemargin.auto.images.features import ImageFeatures
-from widemargin.readers.images import ImageFacts, Size
+from widemargin.readers.images.decoding import ImageFacts, Size
 from widemargin.vision import (
     HOG,
     Backbone,

@@ -14,8 +14,8 @@ from scipy.fft import dctn
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from widemargin.readers.brightness import Brightness
-from widemargin.readers.images import ImageSource, read_image
+from widemargin.readers.images.brightness import Brightness
+from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.threads import parallel_map, spans
 
 _SIDE = 32  # of a thumbnail

@@ -20,7 +20,7 @@ from widemargin.auto.splits import subjects, time_order
 from widemargin.auto.splits.splitter import Splitter
 from widemargin.kernels.copies import beyond_chance
 from widemargin.kernels.equal_rows import first_equals
-from widemargin.readers.brightness import Brightness
+from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import DATE, NUMBER, TEXT, Table, Texts
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count

@@ -14,8 +14,8 @@ from widemargin.kernels.standard import RBF, Linear, Polynomial, Sigmoid
 from widemargin.models import voting
 from widemargin.models.svm_scores import Scorer
 from widemargin.protocol.bounds import MAX_CLASSES
-from widemargin.readers.svmlight_parser import parse_block
-from widemargin.readers.svmlight_writer import rows_text
+from widemargin.readers.svmlight.parser import parse_block
+from widemargin.readers.svmlight.writer import rows_text
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import spans

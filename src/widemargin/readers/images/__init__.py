@@ -1,0 +1,1 @@
+"""Image files and folders. `folders.py` and `brightness.py` do not load Pillow."""

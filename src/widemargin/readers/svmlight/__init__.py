@@ -1,0 +1,1 @@
+"""The LIBSVM / svmlight text format."""

@@ -1,0 +1,1 @@
+"""Labelling every pixel by its colour."""
