@@ -141,8 +141,8 @@ TABLE = {
 }
 
 ELSEWHERE = {
-    vision.Backbone: "needs PyTorch and a network's weights: tests/vision/test_backbone.py",
-    vision.Detector: "learns from scenes, and answers with boxes: tests/vision/test_detector.py",
+    vision.Backbone: "needs PyTorch and a network's weights: tests/vision/descriptors",
+    vision.Detector: "learns from scenes, and answers with boxes: tests/vision/detection",
 }
 
 

@@ -44,6 +44,10 @@ def label_kind(texts: Sequence[str], values: Sequence[object]) -> type:
     return float if all(map(_JSON_NUMBER.fullmatch, texts)) else str
 
 
+def _kind_of(column: Texts) -> type:
+    return column.kind if isinstance(column, Labels) else str
+
+
 Columns = Mapping[str, Texts | np.ndarray]
 
 
@@ -75,7 +79,10 @@ def _joined(cells: Sequence[pl.Series], separator: str) -> pl.Series:
 
 
 def _csv_lines(batches: Iterable[Columns], is_shown: bool) -> Iterator[pl.Series]:
-    """Text that a spreadsheet would run gets an apostrophe in front."""
+    """Text that a spreadsheet would run gets an apostrophe in front.
+
+    Polars's own writer leaves `x;=1+1` unquoted, unless it is told to quote every text.
+    """
     has_told = False
 
     def cells_of(texts: Iterable[str]) -> pl.Series:
@@ -121,7 +128,7 @@ def _json_values(column: Texts | np.ndarray) -> pl.Series:
             return pl.Series(column).cast(pl.String)
         finite = np.where(np.isfinite(column), column, np.nan)
         return pl.Series(finite, nan_to_null=True).cast(pl.String)
-    spell = json.dumps if getattr(column, "kind", str) is str else str.lower
+    spell = json.dumps if _kind_of(column) is str else str.lower
     return _expanded(_strings(map(spell, column.values)), column.codes)
 
 
@@ -145,5 +152,5 @@ def _typed(column: Texts | np.ndarray) -> pl.Series:
     if not isinstance(column, Texts):
         number = pl.Int64 if column.dtype.kind == "i" else pl.Float64
         return pl.Series(column, dtype=number, nan_to_null=True)
-    values, kind = _strings(column.values), getattr(column, "kind", str)
+    values, kind = _strings(column.values), _kind_of(column)
     return _expanded(values == "True" if kind is bool else values.cast(kind), column.codes)

@@ -1,6 +1,7 @@
 """Any data file as batches of rows in the form that a model takes, in constant memory."""
 
 import itertools
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import spans
 
 _BLOCKS_PER_BATCH = 4
+_BATCH_IMAGES = 256  # a Fisher vector takes a third of a MB
 _ARRAY_ROWS = 1 << 16
 _NAMES_OF_A_TARGET = ("y", "target", "label", "class")
 
@@ -42,6 +44,10 @@ class Reading:
     truth: str | None = None
     target: str | None = None
     keep: Sequence[str] = ()
+
+    @property
+    def table_flags(self) -> dict[str, object]:
+        return {"--keep": self.keep or None, "--target": self.target}
 
 
 @dataclass(frozen=True)
@@ -69,9 +75,7 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Every row, in order. There is at least one. Only images may come from `more` paths."""
     if expected.takes_images:
-        from widemargin.readers.images.batches import read_image_batches  # loads Pillow
-
-        yield from read_image_batches([path, *more], reading)
+        yield from _of_images([path, *more], reading)
         return
     if image_folders.is_image_source(path):
         if expected.takes_pixels:
@@ -91,9 +95,7 @@ def read_batches(
         if form in formats.TABLES:
             yield from _of_table(source, form, expected, reading)
             return
-        if reading.keep or reading.target is not None:
-            flag = "--keep" if reading.keep else "--target"
-            raise InputError(f"{flag} does not apply to {source.name}, which is {form}.")
+        dataset.refuse_flags(source.name, form, reading.table_flags)
         if form == formats.NPZ:
             yield from _of_npz(source, expected, reading.truth)
         elif expected.schema is None:
@@ -103,6 +105,55 @@ def read_batches(
                 f"{source.name} is {form}, but the model was trained on a table. Give it one "
                 f"with the columns {names.some(expected.schema.kinds)}."
             )
+
+
+def _of_images(sources: Sequence[FilePath], reading: Reading) -> Iterator[Batch]:
+    """True classes are the names of folders. Where they are wanted, a broken image is skipped."""
+    from widemargin.readers.images import decoding  # loads Pillow
+
+    paths, labels = _listed_images(sources, reading)
+    found = decoding.survey_images(paths, thread_count(reading.n_jobs))
+    decoding.warn_of_broken(found, "Skipped" if labels else "No prediction for")
+    reasons = [f.reason if isinstance(f, decoding.BrokenImageError) else None for f in found]
+    if labels and all(reasons):
+        raise InputError(f"No image of {image_folders.shown(sources[0])} can be read.")
+    has_errors = any(reasons) and not labels
+    for rows in spans(len(paths), _BATCH_IMAGES):
+        own, lines = np.array(paths[rows], object), np.arange(rows.start, rows.stop) + 1
+        is_whole = np.array([reason is None for reason in reasons[rows]])
+        progress = rows.stop / len(paths)
+        if labels:
+            truth = _texts(labels[rows])[is_whole]
+            yield Batch(own[is_whole], lines[is_whole], truth, progress=progress)
+        else:
+            errors = _texts(reasons[rows]) if has_errors else None
+            yield Batch(own[is_whole], lines, None, {"path": _texts(paths[rows])}, progress, errors)
+
+
+def _listed_images(sources: Sequence[FilePath], reading: Reading) -> tuple[list[str], list[str]]:
+    """The paths, and their labels if true classes are wanted."""
+    name = image_folders.shown(sources[0])
+    exists = any(source == "-" or os.path.lexists(source) for source in sources)
+    if exists and not any(map(image_folders.is_image_source, sources)):
+        raise InputError(
+            f"The model was trained on images, but {name} is not one. Give it image files, or a "
+            "folder of them."
+        )
+    flags = reading.table_flags | {"--index-base": reading.index_base}
+    dataset.refuse_for_images(name, reading.table, flags)
+    if reading.truth == NUMBER:
+        raise InputError("This model predicts a number, but folders hold classes. Use predict.")
+    if reading.truth is not None:
+        paths, labels = image_folders.list_classes(sources[0])
+        return paths.tolist(), labels.tolist()
+    found = image_folders.list_images(sources)
+    image_folders.warn_of_left_out(found.unsupported, image_folders.UNSUPPORTED)
+    return found.paths, []
+
+
+def _texts(cells: Sequence[str | None]) -> Texts:
+    codes = np.array([-1 if cell is None else row for row, cell in enumerate(cells)])
+    return Texts(codes, np.array([cell or "" for cell in cells], object))
 
 
 def _of_npz(source: streams.Source, expected: Expected, truth: str | None) -> Iterator[Batch]:
@@ -125,27 +176,24 @@ def _of_npz(source: streams.Source, expected: Expected, truth: str | None) -> It
 def _of_svmlight(source: streams.Source, expected: Expected, reading: Reading) -> Iterator[Batch]:
     from widemargin.readers.svmlight import reader as svmlight
 
-    threads, need_labels = thread_count(reading.n_jobs), reading.truth is not None
+    need_labels = reading.truth is not None
     numbering = dataset.Numbering(source.name, expected, reading.index_base)
     if not numbering.is_settled:
         source = source.rereadable()
         with source.again() as ahead:
-            for block in svmlight.row_blocks(ahead, np.float64, threads, need_labels):
+            for block in svmlight.row_blocks(ahead, reading.n_jobs, need_labels):
                 numbering.note(svmlight.joined(ahead, [block], keep_spellings=False))
                 if numbering.is_settled:
                     break
-    blocks = svmlight.row_blocks(source, np.float64, threads, need_labels)
-    blocks = itertools.chain([svmlight.first_with_rows(source, blocks)], blocks)
-    while group := list(itertools.islice(blocks, _BLOCKS_PER_BATCH)):
-        if not any(len(rows.labels) for _, rows, _ in group):
-            continue
+    blocks = svmlight.row_blocks(source, reading.n_jobs, need_labels)
+    for group in svmlight.grouped(blocks, _BLOCKS_PER_BATCH):
         parsed = svmlight.joined(source, group, keep_spellings=reading.truth == TEXT)
         truth: Column | None = parsed.y if need_labels else None
         if reading.truth == TEXT:
             values, codes = np.unique(parsed.y, return_inverse=True)
             texts = [parsed.spellings.get(value, str(value)) for value in values.tolist()]
             truth = marks.recoded(codes, list(texts))
-        lines = np.concatenate([svmlight.lines_of(*block) for block in group])
+        lines = np.concatenate([block.row_lines() for block in group])
         yield Batch(numbering.columns(parsed), lines, truth, progress=source.progress())
     numbering.warn()
 

@@ -16,6 +16,7 @@ from widemargin.runtime.files import FilePath
 
 if TYPE_CHECKING:
     from widemargin.readers.svmlight.reader import Parsed
+    from widemargin.runtime.types import Sparse
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Dataset:
     X: Any
     y: np.ndarray
     index_base: int | None = None
-    spellings: dict[Any, str] = field(default_factory=dict)
+    spellings: dict[float, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
@@ -88,38 +89,39 @@ def read_dataset(
     A table's target is by default its last column. It is also given as the file spelled it.
     """
     expected = expected or Expected()
+    of_tables = {"--target": target, "--ignore": ignore or None}
     if image_folders.is_image_source(path):
-        given = {"--target": target, "--ignore": ignore or None, "--index-base": index_base}
-        refuse_for_images(image_folders.shown(path), table, given)
-        return read_class_folders(path)
+        name = image_folders.shown(path)
+        refuse_for_images(name, table, of_tables | {"--index-base": index_base})
+        return Dataset(name, *image_folders.list_classes(path))
     with streams.open_source(path) as source:
         form = checked_format(source, table, index_base, prefer_table=table != DETECTED)
         if form in formats.TABLES:
             from widemargin.readers.tables.reading import open_table, table_of  # loads Polars
 
             origin, blocks = open_table(source, form, table)
-            X, notes = table_of(origin, blocks, target, ignore, need_labels, types)
-            return Dataset(source.name, X, np.empty(0), notes=notes)
-        if target is not None or ignore:
-            flag = "--target" if target is not None else "--ignore"
-            raise InputError(f"{flag} does not apply to {source.name}, which is {form}.")
+            cells, notes = table_of(origin, blocks, target, ignore, need_labels, types)
+            return Dataset(source.name, cells, np.empty(0), notes=notes)
+        refuse_flags(source.name, form, of_tables)
         if form == formats.NPZ:
-            return _from_npz(source, expected, need_labels)
-        return _from_svmlight(source, expected, index_base, need_labels, n_jobs)
+            X, y = npz.read_npz(source, need_labels)
+            check_width(source.name, X, expected)
+            return Dataset(source.name, X, np.empty(0) if y is None else y)
+        from widemargin.readers.svmlight.reader import parse  # npz files need no compiler
+
+        parsed = parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
+        return numbered(source.name, parsed, expected, index_base, need_labels)
 
 
-def read_class_folders(folder: FilePath) -> Dataset:
-    paths, labels, notes = image_folders.list_classes(folder)
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
-    return Dataset(image_folders.shown(folder), np.array(paths, object), np.array(labels))
-
-
-def refuse_for_images(name: str, table: TableOptions, flags: Mapping[str, Any]) -> None:
-    """Refuse the options of tables, and each of these flags whose value is not None."""
-    table.refuse(name, "read as images")
+def refuse_flags(name: str, form: str, flags: Mapping[str, object]) -> None:
+    """Refuse each of these flags whose value is not None."""
     for flag in (flag for flag, value in flags.items() if value is not None):
-        raise InputError(f"{flag} does not apply to {name}, which is read as images.")
+        raise InputError(f"{flag} does not apply to {name}, which is {form}.")
+
+
+def refuse_for_images(name: str, table: TableOptions, flags: Mapping[str, object]) -> None:
+    table.refuse(name, "read as images")
+    refuse_flags(name, "read as images", flags)
 
 
 def checked_format(
@@ -144,27 +146,15 @@ def check_width(name: str, X: np.ndarray, expected: Expected) -> None:
         )
 
 
-def _from_npz(source: streams.Source, expected: Expected, need_labels: bool) -> Dataset:
-    X, y = npz.read_npz(source, need_labels)
-    check_width(source.name, X, expected)
-    return Dataset(source.name, X, np.empty(0) if y is None else y)
-
-
-def _from_svmlight(
-    source: streams.Source,
-    expected: Expected,
-    base: int | None,
-    need_labels: bool,
-    n_jobs: int | None,
+def numbered(
+    name: str, parsed: "Parsed", expected: Expected, base: int | None, need_labels: bool = True
 ) -> Dataset:
-    from widemargin.readers.svmlight import reader as svmlight  # npz files need no compiler
-
-    parsed = svmlight.parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
-    numbering = Numbering(source.name, expected, base)
+    """A whole LIBSVM file, with its features in the expected columns."""
+    numbering = Numbering(name, expected, base)
     X = numbering.columns(parsed)
     numbering.warn()
     y = parsed.y if need_labels else np.empty(0)
-    return Dataset(source.name, X, y, numbering.base, parsed.spellings)
+    return Dataset(name, X, y, numbering.base, parsed.spellings)
 
 
 class Numbering:
@@ -192,7 +182,7 @@ class Numbering:
             return self._highest >= expected.n_features
         return not expected.is_kernel and (self._has_zero or expected.index_base == 0)
 
-    def columns(self, parsed: "Parsed") -> Any:
+    def columns(self, parsed: "Parsed") -> "Sparse":
         self.note(parsed)
         if self.base is None or not self._is_given:
             base = _index_base(self._name, self._has_zero, self._highest, self._expected)

@@ -117,7 +117,7 @@ def line_blocks(source: Source, size: int, encoding: str | None = None) -> Itera
 
     It is turned from `encoding` into UTF-8, which is not checked. By default only UTF-16 is turned.
     """
-    pending: list[Any] = []
+    pending: list[bytes] = []
     waiting = 0
     for piece in _utf8_pieces(source, size, encoding):
         # A final CR may be half of a CRLF, which must not count as two line ends.

@@ -1,4 +1,7 @@
-"""The cores and the memory that this process may really use."""
+"""The cores and the memory that this process may really use.
+
+psutil knows no control groups, and joblib only the topmost, where Slurm and systemd set no limit.
+"""
 
 import functools
 import math
@@ -7,7 +10,6 @@ import sys
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
-_ASSUMED_MEMORY = 8 << 30
 
 
 def available_cores() -> int:
@@ -76,16 +78,9 @@ def _free_system_memory() -> int:
 
 
 def _installed_memory() -> int:
-    try:
-        if sys.platform == "win32":
-            import ctypes
+    import psutil  # takes 35 ms, so Linux goes without
 
-            status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX: its own size, then the total
-            ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
-            return status[1] or _ASSUMED_MEMORY
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
-        return _ASSUMED_MEMORY
+    return psutil.virtual_memory().total
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """A folder of class folders as X and y."""
 
-import warnings
-
 import numpy as np
 
 from widemargin.readers.images.folders import list_classes
@@ -19,7 +17,4 @@ def load_image_folder(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
     so is one of images and their masks.
     """
     refuse_masks(folder)
-    paths, labels, notes = list_classes(folder)
-    for note in notes:
-        warnings.warn(note, stacklevel=2)
-    return np.array(paths, object), np.array(labels)
+    return list_classes(folder)

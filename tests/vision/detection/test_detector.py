@@ -101,7 +101,7 @@ def test_a_saved_state_is_not_trusted(detector, change):
 
 
 def test_files_from_earlier_releases_work_as_they_did():
-    folder = Path(__file__).parents[1] / "fixtures" / "hog"
+    folder = Path(__file__).parents[2] / "fixtures" / "hog"
     old = np.load(folder / "v1.npz")
     assert_allclose(
         wm.load(folder / "v1-detector.wm").detect(old["scene"]), old["boxes"], atol=0.01

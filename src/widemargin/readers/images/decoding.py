@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import (
     BmpImagePlugin,
     ExifTags,
     Image,
+    ImageFile,
     JpegImagePlugin,
     PngImagePlugin,
     PpmImagePlugin,
@@ -36,7 +38,7 @@ ImageSource = FilePath | Image.Image | np.ndarray
 Size = tuple[int, int]
 
 # No other decoder ever sees a file: some of Pillow's start outside programs.
-_DECODERS: dict[str | None, Any] = {
+_DECODERS: dict[str | None, type[ImageFile.ImageFile]] = {
     "JPEG": JpegImagePlugin.JpegImageFile,
     "PNG": PngImagePlugin.PngImageFile,
     "PPM": PpmImagePlugin.PpmImageFile,
@@ -220,7 +222,7 @@ def warn_of_broken(surveyed: Sequence[ImageFacts | BrokenImageError], outcome: s
 
 
 @contextlib.contextmanager
-def _opened(path: FilePath) -> Iterator[Image.Image]:
+def _opened(path: FilePath) -> Iterator[ImageFile.ImageFile]:
     """The image with only its header read. Any failure inside the block is blamed on the file."""
     name = os.fspath(path)
     try:
@@ -239,7 +241,7 @@ def _opened(path: FilePath) -> Iterator[Image.Image]:
     except (BrokenImageError, MemoryError):
         raise
     except Exception as error:  # decoders raise errors of many kinds
-        cause = getattr(error, "strerror", None)
+        cause = error.strerror if isinstance(error, OSError) else None
         cause = cause or f"it is damaged or cut short ({shown(str(error)[:100])})"
         raise BrokenImageError(name, cause) from error
 
@@ -272,6 +274,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _upright(image: Image.Image) -> Image.Image:
+    """Not `ImageOps.exif_transpose`, which writes the metadata again and fails if it is damaged."""
     image.load()
     turn = _TURNS.get(_orientation(image))
     return image if turn is None else image.transpose(turn)
@@ -300,7 +303,7 @@ def _has_no_values(pixels: np.ndarray) -> bool:
     return not (np.isfinite(pixels.flat[0]) or np.isfinite(pixels).any())
 
 
-def _deep_file(path: FilePath, image: Image.Image) -> np.ndarray:
+def _deep_file(path: FilePath, image: ImageFile.ImageFile) -> np.ndarray:
     """The values as the file holds them, upright. `image` is the file, opened but not loaded."""
     if layout := _deep_layout(image):
         return _deep_color(path, *layout)
@@ -320,7 +323,7 @@ def _deep_grey(image: Image.Image) -> np.ndarray:
     return pixels
 
 
-def _deep_layout(image: Any) -> tuple[str, ...] | None:
+def _deep_layout(image: ImageFile.ImageFile) -> tuple[str, ...] | None:
     """The channels and byte order of a 16-bit file with several channels, until it is loaded."""
     arguments = image.tile[0][3] if image.tile else None
     found = _DEEP_COLOR.fullmatch(str(arguments[0] if isinstance(arguments, tuple) else arguments))
@@ -335,7 +338,6 @@ def _deep_color(path: FilePath, channels: str, order: str) -> np.ndarray:
             arguments = (layout, *tile[3][1:]) if isinstance(tile[3], tuple) else layout
             return getattr(tile, "_make", tuple)([*tile[:3], arguments])
 
-        image: Any
         with _opened(path) as image:
             image.tile = list(map(relaid, image.tile))
             return np.asarray(_upright(image))
@@ -351,7 +353,7 @@ def _deep_color(path: FilePath, channels: str, order: str) -> np.ndarray:
     return pixels[..., :3] if channels == "RGBX" else pixels
 
 
-def _checked_array(source: Any) -> np.ndarray:
+def _checked_array(source: ArrayLike) -> np.ndarray:
     pixels = np.asarray(source)
     has_channels = pixels.ndim == 3 and 1 <= pixels.shape[2] <= 4
     if pixels.dtype.kind not in "biuf" or not (pixels.ndim == 2 or has_channels):

@@ -3,14 +3,18 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 
 FORMATS = "JPEG, PNG, PGM/PPM, BMP, TIFF or WebP"
+UNSUPPORTED = f"image(s) that are not {FORMATS}"
 
 _ENDINGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 _ENDINGS |= {".pbm", ".pgm", ".ppm", ".pnm"}
@@ -69,8 +73,8 @@ def list_images(sources: FilePath | Iterable[FilePath]) -> ImageFiles:
     return found
 
 
-def list_classes(folder: FilePath) -> tuple[list[str], list[str], list[str]]:
-    """The images in a folder's class folders, their labels, and notes on what was left out."""
+def list_classes(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
+    """The images in a folder's class folders, and their labels. It warns of what is left out."""
     if Path(folder).is_file():
         raise InputError(f"{shown(folder)} is a file. Give a folder with one folder per class.")
     found = list_images(folder)
@@ -88,17 +92,16 @@ def list_classes(folder: FilePath) -> tuple[list[str], list[str], list[str]]:
         for entry in _entries(os.fspath(folder))
         if _is_folder(entry) and _label(entry.name) not in labels
     ]
-    notes = [
-        f"Left out {len(paths):,} {what}, such as {shown(paths[0])}."
-        for paths, what in (
-            (loose, "image(s) in no class folder"),
-            (found.unsupported, f"image(s) that are not {FORMATS}"),
-            (empty, "folder(s) without images"),
-        )
-        if paths
-    ]
-    paths = [path for path, label in pairs if label is not None]
-    return paths, [label for label in found.labels if label is not None], notes
+    warn_of_left_out(loose, "image(s) in no class folder")
+    warn_of_left_out(found.unsupported, UNSUPPORTED)
+    warn_of_left_out(empty, "folder(s) without images")
+    paths, names = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
+    return np.array(paths, object), np.array(names)
+
+
+def warn_of_left_out(paths: Sequence[str], what: str) -> None:
+    if paths:
+        warnings.warn(f"Left out {len(paths):,} {what}, such as {shown(paths[0])}.", stacklevel=4)
 
 
 def _refuse_splits(folder: FilePath, found: ImageFiles) -> None:

@@ -2,26 +2,30 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from widemargin.readers.out_of_core.parts import Limit, Parts
-from widemargin.readers.table import NUMBER, TEXT, Table, Texts
+from widemargin.readers.table import NUMBER, TEXT, Column, Table, Texts
 from widemargin.runtime.disk import DiskArray, require_disk
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 from widemargin.runtime.forks import in_new_process, inherits
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix
 
 _CHUNK_VALUES = 1 << 20
 _GLANCE = Limit(10_000, 1_000_000)  # enough to tell the kinds of the columns
 
+Arrays = Sequence[Matrix | ArrayLike]  # X, y and perhaps the rows' weights
+
 
 def read_chunks(
-    data: FilePath | Iterable[Sequence[Any]],
+    data: FilePath | Iterable[Arrays],
     *,
     target: str | None = None,
     ignore: Sequence[str] = (),
@@ -31,12 +35,31 @@ def read_chunks(
 
     They are kept in the temporary folder until they are no longer used, or the process ends.
 
-    Args:
-        data: A CSV, Parquet or LIBSVM file, or a folder of such parts. A table's features must be
-            numbers. Or any iterable of `(X, y)`, or of `(X, y, sample_weight)`, which gives three.
-        target: A table's column of labels; by default the last.
-        ignore: A table's columns to leave out.
-        n_jobs: Threads for parsing.
+    Parameters
+    ----------
+    data : str, path or iterable
+        A CSV, Parquet or LIBSVM file, or a folder of such parts. A table's features must be
+        numbers. Or any iterable of `(X, y)`, or of `(X, y, sample_weight)`.
+    target : str or None, default=None
+        A table's column of labels. None is the last.
+    ignore : list of str, default=()
+        A table's columns to leave out.
+    n_jobs : int or None, default=None
+        Threads for parsing. None is all the cores that may be used.
+
+    Returns
+    -------
+    X, y : arrays on disk
+        Pass them to `fit`. Batches with weights give the weights as a third array.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import widemargin as wm
+    >>> blocks = np.random.default_rng(0).normal(size=(5, 100, 2))
+    >>> X, y = wm.read_chunks((block, block @ [2, -1]) for block in blocks)
+    >>> wm.Ridge().fit(X, y).coef_.round(1)
+    array([ 2., -1.])
     """
     if not isinstance(data, str | os.PathLike):
         if target is not None or ignore:
@@ -68,10 +91,11 @@ def _read(
             "ignore=, or use `widemargin train`, which encodes such columns."
         )
     for batch in parts.batches(sample, truth):
+        assert batch.truth is not None
         yield _numbers(parts.name, batch.X, list(kinds), batch.truth)
 
 
-def spill(batches: Iterable[Sequence[Any]], rows: int = 0) -> tuple[DiskArray, ...]:
+def spill(batches: Iterable[Arrays], rows: int = 0) -> tuple[DiskArray, ...]:
     """Each place of the batches as one array. Given all the `rows`, it foresees a full disk."""
     with contextlib.ExitStack() as stack:
         arrays: list[DiskArray] = []
@@ -90,9 +114,9 @@ def spill(batches: Iterable[Sequence[Any]], rows: int = 0) -> tuple[DiskArray, .
     return tuple(arrays)
 
 
-def _even_chunks(batches: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
+def _even_chunks(batches: Iterable[Arrays]) -> Iterator[list[Matrix]]:
     """Small batches are joined and large ones are cut, to about `_CHUNK_VALUES`."""
-    held: list[list[Any]] = []
+    held: list[list[Matrix]] = []
     values = 0
     for batch in map(_checked, _under_one_header(batches)):
         count = batch[0].shape[0]
@@ -106,9 +130,9 @@ def _even_chunks(batches: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
         yield _joined(held)
 
 
-def _under_one_header(batches: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+def _under_one_header(batches: Iterable[Arrays]) -> Iterator[Arrays]:
     """Frames are taken by position, so their columns must agree."""
-    first: list[Any] = []
+    first: list[Hashable] = []
     for batch in batches:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise InputError("Each batch must be (X, y), or (X, y, sample_weight).")
@@ -118,7 +142,7 @@ def _under_one_header(batches: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any
         yield batch
 
 
-def _joined(batches: list[list[Any]]) -> list[Any]:
+def _joined(batches: list[list[Matrix]]) -> list[Matrix]:
     features, *others = zip(*batches, strict=True)
     if len({part.shape[1] for part in features}) > 1:
         raise InputError("Every batch needs the same number of features.")
@@ -130,7 +154,7 @@ def _joined(batches: list[list[Any]]) -> list[Any]:
     return [X, *map(np.concatenate, others)]
 
 
-def _checked(batch: Sequence[Any]) -> list[Any]:
+def _checked(batch: Arrays) -> list[Matrix]:
     X = sp.csr_matrix(batch[0]) if sp.issparse(batch[0]) else np.asarray(batch[0])
     others = [np.asarray(part) for part in batch[1:]]
     if X.ndim != 2 or any(part.shape[:1] != X.shape[:1] for part in others):
@@ -149,7 +173,7 @@ def _plain(values: np.ndarray) -> np.ndarray:
     return plain
 
 
-def _numbers(name: str, table: Table, features: list[str], truth: Any) -> tuple[Any, Any]:
+def _numbers(name: str, table: Table, features: list[str], truth: Column) -> Arrays:
     X = np.column_stack([np.asarray(table.columns[column]) for column in features])
     is_blank = truth.codes < 0 if isinstance(truth, Texts) else np.isnan(truth)
     for row, place in np.argwhere(np.column_stack([np.isnan(X), is_blank]))[:1]:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -30,6 +30,8 @@ _PACKING = 4
 _MOST_GROWTH = 2000  # of any file, however well it is packed
 _FEWEST_ROWS = 2000
 _BLOCKS_AT_ONCE = 8
+
+Block = TypeVar("Block")
 
 
 class Limit(NamedTuple):
@@ -93,9 +95,7 @@ class Parts:
             form = self._format(source)
         if form in formats.TABLES:
             return self._sample_table(limit, seed, target, ignore)
-        if target is not None or ignore:
-            flag = "--target" if target is not None else "--ignore"
-            raise InputError(f"{flag} does not apply to {self.name}, which is {form}.")
+        dataset.refuse_flags(self.name, form, {"--target": target, "--ignore": ignore or None})
         return self._sample_svmlight(limit, seed)
 
     def batches(self, sample: Dataset, truth: str) -> Iterator[Batch]:
@@ -126,7 +126,9 @@ class Parts:
     ) -> tuple[Dataset, int]:
         from widemargin.readers.tables import reading, rows  # loads Polars
 
-        drawn = _Drawn(limit, seed, rows.Rows.copied_where, lambda b: b.frame.width * len(b.lines))
+        drawn = _Reservoir(
+            limit, seed, rows.Rows.copied_where, lambda b: b.frame.width * len(b.lines)
+        )
         first = None
         for source, form in self._sources(formats.TABLES):
             origin, blocks = reading.open_table(source, form, self.table)
@@ -152,7 +154,7 @@ class Parts:
         def take(part: svmlight.Parsed, mask: np.ndarray) -> svmlight.Parsed:
             return part._replace(X=part.X[mask], y=part.y[mask])
 
-        drawn = _Drawn(limit, seed, take, lambda part: part.X.nnz)
+        drawn = _Reservoir(limit, seed, take, lambda part: part.X.nnz)
         spellings: dict[float, str] = {}
         for source, _ in self._sources([formats.SVMLIGHT]):
             for part in svmlight.parsed_parts(source, self.n_jobs, _BLOCKS_AT_ONCE, spellings):
@@ -162,29 +164,32 @@ class Parts:
         for part in parts:
             part.X.resize(part.X.shape[0], width)
         X, y = sp.vstack([p.X for p in parts], "csr"), np.concatenate([p.y for p in parts])
-        numbering = dataset.Numbering(self.name, Expected(), self.index_base)
-        X = numbering.columns(svmlight.Parsed(X, y, {}, any(p.has_index_zero for p in parts)))
-        numbering.warn()
-        return Dataset(self.name, X, y, numbering.base, spellings, self._notes()), drawn.offered
+        parsed = svmlight.Parsed(X, y, spellings, any(p.has_index_zero for p in parts))
+        sample = dataset.numbered(self.name, parsed, Expected(), self.index_base)
+        return replace(sample, notes=self._notes()), drawn.offered
 
     def _notes(self) -> tuple[str, ...]:
         return (f"{len(self.paths):,} parts",) if len(self.paths) > 1 else ()
 
 
-class _Drawn:
+class _Reservoir(Generic[Block]):
     """Every row gets a random key, and those below a level are held. It falls as rows come."""
 
     def __init__(
-        self, limit: Limit, seed: int, take: Callable[..., Any], size: Callable[[Any], int]
+        self,
+        limit: Limit,
+        seed: int,
+        take: Callable[[Block, np.ndarray], Block],
+        size: Callable[[Block], int],
     ) -> None:
-        self.blocks: list[Any] = []
+        self.blocks: list[Block] = []
         self.offered = 0
         self._keys: list[np.ndarray] = []
         self._limit, self._take, self._size = limit, take, size
         self._random, self._level = np.random.default_rng(seed), 1.0
         self._rows = self._values = 0
 
-    def offer(self, block: Any, count: int) -> None:
+    def offer(self, block: Block, count: int) -> None:
         self.offered += count
         self._hold(block, self._random.random(count))
         while self._rows > self._limit.rows or (
@@ -196,7 +201,7 @@ class _Drawn:
             while held:
                 self._hold(*held.pop(0))
 
-    def _hold(self, block: Any, keys: np.ndarray) -> None:
+    def _hold(self, block: Block, keys: np.ndarray) -> None:
         is_held = keys < self._level
         self.blocks.append(self._take(block, is_held))
         self._keys.append(keys[is_held])

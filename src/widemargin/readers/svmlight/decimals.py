@@ -7,14 +7,20 @@ keeps the first that reads back as the same number.
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from widemargin.runtime.jit import jit
+
+_Words = Sequence[ir.Value]
+_Intrinsic = tuple[Signature, Callable[..., ir.Value]]
 
 LONGEST_NUMBER = 26  # bytes that `write_number` may need
 
@@ -40,10 +46,10 @@ _EXACT_POWERS = np.array([float(10**power) for power in range(23)])
 
 
 @intrinsic
-def _high_product(typing_context: Any, a: Any, b: Any) -> Any:
+def _high_product(typing_context: Context, a: types.Type, b: types.Type) -> _Intrinsic:
     """The upper half of the 128-bit product of two unsigned words."""
 
-    def emit(context: Any, builder: Any, signature: Any, words: Any) -> Any:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, words: _Words) -> ir.Value:
         wide = ir.IntType(128)
         product = builder.mul(*(builder.zext(word, wide) for word in words))
         return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
@@ -52,8 +58,8 @@ def _high_product(typing_context: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def _leading_zeros(typing_context: Any, word: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, words: Any) -> Any:
+def _leading_zeros(typing_context: Context, word: types.Type) -> _Intrinsic:
+    def emit(context: BaseContext, builder: ir.IRBuilder, _: Signature, words: _Words) -> ir.Value:
         return builder.ctlz(words[0], ir.IntType(1)(0))
 
     return types.int64(types.uint64), emit
@@ -66,7 +72,7 @@ def _binary_exponent(power: int) -> int:
 
 
 @jit(inline=True)
-def _nearest_float(digits: Any, power: int) -> float:
+def _nearest_float(digits: np.uint64, power: int) -> float:
     """digits * 10**power, correctly rounded. NaN outside the range of normal numbers."""
     if digits <= np.uint64(1 << 53) and -22 <= power <= 22:
         if power < 0:

@@ -24,7 +24,7 @@ _QUERY = re.compile(f"qid:{_NUMBER.pattern}")
 _TIDY = str.maketrans({"\ufeff": " ", "\u200b": " ", "\x1a": " ", "\u2212": "-"})
 
 
-class Rows(NamedTuple):
+class CsrArrays(NamedTuple):
     """Rows in CSR form. An absent label is NaN; `starts` holds each row's place in the text."""
 
     labels: np.ndarray
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
 class Block(NamedTuple):
     """The rows of a block, and its number of lines. After a `problem`, the lines before it."""
 
-    rows: Rows
+    rows: CsrArrays
     lines: int
     problem: str | None = None
 
@@ -48,7 +48,7 @@ def parse_block(text: bytes, largest: float, need_labels: bool) -> Block:
         raise ValueError("the compiled loops rely on a final line break")
     codes = np.frombuffer(text, np.uint8)
     lines, colons = _count_lines_and_colons(codes)
-    rows = Rows(
+    rows = CsrArrays(
         np.empty(lines),
         np.empty(lines, np.int64),
         np.zeros(lines + 1, np.int64),
@@ -65,7 +65,7 @@ def parse_block(text: bytes, largest: float, need_labels: bool) -> Block:
         at, row = _parse_regular_lines(codes, at + len(line), row, *rows, largest, need_labels)
     count = rows.indptr[row]
     lengths = (row, row, row + 1, count, count)
-    return Block(Rows(*(array[:n] for array, n in zip(rows, lengths, strict=True))), lines)
+    return Block(CsrArrays(*(array[:n] for array, n in zip(rows, lengths, strict=True))), lines)
 
 
 def label_text(text: bytes, start: int) -> str:
@@ -89,7 +89,7 @@ def _words(line: bytes) -> list[str]:
 
 
 def _parse_odd_line(
-    line: bytes, start: int, row: int, rows: Rows, largest: float, need_labels: bool
+    line: bytes, start: int, row: int, rows: CsrArrays, largest: float, need_labels: bool
 ) -> bool:
     """Store the line as this row, and say whether it was one. A ValueError says what is wrong."""
     words = _words(line)

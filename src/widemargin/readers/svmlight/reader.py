@@ -4,13 +4,14 @@ import itertools
 import warnings
 from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from widemargin.readers import streams
-from widemargin.readers.svmlight.parser import MAX_FEATURE_INDEX, Rows, label_text, parse_block
+from widemargin.readers.svmlight.parser import MAX_FEATURE_INDEX, CsrArrays, label_text, parse_block
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 from widemargin.runtime.limits import thread_count
@@ -27,8 +28,12 @@ class TextBlock(NamedTuple):
     """Whole lines, the rows in them, and the number of the first line."""
 
     text: bytes
-    rows: Rows
+    rows: CsrArrays
     line: int
+
+    def row_lines(self) -> np.ndarray:
+        breaks = np.flatnonzero(np.frombuffer(self.text, np.uint8) == self.text[-1])
+        return self.line + np.searchsorted(breaks, self.rows.starts)
 
 
 class Parsed(NamedTuple):
@@ -62,24 +67,48 @@ def read_svmlight(
     path: FilePath,
     *,
     n_features: int | None = None,
-    dtype: Any = np.float64,
+    dtype: DTypeLike = np.float64,
     zero_based: bool | Literal["auto"] = "auto",
     n_jobs: int | None = None,
 ) -> tuple[sp.csr_matrix, np.ndarray]:
-    """Read a LIBSVM / svmlight file as a CSR matrix `X` and float64 labels `y`.
+    """Read a LIBSVM / svmlight file as a sparse matrix and its labels.
 
-    Args:
-        path: A file, or "-" for standard input. It may be packed with gzip, bzip2 or xz.
-        n_features: The width of `X`; by default, up to the highest index. For a test file, give
-            the training width: features beyond it are left out, with a warning.
-        dtype: float64 or float32, the type of `X`.
-        zero_based: Whether the first feature is number 0 or 1. "auto" means 1 unless the file has
-            an index 0. Give True for the test file of a zero-based training file, as it may
-            happen to have none.
-        n_jobs: The number of threads; by default, all cores.
+    Parameters
+    ----------
+    path : str or path
+        A file, or "-" for standard input. It may be packed with gzip, bzip2 or xz.
+    n_features : int or None, default=None
+        The width of `X`. None reaches the highest index. For a test file, give the training
+        width: features beyond it are left out, with a warning.
+    dtype : float64 or float32, default=float64
+        The type of `X`.
+    zero_based : bool or 'auto', default='auto'
+        Whether the first feature is number 0. 'auto' means 1 unless the file has an index 0. Give
+        True for the test file of a zero-based training file, as it may happen to have none.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that may be used.
 
-    Raises:
-        InputError: The file cannot be read. The message names the first bad line.
+    Returns
+    -------
+    X : CSR matrix of shape (rows, features)
+    y : float64 array of shape (rows,)
+
+    Raises
+    ------
+    InputError
+        The file cannot be read. The message names the first bad line.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> with open("small.svm", "w") as file:
+    ...     print("+1 1:0.5 3:2", "-1 2:1", sep="\\n", file=file)
+    >>> X, y = wm.read_svmlight("small.svm")
+    >>> X.toarray()
+    array([[0.5, 0. , 2. ],
+           [0. , 1. , 0. ]])
+    >>> y
+    array([ 1., -1.])
     """
     if zero_based not in (True, False, "auto"):
         raise InputError(f"zero_based must be True, False or 'auto'; got {zero_based!r}.")
@@ -107,41 +136,28 @@ def read_svmlight(
 def parse(
     source: streams.Source,
     *,
-    dtype: Any = np.float64,
+    dtype: DTypeLike = np.float64,
     n_jobs: int | None = None,
     need_labels: bool = True,
     keep_spellings: bool = False,
 ) -> Parsed:
     """The whole file. `keep_spellings` notes how each label was first written."""
-    blocks = row_blocks(source, dtype, thread_count(n_jobs), need_labels)
-    return joined(
-        source, itertools.chain([first_with_rows(source, blocks)], blocks), keep_spellings
-    )
+    return joined(source, row_blocks(source, n_jobs, need_labels, dtype), keep_spellings)
+
+
+def grouped(blocks: Iterator[TextBlock], size: int) -> Iterator[list[TextBlock]]:
+    while group := list(itertools.islice(blocks, size)):
+        yield group
 
 
 def parsed_parts(
     source: streams.Source, n_jobs: int | None, blocks_each: int, spellings: dict[float, str]
 ) -> Iterator[Parsed]:
     """The file, a few blocks at a time. New labels are added to `spellings`."""
-    blocks = row_blocks(source, np.float64, thread_count(n_jobs), need_labels=True)
-    blocks = itertools.chain([first_with_rows(source, blocks)], blocks)
-    while group := list(itertools.islice(blocks, blocks_each)):
+    for group in grouped(row_blocks(source, n_jobs, need_labels=True), blocks_each):
         part = joined(source, group, len(spellings) < _MOST_SPELLINGS)
         spellings |= part.spellings | spellings
         yield part._replace(spellings={})
-
-
-def first_with_rows(source: streams.Source, blocks: Iterator[TextBlock]) -> TextBlock:
-    for block in blocks:
-        if len(block.rows.labels):
-            return block
-    raise InputError(f"{source.name} has no rows of data. {_FORM}")
-
-
-def lines_of(text: bytes, rows: Rows, line: int) -> np.ndarray:
-    """The line of each row of a block."""
-    breaks = np.flatnonzero(np.frombuffer(text, np.uint8) == text[-1])
-    return line + np.searchsorted(breaks, rows.starts)
 
 
 def joined(source: streams.Source, parts: Iterable[TextBlock], keep_spellings: bool) -> Parsed:
@@ -163,12 +179,12 @@ def joined(source: streams.Source, parts: Iterable[TextBlock], keep_spellings: b
 
 
 def row_blocks(
-    source: streams.Source, dtype: Any, threads: int, need_labels: bool
+    source: streams.Source, n_jobs: int | None, need_labels: bool, dtype: DTypeLike = np.float64
 ) -> Iterator[TextBlock]:
-    """Each block's text and rows, in order. Memory does not grow with the file."""
-    largest = float(np.finfo(dtype).max)
+    """The blocks that have rows, in order. Memory does not grow with the file."""
+    largest, threads = float(np.finfo(dtype).max), thread_count(n_jobs)
     texts = streams.line_blocks(source, _BLOCK_BYTES)
-    line = 1
+    line, has_rows = 1, False
     while True:
         batch, too_long = [], False
         try:
@@ -181,10 +197,13 @@ def row_blocks(
             line += lines
             if problem:
                 raise InputError(f"{source.name}, line {line}: {problem}. {_FORM}")
-            values = rows.values.astype(dtype, copy=False)
-            yield TextBlock(text, rows._replace(values=values), line - lines)
+            if len(rows.labels):
+                has_rows, values = True, rows.values.astype(dtype, copy=False)
+                yield TextBlock(text, rows._replace(values=values), line - lines)
         if too_long:
             limit = f"the limit of {streams.MAX_LINE_BYTES >> 20} MiB"
             raise InputError(f"{source.name}, line {line}: it is longer than {limit}. {_FORM}")
         if not batch:
-            return
+            break
+    if not has_rows:
+        raise InputError(f"{source.name} has no rows of data. {_FORM}")

@@ -4,13 +4,15 @@ import bz2
 import contextlib
 import functools
 import gzip
+import io
 import lzma
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from widemargin.readers.svmlight.decimals import LONGEST_NUMBER, write_number
 from widemargin.readers.svmlight.parser import COLON, LF, MAX_FEATURE_INDEX, SPACE
@@ -19,9 +21,10 @@ from widemargin.runtime.files import FilePath, atomic_write
 from widemargin.runtime.jit import jit
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.types import Matrix, Sparse, issparse
 
 _BLOCK_VALUES = 1 << 17
-_PACKERS: dict[str, Callable[[Any], Any]] = {
+_PACKERS: dict[str, Callable[[IO[bytes]], io.BufferedIOBase]] = {
     ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
     ".bz2": lambda file: bz2.open(file, "wb"),  # noqa: SIM115
     ".xz": lambda file: lzma.open(file, "wb"),  # noqa: SIM115
@@ -29,26 +32,45 @@ _PACKERS: dict[str, Callable[[Any], Any]] = {
 
 
 def write_svmlight(
-    X: Any, y: Any, path: FilePath, *, zero_based: bool = False, n_jobs: int | None = None
+    X: Matrix | ArrayLike,
+    y: ArrayLike,
+    path: FilePath,
+    *,
+    zero_based: bool = False,
+    n_jobs: int | None = None,
 ) -> None:
     """Write a dense or sparse matrix and its numeric labels as a LIBSVM / svmlight file.
 
     Zeros are left out, except that the first row names the last feature, and feature 0, if no
     other row does: the width and the numbering then survive.
 
-    Args:
-        X: One row per sample. Values are written as float64, with the digits that make them exact.
-        y: One number per row.
-        path: A name that ends in .gz, .bz2 or .xz is compressed. An older file is replaced only
-            once the new one is whole.
-        zero_based: Number the features from 0. LIBSVM numbers them from 1.
-        n_jobs: The number of threads; by default, all cores.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (rows, features)
+        Values are written as float64, with the digits that make them exact.
+    y : array-like of shape (rows,)
+        One number for each row.
+    path : str or path
+        A name that ends in .gz, .bz2 or .xz is compressed. An older file is replaced only once
+        the new one is whole.
+    zero_based : bool, default=False
+        Number the features from 0. LIBSVM numbers them from 1.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that may be used.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from pathlib import Path
+    >>> wm.write_svmlight([[0.5, 0, 2], [0, 1, 0]], [1, -1], "small.svm")
+    >>> Path("small.svm").read_text().splitlines()
+    ['1 1:0.5 3:2', '-1 2:1']
     """
-    X, y = _checked(X, y)
+    X, y = _checked(X if issparse(X) else np.asarray(X), np.asarray(y))
     base = 0 if zero_based else 1
     edges = {0, X.shape[1] - 1} if zero_based else {X.shape[1] - 1}
     unused = [column for column in edges if not (X[:, column : column + 1] != 0).sum()]
-    per_row = X.nnz // len(y) if sp.issparse(X) else X.shape[1]
+    per_row = X.nnz // len(y) if issparse(X) else X.shape[1]
     blocks = spans(len(y), max(1, _BLOCK_VALUES // (per_row + 1)))
     threads = thread_count(n_jobs)
     task = functools.partial(_block_text, X, y, base, unused)
@@ -59,8 +81,7 @@ def write_svmlight(
                 stream.write(text.data)
 
 
-def _checked(X: Any, y: Any) -> tuple[Any, np.ndarray]:
-    X, y = X if sp.issparse(X) else np.asarray(X), np.asarray(y)
+def _checked(X: Matrix, y: np.ndarray) -> tuple[Matrix, np.ndarray]:
     if X.ndim != 2 or 0 in X.shape:
         raise InputError(f"X must be a matrix with rows and columns; its shape is {X.shape}.")
     if X.shape[1] > MAX_FEATURE_INDEX:
@@ -70,10 +91,10 @@ def _checked(X: Any, y: Any) -> tuple[Any, np.ndarray]:
     X, y = _numbers("X", X), _numbers("y", y).astype(np.float64).ravel()
     if not np.isfinite(y).all():
         raise InputError(f"y[{np.argmin(np.isfinite(y))}] is not a finite number.")
-    return sp.csr_matrix(X) if sp.issparse(X) else X, y
+    return sp.csr_matrix(X) if issparse(X) else X, y
 
 
-def _numbers(name: str, array: Any) -> Any:
+def _numbers(name: str, array: Matrix) -> Matrix:
     if array.dtype.kind == "O":
         with contextlib.suppress(ValueError, TypeError):
             array = array.astype(np.float64)
@@ -82,7 +103,7 @@ def _numbers(name: str, array: Any) -> Any:
     return array
 
 
-def _block_text(X: Any, y: np.ndarray, base: int, unused: list[int], rows: slice) -> np.ndarray:
+def _block_text(X: Matrix, y: np.ndarray, base: int, unused: list[int], rows: slice) -> np.ndarray:
     block = sp.csr_matrix(X[rows].astype(np.float64))
     block.sum_duplicates()
     block.eliminate_zeros()
@@ -99,7 +120,7 @@ def _block_text(X: Any, y: np.ndarray, base: int, unused: list[int], rows: slice
     return _text(y[rows], indptr, indices + base, values)
 
 
-def rows_text(X: Any, y: np.ndarray, base: int) -> bytes:
+def rows_text(X: Sparse, y: np.ndarray, base: int) -> bytes:
     """The lines for the stored values of a canonical CSR matrix. All numbers must be finite."""
     indptr, indices = X.indptr.astype(np.int64), X.indices.astype(np.int64) + base
     return _text(y.astype(np.float64), indptr, indices, X.data.astype(np.float64)).tobytes()
