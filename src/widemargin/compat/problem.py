@@ -1,15 +1,15 @@
 """A data file as LIBSVM sees it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.readers import streams
-from widemargin.readers.svmlight import reader as svmlight
+from widemargin.readers.svmlight.reader import parse
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
+from widemargin.runtime.types import Sparse
 from widemargin.storage.libsvm.text import MAX_INTEGER
 
 
@@ -18,13 +18,13 @@ class Problem:
     """Feature i is column i of X. For a precomputed kernel, feature 0 is the row's number."""
 
     name: str
-    X: Any
+    X: Sparse
     y: np.ndarray
 
     def __getitem__(self, rows: np.ndarray) -> "Problem":
         return Problem(self.name, self.X[rows], self.y[rows])
 
-    def columns_from(self, base: int, width: int) -> Any:
+    def columns_from(self, base: int, width: int) -> Sparse:
         """X for a model of `width` features from `base`. A stray feature 0 goes beyond those."""
         if not base:
             return self.X
@@ -63,5 +63,5 @@ class Problem:
 
 def read_problem(path: str) -> Problem:
     with streams.open_source(path) as source:
-        parsed = svmlight.parse(source)
+        parsed = parse(source)
     return Problem(source.name, parsed.X, parsed.y)

@@ -1,7 +1,6 @@
 """The lines that svm-train prints about each problem that it solved."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +8,9 @@ from widemargin.compat.predicting import LAPLACE
 from widemargin.compat.problem import Problem
 from widemargin.compat.training import Settings, Trained
 from widemargin.kernels.layout import to_dense
+from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.models.voting import class_pairs
+from widemargin.storage.libsvm.svm_model import SvmModel
 
 
 def summary_lines(problem: Problem, settings: Settings, trained: Trained) -> Iterator[str]:
@@ -17,18 +18,20 @@ def summary_lines(problem: Problem, settings: Settings, trained: Trained) -> Ite
     if estimator is None:
         yield "WARNING: training data in only one class. See README for details."
     elif settings.task == "classify":
-        yield from _pair_lines(problem, settings, trained)
+        yield from _pair_lines(problem, settings, model, estimator)
     else:
-        yield from _single_lines(problem, settings, trained)
+        yield from _single_lines(problem, settings, model, estimator)
     if settings.task == "classify":
         yield f"Total nSV = {model.coef.shape[1]}"
     elif model.prob_a is not None:
         yield f"{LAPLACE} {model.prob_a[0]:g}"
 
 
-def _pair_lines(problem: Problem, settings: Settings, trained: Trained) -> Iterator[str]:
-    model, estimator = trained
-    count, sizes = len(model.labels), np.bincount(problem.classes()[1])
+def _pair_lines(
+    problem: Problem, settings: Settings, model: SvmModel, estimator: SupportVectorMachine
+) -> Iterator[str]:
+    labels, codes = problem.classes()
+    count, sizes = len(labels), np.bincount(codes)
     pairs, sign = class_pairs(count), -1 if count == 2 else 1
     all_coef = sign * to_dense(estimator.dual_coef_)
     coefs = np.split(all_coef, np.cumsum(estimator.n_support_)[:-1], axis=1)
@@ -38,7 +41,7 @@ def _pair_lines(problem: Problem, settings: Settings, trained: Trained) -> Itera
         own = np.flatnonzero((pairs == code).any(axis=1))
         sums = sign * _sums(problem, estimator, rows, own)
         norms[own] += (coef.T * sums).sum(axis=0)
-    costs = [settings.C * settings.weights.get(label, 1.0) for label in model.labels.tolist()]
+    costs = [settings.C * settings.weights.get(label, 1.0) for label in labels.tolist()]
     for pair, (first, second) in enumerate(pairs.tolist()):
         halves = np.abs(coefs[first][second - 1]), np.abs(coefs[second][first])
         alpha, rows = np.concatenate(halves), sizes[first] + sizes[second]
@@ -53,8 +56,9 @@ def _pair_lines(problem: Problem, settings: Settings, trained: Trained) -> Itera
         yield from _lines(estimator.n_iter_[pair], extra, objective, model.rho[pair], alpha, bounds)
 
 
-def _single_lines(problem: Problem, settings: Settings, trained: Trained) -> Iterator[str]:
-    model, estimator = trained
+def _single_lines(
+    problem: Problem, settings: Settings, model: SvmModel, estimator: SupportVectorMachine
+) -> Iterator[str]:
     coef, targets = to_dense(estimator.dual_coef_)[0], problem.y[estimator.support_]
     sums = _sums(problem, estimator, estimator.support_, np.zeros(1, np.intp))[:, 0]
     alpha, objective, bound, extra = np.abs(coef), coef @ sums / 2, 1.0, []
@@ -71,7 +75,9 @@ def _single_lines(problem: Problem, settings: Settings, trained: Trained) -> Ite
     yield from _lines(estimator.n_iter_, extra, objective, model.rho[0], alpha, bound)
 
 
-def _sums(problem: Problem, estimator: Any, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+def _sums(
+    problem: Problem, estimator: SupportVectorMachine, rows: np.ndarray, outputs: np.ndarray
+) -> np.ndarray:
     """These training rows' scores, without the intercepts."""
     if not len(rows):
         return np.empty((0, len(outputs)))
@@ -81,12 +87,17 @@ def _sums(problem: Problem, estimator: Any, rows: np.ndarray, outputs: np.ndarra
     return estimator._evaluate(X, lambda scores: scores[:, outputs]) - estimator.intercept_[outputs]
 
 
-def _at_bound(alpha: np.ndarray, bounds: Any) -> np.ndarray:
+def _at_bound(alpha: np.ndarray, bounds: float | np.ndarray) -> np.ndarray:
     return (alpha > 0) & (alpha >= bounds * (1 - 1e-9))
 
 
 def _lines(
-    steps: int, extra: list[str], objective: float, rho: float, alpha: np.ndarray, bounds: Any
+    steps: int,
+    extra: list[str],
+    objective: float,
+    rho: float,
+    alpha: np.ndarray,
+    bounds: float | np.ndarray,
 ) -> list[str]:
     return [
         "*",

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,14 +11,16 @@ import widemargin as wm
 from widemargin.compat.folds import draw_folds
 from widemargin.compat.predicting import predict
 from widemargin.compat.problem import Problem
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.kernels.external import Precomputed
+from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.runtime.errors import InputError
 from widemargin.storage.export.parts import take_apart
 from widemargin.storage.export.text_models import to_libsvm
 from widemargin.storage.libsvm.svm_model import KERNELS, MARKS, TASKS, SvmModel
 
-_ESTIMATORS = dict(zip(TASKS, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"), strict=True))
+_ESTIMATORS = dict(zip(TASKS, (wm.SVC, wm.NuSVC, wm.OneClassSVM, wm.SVR, wm.NuSVR), strict=True))
 _FOLDS_FOR_ERRORS = 5
 
 
@@ -62,7 +64,7 @@ class Trained(NamedTuple):
     """The model, and the estimator behind it, which is None if there was one class only."""
 
     model: SvmModel
-    estimator: Any
+    estimator: SupportVectorMachine | None
 
 
 def train(problem: Problem, settings: Settings) -> Trained:
@@ -101,16 +103,18 @@ def cross_validate(problem: Problem, settings: Settings, count: int) -> np.ndarr
     return predictions
 
 
-def _estimator(settings: Settings, kernel: Any, labels: Any) -> Any:
-    estimator = getattr(wm, _ESTIMATORS[settings.kind])()
+def _estimator(
+    settings: Settings, kernel: Kernel, labels: np.ndarray | None
+) -> SupportVectorMachine:
+    estimator = _ESTIMATORS[settings.kind]()
     offered = vars(settings) | {"kernel": kernel, "break_ties": False, "random_state": 0}
-    if settings.kind == "c_svc" and settings.weights:
+    if settings.kind == "c_svc" and settings.weights and labels is not None:
         weights = [settings.weights.get(label, 1.0) for label in labels.tolist()]
         offered["class_weight"] = dict(enumerate(weights))
     return estimator.set_params(**{key: offered[key] for key in offered.keys() & vars(estimator)})
 
 
-def _one_label_model(settings: Settings, kernel: Any, labels: np.ndarray) -> SvmModel:
+def _one_label_model(settings: Settings, kernel: Kernel, labels: np.ndarray) -> SvmModel:
     vectors = np.empty(0, np.intp) if isinstance(kernel, Precomputed) else sp.csr_matrix((0, 1))
     none = np.empty(0)
     sigmoids = (none, none) if settings.probability else (None, None)

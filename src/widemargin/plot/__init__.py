@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from widemargin.plot.tuning import tuning_heatmap as tuning_heatmap
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     import_extra("matplotlib", "plot", "widemargin.plot")

@@ -1,7 +1,7 @@
 """A decision tree, as boxes and branches."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgb
 
 from widemargin.models.trees.decision import DecisionTreeClassifier, DecisionTreeRegressor
 from widemargin.models.trees.structure import Structure
-from widemargin.plot import style, text
+from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
 from widemargin.runtime.errors import InputError
 
@@ -28,24 +28,47 @@ class _Box(NamedTuple):
 
 
 def tree(
-    model: Any,
+    model: DecisionTreeClassifier | DecisionTreeRegressor,
     *,
     feature_names: Sequence[str] | None = None,
     max_depth: int | None = 3,
     ax: Axes | None = None,
 ) -> Axes:
-    """A fitted decision tree, or one of an ensemble's `estimators_`, down to `max_depth`.
+    """A fitted decision tree, as boxes and branches.
 
     A row takes the left branch where a box's test holds. A box has the colour of its commonest
     class, the stronger the purer, or in a regression tree the darker the higher its mean. Branches
     are as wide as their share of the rows, and a dashed box is split further than is drawn.
+
+    Parameters
+    ----------
+    model : DecisionTreeClassifier or DecisionTreeRegressor
+        A fitted tree, or one of an ensemble's `estimators_`.
+    feature_names : list of str or None, default=None
+        A name for each column. None takes those of a data frame.
+    max_depth : int or None, default=3
+        The deepest level to draw. None is the whole tree.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = wm.plot.tree(wm.DecisionTreeClassifier().fit(X, y), max_depth=2)
     """
     if not isinstance(model, DecisionTreeClassifier | DecisionTreeRegressor):
         remedy = " Pass one of its estimators_." if hasattr(model, "estimators_") else ""
         kind = f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
         raise InputError(f"plot.tree draws one of widemargin's trees, not {kind}.{remedy}")
     check_number("max_depth", max_depth, at_least=0, integer=True, optional=True)
-    names, classes = model._names(feature_names), getattr(model, "classes_", None)
+    names, classes = model._names(feature_names), inputs.classes_of(model)
     shown = (None if words is None else text.shown(words) for words in (names, classes))
     boxes = _lay_out(model.tree_, max_depth, *shown)
 
@@ -109,9 +132,7 @@ def _draw(ax: Axes, nodes: Structure, boxes: list[_Box], by_class: bool, size: f
         frame = {"boxstyle": "round,pad=0.45", "facecolor": colour, "edgecolor": style.GREY}
         look = {"bbox": frame | {"linestyle": "--" if is_cut else "-", "linewidth": 0.8}}
         ink, words = style.ink_on(colour), "\n".join(box.lines)
-        text.write(ax, box.x, box.depth, words, fontsize=size, color=ink, **look).set_in_layout(
-            False
-        )
+        text.write(ax, box.x, box.depth, words, fontsize=size, color=ink, in_layout=False, **look)
 
 
 def _colours(values: np.ndarray, by_class: bool) -> list[tuple[float, ...]]:

@@ -1,26 +1,28 @@
 """Which columns a model relies on."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from sklearn.base import BaseEstimator
 
 from widemargin.auto import ranking
 from widemargin.auto.anatomy import class_scores
 from widemargin.auto.importance import HeldOut, Importance, measure_importance, take
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix
 
 _SAMPLE_ROWS = 2000  # which show whether a class is rarely predicted
 
 
 def column_importance(
-    model: Any,
-    X: Any,
-    y: Any,
+    model: BaseEstimator,
+    X: Matrix | ArrayLike,
+    y: ArrayLike,
     *,
     feature_names: Sequence[str] | None = None,
     count: int = 15,
@@ -30,10 +32,38 @@ def column_importance(
 ) -> Axes:
     """The accuracy lost, or the absolute error gained, when each column of X is shuffled.
 
-    If a class is rare, or rarely predicted, it is the ROC AUC lost. Give it rows that the model
-    was not fitted on. The `count` most useful columns are drawn, with 95% intervals. It uses as
-    many rows as `max_time` seconds allow, up to 10,000. Of over 200 columns, it tries the 100 that
-    are most related to y.
+    If a class is rare, or rarely predicted, it is the ROC AUC lost. Each bar has a 95% interval.
+    Of over 200 columns, it tries the 100 that are most related to y.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier, regressor or pipeline.
+    X, y : array-like
+        Rows that the model was not fitted on, and their true values.
+    feature_names : list of str or None, default=None
+        A name for each column. None takes those of a data frame.
+    count : int, default=15
+        How many of the most useful columns are drawn.
+    max_time : float, default=30.0
+        It uses as many rows as this many seconds allow, up to 10,000.
+    random_state : int, default=0
+        Seeds the shuffles.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.SVC().fit(X[::2], y[::2])
+    >>> ax = wm.plot.column_importance(model, X[1::2], y[1::2])
     """
     check_number("count", count, at_least=1, integer=True)
     check_number("max_time", max_time, above=0)
@@ -44,9 +74,9 @@ def column_importance(
     truth, classifies = inputs.targets(model, y, X.shape[0])
     ranked = _ranked_classes(model, X, truth) if classifies else None
 
-    def loss(batch: Any, rows: np.ndarray) -> np.ndarray:
+    def loss(batch: Matrix, rows: np.ndarray) -> np.ndarray:
         if ranked is not None:
-            scores: Any = class_scores(model, batch)[0]
+            scores = np.asarray(class_scores(model, batch)[0])
             return ranking.ranking_loss(truth[rows], scores, ranked, np.ones(len(rows)))
         predicted = np.ravel(model.predict(batch))
         if classifies:
@@ -64,7 +94,7 @@ def column_importance(
     return draw_importance(ax, found, names, measure, count, percent=classifies)
 
 
-def _ranked_classes(model: Any, X: Any, truth: np.ndarray) -> np.ndarray | None:
+def _ranked_classes(model: BaseEstimator, X: Matrix, truth: np.ndarray) -> np.ndarray | None:
     """Those whose AUC to measure, if accuracy would not do and the model has scores."""
     size = len(model.classes_)
     sample = take(X, np.random.default_rng(0).permutation(len(truth))[:_SAMPLE_ROWS])
@@ -80,7 +110,13 @@ def inches_for(bars: int) -> tuple[float, float]:
 
 
 def draw_importance(
-    ax: Axes, found: Importance, names: Sequence[Any], measure: str, count: int, *, percent: bool
+    ax: Axes,
+    found: Importance,
+    names: Sequence[Hashable],
+    measure: str,
+    count: int,
+    *,
+    percent: bool,
 ) -> Axes:
     rises, margins = found.rises[:count], found.margins[:count]
     places = np.arange(len(rises))

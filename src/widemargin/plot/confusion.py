@@ -1,14 +1,14 @@
 """The confusion matrix."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.bounds import MAX_CLASSES
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 
 MOST_CLASSES = 120
@@ -18,12 +18,35 @@ _SMALLEST_TYPE = 5.0
 
 
 def confusion_matrix(
-    y_true: Any, y_pred: Any, *, classes: Any = None, ax: Axes | None = None
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """True classes down, predictions across. Right answers are blue, and mistakes orange.
 
     A cell's shade is its share of the true class, and its number the count. Of more than 120
-    classes, the 40 with the most mistakes are drawn. `classes` sets the order.
+    classes, the 40 with the most mistakes are drawn.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (rows,)
+        The true and the predicted labels.
+    classes : array-like or None, default=None
+        The order of the classes. None sorts them.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> ax = wm.plot.confusion_matrix(["cat", "dog", "dog"], ["cat", "dog", "cat"])
     """
     truth = inputs.column(y_true, "y_true")
     labels, codes = inputs.encode(classes, truth, inputs.column(y_pred, "y_pred", len(truth)))
@@ -33,7 +56,7 @@ def confusion_matrix(
     return draw_confusion(style.axis(ax, *inches_for(labels)), counts, labels)
 
 
-def inches_for(labels: Sequence[Any]) -> tuple[float, float]:
+def inches_for(labels: Sequence[Hashable]) -> tuple[float, float]:
     """A figure in which every class has a name."""
     size = len(labels) if len(labels) <= MOST_CLASSES else _MOST_CONFUSED
     cells = float(np.interp(size, [4, 10, 26, 100, 120], [2.9, 3.9, 6.6, 9.6, 11]))
@@ -41,7 +64,7 @@ def inches_for(labels: Sequence[Any]) -> tuple[float, float]:
     return cells + 0.6 + names, cells + 0.6 + (names if names * size > cells else 0)
 
 
-def draw_confusion(ax: Axes, counts: np.ndarray, labels: Sequence[Any]) -> Axes:
+def draw_confusion(ax: Axes, counts: np.ndarray, labels: Sequence[Hashable]) -> Axes:
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     names, note = text.shown(labels), ""
     if len(labels) > MOST_CLASSES:
@@ -81,10 +104,11 @@ def _most_confused(counts: np.ndarray) -> np.ndarray:
 def _name_classes(ax: Axes, names: list[str], cell: float) -> None:
     step = math.ceil(_SMALLEST_TYPE / cell)  # on a small axis, only every so many
     places, points = range(0, len(names), step), min(9.5, max(_SMALLEST_TYPE, cell * step))
-    across: dict[str, Any] = {}
+    across: dict[str, str | float] = {}
     if 0.62 * points * max(map(text.columns_of, names)) > cell * step:
-        turn = {"rotation": 40} if cell > 2 * points else {"rotation": 90, "va": "center"}
-        across = {"ha": "right", "rotation_mode": "anchor", **turn}
+        across = {"ha": "right", "rotation_mode": "anchor", "rotation": 40}
+        if cell <= 2 * points:
+            across |= {"rotation": 90, "va": "center"}
     text.set_names(ax.xaxis, places, names[::step], fontsize=points, **across)
     text.set_names(ax.yaxis, places, names[::step], fontsize=points)
 

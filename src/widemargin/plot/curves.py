@@ -1,47 +1,131 @@
 """ROC, precision-recall and calibration curves."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from widemargin.auto.anatomy import as_columns
 from widemargin.auto.curves import Curve, Reliability, class_curves, reliability
 from widemargin.plot import inputs, style, text
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 
 _MOST_NAMED, _WORST_NAMED, _MOST_DRAWN = 6, 4, 120
 
 
-def roc_curve(y_true: Any, y_score: Any, *, classes: Any = None, ax: Axes | None = None) -> Axes:
+def roc_curve(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The share of a class that is found, against the share of other rows taken for it.
 
-    `y_score` comes from `decision_function` or `predict_proba`, and `classes` names its columns
-    (by default the sorted labels of `y_true`). Two classes give one curve, for the second. More
-    give one each against the rest; of more than six, the four weakest are named.
+    Two classes give one curve, for the second. More give one each against the rest; of more than
+    six, the four weakest are named.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (rows,)
+        The true labels.
+    y_score : array-like of shape (rows,) or (rows, classes)
+        The result of `decision_function` or `predict_proba`.
+    classes : array-like or None, default=None
+        The label of each column, such as `model.classes_`. None is the sorted labels of `y_true`.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> ax = wm.plot.roc_curve([0, 0, 1, 1], [-1.2, 0.3, 0.1, 2.0])
+    >>> ax.get_legend().get_texts()[0].get_text()
+    '1  (AUC 0.750)'
     """
     return _plot_curves(y_true, y_score, classes, ax, precision=False)
 
 
 def precision_recall_curve(
-    y_true: Any, y_score: Any, *, classes: Any = None, ax: Axes | None = None
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Precision against recall, which says more than ROC about a rare class.
 
-    The arguments are those of `roc_curve`.
+    Two classes give one curve, for the second. More give one each against the rest; of more than
+    six, the four weakest are named.
+
+    Parameters
+    ----------
+    y_true : array-like of shape (rows,)
+        The true labels.
+    y_score : array-like of shape (rows,) or (rows, classes)
+        The result of `decision_function` or `predict_proba`.
+    classes : array-like or None, default=None
+        The label of each column, such as `model.classes_`. None is the sorted labels of `y_true`.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> ax = wm.plot.precision_recall_curve([0, 0, 1, 1], [-1.2, 0.3, 0.1, 2.0])
+    >>> ax.get_legend().get_texts()[0].get_text()
+    '1  (AP 0.833)'
     """
     return _plot_curves(y_true, y_score, classes, ax, precision=True)
 
 
 def calibration_curve(
-    y_true: Any, y_proba: Any, *, classes: Any = None, ax: Axes | None = None
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """How often a stated probability comes true, with 95% intervals.
 
     With two classes it is the second's probability; with more, that of each row's likeliest class.
-    `classes` names the columns of `y_proba` (by default the sorted labels of `y_true`).
+
+    Parameters
+    ----------
+    y_true : array-like of shape (rows,)
+        The true labels.
+    y_proba : array-like of shape (rows,) or (rows, classes)
+        The result of `predict_proba`.
+    classes : array-like or None, default=None
+        The label of each column, such as `model.classes_`. None is the sorted labels of `y_true`.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.LogisticRegression().fit(X[::2], y[::2])
+    >>> ax = wm.plot.calibration_curve(y[1::2], model.predict_proba(X[1::2]))
     """
     labels, truth, chances = _scored(y_true, y_proba, classes, "y_proba")
     if chances.min() < -1e-6 or chances.max() > 1 + 1e-6:
@@ -50,7 +134,13 @@ def calibration_curve(
     return draw_calibration(style.axis(ax), bins, labels[: chances.shape[1]])
 
 
-def _plot_curves(y_true: Any, y_score: Any, classes: Any, ax: Axes | None, precision: bool) -> Axes:
+def _plot_curves(
+    y_true: ArrayLike,
+    y_score: ArrayLike,
+    classes: ArrayLike | None,
+    ax: Axes | None,
+    precision: bool,
+) -> Axes:
     labels, truth, scores = _scored(y_true, y_score, classes, "y_score")
     places = [1] if scores.shape[1] == 2 else range(scores.shape[1])
     if not (curves := class_curves(truth, scores, places, precision=precision)):
@@ -59,8 +149,8 @@ def _plot_curves(y_true: Any, y_score: Any, classes: Any, ax: Axes | None, preci
 
 
 def _scored(
-    y_true: Any, given: Any, classes: Any, name: str
-) -> tuple[list[Any], np.ndarray, np.ndarray]:
+    y_true: ArrayLike, given: ArrayLike, classes: ArrayLike | None, name: str
+) -> tuple[list[inputs.Label], np.ndarray, np.ndarray]:
     labels, (truth,) = inputs.encode(classes, inputs.column(y_true, "y_true"))
     scores = inputs.numbers(given, name)
     if scores.ndim not in (1, 2) or len(scores) != len(truth):
@@ -75,7 +165,7 @@ def _scored(
 
 
 def draw_curves(
-    ax: Axes, curves: Sequence[Curve], labels: Sequence[Any], *, precision: bool
+    ax: Axes, curves: Sequence[Curve], labels: Sequence[Hashable], *, precision: bool
 ) -> Axes:
     names, measure = text.shown(labels), "AP" if precision else "AUC"
     named, others = list(curves), []
@@ -83,7 +173,7 @@ def draw_curves(
         ranked = sorted(curves, key=lambda curve: curve.area)
         named, others = ranked[:_WORST_NAMED], ranked[_WORST_NAMED:]
     earlier = [line for line in ax.lines if line.get_gid() == "curve"]  # models can be overlaid
-    handles: list[Any] = list(earlier)
+    handles: list[Artist] = list(earlier)
     for turn, curve in enumerate(named, len(earlier)):
         handles += ax.plot(
             *_corners(curve, precision).T,
@@ -119,7 +209,7 @@ def _corners(curve: Curve, precision: bool) -> np.ndarray:
     return np.column_stack([curve.x, curve.y])
 
 
-def draw_calibration(ax: Axes, bins: Reliability, classes: Sequence[Any]) -> Axes:
+def draw_calibration(ax: Axes, bins: Reliability, classes: Sequence[Hashable]) -> Axes:
     ideal = ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle=":")
     ax.vlines(bins.stated, bins.low, bins.high, color=style.BLUE, alpha=0.35, linewidth=2)
     line = ax.plot(bins.stated, bins.observed, "o-", color=style.BLUE, markersize=4.5)

@@ -1,15 +1,20 @@
 """Checks on what the public plots are given."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
-import scipy.sparse as sp
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.protocol.abilities import is_frame, shape_of
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix, issparse
+
+Label = str | float
 
 
-def column(values: Any, name: str, rows: int | None = None) -> np.ndarray:
+def column(values: ArrayLike, name: str, rows: int | None = None) -> np.ndarray:
     array = np.asarray(values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
@@ -20,7 +25,7 @@ def column(values: Any, name: str, rows: int | None = None) -> np.ndarray:
     return array
 
 
-def numbers(values: Any, name: str) -> np.ndarray:
+def numbers(values: ArrayLike, name: str) -> np.ndarray:
     try:
         array = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
@@ -30,12 +35,12 @@ def numbers(values: Any, name: str) -> np.ndarray:
     return array
 
 
-def rows_of(X: Any) -> Any:
+def rows_of(X: ArrayLike) -> Matrix:
     """X as something with a shape, whose rows can be picked."""
-    return X.tocsr() if sp.issparse(X) else X if hasattr(X, "shape") else np.asarray(X)
+    return X.tocsr() if issparse(X) else X if shape_of(X) else np.asarray(X)
 
 
-def encode(classes: Any, *columns: np.ndarray) -> tuple[list[Any], list[np.ndarray]]:
+def encode(classes: ArrayLike | None, *columns: np.ndarray) -> tuple[list[Label], list[np.ndarray]]:
     """The labels, with any that `classes` lacks after them, and each column's places in them."""
     found = [_distinct(values) for values in columns]
     labels = [] if classes is None else column(classes, "classes").tolist()
@@ -50,9 +55,9 @@ def encode(classes: Any, *columns: np.ndarray) -> tuple[list[Any], list[np.ndarr
     return labels, [np.array([places[label] for label in values])[rows] for values, rows in found]
 
 
-def _distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
+def _distinct(values: np.ndarray) -> tuple[list[Label], np.ndarray]:
     if values.dtype.kind == "O":  # numbered classes may stand beside an action such as "review"
-        places: dict[Any, int] = {}
+        places: dict[Label, int] = {}
         rows = np.array([places.setdefault(label, len(places)) for label in values.tolist()])
         distinct = list(places)
     else:
@@ -63,18 +68,24 @@ def _distinct(values: np.ndarray) -> tuple[list[Any], np.ndarray]:
     return distinct, rows
 
 
-def targets(model: Any, y: Any, rows: int) -> tuple[np.ndarray, bool]:
+def classes_of(model: BaseEstimator) -> np.ndarray | None:
+    """Of a fitted classifier from any library."""
+    return getattr(model, "classes_", None)
+
+
+def targets(model: BaseEstimator, y: ArrayLike, rows: int) -> tuple[np.ndarray, bool]:
     """A regressor's y as numbers, or a classifier's as places; and whether it is a classifier."""
     check_is_fitted(model)
-    if hasattr(model, "classes_"):
-        return encode(model.classes_, column(y, "y", rows))[1][0], True
+    if (classes := classes_of(model)) is not None:
+        return encode(classes, column(y, "y", rows))[1][0], True
     return column(numbers(y, "y"), "y", rows), False
 
 
-def feature_names(X: Any, given: Any) -> list[Any]:
-    names = getattr(X, "column_names", getattr(X, "columns", None)) if given is None else given
-    if names is None:
+def feature_names(X: Matrix, given: Sequence[str] | None) -> list[Hashable]:
+    if given is None and is_frame(X):
+        return list(getattr(X, "column_names", X.columns))  # Arrow's `columns` are the values
+    if given is None:
         return [f"x{place}" for place in range(X.shape[1])]
-    if len(names) != X.shape[1]:
-        raise InputError(f"There are {len(names):,} feature_names for {X.shape[1]:,} columns.")
-    return list(names)
+    if len(given) != X.shape[1]:
+        raise InputError(f"There are {len(given):,} feature_names for {X.shape[1]:,} columns.")
+    return list(given)

@@ -1,40 +1,66 @@
 """The rows that a model got most wrong."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from sklearn.base import BaseEstimator
 
 from widemargin.auto.anatomy import class_scores
 from widemargin.auto.mistakes import largest_errors, surest_mistakes
 from widemargin.plot import inputs, style, text
+from widemargin.protocol.abilities import shape_of
 from widemargin.protocol.parameters import check_number
+from widemargin.protocol.types import ArrayLike
 from widemargin.readers.images.decoding import measure_brightness, read_image
 from widemargin.runtime.errors import InputError
-from widemargin.vision.base import check_images
+from widemargin.vision.base import Images, check_images
 
 _LONGEST = 512  # pixels
 _CAPTION = 0.42  # of a picture's height
 
 
 def worst_mistakes(
-    model: Any,
-    X: Any,
-    y: Any,
+    model: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
     *,
-    images: Sequence[Any] | None = None,
+    images: Images | None = None,
     count: int = 12,
     ax: Axes | None = None,
 ) -> Axes:
     """A classifier's most confident mistakes, or a regressor's largest errors.
 
-    Each is a bar, named by its row of X, from 0. Given `images`, a path, a Pillow image or an
-    array for each row, each is its picture instead.
+    Each is a bar, named by its row of X, from 0.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier, regressor or pipeline.
+    X, y : array-like
+        Rows and their true values.
+    images : list or None, default=None
+        A path, a Pillow image or an array for each row, to draw in place of its bar.
+    count : int, default=12
+        The most rows to draw.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = wm.SVC().fit(X[::2], y[::2])
+    >>> ax = wm.plot.worst_mistakes(model, X[1::2], y[1::2])
     """
     check_number("count", count, at_least=1, integer=True)
-    size = X.shape[0] if hasattr(X, "shape") else len(X)
+    size = (shape_of(X) or (len(X),))[0]
     images = None if images is None else check_images(images)
     if images is not None and len(images) != size:
         raise InputError(f"There are {len(images):,} images for {size:,} rows.")
@@ -68,7 +94,7 @@ def worst_mistakes(
     return ax
 
 
-def _draw_pictures(ax: Axes | None, images: list[Any], pairs: list[tuple[str, str]]) -> Axes:
+def _draw_pictures(ax: Axes | None, images: Images, pairs: list[tuple[str, str]]) -> Axes:
     across = min(len(images), math.ceil(math.sqrt(1.3 * len(images))))
     down, height = math.ceil(len(images) / across), 1 + _CAPTION
     ax = style.axis(ax, 1.5 * across, 1.4 * height * down)

@@ -1,21 +1,38 @@
 """A regressor's errors. A residual is the true value minus the prediction."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from widemargin.plot import inputs, style, text
+from widemargin.protocol.types import ArrayLike
 
 _MOST_POINTS = 1500
 _CELLS = 90
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#a9d1ec", style.BLUE, "#06263d"])
 
 
-def predicted_vs_true(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axes:
-    """Predictions against true values. Many rows are drawn as a density."""
+def predicted_vs_true(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """Predictions against true values. Many rows are drawn as a density.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (rows,)
+        The true values and the predictions.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> ax = wm.plot.predicted_vs_true([1.0, 2.0, 3.0, 4.0], [1.2, 1.9, 3.3, 3.6])
+    """
     truth, predicted = _checked(y_true, y_pred)
     ax = style.axis(ax)
     both = _span(np.concatenate([truth, predicted]))
@@ -25,10 +42,27 @@ def predicted_vs_true(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Ax
     return _finish(ax, "True value", "Prediction")
 
 
-def residuals(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axes:
+def residuals(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """True minus predicted values against the prediction, with their local mean.
 
     A trend shows a bias, and a funnel shows errors that grow with the value.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (rows,)
+        The true values and the predictions.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> ax = wm.plot.residuals([1.0, 2.0, 3.0, 4.0], [1.2, 1.9, 3.3, 3.6])
     """
     truth, predicted = _checked(y_true, y_pred)
     ax, errors = style.axis(ax), truth - predicted
@@ -42,8 +76,26 @@ def residuals(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axes:
     return _finish(ax, "Prediction", "True value minus prediction")
 
 
-def residual_histogram(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> Axes:
-    """The distribution of true minus predicted values, with the range that holds 90% of them."""
+def residual_histogram(y_true: ArrayLike, y_pred: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """The distribution of true minus predicted values, with the range that holds 90% of them.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of shape (rows,)
+        The true values and the predictions.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> ax = wm.plot.residual_histogram([1.0, 2.0, 3.0, 4.0], [1.2, 1.9, 3.3, 3.6])
+    """
     truth, predicted = _checked(y_true, y_pred)
     ax, errors = style.axis(ax), truth - predicted
     least, low, high, most = np.quantile(errors, [0.001, 0.05, 0.95, 0.999], method="nearest")
@@ -56,7 +108,7 @@ def residual_histogram(y_true: Any, y_pred: Any, *, ax: Axes | None = None) -> A
     return _finish(ax, "True value minus prediction", "Rows")
 
 
-def _checked(y_true: Any, y_pred: Any) -> tuple[np.ndarray, np.ndarray]:
+def _checked(y_true: ArrayLike, y_pred: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     truth = inputs.column(inputs.numbers(y_true, "y_true"), "y_true")
     return truth, inputs.column(inputs.numbers(y_pred, "y_pred"), "y_pred", len(truth))
 

@@ -1,10 +1,10 @@
 """The look that all plots share. It is set on each artist, never in Matplotlib's settings."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap, to_rgb
+from matplotlib.colors import LinearSegmentedColormap
 
 from widemargin.runtime.errors import InputError
 
@@ -29,8 +29,8 @@ def axis(ax: Axes | None, width: float = 5.2, height: float = 4.2) -> Axes:
     return ax
 
 
-def open_frame(ax: Axes, grid: Any = "both") -> None:
-    """Two spines, and a faint grid along "x", "y" or "both"."""
+def open_frame(ax: Axes, grid: Literal["x", "y", "both"] = "both") -> None:
+    """Two spines, and a faint grid."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(True, axis=grid, color=GREY, alpha=0.18, linewidth=0.6)
     ax.set_axisbelow(True)
@@ -48,6 +48,6 @@ def size_in_points(ax: Axes) -> tuple[float, float]:
     return ax.bbox.width * scale, ax.bbox.height * scale
 
 
-def ink_on(background: Any) -> str:
+def ink_on(background: tuple[float, ...] | np.ndarray) -> str:
     """A colour for text that can be read on this one."""
-    return "white" if np.dot(to_rgb(background), (0.299, 0.587, 0.114)) < 0.55 else INK
+    return "white" if np.dot(background[:3], (0.299, 0.587, 0.114)) < 0.55 else INK

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from matplotlib import font_manager
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.text import Text
@@ -22,7 +23,7 @@ _UNSEEN = {"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"}
 _JOINERS = "\u200c\u200d"  # part of the spelling in Persian, Indic scripts and emoji
 
 
-def visible(value: Any) -> str:
+def visible(value: object) -> str:
     """The value as text, with control characters and direction overrides spelled out."""
     return "".join(
         _spelled(c) if unicodedata.category(c) in _UNSEEN and c not in _JOINERS else c
@@ -30,7 +31,7 @@ def visible(value: Any) -> str:
     )
 
 
-def shown(values: Iterable[Any], width: int = 24) -> list[str]:
+def shown(values: Iterable[object], width: int = 24) -> list[str]:
     """Texts of about `width` letters at most. Those that shortening makes alike are numbered."""
     whole = [_drawable(visible(value)) for value in values]
     short = [shortened(text, width) if text.strip() else repr(text) for text in whole]
@@ -68,7 +69,7 @@ def write(ax: Axes, x: float, y: float, text: str, **style: Any) -> Text:
     return artist
 
 
-def set_names(axis: Axis, places: Any, texts: Sequence[str], **style: Any) -> None:
+def set_names(axis: Axis, places: Iterable[float], texts: Sequence[str], **style: Any) -> None:
     axis.set_ticks(list(places), texts, **style)
     keep_literal(*axis.get_ticklabels())
 
@@ -77,7 +78,7 @@ def set_title(axis: Axis, text: str) -> None:
     keep_literal(axis.set_label_text(text))
 
 
-def legend(ax: Axes, handles: Sequence[Any], texts: Sequence[str], **style: Any) -> None:
+def legend(ax: Axes, handles: Sequence[Artist], texts: Sequence[str], **style: Any) -> None:
     # Matplotlib would drop a text that starts with an underscore, so they are put in afterwards.
     style = {"fontsize": "small", "framealpha": 0.9, "edgecolor": "none", **style}
     box = ax.legend(handles, ["-"] * len(handles), **style)

@@ -4,24 +4,25 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Rectangle
+from sklearn.base import BaseEstimator
 
 from widemargin.plot import style, text
+from widemargin.protocol.abilities import can_fit
 from widemargin.runtime.errors import InputError
 
-Setting = Mapping[str, Any]
+Setting = Mapping[str, object]
 _UNSET = "\N{EN DASH}"
 _SHADES = ListedColormap(style.BLUES(np.linspace(0.08, 1, 256)))  # the palest is not blank
 
 
 def tuning_heatmap(
-    search: Any,
+    search: BaseEstimator,
     *,
     x: str | None = None,
     y: str | None = None,
@@ -30,15 +31,40 @@ def tuning_heatmap(
 ) -> Axes:
     """The cross-validated score for each value of two parameters, with the choice outlined.
 
-    `search` is a fitted `GridSearchCV`, `AutoClassifier` or `AutoRegressor`. `x` and `y` default
-    to the parameters with the most values, and a cell holds the best score over any others.
-    `metric` picks one of several. Of a search in rounds, the one with most candidates is drawn.
+    A cell holds the best score over any other parameters. Of a search in rounds, the one with most
+    candidates is drawn.
+
+    Parameters
+    ----------
+    search : estimator
+        A fitted `GridSearchCV`, `AutoClassifier` or `AutoRegressor`.
+    x, y : str or None, default=None
+        The parameters across and up. None takes those with the most values.
+    metric : str or None, default=None
+        One of several that the search scored. None is the one that it chose by.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> search = wm.GridSearchCV(wm.SVC(), {"C": [1, 10], "gamma": [0.01, 0.1, 1]}).fit(X, y)
+    >>> ax = wm.plot.tuning_heatmap(search)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('gamma', 'C')
     """
-    results = getattr(search, "cv_results_", None)
+    results = vars(search).get("cv_results_") if can_fit(search) else None
     if results is None or not len(results["params"]):
         raise InputError("tuning_heatmap needs a fitted search that has tried some parameters.")
     metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]
-    metric = metric or (search.refit if getattr(search, "refit", None) in metrics else metrics[0])
+    metric = metric or (search.refit if search.get_params().get("refit") in metrics else metrics[0])
     if metric not in metrics:
         raise InputError(f"The search has no metric {metric!r}. It has: {', '.join(metrics)}.")
     settings, scores = results["params"], np.asarray(results[f"mean_test_{metric}"], float)
@@ -46,7 +72,7 @@ def tuning_heatmap(
         sizes = np.asarray(results["n_resources"])
         kept = np.flatnonzero(sizes == Counter(sizes.tolist()).most_common(1)[0][0])
         settings, scores = [settings[place] for place in kept], scores[kept]
-    chosen = getattr(search, "best_params_", None)
+    chosen = vars(search).get("best_params_")
     return draw_tuning(ax, settings, scores, chosen, f"Mean {metric}", x=x, y=y)
 
 
@@ -82,8 +108,8 @@ def draw_tuning(
     _name_values(ax, x, across, y, up)
     if chosen is not None and _value(chosen, x) in across and _value(chosen, y) in up:
         corner = across.index(_value(chosen, x)) - 0.5, up.index(_value(chosen, y)) - 0.5
-        outline: dict[str, Any] = {"edgecolor": style.COLORS[1], "linewidth": 2.5, "clip_on": False}
-        ax.add_patch(Rectangle(corner, 1, 1, fill=False, zorder=4, **outline))
+        outline = Rectangle(corner, 1, 1, fill=False, zorder=4, clip_on=False)
+        ax.add_patch(outline).set(edgecolor=style.COLORS[1], linewidth=2.5)
     ax.set_title(measure, loc="left", fontsize="medium")
     return ax
 
@@ -109,8 +135,9 @@ def axes_of(settings: Sequence[Setting], x: str | None, y: str | None) -> tuple[
 
 def _value(setting: Setting, name: str | None) -> float | str:
     value = _UNSET if name is None else setting.get(name, _UNSET)
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and value == value
-    return float(value) if is_number else str(value)
+    if isinstance(value, Real) and not isinstance(value, bool) and value == value:
+        return float(value)
+    return str(value)
 
 
 def _values(settings: Sequence[Setting], name: str | None) -> list[float | str]:
@@ -121,7 +148,9 @@ def _values(settings: Sequence[Setting], name: str | None) -> list[float | str]:
     )
 
 
-def _name_values(ax: Axes, x: str, across: list[Any], y: str | None, up: list[Any]) -> None:
+def _name_values(
+    ax: Axes, x: str, across: list[float | str], y: str | None, up: list[float | str]
+) -> None:
     width, height = style.size_in_points(ax)
     for axis, name, values, room in ((ax.xaxis, x, across, width), (ax.yaxis, y, up, height)):
         if name is None:

@@ -34,7 +34,7 @@ _SEAL = b"sha256:"
 _DIGEST_BYTES = 64
 
 
-def write_archive(path: FilePath, model: Any, arrays: Sequence[np.ndarray]) -> None:
+def write_archive(path: FilePath, model: object, arrays: Sequence[np.ndarray]) -> None:
     """The same model always gives the same bytes. Nothing is compressed, for speed."""
     header = {"format": FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
     manifest = json.dumps({**header, "model": model}, allow_nan=False).encode()

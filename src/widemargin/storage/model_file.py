@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.files import FilePath
@@ -17,16 +17,30 @@ from widemargin.storage.migrations import MIGRATIONS
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(model: Any, path: FilePath) -> None:
+def save(model: BaseEstimator, path: FilePath) -> None:
     """Write a fitted model to one file, which holds data only and no code.
 
-    The model is a widemargin estimator, or a `Pipeline` or `FeatureUnion` of those and of
-    scikit-learn's common scalers and projections. An older file at `path` is replaced only once
-    the new one is whole.
+    Parameters
+    ----------
+    model : estimator
+        A widemargin estimator, or a `Pipeline` or `FeatureUnion` of those and of scikit-learn's
+        common scalers and projections.
+    path : str or path
+        An older file there is replaced only once the new one is whole.
 
-    Raises:
-        ModelFileError: The model is not fitted, or holds something else, such as a callable kernel.
-        InputError: `path` cannot be written.
+    Raises
+    ------
+    ModelFileError
+        The model is not fitted, or holds something else, such as a callable kernel.
+    InputError
+        `path` cannot be written.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.save(wm.SVC(C=10).fit([[0, 0], [1, 1]], ["no", "yes"]), "model.wm")
+    >>> wm.load("model.wm")
+    SVC(C=10)
     """
     if isinstance(model, str | os.PathLike):
         raise ModelFileError("save takes the model first and then the path: save(model, path).")
@@ -38,13 +52,30 @@ def save(model: Any, path: FilePath) -> None:
         raise ModelFileError(f"Cannot save the model: {error}.") from error
 
 
-def load(path: FilePath) -> Any:
+def load(path: FilePath) -> BaseEstimator:
     """Read a model that `save` or `widemargin train` wrote. No code from the file is run.
 
-    It also reads the model files of LIBSVM and LIBLINEAR, as estimators that predict as they do.
+    Parameters
+    ----------
+    path : str or path
+        A widemargin model file, or a model file of LIBSVM or LIBLINEAR.
 
-    Raises:
-        ModelFileError: The file is missing, damaged, altered, too large, or from a newer format.
+    Returns
+    -------
+    estimator
+        The fitted model. One from LIBSVM or LIBLINEAR predicts as that tool does.
+
+    Raises
+    ------
+    ModelFileError
+        The file is missing, damaged, altered, too large, or from a newer format.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> wm.save(wm.SVC().fit([[0, 0], [1, 1]], ["no", "yes"]), "model.wm")
+    >>> wm.load("model.wm").predict([[0.9, 0.8]]).tolist()
+    ['yes']
     """
     if os.access(path, os.R_OK) and Path(path).is_file() and (text := read_text_model(path)):
         return as_estimator(text)

@@ -6,9 +6,11 @@ A file names a class by a key of the tables here. Nothing is ever imported by a 
 import dataclasses
 import importlib
 import inspect
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
@@ -22,7 +24,9 @@ from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
 from widemargin.decision.threshold import ThresholdClassifier
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import SAVEABLE
+from widemargin.protocol.abilities import can_fit
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_number, check_scalars
 from widemargin.protocol.state import Saveable, SavedState
@@ -34,7 +38,7 @@ from widemargin.storage.libsvm.estimators import IMPORTED
 
 _ESTIMATOR_PACKAGES = ("maps", "vision")
 _CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
-_NEVER_SAVED = {"memory", "scheduler"}
+_NEVER_SAVED = {"memory", "scheduler"}  # a file must not point at pickles, or at an address
 _LISTED: dict[str, type] = {
     "Certificate": Certificate,
     "sklearn.FrozenEstimator": FrozenEstimator,
@@ -51,22 +55,20 @@ _LISTED: dict[str, type] = {
 }
 _require = SavedState.require
 
+Saved: TypeAlias = BaseEstimator | Kernel | Certificate | CostScorer
 Values = dict[str, Any]
 
 
-def take_apart(thing: Any) -> tuple[str, Values, Values | None]:
+def take_apart(thing: Saved) -> tuple[str, Values, Values | None]:
     """The class's name in a file, the constructor's arguments, and what fitting has added."""
     cls = type(thing)
     name = _name_of(thing)
     if _is_plain_value(thing):
-        fields = {f.name: getattr(thing, f.name) for f in dataclasses.fields(cls) if f.init}
+        fields = {f.name: vars(thing)[f.name] for f in dataclasses.fields(cls) if f.init}
         return name, without_pandas(fields), {}
-    parameters = without_pandas(thing.get_params(deep=False))
-    parameters.pop("scheduler", None)  # an address, which a file must not point at
-    if cls is FrozenEstimator:
-        return name, parameters, {}
-    if cls in _CONTAINERS:
-        parameters.pop("memory", None)  # a folder of pickles, which a file must not point at
+    given = thing.get_params(deep=False)
+    parameters = without_pandas({key: given[key] for key in given if key not in _NEVER_SAVED})
+    if cls is FrozenEstimator or cls in _CONTAINERS:
         return name, parameters, {}
     if not _is_fitted(thing):
         return name, parameters, None
@@ -78,7 +80,7 @@ def take_apart(thing: Any) -> tuple[str, Values, Values | None]:
     return name, parameters, {**fitted, "state": state}
 
 
-def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
+def put_together(name: str, parameters: Values, fitted: Values | None) -> Saved:
     """The inverse of `take_apart`. Parameters that an older file lacks take their defaults."""
     cls = _class_named(name)
     upgrade = "If a newer widemargin or scikit-learn wrote it, upgrade"
@@ -87,11 +89,12 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
     unknown = sorted(set(parameters) - (set(inspect.signature(cls).parameters) - _NEVER_SAVED))
     _require(not unknown, f"{name} has no parameter {unknown}. {upgrade}")
     thing = cls(**{key: _widened(value) for key, value in parameters.items()})
-    _check_common_parameters(thing)
+    check_number("n_jobs", parameters.get("n_jobs"), optional=True)  # every use reads these two
+    check_scalars(thing, "verbose")
     if cls in _CONTAINERS:
         _check_container(thing)
     elif cls is FrozenEstimator:
-        _ready_estimators(thing.estimator)
+        check_model(thing.estimator)
     elif cls is Certificate:
         for field in dataclasses.fields(thing):
             SavedState(vars(thing)).value(field.name, field.type)  # type: ignore[arg-type]
@@ -100,29 +103,24 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Any:
     return thing
 
 
-def check_model(model: Any) -> None:
-    """A file's one value must be a listed estimator that is ready to use."""
-    _ready_estimators(model)
-
-
-def _ready_estimators(model: Any) -> int:
+def check_model(model: BaseEstimator) -> int:
     """How many estimators a model is made of. It is refused unless all are listed and fitted."""
     _name_of(model)
     if type(model) is FrozenEstimator:
-        return _ready_estimators(model.estimator)
-    _require(hasattr(model, "fit"), f"a {type(model).__name__} alone is not a model")
+        return check_model(model.estimator)
+    _require(can_fit(model), f"a {type(model).__name__} alone is not a model")
     if type(model) not in _CONTAINERS:
         _require(_is_fitted(model), f"this {type(model).__name__} is not fitted. Call fit first")
         return 1
-    steps = [step for _, step in getattr(model, _CONTAINERS[type(model)])]
-    count = sum(_ready_estimators(step) for step in steps if not isinstance(step, str | None))
+    steps = [step for _, step in vars(model)[_CONTAINERS[type(model)]]]
+    count = sum(check_model(step) for step in steps if not isinstance(step, str | None))
     for step in steps[:-1] if type(model) is Pipeline else steps:
         transforms = isinstance(step, str | None) or hasattr(step, "transform")
         _require(transforms, f"a {type(step).__name__} stands where a transformer must")
     return count
 
 
-def _restore(estimator: Any, fitted: SavedState) -> None:
+def _restore(estimator: BaseEstimator, fitted: SavedState) -> None:
     n_features: int | None = fitted.value("n_features", (int, np.integer, type(None)))
     if n_features is not None:
         _require(0 <= n_features < 2**63, "the number of features is not valid")
@@ -132,8 +130,8 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
         _require(all(isinstance(n, str) for n in estimator.feature_names_in_), "a name is not text")
     for value in fitted.value("state", dict).values():
         for part in value if isinstance(value, list) else [value]:
-            if hasattr(part, "fit"):
-                _require(_ready_estimators(part), "a pipeline has no estimator")
+            if can_fit(part):
+                _require(check_model(part), "a pipeline has no estimator")
     state = SavedState(fitted.value("state", dict))
     if isinstance(estimator, Saveable):
         estimator._import_state(state)
@@ -143,26 +141,22 @@ def _restore(estimator: Any, fitted: SavedState) -> None:
         transformers.restore(estimator, state)
 
 
-def _widened(value: Any) -> Any:
+def _widened(value: object) -> object:
     """NumPy's integers wrap round, so a buffer sized from one could be too short for its loop."""
-    if type(value) in (list, tuple):
+    if isinstance(value, list | tuple):
         return type(value)(map(_widened, value))
     return int(value) if isinstance(value, np.integer) else value
 
 
-def _check_common_parameters(thing: Any) -> None:
-    """Those that every use reads. An estimator checks its own others as it imports its state."""
-    check_number("n_jobs", getattr(thing, "n_jobs", None), optional=True)
-    check_scalars(thing, "verbose")
-
-
-def _check_container(container: Any) -> None:
-    steps: Any = SavedState(vars(container)).value(_CONTAINERS[type(container)], (list, tuple))
+def _check_container(container: Pipeline | FeatureUnion) -> None:
+    steps: Sequence[tuple[object, object]] = SavedState(vars(container)).value(
+        _CONTAINERS[type(container)], (list, tuple)
+    )
     _require(len(steps), "a pipeline has no steps")
     is_union = type(container) is FeatureUnion
     words = ("passthrough", "drop") if is_union else ("passthrough", None)
     for name, step in steps:
-        usable = hasattr(step, "fit") or (isinstance(step, str | None) and step in words)
+        usable = can_fit(step) or (isinstance(step, str | None) and step in words)
         _require(isinstance(name, str) and usable, "a pipeline has a step that is not an estimator")
     if is_union:
         weights = container.transformer_weights
@@ -173,12 +167,12 @@ def _check_container(container: Any) -> None:
             container.n_jobs = min(int(container.n_jobs), available_cores()) or None
 
 
-def _is_plain_value(thing: Any) -> bool:
+def _is_plain_value(thing: object) -> bool:
     """A kernel or a certificate, of which the fields are all that there is."""
-    return dataclasses.is_dataclass(thing) and not hasattr(thing, "fit")
+    return dataclasses.is_dataclass(thing) and not can_fit(thing)
 
 
-def _is_fitted(estimator: Any) -> bool:
+def _is_fitted(estimator: BaseEstimator) -> bool:
     try:
         check_is_fitted(estimator)
     except NotFittedError:
@@ -194,14 +188,14 @@ def _class_named(name: str) -> type | None:
     package, _, short = name.rpartition(".")
     if package == "sklearn":
         return transformers.class_named(short)
-    if package and not (package in _ESTIMATOR_PACKAGES and package in widemargin.__all__):
+    if package and package not in _ESTIMATOR_PACKAGES:
         return None
-    home = getattr(widemargin, package) if package else widemargin
+    home = importlib.import_module(f"widemargin.{package}") if package else widemargin
     cls = getattr(home, short) if short in home.__all__ else None
     return cls if isinstance(cls, type) and issubclass(cls, Saveable) else None
 
 
-def _name_of(thing: Any) -> str:
+def _name_of(thing: object) -> str:
     """The name under which this very class, not a subclass or a namesake, is listed."""
     cls = type(thing)
     own = cls.__module__.removeprefix("widemargin.").partition(".")[0]

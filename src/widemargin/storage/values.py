@@ -7,15 +7,18 @@ object with one key, its tag, such as `{"tuple": [1, 2]}`. Estimators and kernel
 
 import math
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import ModelFileError
+from widemargin.runtime.types import Sparse, issparse
 from widemargin.storage import objects
+
+Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 
 MAX_NESTING = 100
 
@@ -24,11 +27,11 @@ _CSR_CLASSES = {"csr_matrix": sp.csr_matrix, "csr_array": sp.csr_array}
 _require = SavedState.require
 
 
-def encode(value: Any, arrays: list[np.ndarray], depth: int = 0) -> Any:
+def encode(value: object, arrays: list[np.ndarray], depth: int = 0) -> Json:
     """The JSON form of a value. Its arrays are appended to `arrays`."""
     _check_depth(depth)
 
-    def nested(item: Any) -> Any:
+    def nested(item: object) -> Json:
         return encode(item, arrays, depth + 1)
 
     if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
@@ -51,7 +54,7 @@ def encode(value: Any, arrays: list[np.ndarray], depth: int = 0) -> Any:
         _require(value.dtype.kind in _KINDS, f"a model file cannot hold {value.dtype} arrays")
         arrays.append(value)
         return {"array": len(arrays) - 1}
-    if sp.issparse(value):
+    if issparse(value):
         X = value.tocsr()
         tag = "csr_array" if isinstance(X, sp.csr_array) else "csr_matrix"
         return {tag: [[int(n) for n in X.shape], *map(nested, (X.data, X.indices, X.indptr))]}
@@ -63,16 +66,16 @@ def encode(value: Any, arrays: list[np.ndarray], depth: int = 0) -> Any:
         "object": {
             "class": name,
             "parameters": {key: nested(item) for key, item in parameters.items()},
-            "fitted": state and {key: nested(item) for key, item in state.items()},
+            "fitted": None if state is None else {key: nested(item) for key, item in state.items()},
         }
     }
 
 
-def decode(node: Any, read: Callable[[int], np.ndarray], depth: int = 0) -> Any:
+def decode(node: Json, read: Callable[[int], np.ndarray], depth: int = 0) -> Any:
     """The value of a JSON form. A malformed one may also raise Python's own errors."""
     _check_depth(depth)
 
-    def nested(item: Any) -> Any:
+    def nested(item: Json) -> Any:
         return decode(item, read, depth + 1)
 
     if isinstance(node, list):
@@ -113,7 +116,13 @@ def _check_depth(depth: int) -> None:
     _require(depth <= MAX_NESTING, f"it is nested more than the limit of {MAX_NESTING} levels deep")
 
 
-def _checked_csr(cls: Any, shape: tuple[int, int], data: Any, indices: Any, indptr: Any) -> Any:
+def _checked_csr(
+    cls: type[Sparse],
+    shape: tuple[int, int],
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+) -> Sparse:
     """Compiled loops follow these indices without checking them."""
     parts = SavedState({"data": data, "indices": indices, "indptr": indptr})
     count = len(parts.array("data", (None,), "biuf"))

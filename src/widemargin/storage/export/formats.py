@@ -2,32 +2,52 @@
 
 import os
 import warnings
-from typing import Any
+from collections.abc import Iterable
+
+from sklearn.base import BaseEstimator
 
 from widemargin.runtime.errors import InputError, ModelFileError
 from widemargin.runtime.files import FilePath, atomic_write
 from widemargin.storage.export.parts import cut_at_zero, take_apart
 from widemargin.storage.export.sums import Sums, check_rounding
 from widemargin.storage.export.text_models import to_liblinear, to_libsvm
-from widemargin.storage.libsvm.models import TextModel
 
 _TITLES = {"onnx": "ONNX", "libsvm": "LIBSVM", "liblinear": "LIBLINEAR"}
 
 
-def export(model: Any, path: FilePath, to: str = "onnx", *, ranges: FilePath | None = None) -> None:
+def export(
+    model: BaseEstimator, path: FilePath, to: str = "onnx", *, ranges: FilePath | None = None
+) -> None:
     """Write a fitted model, with its preprocessing, for another program to run.
 
     Where that program will not behave quite as the model does, a warning says how.
 
-    Args:
-        model: One of widemargin's linear models, kernel machines or trees, alone or in a
-            `Pipeline`, or anything that `widemargin.load` returns for those.
-        to: "onnx", "libsvm" or "liblinear".
-        ranges: With "libsvm", also write the model's scaling here, for `svm-scale -r`. The model
-            then expects scaled data.
+    Parameters
+    ----------
+    model : estimator
+        One of widemargin's linear models, kernel machines or trees, alone or in a `Pipeline`, or
+        anything that `widemargin.load` returns for those.
+    path : str or path
+        The file to write.
+    to : {'onnx', 'libsvm', 'liblinear'}, default='onnx'
+        The format. 'onnx' needs the `onnx` extra.
+    ranges : str, path or None, default=None
+        With 'libsvm', also write the model's scaling here, for `svm-scale -r`. The model then
+        expects scaled data.
 
-    Raises:
-        ModelFileError: The format cannot hold the model. The message says why, and what can.
+    Raises
+    ------
+    ModelFileError
+        The format cannot hold the model. The message says why, and what can.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from pathlib import Path
+    >>> model = wm.SVC(gamma=0.5).fit([[0, 0], [1, 1]], [-1, 1])
+    >>> wm.export(model, "svc.model", to="libsvm")
+    >>> Path("svc.model").read_text().splitlines()[:3]
+    ['svm_type c_svc', 'kernel_type rbf', 'gamma 0.5']
     """
     if isinstance(model, str | os.PathLike):
         raise InputError("export takes the model first and then the path: export(model, path).")
@@ -46,14 +66,12 @@ def export(model: Any, path: FilePath, to: str = "onnx", *, ranges: FilePath | N
         if to == "onnx":
             from widemargin.storage.export.onnx_model import to_onnx
 
-            blocks: Any = [to_onnx(parts)]
-        else:
-            written: TextModel
-            if to == "libsvm":
-                written, scaling = to_libsvm(cut_at_zero(parts), notes, ranges is not None)
-            else:
-                written = to_liblinear(cut_at_zero(parts), notes)
+            blocks: Iterable[bytes] = [to_onnx(parts)]
+        elif to == "libsvm":
+            written, scaling = to_libsvm(cut_at_zero(parts), notes, ranges is not None)
             blocks = written.text_blocks()
+        else:
+            blocks = to_liblinear(cut_at_zero(parts), notes).text_blocks()
     except ModelFileError as error:
         raise ModelFileError(f"Cannot export to {_TITLES[to]}: {error}.") from error
     with atomic_write(path) as file:

@@ -1,9 +1,8 @@
 """From scores to votes, probabilities and labels, as ONNX. Each mirrors the estimators' rule."""
 
-from typing import Any
-
 import numpy as np
 
+from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.tables import cost_table
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
@@ -54,7 +53,7 @@ def logits(scores: Value, parts: Parts) -> Value:
     return _log(scores)
 
 
-def with_priors(logits: Value, decision: Any) -> Value:
+def with_priors(logits: Value, decision: CostSensitiveClassifier) -> Value:
     priors, trained = decision.class_prior_, decision.training_prior_
     possible = (priors > 0) & (trained > 0)
     new, old = (np.log(np.where(possible, each, 1.0)) for each in (priors, trained))
@@ -63,7 +62,7 @@ def with_priors(logits: Value, decision: Any) -> Value:
     return (corrected.max() > _IMPOSSIBLE / 2).where(corrected, new + off)
 
 
-def cheapest(probabilities: Value, decision: Any) -> Value:
+def cheapest(probabilities: Value, decision: CostSensitiveClassifier) -> Value:
     costs = cost_table(decision.costs, decision.classes_).values
     return (probabilities if costs is None else probabilities @ -costs).argmax()
 

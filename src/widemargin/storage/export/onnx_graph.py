@@ -1,18 +1,21 @@
 """Writes an ONNX graph as NumPy would be written. Floats are float64 and integers int64."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from widemargin import __version__
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.extras import import_extra
 
-onnx: Any = import_extra("onnx", "onnx", "Exporting to ONNX")
+if TYPE_CHECKING:
+    import onnx
+else:
+    onnx = import_extra("onnx", "onnx", "Exporting to ONNX")
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 9  # what runtimes from 2023 on accept
 MAX_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
@@ -20,8 +23,10 @@ MAX_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
 _ML = "ai.onnx.ml"
 _ROWS = "rows"
 
+Operand: TypeAlias = "Value | ArrayLike"
 
-def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
     return lambda self, other: self.graph.op(name, *(other, self) if reflected else (self, other))
 
 
@@ -40,13 +45,13 @@ class Value:
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
 
-    def op(self, name: str, *others: Any, **attributes: Any) -> "Value":
+    def op(self, name: str, *others: Operand, **attributes: object) -> "Value":
         return self.graph.op(name, self, *others, **attributes)
 
-    def take(self, places: Any, axis: int = 1) -> "Value":
+    def take(self, places: Operand, axis: int = 1) -> "Value":
         return self.op("Gather", places, axis=axis)
 
-    def cast(self, dtype: Any = np.float64) -> "Value":
+    def cast(self, dtype: DTypeLike = np.float64) -> "Value":
         return self.op("Cast", to=_type(dtype))
 
     def sum(self, axis: int = 1, keep: bool = True) -> "Value":
@@ -59,42 +64,42 @@ class Value:
         """Each row's first highest."""
         return self.op("ArgMax", axis=1, keepdims=0)
 
-    def clip(self, low: Any, high: Any) -> "Value":
+    def clip(self, low: Operand, high: Operand) -> "Value":
         return self.op("Max", low).op("Min", high)
 
-    def where(self, if_true: Any, if_false: Any) -> "Value":
+    def where(self, if_true: Operand, if_false: Operand) -> "Value":
         return self.op("Where", if_true, if_false)
 
 
 class Graph:
     def __init__(self) -> None:
-        self._nodes: list[Any] = []
+        self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
-        self._inputs: list[Any] = []
-        self._outputs: list[Any] = []
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
         self._taken: set[str] = set()
         self._numbers = itertools.count()
         self._bytes = 0
         self._uses_ml = False
 
-    def input(self, name: str, dtype: Any, width: int) -> Value:
+    def input(self, name: str, dtype: DTypeLike, width: int) -> Value:
         name = self._free(name)
         self._inputs.append(_declared(name, dtype, [_ROWS, width]))
         return Value(self, name)
 
-    def output(self, name: str, value: Value, dtype: Any, width: int | None = None) -> None:
+    def output(self, name: str, value: Value, dtype: DTypeLike, width: int | None = None) -> None:
         name = self._free(name)
         self._nodes.append(onnx.helper.make_node("Identity", [value.name], [name]))
         self._outputs.append(_declared(name, dtype, [_ROWS] if width is None else [_ROWS, width]))
 
-    def op(self, name: str, *inputs: Any, **attributes: Any) -> Value:
+    def op(self, name: str, *inputs: Operand, **attributes: Any) -> Value:
         """Inputs that are not values become constants."""
         names = [(x if isinstance(x, Value) else self.constant(x)).name for x in inputs]
         result = self._fresh()
         self._nodes.append(onnx.helper.make_node(name, names, [result.name], **attributes))
         return result
 
-    def constant(self, values: Any) -> Value:
+    def constant(self, values: ArrayLike) -> Value:
         array = np.asarray(values)
         self.check_room(array.size)
         self._bytes += 8 * array.size
@@ -102,7 +107,7 @@ class Graph:
         self._constants[result.name] = array.astype(wide.get(array.dtype.kind, array.dtype))
         return result
 
-    def join(self, values: Sequence[Any]) -> Value:
+    def join(self, values: Sequence[Operand]) -> Value:
         return self.op("Concat", *values, axis=1)
 
     def look_up(self, texts: Value, places: Mapping[str, int], default: int) -> Value:
@@ -116,12 +121,13 @@ class Graph:
         start: Value,
         step: Callable[[Value], tuple[Value, Value]],
         most: int,
-        dtype: Any = np.float64,
+        dtype: DTypeLike = np.float64,
     ) -> Value:
         """`step` gives the next matrix, and a boolean scalar that says whether to go on."""
         turn, going, state = self._fresh(), self._fresh(), self._fresh()
-        with self._apart() as nodes:
-            following, goes_on = step(state)
+        outer, self._nodes = self._nodes, []
+        following, goes_on = step(state)
+        nodes, self._nodes = self._nodes, outer
         flags = [_declared(value.name, np.bool_, []) for value in (going, goes_on)]
         states = [_declared(value.name, dtype, [None, None]) for value in (state, following)]
         inputs = [_declared(turn.name, np.int64, []), flags[0], states[0]]
@@ -152,12 +158,6 @@ class Graph:
         helper.set_model_props(model, metadata)
         return model.SerializeToString()
 
-    @contextlib.contextmanager
-    def _apart(self) -> Iterator[list[Any]]:
-        outer, self._nodes = self._nodes, []
-        yield self._nodes
-        self._nodes = outer
-
     def _fresh(self) -> Value:
         return Value(self, self._free(f"_{next(self._numbers)}"))
 
@@ -169,9 +169,9 @@ class Graph:
         return name
 
 
-def _type(dtype: Any) -> int:
+def _type(dtype: DTypeLike) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _declared(name: str, dtype: Any, shape: list[Any]) -> Any:
+def _declared(name: str, dtype: DTypeLike, shape: list[int | str | None]) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, _type(dtype), shape)

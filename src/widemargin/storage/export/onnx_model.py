@@ -1,7 +1,6 @@
 """A model's parts as one ONNX file: its inputs, and which outputs it has."""
 
 import json
-from typing import Any
 
 import numpy as np
 
@@ -62,7 +61,7 @@ def _classifier_outputs(graph: Graph, scores: Value, parts: Parts) -> None:
 
 def _labels(classes: np.ndarray) -> np.ndarray:
     """Booleans, int64 if all are whole numbers, and otherwise text."""
-    labels: list[Any] = classes.tolist()
+    labels = classes.tolist()
     if all(isinstance(label, bool) for label in labels):
         return np.array(labels)
     whole = [int(x) if isinstance(x, float) and x.is_integer() else x for x in labels]

@@ -1,17 +1,16 @@
 """A model's inputs and preprocessing, as ONNX."""
 
-from typing import Any
-
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.decomposition import PCA, TruncatedSVD
-from sklearn.preprocessing import MinMaxScaler, Normalizer
+from sklearn.preprocessing import Normalizer
 
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.runtime.errors import ModelFileError
 from widemargin.storage.export.onnx_graph import Graph, Value
 from widemargin.storage.export.onnx_tables import encoded_table
 from widemargin.storage.export.parts import Parts
-from widemargin.storage.export.scalings import scaling_of
+from widemargin.storage.export.scalings import clipping_of, scaling_of
 
 
 def features(graph: Graph, parts: Parts) -> Value:
@@ -20,19 +19,18 @@ def features(graph: Graph, parts: Parts) -> Value:
     if steps and isinstance(steps[0], TableEncoder):
         X, steps = encoded_table(graph, steps[0]), steps[1:]
     else:
-        width = getattr(steps[0], "n_features_in_", parts.width) if steps else parts.width
+        width = vars(steps[0]).get("n_features_in_", parts.width) if steps else parts.width
         X = graph.input("X", np.float64, int(width))
     for step in steps:
         X = _transformed(X, step)
     return X
 
 
-def _transformed(X: Value, step: Any) -> Value:
+def _transformed(X: Value, step: BaseEstimator) -> Value:
     cls = type(step)
     if scaling := scaling_of(step):
         X = (X - scaling.centre) * scaling.factor
-        limits = step.feature_range if cls is MinMaxScaler else (-1, 1)
-        return X.clip(*map(float, limits)) if getattr(step, "clip", False) else X
+        return X.clip(*limits) if (limits := clipping_of(step)) else X
     if cls is Normalizer:
         sizes = X.op("Abs")
         if step.norm == "l2":

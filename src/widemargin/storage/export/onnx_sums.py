@@ -5,19 +5,21 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import RBF, Exponential, Polynomial, Sigmoid
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix
 from widemargin.storage.export.onnx_graph import Value
 from widemargin.storage.export.sums import Sums
 
+_KERNELS = (RBF, Exponential, Polynomial, Sigmoid)
 _BLOCK_VECTORS = 512  # the runtime holds rows x this many kernel values, not rows x all
 # How far a column may reach, in kernel widths, before its square's rounding shows: as 1e-8 in a
 # Gaussian kernel, and as 1e-6 in an exponential one, which takes its root.
@@ -51,26 +53,26 @@ def sums_of(X: Value, sums: Sums) -> Value:
     return both + sums.intercepts
 
 
-def _kernel_block(X: Value, kernel: Any, vectors: Any) -> Block:
+def _kernel_block(X: Value, kernel: Kernel | None, vectors: Matrix) -> Block:
     if type(kernel) is Precomputed:
         return lambda part: X.take(vectors[part])
-    if type(kernel) not in (RBF, Exponential, Polynomial, Sigmoid):
+    if not isinstance(kernel, _KERNELS) or type(kernel) not in _KERNELS:
         raise ModelFileError(
             f"its kernel is {kernel!r}, and only the linear, polynomial, Gaussian, exponential "
             "and sigmoid kernels are exported. Train with one of those, such as --kernel rbf"
         )
     X.graph.check_room(math.prod(vectors.shape))
     vectors = to_dense(vectors).astype(np.float64)
-    if type(kernel) is RBF:
+    if isinstance(kernel, RBF):
         squares = _negated_squares(X, vectors, math.sqrt(kernel.gamma), _GAUSSIAN_REACH)
         return lambda part: squares(part).op("Exp")
-    if type(kernel) is Exponential:
+    if isinstance(kernel, Exponential):
         squares = _negated_squares(X, vectors, kernel.gamma, _EXPONENTIAL_REACH)
         return lambda part: squares(part).op("Abs").op("Sqrt").op("Neg").op("Exp")
 
     def block(part: slice) -> Value:
         inner = X @ (kernel.gamma * vectors[part].T) + kernel.coef0
-        return inner.op("Tanh") if type(kernel) is Sigmoid else _power(inner, kernel.degree)
+        return inner.op("Tanh") if isinstance(kernel, Sigmoid) else _power(inner, kernel.degree)
 
     return block
 

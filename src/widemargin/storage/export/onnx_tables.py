@@ -43,11 +43,11 @@ def _is_finite(values: Value) -> Value:
 
 
 def _numbers(X: Value, encoding: NumberEncoding, keep_gaps: bool) -> list[Value]:
-    is_known, is_tamed = _is_finite(X), encoding.knee > 0
+    is_known, is_squashed = _is_finite(X), encoding.knee > 0
     X = is_known.where(X, encoding.fill)
-    if is_tamed.any():
-        ratios = (X - encoding.origin) / np.where(is_tamed, encoding.knee, 1.0)
-        X = X.graph.op("Where", is_tamed, _asinh(ratios), X)
+    if is_squashed.any():
+        ratios = (X - encoding.origin) / np.where(is_squashed, encoding.knee, 1.0)
+        X = X.graph.op("Where", is_squashed, _asinh(ratios), X)
     X = ((X - encoding.centre) / encoding.spread).clip(-LARGEST, LARGEST)
     blocks = [is_known.where(X, np.nan) if keep_gaps else X]
     if encoding.flagged.any():

@@ -1,10 +1,12 @@
 """What a fitted model computes: steps, then scores, then probabilities, then a decision."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,9 +14,10 @@ import widemargin as wm
 from widemargin.auto.anatomy import steps_of
 from widemargin.auto.steps import FileInput
 from widemargin.auto.target_scaler import TargetScaler
+from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.kernels.layout import to_dense
-from widemargin.models.calibration import Sigmoids, Softmax
+from widemargin.models.calibration import Calibrated, Sigmoids, Softmax
 from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel
 from widemargin.models.svm_base import SupportVectorMachine
@@ -26,6 +29,9 @@ from widemargin.storage.libsvm.estimators import ImportedModel
 from widemargin.storage.libsvm.linear_model import LiblinearModel
 
 _UNNOTICED = 1e-7  # of a score's unit
+_NONE = np.empty(0)
+
+Link = Sigmoids | Softmax | Literal["logistic", "huber", "share"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,7 @@ class TreeSums:
     mix: np.ndarray
     intercepts: np.ndarray
 
-    def stretched(self, factor: float, shift: Any = 0.0) -> "TreeSums":
+    def stretched(self, factor: float, shift: float | np.ndarray = 0.0) -> "TreeSums":
         return replace(self, mix=factor * self.mix, intercepts=factor * self.intercepts + shift)
 
 
@@ -48,6 +54,7 @@ class Parts:
 
     Attributes:
         task: "classify", "regress" or "detect" (one class).
+        classes: Empty unless it classifies.
         libsvm_ties: A tied vote goes to the first class, and a score of 0 to a pair's second.
         link: From scores to probabilities: a calibration, or None. Or each class's own
             "logistic" or "huber" value, or its score as its "share", scaled to add up to 1.
@@ -56,16 +63,16 @@ class Parts:
         base: The number that the training file gave the first feature.
     """
 
-    estimator: Any
+    estimator: BaseEstimator
     task: str
     width: int
-    scores: Any
-    classes: Any = None
+    scores: Sums | TreeSums
+    classes: np.ndarray
     pairwise: bool = False
     libsvm_ties: bool = False
-    link: Sigmoids | Softmax | str | None = None
-    steps: list[Any] = field(default_factory=list)
-    decision: Any = None
+    link: Link = None
+    steps: list[BaseEstimator] = field(default_factory=list)
+    decision: CostSensitiveClassifier | None = None
     head_start: np.ndarray | None = None
     base: int = 1
 
@@ -73,22 +80,25 @@ class Parts:
     def name(self) -> str:
         return type(self.estimator).__name__
 
+    def parameter(self, name: str, default: object = None) -> object:
+        return self.estimator.get_params(deep=False).get(name, default)
 
-def take_apart(model: Any) -> Parts:
+
+def take_apart(model: BaseEstimator) -> Parts:
     if hasattr(model, "best_estimator_"):
         return take_apart(model.best_estimator_)
     if isinstance(model, Pipeline):
-        front = [inner for _, step in model.steps[:-1] for inner in steps_of(step)]
-        for step in front:
+        before = [inner for _, step in model.steps[:-1] for inner in steps_of(step)]
+        for step in before:
             _check_fitted(step)
         parts = take_apart(model.steps[-1][1])
-        from_zero = any(isinstance(step, FileInput) and step.index_base == 0 for step in front)
-        steps = [step for step in front if not isinstance(step, FileInput)]
+        from_zero = any(isinstance(step, FileInput) and step.index_base == 0 for step in before)
+        steps = [step for step in before if not isinstance(step, FileInput)]
         return replace(parts, steps=steps + parts.steps, base=0 if from_zero else parts.base)
-    if type(model).__name__ == "FrozenEstimator":
+    if isinstance(model, FrozenEstimator):
         return take_apart(model.estimator)
     _check_fitted(model)
-    if isinstance(model, wm.CostSensitiveClassifier):
+    if isinstance(model, CostSensitiveClassifier):
         parts = take_apart(model.estimator_)
         if parts.decision is not None and parts.decision.priors is not None:
             raise ModelFileError(
@@ -138,81 +148,76 @@ def cut_at_zero(parts: Parts) -> Parts:
     return replace(parts, scores=scores, link=link, head_start=None)
 
 
-def _check_fitted(model: Any) -> None:
+def _check_fitted(model: BaseEstimator) -> None:
     try:
         check_is_fitted(model)
     except (NotFittedError, TypeError) as error:
         raise ModelFileError(f"this {type(model).__name__} is not a fitted model") from error
 
 
-def _estimator_parts(model: Any) -> Parts:
+def _estimator_parts(model: BaseEstimator) -> Parts:
     if isinstance(model, ImportedModel):
         return _imported_parts(model)
-    classes = getattr(model, "classes_", None)
-    task = "regress" if classes is None else "classify"
-    parts = Parts(model, task, getattr(model, "n_features_in_", 0), None, classes)
     if isinstance(model, SupportVectorMachine):
-        return _machine_parts(model, parts)
-    if isinstance(model, LinearModel) and not getattr(model, "_multilabel", False):
-        return _linear_parts(model, parts)
+        return _machine_parts(model)
+    is_multilabel = isinstance(model, wm.RidgeClassifier) and model._multilabel
+    if isinstance(model, LinearModel) and not is_multilabel:
+        return _linear_parts(model)
     if isinstance(model, RidgeModel):
         coef = model.dual_coef_.reshape(len(model.dual_coef_), -1).T
         intercepts = np.zeros(len(coef)) + model.intercept_
-        return replace(parts, scores=Sums(coef, intercepts, model.kernel_, model._rows))
+        return _parts(model, Sums(coef, intercepts, model.kernel_, model._rows))
     if isinstance(model, Averaging):
         trees = model._averaged()
         means = TreeSums(trees, np.eye(trees.width) / len(trees), np.zeros(trees.width))
-        return replace(parts, scores=means, link=None if classes is None else "share")
+        return _parts(model, means, "share" if is_classifier(model) else None)
     if isinstance(model, wm.GradientBoostingClassifier | wm.GradientBoostingRegressor):
         sums = TreeSums(model._trees, np.eye(model._trees.width), model._baseline)
         slope = 2.0 if model.loss == "exponential" else 1.0
-        link = None if classes is None else _logit_link(len(classes), slope)
-        return replace(parts, scores=sums, link=link)
+        link = _logit_link(len(model.classes_), slope) if is_classifier(model) else None
+        return _parts(model, sums, link)
     if isinstance(model, wm.AdaBoostClassifier) and model._members is None:
-        return _adaboost_parts(model, parts)
+        return _adaboost_parts(model)
     raise ModelFileError(
         f"it is a {type(model).__name__}, and only widemargin's linear models, SVMs, kernel ridge "
         "and trees are exported. Train with --model svm"
     )
 
 
-def _adaboost_parts(model: Any, parts: Parts) -> Parts:
-    count, rivals = len(parts.classes), model._rivals
+def _parts(model: BaseEstimator, scores: Sums | TreeSums, link: Link = None) -> Parts:
+    task, classes = ("classify", model.classes_) if is_classifier(model) else ("regress", _NONE)
+    link = model.calibration_ if isinstance(model, Calibrated) else link
+    return Parts(model, task, vars(model).get("n_features_in_", 0), scores, classes, link=link)
+
+
+def _adaboost_parts(model: "wm.AdaBoostClassifier") -> Parts:
+    count, rivals = len(model.classes_), model._rivals
     mix = np.eye(count) * (1 + 1 / rivals) / model._votes.sum()
     if count == 2:
         sums = TreeSums(model._voting_trees(), mix[:, 1:] - mix[:, :1], np.zeros(1))
-        return replace(parts, scores=sums, link=_logit_link(2))
+        return _parts(model, sums, _logit_link(2))
     sums = TreeSums(model._voting_trees(), mix, np.full(count, -1 / rivals))
-    link = Softmax(1 / rivals, np.zeros(count), model.class_prior_ > 0)
-    return replace(parts, scores=sums, link=link)
+    return _parts(model, sums, Softmax(1 / rivals, np.zeros(count), model.class_prior_ > 0))
 
 
-def _machine_parts(model: Any, parts: Parts) -> Parts:
+def _machine_parts(model: SupportVectorMachine) -> Parts:
     coef = to_dense(model.dual_coef_)
-    return replace(
-        parts,
-        task="detect" if isinstance(model, wm.OneClassSVM) else parts.task,
-        scores=Sums(coef, model.intercept_, model.kernel_, model._vectors, model._per_class()),
-        pairwise=model._is_pairwise,
-        libsvm_ties=not getattr(model, "break_ties", True),
-        link=getattr(model, "calibration_", None),
-    )
+    sums = Sums(coef, model.intercept_, model.kernel_, model._vectors, model._per_class())
+    parts = _parts(model, sums)
+    task = "detect" if isinstance(model, wm.OneClassSVM) else parts.task
+    libsvm_ties = not parts.parameter("break_ties", True)
+    return replace(parts, task=task, pairwise=model._is_pairwise, libsvm_ties=libsvm_ties)
 
 
-def _linear_parts(model: Any, parts: Parts) -> Parts:
+def _linear_parts(model: LinearModel) -> Parts:
     coef = model.coef_ if model.coef_.ndim == 2 else model.coef_[None]
-    link: Any = getattr(model, "calibration_", None)
+    link: Link = None
     if isinstance(model, wm.LogisticRegression):
         link = _logit_link(len(model.classes_))
-    elif isinstance(model, wm.SGDClassifier):
-        links = {"log_loss": _one_against_rest(len(model.classes_)), "modified_huber": "huber"}
-        link = links.get(model.loss)
-    return replace(
-        parts,
-        scores=Sums(coef, np.zeros(coef.shape[0]) + model.intercept_),
-        pairwise=getattr(model, "_pairwise", False),
-        link=link,
-    )
+    elif isinstance(model, wm.SGDClassifier) and model.loss in ("log_loss", "modified_huber"):
+        link = _one_against_rest(len(model.classes_)) if model.loss == "log_loss" else "huber"
+    parts = _parts(model, Sums(coef, np.zeros(coef.shape[0]) + model.intercept_), link)
+    return replace(parts, pairwise=isinstance(model, wm.LinearSVC) and model._pairwise)
 
 
 def _logit_link(count: int, slope: float = 1.0) -> Sigmoids | Softmax:
@@ -223,25 +228,25 @@ def _logit_link(count: int, slope: float = 1.0) -> Sigmoids | Softmax:
     return Softmax(slope, np.zeros(count), everyone)
 
 
-def _one_against_rest(count: int) -> Any:
+def _one_against_rest(count: int) -> Link:
     return _logit_link(2) if count == 2 else "logistic"
 
 
 def _imported_parts(estimator: ImportedModel) -> Parts:
     model = estimator.model_
-    count = 0 if model.labels is None else len(model.labels)
-    if count == 1:
+    classes = _NONE if model.labels is None else model.labels
+    if (count := len(classes)) == 1:
         raise ModelFileError("it was trained on one class only")
-    parts = Parts(estimator, model.task, model.width, None, model.labels, False, True)
+    link: Link = None
     if isinstance(model, LiblinearModel):
         outputs = slice(1 if count == 2 else None)
         sums = Sums(model.weights.T[outputs], model.intercepts[outputs])
-        parts = replace(parts, link=_one_against_rest(count) if model.has_probabilities else None)
+        link = _one_against_rest(count) if model.has_probabilities else None
     else:
         per_class = model.per_class if count > 2 else None
         sums = Sums(model.coef, -model.rho, model.kernel, model.vectors, per_class)
-        parts = replace(parts, pairwise=count > 2, base=model.base)
-        if model.prob_b is not None:
+        if model.prob_a is not None and model.prob_b is not None:
             link = Sigmoids(model.prob_a, model.prob_b, np.ones(count, np.bool_))
-            parts = replace(parts, link=link)
-    return replace(parts, scores=sums.stretched(-1) if count == 2 else sums)
+    sums, pairwise = sums.stretched(-1) if count == 2 else sums, sums.per_class is not None
+    parts = Parts(estimator, model.task, model.width, sums, classes, pairwise, True, link)
+    return replace(parts, base=model.base)

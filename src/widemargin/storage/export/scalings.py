@@ -1,8 +1,9 @@
 """The steps that only shift and stretch each column, in one form."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from widemargin.auto.columns.weights import ColumnWeights
@@ -27,9 +28,17 @@ class Scaling(NamedTuple):
         return Scaling(self.centre + shift, self.factor * later.factor)
 
 
-def scaling_of(step: Any) -> Scaling | None:
-    """None for a step of any other kind. A scaler's `clip` is left to the caller."""
-    cls, width = type(step), getattr(step, "n_features_in_", 0)
+def clipping_of(step: BaseEstimator) -> tuple[float, float] | None:
+    """The limits within which a scaler holds its results, if any."""
+    if not step.get_params(deep=False).get("clip"):
+        return None
+    low, high = step.feature_range if type(step) is MinMaxScaler else (-1, 1)
+    return float(low), float(high)
+
+
+def scaling_of(step: BaseEstimator) -> Scaling | None:
+    """None for a step of any other kind. `clipping_of` has the rest of what a scaler does."""
+    cls, width = type(step), vars(step).get("n_features_in_", 0)
     if width > _MOST_COLUMNS:
         raise ModelFileError(f"it scales {width:,} features. Train with --scale none")
     centre, factor = np.zeros(width), np.ones(width)

@@ -4,8 +4,7 @@ Another program adds the same terms in another order. Far from the origin the te
 polynomial kernel are huge and nearly cancel, so it can get quite another sum.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +14,7 @@ from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import Linear, Polynomial
 from widemargin.models.svm_scores import Scorer, linear_weights
 from widemargin.runtime.errors import ModelFileError
+from widemargin.runtime.types import Matrix
 
 _TOLERATED = 1e-3  # of a score's unit
 _DIGITS = 16  # of float64
@@ -28,10 +28,10 @@ class Sums:
     With no kernel, `coef` is (outputs, features). With `per_class`, it is in LIBSVM's layout.
     """
 
-    coef: Any
+    coef: Matrix
     intercepts: np.ndarray
     kernel: Kernel | None = None
-    vectors: Any = None
+    vectors: Matrix = field(default_factory=lambda: np.empty((0, 0)))
     per_class: np.ndarray | None = None
 
     @property
@@ -44,7 +44,7 @@ class Sums:
             return self
         return Sums(linear_weights(self.vectors, self.coef, self.per_class), self.intercepts)
 
-    def stretched(self, factor: float, shift: Any = 0.0) -> "Sums":
+    def stretched(self, factor: float, shift: float | np.ndarray = 0.0) -> "Sums":
         return replace(self, coef=factor * self.coef, intercepts=factor * self.intercepts + shift)
 
     def unit(self, task: str) -> float:
@@ -75,12 +75,12 @@ class Sums:
         rough.data = np.char.mod(f"%.{digits}g", exact.data).astype(np.float64)
         return float(np.abs(self._at(rough) - self._at(exact)).mean())
 
-    def _sample(self) -> Any:
+    def _sample(self) -> Matrix:
         if not self.coef.size:
             return np.zeros((1, self.vectors.shape[1]))
         return self.vectors[:: 1 + self.vectors.shape[0] // _SAMPLE].astype(np.float64)
 
-    def _at(self, X: Any) -> np.ndarray:
+    def _at(self, X: Matrix) -> np.ndarray:
         assert self.kernel is not None
         arrays = (self.vectors, to_dense(self.coef), self.per_class, self.intercepts)
         return Scorer(self.kernel, *arrays, np.float64).evaluate(X, lambda scores: scores, 1)

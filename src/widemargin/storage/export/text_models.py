@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,9 +16,10 @@ from widemargin.models.voting import class_pairs
 from widemargin.readers.table import NUMBER
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.memory import require_memory
-from widemargin.storage.export.parts import Parts
-from widemargin.storage.export.scalings import Scaling, scaling_of
+from widemargin.storage.export.parts import Link, Parts
+from widemargin.storage.export.scalings import Scaling, clipping_of, scaling_of
 from widemargin.storage.export.sums import Sums, check_rounding
+from widemargin.storage.libsvm.estimators import ImportedModel
 from widemargin.storage.libsvm.linear_model import LiblinearModel
 from widemargin.storage.libsvm.ranges import Ranges, Stretch
 from widemargin.storage.libsvm.svm_model import KERNELS, SvmModel
@@ -33,11 +33,10 @@ _FROM_ONE = "The training file numbered its features from 0, but {} needs them n
 
 
 def to_libsvm(parts: Parts, notes: list[str], with_ranges: bool) -> tuple[SvmModel, Ranges | None]:
-    own = getattr(parts.estimator, "model_", None)
+    own = parts.estimator.model_ if isinstance(parts.estimator, ImportedModel) else None
     if isinstance(own, SvmModel) and not (parts.steps or parts.decision or with_ranges):
         return own, None
-    _check_sums(parts)
-    sums, scaling, ranges = parts.scores, _scaling(parts, notes), None
+    sums, scaling, ranges = _checked_sums(parts), _scaling(parts, notes), None
     if not (sums.is_linear or type(sums.kernel) in KERNELS.values()):
         raise ModelFileError(
             f"its kernel is {sums.kernel!r}, and LIBSVM has only the linear, polynomial, Gaussian "
@@ -55,7 +54,7 @@ def to_libsvm(parts: Parts, notes: list[str], with_ranges: bool) -> tuple[SvmMod
         notes.append("This model expects data that went through svm-scale -r with the range file.")
         notes.extend([] if base else [_FROM_ONE.format("svm-scale")])
     elif scaling is not None:
-        sums = _folded_weights(parts, scaling) if sums.is_linear else _folded_vectors(sums, scaling)
+        sums = _folded(sums, scaling, parts.task)
     if parts.task != "classify":
         return _svm_model(parts, _as_expansion(sums)), ranges
     _check_decision(parts, notes, "svm-predict", isinstance(parts.link, Sigmoids | Softmax))
@@ -64,11 +63,11 @@ def to_libsvm(parts: Parts, notes: list[str], with_ranges: bool) -> tuple[SvmMod
             "LIBSVM gives a tied vote to the first of the classes, where this model goes by their "
             "scores, so a few rows may differ. SVC(break_ties=False) has LIBSVM's rule."
         )
-    return _svm_classifier(replace(parts, scores=sums)), ranges
+    return _svm_classifier(parts, sums), ranges
 
 
-def _svm_classifier(parts: Parts) -> SvmModel:
-    labels, sums = _integer_labels(parts.classes), parts.scores
+def _svm_classifier(parts: Parts, sums: Sums) -> SvmModel:
+    labels = _integer_labels(parts.classes)
     slopes, shifts = _pair_sigmoids(parts.link)
     if len(labels) > 2:
         sums = _pairs_from_pairs(sums, len(labels)) if parts.pairwise else _pairs_from_classes(sums)
@@ -82,13 +81,12 @@ def _svm_classifier(parts: Parts) -> SvmModel:
 
 
 def to_liblinear(parts: Parts, notes: list[str]) -> LiblinearModel:
-    own = getattr(parts.estimator, "model_", None)
+    own = parts.estimator.model_ if isinstance(parts.estimator, ImportedModel) else None
     if isinstance(own, LiblinearModel) and not (parts.steps or parts.decision):
         return own
-    _check_sums(parts)
-    if not parts.scores.is_linear:
+    if not (sums := _checked_sums(parts)).is_linear:
         raise ModelFileError(
-            f"its kernel is {parts.scores.kernel!r}, and LIBLINEAR holds only linear models. "
+            f"its kernel is {sums.kernel!r}, and LIBLINEAR holds only linear models. "
             "Export to libsvm or onnx, or train with --model linear"
         )
     if parts.pairwise:
@@ -97,14 +95,14 @@ def to_liblinear(parts: Parts, notes: list[str]) -> LiblinearModel:
             "libsvm or onnx, or train with multi_class='ovr'"
         )
     scaling = _scaling(parts, notes)
-    sums = parts.scores.as_weights() if scaling is None else _folded_weights(parts, scaling)
+    sums = sums.as_weights() if scaling is None else _folded(sums, scaling, parts.task)
     notes.extend([] if parts.base else [_FROM_ONE.format("LIBLINEAR")])
     _check_room(math.prod(sums.coef.shape))
     if parts.task == "classify":
         return _liblinear_classifier(parts, sums, notes)
     if parts.task == "detect":
         notes.append("A one-class model needs LIBLINEAR 2.40 or newer.")
-    has_corner = getattr(parts.estimator, "loss", "epsilon_insensitive") == "epsilon_insensitive"
+    has_corner = parts.parameter("loss", "epsilon_insensitive") == "epsilon_insensitive"
     is_ridge = "Ridge" in parts.name
     kind = "L2R_L1LOSS_SVR_DUAL" if has_corner and not is_ridge else "L2R_L2LOSS_SVR"
     kind = "ONECLASS_SVM" if parts.task == "detect" else kind
@@ -118,15 +116,11 @@ def _liblinear_classifier(parts: Parts, sums: Sums, notes: list[str]) -> Libline
     _check_decision(parts, notes, None, is_logistic)
     if len(labels) == 2:
         sums, labels = (sums.stretched(-1), labels) if parts.libsvm_ties else (sums, labels[::-1])
-    return LiblinearModel(
-        _solver_type(parts.estimator, is_logistic, len(labels)),
-        to_dense(sums.coef).T,
-        sums.intercepts,
-        labels,
-    )
+    kind = _solver_type(parts, is_logistic)
+    return LiblinearModel(kind, to_dense(sums.coef).T, sums.intercepts, labels)
 
 
-def _as_logits(sums: Sums, link: Any, by_probabilities: bool) -> Sums | None:
+def _as_logits(sums: Sums, link: Link, by_probabilities: bool) -> Sums | None:
     """Scores from which LIBLINEAR gets both the model's probabilities and its labels, if any."""
     if isinstance(link, Sigmoids):
         slope, shift, lowered = -link.A[0], link.B, 0.0
@@ -138,27 +132,26 @@ def _as_logits(sums: Sums, link: Any, by_probabilities: bool) -> Sums | None:
     return sums.stretched(slope, shift - lowered) if keeps_labels else None
 
 
-def _solver_type(estimator: Any, is_logistic: bool, classes: int) -> str:
+def _solver_type(parts: Parts, is_logistic: bool) -> str:
     """The nearest of LIBLINEAR's. Only whether it is logistic matters to predictions."""
-    is_sparse = (
-        getattr(estimator, "penalty", None) == "l1" or getattr(estimator, "l1_ratio", 0) == 1
-    )
+    is_sparse = parts.parameter("penalty") == "l1" or parts.parameter("l1_ratio") == 1
     if is_logistic:
         return "L1R_LR" if is_sparse else "L2R_LR"
-    if getattr(estimator, "multi_class", None) == "crammer_singer" and classes > 2:
+    if parts.parameter("multi_class") == "crammer_singer" and len(parts.classes) > 2:
         return "MCSVM_CS"
     if is_sparse:
         return "L1R_L2LOSS_SVC"
-    return "L2R_L1LOSS_SVC_DUAL" if getattr(estimator, "loss", "") == "hinge" else "L2R_L2LOSS_SVC"
+    return "L2R_L1LOSS_SVC_DUAL" if parts.parameter("loss") == "hinge" else "L2R_L2LOSS_SVC"
 
 
-def _check_sums(parts: Parts) -> None:
+def _checked_sums(parts: Parts) -> Sums:
     if not isinstance(parts.scores, Sums):
         raise ModelFileError(
             f"it is a {parts.name}. Export to onnx, or train with --model svm or linear"
         )
     if parts.task == "regress" and len(parts.scores.intercepts) > 1:
         raise ModelFileError("it predicts several targets, and the format holds one. Use onnx")
+    return parts.scores
 
 
 def _check_decision(parts: Parts, notes: list[str], tool: str | None, keeps_link: bool) -> None:
@@ -180,7 +173,7 @@ def _check_decision(parts: Parts, notes: list[str], tool: str | None, keeps_link
         notes.append("The format cannot hold this model's probabilities. ONNX can.")
 
 
-def _pair_sigmoids(link: Any) -> tuple[Any, Any]:
+def _pair_sigmoids(link: Link) -> tuple[np.ndarray | None, np.ndarray | None]:
     """A softmax is a sigmoid of each pair's difference, and coupling gives it back."""
     if isinstance(link, Softmax):
         first, second = class_pairs(len(link.offsets)).T
@@ -211,7 +204,7 @@ def _scaling(parts: Parts, notes: list[str]) -> Scaling | None:
         if isinstance(step, TableEncoder):
             own: Scaling | None = _table_scaling(step, notes)
         else:
-            own = None if getattr(step, "clip", False) else scaling_of(step)
+            own = None if clipping_of(step) else scaling_of(step)
         whole = whole.then(own) if whole and own else own
         if whole is None:
             raise ModelFileError(
@@ -248,17 +241,19 @@ def _ranges(scaling: Scaling) -> Ranges:
     return Ranges(kept + 1, Stretch(lower, 1.0, centre + lower * spread, centre + spread))
 
 
-def _folded_weights(parts: Parts, scaling: Scaling) -> Sums:
-    sums = parts.scores.as_weights()
-    weights = sums.coef @ sp.diags_array(scaling.factor)
-    terms = abs(weights) @ np.abs(scaling.centre)
-    check_rounding(float(np.finfo(np.float64).eps * terms.max()), sums.unit(parts.task))
-    return Sums(weights, sums.intercepts - weights @ scaling.centre)
+def _folded(sums: Sums, scaling: Scaling, task: str) -> Sums:
+    """The same scores from unscaled rows.
 
-
-def _folded_vectors(sums: Sums, scaling: Scaling) -> Sums:
-    """An inner product takes in any stretch, and a distance a shift and one common stretch."""
+    Weights take in any scaling, an inner product any stretch, and a distance a shift and one
+    common stretch.
+    """
     kernel, (centre, factor) = sums.kernel, scaling
+    if sums.is_linear:
+        sums = sums.as_weights()
+        weights = sums.coef @ sp.diags_array(factor)
+        terms = abs(weights) @ np.abs(centre)
+        check_rounding(float(np.finfo(np.float64).eps * terms.max()), sums.unit(task))
+        return Sums(weights, sums.intercepts - weights @ centre)
     if isinstance(kernel, RBF) and factor[0] and (factor == factor[0]).all():
         vectors = sums.vectors.astype(np.float64) / factor[0]
         vectors = to_dense(vectors) + centre if centre.any() else vectors
@@ -321,7 +316,7 @@ def _pairs_from_classes(sums: Sums) -> Sums:
 
 
 def _svm_model(parts: Parts, sums: Sums) -> SvmModel:
-    has_nu = hasattr(parts.estimator, "nu")
+    has_nu = parts.parameter("nu") is not None
     kind = {
         "classify": "nu_svc" if has_nu else "c_svc",
         "regress": "nu_svr" if has_nu else "epsilon_svr",

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix
 from widemargin.storage.libsvm import text
 
 LOGISTIC = ("L2R_LR", "L2R_LR_DUAL", "L1R_LR")
@@ -37,7 +38,7 @@ class LiblinearModel:
     kind: str
     weights: np.ndarray
     intercepts: np.ndarray
-    labels: Any = None
+    labels: np.ndarray | None = None
 
     base = 1
     is_precomputed = False
@@ -51,10 +52,16 @@ class LiblinearModel:
         return len(self.weights)
 
     @property
+    def parameters(self) -> dict[str, str | float]:
+        return {"solver_type": self.kind}
+
+    @property
     def has_probabilities(self) -> bool:
         return self.kind in LOGISTIC
 
-    def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
+    def evaluate(
+        self, X: Matrix, finish: Callable[[np.ndarray], np.ndarray], threads: int
+    ) -> np.ndarray:
         """`finish(scores)`. Columns that the model lacks have no weight."""
         with np.errstate(over="ignore", invalid="ignore"):
             scores = X[:, : self.width] @ self.weights[: X.shape[1]] + self.intercepts
@@ -63,7 +70,7 @@ class LiblinearModel:
         return finish(scores)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        if self.task != "classify":
+        if self.labels is None:
             return scores[:, 0] if self.task == "regress" else np.where(scores[:, 0] > 0, 1, -1)
         is_binary = len(self.labels) == 2
         return self.labels[(scores[:, 0] <= 0).astype(np.intp) if is_binary else scores.argmax(1)]
@@ -73,15 +80,16 @@ class LiblinearModel:
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Each class's probability against the rest, scaled to add up to 1."""
-        logs = -np.logaddexp(0, np.hstack([-scores, scores]) if len(self.labels) == 2 else -scores)
+        is_binary = self.labels is not None and len(self.labels) == 2
+        logs = -np.logaddexp(0, np.hstack([-scores, scores]) if is_binary else -scores)
         shares = np.exp(logs - logs.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)
 
     def text_blocks(self) -> Iterator[bytes]:
         detects = self.task == "detect"
         has_bias = bool(self.intercepts.any()) and not detects
-        header = {
-            "solver_type": self.kind,
+        header: dict[str, ArrayLike | None] = {
+            **self.parameters,
             "nr_class": 2 if self.labels is None else len(self.labels),
             "label": self.labels,
             "nr_feature": self.width,

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.external import Precomputed
@@ -19,6 +19,7 @@ from widemargin.readers.svmlight.writer import rows_text
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.forks import cached_property
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.calibration import couple
 from widemargin.storage.libsvm import text
 
@@ -30,7 +31,7 @@ TASKS = {
     "epsilon_svr": "regress",
     "nu_svr": "regress",
 }
-KERNELS: dict[str, Any] = {
+KERNELS: dict[str, type[Kernel]] = {
     "linear": Linear,
     "polynomial": Polynomial,
     "rbf": RBF,
@@ -62,14 +63,14 @@ class SvmModel:
 
     kind: str
     kernel: Kernel
-    vectors: Any
+    vectors: Matrix
     coef: np.ndarray
     rho: np.ndarray
-    labels: Any = None
-    per_class: Any = None
-    prob_a: Any = None
-    prob_b: Any = None
-    marks: Any = None
+    labels: np.ndarray | None = None
+    per_class: np.ndarray | None = None
+    prob_a: np.ndarray | None = None
+    prob_b: np.ndarray | None = None
+    marks: np.ndarray | None = None
     base: int = 1
 
     @property
@@ -88,21 +89,20 @@ class SvmModel:
         )
 
     @property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, str | float]:
         kernel_type = next(name for name, cls in KERNELS.items() if type(self.kernel) is cls)
-        names = [name for name in ("degree", "gamma", "coef0") if hasattr(self.kernel, name)]
-        return {
-            "svm_type": self.kind,
-            "kernel_type": kernel_type,
-            **{name: getattr(self.kernel, name) for name in names},
-        }
+        own = vars(self.kernel)
+        numbers = {name: own[name] for name in ("degree", "gamma", "coef0") if name in own}
+        return {"svm_type": self.kind, "kernel_type": kernel_type, **numbers}
 
     @property
     def has_probabilities(self) -> bool:
         needed = {"classify": self.prob_b, "regress": self.prob_a, "detect": self.marks}
         return needed[self.task] is not None
 
-    def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
+    def evaluate(
+        self, X: Matrix, finish: Callable[[np.ndarray], np.ndarray], threads: int
+    ) -> np.ndarray:
         """Join `finish(scores)` over tiles of X, which may have any number of columns."""
         if not len(self.rho):
             return finish(np.empty((X.shape[0], 0)))
@@ -116,17 +116,17 @@ class SvmModel:
         return self._scorer.evaluate(X, finish, threads)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        if self.task == "classify":
+        if self.labels is not None:
             return self.labels[voting.libsvm_winners(scores, len(self.labels))]
         return scores[:, 0] if self.task == "regress" else np.where(scores[:, 0] > 0, 1, -1)
 
     def class_scores(self, scores: np.ndarray) -> np.ndarray:
         """Each class's votes."""
-        return voting.libsvm_votes(scores, len(self.labels))
+        return voting.libsvm_votes(scores, len(self.coef) + 1)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """In the order of `labels`; for one class, of being normal and of being an outlier."""
-        if self.task == "detect":
+        if self.marks is not None:
             passed = (scores >= self.marks).sum(axis=1)
             first = np.clip(passed / MARKS, 0.001, 0.999)[:, None]
         else:
@@ -134,10 +134,10 @@ class SvmModel:
             first = np.clip(first, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         if first.shape[1] == 1:
             return np.hstack([first, 1 - first])
-        return couple(first, len(self.labels))
+        return couple(first, len(self.coef) + 1)
 
     def text_blocks(self) -> Iterator[bytes]:
-        header = {
+        header: dict[str, ArrayLike | None] = {
             **self.parameters,
             "nr_class": len(self.coef) + 1,
             "total_sv": self.coef.shape[1],
@@ -159,7 +159,7 @@ class SvmModel:
                 words = "".join(f"{value!r} " if value else "0 " for value in others)
                 yield words.encode() + line + b" \n"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
     @cached_property
@@ -175,22 +175,18 @@ def parse_svm_model(content: bytes) -> SvmModel:
     kind, kernel = header.choice("svm_type", TASKS), _kernel(header)
     classifies = TASKS[kind] == "classify"
     count = header.integer("nr_class", *((1, MAX_CLASSES) if classifies else (2, 2)))
-    pairs, total = (
-        math.comb(count, 2),
-        header.integer("total_sv", 0, text.MAX_INTEGER * (count > 1)),
-    )
-    rho, extras = header.floats("rho", pairs), dict[str, Any]()
+    total = header.integer("total_sv", 0, text.MAX_INTEGER * (count > 1))
+    rho = header.floats("rho", math.comb(count, 2))
+    labels = per_class = prob_a = prob_b = marks = None
     if classifies:
-        extras.update(labels=header.labels(count), per_class=header.integers("nr_sv", count, 0))
-        header.require("nr_sv", extras["per_class"].sum() == total, "does not add up to total_sv")
+        labels, per_class = header.labels(count), header.integers("nr_sv", count, 0)
+        header.require("nr_sv", per_class.sum() == total, "does not add up to total_sv")
         if "probA" in header or "probB" in header:
-            extras.update(
-                prob_a=header.floats("probA", pairs), prob_b=header.floats("probB", pairs)
-            )
+            prob_a, prob_b = header.floats("probA", len(rho)), header.floats("probB", len(rho))
     elif kind == "one_class" and "prob_density_marks" in header:
-        extras.update(marks=header.floats("prob_density_marks", MARKS))
+        marks = header.floats("prob_density_marks", MARKS)
     elif kind != "one_class" and "probA" in header:
-        extras.update(prob_a=header.floats("probA", 1))
+        prob_a = header.floats("probA", 1)
     body = [(number, line.split(None, count - 1)) for number, line in lines]
     text.check_count(body, total, "support vectors", header.end)
     starts = [(number, words[: count - 1]) for number, words in body]
@@ -198,16 +194,19 @@ def parse_svm_model(content: bytes) -> SvmModel:
     places = [number for number, _ in body]
     vectors = _features([b"".join(words[count - 1 :]) for _, words in body], places)
     if isinstance(kernel, Precomputed):
-        return SvmModel(kind, kernel, _positions(vectors, places), coef, rho, **extras)
-    base = int(vectors.indices.min(initial=1) > 0)
-    arrays = (vectors.data, vectors.indices - base, vectors.indptr)
-    vectors = sp.csr_matrix(arrays, (total, vectors.shape[1] - base))
-    return SvmModel(kind, kernel, vectors, coef, rho, base=base, **extras)
+        vectors, base = _positions(vectors, places), 1
+    else:
+        base = int(vectors.indices.min(initial=1) > 0)
+        arrays = (vectors.data, vectors.indices - base, vectors.indptr)
+        vectors = sp.csr_matrix(arrays, (total, vectors.shape[1] - base))
+    return SvmModel(
+        kind, kernel, vectors, coef, rho, labels, per_class, prob_a, prob_b, marks, base
+    )
 
 
 def _kernel(header: text.Header) -> Kernel:
     cls = KERNELS[header.choice("kernel_type", KERNELS)]
-    parameters: dict[str, Any] = {}
+    parameters: dict[str, float] = {}
     if cls is Polynomial:
         parameters["degree"] = header.integer("degree", 0, 1000)
     if cls in (Polynomial, Sigmoid):
@@ -236,12 +235,12 @@ def _positions(vectors: sp.csr_matrix, places: list[int]) -> np.ndarray:
     return serials.astype(np.intp) - 1
 
 
-def _with_surplus(X: Any, width: int) -> Any:
+def _with_surplus(X: Matrix, width: int) -> Matrix:
     """X at `width` + 1 columns, the last of which is the length of all that lay beyond.
 
     No vector has those features, so they count only in a Gaussian's distance, and only so.
     """
-    if not sp.issparse(X):
+    if not issparse(X):
         return np.column_stack([X[:, :width], np.linalg.norm(X[:, width:], axis=1)])
     if X.shape[1] <= width:
         return sp.csr_matrix((X.data, X.indices, X.indptr), (X.shape[0], width + 1))

@@ -6,9 +6,10 @@ Every array is made from the words that are really there, never from a count in 
 import codecs
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from widemargin.readers.streams import Source
 from widemargin.runtime.errors import ModelFileError
@@ -81,7 +82,7 @@ def quoted(word: bytes) -> str:
     return repr(word[:40].decode(errors="replace"))
 
 
-def header_text(entries: Iterable[tuple[str, Any]], last: str) -> bytes:
+def header_text(entries: Iterable[tuple[str, ArrayLike | None]], last: str) -> bytes:
     """A line for each entry that is not None. Floats get the digits that make them exact."""
     lines = [
         " ".join([key, *(str(item).removesuffix(".0") for item in np.ravel(value).tolist())])
