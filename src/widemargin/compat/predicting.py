@@ -31,10 +31,10 @@ def predict(model: TextModel, problem: Problem, probability: bool) -> np.ndarray
 
 def output_blocks(model: TextModel, results: np.ndarray) -> Iterator[bytes]:
     shares = results.shape[1] - 1
-    if shares and model.labels is None:
-        yield b"label normal outlier\n"
-    elif shares:
+    if shares and model.labels is not None:
         yield b"labels" + b"".join(b" %d" % label for label in model.labels) + b"\n"
+    elif shares:
+        yield b"label normal outlier\n"
     line = b"%.17g" + b" %g" * shares + b"\n"
     for rows in spans(len(results), 1 << 12):
         yield line * len(results[rows]) % tuple(results[rows].ravel().tolist())

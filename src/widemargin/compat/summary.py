@@ -36,7 +36,7 @@ def _pair_lines(
     all_coef = sign * to_dense(estimator.dual_coef_)
     coefs = np.split(all_coef, np.cumsum(estimator.n_support_)[:-1], axis=1)
     members = np.split(estimator.support_, np.cumsum(estimator.n_support_)[:-1])
-    norms = np.zeros(len(pairs))
+    norms, steps = np.zeros(len(pairs)), np.ravel(estimator.n_iter_)
     for code, (coef, rows) in enumerate(zip(coefs, members, strict=True)):
         own = np.flatnonzero((pairs == code).any(axis=1))
         sums = sign * _sums(problem, estimator, rows, own)
@@ -53,7 +53,7 @@ def _pair_lines(
             is_even = costs[first] == costs[second] > 0
             extra = [f"nu = {alpha.sum() / (costs[first] * rows):f}"] if is_even else []
             objective = norms[pair] / 2 - alpha.sum()
-        yield from _lines(estimator.n_iter_[pair], extra, objective, model.rho[pair], alpha, bounds)
+        yield from _lines(steps[pair], extra, objective, model.rho[pair], alpha, bounds)
 
 
 def _single_lines(
@@ -72,7 +72,7 @@ def _single_lines(
         errors, free = np.abs(targets - sums + model.rho[0]), ~_at_bound(alpha, bound)
         tube = errors[free].mean() if free.any() else min(errors, default=0.0)
         extra = [f"epsilon = {tube:f}"]
-    yield from _lines(estimator.n_iter_, extra, objective, model.rho[0], alpha, bound)
+    yield from _lines(int(estimator.n_iter_), extra, objective, model.rho[0], alpha, bound)
 
 
 def _sums(

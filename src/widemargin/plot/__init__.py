@@ -4,7 +4,7 @@ Each function draws on the Matplotlib axis `ax`, or on a new figure, and returns
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from widemargin.runtime.extras import import_extra
 

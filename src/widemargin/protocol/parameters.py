@@ -169,10 +169,3 @@ def check_threads(n_jobs: object) -> None:
     check_number("n_jobs", n_jobs, integer=True, optional=True)
     if n_jobs == 0:
         raise InputError("n_jobs must not be 0; use None or -1 for all cores.")
-
-
-def check_resources(estimator: object) -> None:
-    """Check whichever of `n_jobs`, `max_time` and `cache_size` an undeclared estimator has."""
-    check_threads(getattr(estimator, "n_jobs", None))
-    for name in ("max_time", "cache_size"):
-        check_number(name, getattr(estimator, name, None), above=0, infinite=True, optional=True)

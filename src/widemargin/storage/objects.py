@@ -7,7 +7,7 @@ import dataclasses
 import importlib
 import inspect
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -24,7 +24,6 @@ from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
 from widemargin.decision.threshold import ThresholdClassifier
-from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.protocol.abilities import can_fit
 from widemargin.protocol.kernel_estimator import KernelEstimator
@@ -55,16 +54,16 @@ _LISTED: dict[str, type] = {
 }
 _require = SavedState.require
 
-Saved: TypeAlias = BaseEstimator | Kernel | Certificate | CostScorer
 Values = dict[str, Any]
 
 
-def take_apart(thing: Saved) -> tuple[str, Values, Values | None]:
+def take_apart(thing: object) -> tuple[str, Values, Values | None]:
     """The class's name in a file, the constructor's arguments, and what fitting has added."""
     cls = type(thing)
     name = _name_of(thing)
-    if _is_plain_value(thing):
-        fields = {f.name: vars(thing)[f.name] for f in dataclasses.fields(cls) if f.init}
+    if not can_fit(thing):  # a kernel, a scorer or a certificate, which is all fields
+        assert dataclasses.is_dataclass(thing)
+        fields = {f.name: vars(thing)[f.name] for f in dataclasses.fields(thing) if f.init}
         return name, without_pandas(fields), {}
     given = thing.get_params(deep=False)
     parameters = without_pandas({key: given[key] for key in given if key not in _NEVER_SAVED})
@@ -80,7 +79,7 @@ def take_apart(thing: Saved) -> tuple[str, Values, Values | None]:
     return name, parameters, {**fitted, "state": state}
 
 
-def put_together(name: str, parameters: Values, fitted: Values | None) -> Saved:
+def put_together(name: str, parameters: Values, fitted: Values | None) -> object:
     """The inverse of `take_apart`. Parameters that an older file lacks take their defaults."""
     cls = _class_named(name)
     upgrade = "If a newer widemargin or scikit-learn wrote it, upgrade"
@@ -98,7 +97,7 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> Saved:
     elif cls is Certificate:
         for field in dataclasses.fields(thing):
             SavedState(vars(thing)).value(field.name, field.type)  # type: ignore[arg-type]
-    elif fitted and not _is_plain_value(thing):
+    elif fitted and can_fit(thing):
         _restore(thing, SavedState(fitted))
     return thing
 
@@ -165,11 +164,6 @@ def _check_container(container: Pipeline | FeatureUnion) -> None:
             _require(is_usable, "a weight is not a number")
         if container.n_jobs is not None:  # scikit-learn would start that many processes
             container.n_jobs = min(int(container.n_jobs), available_cores()) or None
-
-
-def _is_plain_value(thing: object) -> bool:
-    """A kernel or a certificate, of which the fields are all that there is."""
-    return dataclasses.is_dataclass(thing) and not can_fit(thing)
 
 
 def _is_fitted(estimator: BaseEstimator) -> bool:

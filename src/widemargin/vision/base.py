@@ -1,22 +1,24 @@
-"""What image transformers share: the forms of X, and a row of features per image, in threads."""
+"""What the estimators of images share: the forms of X, brightness, threads, and sizes."""
 
+import functools
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from numbers import Integral
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 from PIL import Image
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.maps.base import new_array
+from widemargin.protocol.estimator import Estimator
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_resources
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike
 from widemargin.readers.images.brightness import Brightness, Range
 from widemargin.readers.images.decoding import (
     MAX_PIXELS,
@@ -27,37 +29,81 @@ from widemargin.readers.images.decoding import (
 )
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import issparse
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 Images = Sequence[ImageSource]
 
 _MOST_PER_TASK = 64
 _SIZES_SAMPLED = 256
+_RANGES = ("integer_range", "float_range")  # the keys of a `Brightness` in a model file
 
 
-class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
-    """A subclass gives `_width` and `_describe`; if it learns, also `_fit` and its state.
+class ImageEstimator(Estimator):
+    """Reads images on the scale that `fit` learned. Each thread holds one image at a time."""
 
-    X is a sequence of paths, Pillow images or arrays, of any sizes, or one array of shape
-    (images, height, width) or (images, height, width, 3). Each thread holds one image at a time.
-    `fit` learns `brightness_`, the scale of images that are not 8-bit.
-    """
+    brightness_: Brightness = fitted("The scale of images that are not 8-bit.")
 
-    n_jobs: int | None
-    verbose: bool | int
+    def _measure(self, images: Images) -> Brightness:
+        return measure_brightness(images, self._threads)
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Check the parameters, and learn what is needed from the images. y is ignored."""
-        check_resources(self)
+    def _map(
+        self, task: Callable[[Item], Result], items: Sequence[Item], title: str = ""
+    ) -> list[Result]:
+        """`[task(item) for item in items]` under `n_jobs` and `verbose`."""
+        threads, done = self._threads, itertools.count(1)
+        tasks = spans(len(items), max(1, min(_MOST_PER_TASK, len(items) // (16 * threads))))
+        title = title or type(self).__name__
+        if len(tasks) > 1:
+            blas_buffers.warm_up(threads)
+        with monitored(title, None, self.verbose) as monitor, single_threaded_blas():
+
+            def run(span: slice) -> list[Result]:
+                results = []
+                for index in range(span.start, span.stop):
+                    results.append(task(items[index]))
+                    monitor.tick(next(done) / len(items))
+                return results
+
+            return list(itertools.chain.from_iterable(parallel_map(run, tasks, threads)))
+
+    def _brightness(self) -> Brightness:
+        """For `DenseSIFT`, which needs no fit."""
+        return vars(self).get("brightness_", Brightness())
+
+    def _export_state(self) -> dict[str, Any]:
+        ranges = zip(_RANGES, self._brightness(), strict=False)
+        arrays = {key: np.array(ends, np.float64) for key, ends in ranges if ends}
+        return super()._export_state() | arrays
+
+    def _import_state(self, state: SavedState) -> None:
+        super()._import_state(state)
+        self.brightness_ = saved_brightness(state)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = tags.input_tags.string = True
+        return tags
+
+
+class ImageTransformer(TransformerMixin, ImageEstimator, ABC):
+    """A subclass gives `_width` and `_describe`; if it learns, also `_fit` and its fields."""
+
+    n_features_out_: int = fitted("The length of a row.")
+
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Check the parameters, and learn what is needed from the images. y is ignored.
+
+        X is a sequence of paths, Pillow images or arrays, of any sizes, or one array of shape
+        (images, height, width) or (images, height, width, 3).
+        """
         self._check_parameters()
         images = check_images(X)
         return self._fit_on_scale(images, self._measure(images))
-
-    def _measure(self, images: Images) -> Brightness:
-        return measure_brightness(images, thread_count(self.n_jobs))
 
     def _fit_on_scale(self, images: Images, brightness: Brightness) -> Self:
         with unchanged_on_failure(self):
@@ -66,7 +112,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
             self.n_features_out_ = self._width()
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """A float32 row for each image. A file that cannot be read raises an error naming it."""
         check_is_fitted(self)
         self._check_parameters()  # they may have been set since, and compiled loops trust them
@@ -75,7 +121,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
         self._fill(images, out)
         return out
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """A name for each column of the result."""
         check_is_fitted(self)
         prefix = type(self).__name__.lower()
@@ -93,60 +139,24 @@ class ImageTransformer(TransformerMixin, BaseEstimator, ABC):
         def fill(row: int) -> None:
             out[row] = self._describe(images[row]).reshape(-1)
 
-        map_images(self, fill, range(len(images)))
-
-    def _check_parameters(self) -> None:
-        return
+        self._map(fill, range(len(images)))
 
     def _fit(self, images: Images) -> None:
         return
 
-    def _export_state(self) -> dict[str, Any]:
-        return self._learned() | brightness_state(self.brightness_)
-
-    def _learned(self) -> dict[str, Any]:
-        return {}
-
     def _import_state(self, state: SavedState) -> None:
         self._check_parameters()
-        self.brightness_ = saved_brightness(state)
+        super()._import_state(state)
         self._restore(state)
         self.n_features_out_ = self._width()
 
     def _restore(self, state: SavedState) -> None:
-        """Take back what `_learned` gave. The parameters have been checked."""
+        """Check that the loaded fields agree, and work out what follows from them."""
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
-        return with_image_input(tags)
-
-
-def with_image_input(tags: Any) -> Any:
-    tags.input_tags.two_d_array = False
-    tags.input_tags.three_d_array = tags.input_tags.string = True
-    return tags
-
-
-def map_images(
-    estimator: Any, task: Callable[[Any], Result], items: Sequence[Any], title: str = ""
-) -> list[Result]:
-    """`[task(item) for item in items]` under the estimator's `n_jobs` and `verbose`."""
-    threads, done = thread_count(estimator.n_jobs), itertools.count(1)
-    tasks = spans(len(items), max(1, min(_MOST_PER_TASK, len(items) // (16 * threads))))
-    title = title or type(estimator).__name__
-    if len(tasks) > 1:
-        blas_buffers.warm_up(threads)
-    with monitored(title, None, estimator.verbose) as monitor, single_threaded_blas():
-
-        def run(span: slice) -> list[Result]:
-            results = []
-            for index in range(span.start, span.stop):
-                results.append(task(items[index]))
-                monitor.tick(next(done) / len(items))
-            return results
-
-        return list(itertools.chain.from_iterable(parallel_map(run, tasks, threads)))
+        return tags
 
 
 def check_images(X: Any) -> Images:
@@ -156,7 +166,7 @@ def check_images(X: Any) -> Images:
             "X must be a sequence of images. Put a single image in a list; for a folder, use "
             "widemargin.vision.load_image_folder."
         )
-    if sp.issparse(X) or not hasattr(X, "__len__") or isinstance(X, dict | set | bytes):
+    if issparse(X) or not isinstance(X, Sized) or isinstance(X, dict | set | bytes):
         raise InputError(f"X must be a list or an array of images; got {type(X).__name__}.")
     if hasattr(X, "__array__"):
         X = np.asarray(X)
@@ -172,9 +182,9 @@ def check_images(X: Any) -> Images:
     return X
 
 
-def check_size(name: str, size: Any, *, optional: bool = False) -> Size | None:
+def check_size(name: str, size: object) -> Size | None:
     """A side, or (height, width), as a pair."""
-    if optional and size is None:
+    if size is None:
         return None
     pair = tuple(size) if isinstance(size, tuple | list | np.ndarray) else (size, size)
     if len(pair) == 2 and all(isinstance(side, Integral) and int(side) > 0 for side in pair):
@@ -193,11 +203,6 @@ def saved_size(state: SavedState, key: str) -> Size:
     return size
 
 
-def brightness_state(brightness: Brightness) -> dict[str, Any]:
-    ranges = {"integer_range": brightness.integers, "float_range": brightness.floats}
-    return {key: np.array(ends, np.float64) for key, ends in ranges.items() if ends}
-
-
 def saved_brightness(state: SavedState) -> Brightness:
     def saved_range(key: str) -> Range | None:
         if key not in state:
@@ -206,7 +211,7 @@ def saved_brightness(state: SavedState) -> Brightness:
         state.require(black < white, f"{key} does not rise")
         return black, white
 
-    return Brightness(saved_range("integer_range"), saved_range("float_range"))
+    return Brightness(saved_range(_RANGES[0]), saved_range(_RANGES[1]))
 
 
 def typical_size(images: Images, longest: int) -> Size:
@@ -217,3 +222,17 @@ def typical_size(images: Images, longest: int) -> Size:
     if (sizes != sizes[0]).any():
         median *= min(1, longest / median.max())
     return max(1, round(median[0])), max(1, round(median[1]))
+
+
+OptionalSize = Annotated[int | Size | None, functools.partial(check_size, "size")]
+
+
+class FixedSizeTransformer(ImageTransformer):
+    """Stretches every image to one size."""
+
+    _longest_of_mixed: ClassVar[int]
+
+    size_: Size = saved("size", "The (height, width) that images are read at.", read=saved_size)
+
+    def _fit(self, images: Images) -> None:
+        self.size_ = check_size("size", self.size) or typical_size(images, self._longest_of_mixed)

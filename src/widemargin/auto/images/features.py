@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_flags, check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.parameters import check_flags, check_number, check_threads
+from widemargin.protocol.state import SavedState, saved
 from widemargin.readers.images.brightness import WHITE
 from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
@@ -39,6 +39,9 @@ class ImageFeatures(ImageTransformer):
     Attributes:
         transformers_, factors_: Each part's fitted transformer, and what it is multiplied by.
     """
+
+    transformers_: list[ImageTransformer] = saved("transformers")
+    factors_: np.ndarray = saved("factors", shape=(None,))
 
     def __init__(
         self,
@@ -86,6 +89,7 @@ class ImageFeatures(ImageTransformer):
         check_number("longest", self.longest, at_least=1, integer=True)
         check_number("white", self.white, at_least=1, at_most=WHITE, integer=True)
         check_flags(self, "balance")
+        check_threads(self.n_jobs)
         if not len(self.parts):
             raise InputError("parts is empty.")
         for name, transformer, importance in self.parts:
@@ -136,12 +140,8 @@ class ImageFeatures(ImageTransformer):
                 monitor.tick(rows.stop / len(images))
         return None
 
-    def _learned(self) -> dict[str, Any]:
-        return {"transformers": self.transformers_, "factors": self.factors_}
-
     def _restore(self, state: SavedState) -> None:
-        self.transformers_ = state.value("transformers", list)
-        self.factors_ = state.array("factors", (len(self.parts),))
+        state.require(len(self.factors_) == len(self.parts), "its factors do not fit its parts")
         kinds = [type(each) for each in self.transformers_ if hasattr(each, "n_features_out_")]
         fits = kinds == [type(transformer) for _, transformer, _ in self.parts]
         state.require(fits and len(kinds) == len(self.transformers_), "a descriptor is not fitted")

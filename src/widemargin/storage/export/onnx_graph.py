@@ -142,7 +142,7 @@ class Graph:
                 "file holds 2 GiB. Export to libsvm or liblinear, or train a smaller model"
             )
 
-    def to_bytes(self, metadata: Mapping[str, str]) -> bytes:
+    def to_bytes(self, metadata: dict[str, str]) -> bytes:
         helper = onnx.helper
         sets = [("", OPSET), (_ML, ML_OPSET)][: 1 + self._uses_ml]
         model = helper.make_model(

@@ -78,8 +78,8 @@ class ImportedModel(Estimator):
         rows = check_features(self, X, reset=False)
         if not issparse(rows) and rows.shape[1] < self.model_.width:
             raise InputError(
-                f"X has {rows.shape[1]:,} columns, but the model uses {self.model_.width:,}. If the "
-                "rest are zero, pass X as a sparse matrix."
+                f"X has {rows.shape[1]:,} columns, but the model uses {self.model_.width:,}. If "
+                "the rest are zero, pass X as a sparse matrix."
             )
         return self.model_.evaluate(rows, finish, self._threads)
 

@@ -92,7 +92,7 @@ class SvmModel:
     def parameters(self) -> dict[str, str | float]:
         kernel_type = next(name for name, cls in KERNELS.items() if type(self.kernel) is cls)
         own = vars(self.kernel)
-        numbers = {name: own[name] for name in ("degree", "gamma", "coef0") if name in own}
+        numbers = {name: own[name] for name in _KEYS if name in own}
         return {"svm_type": self.kind, "kernel_type": kernel_type, **numbers}
 
     @property
@@ -153,7 +153,7 @@ class SvmModel:
         if self.is_precomputed:
             vectors, base = sp.csr_matrix(vectors[:, None] + 1.0), 0
         count = vectors.shape[0]
-        for rows in spans(count, 1 + _BLOCK_VALUES * count // (1 + vectors.nnz + self.coef.size)):
+        for rows in spans(count, 1 + _BLOCK_VALUES * count // (1 + vectors.size + self.coef.size)):
             lines = rows_text(vectors[rows], self.coef[-1, rows], base).splitlines()
             for others, line in zip(self.coef[:-1, rows].T.tolist(), lines, strict=True):
                 words = "".join(f"{value!r} " if value else "0 " for value in others)

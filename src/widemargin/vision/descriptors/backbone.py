@@ -2,13 +2,15 @@
 
 import os
 import re
+from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 
-from widemargin.protocol.parameters import check_flags
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.state import SavedState, saved
 from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
@@ -20,6 +22,7 @@ _MOST_STRETCHED = 16  # processors enlarge the short side, which would make a st
 _REVISION = re.compile(rf"[0-9a-f]{{40}}|{networks.DIGEST}[0-9a-f]{{64}}")
 
 
+@declared
 class Backbone(ImageTransformer):
     """Each image's embedding by a pretrained vision transformer or convolutional network.
 
@@ -27,41 +30,35 @@ class Backbone(ImageTransformer):
     never run. A model file records the network's name and revision, not its weights: they are
     fetched, unless they are cached, when images are first transformed.
 
-    Args:
-        model: A name on the Hugging Face hub, or a folder written by `save_pretrained` for both
-            the network and its image processor.
-        revision: A branch, tag or commit on the hub. None is the latest at the time of `fit`.
-        normalize: Scale each embedding to unit length.
-        n_jobs: Threads. None is all the cores that this process may use.
-        verbose: Show progress.
-
-    Attributes:
-        source_: The hub name, or the folder's full path.
-        revision_: The hub's commit, or a digest of the folder's files. No other is ever used.
-        n_features_out_: The length of an embedding.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X, y = wm.vision.load_image_folder("photos")  # doctest: +SKIP
+    >>> embeddings = wm.vision.Backbone().fit_transform(X)  # doctest: +SKIP
+    >>> model = wm.LogisticRegression().fit(embeddings, y)  # doctest: +SKIP
     """
 
-    def __init__(
-        self,
-        model: FilePath = "facebook/dinov2-small",
-        *,
-        revision: str | None = None,
-        normalize: bool = True,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.model = model
-        self.revision = revision
-        self.normalize = normalize
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    model: Annotated[
+        FilePath,
+        "A name on the Hugging Face hub, or a folder written by `save_pretrained` for both the "
+        "network and its image processor.",
+    ] = "facebook/dinov2-small"
+    _: KW_ONLY
+    revision: Annotated[str | None, "A branch, tag or commit. None is the latest at `fit`."] = None
+    normalize: Annotated[bool, "Scale each embedding to unit length."] = True
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
+
+    source_: str = saved("source", "The hub name, or the folder's full path.")
+    revision_: str = saved("revision", "The commit or the folder's digest. No other is ever used.")
+    n_features_out_: int = saved("width", "The length of an embedding.")
 
     def _check_parameters(self) -> None:
         if not (isinstance(self.model, str | os.PathLike) and os.fspath(self.model)):
             raise InputError(f"model must be a hub name or a folder; got {self.model!r}.")
         if not isinstance(self.revision, str | None):
             raise InputError(f"revision must be text or None; got {self.revision!r}.")
-        check_flags(self, "normalize")
+        super()._check_parameters()
 
     def _fit(self, images: Images) -> None:
         self.source_, self.revision_ = networks.resolve(os.fspath(self.model), self.revision)
@@ -90,11 +87,6 @@ class Backbone(ImageTransformer):
             raise InputError(f"The backbone gave {len(row)} values, not {self.n_features_out_}.")
         return row / (np.linalg.norm(row) or 1) if self.normalize else row
 
-    def _learned(self) -> dict[str, Any]:
-        return {"source": self.source_, "revision": self.revision_, "width": self.n_features_out_}
-
     def _restore(self, state: SavedState) -> None:
-        self.source_, self.revision_ = state.value("source", str), state.value("revision", str)
-        self.n_features_out_ = state.value("width", int)
         state.require(_REVISION.fullmatch(self.revision_), "a backbone's revision is not valid")
         state.require(0 < self.n_features_out_ <= 1 << 24, "a backbone's width is not valid")

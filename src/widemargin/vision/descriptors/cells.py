@@ -2,7 +2,6 @@
 
 from fractions import Fraction
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,12 +14,11 @@ MOST_PER_SIDE = 32
 _MOST_GRIDS = 8
 
 
-def check_grids(grids: Any) -> Grids:
-    def is_grid(grid: Any) -> bool:
-        is_pair = isinstance(grid, tuple | list) and len(grid) == 2
-        return is_pair and all(
-            isinstance(n, Integral) and 0 < int(n) <= MOST_PER_SIDE for n in grid
-        )
+def check_grids(grids: object) -> Grids:
+    def is_grid(grid: object) -> bool:
+        if not isinstance(grid, tuple | list) or len(grid) != 2:
+            return False
+        return all(isinstance(n, Integral) and 0 < int(n) <= MOST_PER_SIDE for n in grid)
 
     if (
         isinstance(grids, tuple | list)
@@ -60,7 +58,7 @@ class Cells:
         where = np.concatenate(owners), np.tile(np.arange(self.pieces), len(grids))
         self._members = sp.csr_array((np.ones(len(where[0]), np.float32), where))
 
-    def piece_at(self, x: Any, y: Any) -> np.ndarray:
+    def piece_at(self, x: float | np.ndarray, y: float | np.ndarray) -> np.ndarray:
         """Coordinates run from 0 to 1. Any others fall into the nearest piece."""
         row = np.searchsorted(self._tops, y, side="right")
         return row * (len(self._lefts) + 1) + np.searchsorted(self._lefts, x, side="right")

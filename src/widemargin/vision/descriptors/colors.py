@@ -1,79 +1,64 @@
 """Joint histograms of colour (Swain and Ballard, 1991)."""
 
-import math
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated, Literal
 
 import numpy as np
 from PIL import Image
 
-from widemargin.protocol.parameters import check_choice, check_flags, check_number
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState
 from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.vision.base import Images, ImageTransformer
 from widemargin.vision.descriptors.cells import Cells, Grids, check_grids
+from widemargin.vision.descriptors.parameters import Longest, Root
 
-_MOST_BINS = 64  # per channel
 
-
+@declared
 class ColorHistogram(ImageTransformer):
     """The share of an image's pixels in each box of colour space, for each spatial cell.
 
-    A row sums to 1, with an equal share for each grid, and suits the histogram kernels.
+    A row sums to 1, with an equal share for each grid, and suits the histogram kernels. Along a
+    row, the last channel changes fastest.
 
-    Args:
-        bins: Equal intervals in each channel: one number, or three. Along a row, the last channel
-            changes fastest.
-        space: "rgb" or "hsv".
-        grids: The cells, as pairs of rows and columns; by default only the whole image.
-        root: Take square roots, which have unit length and suit a linear or Gaussian kernel.
-        longest: An image with a longer side is first shrunk to this.
-        n_jobs: Threads. None is all the cores that this process may use.
-        verbose: Show progress.
-
-    Attributes:
-        n_features_out_: The length of a row.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_sample_images
+    >>> photos = [photo[::4, ::4] for photo in load_sample_images().images]
+    >>> rows = wm.vision.ColorHistogram(bins=4).fit_transform(photos)
+    >>> rows.shape, round(float(rows[0].sum()), 3)
+    ((2, 64), 1.0)
     """
 
-    def __init__(
-        self,
-        bins: int | tuple[int, int, int] = 8,
-        *,
-        space: str = "rgb",
-        grids: Grids = ((1, 1),),
-        root: bool = False,
-        longest: int | None = 1024,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.bins = bins
-        self.space = space
-        self.grids = grids
-        self.root = root
-        self.longest = longest
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    bins: Annotated[
+        int | tuple[int, int, int],
+        Bounds(at_least=1, at_most=64, each=True),
+        "Equal intervals in each channel: one number, or three.",
+    ] = 8
+    _: KW_ONLY
+    space: Annotated[Literal["rgb", "hsv"], "The three channels."] = "rgb"
+    grids: Annotated[Grids, check_grids, "The cells, as pairs of rows and columns."] = ((1, 1),)
+    root: Root = False
+    longest: Longest = 1024
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
     def _check_parameters(self) -> None:
-        if len(self._bins()) != 3:
+        super()._check_parameters()
+        if np.shape(self.bins) not in ((), (3,)):
             raise InputError(f"bins must be one number or three; got {self.bins!r}.")
-        for count in self._bins():
-            check_number("bins", count, at_least=1, at_most=_MOST_BINS, integer=True)
-        check_choice("space", self.space, ("rgb", "hsv"))
-        check_number("longest", self.longest, at_least=1, integer=True, optional=True)
-        check_flags(self, "root")
-        check_grids(self.grids)
-
-    def _bins(self) -> tuple[Any, ...]:
-        return tuple(self.bins) if isinstance(self.bins, tuple | list) else (self.bins,) * 3
 
     def _fit(self, images: Images) -> None:
         self._cells = Cells(check_grids(self.grids))
-        bins = np.array(self._bins(), np.int64)[:, None]
+        bins = np.full(3, self.bins, np.int64)[:, None]
         strides = np.array([bins[1] * bins[2], bins[2], [1]])
         self._offsets = np.arange(256) * bins // 256 * strides
-        self._boxes = math.prod(map(int, self._bins()))
+        self._boxes = int(bins.prod())
 
     def _restore(self, state: SavedState) -> None:
         self._fit([])

@@ -1,18 +1,17 @@
 """What the encoders share: where an image's descriptors come from, and a sample to learn from."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Annotated
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from widemargin.protocol.parameters import check_number
+from widemargin.protocol.parameters import Bounds
 from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.images.decoding import ImageSource
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import single_threaded_blas
-from widemargin.vision.base import Images, ImageTransformer, map_images
+from widemargin.vision.base import Images, ImageTransformer
 from widemargin.vision.descriptors.sift import DenseSIFT, Descriptors
 
 TILE = 512  # descriptors at a time, so that their scores stay in the cache
@@ -21,12 +20,15 @@ _FEWEST_PER_IMAGE = 128
 _LARGEST = 1e15  # so that a square fits a float32
 
 
+Extractor = Annotated[
+    DenseSIFT | None,
+    "What describes the images, unless X holds `Descriptors`. None is the default.",
+]
+NSamples = Annotated[int, Bounds(at_least=1), "The most descriptors that `fit` learns from."]
+
+
 class Encoder(ImageTransformer):
     """Pools the local descriptors of an image into one row, by a model of descriptors."""
-
-    descriptor: DenseSIFT | None
-    n_samples: int
-    random_state: Any
 
     @abstractmethod
     def _learn(self, values: np.ndarray, positions: np.ndarray, seed: int, threads: int) -> None:
@@ -46,7 +48,7 @@ class Encoder(ImageTransformer):
                 "descriptors of your own, give a list of widemargin.vision.Descriptors as X."
             )
         (self.descriptor or DenseSIFT())._check_parameters()
-        check_number("n_samples", self.n_samples, at_least=1, integer=True)
+        super()._check_parameters()
 
     def _measure(self, images: Images) -> Brightness:
         return super()._measure([image for image in images if not isinstance(image, Descriptors)])
@@ -62,14 +64,14 @@ class Encoder(ImageTransformer):
             kept = kept[: self.n_samples // count]
             return np.hstack([values[kept], positions[kept]])
 
-        samples = map_images(self, sample, chosen.tolist(), "Sampling descriptors")
+        samples = self._map(sample, chosen.tolist(), "Sampling descriptors")
         if len({part.shape[1] for part in samples}) > 1:
             raise InputError("The images' descriptors differ in length.")
         rows = np.concatenate(samples)
         if not len(rows):
             raise InputError("The images have no descriptors to learn from.")
         with single_threaded_blas():
-            self._learn(rows[:, :-2], rows[:, -2:], seed, thread_count(self.n_jobs))
+            self._learn(rows[:, :-2], rows[:, -2:], seed, self._threads)
 
     def _describe(self, image: ImageSource) -> np.ndarray:
         values, positions = self._local(image)

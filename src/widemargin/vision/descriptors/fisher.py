@@ -1,86 +1,64 @@
 """Improved Fisher vectors (Perronnin, Sanchez and Mensink, 2010)."""
 
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated
 
 import numpy as np
 
-from widemargin.protocol.parameters import check_flags, check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.state import SavedState, saved
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.mixture.em import fit_mixture
 from widemargin.vision.descriptors.cells import Cells, Grids, check_grids
-from widemargin.vision.descriptors.encoders import TILE, Encoder
+from widemargin.vision.descriptors.encoders import TILE, Encoder, Extractor, NSamples
 from widemargin.vision.descriptors.fisher_loops import Gradients
-from widemargin.vision.descriptors.sift import DenseSIFT
 
 _EXTRA_VARIANCE = 0.01  # of each dimension's own: blank patches would make a component a point
 _MOST_STEPS = 30
 _LEAST_GAIN = 0.01  # in log-likelihood per descriptor
 
 
+@declared
 class FisherVector(Encoder):
     """Each image as the gradient of its descriptors' log-likelihood under a Gaussian mixture.
 
     For each spatial cell a row holds the mean gradient by every component's mean, then by every
-    component's deviation. The rows suit a linear model.
+    component's deviation. By default the cells are the whole image, then its top, middle and
+    bottom. Each value z becomes sign(z) |z|^power, which damps repeated texture. The rows suit a
+    linear model.
 
-    Args:
-        n_components: Gaussians, with diagonal covariances.
-        n_dimensions: PCA reduces the descriptors to at most this many values. None only centres
-            them.
-        position: Append each patch's x and y, from -0.5 to 0.5, to its reduced descriptor.
-        grids: The cells, as pairs of rows and columns. The default is the whole image, then its
-            top, middle and bottom.
-        power: Each value z becomes sign(z) |z|^power, which damps repeated texture.
-        normalize: Scale each cell to unit length, and then the row, with an equal share for each
-            grid.
-        descriptor: A `DenseSIFT`; None is the default one. It is not used where X holds
-            `Descriptors` instead of images.
-        n_samples: The most descriptors that PCA and the mixture see.
-        random_state: Seeds the sample and the mixture.
-        n_jobs: Threads. None is all the cores that this process may use.
-        verbose: Show progress.
-
-    Attributes:
-        centre_, axes_: A descriptor x is reduced to `(x - centre_) @ axes_.T`.
-        weights_, means_, variances_: The mixture.
-        n_features_out_: The length of a row.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_sample_images
+    >>> photos = [photo[::4, ::4] for photo in load_sample_images().images]
+    >>> fisher = wm.vision.FisherVector(4, n_dimensions=8)
+    >>> fisher.fit_transform(photos).shape  # 4 cells x 2 x 4 components x (8 + 2) values
+    (2, 320)
     """
 
-    def __init__(
-        self,
-        n_components: int = 128,
-        *,
-        n_dimensions: int | None = 78,
-        position: bool = True,
-        grids: Grids = ((1, 1), (3, 1)),
-        power: float = 0.5,
-        normalize: bool = True,
-        descriptor: DenseSIFT | None = None,
-        n_samples: int = 64_000,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_components = n_components
-        self.n_dimensions = n_dimensions
-        self.position = position
-        self.grids = grids
-        self.power = power
-        self.normalize = normalize
-        self.descriptor = descriptor
-        self.n_samples = n_samples
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    n_components: Annotated[int, Bounds(at_least=1, at_most=4096), "Diagonal Gaussians."] = 128
+    _: KW_ONLY
+    n_dimensions: Annotated[
+        int | None, Bounds(at_least=1), "The most that PCA keeps. None only centres descriptors."
+    ] = 78
+    position: Annotated[bool, "Append each patch's x and y, from -0.5 to 0.5, after PCA."] = True
+    grids: Annotated[Grids, check_grids, "Cells, as pairs of rows and columns."] = ((1, 1), (3, 1))
+    power: Annotated[float, Bounds(above=0, at_most=1), "The exponent of each value."] = 0.5
+    normalize: Annotated[bool, "Scale cells, then the row, to length 1. Grids weigh alike."] = True
+    descriptor: Extractor = None
+    n_samples: NSamples = 64_000
+    random_state: shared.RandomState = 0
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("n_components", self.n_components, at_least=1, at_most=4096, integer=True)
-        check_number("n_dimensions", self.n_dimensions, at_least=1, integer=True, optional=True)
-        check_number("power", self.power, above=0, at_most=1)
-        check_flags(self, "position", "normalize")
-        check_grids(self.grids)
+    centre_: np.ndarray = saved("centre", "The mean descriptor.", shape=("length",))
+    axes_: np.ndarray = saved("axes", "PCA is `(x - centre_) @ axes_.T`.", shape=(None, "length"))
+    weights_: np.ndarray = saved("weights", "The components' weights.", shape=("k",))
+    means_: np.ndarray = saved("means", "Their means.", shape=("k", "reduced"))
+    variances_: np.ndarray = saved("variances", "Their variances.", shape=("k", "reduced"))
 
     def _learn(self, values: np.ndarray, positions: np.ndarray, seed: int, threads: int) -> None:
         self.centre_ = values.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -133,18 +111,13 @@ class FisherVector(Encoder):
     def _descriptor_length(self) -> int:
         return len(self.centre_)
 
-    def _learned(self) -> dict[str, Any]:
-        names = ("centre", "axes", "weights", "means", "variances")
-        return {name: getattr(self, f"{name}_") for name in names}
-
     def _restore(self, state: SavedState) -> None:
-        self.centre_ = state.array("centre", (None,)).astype(np.float32)
-        self.axes_ = state.array("axes", (None, len(self.centre_))).astype(np.float32)
+        self.centre_, self.axes_ = self.centre_.astype(np.float32), self.axes_.astype(np.float32)
+        weights, means, variances = self.weights_, self.means_, self.variances_
         shape = self.n_components, len(self.axes_) + 2 * self.position
-        weights, variances = state.array("weights", shape[:1]), state.array("variances", shape)
+        state.require(means.shape == shape, "the mixture's shape does not fit the parameters")
         is_positive = variances.size and weights.min() > 0 and variances.min() > 0
         state.require(is_positive, "the mixture has a weight or a variance that is not positive")
-        means = state.array("means", shape)
         self._use(weights, np.ascontiguousarray(means), np.ascontiguousarray(variances))
 
 

@@ -1,71 +1,60 @@
 """The HOG descriptor as a transformer, and its picture."""
 
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated
 
 import numpy as np
 from PIL import Image
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.protocol.parameters import check_flags, check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.readers.images.decoding import ImageSource, Size, read_image
 from widemargin.runtime.errors import InputError
-from widemargin.vision.base import Images, ImageTransformer, check_size, saved_size, typical_size
+from widemargin.vision.base import (
+    FixedSizeTransformer,
+    OptionalSize,
+)
 from widemargin.vision.descriptors.hog_loops import cell_histograms, normalised_blocks
 
-_LONGEST_OF_MIXED = 128
 
-
-class HOG(ImageTransformer):
+@declared
+class HOG(FixedSizeTransformer):
     """Histograms of oriented gradients, after Dalal and Triggs.
 
     Each pixel's gradient votes with its length, interpolated between two orientations and four
-    cells. Every block of neighbouring cells is then normalised. A row is laid out as (block row,
-    block column, cell row, cell column, orientation).
+    cells. Where `cell_size` does not divide the image, cells are stretched a little, so that every
+    pixel counts. Every block of neighbouring cells is then scaled to unit length, clipped and
+    scaled again. Blocks overlap, one cell apart. A row is laid out as (block row, block column,
+    cell row, cell column, orientation).
 
-    Args:
-        size: A side or (height, width), to which images are stretched. None takes the size of the
-            training images; if theirs differ, their median shape with sides of at most 128.
-        cell_size: A cell's side in pixels. Where it does not divide the image, cells are stretched
-            a little, so that every pixel counts.
-        orientations: Bins of the histogram.
-        block_size: A block's side in cells. Blocks overlap, one cell apart.
-        signed: Tell dark-to-light from light-to-dark, with bins over 360 degrees instead of 180.
-        clip: A block is scaled to unit length, clipped here and scaled again. 1 is plain L2.
-        sqrt: Take the square root of the pixels first, which evens out lighting.
-        color: Take each gradient from the channel where it is strongest, instead of from grey.
-        n_jobs: Threads. None is all the cores that this process may use.
-        verbose: Show progress.
-
-    Attributes:
-        size_: The (height, width) at which images are described.
-        n_features_out_: The length of a row.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_digits
+    >>> images = load_digits().images[:100]  # 8 x 8 pixels each
+    >>> wm.vision.HOG(cell_size=4).fit_transform(images).shape  # 2 x 2 cells of 9 bins
+    (100, 36)
     """
 
-    def __init__(
-        self,
-        size: int | Size | None = None,
-        *,
-        cell_size: int = 8,
-        orientations: int = 9,
-        block_size: int = 2,
-        signed: bool = False,
-        clip: float = 0.2,
-        sqrt: bool = False,
-        color: bool = True,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.size = size
-        self.cell_size = cell_size
-        self.orientations = orientations
-        self.block_size = block_size
-        self.signed = signed
-        self.clip = clip
-        self.sqrt = sqrt
-        self.color = color
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    size: Annotated[
+        OptionalSize,
+        "A side or (height, width), to which images are stretched. None takes the size of the "
+        "training images; if theirs differ, their median shape with sides of at most 128.",
+    ] = None
+    _: KW_ONLY
+    cell_size: Annotated[int, Bounds(at_least=1), "A cell's side in pixels."] = 8
+    orientations: Annotated[int, Bounds(at_least=1, at_most=360), "Bins of the histogram."] = 9
+    block_size: Annotated[int, Bounds(at_least=1), "A block's side in cells."] = 2
+    signed: Annotated[bool, "Spread the bins over 360 degrees instead of 180."] = False
+    clip: Annotated[float, Bounds(at_least=0.01, at_most=1), "1 is plain L2 scaling."] = 0.2
+    sqrt: Annotated[bool, "Take the pixels' square roots first, which evens out lighting."] = False
+    color: Annotated[bool, "Take each gradient from its strongest channel, not from grey."] = True
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
+
+    _longest_of_mixed = 128
 
     def histograms(self, image: ImageSource) -> np.ndarray:
         """One image's votes before normalisation, as cell rows x cell columns x orientations.
@@ -80,7 +69,7 @@ class HOG(ImageTransformer):
         """One image's descriptor as a picture: in each cell, a stroke along each edge direction."""
         return self.draw(self.transform([image])[0], glyph_size=glyph_size)
 
-    def draw(self, row: Any, *, glyph_size: int = 21) -> Image.Image:
+    def draw(self, row: np.ndarray, *, glyph_size: int = 21) -> Image.Image:
         """The glyphs of a row of features, or of the positive part of a linear model's weights."""
         check_is_fitted(self)
         check_number("glyph_size", glyph_size, at_least=3, at_most=200, integer=True)
@@ -94,18 +83,6 @@ class HOG(ImageTransformer):
             counts[y : y + rows, x : x + columns] += 1
         # Squared, or else the clipped blocks would look evenly grey.
         return _picture(np.maximum(cells / counts, 0) ** 2, self.signed, glyph_size)
-
-    def _check_parameters(self) -> None:
-        check_size("size", self.size, optional=True)
-        check_number("cell_size", self.cell_size, at_least=1, integer=True)
-        check_number("orientations", self.orientations, at_least=1, at_most=360, integer=True)
-        check_number("block_size", self.block_size, at_least=1, integer=True)
-        check_number("clip", self.clip, at_least=0.01, at_most=1)
-        check_flags(self, "signed", "sqrt", "color")
-
-    def _fit(self, images: Images) -> None:
-        given = check_size("size", self.size, optional=True)
-        self.size_ = given or typical_size(images, _LONGEST_OF_MIXED)
 
     def _grid(self) -> Size:
         rows, columns = (max(1, int(side / self.cell_size + 0.5)) for side in self.size_)
@@ -130,12 +107,6 @@ class HOG(ImageTransformer):
 
     def _describe(self, image: ImageSource) -> np.ndarray:
         return normalised_blocks(self._cells(image), self._block(), self.clip)
-
-    def _learned(self) -> dict[str, Any]:
-        return {"size": self.size_}
-
-    def _restore(self, state: SavedState) -> None:
-        self.size_ = saved_size(state, "size")
 
 
 def _picture(cells: np.ndarray, signed: bool, side: int) -> Image.Image:

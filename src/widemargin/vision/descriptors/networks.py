@@ -12,7 +12,8 @@ import re
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,6 +21,9 @@ from PIL import Image
 from widemargin.readers.images.folders import shown
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.extras import import_extra
+
+if TYPE_CHECKING:
+    from transformers import BaseImageProcessor, PreTrainedModel
 
 DIGEST = "sha256:"  # starts the revision of a local folder
 
@@ -33,8 +37,8 @@ _torch_threads = threading.Lock()
 
 
 class Network(NamedTuple):
-    processor: Any
-    model: Any
+    processor: "BaseImageProcessor"
+    model: "PreTrainedModel"
     has_pooler: bool  # false if the checkpoint lacks its weights, which would then be random
 
     def embed(self, pixels: np.ndarray) -> np.ndarray:
@@ -91,7 +95,7 @@ def single_threaded_torch() -> Iterator[None]:
             torch.set_num_threads(before)
 
 
-def _library(name: str) -> Any:
+def _library(name: str) -> ModuleType:
     return import_extra(name, "backbone", "A backbone")
 
 
@@ -160,7 +164,7 @@ def _digest(folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def _quiet_transformers() -> Iterator[Any]:
+def _quiet_transformers() -> Iterator[ModuleType]:
     """Its report on unused heads is expected here, and missing weights are checked below."""
     transformers = _library("transformers")
     logging = transformers.utils.logging
@@ -175,7 +179,7 @@ def _quiet_transformers() -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-def _load(transformers: Any, folder: Path) -> Network:
+def _load(transformers: ModuleType, folder: Path) -> Network:
     settings = json.loads((folder / _CONFIG).read_bytes(), object_hook=_without_unsafe_keys)
     if settings.get("model_type") not in transformers.CONFIG_MAPPING:
         raise InputError(
@@ -200,5 +204,5 @@ def _load(transformers: Any, folder: Path) -> Network:
     return network
 
 
-def _without_unsafe_keys(settings: dict[str, Any]) -> dict[str, Any]:
+def _without_unsafe_keys(settings: dict[str, object]) -> dict[str, object]:
     return {key: value for key, value in settings.items() if not _UNSAFE_KEY.fullmatch(key)}

@@ -2,26 +2,28 @@
 
 import functools
 import math
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Self, SupportsIndex
 
 import numpy as np
 from PIL import Image
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import TransformerMixin
+from sklearn.utils import Tags
 
-from widemargin.protocol.parameters import check_flags, check_number, check_resources
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState
+from widemargin.protocol.types import ArrayLike
 from widemargin.readers.images.brightness import Brightness
-from widemargin.readers.images.decoding import ImageSource, measure_brightness, read_image
+from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_memory
 from widemargin.vision.base import (
-    brightness_state,
+    ImageEstimator,
     check_images,
-    map_images,
-    saved_brightness,
-    with_image_input,
 )
+from widemargin.vision.descriptors.parameters import Longest
 from widemargin.vision.descriptors.sift_loops import CELLS, LENGTH, Grid, describe_grid
 
 _MANY = 100  # images; from here it costs little to measure three of them first
@@ -30,13 +32,33 @@ _MANY = 100  # images; from here it costs little to measure three of them first
 class Descriptors(np.ndarray):
     """An image's local descriptors: a float32 array with a row each, and their `positions`.
 
-    A position is the (x, y) of a patch's centre, from 0 to 1 across the image. The encoders take
-    these in place of images. A slice, or the result of arithmetic, has no positions.
+    The encoders take these in place of images. A slice, or the result of arithmetic, has no
+    positions.
+
+    Parameters
+    ----------
+    values : array-like of shape (n, length)
+        One descriptor in each row.
+    positions : array-like of shape (n, 2)
+        The (x, y) of each patch's centre, from 0 to 1 across the image.
+
+    Attributes
+    ----------
+    positions : ndarray or None
+        The same, as float32.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> image = wm.vision.Descriptors([[0, 1], [0, 1], [0, 1], [1, 0]], [[0.5, 0.5]] * 4)
+    >>> words = wm.vision.BagOfWords(2, levels=1).fit([image])
+    >>> sorted(words.transform([image])[0].tolist())
+    [0.25, 0.75]
     """
 
     positions: np.ndarray | None = None
 
-    def __new__(cls, values: Any, positions: Any) -> Self:
+    def __new__(cls, values: ArrayLike, positions: ArrayLike) -> Self:
         self = np.asarray(values, np.float32).view(cls)
         self.positions = np.asarray(positions, np.float32)
         if self.ndim != 2 or self.positions.shape != (len(self), 2):
@@ -46,63 +68,59 @@ class Descriptors(np.ndarray):
             )
         return self
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(
+        self, array: np.ndarray, context: object = None, return_scalar: bool = False
+    ) -> Any:
         return array[()] if return_scalar else np.asarray(array)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         if self.positions is None:
             return np.asarray(self).__reduce_ex__(protocol)
         return Descriptors, (np.asarray(self), self.positions)
 
 
-class DenseSIFT(TransformerMixin, BaseEstimator):
+@declared
+class DenseSIFT(TransformerMixin, ImageEstimator):
     """SIFT descriptors of 128 values on a regular grid, at several scales. Colour becomes grey.
 
     `transform` gives a list with an array of `Descriptors` for each image, finest scale first.
     That is several MB per photograph: to get one row per image, give the images themselves to
     `BagOfWords` or `FisherVector`, which keep no descriptors.
 
-    Args:
-        step: Pixels between patches.
-        cell_size: A patch is 4 x 4 cells of this many pixels.
-        n_scales: Each further scale shrinks the image by the root of 2, for as long as a patch
-            fits. An image that is smaller than a patch has one descriptor.
-        root: RootSIFT, whose inner product is Hellinger's kernel. Either kind has unit length.
-        min_contrast: A patch with a lower mean gradient, from black to white per pixel, is all
-            zeros.
-        longest: An image with a longer side is first shrunk to this.
-        n_jobs: Threads. None is all the cores that this process may use.
-        verbose: Show progress.
+    Each further scale shrinks the image by the root of 2, for as long as a patch fits. An image
+    that is smaller than a patch has one descriptor. A descriptor has unit length, or is all zeros.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_sample_images
+    >>> photos = [photo[::4, ::4] for photo in load_sample_images().images]
+    >>> first, second = wm.vision.DenseSIFT(step=16, n_scales=1).transform(photos)
+    >>> first.shape, first.positions.shape
+    ((60, 128), (60, 2))
     """
 
-    def __init__(
-        self,
-        step: int = 4,
-        *,
-        cell_size: int = 4,
-        n_scales: int = 5,
-        root: bool = True,
-        min_contrast: float = 0.001,
-        longest: int | None = 1024,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.step = step
-        self.cell_size = cell_size
-        self.n_scales = n_scales
-        self.root = root
-        self.min_contrast = min_contrast
-        self.longest = longest
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    step: Annotated[int, Bounds(at_least=1, at_most=1024), "Pixels between patches."] = 4
+    _: KW_ONLY
+    cell_size: Annotated[int, Bounds(at_least=1, at_most=256), "A quarter of a patch's side."] = 4
+    n_scales: Annotated[int, Bounds(at_least=1, at_most=64), "The most sizes of an image."] = 5
+    root: Annotated[bool, "RootSIFT, whose inner product is Hellinger's kernel."] = True
+    min_contrast: Annotated[
+        float,
+        Bounds(at_least=0),
+        "A patch with a lower mean gradient, from black to white per pixel, is all zeros.",
+    ] = 0.001
+    longest: Longest = 1024
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Learn `brightness_`, the scale of images that are not 8-bit. Others need no `fit`."""
         self._check_parameters()
-        self.brightness_ = measure_brightness(check_images(X), thread_count(self.n_jobs))
+        self.brightness_ = self._measure(check_images(X))
         return self
 
-    def transform(self, X: Any) -> list[Descriptors]:
+    def transform(self, X: ArrayLike) -> list[Descriptors]:
         """Each image's descriptors. X holds paths, Pillow images or arrays."""
         self._check_parameters()
         images = check_images(X)
@@ -111,19 +129,7 @@ class DenseSIFT(TransformerMixin, BaseEstimator):
         least = min((describe(images[place]).nbytes for place in sample), default=0)
         job = f"Keeping the descriptors of {len(images):,} images"
         require_memory(least * len(images), job, "Give the images to an encoder, or raise step")
-        return map_images(self, describe, images)
-
-    def _brightness(self) -> Brightness:
-        return getattr(self, "brightness_", Brightness())
-
-    def _check_parameters(self) -> None:
-        check_number("step", self.step, at_least=1, at_most=1024, integer=True)
-        check_number("cell_size", self.cell_size, at_least=1, at_most=256, integer=True)
-        check_number("n_scales", self.n_scales, at_least=1, at_most=64, integer=True)
-        check_number("min_contrast", self.min_contrast, at_least=0)
-        check_number("longest", self.longest, at_least=1, integer=True, optional=True)
-        check_flags(self, "root")
-        check_resources(self)
+        return self._map(describe, images)
 
     def _describe(self, image: ImageSource, brightness: Brightness) -> Descriptors:
         cell, step = int(self.cell_size), int(self.step)
@@ -151,15 +157,12 @@ class DenseSIFT(TransformerMixin, BaseEstimator):
             levels.append(np.asarray(whole.resize((width, height), Image.Resampling.BILINEAR)))
         return levels
 
-    def _export_state(self) -> dict[str, Any]:
-        return brightness_state(self._brightness())
-
     def _import_state(self, state: SavedState) -> None:
         self._check_parameters()
-        self.brightness_ = saved_brightness(state)
+        super()._import_state(state)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.requires_fit = False
         tags.transformer_tags.preserves_dtype = []
-        return with_image_input(tags)
+        return tags

@@ -1,18 +1,22 @@
 """Histograms of visual words in a spatial pyramid (Lazebnik, Schmid and Ponce, 2006)."""
 
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Annotated
 
 import numpy as np
 
-from widemargin.protocol.parameters import check_flags, check_number
-from widemargin.protocol.state import SavedState
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.state import SavedState, saved
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.mixture.seeding import clusters
 from widemargin.vision.descriptors.cells import MOST_PER_SIDE, Cells
-from widemargin.vision.descriptors.encoders import TILE, Encoder
-from widemargin.vision.descriptors.sift import DenseSIFT
+from widemargin.vision.descriptors.encoders import TILE, Encoder, Extractor, NSamples
+from widemargin.vision.descriptors.parameters import Root
 
 
+@declared
 class BagOfWords(Encoder):
     """Each image as counts of its descriptors' nearest words, in the cells of a pyramid.
 
@@ -20,49 +24,31 @@ class BagOfWords(Encoder):
     weighted so that the intersection kernel of two rows is the pyramid match kernel: a match that
     is first found at a level counts half as much as one at the next finer level.
 
-    Args:
-        n_words: The size of the vocabulary, which k-means finds.
-        levels: The grids are 1 x 1, 2 x 2, 4 x 4 and so on. 1 gives a plain bag of words.
-        root: Take square roots, which have unit length and suit a linear or Gaussian kernel.
-        descriptor: A `DenseSIFT`; None is the default one. It is not used where X holds
-            `Descriptors` instead of images.
-        n_samples: The most descriptors that k-means sees.
-        random_state: Seeds the sample and k-means.
-        n_jobs: Threads. None is all the cores that this process may use.
-        verbose: Show progress.
-
-    Attributes:
-        words_: The vocabulary, a word to a row.
-        n_features_out_: The length of a row.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_sample_images
+    >>> photos = [photo[::4, ::4] for photo in load_sample_images().images]
+    >>> words = wm.vision.BagOfWords(20, levels=2)
+    >>> words.fit_transform(photos).shape  # 1 + 4 cells of 20 words
+    (2, 100)
     """
 
-    def __init__(
-        self,
-        n_words: int = 400,
-        *,
-        levels: int = 3,
-        root: bool = False,
-        descriptor: DenseSIFT | None = None,
-        n_samples: int = 64_000,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.n_words = n_words
-        self.levels = levels
-        self.root = root
-        self.descriptor = descriptor
-        self.n_samples = n_samples
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    n_words: Annotated[int, Bounds(at_least=1, at_most=1 << 16), "The vocabulary's size."] = 400
+    _: KW_ONLY
+    levels: Annotated[
+        int,
+        Bounds(at_least=1, at_most=MOST_PER_SIDE.bit_length()),
+        "The grids are 1 x 1, 2 x 2, 4 x 4 and so on. 1 gives a plain bag of words.",
+    ] = 3
+    root: Root = False
+    descriptor: Extractor = None
+    n_samples: NSamples = 64_000
+    random_state: shared.RandomState = 0
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number("n_words", self.n_words, at_least=1, at_most=1 << 16, integer=True)
-        most = MOST_PER_SIDE.bit_length()
-        check_number("levels", self.levels, at_least=1, at_most=most, integer=True)
-        check_flags(self, "root")
+    words_: np.ndarray = saved("words", "The centres that k-means found.", shape=(None, None))
 
     def _learn(self, values: np.ndarray, positions: np.ndarray, seed: int, threads: int) -> None:
         centre, random = values.mean(axis=0, dtype=np.float64), np.random.default_rng(seed)
@@ -99,8 +85,6 @@ class BagOfWords(Encoder):
     def _descriptor_length(self) -> int:
         return self.words_.shape[1]
 
-    def _learned(self) -> dict[str, Any]:
-        return {"words": self.words_}
-
     def _restore(self, state: SavedState) -> None:
-        self._use(state.array("words", (self.n_words, None)))
+        state.require(len(self.words_) == self.n_words, "it does not have n_words words")
+        self._use(self.words_)

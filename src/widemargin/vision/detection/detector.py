@@ -2,41 +2,40 @@
 
 import functools
 import math
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Self
 
 import numpy as np
 from PIL import Image
-from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.linear.svc import LinearSVC
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
-from widemargin.protocol.parameters import check_flags, check_number, check_resources
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.parameters import Bounds, check_number
+from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike
 from widemargin.readers.images.decoding import (
     MAX_PIXELS,
     ImageSource,
     Size,
-    measure_brightness,
     read_image,
 )
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.solution import Certificate
 from widemargin.vision.base import (
-    brightness_state,
+    ImageEstimator,
     check_images,
     check_size,
-    map_images,
-    saved_brightness,
     saved_size,
     typical_size,
-    with_image_input,
 )
 from widemargin.vision.descriptors.hog import HOG
 from widemargin.vision.detection import boxes
-from widemargin.vision.detection.mining import Trainer
+from widemargin.vision.detection.mining import Miner
 from widemargin.vision.detection.scanning import BLOCK, Window, level_of, padded, widths_between
 
 BACKGROUND = "background"
@@ -45,76 +44,70 @@ _FEWEST_CELLS, _USUAL_CELLS, _MOST_CELLS = 36, 120, 4096  # in a window; Dalal a
 _SMALLEST = 0.7  # of the window's width, unless `min_width` is given
 
 
-class Detector(BaseEstimator):
+@declared
+class Detector(ImageEstimator):
     """Finds one kind of object in images: HOG features under a linear SVM, at every place and size.
 
     `fit` takes crops of the object, each framed alike, and backgrounds that are free of it, which
-    may be crops or whole images. It then mines the backgrounds for hard negatives. The parameters
-    from `threshold` to `max_boxes` only affect detection, and may be set after fitting.
+    may be crops or whole images. It then mines the backgrounds for hard negatives. Training pushes
+    the scores of objects above 1, and all others below -1.
 
-    Args:
-        window: The (height, width) in pixels at which an object is described. None follows the
-            crops' median shape, with about 120 cells.
-        cell_size: A HOG cell's side, and the step between windows. None is 4 to 8, by the crops.
-        C: The SVM's cost of the squared hinge loss.
-        mirror: Whether the object's mirror image is the object too. Turn it off for lettering.
-        rounds: The most rounds of hard-negative mining.
-        threshold: Boxes score above this. Training pushes objects above 1 and the rest below -1.
-        min_width: The narrowest object to look for, in pixels. None is 0.7 of the window's width,
-            or of the crops' if that is less. Images are enlarged as needed.
-        max_width: The widest. None is as wide as the image allows.
-        scale_step: The ratio between the sizes that are tried.
-        overlap: A box is dropped if it shares more than this part of the smaller one's area with a
-            better box.
-        max_boxes: The most boxes for one image.
-        n_jobs: Threads. None is all the cores that this process may use.
-        verbose: Show progress.
+    The parameters from `threshold` to `max_boxes` only affect detection, and may be set after
+    fitting. Images are enlarged as `min_width` needs. A box is dropped if it shares more than
+    `overlap` of the smaller one's area with a better box.
 
-    Attributes:
-        label_: The object's label in y.
-        window_: The window's (height, width).
-        cell_size_: Its cells' side.
-        crop_size_: The crops' median (height, width), which gives the boxes their shape.
-        brightness_: The scale of images that are not 8-bit.
-        coef_: The weights, laid out as a row of `HOG`.
-        intercept_: The score's constant.
-        certificate_: Of the last SVM, on the negatives that mining kept.
-        n_negatives_: How many those are.
-        n_rounds_: The rounds of mining that were run.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> import numpy as np
+    >>> radius = np.hypot(*np.mgrid[-15.5:16, -15.5:16])
+    >>> ring = np.where(abs(radius - 11) < 2, 255, 0).astype(np.uint8)
+    >>> noise = list(np.random.default_rng(0).integers(0, 60, (4, 96, 96), np.uint8))
+    >>> detector = wm.vision.Detector().fit([ring, *noise[1:]], ["ring", *["background"] * 3])
+    >>> scene = noise[0]
+    >>> scene[20:52, 40:72] = ring
+    >>> x, y, width, height, score = detector.detect(scene)[0]
+    >>> round(x + width / 2), round(y + height / 2)
+    (56, 36)
     """
 
-    def __init__(
-        self,
-        window: int | Size | None = None,
-        *,
-        cell_size: int | None = None,
-        C: float = 0.01,
-        mirror: bool = True,
-        rounds: int = 5,
-        threshold: float = 0.0,
-        min_width: float | None = None,
-        max_width: float | None = None,
-        scale_step: float = 1.1,
-        overlap: float = 0.5,
-        max_boxes: int = 1000,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.window = window
-        self.cell_size = cell_size
-        self.C = C
-        self.mirror = mirror
-        self.rounds = rounds
-        self.threshold = threshold
-        self.min_width = min_width
-        self.max_width = max_width
-        self.scale_step = scale_step
-        self.overlap = overlap
-        self.max_boxes = max_boxes
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    window: Annotated[
+        int | Size | None,
+        functools.partial(check_size, "window"),
+        "The (height, width) in pixels at which an object is described. None follows the crops' "
+        "median shape, with about 120 cells.",
+    ] = None
+    _: KW_ONLY
+    cell_size: Annotated[
+        int | None, Bounds(at_least=2), "A HOG cell's side, and the window's step. None is 4 to 8."
+    ] = None
+    C: shared.Cost = 0.01
+    mirror: Annotated[bool, "The mirror image is the object too. Turn it off for lettering."] = True
+    rounds: Annotated[int, Bounds(at_least=0), "The most rounds of hard-negative mining."] = 5
+    threshold: Annotated[float, "Boxes score above this."] = 0.0
+    min_width: Annotated[
+        float | None,
+        Bounds(at_least=1),
+        "The narrowest object, in pixels. None is 0.7 of the window's or the crops' lesser width.",
+    ] = None
+    max_width: Annotated[float | None, "The widest. None is as wide as the image allows."] = None
+    scale_step: Annotated[float, Bounds(at_least=1.01), "The ratio between sizes tried."] = 1.1
+    overlap: Annotated[float, Bounds(at_least=0, at_most=1), "The most that boxes share."] = 0.5
+    max_boxes: Annotated[int, Bounds(at_least=1), "The most boxes for one image."] = 1000
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
-    def fit(self, X: Any, y: Any) -> Self:
+    label_: str | int | float = saved("label", "The object's label in y.")
+    window_: Size = saved("window", "The window's (height, width).", read=saved_size)
+    cell_size_: int = saved("cell_size", "Its cells' side.")
+    crop_size_: Size = saved("crop_size", "The crops' median (height, width).", read=saved_size)
+    coef_: np.ndarray = saved("coef", "The weights, laid out as a row of `HOG`.", shape=(None,))
+    intercept_: float = saved("intercept", "The score's constant.")
+    certificate_: Certificate = saved("certificate", "Of the last SVM that was fitted.")
+    n_negatives_: int = saved("n_negatives", "The negatives that mining kept for it.")
+    n_rounds_: int = saved("n_rounds", "The rounds of mining that were run.")
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn from images X. y has two labels: "background" (or 0, -1, False), and the object."""
         self._check_parameters()
         images = check_images(X)
@@ -125,15 +118,10 @@ class Detector(BaseEstimator):
         with unchanged_on_failure(self):
             self.label_, self.crop_size_ = label, typical_size(objects, math.isqrt(MAX_PIXELS))
             self.window_, self.cell_size_ = self._choose_window()
-            self.brightness_ = measure_brightness(images, thread_count(self.n_jobs))
-            each = functools.partial(map_images, self)
-            trainer = Trainer(
-                self._window(), self.mirror, self._least_width(), self.brightness_, each
-            )
+            self.brightness_ = self._measure(images)
+            miner = Miner(self, self._window(), self.mirror, self._least_width())
             svm = LinearSVC(C=self.C, penalize_intercept=False, warm_start=True, n_jobs=self.n_jobs)
-            svm, self.n_negatives_, self.n_rounds_ = trainer.train(
-                svm, objects, backgrounds, self.rounds
-            )
+            self.n_negatives_, self.n_rounds_ = miner.train(svm, objects, backgrounds, self.rounds)
             self.coef_, self.intercept_ = svm.coef_[0].astype(np.float32), float(svm.intercept_[0])
             self.certificate_ = svm.certificate_
         return self
@@ -156,15 +144,15 @@ class Detector(BaseEstimator):
             return np.column_stack([level.boxes(*places), scores[places]])
 
         widths = self._widths((picture.height, picture.width))
-        found = parallel_map(candidates, widths, thread_count(self.n_jobs))
+        found = parallel_map(candidates, widths, self._threads)
         near = np.vstack([np.empty((0, 5)), *found])
         kept = boxes.suppress(near[near[:, 4] > self.threshold], self.overlap, self.max_boxes)
         return boxes.refined(kept, near)
 
-    def predict(self, X: Any) -> list[np.ndarray]:
+    def predict(self, X: ArrayLike) -> list[np.ndarray]:
         """`detect` on each of a sequence of images, in threads."""
         check_is_fitted(self)
-        return map_images(self, self.detect, check_images(X), "Detecting")
+        return self._map(self.detect, check_images(X), "Detecting")
 
     def draw(self, image: ImageSource, found: np.ndarray | None = None) -> Image.Image:
         """The image with these boxes drawn on it, by default those of `detect`."""
@@ -179,23 +167,14 @@ class Detector(BaseEstimator):
         return hog.draw(self.coef_, glyph_size=glyph_size)
 
     def _check_parameters(self) -> None:
-        check_resources(self)
-        check_size("window", self.window, optional=True)
-        check_number("cell_size", self.cell_size, at_least=2, integer=True, optional=True)
-        check_number("C", self.C, above=0)
-        check_flags(self, "mirror")
-        check_number("rounds", self.rounds, at_least=0, integer=True)
+        super()._check_parameters()
         if self.threshold != -math.inf:
             check_number("threshold", self.threshold)
-        check_number("min_width", self.min_width, at_least=1, optional=True)
         least = self.min_width or 1
         check_number("max_width", self.max_width, at_least=least, infinite=True, optional=True)
-        check_number("scale_step", self.scale_step, at_least=1.01)
-        check_number("overlap", self.overlap, at_least=0, at_most=1)
-        check_number("max_boxes", self.max_boxes, at_least=1, integer=True)
 
     def _choose_window(self) -> tuple[Size, int]:
-        given = check_size("window", self.window, optional=True)
+        given = check_size("window", self.window)
         height, width = given or self.crop_size_
         cell = int(self.cell_size or np.clip(round(math.sqrt(height * width / _USUAL_CELLS)), 4, 8))
         cells = height * width / cell**2
@@ -226,42 +205,22 @@ class Detector(BaseEstimator):
             least, min(asked, self._window().widest(image)), self.scale_step, anchor
         )
 
-    def _export_state(self) -> dict[str, Any]:
-        return {
-            "label": self.label_,
-            "window": self.window_,
-            "cell_size": self.cell_size_,
-            "crop_size": self.crop_size_,
-            "coef": self.coef_,
-            "intercept": self.intercept_,
-            "certificate": self.certificate_,
-            "n_negatives": self.n_negatives_,
-            "n_rounds": self.n_rounds_,
-            **brightness_state(self.brightness_),
-        }
-
     def _import_state(self, state: SavedState) -> None:
         self._check_parameters()
-        self.label_ = state.value("label", (str, int, float))
-        self.window_, self.crop_size_ = saved_size(state, "window"), saved_size(state, "crop_size")
-        self.cell_size_ = cell = state.value("cell_size", int)
+        super()._import_state(state)
+        cell = self.cell_size_
         fits = cell >= 2 and all(side % cell == 0 and side >= BLOCK * cell for side in self.window_)
         state.require(fits, "a detector's window is not made of whole cells")
-        self.coef_ = state.array("coef", (math.prod(self._window().shape),))
-        self.intercept_ = state.value("intercept", float)
+        state.require(len(self.coef_) == math.prod(self._window().shape), "coef has a wrong shape")
         state.require(math.isfinite(self.intercept_), "a detector's intercept is not finite")
-        self.certificate_ = state.value("certificate", Certificate)
-        self.n_negatives_ = state.value("n_negatives", int)
-        self.n_rounds_ = state.value("n_rounds", int)
-        self.brightness_ = saved_brightness(state)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        return with_image_input(tags)
+        return tags
 
 
-def _object_rows(y: Any, n_rows: int) -> tuple[Any, np.ndarray]:
+def _object_rows(y: ArrayLike, n_rows: int) -> tuple[str | float, np.ndarray]:
     """The object's label, and which rows have it."""
     labels = check_labels(y, n_rows, None, None)
     names = labels.classes.tolist()

@@ -10,18 +10,15 @@ Mirroring needs no second copy of the data. If every window comes with its mirro
 weights are symmetric, and symmetric weights score a window as they score the mean of the two.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from widemargin.models.linear.svc import LinearSVC
-from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.threads import checkpoint
-from widemargin.vision.base import Images
+from widemargin.vision.base import ImageEstimator, Images
 from widemargin.vision.detection.boxes import peaks
 from widemargin.vision.detection.scanning import Window, level_of, padded, widths_between
 
@@ -39,27 +36,24 @@ Place = tuple[int, float, int, int]  # image (below 0 for a crop), level, row, c
 Negatives = dict[Place, np.ndarray]
 
 
-class Trained(NamedTuple):
-    svm: LinearSVC
-    n_negatives: int
-    n_rounds: int
-
-
 @dataclass(frozen=True)
-class Trainer:
-    """`each(task, items, title)` maps a task over images, in threads."""
+class Miner:
+    """`owner` lends its brightness scale, its threads and its progress bar."""
 
+    owner: ImageEstimator
     window: Window
     mirror: bool
     least_width: float
-    brightness: Brightness
-    each: Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
 
-    def train(self, svm: LinearSVC, objects: Images, backgrounds: Images, rounds: int) -> Trained:
-        """Fit, then mine and refit up to `rounds` times."""
-        views = self.each(lambda k: self._views(objects[k], k), range(len(objects)), "Objects")
+    def train(
+        self, svm: LinearSVC, objects: Images, backgrounds: Images, rounds: int
+    ) -> tuple[int, int]:
+        """Fit `svm`, then mine and refit. Returns the numbers of negatives and of rounds."""
+        views = self.owner._map(
+            lambda k: self._views(objects[k], k), range(len(objects)), "Objects"
+        )
         positives = [row for rows in views for row in rows]
-        wholes = self.each(self._whole, _spread(backgrounds, _NEW_PER_ROUND), "Backgrounds")
+        wholes = self.owner._map(self._whole, _spread(backgrounds, _NEW_PER_ROUND), "Backgrounds")
         negatives = {(index, 0.0, 0, 0): row for index, row in enumerate(wholes)}
         scores, done = _fit(svm, positives, negatives), 0
         parts = _spread(objects, _CROPS_FOR_PARTS)
@@ -73,13 +67,13 @@ class Trainer:
             scores = _fit(svm, positives, negatives)
             if len(hard) < _SETTLED * len(negatives):
                 break
-        return Trained(svm, len(negatives), done)
+        return len(negatives), done
 
     def _row(self, features: np.ndarray) -> np.ndarray:
         return (self.window.symmetric(features) if self.mirror else features).reshape(-1)
 
     def _crop(self, image: ImageSource) -> np.ndarray:
-        return read_image(image, size=self.window.size, brightness=self.brightness)
+        return read_image(image, size=self.window.size, brightness=self.owner.brightness_)
 
     def _whole(self, image: ImageSource) -> np.ndarray:
         return self._row(self.window.blocks(self.window.crop_cells(self._crop(image))))
@@ -121,7 +115,9 @@ class Trainer:
                 widths, quota = [share * image.width for share in _PART_WIDTHS], _PARTS_PER_CROP
             else:
                 pixels = read_image(
-                    backgrounds[index], longest=_LONGEST_BACKGROUND, brightness=self.brightness
+                    backgrounds[index],
+                    longest=_LONGEST_BACKGROUND,
+                    brightness=self.owner.brightness_,
                 )
                 image = Image.fromarray(pixels)
                 widths, quota = self._widths(image), max(1, _NEW_PER_ROUND // len(backgrounds))
@@ -138,7 +134,7 @@ class Trainer:
                 best = sorted(best, key=lambda found: -found[0])[:quota]
             return {place: self._row(features) for _, place, features in best}
 
-        found = self.each(hardest, range(-len(parts), len(backgrounds)), title)
+        found = self.owner._map(hardest, range(-len(parts), len(backgrounds)), title)
         return {place: row for negatives in found for place, row in negatives.items()}
 
     def _widths(self, image: Image.Image) -> list[float]:

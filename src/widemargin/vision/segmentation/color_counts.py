@@ -1,20 +1,20 @@
 """Patches, or rows of R, G and B, as the weight of each class in each cell of the colour cube."""
 
-import os
 import re
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.protocol.inputs import check_labels
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.images.decoding import BrokenImageError, read_image, read_opacity
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.types import issparse
 from widemargin.vision.base import check_images
 
 MAX_LABELS = 256  # a mask has one byte for each pixel
@@ -22,6 +22,8 @@ MAX_LABELS = 256  # a mask has one byte for each pixel
 _CHANNELS = {"r": "r", "red": "r", "g": "g", "green": "g", "b": "b", "blue": "b"}
 _PATCHES_AT_ONCE = 32
 _OPAQUE = 250  # alpha; below, a pixel's colour is partly the background's
+
+Name = TypeVar("Name")
 
 
 class ColorCounts(NamedTuple):
@@ -32,7 +34,7 @@ class ColorCounts(NamedTuple):
     weights: np.ndarray
 
 
-def count_rows(rows: np.ndarray, y: Any, sample_weight: Any, levels: int) -> ColorCounts:
+def count_rows(rows: np.ndarray, y: ArrayLike, sample_weight: Weights, levels: int) -> ColorCounts:
     """`rows` are bytes of R, G and B."""
     classes, codes, weights, _ = check_labels(y, len(rows), sample_weight, None)
     counts = _no_counts(classes, levels)
@@ -41,14 +43,19 @@ def count_rows(rows: np.ndarray, y: Any, sample_weight: Any, levels: int) -> Col
 
 
 def count_patches(
-    X: Any, y: Any, sample_weight: Any, levels: int, brightness: Brightness, threads: int
+    X: ArrayLike,
+    y: ArrayLike,
+    sample_weight: Weights,
+    levels: int,
+    brightness: Brightness,
+    threads: int,
 ) -> ColorCounts:
     """Each pixel has its patch's label and weight. Transparent ones and broken files have none."""
     patches = check_images(X)
     classes, codes, weights, _ = check_labels(y, len(patches), sample_weight, None)
     counts = _no_counts(classes, levels)
 
-    def count(place: int) -> Any:
+    def count(place: int) -> str | tuple[np.ndarray, np.ndarray]:
         try:
             pixels = read_image(patches[place], color=True, brightness=brightness)
             opacity = read_opacity(patches[place])
@@ -82,7 +89,7 @@ def centres_of(cells: np.ndarray, levels: int) -> np.ndarray:
     return (places * side + side // 2).astype(np.uint8)
 
 
-def color_columns(names: Sequence[Any]) -> dict[str, Any] | None:
+def color_columns(names: Sequence[Name]) -> dict[str, Name] | None:
     """The column of "r", "g" and "b", in the table's order, if the names leave no doubt."""
     for split in (lambda name: [name.strip()], re.compile("[a-z]+").findall):
         found = [
@@ -96,12 +103,12 @@ def color_columns(names: Sequence[Any]) -> dict[str, Any] | None:
     return None
 
 
-def as_rgb(values: Any, order: str, usually_bytes: bool = False) -> np.ndarray:
+def as_rgb(values: ArrayLike, order: str, usually_bytes: bool = False) -> np.ndarray:
     """Rows in this order of channels as bytes of R, G and B. Floats up to 1 are shares of 255.
 
     Rows of only 0 and 1 could be either, so `usually_bytes` decides.
     """
-    rows = values.toarray() if sp.issparse(values) else np.asarray(values)
+    rows = values.toarray() if issparse(values) else np.asarray(values)
     try:
         rows = rows if rows.dtype.kind in "iuf" else rows.astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -123,10 +130,6 @@ def as_rgb(values: Any, order: str, usually_bytes: bool = False) -> np.ndarray:
 
 def is_color_value(values: np.ndarray) -> np.ndarray:
     return (values >= 0) & (values <= 255)
-
-
-def is_path(X: Any) -> bool:
-    return isinstance(X, str | os.PathLike)
 
 
 def _no_counts(classes: np.ndarray, levels: int) -> np.ndarray:
