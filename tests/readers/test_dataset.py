@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from widemargin import InputError
+from widemargin.readers.batches import Reading, read_batches
 from widemargin.readers.dataset import Expected, read_dataset
 from widemargin.readers.tables.options import TableOptions
 
@@ -21,10 +22,14 @@ def npz_bytes(**arrays):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, *args, **options):
+    def read(content, expected=None, **options):
+        """For training, or for a model that expects these columns."""
         path = tmp_path / "misleading.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_dataset(path, *args, **options)
+        if expected is None:
+            return read_dataset(path, **options)
+        [batch] = read_batches(path, expected, Reading(**options))
+        return batch
 
     return read
 
@@ -76,8 +81,8 @@ def test_options_of_tables_are_refused_for_other_formats(read):
 
 def test_labels_keep_their_first_spelling_and_may_be_absent_for_prediction(read):
     assert read("\ufeff+1 1:1\n  007 1:2\n1 1:3\n").spellings == {1: "+1", 7: "007"}
-    assert read("1:1 2:5\n3 2:2\n", need_labels=False).X.toarray().tolist() == [[1, 5], [0, 2]]
-    assert read(npz_bytes(X=X), need_labels=False).X.shape == (3, 2)
+    assert read("1:1 2:5\n3 2:2\n", Expected(2, 1)).X.toarray().tolist() == [[1, 5], [0, 2]]
+    assert read(npz_bytes(X=X), Expected(2)).X.shape == (3, 2)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_pandas_reading_of_a_file_gives_the_same_table(tmp_path):
         "0,1,x,true,31/01/2024,$1.50,4111111111111111111, hi \n"
         "1,,None,,2024-02-01T10:00+01:00,$2,4111111111111111112,?\n"
     )
-    file = read_dataset(penguins.saved(tmp_path / "d", content), need_labels=False).X
+    file = read_dataset(penguins.saved(tmp_path / "d", content)).X
     frame = as_table(pd.read_csv(io.StringIO(content)))
     assert (plain(frame), frame.schema.kinds) == (plain(file), file.schema.kinds)
 

@@ -217,6 +217,23 @@ def test_a_resealed_file_is_still_checked(path, edit, cause):
         wm.load(path)
 
 
+@pytest.mark.parametrize(
+    ("transformer", "name", "value"),
+    [
+        (preprocessing.Normalizer(), "norm", "l3"),
+        (preprocessing.Binarizer(), "threshold", "high"),
+        (preprocessing.StandardScaler(), "with_mean", [1, 2]),
+        (preprocessing.MinMaxScaler(clip=True), "feature_range", {"tuple": [0]}),
+        (preprocessing.FunctionTransformer(), "func", "print"),
+    ],
+)
+def test_the_parameters_that_a_transformer_reads_are_checked(path, transformer, name, value):
+    wm.save(transformer.fit(X), path)
+    rewrite(path, lambda manifest, _: top(manifest)["parameters"].update({name: value}))
+    with pytest.raises(wm.ModelFileError, match=name):
+        wm.load(path)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
 def test_no_replaced_array_gets_past_loading_only_to_fail_later(path, form):
     wm.save(make_pipeline(preprocessing.MaxAbsScaler(), wm.SVC()).fit(form(X), Y), path)

@@ -158,15 +158,18 @@ def _texts(cells: Sequence[str | None]) -> Texts:
 
 def _of_npz(source: streams.Source, expected: Expected, truth: str | None) -> Iterator[Batch]:
     X, y = npz.read_npz(source, truth is not None)
-    if expected.schema is None:
-        dataset.check_width(source.name, X, expected)
-    if y is not None and truth == NUMBER and y.dtype.kind not in "biuf":
+    if expected.schema is None and expected.width_for(X.shape[1]) not in (None, X.shape[1]):
+        raise InputError(
+            f"{source.name} has {X.shape[1]:,} features, but the model was trained on "
+            f"{expected.n_features:,}. Give it the same columns, in the same order."
+        )
+    if truth == NUMBER and y.dtype.kind not in "biuf":
         raise InputError(
             f"{source.name} has labels such as {str(y[0])!r}, but regression needs numbers."
         )
     for rows in spans(len(X), _ARRAY_ROWS):
-        found: Column | None = None if y is None else y[rows]
-        if y is not None and truth == TEXT:
+        found: Column | None = None if truth is None else y[rows]
+        if truth == TEXT:
             values, codes = np.unique(y[rows], return_inverse=True)
             found = Texts(codes, np.array([str(value) for value in values.tolist()], object))
         lines = np.arange(rows.start, rows.stop) + 1

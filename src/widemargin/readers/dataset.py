@@ -25,7 +25,7 @@ class Dataset:
 
     Attributes:
         X: A matrix; a `Table`, which holds its target too; or the paths of images.
-        y: Empty for a table, and where labels were not asked for.
+        y: Empty for a table.
         index_base: The number of the first feature, for a format that numbers them.
         spellings: How the file wrote each numeric label, such as "+1".
         notes: A few words each on how a table was read.
@@ -74,21 +74,18 @@ class Expected:
 
 def read_dataset(
     path: FilePath,
-    expected: Expected | None = None,
     *,
     index_base: int | None = None,
-    need_labels: bool = True,
     n_jobs: int | None = None,
     table: TableOptions = DETECTED,
     target: str | None = None,
     ignore: Sequence[str] = (),
     types: Mapping[str, str] | None = None,
 ) -> Dataset:
-    """Read a file to train on, or one with the `expected` columns. `index_base` overrules.
+    """Read a file to train on. `index_base` overrules a LIBSVM file's own numbering.
 
     A table's target is by default its last column. It is also given as the file spelled it.
     """
-    expected = expected or Expected()
     of_tables = {"--target": target, "--ignore": ignore or None}
     if image_folders.is_image_source(path):
         name = image_folders.shown(path)
@@ -100,17 +97,14 @@ def read_dataset(
             from widemargin.readers.tables.reading import open_table, table_of  # loads Polars
 
             origin, blocks = open_table(source, form, table)
-            cells, notes = table_of(origin, blocks, target, ignore, need_labels, types)
+            cells, notes = table_of(origin, blocks, target, ignore, True, types)
             return Dataset(source.name, cells, np.empty(0), notes=notes)
         refuse_flags(source.name, form, of_tables)
         if form == formats.NPZ:
-            X, y = npz.read_npz(source, need_labels)
-            check_width(source.name, X, expected)
-            return Dataset(source.name, X, np.empty(0) if y is None else y)
+            return Dataset(source.name, *npz.read_npz(source, need_labels=True))
         from widemargin.readers.svmlight.reader import parse  # npz files need no compiler
 
-        parsed = parse(source, n_jobs=n_jobs, need_labels=need_labels, keep_spellings=True)
-        return numbered(source.name, parsed, expected, index_base, need_labels)
+        return numbered(source.name, parse(source, n_jobs=n_jobs, keep_spellings=True), index_base)
 
 
 def refuse_flags(name: str, form: str, flags: Mapping[str, object]) -> None:
@@ -138,23 +132,12 @@ def checked_format(
     return form
 
 
-def check_width(name: str, X: np.ndarray, expected: Expected) -> None:
-    if expected.width_for(X.shape[1]) not in (None, X.shape[1]):
-        raise InputError(
-            f"{name} has {X.shape[1]:,} features, but the model was trained on "
-            f"{expected.n_features:,}. Give it the same columns, in the same order."
-        )
-
-
-def numbered(
-    name: str, parsed: "Parsed", expected: Expected, base: int | None, need_labels: bool = True
-) -> Dataset:
-    """A whole LIBSVM file, with its features in the expected columns."""
-    numbering = Numbering(name, expected, base)
+def numbered(name: str, parsed: "Parsed", base: int | None) -> Dataset:
+    """A LIBSVM training file, with its first feature in column 0."""
+    numbering = Numbering(name, Expected(), base)
     X = numbering.columns(parsed)
     numbering.warn()
-    y = parsed.y if need_labels else np.empty(0)
-    return Dataset(name, X, y, numbering.base, parsed.spellings)
+    return Dataset(name, X, parsed.y, numbering.base, parsed.spellings)
 
 
 class Numbering:

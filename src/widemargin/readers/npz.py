@@ -53,14 +53,14 @@ def read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
     return array.astype(dtype.newbyteorder("="), copy=False)
 
 
-def read_npz(source: Source, need_labels: bool) -> tuple[np.ndarray, np.ndarray | None]:
-    """The matrix `X`, and the labels `y` if they are needed."""
+def read_npz(source: Source, need_labels: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix `X`, and the labels `y`, which are empty unless they are needed."""
     file = source.seekable()
     try:
         with zipfile.ZipFile(file) as archive:
             X = _features(read_array(archive, _member(archive, "X")))
             if not need_labels:
-                return X, None
+                return X, np.empty(0)
             return X, _labels(read_array(archive, _member(archive, "y")), len(X))
     except InputError as error:
         raise InputError(f"{source.name}: {error}. {_HOW}") from error

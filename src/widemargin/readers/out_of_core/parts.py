@@ -165,7 +165,7 @@ class Parts:
             part.X.resize(part.X.shape[0], width)
         X, y = sp.vstack([p.X for p in parts], "csr"), np.concatenate([p.y for p in parts])
         parsed = svmlight.Parsed(X, y, spellings, any(p.has_index_zero for p in parts))
-        sample = dataset.numbered(self.name, parsed, Expected(), self.index_base)
+        sample = dataset.numbered(self.name, parsed, self.index_base)
         return replace(sample, notes=self._notes()), drawn.offered
 
     def _notes(self) -> tuple[str, ...]:

@@ -138,11 +138,10 @@ def parse(
     *,
     dtype: DTypeLike = np.float64,
     n_jobs: int | None = None,
-    need_labels: bool = True,
     keep_spellings: bool = False,
 ) -> Parsed:
     """The whole file. `keep_spellings` notes how each label was first written."""
-    return joined(source, row_blocks(source, n_jobs, need_labels, dtype), keep_spellings)
+    return joined(source, row_blocks(source, n_jobs, True, dtype), keep_spellings)
 
 
 def grouped(blocks: Iterator[TextBlock], size: int) -> Iterator[list[TextBlock]]:
