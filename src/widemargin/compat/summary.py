@@ -8,7 +8,7 @@ from widemargin.compat.predicting import LAPLACE
 from widemargin.compat.problem import Problem
 from widemargin.compat.training import Settings, Trained
 from widemargin.kernels.layout import to_dense
-from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.voting import class_pairs
 from widemargin.storage.libsvm.svm_model import SvmModel
 

@@ -14,7 +14,7 @@ from widemargin.compat.problem import Problem
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.kernels.external import Precomputed
-from widemargin.models.svm_base import SupportVectorMachine
+from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.runtime.errors import InputError
 from widemargin.storage.export.parts import take_apart
 from widemargin.storage.export.text_models import to_libsvm

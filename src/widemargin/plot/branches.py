@@ -64,9 +64,9 @@ def tree(
     >>> ax = wm.plot.tree(wm.DecisionTreeClassifier().fit(X, y), max_depth=2)
     """
     if not isinstance(model, DecisionTreeClassifier | DecisionTreeRegressor):
-        remedy = " Pass one of its estimators_." if hasattr(model, "estimators_") else ""
+        remedy = "Of an ensemble, pass one of its estimators_."
         kind = f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
-        raise InputError(f"plot.tree draws one of widemargin's trees, not {kind}.{remedy}")
+        raise InputError(f"plot.tree draws one of widemargin's trees, not {kind}. {remedy}")
     check_number("max_depth", max_depth, at_least=0, integer=True, optional=True)
     names, classes = model._names(feature_names), inputs.classes_of(model)
     shown = (None if words is None else text.shown(words) for words in (names, classes))

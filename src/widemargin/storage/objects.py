@@ -71,12 +71,9 @@ def take_apart(thing: object) -> tuple[str, Values, Values | None]:
         return name, parameters, {}
     if not _is_fitted(thing):
         return name, parameters, None
-    fitted = {
-        "n_features": getattr(thing, "n_features_in_", None),
-        "feature_names": getattr(thing, "feature_names_in_", None),
-    }
+    seen = {key: getattr(thing, f"{key}_in_", None) for key in ("n_features", "feature_names")}
     state = thing._export_state() if isinstance(thing, Saveable) else transformers.export(thing)
-    return name, parameters, {**fitted, "state": state}
+    return name, parameters, {**seen, "state": state}
 
 
 def put_together(name: str, parameters: Values, fitted: Values | None) -> object:
@@ -198,9 +195,10 @@ def _name_of(thing: object) -> str:
         if _class_named(name) is cls:
             return name
     if callable(thing):  # a function, or a kernel that is or wraps the user's code
+        code = thing.__qualname__ if inspect.isroutine(thing) else repr(thing)[:200]
         raise ModelFileError(
-            f"the callable {getattr(thing, '__qualname__', None) or repr(thing)[:200]} is code, "
-            "which a model file never holds. Use a built-in kernel or transformer instead"
+            f"the callable {code} is code, which a model file never holds. Use a built-in kernel "
+            "or transformer instead"
         )
     raise ModelFileError(
         f"{cls.__module__}.{cls.__qualname__} is not a class that a model file can hold. It takes "

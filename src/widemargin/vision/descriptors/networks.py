@@ -46,7 +46,7 @@ class Network(NamedTuple):
         with _library("torch").inference_mode():
             inputs = self.processor(images=Image.fromarray(pixels), return_tensors="pt")
             output = self.model(pixel_values=inputs["pixel_values"])
-            pooled = getattr(output, "pooler_output", None)
+            pooled = output.get("pooler_output")
             if pooled is None or not self.has_pooler:
                 states = output.last_hidden_state[0]
                 has_token = hasattr(getattr(self.model, "embeddings", None), "cls_token")
@@ -118,7 +118,7 @@ def _download(name: str, file: str, revision: str | None) -> Path:
     try:
         return Path(_library("huggingface_hub").hf_hub_download(name, file, revision=revision))
     except _library("huggingface_hub.errors").HfHubHTTPError as error:
-        if getattr(error.response, "status_code", None) not in (401, 403, 404):
+        if error.response is None or error.response.status_code not in (401, 403, 404):
             raise
         raise FileNotFoundError(
             f"it is not a folder, and the hub has no {file} for it that you may read. Check the "

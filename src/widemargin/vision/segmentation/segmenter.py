@@ -165,7 +165,7 @@ class PixelClassifier(ClassifierMixin, ImageEstimator):
             X, lambda rows: self._posteriors(color_counts.cells_of(rows, self._levels))
         )
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Weights = None) -> float:
         """The share of rows or pixels labelled rightly. An image's y is one label, or a map."""
         found = self.predict(X)
         if _is_table(X):
@@ -173,7 +173,9 @@ class PixelClassifier(ClassifierMixin, ImageEstimator):
         found, y = ([found], [y]) if _is_image(X) else (found, y)
         shares = [np.mean(own == truth) for own, truth in zip(found, y, strict=True)]
         sizes = np.array([own.size for own in found])
-        return float(np.average(shares, 0, sizes * (1 if sample_weight is None else sample_weight)))
+        return float(
+            np.average(shares, 0, sizes * np.asarray(1 if sample_weight is None else sample_weight))
+        )
 
     @property
     def actions_(self) -> np.ndarray:
