@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
 from widemargin.auto.anatomy import cost_rule_of, steps_of, threshold_rule_of, transformed
 from widemargin.kernels.layout import to_dense
@@ -19,7 +20,8 @@ class Margins:
     """The SVM at the end of a model, if there is one."""
 
     def __init__(self, model: BaseEstimator) -> None:
-        *self._preprocessing, self._last = steps_of(model)
+        *self._preprocessing, last = steps_of(model)
+        self._last = last.estimator if isinstance(last, FrozenEstimator) else last
         classes, self._parameters = inputs.classes_of(self._last), self._last.get_params(deep=False)
         self._classes = 0 if classes is None else len(classes)
         self._follows_scores = (cost_rule_of(model) or threshold_rule_of(model)) is None

@@ -11,9 +11,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Rectangle
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
 from widemargin.plot import style, text
-from widemargin.protocol.abilities import can_fit
 from widemargin.runtime.errors import InputError
 
 Setting = Mapping[str, object]
@@ -60,7 +60,8 @@ def tuning_heatmap(
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('gamma', 'C')
     """
-    results = vars(search).get("cv_results_") if can_fit(search) else None
+    search = search.estimator if isinstance(search, FrozenEstimator) else search
+    results = getattr(search, "cv_results_", None)
     if results is None or not len(results["params"]):
         raise InputError("tuning_heatmap needs a fitted search that has tried some parameters.")
     metrics = [key.removeprefix("mean_test_") for key in results if key.startswith("mean_test_")]

@@ -17,7 +17,7 @@ def available_cores() -> int:
 
     joblib sets that variable in its workers, so nested fits share the machine.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     bounds = [cores, _cpu_quota(), int(requested) if requested.isdecimal() else None]
     return min((bound for bound in bounds if bound), default=1)

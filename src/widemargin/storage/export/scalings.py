@@ -30,7 +30,7 @@ class Scaling(NamedTuple):
 
 def clipping_of(step: BaseEstimator) -> tuple[float, float] | None:
     """The limits within which a scaler holds its results, if any."""
-    if not step.get_params(deep=False).get("clip"):
+    if type(step) not in (MinMaxScaler, MaxAbsScaler) or not step.get_params().get("clip"):
         return None
     low, high = step.feature_range if type(step) is MinMaxScaler else (-1, 1)
     return float(low), float(high)
