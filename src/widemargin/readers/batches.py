@@ -144,8 +144,7 @@ def _listed_images(sources: Sequence[FilePath], reading: Reading) -> tuple[list[
     if reading.truth == NUMBER:
         raise InputError("This model predicts a number, but folders hold classes. Use predict.")
     if reading.truth is not None:
-        paths, labels = image_folders.list_classes(sources[0])
-        return paths.tolist(), labels.tolist()
+        return image_folders.list_classes(sources[0])
     found = image_folders.list_images(sources)
     image_folders.warn_of_left_out(found.unsupported, image_folders.UNSUPPORTED)
     return found.paths, []

@@ -90,7 +90,8 @@ def read_dataset(
     if image_folders.is_image_source(path):
         name = image_folders.shown(path)
         refuse_for_images(name, table, of_tables | {"--index-base": index_base})
-        return Dataset(name, *image_folders.list_classes(path))
+        paths, labels = image_folders.list_classes(path)
+        return Dataset(name, np.array(paths, object), np.array(labels))
     with streams.open_source(path) as source:
         form = checked_format(source, table, index_base, prefer_table=table != DETECTED)
         if form in formats.TABLES:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.maps.base import new_array
 from widemargin.protocol.estimator import Estimator
 from widemargin.protocol.inputs import unchanged_on_failure
+from widemargin.protocol.parameters import check_threads
 from widemargin.protocol.state import SavedState, fitted, saved
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.images.brightness import Brightness, Range
@@ -101,6 +102,7 @@ class ImageTransformer(TransformerMixin, ImageEstimator, ABC):
         X is a sequence of paths, Pillow images or arrays, of any sizes, or one array of shape
         (images, height, width) or (images, height, width, 3).
         """
+        check_threads(self.n_jobs)
         self._check_parameters()
         images = check_images(X)
         return self._fit_on_scale(images, self._measure(images))

@@ -44,4 +44,5 @@ def load_image_folder(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
     ['blue', 'red']
     """
     refuse_masks(folder)
-    return list_classes(folder)
+    paths, labels = list_classes(folder)
+    return np.array(paths, object), np.array(labels)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_flags, check_number, check_threads
+from widemargin.protocol.parameters import check_flags, check_number
 from widemargin.protocol.state import SavedState, saved
 from widemargin.readers.images.brightness import WHITE
 from widemargin.readers.images.decoding import ImageSource, read_image
@@ -89,7 +89,6 @@ class ImageFeatures(ImageTransformer):
         check_number("longest", self.longest, at_least=1, integer=True)
         check_number("white", self.white, at_least=1, at_most=WHITE, integer=True)
         check_flags(self, "balance")
-        check_threads(self.n_jobs)
         if not len(self.parts):
             raise InputError("parts is empty.")
         for name, transformer, importance in self.parts:

@@ -1,1 +1,1 @@
-"""Image files and folders. `folders.py` and `brightness.py` do not load Pillow."""
+"""Image files and folders. Only `decoding.py` loads Pillow, and `folders.py` not even NumPy."""

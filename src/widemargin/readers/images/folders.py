@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 
@@ -73,7 +71,7 @@ def list_images(sources: FilePath | Iterable[FilePath]) -> ImageFiles:
     return found
 
 
-def list_classes(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
+def list_classes(folder: FilePath) -> tuple[list[str], list[str]]:
     """The images in a folder's class folders, and their labels. It warns of what is left out."""
     if Path(folder).is_file():
         raise InputError(f"{shown(folder)} is a file. Give a folder with one folder per class.")
@@ -95,8 +93,8 @@ def list_classes(folder: FilePath) -> tuple[np.ndarray, np.ndarray]:
     warn_of_left_out(loose, "image(s) in no class folder")
     warn_of_left_out(found.unsupported, UNSUPPORTED)
     warn_of_left_out(empty, "folder(s) without images")
-    paths, names = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
-    return np.array(paths, object), np.array(names)
+    paths = [path for path, label in pairs if label is not None]
+    return paths, [label for label in found.labels if label is not None]
 
 
 def warn_of_left_out(paths: Sequence[str], what: str) -> None:

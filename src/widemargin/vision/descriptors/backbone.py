@@ -16,6 +16,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 from widemargin.vision.base import Images, ImageTransformer
 from widemargin.vision.descriptors import networks
+from widemargin.vision.descriptors.parameters import NJobs
 
 _LONGEST = 2048  # networks see a few hundred pixels a side
 _MOST_STRETCHED = 16  # processors enlarge the short side, which would make a strip enormous
@@ -46,7 +47,7 @@ class Backbone(ImageTransformer):
     _: KW_ONLY
     revision: Annotated[str | None, "A branch, tag or commit. None is the latest at `fit`."] = None
     normalize: Annotated[bool, "Scale each embedding to unit length."] = True
-    n_jobs: shared.NJobs = None
+    n_jobs: NJobs = None
     verbose: shared.Verbose = False
 
     source_: str = saved("source", "The hub name, or the folder's full path.")

@@ -15,7 +15,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.vision.base import Images, ImageTransformer
 from widemargin.vision.descriptors.cells import Cells, Grids, check_grids
-from widemargin.vision.descriptors.parameters import Longest, Root
+from widemargin.vision.descriptors.parameters import Longest, NJobs, Root
 
 
 @declared
@@ -45,7 +45,7 @@ class ColorHistogram(ImageTransformer):
     grids: Annotated[Grids, check_grids, "The cells, as pairs of rows and columns."] = ((1, 1),)
     root: Root = False
     longest: Longest = 1024
-    n_jobs: shared.NJobs = None
+    n_jobs: NJobs = None
     verbose: shared.Verbose = False
 
     def _check_parameters(self) -> None:

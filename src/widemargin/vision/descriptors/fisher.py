@@ -14,6 +14,7 @@ from widemargin.solvers.mixture.em import fit_mixture
 from widemargin.vision.descriptors.cells import Cells, Grids, check_grids
 from widemargin.vision.descriptors.encoders import TILE, Encoder, Extractor, NSamples
 from widemargin.vision.descriptors.fisher_loops import Gradients
+from widemargin.vision.descriptors.parameters import NJobs
 
 _EXTRA_VARIANCE = 0.01  # of each dimension's own: blank patches would make a component a point
 _MOST_STEPS = 30
@@ -51,7 +52,7 @@ class FisherVector(Encoder):
     descriptor: Extractor = None
     n_samples: NSamples = 64_000
     random_state: shared.RandomState = 0
-    n_jobs: shared.NJobs = None
+    n_jobs: NJobs = None
     verbose: shared.Verbose = False
 
     centre_: np.ndarray = saved("centre", "The mean descriptor.", shape=("length",))

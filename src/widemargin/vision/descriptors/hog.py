@@ -17,6 +17,7 @@ from widemargin.vision.base import (
     OptionalSize,
 )
 from widemargin.vision.descriptors.hog_loops import cell_histograms, normalised_blocks
+from widemargin.vision.descriptors.parameters import NJobs
 
 
 @declared
@@ -51,7 +52,7 @@ class HOG(FixedSizeTransformer):
     clip: Annotated[float, Bounds(at_least=0.01, at_most=1), "1 is plain L2 scaling."] = 0.2
     sqrt: Annotated[bool, "Take the pixels' square roots first, which evens out lighting."] = False
     color: Annotated[bool, "Take each gradient from its strongest channel, not from grey."] = True
-    n_jobs: shared.NJobs = None
+    n_jobs: NJobs = None
     verbose: shared.Verbose = False
 
     _longest_of_mixed = 128

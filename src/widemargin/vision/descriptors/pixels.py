@@ -13,6 +13,7 @@ from widemargin.vision.base import (
     FixedSizeTransformer,
     OptionalSize,
 )
+from widemargin.vision.descriptors.parameters import NJobs
 
 
 @declared
@@ -36,7 +37,7 @@ class Pixels(FixedSizeTransformer):
     _: KW_ONLY
     color: Annotated[bool, "Keep red, green and blue, instead of grey."] = False
     white: Annotated[float, Bounds(above=0, at_most=1e30), "The value of a white pixel."] = 1.0
-    n_jobs: shared.NJobs = None
+    n_jobs: NJobs = None
     verbose: shared.Verbose = False
 
     _longest_of_mixed = 32

@@ -13,7 +13,7 @@ from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.mixture.seeding import clusters
 from widemargin.vision.descriptors.cells import MOST_PER_SIDE, Cells
 from widemargin.vision.descriptors.encoders import TILE, Encoder, Extractor, NSamples
-from widemargin.vision.descriptors.parameters import Root
+from widemargin.vision.descriptors.parameters import NJobs, Root
 
 
 @declared
@@ -45,7 +45,7 @@ class BagOfWords(Encoder):
     descriptor: Extractor = None
     n_samples: NSamples = 64_000
     random_state: shared.RandomState = 0
-    n_jobs: shared.NJobs = None
+    n_jobs: NJobs = None
     verbose: shared.Verbose = False
 
     words_: np.ndarray = saved("words", "The centres that k-means found.", shape=(None, None))
