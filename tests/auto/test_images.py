@@ -15,7 +15,7 @@ from widemargin.cli.main import main
 from widemargin.preprocessing.images import recipes, span
 from widemargin.preprocessing.images.features import ImageFeatures
 from widemargin.preprocessing.images.recipes import Collection
-from widemargin.readers.images import ImageFacts
+from widemargin.readers.images.decoding import ImageFacts
 from widemargin.runtime.progress import Monitor
 from widemargin.train.plans import images as preparation
 from widemargin.vision import HOG, ColorHistogram, Pixels

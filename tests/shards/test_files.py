@@ -11,7 +11,7 @@ import widemargin as wm
 from tests.cli.test_commands import Result
 from tests.shards.cases import TARGETS, WEIGHTS, X, assert_same_fit
 from widemargin.cli.main import main
-from widemargin.readers import chunks
+from widemargin.readers.out_of_core import chunks
 from widemargin.train import overflow
 
 ORDER = np.argsort(TARGETS["three"], kind="stable")  # so that the head of a file is no sample

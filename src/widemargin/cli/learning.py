@@ -139,7 +139,7 @@ def read_examples(source: Source, request: Request) -> tuple["Examples", Request
 def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None"]:
     """All the rows if they fit in memory, and otherwise a sample and the way to the rest."""
     from widemargin.readers.dataset import read_dataset
-    from widemargin.readers.parts import Limit, Parts
+    from widemargin.readers.out_of_core.parts import Limit, Parts
     from widemargin.runtime.limits import available_memory
     from widemargin.train.examples import Overflow
     from widemargin.train.overflow import sample_limit

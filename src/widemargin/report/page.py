@@ -13,7 +13,7 @@ from widemargin import __version__
 from widemargin.diagnostics import intervals
 from widemargin.diagnostics.findings import Findings
 from widemargin.plot import text
-from widemargin.readers.brightness import Brightness
+from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import Table
 from widemargin.report import charts, formats, search, tables
 from widemargin.train.tuning.contest import Tuning

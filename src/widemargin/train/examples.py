@@ -17,7 +17,7 @@ from widemargin.train.families import CLASSIFY, REGRESS
 from widemargin.train.request import OFF, DataOptions
 
 if TYPE_CHECKING:
-    from widemargin.readers.parts import Parts
+    from widemargin.readers.out_of_core.parts import Parts
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from widemargin.readers.brightness import Brightness
+from widemargin.readers.images.brightness import Brightness
 from widemargin.train.plans.near_copies import find_near_copies
 
 

@@ -93,7 +93,7 @@ def _from_folder(model: Any, source: learning.Source, request: Request) -> tuple
 
 
 def _from_file(model: Any, source: learning.Source, request: Request) -> tuple["Segmenter", str]:
-    from widemargin.readers.image_folders import is_image_source
+    from widemargin.readers.images.folders import is_image_source
     from widemargin.train.segmentation import train_on_table
 
     if is_image_source(source.path):

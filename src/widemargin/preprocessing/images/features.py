@@ -10,9 +10,9 @@ from sklearn.base import clone
 
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number
-from widemargin.protocol.state import SavedState
-from widemargin.readers.brightness import WHITE
-from widemargin.readers.images import ImageSource, read_image
+from widemargin.protocol.state import SavedState, saved
+from widemargin.readers.images.brightness import WHITE
+from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
@@ -39,6 +39,9 @@ class ImageFeatures(ImageTransformer):
     Attributes:
         transformers_, factors_: Each part's fitted transformer, and what it is multiplied by.
     """
+
+    transformers_: list[ImageTransformer] = saved("transformers")
+    factors_: np.ndarray = saved("factors", shape=(None,))
 
     def __init__(
         self,
@@ -136,12 +139,8 @@ class ImageFeatures(ImageTransformer):
                 monitor.tick(rows.stop / len(images))
         return None
 
-    def _learned(self) -> dict[str, Any]:
-        return {"transformers": self.transformers_, "factors": self.factors_}
-
     def _restore(self, state: SavedState) -> None:
-        self.transformers_ = state.value("transformers", list)
-        self.factors_ = state.array("factors", (len(self.parts),))
+        state.require(len(self.factors_) == len(self.parts), "its factors do not fit its parts")
         kinds = [type(each) for each in self.transformers_ if hasattr(each, "n_features_out_")]
         fits = kinds == [type(transformer) for _, transformer, _ in self.parts]
         state.require(fits and len(kinds) == len(self.transformers_), "a descriptor is not fitted")

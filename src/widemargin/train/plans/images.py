@@ -19,7 +19,7 @@ from widemargin.preprocessing.images.features import ImageFeatures
 from widemargin.preprocessing.images.recipes import HISTOGRAMS, SIGNED, Collection
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.protocol.parameters import check_choice
-from widemargin.readers.images import ImageFacts, survey_images, warn_of_broken
+from widemargin.readers.images.decoding import ImageFacts, survey_images, warn_of_broken
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.progress import monitored

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from widemargin.kernels.copies import beyond_chance
 from widemargin.kernels.equal_rows import first_equals
 from widemargin.preprocessing.columns.roles import IDENTIFIER
-from widemargin.readers.brightness import Brightness
+from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import DATE, NUMBER, TEXT, Table, Texts
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix

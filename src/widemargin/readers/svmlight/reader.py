@@ -1,0 +1,208 @@
+"""The LIBSVM / svmlight reader: blocks of lines are parsed on all cores, then joined."""
+
+import itertools
+import warnings
+from collections.abc import Iterable, Iterator
+from numbers import Integral
+from typing import Literal, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from widemargin.readers import streams
+from widemargin.readers.svmlight.parser import MAX_FEATURE_INDEX, CsrArrays, label_text, parse_block
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.files import FilePath
+from widemargin.runtime.limits import thread_count
+from widemargin.runtime.threads import parallel_map
+
+_BLOCK_BYTES = 1 << 19
+_BLOCKS_PER_THREAD = 8
+_MOST_SPELLINGS = 10_000  # above any number of classes
+_ZERO_BASED_COMMENT = b"# Column indices are zero-based"  # scikit-learn's writer may say so
+_FORM = "A line of a LIBSVM file looks like '+1 3:0.5 7:-2'."
+
+
+class TextBlock(NamedTuple):
+    """Whole lines, the rows in them, and the number of the first line."""
+
+    text: bytes
+    rows: CsrArrays
+    line: int
+
+    def row_lines(self) -> np.ndarray:
+        breaks = np.flatnonzero(np.frombuffer(self.text, np.uint8) == self.text[-1])
+        return self.line + np.searchsorted(breaks, self.rows.starts)
+
+
+class Parsed(NamedTuple):
+    """A file as it was written: feature i is column i, whatever the numbering starts from."""
+
+    X: sp.csr_matrix
+    y: np.ndarray
+    spellings: dict[float, str]
+    has_index_zero: bool
+
+    def columns(self, base: int, n_features: int | None) -> tuple[sp.csr_matrix, int]:
+        """X from feature `base` on, at this width, and the count of non-zero values left out.
+
+        The arrays of `self.X` are reused, so this can be called only once.
+        """
+        X = self.X
+        width = max(X.shape[1] - base, 0) if n_features is None else n_features
+        data, indices, indptr, lost = X.data, X.indices, X.indptr, 0
+        indices -= base
+        if X.shape[1] - base > width or (base and self.has_index_zero):
+            outside = np.flatnonzero((indices < 0) | (indices >= width))
+            lost = int(np.count_nonzero(data[outside]))
+            indptr = indptr - np.searchsorted(outside, indptr).astype(indptr.dtype)
+            data, indices = np.delete(data, outside), np.delete(indices, outside)
+        X = sp.csr_matrix((data, indices, indptr), shape=(X.shape[0], width))
+        X.has_canonical_format = True
+        return X, lost
+
+
+def read_svmlight(
+    path: FilePath,
+    *,
+    n_features: int | None = None,
+    dtype: DTypeLike = np.float64,
+    zero_based: bool | Literal["auto"] = "auto",
+    n_jobs: int | None = None,
+) -> tuple[sp.csr_matrix, np.ndarray]:
+    """Read a LIBSVM / svmlight file as a sparse matrix and its labels.
+
+    Parameters
+    ----------
+    path : str or path
+        A file, or "-" for standard input. It may be packed with gzip, bzip2 or xz.
+    n_features : int or None, default=None
+        The width of `X`. None reaches the highest index. For a test file, give the training
+        width: features beyond it are left out, with a warning.
+    dtype : float64 or float32, default=float64
+        The type of `X`.
+    zero_based : bool or 'auto', default='auto'
+        Whether the first feature is number 0. 'auto' means 1 unless the file has an index 0. Give
+        True for the test file of a zero-based training file, as it may happen to have none.
+    n_jobs : int or None, default=None
+        Threads. None is all the cores that may be used.
+
+    Returns
+    -------
+    X : CSR matrix of shape (rows, features)
+    y : float64 array of shape (rows,)
+
+    Raises
+    ------
+    InputError
+        The file cannot be read. The message names the first bad line.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> with open("small.svm", "w") as file:
+    ...     print("+1 1:0.5 3:2", "-1 2:1", sep="\\n", file=file)
+    >>> X, y = wm.read_svmlight("small.svm")
+    >>> X.toarray()
+    array([[0.5, 0. , 2. ],
+           [0. , 1. , 0. ]])
+    >>> y
+    array([ 1., -1.])
+    """
+    if zero_based not in (True, False, "auto"):
+        raise InputError(f"zero_based must be True, False or 'auto'; got {zero_based!r}.")
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise InputError(f"dtype must be float32 or float64; got {np.dtype(dtype)}.")
+    if n_features is not None and not (
+        isinstance(n_features, Integral) and 0 < n_features <= MAX_FEATURE_INDEX + 1
+    ):
+        raise InputError(
+            f"n_features must be a whole number from 1 to {MAX_FEATURE_INDEX + 1:,}; "
+            f"got {n_features!r}."
+        )
+    with streams.open_source(path) as source:
+        parsed = parse(source, dtype=dtype, n_jobs=n_jobs)
+    from_zero = parsed.has_index_zero if zero_based == "auto" else zero_based
+    if parsed.has_index_zero and not from_zero:
+        raise InputError(f"{source.name} numbers its features from 0, but zero_based is False.")
+    X, lost = parsed.columns(0 if from_zero else 1, n_features)
+    if lost:
+        message = f"{source.name}: left out {lost:,} values beyond n_features={n_features}."
+        warnings.warn(message, stacklevel=2)
+    return X, parsed.y
+
+
+def parse(
+    source: streams.Source,
+    *,
+    dtype: DTypeLike = np.float64,
+    n_jobs: int | None = None,
+    keep_spellings: bool = False,
+) -> Parsed:
+    """The whole file. `keep_spellings` notes how each label was first written."""
+    return joined(source, row_blocks(source, n_jobs, True, dtype), keep_spellings)
+
+
+def grouped(blocks: Iterator[TextBlock], size: int) -> Iterator[list[TextBlock]]:
+    while group := list(itertools.islice(blocks, size)):
+        yield group
+
+
+def parsed_parts(
+    source: streams.Source, n_jobs: int | None, blocks_each: int, spellings: dict[float, str]
+) -> Iterator[Parsed]:
+    """The file, a few blocks at a time. New labels are added to `spellings`."""
+    for group in grouped(row_blocks(source, n_jobs, need_labels=True), blocks_each):
+        part = joined(source, group, len(spellings) < _MOST_SPELLINGS)
+        spellings |= part.spellings | spellings
+        yield part._replace(spellings={})
+
+
+def joined(source: streams.Source, parts: Iterable[TextBlock], keep_spellings: bool) -> Parsed:
+    blocks, spellings = [], dict[float, str]()
+    for text, rows, _ in parts:
+        blocks.append(rows)
+        if keep_spellings and len(spellings) < _MOST_SPELLINGS:
+            labels, firsts = np.unique(rows.labels, return_index=True)
+            for label, start in zip(labels.tolist(), rows.starts[firsts].tolist(), strict=True):
+                if label not in spellings and not np.isnan(label):
+                    spellings[label] = label_text(text, start)
+    y = np.concatenate([rows.labels for rows in blocks])
+    indptr = np.concatenate([[0], *(np.diff(rows.indptr) for rows in blocks)]).cumsum()
+    indices = np.concatenate([rows.indices for rows in blocks])
+    values = np.concatenate([rows.values for rows in blocks])
+    X = sp.csr_matrix((values, indices, indptr), shape=(len(y), indices.max(initial=0) + 1))
+    has_zero = indices.min(initial=1) == 0 or _ZERO_BASED_COMMENT in source.head
+    return Parsed(X, y, spellings, bool(has_zero))
+
+
+def row_blocks(
+    source: streams.Source, n_jobs: int | None, need_labels: bool, dtype: DTypeLike = np.float64
+) -> Iterator[TextBlock]:
+    """The blocks that have rows, in order. Memory does not grow with the file."""
+    largest, threads = float(np.finfo(dtype).max), thread_count(n_jobs)
+    texts = streams.line_blocks(source, _BLOCK_BYTES)
+    line, has_rows = 1, False
+    while True:
+        batch, too_long = [], False
+        try:
+            for text in itertools.islice(texts, threads * _BLOCKS_PER_THREAD):
+                batch.append(text)
+        except streams.LongLineError:
+            too_long = True
+        blocks = parallel_map(lambda text: parse_block(text, largest, need_labels), batch, threads)
+        for text, (rows, lines, problem) in zip(batch, blocks, strict=True):
+            line += lines
+            if problem:
+                raise InputError(f"{source.name}, line {line}: {problem}. {_FORM}")
+            if len(rows.labels):
+                has_rows, values = True, rows.values.astype(dtype, copy=False)
+                yield TextBlock(text, rows._replace(values=values), line - lines)
+        if too_long:
+            limit = f"the limit of {streams.MAX_LINE_BYTES >> 20} MiB"
+            raise InputError(f"{source.name}, line {line}: it is longer than {limit}. {_FORM}")
+        if not batch:
+            break
+    if not has_rows:
+        raise InputError(f"{source.name} has no rows of data. {_FORM}")
