@@ -21,8 +21,8 @@ _HOMES = {
     "Ridge": "models.linear.ridge",
     "RidgeClassifier": "models.linear.ridge",
     "GridSearchCV": "search.grid",
-    "AutoClassifier": "auto",
-    "AutoRegressor": "auto",
+    "AutoClassifier": "auto.estimators",
+    "AutoRegressor": "auto.estimators",
     "SGDClassifier": "models.sgd",
     "MLPClassifier": "models.perceptron",
     "KernelRidge": "models.gram.ridge",
@@ -61,8 +61,8 @@ if TYPE_CHECKING:
     from widemargin import maps as maps
     from widemargin import plot as plot
     from widemargin import vision as vision
-    from widemargin.auto import AutoClassifier as AutoClassifier
-    from widemargin.auto import AutoRegressor as AutoRegressor
+    from widemargin.auto.estimators import AutoClassifier as AutoClassifier
+    from widemargin.auto.estimators import AutoRegressor as AutoRegressor
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
     from widemargin.models.bayes.classifier import BayesClassifier as BayesClassifier

@@ -25,7 +25,7 @@ from tests.penguins import HEADER, ROWS, saved, text
 from widemargin.cli.main import main
 from widemargin.readers import batches
 from widemargin.readers.svmlight import reader as svmlight
-from widemargin.readers.tables import delimited
+from widemargin.readers.tables.text import delimited
 
 FRAME = pd.read_csv(penguins.PATH)
 SIZES = FRAME.dropna().iloc[:, 2:6]

@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import re
 import warnings
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
@@ -129,7 +130,7 @@ def read_examples(source: Source, request: Request) -> tuple["Examples", Request
     written = None if source.costs is None else read_costs(source.costs, source.table)
     data, overflow = _read(source, request)
     examples = dataclasses.replace(examples_of(data, request.data), overflow=overflow)
-    costs = written
+    costs: Mapping[Any, Mapping[Any, float]] | None = written
     if written is not None and examples.task == CLASSIFY:
         costs = match_costs(written, examples.classes, str(source.costs))
     request = request._replace(models=dataclasses.replace(request.models, costs=costs))

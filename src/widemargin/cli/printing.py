@@ -46,10 +46,10 @@ def until_pipe_closes() -> Iterator[None]:
 def checked_standard_output() -> Iterator[None]:
     """All that the block prints is written, or else it raises `OSError`."""
     stream: Any = sys.stdout
-    if sys.stdout is sys.__stdout__ and isinstance(getattr(stream, "buffer", None), io.RawIOBase):
+    if sys.stdout is sys.__stdout__ and stream and isinstance(stream.buffer, io.RawIOBase):
         # Unbuffered, as under PYTHONUNBUFFERED, Python ignores a write that took only a part.
         stream = open(stream.fileno(), "w", 1, stream.encoding, closefd=False)  # noqa: SIM115
-    if hasattr(stream, "reconfigure"):
+    if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")
     with contextlib.redirect_stdout(stream):
         try:

@@ -85,10 +85,9 @@ def _fit_linear(name: str, parameters: dict[str, Any]) -> None:
 
 def _fit_trees() -> None:
     X = np.random.default_rng(0).normal(size=(60, 4))
-    for name in ("RandomForest", "GradientBoosting", "AdaBoost"):
-        getattr(widemargin, f"{name}Classifier")(n_estimators=2).fit(X, X[:, 0] > X[:, 1]).predict(
-            X
-        )
+    forest, boosting = widemargin.RandomForestClassifier, widemargin.GradientBoostingClassifier
+    for kind in (forest, boosting, widemargin.AdaBoostClassifier):
+        kind(n_estimators=2).fit(X, X[:, 0] > X[:, 1]).predict(X)
 
 
 def _search() -> None:

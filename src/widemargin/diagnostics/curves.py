@@ -1,7 +1,7 @@
 """How well scores rank and how true probabilities are, as curves of few points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Reliability:
 
 
 def class_curves(
-    truth: np.ndarray, scores: np.ndarray, places: Any, *, precision: bool
+    truth: np.ndarray, scores: np.ndarray, places: Sequence[int], *, precision: bool
 ) -> list[Curve]:
     """ROC or precision-recall curves. A class with no rows, or with all of them, has none."""
     points = 300 if len(places) <= 10 else 60
@@ -102,7 +102,7 @@ def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return -np.log(probabilities[np.arange(len(truth)), truth].clip(_LEAST_CHANCE, 1))
 
 
-def wilson(share: Any, rows: Any) -> tuple[Any, Any]:
+def wilson(share: np.ndarray | float, rows: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
     """The 95% score interval of a share, which stays honest near 0 and 1 and with few rows."""
     pull = Z95**2 / rows
     centre = (share + pull / 2) / (1 + pull)

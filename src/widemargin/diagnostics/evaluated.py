@@ -9,8 +9,10 @@ import scipy.sparse as sp
 from widemargin.diagnostics.evaluation import Evaluation, Scores
 from widemargin.diagnostics.evidence import Evidence, Part, square_costs
 from widemargin.inference.applying import Predictor
+from widemargin.protocol.abilities import has_probabilities
 from widemargin.readers.table import Column, Table, Texts
 from widemargin.runtime.muting import muted
+from widemargin.runtime.types import Matrix
 
 
 def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
@@ -18,11 +20,11 @@ def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
     assert outcomes is not None
     X, rows = _joined(outcomes.inputs), np.arange(len(outcomes.truth))
 
-    def predict(batch: Any) -> np.ndarray:
+    def predict(batch: Table | Matrix) -> np.ndarray:
         with muted():  # the evaluation has given them
             return predictor.predict(batch).values
 
-    def score(batch: Any) -> np.ndarray | None:
+    def score(batch: Table | Matrix) -> np.ndarray | None:
         with muted():
             return predictor.predict_scored(batch)[1]
 
@@ -37,12 +39,12 @@ def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
         evidence,
         labels=labels,
         scores=outcomes.scores,
-        are_probabilities=hasattr(predictor.model, "predict_proba"),
+        are_probabilities=has_probabilities(predictor.model),
         costs=None if predictor.costs is None else square_costs(predictor.costs, len(labels)),
     )
 
 
-def _joined(pieces: list[Any]) -> Any:
+def _joined(pieces: list[Any]) -> Table | Matrix:
     """All the rows; of a table, without the true values."""
     first = pieces[0]
     if not isinstance(first, Table):

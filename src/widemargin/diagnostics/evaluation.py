@@ -20,13 +20,15 @@ from widemargin.inference.matching import (
     label_value,
     nearest,
 )
+from widemargin.protocol.abilities import has_probabilities
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.readers.batches import Batch
-from widemargin.readers.table import Texts
+from widemargin.readers.table import Column, Table, Texts
 from widemargin.readers.tables.marks import MISSING_MARKS
 from widemargin.readers.tables.names import some
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.types import Matrix
 
 _NO_LABEL = -1
 _MOST_HINTS = 10
@@ -88,7 +90,7 @@ class Outcomes:
     predictions: np.ndarray
     scores: np.ndarray | None
     lines: np.ndarray
-    inputs: list[Any]
+    inputs: list[Table | Matrix]
 
 
 @dataclass(frozen=True)
@@ -149,11 +151,11 @@ class _Residuals:
         self._marks = marks
         self._n, self._origin, self._sums = 0, 0.0, np.zeros(4)
 
-    def true_values(self, column: Any) -> tuple[np.ndarray, np.ndarray]:
+    def true_values(self, column: Column | None) -> tuple[np.ndarray, np.ndarray]:
         values = np.asarray(column, np.float64)
         return values, ~(np.isnan(values) | are_marked_numbers(values, self._marks))
 
-    def add(self, truth: np.ndarray, predictions: np.ndarray, _: Any) -> None:
+    def add(self, truth: np.ndarray, predictions: np.ndarray, _: object) -> None:
         self._origin = self._origin if self._n else truth[0]
         self._n += len(truth)
         misses, shifts = predictions - truth, truth - self._origin
@@ -184,7 +186,9 @@ class _Ranking:
             self._held = [self._thinned(*each, 0.5) for each in self._held]
             self._share /= 2
 
-    def _thinned(self, truth: np.ndarray, scores: np.ndarray, share: float) -> tuple[Any, Any]:
+    def _thinned(
+        self, truth: np.ndarray, scores: np.ndarray, share: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         is_kept = self._random.random(len(truth)) < share if share < 1 else slice(None)
         return truth[is_kept], scores[is_kept]
 
@@ -222,11 +226,11 @@ class _Confusion:
         self._predictor, self._name, self._renames = predictor, name, renames
         self._known, self._old = LabelIndex(predictor.labels), LabelIndex([r[0] for r in renames])
         self._labels, self._renamed = list(predictor.labels), set[str]()
-        self._unseen: dict[Any, int] = {}
+        self._unseen: dict[object, int] = {}
         self._counts = np.zeros((len(self._labels),) * 2, np.int64)
-        self._ranking = _Ranking(predictor.classes, hasattr(predictor.model, "predict_proba"))
+        self._ranking = _Ranking(predictor.classes, has_probabilities(predictor.model))
 
-    def true_values(self, column: Any) -> tuple[np.ndarray, np.ndarray]:
+    def true_values(self, column: Column | None) -> tuple[np.ndarray, np.ndarray]:
         assert isinstance(column, Texts)
         places = np.array([*map(self._place, column.values), _NO_LABEL])[column.codes]
         return places, places != _NO_LABEL

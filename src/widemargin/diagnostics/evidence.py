@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from widemargin.readers.table import Table
+from widemargin.runtime.types import Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,8 +17,8 @@ class Part:
     """
 
     places: np.ndarray
-    predict: Callable[[Any], np.ndarray]
-    score: Callable[[Any], Any] | None = None
+    predict: Callable[[Table | Matrix], np.ndarray]
+    score: Callable[[Table | Matrix], np.ndarray | None] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Evidence:
         first_column: The number by which the file knows a matrix's first column.
     """
 
-    X: Any
+    X: Table | Matrix
     rows: np.ndarray
     truth: np.ndarray
     predicted: np.ndarray

@@ -12,6 +12,7 @@ from widemargin.diagnostics.curves import Curve, Reliability, class_curves, reli
 from widemargin.diagnostics.evidence import Evidence, Part
 from widemargin.diagnostics.importance import HeldOut, Importance, measure_importance
 from widemargin.readers.table import Table
+from widemargin.runtime.types import Matrix
 
 IMPORTANCE_SECONDS = 10.0
 _MOST_RANKED_SCORES = 20_000_000
@@ -49,10 +50,10 @@ class Mistake:
     """
 
     where: int | str
-    truth: Any
-    predicted: Any
+    truth: str | float
+    predicted: str | float
     size: float
-    values: list[Any]
+    values: list[object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +123,7 @@ def _of_classes(evidence: Evidence, labels: list[str], seed: int) -> ClassFindin
         return ClassFindings(confusion, [], [], 0, None, [])
     classes = labels[: scores.shape[1]]
     places = [int(confusion[0].sum() >= confusion[1].sum())] if len(classes) == 2 else None
-    rows: Any = slice(None)
+    rows: slice | np.ndarray = slice(None)
     if len(truth) * len(places or classes) > _MOST_RANKED_SCORES:
         most = _MOST_RANKED_SCORES // len(classes)
         rows = np.random.default_rng(seed).choice(len(truth), most, replace=False)
@@ -163,10 +164,12 @@ def _importance(evidence: Evidence, measure: str, seconds: float, seed: int) -> 
         ranked = ranking.main_classes(_counts(evidence.truth, evidence.scores))
 
     def held_out(part: Part) -> HeldOut:
-        def loss(X: Any, rows: np.ndarray) -> np.ndarray:
+        def loss(X: Table | Matrix, rows: np.ndarray) -> np.ndarray:
             if ranks:
                 assert part.score is not None
-                return ranking.ranking_loss(truth[rows], part.score(X), ranked, weights[rows])
+                return ranking.ranking_loss(
+                    truth[rows], np.asarray(part.score(X)), ranked, weights[rows]
+                )
             predicted = part.predict(X)
             if evidence.costs is not None:
                 return weights[rows] * np.nan_to_num(evidence.costs[truth[rows], predicted])
@@ -196,7 +199,7 @@ def _mistakes(evidence: Evidence, columns: list[int]) -> list[Mistake]:
             return str(X[row])
         return row + 1 if evidence.lines is None else int(evidence.lines[row])
 
-    def named(value: Any) -> Any:
+    def named(value: int) -> str | float:
         return value if labels is None else labels[value]
 
     return [

@@ -1,12 +1,11 @@
 """What each column of the data holds."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.readers.table import Column, Table, Texts, kind_of
+from widemargin.runtime.types import Matrix, issparse
 
 _BARS = 20
 _COMMONEST = 3
@@ -26,14 +25,14 @@ class Profile:
     kind: str
     missing: float
     distinct: int
-    landmarks: list[Any]
+    landmarks: list[object]
     bars: list[int]
 
 
-def column_of(X: Any, place: int) -> Column:
+def column_of(X: Table | Matrix, place: int) -> Column:
     if isinstance(X, Table):
         return list(X.columns.values())[place]
-    values = X[:, place : place + 1].toarray()[:, 0] if sp.issparse(X) else X[:, place]
+    values = X[:, place : place + 1].toarray()[:, 0] if issparse(X) else X[:, place]
     return values.astype(np.float64)
 
 
@@ -57,7 +56,7 @@ def profile(name: str, column: Column) -> Profile:
     return Profile(name, kind_of(column), missing, distinct, landmarks, counts.tolist())
 
 
-def cell(X: Any, row: int, place: int) -> Any:
+def cell(X: Table | Matrix, row: int, place: int) -> object:
     """One value, as its file wrote it if that is known. None if it is missing."""
     if not isinstance(X, Table):
         return None if np.isnan(value := float(X[row, place])) else value

@@ -1,19 +1,31 @@
 """What any fitted model is made of: its steps, the columns that it takes, and its scores."""
 
 import copy
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
+from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.threshold import ThresholdClassifier
+from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import FileInput
+from widemargin.protocol.abilities import (
+    Imported,
+    Segments,
+    classes_of,
+    has_probabilities,
+    has_scores,
+    refitted,
+)
 from widemargin.readers.dataset import Expected
 from widemargin.readers.images.brightness import Brightness
+from widemargin.readers.table import Table
+from widemargin.runtime.types import Matrix
 
 
-def steps_of(model: Any) -> list[Any]:
+def steps_of(model: BaseEstimator) -> list[BaseEstimator]:
     """The estimators that a row passes through, in order, without those that only wrap others.
 
     A pipeline of none stands for itself.
@@ -21,9 +33,9 @@ def steps_of(model: Any) -> list[Any]:
     return [step for step in parts_of(model) if not _is_wrapper(step)] or [model]
 
 
-def parts_of(model: Any) -> list[Any]:
+def parts_of(model: BaseEstimator) -> list[BaseEstimator]:
     """The steps, each after any estimators that wrap it."""
-    model = getattr(model, "best_estimator_", model)
+    model = refitted(model)
     if isinstance(model, Pipeline):
         return [inner for _, step in model.steps for inner in parts_of(step)]
     if _is_wrapper(model):
@@ -31,61 +43,63 @@ def parts_of(model: Any) -> list[Any]:
     return [] if model is None or isinstance(model, str) else [model]
 
 
-def _is_wrapper(model: Any) -> bool:
+def _is_wrapper(model: BaseEstimator) -> bool:
     return hasattr(model, "estimator_") and not hasattr(model, "estimators_")
 
 
-def cost_rule_of(model: Any) -> Any:
+def cost_rule_of(model: BaseEstimator) -> BaseEstimator | None:
     """What decides from probabilities under costs, if anything: a wrapper, or a pixel model."""
-    return next((p for p in parts_of(model) if hasattr(p, "actions_")), None)
+    return next(
+        (p for p in parts_of(model) if isinstance(p, CostSensitiveClassifier | Segments)), None
+    )
 
 
-def threshold_rule_of(model: Any) -> ThresholdClassifier | None:
+def threshold_rule_of(model: BaseEstimator) -> ThresholdClassifier | None:
     return next((p for p in parts_of(model) if isinstance(p, ThresholdClassifier)), None)
 
 
-def expected_columns(model: Any) -> Expected:
+def expected_columns(model: BaseEstimator) -> Expected:
     steps = steps_of(model)
     is_kernel = get_tags(steps[0]).input_tags.pairwise
-    if hasattr(steps[0], "min_features_"):  # from a LIBSVM or LIBLINEAR file
+    if isinstance(steps[0], Imported):
         least, base = steps[0].min_features_, steps[0].index_base_
         return Expected(least, base, takes_more=True, is_kernel=is_kernel)
     names = getattr(steps[0], "feature_names_in_", None)
     return Expected(
         getattr(steps[0], "n_features_in_", None),
         _conventions(model).index_base,
-        getattr(steps[0], "schema_", None),
+        steps[0].schema_ if isinstance(steps[0], TableEncoder) else None,
         None if names is None else tuple(names),
         all(get_tags(step).input_tags.allow_nan for step in steps),
         is_kernel=is_kernel,
         takes_images=_takes_images(steps[0]),
-        takes_pixels=hasattr(steps[0], "segment"),
-        classes=tuple(map(str, getattr(steps[-1], "classes_", ()))),
+        takes_pixels=isinstance(steps[0], Segments),
+        classes=() if (classes := classes_of(steps[-1])) is None else tuple(map(str, classes)),
     )
 
 
-def _takes_images(step: Any) -> bool:
+def _takes_images(step: BaseEstimator) -> bool:
     if isinstance(step, FeatureUnion):
         firsts = [first for _, part in step.transformer_list for first in steps_of(part)[:1]]
         return any(map(_takes_images, firsts))
     tags = get_tags(step).input_tags
-    takes_colors = hasattr(step, "segment")  # its images are for the command of that name
+    takes_colors = isinstance(step, Segments)  # its images are for the command of that name
     return bool(tags.three_d_array and not tags.two_d_array and not takes_colors)
 
 
-def brightness_of(model: Any) -> Brightness:
+def brightness_of(model: BaseEstimator) -> Brightness:
     """The scale on which the model reads images. The parts of a union have learned the same."""
     first = steps_of(model)[0]
     if isinstance(first, FeatureUnion):
         parts = [part for _, part in first.transformer_list if not isinstance(part, str)]
         return brightness_of(parts[0])
-    return getattr(first, "brightness_", Brightness())
+    return vars(first).get("brightness_", Brightness())
 
 
-def class_texts(model: Any) -> list[str]:
+def class_texts(model: BaseEstimator) -> list[str]:
     """The classes, as the training file wrote them."""
     spellings = _conventions(model).spellings or {}
-    classes = getattr(model, "best_estimator_", model).classes_  # `refit` may since be off
+    classes = refitted(model).classes_  # `refit` may since be off
     return [spellings.get(label, str(label)) for label in classes.tolist()]
 
 
@@ -97,11 +111,11 @@ def as_columns(scores: np.ndarray, *, probabilities: bool = False) -> np.ndarray
     return np.column_stack([1 - scores if probabilities else -scores, scores])
 
 
-def class_scores(model: Any, X: Any) -> tuple[np.ndarray | None, bool]:
+def class_scores(model: BaseEstimator, X: Table | Matrix) -> tuple[np.ndarray | None, bool]:
     """Each row's score for each class, if the model has any, and whether they are probabilities."""
-    if hasattr(model, "predict_proba"):
+    if has_probabilities(model):
         return np.asarray(model.predict_proba(X)), True
-    if not hasattr(model, "decision_function"):
+    if not has_scores(model):
         return None, False
     *steps, last = steps_of(model)
     if getattr(last, "decision_function_shape", "ovr") != "ovr":
@@ -110,12 +124,12 @@ def class_scores(model: Any, X: Any) -> tuple[np.ndarray | None, bool]:
     return as_columns(np.asarray(model.decision_function(X))), False
 
 
-def transformed(steps: list[Any], X: Any) -> Any:
+def transformed(steps: list[BaseEstimator], X: Table | Matrix) -> Table | Matrix:
     for step in steps:
         X = step.transform(X)
     return X
 
 
-def _conventions(model: Any) -> FileInput:
+def _conventions(model: BaseEstimator) -> FileInput:
     first = steps_of(model)[0]
     return first if isinstance(first, FileInput) else FileInput()

@@ -3,11 +3,10 @@
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from widemargin.decision import rule
@@ -23,22 +22,28 @@ from widemargin.inference.anatomy import (
     threshold_rule_of,
     transformed,
 )
+from widemargin.kernels.layout import to_dense
 from widemargin.preprocessing.steps import ColumnScaler
+from widemargin.protocol.abilities import Detects, classes_of, has_probabilities
+from widemargin.protocol.estimator import takes
+from widemargin.protocol.types import Costs, Priors
 from widemargin.readers import decisions
+from widemargin.readers.table import Table
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.devices import CPU, open_device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix, issparse
 
 _SEVERAL_LABELS = "This model gives each row several labels. Use it from Python."
 _BATCH_ROWS = 1 << 16
 _BATCH_VALUES = 1 << 25  # of a batch that is made dense
 
 
-def move_to_device(model: Any, device: str) -> None:
+def move_to_device(model: BaseEstimator, device: str) -> None:
     """Have the model predict there, whatever it was fitted on."""
     open_device(device)
-    able = [step for step in steps_of(model) if hasattr(step, "kernel_") and _has_device(step)]
+    able = [step for step in steps_of(model) if takes(step, "device")]
     if device != CPU and not able:
         raise InputError(
             f"{type(steps_of(model)[-1]).__name__} does not run on a GPU; the kernel SVMs and "
@@ -48,14 +53,10 @@ def move_to_device(model: Any, device: str) -> None:
         step.device = device
 
 
-def _has_device(step: Any) -> bool:
-    return "device" in step.get_params(deep=False)
-
-
-def check_predictor(model: Any) -> None:
-    if hasattr(model, "detect"):
+def check_predictor(model: BaseEstimator) -> None:
+    if isinstance(model, Detects):
         raise InputError("This model finds objects in images. Use it with: widemargin detect")
-    if not (is_classifier(model) or is_regressor(model) or hasattr(model, "classes_")):
+    if not (is_classifier(model) or is_regressor(model) or classes_of(model) is not None):
         last = type(steps_of(model)[-1]).__name__
         raise InputError(
             f"This model ends with {last}, not a classifier or a regressor. Use it from Python."
@@ -89,7 +90,7 @@ class Predictor:
 
     def __init__(
         self,
-        model: Any,
+        model: BaseEstimator,
         n_jobs: int | None = None,
         *,
         costs: str | None = None,
@@ -101,12 +102,12 @@ class Predictor:
         check_predictor(model)
         self.model, self.expected, self._proba = model, expected_columns(model), proba
         for step in parts_of(model):
-            if hasattr(step, "n_jobs"):
+            if "n_jobs" in vars(step):
                 step.n_jobs = n_jobs
-        self.classes: list[str] = class_texts(model) if hasattr(model, "classes_") else []
+        self.classes: list[str] = [] if classes_of(model) is None else class_texts(model)
         self.labels, self.actions = self.classes, np.empty(0)
         self.costs: np.ndarray | None = None
-        only_prices = may_only_price and bool(self.classes) and not hasattr(model, "predict_proba")
+        only_prices = may_only_price and bool(self.classes) and not has_probabilities(model)
         deciding_costs = None if only_prices else costs
         flags = {"--proba": proba or None, "--costs": deciding_costs, "--priors": priors}
         for flag in (flag for flag, value in flags.items() if value is not None):
@@ -119,7 +120,7 @@ class Predictor:
     def _require_probabilities(self, flag: str) -> None:
         if not self.classes:
             raise InputError(f"{flag} is for a model of classes, but this one is a regressor.")
-        if not hasattr(self.model, "predict_proba"):
+        if not has_probabilities(self.model):
             raise InputError(
                 f"{flag} needs probabilities, which this model does not give. Train it again with "
                 "--probability or, in Python, with probability=True."
@@ -128,8 +129,8 @@ class Predictor:
     def _set_rule(self, cost_file: str | None, prior_file: str | None, table: TableOptions) -> None:
         classes = dict(zip(self.classes, self.model.classes_.tolist(), strict=True))
         own = cost_rule_of(self.model)
-        self._costs: Any = None if own is None else own.costs
-        self._priors: Any = prior_file
+        self._costs: Costs = None if own is None else own.costs
+        self._priors: Priors = None if prior_file is None else "uniform"
         if cost_file is not None:
             given = decisions.read_costs(cost_file, table)
             self._costs = matching.match_costs(given, classes, cost_file)
@@ -153,7 +154,7 @@ class Predictor:
             stacklevel=3,
         )
 
-    def predict(self, X: Any) -> Predictions:
+    def predict(self, X: Table | Matrix) -> Predictions:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X does not have valid feature names")
             values, probabilities = zip(*map(self._predict, self._pieces(X)), strict=True)
@@ -161,7 +162,7 @@ class Predictor:
             np.concatenate(values), np.concatenate(probabilities) if self._proba else None
         )
 
-    def predict_some(self, X: Any, is_present: np.ndarray) -> Predictions:
+    def predict_some(self, X: Table | Matrix, is_present: np.ndarray) -> Predictions:
         """X has only the rows that are present. The others get NaN, or the place -1."""
         values = np.full(len(is_present), -1 if self.classes else np.nan)
         probabilities = np.full((len(values), len(self.classes)), np.nan) if self._proba else None
@@ -172,7 +173,7 @@ class Predictor:
                 probabilities[is_present] = found.probabilities
         return Predictions(values, probabilities)
 
-    def _predict(self, X: Any) -> Predictions:
+    def _predict(self, X: Table | Matrix) -> Predictions:
         model = self.model
         if self.classes and self._decides:
             frequencies = None if self._priors is None else rule.frequencies_of(model)
@@ -190,7 +191,7 @@ class Predictor:
         order = np.argsort(self.model.classes_)
         return order[np.searchsorted(self.model.classes_, labels.ravel(), sorter=order)]
 
-    def predict_scored(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def predict_scored(self, X: Table | Matrix) -> tuple[np.ndarray, np.ndarray | None]:
         """The predictions, and each class's probability or else its score, if there is any."""
         if not self.classes:
             return self.predict(X).values, None
@@ -199,23 +200,23 @@ class Predictor:
             values, scores = zip(*map(self._predict_scored, self._pieces(X)), strict=True)
         return np.concatenate(values), None if scores[0] is None else np.concatenate(scores)
 
-    def _predict_scored(self, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def _predict_scored(self, X: Table | Matrix) -> tuple[np.ndarray, np.ndarray | None]:
         if self._decides:
             return self._predict(X)
         *steps, last = steps_of(self.model)
-        last = threshold_rule_of(self.model) or last
+        last = cast(BaseEstimator, threshold_rule_of(self.model) or last)
         X = transformed(steps, X)  # once, since for images this is nearly all the work
         if (labels := last.predict(X)).size > len(labels):
             raise InputError(_SEVERAL_LABELS)
         return self._places(labels), class_scores(last, X)[0]
 
-    def _pieces(self, X: Any) -> Iterator[Any]:
+    def _pieces(self, X: Table | Matrix) -> Iterator[Table | Matrix]:
         """Rows in the form that the model takes, few enough that making them dense is harmless."""
         steps = steps_of(self.model)
-        needs_dense = sp.issparse(X) and not all(get_tags(s).input_tags.sparse for s in steps)
+        needs_dense = issparse(X) and not all(get_tags(s).input_tags.sparse for s in steps)
         makes_dense = any(isinstance(s, ColumnScaler) and s.method != "maxabs" for s in steps)
         size = _BATCH_ROWS
-        if needs_dense or makes_dense or not sp.issparse(X):
+        if needs_dense or makes_dense or not issparse(X):
             size = min(size, max(1, _BATCH_VALUES // X.shape[-1]))
         for rows in spans(X.shape[0], size):
-            yield X[rows].toarray() if needs_dense else X[rows]
+            yield to_dense(X[rows]) if needs_dense else X[rows]

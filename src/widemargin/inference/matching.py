@@ -4,9 +4,8 @@ import contextlib
 import difflib
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from typing import Any
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def label_value(label: str) -> Decimal | str:
     return label
 
 
-def is_marked(labels: Iterable[Any], marks: Collection[str]) -> np.ndarray:
+def is_marked(labels: Iterable[object], marks: Collection[str]) -> np.ndarray:
     """Which labels are one of the marks that a user named. -999 may have been saved as -999.0."""
     named = set(map(label_value, marks))
     return np.array([label_value(str(label)) in named for label in labels], bool)
@@ -64,10 +63,10 @@ def nearest(label: str, classes: Collection[str]) -> str | None:
 
 def match_costs(
     costs: Mapping[str, Mapping[str, float]],
-    classes: Mapping[str, Any],
+    classes: Mapping[str, Hashable],
     name: str,
     with_actions: bool = True,
-) -> dict[Any, dict[Any, float]]:
+) -> dict[Hashable, dict[Hashable, float]]:
     """A file's costs, keyed as `CostSensitiveClassifier` takes them.
 
     Args:
@@ -102,8 +101,8 @@ def match_costs(
 
 
 def match_priors(
-    priors: Mapping[str, float], classes: Mapping[str, Any], name: str
-) -> dict[Any, float]:
+    priors: Mapping[str, float], classes: Mapping[str, Hashable], name: str
+) -> dict[Hashable, float]:
     """A file's priors by class. The arguments are as for `match_costs`."""
     rows = _matched(list(priors), classes, name, "prior")
     _warn_of_others(priors, rows, name)
@@ -111,8 +110,8 @@ def match_priors(
 
 
 def _matched(
-    texts: Sequence[str], classes: Mapping[str, Any], name: str, part: str
-) -> dict[str, Any]:
+    texts: Sequence[str], classes: Mapping[str, Hashable], name: str, part: str
+) -> dict[str, Hashable]:
     """The class of each text that names one. Every class must be named, once."""
     known = list(classes)
     index, found = LabelIndex(known), dict[str, str]()

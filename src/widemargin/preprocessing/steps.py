@@ -1,52 +1,48 @@
 """The steps that `widemargin train` puts in front of an estimator for a matrix."""
 
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from numpy.typing import DTypeLike
+from sklearn.base import OneToOneFeatureMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.layout import to_dense
+from widemargin.protocol.bases import TransformerMixin
+from widemargin.protocol.estimator import MatrixEstimator, declared
 from widemargin.protocol.inputs import check_features
-from widemargin.protocol.parameters import check_choice
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, saved
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix, issparse
 
 _TILE_VALUES = 1 << 18
 
 
-class _Step(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    def __sklearn_tags__(self) -> Any:
+class _Step(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator):
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
+@declared
 class FileInput(_Step):
-    """Passes rows through unchanged, and remembers the conventions of the training file.
+    """Passes rows through unchanged, and remembers the conventions of the training file."""
 
-    Args:
-        index_base: The number of its first feature, if it numbered them.
-        spellings: How it wrote each class, such as `{1: "+1"}`.
-    """
+    index_base: Annotated[int | None, "The number of its first feature, if it has one."] = None
+    spellings: Annotated[Mapping[int, str] | None, "Each class as it wrote it, such as +1."] = None
 
-    def __init__(self, index_base: int | None = None, spellings: Any = None) -> None:
-        self.index_base = index_base
-        self.spellings = spellings
-
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Matrix, y: object = None) -> Self:
         check_features(self, X, reset=True)
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Matrix) -> Matrix:
         check_is_fitted(self)
         return check_features(self, X, reset=False)
-
-    def _export_state(self) -> dict[str, Any]:
-        return {}
 
     def _import_state(self, state: SavedState) -> None:
         state.require(self.index_base in (None, 0, 1), "the index base is not 0 or 1")
@@ -54,28 +50,27 @@ class FileInput(_Step):
         state.require(all(isinstance(text, str) for text in texts.values()), "a label is not text")
 
 
+@declared
 class ColumnScaler(_Step):
     """Maps each column x to (x - centre) / spread. Zeros that sparse input omits are values too.
 
     A column with no spread in training becomes 0, as in LIBSVM's svm-scale.
-
-    Args:
-        method: "minmax" maps the training range to [-1, 1], and "standard" gives mean 0 and
-            variance 1; both give dense output. "maxabs" divides by the largest magnitude, so
-            signs are kept and sparse input stays sparse.
-
-    Attributes:
-        columns_: The columns that have a spread. Storing only these keeps very wide data cheap.
-        centre_, spread_: One value for each of those.
+    "minmax" maps the training range to [-1, 1], and "standard" gives mean 0 and variance 1; both
+    give dense output. "maxabs" divides by the largest magnitude, so sparse input stays sparse.
     """
 
-    def __init__(self, method: str = "standard") -> None:
-        self.method = method
+    method: Annotated[Literal["standard", "minmax", "maxabs"], "The scaling."] = "standard"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        check_choice("method", self.method, _METHODS)
+    columns_: np.ndarray = saved(
+        "columns", "Those with a spread: very wide data has few.", shape=("kept",), kinds="i"
+    )
+    centre_: np.ndarray = saved("centre", "One for each of those.", shape=("kept",))
+    spread_: np.ndarray = saved("spread", "One for each of those.", shape=("kept",))
+
+    def fit(self, X: Matrix, y: object = None) -> Self:
+        self._check_parameters()
         X = check_features(self, X, reset=True)
-        if sp.issparse(X):
+        if issparse(X):
             columns, indices = np.unique(X.indices, return_inverse=True)
             parts = (X.data.astype(np.float64), indices, X.indptr)
             X = sp.csr_matrix(parts, shape=(X.shape[0], len(columns)))
@@ -94,11 +89,11 @@ class ColumnScaler(_Step):
         self.centre_, self.spread_ = centre[varies], spread[varies]
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Matrix) -> Matrix:
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
         dtype = np.result_type(X.dtype, np.float32)  # float32 for bytes and short integers too
-        if sp.issparse(X) and self.method == "maxabs":
+        if issparse(X) and self.method == "maxabs":
             place = np.searchsorted(self.columns_, X.indices)
             known = np.append(self.columns_, -1)[place] == X.indices
             data = (known * X.data / np.append(self.spread_, 1.0)[place]).astype(dtype)
@@ -111,7 +106,7 @@ class ColumnScaler(_Step):
             scaled[rows] = (_dense(X[rows]) - centre) / spread
         return scaled
 
-    def _check_room(self, n_rows: int, dtype: Any) -> None:
+    def _check_room(self, n_rows: int, dtype: DTypeLike) -> None:
         size = (n_rows * np.dtype(dtype).itemsize + 32) * self.n_features_in_
         require_memory(
             2 * size,  # a model copies it
@@ -120,29 +115,23 @@ class ColumnScaler(_Step):
             'Use `scale="maxabs"`, which keeps sparse data sparse',
         )
 
-    def _export_state(self) -> dict[str, Any]:
-        return {"columns": self.columns_, "centre": self.centre_, "spread": self.spread_}
-
     def _import_state(self, state: SavedState) -> None:
-        check_choice("method", self.method, _METHODS)
-        self.columns_ = state.array("columns", (None,), "i")
-        self.centre_ = state.array("centre", self.columns_.shape)
-        self.spread_ = state.array("spread", self.columns_.shape)
+        self._check_parameters()
+        super()._import_state(state)
         fence = np.concatenate([[-1], self.columns_, [self.n_features_in_]])
         state.require((fence[:-1] < fence[1:]).all(), "the scaled columns are not valid")
         state.require((self.spread_ > 0).all(), "a column's spread is not positive")
 
 
-_METHODS = ("standard", "minmax", "maxabs")
-
-
-def _range(X: Any) -> tuple[np.ndarray, np.ndarray]:
-    if sp.issparse(X):
+def _range(X: Matrix) -> tuple[np.ndarray, np.ndarray]:
+    if issparse(X):
         X = X.tocsc()
     return _dense(X.min(axis=0)).ravel(), _dense(X.max(axis=0)).ravel()
 
 
-def _mean_and_deviation(X: Any, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _mean_and_deviation(
+    X: Matrix, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """In units of each column's range, so that neither an offset nor 1e200 spoils the squares."""
     unit = np.where(high > low, high - low, 1.0)
     tiles, n_rows = _tiles(X), X.shape[0]
@@ -151,9 +140,9 @@ def _mean_and_deviation(X: Any, low: np.ndarray, high: np.ndarray) -> tuple[np.n
     return low + unit * mean, unit * np.sqrt(squares / n_rows)
 
 
-def _tiles(X: Any) -> list[slice]:
+def _tiles(X: Matrix) -> list[slice]:
     return spans(X.shape[0], max(1, _TILE_VALUES // max(1, X.shape[1])))
 
 
-def _dense(X: Any) -> np.ndarray:
+def _dense(X: Matrix) -> np.ndarray:
     return np.asarray(to_dense(X), dtype=np.float64)

@@ -1,32 +1,37 @@
 """A regressor that learns a standardised target, so that C and epsilon have no units."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, clone, is_regressor
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.protocol.abilities import can_fit
+from widemargin.protocol.bases import RegressorMixin
+from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.state import SavedState
+from widemargin.runtime.types import Matrix
 
 
-class TargetScaler(RegressorMixin, BaseEstimator):
+@declared
+class TargetScaler(RegressorMixin, Estimator):
     """Predicts `centre_ + spread_ * estimator_.predict(X)`."""
 
-    def __init__(self, estimator: Any = None) -> None:
-        self.estimator = estimator
+    estimator: Annotated[BaseEstimator, "A regressor."] = None
 
-    def fit(self, X: Any, y: Any, **fit_params: Any) -> Self:
+    def fit(self, X: Matrix, y: np.ndarray, **fit_params: object) -> Self:
         y = np.asarray(y, np.float64)
         self.centre_, self.spread_ = centre_and_spread(y)
         scaled = (y - self.centre_) / self.spread_
         self.estimator_ = clone(self.estimator).fit(X, scaled, **fit_params)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Matrix) -> np.ndarray:
         check_is_fitted(self)
         return self.centre_ + self.spread_ * np.asarray(self.estimator_.predict(X), np.float64)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = self.estimator.__sklearn_tags__().input_tags
         return tags
@@ -35,9 +40,10 @@ class TargetScaler(RegressorMixin, BaseEstimator):
         return {"estimator": self.estimator_, "scaling": np.array([self.centre_, self.spread_])}
 
     def _import_state(self, state: SavedState) -> None:
-        state.require(hasattr(self.estimator, "fit"), "it has no estimator")
+        state.require(can_fit(self.estimator), "it has no estimator")
         self.centre_, self.spread_ = state.array("scaling", (2,)).tolist()
-        self.estimator_ = state.value("estimator", RegressorMixin)
+        self.estimator_ = state.value("estimator", BaseEstimator)
+        state.require(is_regressor(self.estimator_), "its estimator is no regressor")
         check_is_fitted(self.estimator_)
 
 

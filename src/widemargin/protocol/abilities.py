@@ -5,8 +5,9 @@ does not notice. So the instance is asked, and only here. What our own estimator
 by their base classes.
 """
 
-from typing import Any, Protocol, TypeGuard
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
 from widemargin.protocol.types import ArrayLike
@@ -38,3 +39,37 @@ def has_tags(model: object) -> TypeGuard[BaseEstimator]:
 
 def has_probabilities(model: object) -> bool:
     return hasattr(model, "predict_proba")
+
+
+def has_scores(model: object) -> bool:
+    return hasattr(model, "decision_function")
+
+
+def classes_of(model: object) -> np.ndarray | None:
+    return getattr(model, "classes_", None)
+
+
+def refitted(model: BaseEstimator) -> BaseEstimator:
+    """The model that a search or an auto model chose. Any other is itself."""
+    return getattr(model, "best_estimator_", model)
+
+
+@runtime_checkable
+class Detects(Protocol):
+    def detect(self, image: Any) -> np.ndarray: ...
+
+
+@runtime_checkable
+class Segments(Protocol):
+    def segment(self, image: Any) -> np.ndarray: ...
+
+
+@runtime_checkable
+class Imported(Protocol):
+    """From a file of LIBSVM or LIBLINEAR."""
+
+    min_features_: int
+    index_base_: int
+
+    @property
+    def file_parameters_(self) -> dict[str, object]: ...

@@ -98,7 +98,7 @@ def read_dataset(
             from widemargin.readers.tables.reading import open_table, table_of  # loads Polars
 
             origin, blocks = open_table(source, form, table)
-            cells, notes = table_of(origin, blocks, target, ignore, True, types)
+            cells, notes = table_of(origin, blocks, target, ignore, types)
             return Dataset(source.name, cells, np.empty(0), notes=notes)
         refuse_flags(source.name, form, of_tables)
         if form == formats.NPZ:

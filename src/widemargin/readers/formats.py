@@ -4,7 +4,7 @@ import re
 import zipfile
 
 from widemargin.readers import npz, streams
-from widemargin.readers.tables.decoding import wide_encoding
+from widemargin.readers.tables.text.decoding import wide_encoding
 from widemargin.runtime.errors import InputError
 
 SVMLIGHT, NPZ = "a LIBSVM file", "an npz file"

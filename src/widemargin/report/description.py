@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from widemargin.decision.tables import cost_table
 from widemargin.inference.anatomy import (
@@ -18,11 +19,12 @@ from widemargin.inference.anatomy import (
 from widemargin.models.linear.base import LinearModel
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
+from widemargin.protocol.abilities import Detects, Imported, classes_of, has_probabilities
 from widemargin.train.families import FAMILIES
 from widemargin.train.plans.spaces import ignored_by_kernel
 
 
-def describe(model: Any) -> dict[str, Any]:
+def describe(model: BaseEstimator) -> dict[str, Any]:
     """A fact that this kind of model does not have is None."""
     *steps, last = steps_of(model)
     certificate = getattr(last, "certificate_", None)
@@ -31,11 +33,13 @@ def describe(model: Any) -> dict[str, Any]:
     scale = next((step.method for step in steps if isinstance(step, ColumnScaler)), "none")
     rule = threshold_rule_of(model)
     has_costs = decider is not None and decider.costs is not None
-    classes = class_texts(model) if hasattr(last, "classes_") else None
+    classes = None if classes_of(last) is None else class_texts(model)
     n_features = last.n_features_in_ if _image_features(steps) else expected.n_features
     return {
         "model": type(last).__name__,
-        "parameters": getattr(last, "file_parameters_", last.get_params(deep=False)),
+        "parameters": last.file_parameters_
+        if isinstance(last, Imported)
+        else last.get_params(deep=False),
         "steps": [type(step).__name__ for step in steps if not isinstance(step, FileInput)],
         "scale": encoder.scale if encoder else scale,
         "n_features": len(encoder.roles) if encoder else n_features,
@@ -45,19 +49,19 @@ def describe(model: Any) -> dict[str, Any]:
         "columns": encoder and encoder.roles,
         "tamed": encoder and encoder.compressed_columns,
         "classes": classes,
-        "probabilities": hasattr(last, "predict_proba"),
+        "probabilities": has_probabilities(last),
         **(_costs(decider, classes or []) if has_costs else {"actions": None, "costs": None}),
         "threshold": None if rule is None else rule.threshold,
         "usual_class": None if rule is None else class_texts(model)[rule.usual],
         "n_support": int(np.sum(last.n_support_)) if hasattr(last, "n_support_") else None,
-        "n_trees": getattr(last, "n_estimators_", getattr(last, "n_estimators", None)),
+        "n_trees": getattr(last, "n_estimators_", vars(last).get("n_estimators")),
         **_weight_counts(last),
         "certificate": certificate and dataclasses.asdict(certificate),
-        **(_detector_facts(last) if hasattr(last, "detect") else {}),
+        **(_detector_facts(last) if isinstance(last, Detects) else {}),
     }
 
 
-def _detector_facts(detector: Any) -> dict[str, Any]:
+def _detector_facts(detector: BaseEstimator) -> dict[str, object]:
     return {
         "task": "detect",
         "label": detector.label_,
@@ -70,28 +74,28 @@ def _detector_facts(detector: Any) -> dict[str, Any]:
     }
 
 
-def _image_features(steps: list[Any]) -> str | None:
+def _image_features(steps: list[BaseEstimator]) -> str | None:
     """As `--features` takes them."""
-    parts = getattr(steps[0], "parts", None) if steps else None
+    parts = vars(steps[0]).get("parts") if steps else None
     return parts and "+".join(name for name, _, _ in parts)
 
 
-def _costs(decider: Any, classes: list[str]) -> dict[str, Any]:
+def _costs(decider: BaseEstimator, classes: list[str]) -> dict[str, object]:
     actions, values = cost_table(decider.costs, decider.classes_)
     return {"actions": [*classes, *map(str, actions[len(classes) :])], "costs": values}
 
 
-def _weight_counts(model: Any) -> dict[str, int | None]:
+def _weight_counts(model: BaseEstimator) -> dict[str, int | None]:
     if not isinstance(model, LinearModel):
         return {"n_weights": None, "n_nonzero_weights": None}
     coef = model.coef_
     return {"n_weights": math.prod(coef.shape), "n_nonzero_weights": int((coef != 0).sum())}
 
 
-def notable_parameters(model: Any) -> dict[str, Any]:
+def notable_parameters(model: BaseEstimator) -> dict[str, object]:
     """The last step's hyperparameters, then any other parameter that is not at a default."""
     last = steps_of(model)[-1]
-    if hasattr(last, "file_parameters_"):
+    if isinstance(last, Imported):
         return last.file_parameters_
     actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters
     families = [f for f in FAMILIES.values() if type(last).__name__ in (f.classifier, f.regressor)]

@@ -3,14 +3,14 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from widemargin.readers.table import Schema, Table
+from widemargin.runtime.types import Matrix
 
 _QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")  # as by repr
 
 
-def used_columns(X: Any, schema: Schema | None) -> Any:
+def used_columns(X: Table | Matrix, schema: Schema | None) -> Table | Matrix:
     """X without the columns that a model of this schema has set aside."""
     if not isinstance(X, Table) or schema is None:
         return X

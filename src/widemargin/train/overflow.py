@@ -17,9 +17,8 @@ from widemargin.models.sharded.posing import require_support
 from widemargin.models.sharded.survey import Moments
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.readers.batches import Batch
-from widemargin.readers.dataset import Dataset
 from widemargin.readers.out_of_core.chunks import spill
-from widemargin.readers.out_of_core.parts import Limit, Parts
+from widemargin.readers.out_of_core.parts import Limit
 from widemargin.readers.table import NUMBER, TEXT, Table, Texts
 from widemargin.readers.tables.marks import MISSING_MARKS
 from widemargin.readers.tables.names import resolve_column

@@ -3,7 +3,7 @@ import warnings
 import pytest
 
 from tests.penguins import plain
-from widemargin.readers.tables import delimited
+from widemargin.readers.tables.text import delimited
 
 
 def listed(words):

@@ -15,7 +15,7 @@ from tests import penguins
 from tests.penguins import plain
 from widemargin import InputError
 from widemargin.readers.dataset import read_dataset
-from widemargin.readers.tables import delimited, regular
+from widemargin.readers.tables.text import delimited, regular
 
 CLEAN = penguins.FRAME.to_dict(as_series=False)
 

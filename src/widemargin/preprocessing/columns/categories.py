@@ -1,7 +1,7 @@
 """A category as one indicator for each level."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -56,7 +56,7 @@ class CategoryEncoding:
     def names(self, column: str) -> list[str]:
         return [f"{column} = {level}" if level else f"{column} is missing" for level in self.levels]
 
-    def export(self) -> dict[str, Any]:
+    def export(self) -> dict[str, object]:
         return {"levels": self.levels, "is_closed": self.known.is_closed}
 
     @classmethod

@@ -1,11 +1,11 @@
 """The first step of a model that was trained on a table."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.preprocessing.choices import SCALINGS
@@ -15,13 +15,17 @@ from widemargin.preprocessing.columns.numbers import NumberEncoding
 from widemargin.preprocessing.columns.roles import CATEGORY, ROLES
 from widemargin.preprocessing.columns.schemas import export_schema, restore_schema
 from widemargin.preprocessing.columns.text import TextEncoding
+from widemargin.protocol.bases import TransformerMixin
+from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.parameters import check_flags
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted
+from widemargin.protocol.types import ArrayLike
 from widemargin.readers.frames import as_table
-from widemargin.readers.table import DATE, NUMBER, TEXT, Table, kind_of
-from widemargin.readers.tables.options import TableOptions
+from widemargin.readers.levels import Levels
+from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, kind_of
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix
 
 _ENCODINGS: dict[str, Any] = {CATEGORY: CategoryEncoding, TEXT: TextEncoding}
 _KINDS = {NUMBER: (NUMBER,), DATE: (DATE,), TEXT: (TEXT,), CATEGORY: (TEXT, NUMBER)}
@@ -29,40 +33,24 @@ _MOST_DENSE_INDICATORS = 400
 _TILE_VALUES = 1 << 20
 
 
-class TableEncoder(TransformerMixin, BaseEstimator):
+@declared
+class TableEncoder(TransformerMixin, Estimator):
     """Turns a table or a data frame into a float32 matrix, finding its columns by name.
 
     The matrix has the numbers and the parts of dates, then indicators of missing numbers, then
     the levels of categories and the terms of free text. It is sparse if those are many.
-
-    Args:
-        roles: For each column to use: "number", "date", "category" or "text".
-        scale: For the numbers: "standard", "minmax", "maxabs" or "none".
-        compress: Whether long tails are drawn in first.
-        keep_gaps: Whether a dense matrix has NaN for a missing number, as trees like.
-        allow_unknown: Whether a category may have several values, none of them known.
-
-    Attributes:
-        schema_: The training table's columns, and how those in use are read.
-        numbers_: The encoding of all numbers and parts of dates.
-        encodings_: That of each category and text column.
     """
 
-    def __init__(
-        self,
-        roles: Any = None,
-        scale: str = "standard",
-        compress: bool = True,
-        keep_gaps: bool = False,
-        allow_unknown: bool = False,
-    ) -> None:
-        self.roles = roles
-        self.scale = scale
-        self.compress = compress
-        self.keep_gaps = keep_gaps
-        self.allow_unknown = allow_unknown
+    roles: Annotated[Mapping[str, str], "For each column to use: number, date, category or text."]
+    scale: Annotated[str, "For the numbers: standard, minmax, maxabs or none."] = "standard"
+    compress: Annotated[bool, "Whether long tails are drawn in first."] = True
+    keep_gaps: Annotated[bool, "Whether a dense matrix keeps NaN, as trees like."] = False
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    schema_: Schema = fitted("The training table's columns, and how those in use are read.")
+    numbers_: NumberEncoding = fitted("The encoding of all numbers and parts of dates.")
+    encodings_: dict[str, Any] = fitted("That of each category and text column.")
+
+    def fit(self, X: Table | ArrayLike, y: object = None) -> Self:
         table = as_table(X)
         columns, known = table.columns, table.schema
         kinds = {name: kind_of(columns[name]) for name in self.roles}
@@ -80,9 +68,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         )
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: Table | ArrayLike) -> Matrix:
         check_is_fitted(self)
-        table = as_table(X, self.schema_, options=TableOptions(allow_unknown=self.allow_unknown))
+        table = as_table(X, self.schema_)
         blocks = [each.encode(table.columns[name]) for name, each in self.encodings_.items()]
         width = self.numbers_.width
         extra = 0 if self.is_sparse else sum(block.shape[1] for block in blocks)
@@ -101,7 +89,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             return np.zeros((len(table), 1), np.float32)
         return matrix
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         numbers = [f"{name}: {part}" if part else name for name, part in self._parts]
         flagged = [self._parts[place][0] for place in np.flatnonzero(self.numbers_.flagged)]
         levels = [text for name, each in self.encodings_.items() for text in each.names(name)]
@@ -117,7 +105,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return list(dict.fromkeys(compressed))
 
     @property
-    def _levels(self) -> dict[str, Any]:
+    def _levels(self) -> dict[str, Levels]:
         return {
             name: e.known for name, e in self.encodings_.items() if self.roles[name] == CATEGORY
         }
@@ -133,9 +121,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return [(name, part) for name, role in self.roles.items() for part in parts.get(role, ())]
 
     def _numbers(self, table: Table) -> np.ndarray:
-        found: list[Any] = []
+        found: list[np.ndarray] = []
         for name, role in self.roles.items():
-            column: Any = table.columns[name]
+            column = cast(np.ndarray, table.columns[name])
             found += [column] if role == NUMBER else date_parts(column) if role == DATE else []
         return np.array(found, np.float64).reshape(len(found), len(table))
 
@@ -147,7 +135,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         }
 
     def _import_state(self, state: SavedState) -> None:
-        check_flags(self, "keep_gaps", "allow_unknown")
+        check_flags(self, "keep_gaps")
         schema = restore_schema(state)
         roles, kinds = SavedState({"roles": self.roles}).value("roles", dict), schema.kinds
         is_whole = roles and roles.keys() == kinds.keys() <= set(schema.names)

@@ -5,7 +5,7 @@ which is straight near the origin and logarithmic far from it; elsewhere t(x) = 
 """
 
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class NumberEncoding:
             values /= self.spread[:, None]
         return np.vstack([values.clip(-LARGEST, LARGEST, out=values), gaps[self.flagged]])
 
-    def export(self) -> dict[str, Any]:
+    def export(self) -> dict[str, object]:
         return dict(vars(self))
 
     @classmethod

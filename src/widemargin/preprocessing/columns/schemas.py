@@ -1,7 +1,6 @@
 """A table's `Schema` in a model file. Its levels are saved with the encodings."""
 
 import dataclasses
-from typing import Any
 
 from widemargin.protocol.state import SavedState
 from widemargin.readers.table import Notation, Schema
@@ -13,7 +12,7 @@ _TEXT_OR_NONE = (str, type(None))
 _SECONDS_A_DAY = 86_400
 
 
-def export_schema(schema: Schema) -> dict[str, Any]:
+def export_schema(schema: Schema) -> dict[str, object]:
     return {
         "names": list(schema.names),
         "kinds": dict(schema.kinds),
@@ -42,7 +41,7 @@ def restore_schema(state: SavedState) -> Schema:
     )
 
 
-def _notation(saved: dict[str, Any]) -> Notation:
+def _notation(saved: dict[str, object]) -> Notation:
     state = SavedState(dataclasses.asdict(Notation()) | saved)
     found = Notation(
         state.value("decimal", _TEXT_OR_NONE),

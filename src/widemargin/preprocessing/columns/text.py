@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -103,7 +103,7 @@ class TextEncoding:
     def names(self, column: str) -> list[str]:
         return [f"{column}: {term}" for term in self.vocabulary]
 
-    def export(self) -> dict[str, Any]:
+    def export(self) -> dict[str, object]:
         return {"vocabulary": self.vocabulary, "idf": self.idf, "has_signs": self.has_signs}
 
     @classmethod

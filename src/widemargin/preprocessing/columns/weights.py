@@ -5,16 +5,19 @@ root mean square of that model's slope along it. This repeats on the weighted co
 diagonal form of the recursive feature machine (Radhakrishnan, Beaglehole, Pandit and Belkin, 2024).
 """
 
-from typing import Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 from scipy.linalg import solve
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.layout import to_dense
+from widemargin.protocol.bases import TransformerMixin
+from widemargin.protocol.estimator import MatrixEstimator, declared
 from widemargin.protocol.inputs import check_features
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import saved
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.threads import checkpoint, single_threaded_blas
 
 _ROUNDS = 3
@@ -23,21 +26,16 @@ _MOST_OUTPUTS = 8
 _RIDGE = 0.003
 
 
-class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Multiplies each column by a weight that is learned from the labels.
+@declared
+class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, MatrixEstimator):
+    """Multiplies each column by a weight that is learned from the labels."""
 
-    Args:
-        task: "classify" or "regress".
+    task: Annotated[str, "'classify' or 'regress'."] = "classify"
+    random_state: Annotated[int, "Seeds the sample."] = 0
 
-    Attributes:
-        weights_: Scaled so that the columns' total variance is unchanged.
-    """
+    weights_: np.ndarray = saved("weights", "They keep the total variance.", shape=("features",))
 
-    def __init__(self, task: str = "classify", random_state: int = 0) -> None:
-        self.task = task
-        self.random_state = random_state
-
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         X, random = check_features(self, X, reset=True), np.random.default_rng(self.random_state)
         rows = random.permutation(len(X))[: np.clip(len(X) // 3, *_SAMPLE_ROWS)]
         sample = to_dense(X[rows]).astype(np.float64)
@@ -54,7 +52,7 @@ class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.weights_ = weights
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         X = check_features(self, X, reset=False)
         return to_dense(X) * self.weights_.astype(np.result_type(X.dtype, np.float32))
@@ -67,12 +65,6 @@ class ColumnWeights(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if len(classes) > _MOST_OUTPUTS:  # a random projection keeps the slopes' mean squares
             corners = random.normal(size=(len(classes), _MOST_OUTPUTS))
         return corners[codes] - corners[codes].mean(axis=0)
-
-    def _export_state(self) -> dict[str, Any]:
-        return {"weights": self.weights_}
-
-    def _import_state(self, state: SavedState) -> None:
-        self.weights_ = state.array("weights", (self.n_features_in_,))
 
 
 def _slopes(X: np.ndarray, targets: np.ndarray) -> np.ndarray:

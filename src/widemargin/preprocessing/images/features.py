@@ -3,14 +3,18 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from dataclasses import KW_ONLY
+from typing import Annotated, Self
 
 import numpy as np
 from sklearn.base import clone
 
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_flags, check_number
+from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.protocol.state import SavedState, saved
+from widemargin.protocol.types import ArrayLike
 from widemargin.readers.images.brightness import WHITE
 from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
@@ -26,45 +30,26 @@ _SAMPLE_VALUES = 1 << 23
 _LEAST_SPREAD = 0.2  # of the rows' length: a part that hardly varies is not blown up
 
 
+@declared
 class ImageFeatures(ImageTransformer):
-    """Several descriptors side by side in one matrix, from one decoding of each image.
+    """Several descriptors side by side in one matrix, from one decoding of each image."""
 
-    Args:
-        parts: For each, a name, a transformer and its importance.
-        longest: Images are first shrunk to this, if there are several parts.
-        white: White in 16-bit images, in model files from before `brightness_` was learned.
-        balance: Scale each of several parts so that its total variance is its importance.
-            Otherwise the importance is the factor itself.
+    parts: Annotated[Sequence[Part], "For each, a name, a transformer and its importance."]
+    _: KW_ONLY
+    longest: Annotated[int, Bounds(at_least=1), "Images shrink to this, for several parts."] = 1024
+    white: Annotated[int, Bounds(at_least=1, at_most=WHITE), "Of 16 bits, in format 1."] = WHITE
+    balance: Annotated[bool, "Whether an importance is a total variance, or the factor."] = True
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
-    Attributes:
-        transformers_, factors_: Each part's fitted transformer, and what it is multiplied by.
-    """
+    transformers_: list[ImageTransformer] = saved("transformers", "One for each part.")
+    factors_: np.ndarray = saved("factors", "What each is multiplied by.", shape=(None,))
 
-    transformers_: list[ImageTransformer] = saved("transformers")
-    factors_: np.ndarray = saved("factors", shape=(None,))
-
-    def __init__(
-        self,
-        parts: Sequence[Part],
-        *,
-        longest: int = 1024,
-        white: int = WHITE,
-        balance: bool = True,
-        n_jobs: int | None = None,
-        verbose: bool | int = False,
-    ) -> None:
-        self.parts = parts
-        self.longest = longest
-        self.white = white
-        self.balance = balance
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         self.fit_transform(X)
         return self
 
-    def fit_transform(self, X: Any, y: Any = None, **_: Any) -> np.ndarray:
+    def fit_transform(self, X: ArrayLike, y: object = None, **_: object) -> np.ndarray:
         """The factors come from the rows, so that no image is described twice."""
         with unchanged_on_failure(self):
             super().fit(X)
@@ -86,9 +71,7 @@ class ImageFeatures(ImageTransformer):
         return float(np.sqrt(importance / (max(sample.var(axis=0).sum(), least) or 1)))
 
     def _check_parameters(self) -> None:
-        check_number("longest", self.longest, at_least=1, integer=True)
-        check_number("white", self.white, at_least=1, at_most=WHITE, integer=True)
-        check_flags(self, "balance")
+        super()._check_parameters()
         if not len(self.parts):
             raise InputError("parts is empty.")
         for name, transformer, importance in self.parts:

@@ -10,7 +10,6 @@ import numpy as np
 from widemargin.preprocessing.choices import BACKBONE
 from widemargin.preprocessing.images.features import ImageFeatures
 from widemargin.readers.images.decoding import ImageFacts, Size
-from widemargin.train.families import BACKBONE
 from widemargin.vision import (
     HOG,
     Backbone,

@@ -127,7 +127,7 @@ class Parts:
         from widemargin.readers.tables import reading, rows  # loads Polars
 
         drawn = _Reservoir(
-            limit, seed, rows.Rows.copied_where, lambda b: b.frame.width * len(b.lines)
+            limit, seed, rows.RowBlock.copied_where, lambda b: b.frame.width * len(b.lines)
         )
         first = None
         for source, form in self._sources(formats.TABLES):
@@ -145,7 +145,7 @@ class Parts:
                 drawn.offer(replace(block, frame=frame), len(block.lines))
         assert first is not None
         origin = replace(first, name=self.name)
-        table, notes = reading.table_of(origin, drawn.blocks, target, ignore, True, self.types)
+        table, notes = reading.table_of(origin, drawn.blocks, target, ignore, self.types)
         return Dataset(self.name, table, np.empty(0), notes=notes + self._notes()), drawn.offered
 
     def _sample_svmlight(self, limit: Limit, seed: int) -> tuple[Dataset, int]:

@@ -1,6 +1,5 @@
 """Tables as people keep them: delimited text, xlsx and Parquet.
 
-A file becomes rows of cells (`delimited`, `workbook`), in which `layout` finds the header and
-`rows` the end of the data. `kinds` turns cells into numbers, dates and text, for data frames too.
-`options`, `names`, `marks`, `numbers`, `dates` and `kinds` never import Polars.
+A file becomes rows of cells (`text`, `workbook`, `parquet`), in which `layout` finds the header and
+`body` the end of the data. From `assembly` on, data frames take the same way, without Polars.
 """

@@ -13,7 +13,7 @@ import numpy as np
 from widemargin.readers.tables import marks, names, numbers
 from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.layout import Layout, Record, is_quantity
-from widemargin.readers.tables.rows import Rows
+from widemargin.readers.tables.rows import RowBlock
 from widemargin.runtime.errors import InputError
 
 _LONGEST_FOOTER = 30
@@ -24,8 +24,8 @@ _SUMS_CHECKED = 5
 
 
 def data_rows(
-    origin: Origin, layout: Layout, blocks: Iterable[Rows], every_row: bool
-) -> Iterator[Rows]:
+    origin: Origin, layout: Layout, blocks: Iterable[RowBlock], every_row: bool
+) -> Iterator[RowBlock]:
     """The blocks without repeated headers and a footer. A ragged row is refused."""
     held, repeats = None, 0
     for block in blocks:
@@ -35,7 +35,7 @@ def data_rows(
             is_data = ~_is_header(block, layout.titles.cells)
             block, repeats = block.where(is_data), repeats + int((~is_data).sum())
         if held is not None and min(len(block.lines), len(held.lines)) <= _LONGEST_FOOTER:
-            block = Rows.joined([held, block])
+            block = RowBlock.joined([held, block])
         elif held is not None:
             yield _checked(origin, layout, held)
         held = block
@@ -62,7 +62,7 @@ def _span(origin: Origin, records: Sequence[Record]) -> str:
     return f"{origin.place} {first}" if first == last else f"{origin.place}s {first} to {last}"
 
 
-def _is_header(block: Rows, titles: list[str]) -> np.ndarray:
+def _is_header(block: RowBlock, titles: list[str]) -> np.ndarray:
     found = np.zeros(len(block.lines), bool)
     words = [(place, title) for place, title in enumerate(titles) if title][:20]
     is_parsed = any(dtype.is_numeric() for dtype in block.frame.dtypes)  # as no name could be
@@ -73,7 +73,7 @@ def _is_header(block: Rows, titles: list[str]) -> np.ndarray:
     return found
 
 
-def _checked(origin: Origin, layout: Layout, block: Rows) -> Rows:
+def _checked(origin: Origin, layout: Layout, block: RowBlock) -> RowBlock:
     count, sizes = len(layout.header.names), block.sizes
     if block.frame.width > count:
         overflows = block.are_filled(count) | (sizes > layout.width)
@@ -93,7 +93,7 @@ def _checked(origin: Origin, layout: Layout, block: Rows) -> Rows:
     return block
 
 
-def _without_footer(origin: Origin, block: Rows, every_row: bool) -> Rows:
+def _without_footer(origin: Origin, block: RowBlock, every_row: bool) -> RowBlock:
     """Totals and notes after the last row of data."""
     total, count = len(block.lines), len(origin.header.names)
     rows = range(max(1, total - _LONGEST_FOOTER), total)
@@ -114,7 +114,7 @@ def _without_footer(origin: Origin, block: Rows, every_row: bool) -> Rows:
     return block.where(np.arange(total) < end)
 
 
-def _looks_like_footer(block: Rows, row: int, cells: list[str], count: int) -> bool:
+def _looks_like_footer(block: RowBlock, row: int, cells: list[str], count: int) -> bool:
     if not (filled := [cell for cell in cells if cell]):
         return count > 1
     if is_quantity(filled[0]) or count == 1:
@@ -131,18 +131,18 @@ def _looks_like_footer(block: Rows, row: int, cells: list[str], count: int) -> b
     return is_note and len(block.holding(cells.index(filled[0]), filled[0])) == 1
 
 
-def _is_surely_footer(block: Rows, row: int, cells: list[str], count: int) -> bool:
+def _is_surely_footer(block: RowBlock, row: int, cells: list[str], count: int) -> bool:
     is_wordy = any(" " in cell or _TOTAL.fullmatch(cell) for cell in cells)
     is_set_off = block.sizes[row] < count or (is_wordy and _is_apart(block, row))
     return any(cells) and (is_set_off or _sums_up(block, row, cells, (1,)))
 
 
-def _is_apart(block: Rows, row: int) -> bool:
+def _is_apart(block: RowBlock, row: int) -> bool:
     steps = np.diff(block.lines[max(0, row - 2) : row + 1])
     return bool(steps[-1] > (steps[0] if row > 1 else 1))
 
 
-def _sums_up(block: Rows, row: int, cells: list[str], divisors: Sequence[int]) -> bool:
+def _sums_up(block: RowBlock, row: int, cells: list[str], divisors: Sequence[int]) -> bool:
     """Whether most of a row's numbers are the sums of the several above them, so divided."""
     places = [place for place, cell in enumerate(cells) if numbers.is_number(cell)][:_SUMS_CHECKED]
     matches = 0

@@ -13,7 +13,7 @@ from widemargin.readers.table import TEXT, Schema
 from widemargin.readers.tables import marks, names
 from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.options import TableOptions
-from widemargin.readers.tables.rows import Rows
+from widemargin.readers.tables.rows import RowBlock
 from widemargin.runtime.errors import InputError
 
 _BATCH_CELLS = 1 << 19
@@ -25,7 +25,9 @@ _MOST_DIGITS = 38
 os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 
-def open_parquet(source: streams.Source, options: TableOptions) -> tuple[Origin, Iterator[Rows]]:
+def open_parquet(
+    source: streams.Source, options: TableOptions
+) -> tuple[Origin, Iterator[RowBlock]]:
     options.refuse(source.name, "a Parquet file", "sep", "encoding", "header", "sheet")
     file = source.seekable()
     with _explaining_failure(source):
@@ -42,12 +44,12 @@ def open_parquet(source: streams.Source, options: TableOptions) -> tuple[Origin,
     numbered = enumerate(stored.items())  # a name could pass for a pattern
     columns = [_readable(pl.nth(i), t).alias(str(i)) for i, (n, t) in numbered if n in types]
 
-    def rows() -> Iterator[Rows]:
+    def rows() -> Iterator[RowBlock]:
         size = max(1024, _BATCH_CELLS // len(types))
         for start in range(0, height, size):
             with _explaining_failure(source):
                 frame = scan.slice(start, size).select(columns).collect()
-            yield Rows.of(frame, np.arange(start + 1, start + frame.height + 1))
+            yield RowBlock.of(frame, np.arange(start + 1, start + frame.height + 1))
 
     return Origin(source.name, Schema(found, kinds), options, notes=["Parquet"]), rows()
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from widemargin.readers import formats, streams
 from widemargin.readers.table import Schema, Table
-from widemargin.readers.tables import assembly, body, delimited, names, parquet, rows, workbook
+from widemargin.readers.tables import assembly, body, names, parquet, rows, workbook
 from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.layout import Record
 from widemargin.readers.tables.options import DETECTED, TableOptions
+from widemargin.readers.tables.text import delimited
 from widemargin.runtime.errors import InputError
 
 
@@ -17,7 +18,7 @@ def open_table(
     options: TableOptions,
     model: Schema | None = None,
     every_row: bool = False,
-) -> tuple[Origin, Iterator[rows.Rows]]:
+) -> tuple[Origin, Iterator[rows.RowBlock]]:
     """What the file says of its columns, and its rows of data. `model` helps to find the header.
 
     With `every_row`, nothing that has the shape of a row is passed over.
@@ -46,7 +47,7 @@ def small_table(
     if form == formats.XLSX:
         return None, workbook.read_sheet(source, None)[1].records(slice(None))
     origin, blocks = parquet.open_parquet(source, DETECTED)
-    block = rows.Rows.joined(list(blocks))
+    block = rows.RowBlock.joined(list(blocks))
     columns = [column.tolist() for column in block.texts(range(block.frame.width))]
     cells = [origin.header.names, *zip(*columns, strict=True)]
     return None, [Record(line, [cell or "" for cell in row]) for line, row in enumerate(cells)]
@@ -54,10 +55,9 @@ def small_table(
 
 def table_of(
     origin: Origin,
-    blocks: Iterable[rows.Rows],
+    blocks: Iterable[rows.RowBlock],
     target: str | None,
     ignore: Sequence[str],
-    need_target: bool,
     types: Mapping[str, str] | None = None,
 ) -> tuple[Table, tuple[str, ...]]:
     """These rows as a table, and a few words on how it was read."""
@@ -67,12 +67,12 @@ def table_of(
         target = names.resolve_column(header, target, "--target")
         if target in ignore:
             raise InputError(f"{target!r} is the target, so --ignore cannot name it too.")
-    elif need_target:
+    else:
         target = next((name for name in reversed(header.names) if name not in ignore), None)
     given = [names.resolve_column(header, str(text), "`types`") for text in types or ()]
     origin.spelled = {str(target), *given}
-    cells = rows.Rows.joined(list(blocks))
-    if need_target and len(set(header.names) - set(ignore)) < 2:
+    cells = rows.RowBlock.joined(list(blocks))
+    if len(set(header.names) - set(ignore)) < 2:
         raise InputError(
             f"{origin.name} has no column to learn from, besides the target. If its cells were "
             "not told apart, name their separator with --sep."

@@ -23,7 +23,7 @@ _FEW_CELLS = 2000  # Python is done with these before Polars has started
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowBlock:
     """Cells by position. Text is as written, with any spaces around it.
 
     Attributes:
@@ -39,14 +39,14 @@ class Rows:
     pointed: Collection[int] = ()
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, lines: np.ndarray, sizes: Any = None) -> "Rows":
+    def of(cls, frame: pl.DataFrame, lines: np.ndarray, sizes: Any = None) -> "RowBlock":
         frame.columns = list(names.positions(frame.width))
         return cls(
             frame, lines, np.broadcast_to(frame.width if sizes is None else sizes, len(lines))
         )
 
     @classmethod
-    def joined(cls, blocks: Sequence["Rows"]) -> "Rows":
+    def joined(cls, blocks: Sequence["RowBlock"]) -> "RowBlock":
         if len(blocks) == 1:
             return blocks[0]
         stored = [block.stored for block in blocks if block.stored is not None]
@@ -62,14 +62,14 @@ class Rows:
             np.concatenate(stored) if stored else None,
         )
 
-    def where(self, mask: np.ndarray) -> "Rows":
+    def where(self, mask: np.ndarray) -> "RowBlock":
         if mask.all():
             return self
         stored = None if self.stored is None else self.stored[mask]
         frame = self.frame.filter(mask).cast({pl.Categorical: pl.String})  # a level may be gone
-        return Rows(frame, self.lines[mask], self.sizes[mask], stored, self.pointed)
+        return RowBlock(frame, self.lines[mask], self.sizes[mask], stored, self.pointed)
 
-    def copied_where(self, mask: np.ndarray) -> "Rows":
+    def copied_where(self, mask: np.ndarray) -> "RowBlock":
         """Filtered text still points into all the text that it came from. This lets that go."""
         rows = self.where(mask)
         if rows is self:

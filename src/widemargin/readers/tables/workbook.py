@@ -20,7 +20,7 @@ from widemargin.readers.table import Schema
 from widemargin.readers.tables import layout, marks, names
 from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.options import TableOptions
-from widemargin.readers.tables.rows import Rows
+from widemargin.readers.tables.rows import RowBlock
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 
@@ -39,7 +39,7 @@ _DAYS_ZERO = (datetime.datetime(1899, 12, 31), datetime.datetime(1904, 1, 1))
 
 def open_workbook(
     source: streams.Source, options: TableOptions, model: Schema | None
-) -> tuple[Origin, layout.Layout, Iterator[Rows]]:
+) -> tuple[Origin, layout.Layout, Iterator[RowBlock]]:
     options.refuse(source.name, "a workbook", "sep", "encoding")
     title, rows = read_sheet(source, options.sheet)
     skipped = options.header if isinstance(options.header, int) else 0
@@ -49,7 +49,7 @@ def open_workbook(
     return origin, found, iter([rows.where(rows.lines >= found.start)])
 
 
-def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, Rows]:
+def read_sheet(source: streams.Source, wanted: str | None) -> tuple[str, RowBlock]:
     """A sheet's name, and its rows that have any cell."""
     try:
         with zipfile.ZipFile(source.seekable()) as archive:
@@ -105,10 +105,10 @@ class _Book:
             require_memory(area * _BYTES_PER_CELL, self._name, "Save it as CSV")
         return self._load(title, "string")
 
-    def rows(self, sheet: Any) -> Rows:
+    def rows(self, sheet: Any) -> RowBlock:
         texts, lines = sheet.to_polars(), np.arange(1, sheet.height + 1)
         if not texts.width:
-            return Rows.of(texts, lines)
+            return RowBlock.of(texts, lines)
         # Text may pass for a float, but only a number passes for a truth.
         floats, truths = (self._load(sheet.name, t).to_polars() for t in ("float", "boolean"))
         columns, stored = [], []
@@ -122,7 +122,7 @@ class _Book:
         places = self._merged(sheet.name, texts.select(pl.all().is_not_null()).to_numpy().copy())
         cells = pl.concat(columns, rechunk=True)
         frame = pl.DataFrame({str(i): cells.gather(own) for i, own in enumerate(places.T)})
-        return replace(Rows.of(frame, lines), stored=np.concatenate(stored)[places])
+        return replace(RowBlock.of(frame, lines), stored=np.concatenate(stored)[places])
 
     def _load(self, title: str, dtype: Any) -> Any:
         return self._reader.load_sheet(title, header_row=None, skip_rows=0, dtypes=dtype)

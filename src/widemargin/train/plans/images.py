@@ -11,7 +11,6 @@ from sklearn.pipeline import Pipeline
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.maps.histograms import HellingerMap
 from widemargin.models.linear.svc import LinearSVC
-from widemargin.models.svc import SVC
 from widemargin.models.svm.svc import SVC
 from widemargin.preprocessing.choices import BACKBONE, feature_names
 from widemargin.preprocessing.images import recipes, span

@@ -14,7 +14,6 @@ from sklearn.pipeline import Pipeline
 
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.models.svm.svr import SVR
-from widemargin.models.svr import SVR
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
 from widemargin.protocol.types import KernelLike
 from widemargin.runtime.errors import InputError

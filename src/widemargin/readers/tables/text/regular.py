@@ -18,7 +18,7 @@ import polars as pl
 from widemargin.readers.tables import names, numbers
 from widemargin.readers.tables.cells import Origin
 from widemargin.readers.tables.layout import Layout
-from widemargin.readers.tables.rows import Rows, own_levels
+from widemargin.readers.tables.rows import RowBlock, own_levels
 
 _PIECE_BYTES = 1 << 18  # these stay in the cache through all the checks
 _SAMPLE_CELLS = 1 << 16
@@ -28,7 +28,7 @@ _WHOLE = re.compile(r"-?(?:0|[1-9][0-9]{0,13})")
 _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 
 
-def block_rows(block: bytes, sep: str, width: int, line: int) -> tuple[Rows, int] | None:
+def block_rows(block: bytes, sep: str, width: int, line: int) -> tuple[RowBlock, int] | None:
     """A block's cells as text, and the number of the next line."""
     filled = block.rstrip(b"\n") + b"\n" if block.endswith(b"\n\n") else block
     # The line in front keeps Polars from taking the first bytes for a compressed file's.
@@ -37,10 +37,10 @@ def block_rows(block: bytes, sep: str, width: int, line: int) -> tuple[Rows, int
     if found is None:
         return None
     frame, starts = found
-    return Rows.of(frame, line + starts[:-1]), line + int(starts[-1]) + len(block) - len(filled)
+    return RowBlock.of(frame, line + starts[:-1]), line + int(starts[-1]) + len(block) - len(filled)
 
 
-def file_rows(file: IO[bytes], origin: Origin, found: Layout, sep: str) -> Rows | None:
+def file_rows(file: IO[bytes], origin: Origin, found: Layout, sep: str) -> RowBlock | None:
     """All the cells of a plain UTF-8 file, parsed as the types that a sample shows."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         start, end = 0, len(text)
@@ -56,7 +56,9 @@ def file_rows(file: IO[bytes], origin: Origin, found: Layout, sep: str) -> Rows 
             file.seek(0)
             if parsed := _parsed(file, text, (start, end), found.start - 1, sep, attempt):
                 pointed = {place for place, each in enumerate(attempt) if each == pl.Float64}
-                return replace(Rows.of(parsed[0], found.start + parsed[1][:-1]), pointed=pointed)
+                return replace(
+                    RowBlock.of(parsed[0], found.start + parsed[1][:-1]), pointed=pointed
+                )
         file.seek(position)
     return None
 

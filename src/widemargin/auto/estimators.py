@@ -1,28 +1,33 @@
-"""`widemargin train` as estimators."""
+"""`AutoClassifier` and `AutoRegressor`."""
 
 import dataclasses
-import datetime
 import warnings
-from collections.abc import Sequence
-from numbers import Real
-from typing import Any, ClassVar, Self, cast
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import narwhals as nw
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widemargin.auto.labels import as_labels, as_quantities, is_copy, is_missing, labelled
 from widemargin.inference.anatomy import expected_columns, steps_of
-from widemargin.inference.matching import is_marked
 from widemargin.kernels.layout import to_dense
+from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.images.inputs import as_images
+from widemargin.protocol import shared
+from widemargin.protocol.abilities import is_frame
+from widemargin.protocol.bases import ClassifierMixin, RegressorMixin
+from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
 from widemargin.protocol.partitions import is_elsewhere
-from widemargin.protocol.state import SavedState
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import ArrayLike, Costs, KernelLike, Weights
 from widemargin.readers.dataset import Dataset, refuse_for_images
 from widemargin.readers.frames import as_table, column_of
 from widemargin.readers.table import NUMBER, Table
@@ -32,7 +37,7 @@ from widemargin.report.summary import summary_of
 from widemargin.runtime.errors import InputError
 from widemargin.train.examples import examples_of
 from widemargin.train.families import CLASSIFY, METRICS, REGRESS
-from widemargin.train.request import Request, joined_parameters
+from widemargin.train.request import Parameters, Request, joined_parameters
 from widemargin.train.training import Trained, train
 from widemargin.train.tuning.contest import Tuning
 
@@ -42,38 +47,56 @@ _PASSED_ON = (
 )
 
 
-@dataclasses.dataclass(eq=False, repr=False)
-class _Auto(BaseEstimator):
-    """The fields are the constructor's parameters, which scikit-learn reads from its signature."""
+Names = str | float | Sequence[str | float] | None  # none, one or several
+Data = ArrayLike | Table
 
+
+@declared
+class _Auto(Estimator):
     _task: ClassVar[str]
 
-    model: str = "auto"
-    _: dataclasses.KW_ONLY
-    target: str | int | None = None
-    ignore: Any = ()
-    types: Any = None
-    weight: str | None = None
-    group: str | None = None
-    time_order: str | None = None
-    unlabelled: Any = None
-    allow_unknown: bool = False
-    kernel: Any = None
-    C: float | None = None
-    gamma: float | str | None = None
-    params: Any = None
-    scale: str = "auto"
-    features: str = "auto"
-    cv: int = 5
-    metric: str | None = None
-    time_limit: float = 60.0
-    n_jobs: int | None = None
-    random_state: Any = 0
-    verbose: bool = False
-    device: str = "cpu"
-    scheduler: Any = None
+    model: Annotated[str, "'auto', or a family such as 'svm', 'logistic' or 'boost'."] = "auto"
+    _: KW_ONLY
+    target: Annotated[str | int | None, "The column of X with the labels, if there is no y."] = None
+    ignore: Annotated[Names, "Columns not to use."] = ()
+    types: Annotated[
+        Mapping[str, str] | None, "By column: 'number', 'category', 'date' or 'text'."
+    ] = None
+    weight: Annotated[str | None, "The column with each row's weight."] = None
+    group: Annotated[
+        str | None, "Rows that share its value share a fold. None finds one, and 'none' does not."
+    ] = None
+    time_order: Annotated[
+        str | None, "Folds learn only from rows earlier in it. None finds one, and 'none' does not."
+    ] = None
+    unlabelled: Annotated[Names, "Values of y that stand for no label, such as '?'."] = None
+    allow_unknown: Annotated[bool, "Predict although no value of a category is known."] = False
+    kernel: Annotated[KernelLike | None, "The model's kernel."] = None
+    C: Annotated[float | None, "The model's C. None tunes it."] = None
+    gamma: Annotated[float | str | None, "The kernel's gamma. None tunes it."] = None
+    params: Annotated[Parameters | None, "Any other parameters of the model."] = None
+    scale: Annotated[str, "'auto', 'none', 'standard', 'minmax' or 'maxabs'."] = "auto"
+    features: Annotated[
+        str, "For images: any of pixels, color, hog, bow, fisher and backbone:NAME, joined by +."
+    ] = "auto"
+    cv: Annotated[int, "The number of folds."] = 5
+    metric: Annotated[str | None, "What to tune for. None chooses it from the labels."] = None
+    time_limit: Annotated[float, "Seconds for the tuning. The last fit always finishes."] = 60.0
+    n_jobs: shared.NJobs = None
+    random_state: shared.RandomState = 0
+    verbose: shared.Verbose = False
+    device: Annotated[str, "'cuda' or 'cuda:N' runs a kernel model's last fit on a GPU."] = "cpu"
+    scheduler: Annotated[object, "Spreads the tuning over Dask's workers."] = None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    best_estimator_: Pipeline = saved("pipeline", "The fitted steps, from raw columns to answers.")
+    best_params_: dict = saved("chosen", "What the tuning chose.")
+    cv_scores_: np.ndarray = fitted("The metric on each held-out fold, if anything was tuned.")
+    cv_results_: dict = fitted("The chosen family's trials. A model file does not keep them.")
+    summary_: str = saved("summary", "What was read, set aside and chosen, and the score.")
+    n_features_in_: int = fitted("The number of columns that `fit` saw.")
+    feature_names_in_: np.ndarray = fitted("Their names, if they had any.")
+
+    def fit(self, X: Data, y: ArrayLike | None = None, sample_weight: Weights = None) -> Self:
         """Choose, tune and fit a model. With `target`, the labels are that column of X."""
         if is_elsewhere(X):
             raise InputError(
@@ -85,20 +108,20 @@ class _Auto(BaseEstimator):
             data = self._dataset(X, y)
             weights = check_sample_weight(sample_weight, len(data.y))
             marks = _as_texts(self.unlabelled)
-            is_labelled = ~_is_missing(data.y, marks)
+            is_labelled = ~is_missing(data.y, marks)
             options = request.data
             if marks and isinstance(data.X, Table):  # whose schema tells `evaluate` of them
                 options = dataclasses.replace(options, unlabelled=marks)
             if not is_labelled.all():
-                data, weights = _labelled(data, is_labelled), weights[is_labelled]
+                data, weights = labelled(data, is_labelled), weights[is_labelled]
             if self._task == REGRESS:
-                y = check_targets(_as_quantities(data.y), len(data.y))
+                y = check_targets(as_quantities(data.y), len(data.y))
                 data = dataclasses.replace(data, y=y)
             examples = examples_of(data, options, None if sample_weight is None else weights)
             self._keep(train(examples, request), request)
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Data) -> np.ndarray:
         """Columns are found by name, in any order; in an array, by position."""
         X = self._checked(X)
         return np.asarray(self.best_estimator_.predict(X))
@@ -120,8 +143,7 @@ class _Auto(BaseEstimator):
         )
 
     def _dataset(self, X: Any, y: Any) -> Dataset:
-        for name in ("n_features_in_", "feature_names_in_"):
-            self.__dict__.pop(name, None)
+        self._forget("n_features_in_", "feature_names_in_")
         if (images := as_images(X)) is not None:
             refuse_for_images("X", DETECTED, {"target": self.target, "ignore": self.ignore or None})
             X = images
@@ -136,7 +158,7 @@ class _Auto(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None. Pass "
                 "y, or name a column of a data frame with target=."
             )
-        y = _labels(y)
+        y = as_labels(y)
         if len(y) != X.shape[0] or not len(y):
             raise InputError(
                 f"Found inconsistent numbers of samples: X has {X.shape[0]} rows, y has {len(y)}."
@@ -153,9 +175,14 @@ class _Auto(BaseEstimator):
                 y = table.columns[target]  # it may have been written as $1,200
             y = column_of(frame, names.index(target)) if y is None else y
             return self._without(table, target), y
-        name = None if getattr(y, "name", None) is None else str(y.name)
+        series = nw.from_native(y, series_only=True, pass_through=True)
+        name = (
+            str(series.name)
+            if isinstance(series, nw.Series) and series.name not in (None, "")
+            else None
+        )
         if name in table.columns:
-            if _is_copy(column_of(frame, names.index(name)), y):
+            if is_copy(column_of(frame, names.index(name)), y):
                 warnings.warn(f"X holds the target {name!r} too. It is left out.", stacklevel=4)
             else:
                 message = f"X has a column {name!r}, named like y. It differs, so it is a feature."
@@ -186,8 +213,8 @@ class _Auto(BaseEstimator):
         check_is_fitted(self)
         if expected_columns(self).takes_images:
             return X
-        takes_tables = hasattr(steps_of(self)[0], "schema_")
-        if not (takes_tables and (_has_names(X) or hasattr(self, "feature_names_in_"))):
+        takes_tables = isinstance(steps_of(self)[0], TableEncoder)
+        if not (takes_tables and (_has_names(X) or "feature_names_in_" in vars(self))):
             X = self._array(X, reset=False)
         if not takes_tables:
             return X
@@ -212,31 +239,25 @@ class _Auto(BaseEstimator):
                 stacklevel=3,
             )
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.string = tags.input_tags.allow_nan = True
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
 
     def _export_state(self) -> dict[str, Any]:
-        return {
-            "pipeline": self.best_estimator_,
-            "chosen": self.best_params_,
-            "scores": self.cv_scores_.tolist(),
-            "summary": self.summary_,
-        }
+        return super()._export_state() | {"scores": self.cv_scores_.tolist()}
 
     def _import_state(self, state: SavedState) -> None:
-        self.best_estimator_ = state.value("pipeline", Pipeline)
+        super()._import_state(state)
         last = steps_of(self)[-1]
         is_of_task = is_classifier(last) if is_classifier(self) else is_regressor(last)
         state.require(is_of_task, "it holds another kind of model than it names")
         state.require(not isinstance(self.kernel, np.ndarray), "its kernel is not valid")
-        self.best_params_, self.summary_ = state.value("chosen", dict), state.value("summary", str)
         self.cv_scores_ = np.array(state.value("scores", list), np.float64)
 
 
-def _winner_s_trials(tuning: Tuning | None) -> dict[str, Any]:
+def _winner_s_trials(tuning: Tuning | None) -> dict[str, object]:
     """In the layout of scikit-learn's searches, where a higher score is better."""
     trials = [t for t in tuning.trials if t.family == tuning.winner.family] if tuning else []
     sign = METRICS[tuning.metric].sign if tuning else 1
@@ -251,7 +272,7 @@ def _offers(method: str) -> Any:
     """Until the model is chosen, all that is sure is that probabilities come if asked for."""
 
     def check(auto: "AutoClassifier") -> bool:
-        if hasattr(auto, "best_estimator_"):
+        if "best_estimator_" in vars(auto):
             return hasattr(auto.best_estimator_, method)
         is_asked = auto.probability or auto.costs is not None or auto.metric == "log_loss"
         return bool(is_asked) and method == "predict_proba"
@@ -259,7 +280,7 @@ def _offers(method: str) -> Any:
     return available_if(check)
 
 
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+@declared
 class AutoClassifier(ClassifierMixin, _Auto):
     """From a raw table or images to a tuned classifier, as `widemargin train` does it.
 
@@ -267,136 +288,65 @@ class AutoClassifier(ClassifierMixin, _Auto):
     paths, Pillow images or arrays. Rows whose label is None or NaN are skipped, with a warning, and
     so are image files that cannot be read.
 
-    Args:
-        model: "auto", or a family such as "svm", "logistic", "forest" or "boost".
-        target: The column of X that holds the labels, if `fit` gets no y.
-        ignore: Columns not to use.
-        types: `{column: "number" | "category" | "date" | "text"}`, where the guess is wrong.
-        weight, group, time_order: Columns that hold each row's weight; a group, such as a patient,
-            whose rows stay in one fold; a time, so that folds learn from the past only.
-            A group, copies and a time are found by themselves; "none" turns that off.
-        unlabelled: A value of y that stands for no label, such as "?" or -999, or several.
-        allow_unknown: Whether to predict although a category has several values and none is known.
-        kernel, C, gamma, params: The model's parameters. What is not given is tuned.
-        scale: "auto", "none", "standard", "minmax" or "maxabs".
-        features: For images: "auto", or any of "pixels", "color", "hog", "bow", "fisher" and
-            "backbone:NAME", joined by "+".
-        cv: The number of folds.
-        metric: What to tune for. By default "accuracy", or "mean_cost" with `costs`. With none
-            given, a rare class is tuned for by ranking, and answered from a threshold.
-        time_limit: Seconds for the tuning. The final fit always finishes.
-        scheduler: Spreads the tuning over Dask's workers, as in `GridSearchCV`.
-        probability: Whether to insist on `predict_proba`, and to predict from it.
-        device: "cuda" or "cuda:N" runs the last fit on a GPU, for `model` "svm", which "auto" then
-            means, or "kernel-ridge". Tuning and prediction are on the CPU.
-        costs: As in `CostSensitiveClassifier`. They imply `probability`.
-
-    Attributes:
-        best_estimator_: The fitted `Pipeline`, from raw columns to labels.
-        best_params_: What the tuning chose.
-        cv_scores_: The metric on each held-out fold. Empty if nothing was tuned.
-        cv_results_: The chosen family's `params`, `mean_test_score` and `n_resources` (rows), for
-            each trial. A model file does not keep them.
-        summary_: What was read, set aside and chosen, and the score, as text.
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> orders = {"price": [5, 9, 40, 70] * 5, "outcome": ["kept", "kept", "back", "back"] * 5}
+    >>> model = wm.AutoClassifier("logistic", target="outcome", C=10).fit(orders)
+    >>> model.predict({"price": [7, 60]}).tolist()
+    ['kept', 'back']
     """
 
     _task: ClassVar[str] = CLASSIFY
 
-    probability: bool = False
-    costs: Any = None
+    _: KW_ONLY
+    probability: Annotated[bool, "Insist on `predict_proba`, and predict from it."] = False
+    costs: Annotated[Costs, "As in `CostSensitiveClassifier`. They imply `probability`."] = None
 
     @property
     def classes_(self) -> np.ndarray:
+        """The labels, sorted."""
         return np.asarray(self.best_estimator_.classes_)
 
     @_offers("predict_proba")
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Data) -> np.ndarray:
         """The probability of each of `classes_`."""
         X = self._checked(X)
         return np.asarray(self.best_estimator_.predict_proba(X))
 
     @_offers("decision_function")
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Data) -> np.ndarray:
         """The chosen model's scores, if it has any."""
         X = self._checked(X)
         return np.asarray(self.best_estimator_.decision_function(X))
 
 
+@declared
 class AutoRegressor(RegressorMixin, _Auto):
-    """From a raw table to a tuned regressor, as `widemargin train` does it.
+    """From a raw table or images to a tuned regressor, as `widemargin train` does it.
 
-    It has the parameters and attributes of `AutoClassifier`, but for `probability` and `costs`.
-    The default `metric` is "rmse".
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> flats = {"area": [30, 45, 60, 80], "rent": ["$600", "$900", "$1,200.00", "$1,600"]}
+    >>> model = wm.AutoRegressor("ridge", target="rent", params={"alpha": 1e-6}).fit(flats)
+    >>> model.predict({"area": [50]}).round().tolist()
+    [1000.0]
     """
 
     _task: ClassVar[str] = REGRESS
 
 
-def _has_names(X: Any) -> bool:
+def _has_names(X: object) -> bool:
     if isinstance(X, list | tuple):
         return bool(X) and isinstance(X[0], dict)
-    is_record = getattr(getattr(X, "dtype", None), "names", None)
-    return not sp.issparse(X) and bool(
-        isinstance(X, dict | Table) or hasattr(X, "columns") or is_record
-    )
+    is_record = isinstance(X, np.ndarray) and X.dtype.names
+    return not sp.issparse(X) and bool(isinstance(X, dict | Table) or is_frame(X) or is_record)
 
 
-def _labels(y: Any) -> np.ndarray:
-    """In their own type. NumPy would make floats of integers or truths that have a gap."""
-    found = nw.from_native(y, allow_series=True, pass_through=True)
-    if isinstance(found, nw.DataFrame) and found.shape[1] == 1:
-        column_or_1d(np.empty((0, 1)), warn=True)  # scikit-learn's warning of a column
-        found = found[:, 0]
-    if isinstance(found, nw.Series):
-        y = found.to_list() if found.null_count() else np.asarray(found.to_native())
-    if isinstance(y, list | tuple) and any(map(_is_no_label, y)):
-        y = np.array(y, object)
-    y = column_or_1d(y, warn=True)
-    return y if y.dtype.kind != "O" or _is_missing(y).any() else _narrowed(y)
-
-
-def _as_quantities(y: np.ndarray) -> np.ndarray:
-    """Durations and dates in seconds, as a table's columns have them."""
-    if y.dtype.kind in "mM" or isinstance(y[0], datetime.date | datetime.timedelta):
-        [y] = cast(list[np.ndarray], as_table({"y": y}).columns.values())
-        return y.astype(np.int64) if y.dtype.kind == "M" else y
-    return y
-
-
-def _is_no_label(label: object) -> bool:
-    is_gap = label is None or type(label).__name__ in ("NAType", "NaTType")
-    return is_gap or (isinstance(label, Real) and label != label)
-
-
-def _narrowed(y: np.ndarray) -> np.ndarray:
-    """Objects that are all truths or all numbers, as such."""
-    is_plain = all(isinstance(label, Real | np.bool_) for label in y)
-    return np.array(y.tolist()) if is_plain else y
-
-
-def _is_copy(column: Any, y: Any) -> bool:
-    first, second = (_labels(each) for each in (column, y))
-    known = ~_is_missing(second)
-    is_aligned = first.shape == second.shape and not _is_missing(first)[known].any()
-    return is_aligned and first[known].tolist() == second[known].tolist()
-
-
-def _as_texts(given: Any) -> list[str]:
+def _as_texts(given: Names) -> list[str]:
     """Of a parameter that takes None, one value or several."""
-    return [] if given is None else list(map(str, [given] if np.isscalar(given) else given))
-
-
-def _is_missing(y: np.ndarray, marks: Sequence[str] = ()) -> np.ndarray:
-    if marks:
-        return _is_missing(y) | is_marked(y.tolist(), marks)
-    if y.dtype.kind != "O":
-        return np.isnan(y) if y.dtype.kind in "fmM" else np.zeros(len(y), bool)
-    return np.array(list(map(_is_no_label, y.tolist())), bool)
-
-
-def _labelled(data: Dataset, is_labelled: np.ndarray) -> Dataset:
-    if not is_labelled.any():
-        raise InputError("Input y contains NaN, None or a mark in every row, so there is no label.")
-    warnings.warn(f"Skipped {np.count_nonzero(~is_labelled):,} rows without a label.", stacklevel=3)
-    y = data.y[is_labelled]
-    return Dataset(data.name, data.X[is_labelled], _narrowed(y) if y.dtype.kind == "O" else y)
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    return (
+        [] if given is None else [str(given)] if is_one else list(map(str, cast(Iterable, given)))
+    )

@@ -14,12 +14,13 @@ import polars as pl
 
 from widemargin.readers import streams
 from widemargin.readers.table import Schema
-from widemargin.readers.tables import layout, names, regular
+from widemargin.readers.tables import layout, names
 from widemargin.readers.tables.cells import Origin
-from widemargin.readers.tables.decoding import ENCODINGS, Decoder, line_count
 from widemargin.readers.tables.layout import Layout, Record
 from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOptions
-from widemargin.readers.tables.rows import Rows
+from widemargin.readers.tables.rows import RowBlock
+from widemargin.readers.tables.text import regular
+from widemargin.readers.tables.text.decoding import ENCODINGS, Decoder, line_count
 from widemargin.runtime.errors import InputError
 
 _BLOCK_BYTES = 1 << 20
@@ -33,7 +34,7 @@ _FENCE = re.compile(r"```\w*")
 
 def open_delimited(
     source: streams.Source, options: TableOptions, model: Schema | None
-) -> tuple[Origin, Layout, Iterator[Rows]]:
+) -> tuple[Origin, Layout, Iterator[RowBlock]]:
     options.refuse(source.name, "a text file", "sheet")
     known = (model.encoding, _encodings_that_spell(model)) if model else ()
     decoder = Decoder(source, _BLOCK_BYTES, options.encoding, *known)
@@ -50,7 +51,7 @@ def open_delimited(
         source.name, found.header, options, "line", sep if found.width > 1 else None, notes
     )
 
-    def rows() -> Iterator[Rows]:
+    def rows() -> Iterator[RowBlock]:
         is_file = source.rest is source.packed and source.start == 0 and source.progress() < 1
         is_plain = is_file and decoder.encoding in (None, "utf-8") and sep != " "
         may_be_whole = is_plain and origin.spelled is not None and found.width > 1
@@ -194,7 +195,7 @@ def _separator(sample: Sequence[str], options: TableOptions, model: Schema | Non
     return ("\t" if model and model.sep == "\t" else ",") if is_lone else best
 
 
-def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterator[Rows]:
+def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterator[RowBlock]:
     # Each batch has a cost for each column, so a wide table gets longer ones.
     count, line = min(found.width // 50 + 1, _MOST_BLOCKS_JOINED), found.start
     blocks = filter(None, blocks)
@@ -209,7 +210,7 @@ def _rows(name: str, blocks: Iterator[bytes], sep: str, found: Layout) -> Iterat
 
 def _any_rows(
     name: str, block: bytes, more: Iterator[bytes], sep: str, found: Layout, line: int
-) -> tuple[Rows, int]:
+) -> tuple[RowBlock, int]:
     """A block's rows, and the next line."""
     records = []
     try:
@@ -228,7 +229,7 @@ def _has_loose_spaces(block: bytes) -> bool:
     return block.startswith(b" ") or any(odd in block for odd in _LOOSE_SPACES)
 
 
-def _padded(records: Sequence[Record], found: Layout) -> Rows:
+def _padded(records: Sequence[Record], found: Layout) -> RowBlock:
     width, count = found.width, len(found.header.names)
     rows, lines, sizes = [], [], []
     for line, cells, _ in records:
@@ -246,4 +247,4 @@ def _padded(records: Sequence[Record], found: Layout) -> Rows:
     columns = zip(*rows, strict=True) if rows else [()] * width
     titled = dict(zip(names.positions(width), columns, strict=True))
     frame = pl.DataFrame(titled, schema=dict.fromkeys(titled, pl.String))
-    return Rows.of(frame, np.array(lines, np.int64), np.array(sizes, np.int64))
+    return RowBlock.of(frame, np.array(lines, np.int64), np.array(sizes, np.int64))

@@ -1,0 +1,1 @@
+"""Delimited text: bytes to lines, and lines to cells."""
