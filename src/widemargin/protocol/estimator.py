@@ -25,7 +25,7 @@ CLASS_PRIOR = "Each class's share of the training weight, class weights included
 
 
 class Estimator(BaseEstimator):
-    """Fitted fields are inherited. Parameters are not: each public class lists all of its own."""
+    """Fitted fields are inherited. Parameters are only from a private base that declares them."""
 
     _declared: ClassVar[dict[str, Parameter]] = {}
     _fitted_fields: ClassVar[dict[str, Field]] = {}
@@ -139,6 +139,10 @@ Declared = TypeVar("Declared", bound=type[Estimator])
 @dataclass_transform(eq_default=False, field_specifiers=(saved, fitted, cache))
 def declared(cls: Declared) -> Declared:
     """Make the constructor from the class's parameters, if it lists any, and complete its help."""
+    for base in cls.__bases__:
+        if base.__name__.startswith("_") and (given := vars(base).get("_declared")):
+            shared = {n: t for n, t in base.__annotations__.items() if n in (*given, "_")}
+            cls.__annotations__ = shared | inspect.get_annotations(cls)
     if inspect.get_annotations(cls).keys() - cls._own_fields.keys():
         for name in cls._own_fields:
             setattr(cls, name, dataclasses.field(init=False))
