@@ -10,9 +10,10 @@ from typing import Annotated, Literal
 import numpy as np
 import pytest
 from dask.base import tokenize
-from sklearn.base import clone, is_regressor
+from sklearn.base import clone
 
 import widemargin as wm
+from tests.properties.problems import Shape, problem_for
 from tests.properties.table import TABLE
 from widemargin.protocol.estimator import Estimator, MatrixEstimator, declared
 from widemargin.protocol.parameters import Bounds
@@ -49,7 +50,7 @@ def test_the_help_explains_each_parameter(cls):
 
 @pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
 def test_the_help_explains_what_a_fit_leaves(model):
-    fitted = clone(model).fit(X, X[:, 0] if is_regressor(model) else Y)
+    fitted = clone(model).fit(*problem_for(model, Shape())[:2])
     left = {name for name in vars(fitted) if name.endswith("_") and not name.startswith("_")}
     explained = entries(type(model), "Attributes")
     assert left <= explained.keys()

@@ -191,6 +191,7 @@ def _name_of(thing: object) -> str:
     cls = type(thing)
     own = cls.__module__.removeprefix("widemargin.").partition(".")[0]
     candidates = [name for name, listed in _LISTED.items() if listed is cls]
+    own = "auto" if own == "preprocessing" else own  # the name that model files know it by
     for name in (*candidates, f"{own}.{cls.__name__}", cls.__name__):
         if _class_named(name) is cls:
             return name
