@@ -61,8 +61,9 @@ def rates(threads: int) -> Run:
 
     Each is the best of the ways at hand, our own loops among them, so that the floor is low.
     """
-    from widemargin.kernels import RBF, Linear, formulas
-    from widemargin.kernels.loops import link_loop
+    from widemargin.kernels import RBF, Linear
+    from widemargin.kernels.compute import formulas
+    from widemargin.kernels.compute.loops import link_loop
     from widemargin.runtime.threads import parallel_map, single_threaded_blas
 
     random = np.random.default_rng(0)

@@ -8,7 +8,8 @@ import pytest
 
 from tests.device.stand_ins import StrictDevice, install
 from widemargin.runtime import devices
-from widemargin.solvers.device import ridge, rows, variables
+from widemargin.solvers.gram import on_device as ridge
+from widemargin.solvers.kernel.device import rows, variables
 
 REAL = {"cupy": devices.CuPyDevice, "torch": devices.TorchDevice}
 

@@ -11,9 +11,9 @@ import widemargin as wm
 from tests.device.problems import blobs
 from widemargin.kernels import on_device
 from widemargin.kernels.on_device import DeviceKernel, DeviceMatrix
-from widemargin.solvers.device.ridge import DeviceGram
-from widemargin.solvers.device.rows import DeviceRows
+from widemargin.solvers.gram.on_device import DeviceGram
 from widemargin.solvers.gram.operator import GramOperator
+from widemargin.solvers.kernel.device.rows import DeviceRows
 
 WORKING_SET = 96
 

@@ -6,8 +6,9 @@ import scipy.sparse as sp
 
 from tests.kernels import naive
 from widemargin import InputError
-from widemargin.kernels import RBF, Intersection, Linear, NegChi2, Sigmoid, tiles
+from widemargin.kernels import RBF, Intersection, Linear, NegChi2, Sigmoid
 from widemargin.kernels.base import Definiteness
+from widemargin.kernels.compute import tiles
 
 X = naive.rows(Intersection(), 40, 6, 0.8)
 

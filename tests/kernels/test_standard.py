@@ -6,7 +6,7 @@ from sklearn.metrics import pairwise
 
 from tests.kernels import naive
 from widemargin import InputError, kernels
-from widemargin.kernels import tiles
+from widemargin.kernels.compute import tiles
 
 # Narrow and wide dense rows, and sparse ones, reach different loops. No size is a whole panel.
 LAYOUTS = {"narrow": (7, 1.0), "wide": (203, 0.8), "sparse": (150, 0.1)}

@@ -6,7 +6,7 @@ from sklearn.datasets import make_blobs, make_circles
 from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.maps.circle import cosines_and_sines
 
 X = np.random.default_rng(0).normal(size=(30, 5))

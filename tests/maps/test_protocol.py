@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
 import widemargin as wm
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 
 FEW = {"n_components": 9, "random_state": 0}
 MAPS = [

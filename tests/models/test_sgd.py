@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widemargin as wm
-from widemargin.solvers.linear import stochastic
+from widemargin.solvers.linear.coordinate import stochastic
 
 X, Y = make_classification(2000, 12, n_informative=6, flip_y=0.1, random_state=0)
 X *= np.abs(X) > 0.5

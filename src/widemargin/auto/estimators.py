@@ -23,7 +23,7 @@ from widemargin.auto.matching import is_marked
 from widemargin.auto.request import Request, joined_parameters
 from widemargin.auto.summary import summary_of
 from widemargin.auto.training import Trained, train
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
 from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState

@@ -9,7 +9,7 @@ import numpy as np
 from widemargin.auto.examples import Examples, class_codes
 from widemargin.auto.families import CLASSIFY
 from widemargin.auto.wording import names_text
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.readers.table import TEXT, Table, Texts
 
 _SAMPLE_ROWS = 20_000

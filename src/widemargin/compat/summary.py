@@ -8,7 +8,7 @@ import numpy as np
 from widemargin.compat.predicting import LAPLACE
 from widemargin.compat.problem import Problem
 from widemargin.compat.training import Settings, Trained
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.voting import class_pairs
 
 

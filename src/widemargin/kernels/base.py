@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from widemargin.kernels import tiles
-from widemargin.kernels.evaluator import Evaluator
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import Evaluator
 from widemargin.kernels.operands import as_matrix, check_nonnegative, has_few_digits
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, PreparingEvaluator, Rounding
+from widemargin.kernels.compute.evaluator import Evaluator, Points, PreparingEvaluator, Rounding
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.operands import NegativeValueError, plain_number
 from widemargin.runtime.errors import InputError

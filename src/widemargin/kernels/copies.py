@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.compute.evaluator import row_count
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.equal_rows import first_equals
-from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.layout import to_dense
 from widemargin.runtime.threads import spans
 
 _TILE_VALUES = 1 << 18

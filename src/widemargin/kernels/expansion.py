@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute.intersection_table import IntersectionTable
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.intersection_table import IntersectionTable
 from widemargin.kernels.standard import Intersection
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, Rounding
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.evaluator import Evaluator, Points, Rounding
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
 

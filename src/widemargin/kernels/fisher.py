@@ -15,8 +15,8 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.formulas import EUCLIDEAN, Formula
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.formulas import EUCLIDEAN, Formula
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import checkpoint, spans

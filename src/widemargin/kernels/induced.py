@@ -15,13 +15,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels import formulas, tiles
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.builtin_evaluators import evaluator_for
 from widemargin.kernels.composite import OnColumns, Product, Scaled, Sum
-from widemargin.kernels.evaluator import Evaluator, Points, PreparingEvaluator, Rounding, row_count
+from widemargin.kernels.compute import formulas, tiles
+from widemargin.kernels.compute.builtin_evaluators import evaluator_for
+from widemargin.kernels.compute.evaluator import (
+    Evaluator,
+    Points,
+    PreparingEvaluator,
+    Rounding,
+    row_count,
+)
+from widemargin.kernels.compute.formulas import Formula
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.formulas import Formula
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, Rounding
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import Evaluator, Points, Rounding
 
 
 class Prepared(NamedTuple):

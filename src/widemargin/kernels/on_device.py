@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import formulas
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import Rounding
+from widemargin.kernels.compute import formulas
+from widemargin.kernels.compute.evaluator import Rounding
+from widemargin.kernels.compute.layout import far_centre, sample_rows, to_dense
 from widemargin.kernels.expansion import Expansion
-from widemargin.kernels.layout import far_centre, sample_rows, to_dense
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.devices import Device

@@ -10,9 +10,9 @@ import scipy.sparse as sp
 
 from widemargin.kernels import widths
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.builtin_evaluators import evaluator_for
-from widemargin.kernels.evaluator import Evaluator
-from widemargin.kernels.formulas import (
+from widemargin.kernels.compute.builtin_evaluators import evaluator_for
+from widemargin.kernels.compute.evaluator import Evaluator
+from widemargin.kernels.compute.formulas import (
     CHI2,
     EUCLIDEAN,
     INTERSECTION,
@@ -24,7 +24,7 @@ from widemargin.kernels.formulas import (
     root_decay,
     tanh,
 )
-from widemargin.kernels.layout import far_centre, sample_rows, to_dense
+from widemargin.kernels.compute.layout import far_centre, sample_rows, to_dense
 from widemargin.kernels.operands import plain_number
 from widemargin.runtime.errors import InputError
 

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import formulas, tiles
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.builtin_evaluators import evaluator_for
-from widemargin.kernels.copying import gather, gather_runs
-from widemargin.kernels.evaluator import Distances, Evaluator, Points, Rounding, row_count
+from widemargin.kernels.compute import formulas, tiles
+from widemargin.kernels.compute.builtin_evaluators import evaluator_for
+from widemargin.kernels.compute.copying import gather, gather_runs
+from widemargin.kernels.compute.evaluator import Distances, Evaluator, Points, Rounding, row_count
+from widemargin.kernels.compute.formulas import Formula
+from widemargin.kernels.compute.loops import LINK_BYTES, link_loop
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.formulas import Formula
-from widemargin.kernels.loops import LINK_BYTES, link_loop
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.threads import spans
 

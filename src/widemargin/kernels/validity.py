@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.kernels.base import Definiteness
 from widemargin.kernels.catalogue import as_kernel
-from widemargin.kernels.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute.evaluator import Evaluator, Points, row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.operands import as_matrix, plain_number

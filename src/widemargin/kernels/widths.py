@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels import tiles
-from widemargin.kernels.builtin_evaluators import evaluator_for
-from widemargin.kernels.formulas import Formula
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.builtin_evaluators import evaluator_for
+from widemargin.kernels.compute.formulas import Formula
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.operands import has_few_digits
 from widemargin.protocol.inputs import check_features, unchanged_on_failure
 from widemargin.protocol.parameters import check_resources

@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
-from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import Precomputed, take_rows
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.operands import as_matrix
 from widemargin.maps.base import new_array, result_type
 from widemargin.protocol.parameters import check_choice

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import BY_NAME, as_kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import ExpChi2
 from widemargin.maps.base import FeatureMap, result_type

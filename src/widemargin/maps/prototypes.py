@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.formulas import EUCLIDEAN, Formula, root
+from widemargin.kernels.compute.formulas import EUCLIDEAN, Formula, root
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.maps.base import FeatureMap, result_type
 from widemargin.maps.landmarks import Comparison, choose_landmarks

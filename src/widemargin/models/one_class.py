@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.svm_base import SupportVectorMachine
 from widemargin.protocol.convergence import warn_if_stopped

@@ -8,7 +8,7 @@ from scipy.special import log_expit, softmax
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.linear.base import (
     NEVER,
     LinearClassifier,
@@ -28,7 +28,14 @@ from widemargin.protocol.state import SavedState
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.progress import monitored
-from widemargin.solvers.linear.stochastic import COUNTERS, LOSSES, Passes, Rule, State, descend
+from widemargin.solvers.linear.coordinate.stochastic import (
+    COUNTERS,
+    LOSSES,
+    Passes,
+    Rule,
+    State,
+    descend,
+)
 from widemargin.solvers.solution import Certificate, Stop
 
 _NO_BOUND = Certificate.of(math.nan, math.nan, "float64", converged=False)

@@ -11,9 +11,9 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import Precomputed, take_rows
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.kernels.standard import CentredLinear, Linear

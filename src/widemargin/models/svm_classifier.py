@@ -9,9 +9,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.copies import find_copies
 from widemargin.kernels.equal_rows import merged, within_classes
-from widemargin.kernels.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.copies import find_copies
 from widemargin.kernels.external import take_rows
-from widemargin.kernels.layout import to_dense
 from widemargin.models.calibration import Calibration
 from widemargin.models.landmarks import Landmarks, seed_of
 from widemargin.models.linear.base import NEVER

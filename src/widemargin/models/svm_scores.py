@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.on_device import expansion_on
 from widemargin.kernels.standard import Linear
 from widemargin.models.voting import class_pairs

@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import column_or_1d
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.landmarks import wants_landmarks
 from widemargin.models.sharded.posing import standing_in

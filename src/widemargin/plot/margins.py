@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.auto.anatomy import cost_rule_of, steps_of, threshold_rule_of, transformed
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.voting import class_pairs
 from widemargin.plot import inputs
 

@@ -14,7 +14,7 @@ from scipy.ndimage import distance_transform_edt, gaussian_filter
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.auto.anatomy import steps_of
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.plot import inputs, style, text
 from widemargin.plot.margins import Machine
 from widemargin.protocol.parameters import check_number

@@ -7,7 +7,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import as_kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import Polynomial
 from widemargin.protocol.inputs import check_features

@@ -10,7 +10,7 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import get_tags, indexable
 
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number, check_resources
 from widemargin.protocol.partitions import is_elsewhere

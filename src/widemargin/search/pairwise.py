@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import clone
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import CentredLinear, Linear
 from widemargin.kernels.validity import is_semidefinite_on

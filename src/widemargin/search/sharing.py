@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.tabulated import Table, Tabulated
 from widemargin.protocol.inputs import check_sample_weight

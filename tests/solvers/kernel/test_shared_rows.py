@@ -7,7 +7,8 @@ from sklearn.svm import SVC as LibsvmSVC
 
 from tests import oracles
 from widemargin import SVC
-from widemargin.kernels import RBF, packed, tiles
+from widemargin.kernels import RBF
+from widemargin.kernels.compute import packed, tiles
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.solvers.kernel.class_rows import ClassRows

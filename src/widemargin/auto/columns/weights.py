@@ -12,7 +12,7 @@ from scipy.linalg import solve
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.state import SavedState
 from widemargin.runtime.threads import checkpoint, single_threaded_blas

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.bayes.gaussians import EmOptions, Gaussians, fit_gaussians, fit_mixtures
 from widemargin.models.bayes.histogram import MAX_BINS, Histograms
 from widemargin.models.bayes.kde import KernelDensities

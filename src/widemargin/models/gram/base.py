@@ -11,9 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.catalogue import as_kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import FunctionKernel, Precomputed, take_rows
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.on_device import DeviceMatrix, expansion_on
 from widemargin.kernels.standard import CentredLinear, Linear, Polynomial
 from widemargin.models.on_device import training_matrix
@@ -25,7 +25,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, thread_count
 from widemargin.runtime.memory import cache_budget, require_table
 from widemargin.runtime.threads import single_threaded_blas, spans
-from widemargin.solvers.device.ridge import DeviceGram
+from widemargin.solvers.gram.on_device import DeviceGram
 from widemargin.solvers.gram.operator import GramOperator
 
 _MOST_BY_DEFAULT = 3 << 30

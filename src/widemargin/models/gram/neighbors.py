@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.induced import NeighbourSearch
 from widemargin.models.gram.base import GramModel

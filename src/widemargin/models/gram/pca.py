@@ -10,7 +10,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.protocol.convergence import warn_if_stopped

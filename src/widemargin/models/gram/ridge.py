@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.models.landmarks import Landmarks, wants_landmarks
@@ -29,8 +29,8 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_class_tables
 from widemargin.runtime.progress import Monitor, monitored
-from widemargin.solvers.device.ridge import DeviceGram, DeviceLadder
 from widemargin.solvers.gram import ridge
+from widemargin.solvers.gram.on_device import DeviceGram, DeviceLadder
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.landmarks import ridge as landmark_ridge
 from widemargin.solvers.linear.losses import Loss

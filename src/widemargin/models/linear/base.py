@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.sharded.posing import Shards, standing_in
 from widemargin.protocol.inputs import Labels, check_features, unchanged_on_failure
 from widemargin.protocol.parameters import check_flags, check_number, check_resources, is_left_out
@@ -23,8 +23,8 @@ from widemargin.runtime.memory import require_class_tables, require_memory, requ
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.design import TILE
 from widemargin.solvers.linear.parts import without_idle_rows
+from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
 

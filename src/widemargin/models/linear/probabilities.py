@@ -16,8 +16,8 @@ from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.folds import FOLDS, aligned, deal_folds, near_rows
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.design import TILE
 from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 

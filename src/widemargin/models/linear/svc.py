@@ -22,8 +22,8 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.design import TILE
 from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 

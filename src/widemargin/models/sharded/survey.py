@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
-from widemargin.solvers.linear.design import TILE
+from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.sharded.sources import Shard, Source
 
 

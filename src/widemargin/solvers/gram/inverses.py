@@ -15,7 +15,7 @@ import scipy.linalg
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.gram.eigen import eigenpairs
 from widemargin.solvers.gram.operator import GramOperator
-from widemargin.solvers.linear import lapack
+from widemargin.solvers.numerics import lapack
 
 PIVOTS = 128
 _COLUMNS = 4096  # of the low-rank factor, for one task

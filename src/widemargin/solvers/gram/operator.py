@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
+from widemargin.kernels.compute import tiles
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import TooLargeError, in_words, require_memory

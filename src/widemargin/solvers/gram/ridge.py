@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.base import Definiteness
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.progress import Monitor, log_progress
 from widemargin.runtime.threads import single_threaded_blas

@@ -71,7 +71,7 @@ def solve(
     """
     shared = {} if shared is None else shared
     if isinstance(program.matrix, DeviceMatrix):
-        from widemargin.solvers.device import block as on_device  # which builds on `Run`
+        from widemargin.solvers.kernel.device import block as on_device  # which builds on `Run`
 
         return on_device.solve(program.matrix, program, effort, start, shared)
     return Run(program, effort, start, shared).solve()

@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.kernels import tiles
-from widemargin.kernels.copying import copy_lines
-from widemargin.kernels.evaluator import Columns, Evaluator, Points
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.copying import copy_lines
+from widemargin.kernels.compute.evaluator import Columns, Evaluator, Points
 
 _WIDEST_PANEL = 32  # points
 

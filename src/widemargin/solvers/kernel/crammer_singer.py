@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
+from widemargin.kernels.compute import tiles
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.jit import jit

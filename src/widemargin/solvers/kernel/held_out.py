@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels import tiles
+from widemargin.kernels.compute import tiles
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.solvers.folds import FOLDS, aligned

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
-from widemargin.kernels.copying import gather
-from widemargin.kernels.evaluator import Columns, Evaluator, Points
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.copying import gather
+from widemargin.kernels.compute.evaluator import Columns, Evaluator, Points
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
-from widemargin.kernels.evaluator import Evaluator, Points
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import Evaluator, Points
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item
 from widemargin.solvers.kernel.smo import OVERHANG

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.kernels.square import Square, row_start
+from widemargin.kernels.compute.square import Square, row_start
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import (
     aligned_empty,

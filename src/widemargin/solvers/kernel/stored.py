@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.compute.square import Square, row_start
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.kernels.square import Square, row_start
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item
 from widemargin.runtime.threads import checkpoint

@@ -14,14 +14,14 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf, dtrtri
 
-from widemargin.kernels import tiles
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import Evaluator, Points, row_count
 from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import single_threaded_blas
-from widemargin.solvers.linear import lapack
+from widemargin.solvers.numerics import lapack
 
 _LEAST_PIVOT = 1e-12  # the share of a landmark's squared norm that the earlier ones must leave
 _INDEFINITE = 1e-3  # a share so far below zero is no rounding error

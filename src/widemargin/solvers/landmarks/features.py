@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.solvers.landmarks.basis import Basis
-from widemargin.solvers.linear.design import Design, Recomputed, fold, shared_out
+from widemargin.solvers.linear.primal.design import Design, Recomputed, fold, shared_out
 from widemargin.solvers.linear.problem import LinearProblem
 
 _TILE_ROWS = 512

@@ -22,12 +22,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtpqrt
 
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
 from widemargin.solvers.landmarks.basis import Basis
-from widemargin.solvers.linear import lapack
-from widemargin.solvers.linear.design import require_finite
+from widemargin.solvers.linear.primal.design import require_finite
+from widemargin.solvers.numerics import lapack
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
 _TILE_ROWS = 1024

@@ -8,18 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.linear import (
-    crammer_singer,
-    hard_margin,
-    l1,
-    newton,
-    nonnegative,
-    normal_equations,
-    sparse_l2,
-    wide,
-)
+from widemargin.solvers.linear.coordinate import crammer_singer, hard_margin, l1, sparse_l2
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined, start_of
+from widemargin.solvers.linear.primal import newton, nonnegative, normal_equations, wide
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, LinearProblem
 from widemargin.solvers.solution import Solution, Stop
 

@@ -26,11 +26,11 @@ import numpy as np
 from widemargin.runtime.progress import log_progress
 from widemargin.runtime.threads import single_threaded_blas, spans
 from widemargin.solvers.linear import duality, losses
-from widemargin.solvers.linear.design import require_finite
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined
+from widemargin.solvers.linear.primal.design import require_finite
+from widemargin.solvers.linear.primal.risks import Risk
 from widemargin.solvers.linear.problem import Effort, Intercept
-from widemargin.solvers.linear.risks import Risk
 from widemargin.solvers.sharded import steps, sums
 from widemargin.solvers.sharded.sources import Source
 from widemargin.solvers.sharded.sums import Derivatives, Point, Recipe

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 
 from widemargin.runtime.progress import Monitor
-from widemargin.solvers.linear import lapack
 from widemargin.solvers.linear.losses import CURVED, Loss
+from widemargin.solvers.numerics import lapack
 from widemargin.solvers.sharded import sums
 from widemargin.solvers.sharded.sources import Source
 from widemargin.solvers.sharded.sums import Point

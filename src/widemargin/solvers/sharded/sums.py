@@ -13,10 +13,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.runtime.threads import checkpoint, spans
-from widemargin.solvers.linear import lapack, losses
+from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.primal.risks import Risk, SoftmaxRisk
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
-from widemargin.solvers.linear.risks import Risk, SoftmaxRisk
+from widemargin.solvers.numerics import lapack
 from widemargin.solvers.sharded.sources import Shard
 
 _TILE = 1 << 18  # values

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import RBF, Exponential, Polynomial, Sigmoid
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.errors import ModelFileError

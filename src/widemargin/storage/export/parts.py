@@ -13,7 +13,7 @@ from widemargin.auto.anatomy import steps_of
 from widemargin.auto.steps import FileInput
 from widemargin.auto.target_scaler import TargetScaler
 from widemargin.decision.threshold import ThresholdClassifier
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.standard import Linear, Polynomial
 from widemargin.models.svm_scores import Scorer, linear_weights
 from widemargin.runtime.errors import ModelFileError

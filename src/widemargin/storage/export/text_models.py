@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 from widemargin.auto.columns.encoder import TableEncoder
 from widemargin.auto.wording import names_text
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import RBF, Linear
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.voting import class_pairs

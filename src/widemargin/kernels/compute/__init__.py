@@ -1,0 +1,1 @@
+"""How kernel values are computed: evaluators, the layout of rows, and the compiled loops."""

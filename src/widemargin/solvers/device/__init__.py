@@ -1,1 +1,0 @@
-"""The kernel solvers on a GPU: what holds or touches all the rows, in the array API."""

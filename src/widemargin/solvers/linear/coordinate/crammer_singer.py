@@ -1,0 +1,202 @@
+"""The multiclass hinge of Crammer and Singer (2001), dense or sparse:
+
+    minimise  l2/2 sum_k |w_k|^2 + sum_i costs_i max_k (f_ik + [k != y_i] - f_iy)
+
+In the dual, each row has K coefficients that sum to zero: its own class's is at most its cost, and
+the others are at most zero. A sweep solves for one row at a time by a projection (Keerthi and
+others 2008), over the few classes that compete for it. `dual_descent` runs the sweeps until the
+relative duality gap is `tol`, or hands over to Newton's method. The intercept is never free.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.runtime import simd
+from widemargin.runtime.jit import borrowing, jit
+from widemargin.solvers.linear.coordinate.bounds import Bracket, solve_outputs
+from widemargin.solvers.linear.coordinate.dual_descent import (
+    ROW_COST,
+    SETTLED,
+    Agenda,
+    Coupling,
+    Descent,
+    Quota,
+    next_row,
+    plan_sweep,
+)
+from widemargin.solvers.linear.coordinate.envelopes import project
+from widemargin.solvers.linear.coordinate.line_design import LineDesign
+from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, add, dot, length
+from widemargin.solvers.linear.problem import Effort, LinearProblem
+from widemargin.solvers.solution import Solution
+
+_CACHE_LINE = 64
+
+
+def solve(problem: LinearProblem, effort: Effort) -> Solution:
+    design = LineDesign.of_rows(problem, effort.threads)
+    return solve_outputs(lambda bracket: _ClassDescent(bracket).run(), design, problem, effort)
+
+
+class _Rivals(NamedTuple):
+    """Row i is swept over `classes[i, :counts[i]]`: its own, then others in increasing order."""
+
+    classes: np.ndarray
+    counts: np.ndarray
+
+
+class _ClassDescent(Descent):
+    """Sweeps work on a `table` of the weights: by class for dense rows, and by feature for sparse.
+
+    Sparse sweeps wait on memory, so there one cache line serves many classes, in float32 if safe.
+    """
+
+    def __init__(self, bracket: Bracket) -> None:
+        self.own = bracket.targets > 0
+        duals = np.where(self.own, 0, np.minimum(bracket.first_duals, 0))
+        duals -= self.own * duals.sum(axis=0)
+        mass = duals.max(axis=0)
+        duals *= np.minimum(1, bracket.costs / np.where(mass > 0, mass, 1))
+        super().__init__(bracket, bracket.design.squared_norms(), np.asfortranarray(duals))
+
+    def unsettled(self, scores: np.ndarray) -> np.ndarray:
+        raised, used = scores + ~self.own, self.duals != 0
+        level = np.min(raised, axis=0, where=used | self.own & ~used.any(axis=0), initial=math.inf)
+        chosen = used | self.own | (raised >= level - self.reach)
+        rank = np.ascontiguousarray((2 - self.own - chosen.astype(np.int8)).T)
+        classes = np.argsort(rank, axis=1, kind="stable").astype(np.int32)
+        self.rivals = _Rivals(classes, chosen.sum(axis=0))
+        self.table = self.weights
+        if self.bracket.design.lines.indices is not None:
+            single = self.bracket.effort.tol >= 1e-6 and 1e-9 < self.coupling.stiffness.max() < 1e9
+            self.table = _by_feature(self.weights, np.dtype(np.float32 if single else np.float64))
+        return (self.rivals.counts > 1) & (self.bracket.costs[0] > 0)
+
+    def sweep(self, agenda: Agenda, limits: Quota) -> Quota:
+        lines, state = self.bracket.design.lines, (self.duals.T, self.table, self.intercepts)
+        costs = self.bracket.costs[0]
+        return _sweep_classes(lines, costs, self.coupling, self.rivals, agenda, limits, *state)
+
+
+def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The transpose, with each row padded to whole cache lines."""
+    classes, features = weights.shape
+    width = classes + -classes % (_CACHE_LINE // dtype.itemsize)
+    table = simd.aligned_empty(features * width, dtype).reshape(features, width)
+    table[:, :classes], table[:, classes:] = weights.T, 0
+    return table
+
+
+@borrowing
+@jit(inline=True, fastmath=SUMS)
+def _score(
+    lines: Lines, indices: Any, row: int, classes: np.ndarray, table: np.ndarray, out: np.ndarray
+) -> None:
+    """Set `out[k]` to the row's product with the weights of class k, for `classes` at least."""
+    if indices is None:
+        for k in classes:
+            out[k] = dot(lines, row, table[k])
+        return
+    width, lanes, done = table.shape[1], simd.lane_count(simd.zeros(table, _CACHE_LINE)), -1
+    for k in classes:
+        first = k - k % lanes
+        if first == done or (done >= 0 and first == classes[0] - classes[0] % lanes):
+            continue
+        total, done = simd.zeros(table, _CACHE_LINE), first
+        for entry in range(lines.starts[row], lines.stops[row]):
+            block = simd.load(table, np.int64(indices[entry]) * width + first, _CACHE_LINE)
+            total = total + block * lines.values[entry]
+        simd.store(out, first, total)
+
+
+@borrowing
+@jit(inline=True, fastmath=SUMS)
+def _move(
+    lines: Lines, indices: Any, row: int, classes: np.ndarray, table: np.ndarray, by: np.ndarray
+) -> None:
+    """Add `by[k]` times the row to the weights of class k. It is zero outside `classes`."""
+    if indices is None:
+        for k in classes:
+            if by[k] != 0:
+                add(lines, row, by[k], table[k])
+        return
+    width = table.shape[1]
+    for k in classes:
+        if by[k] == 0:
+            continue
+        nothing = simd.zeros(table, _CACHE_LINE)
+        first = k - k % simd.lane_count(nothing)
+        factors = simd.load(by, first, _CACHE_LINE)
+        simd.store(by, first, nothing)
+        for entry in range(lines.starts[row], lines.stops[row]):
+            place = np.int64(indices[entry]) * width + first
+            block = simd.load(table, place, _CACHE_LINE)
+            simd.store(table, place, block + factors * lines.values[entry])
+
+
+@jit(fastmath=SUMS)
+def _sweep_classes(
+    lines: Lines,
+    costs: np.ndarray,
+    coupling: Coupling,
+    rivals: _Rivals,
+    agenda: Agenda,
+    limits: Quota,
+    duals: np.ndarray,
+    table: np.ndarray,
+    intercepts: np.ndarray,
+) -> Quota:
+    """`duals` is (n, K). An unused class is dropped from a row once it is `reach` behind."""
+    made, spent, value, size = 0, 0, 0.0, len(intercepts)
+    point, raised, totals = np.empty(size), np.empty(size), np.zeros(size)
+    by_class = np.zeros(size + _CACHE_LINE, table.dtype)
+    for row in range(len(costs)):
+        for k in range(size):
+            totals[k] += duals[row, k]
+            value += max(duals[row, k], 0.0)
+    while True:
+        while agenda.counts[1]:
+            if spent >= limits.cost:
+                return Quota(made, spent, np.inf)
+            row, reach = next_row(agenda, lines), agenda.reach[0]
+            count, cost = rivals.counts[row], costs[row]
+            classes = rivals.classes[row, :count]
+            step = min(1 / coupling.stiffness[row], 1e6 * cost)  # an empty row has no stiffness
+            spent += count * (length(lines, row) + ROW_COST)
+            _score(lines, lines.indices, row, classes, table, by_class)
+            top, slack = -np.inf, 0.0
+            for m, k in enumerate(classes):
+                raised[m] = by_class[k] + intercepts[k] + (m > 0)
+                point[m] = duals[row, k] - step * (raised[m] - raised[0])
+                top = max(top, raised[m])
+            project(point, count, 0, cost)
+            value += point[0] - duals[row, classes[0]]
+            level = raised[0] if point[0] < cost else np.inf
+            by_class[:] = 0
+            for m, k in enumerate(classes):
+                slack += (cost * (m == 0) - duals[row, k]) * (top - raised[m])
+                move, duals[row, k] = point[m] - duals[row, k], point[m]
+                by_class[k] = move * coupling.inverse_l2
+                intercepts[k] += coupling.rate * move
+                totals[k] += move
+                if point[m] < 0:
+                    level = min(level, raised[m])
+            _move(lines, lines.indices, row, classes, table, by_class)
+            kept = 1
+            for m in range(1, count):
+                if point[m] < 0 or raised[m] >= level - reach:
+                    classes[kept] = classes[m]
+                    kept += 1
+            at_corner = (
+                kept == 2 and point[0] == cost and raised[0] < level - reach and top == level
+            )
+            rivals.counts[row], agenda.slack[row] = kept, slack
+            agenda.violation[row] = SETTLED if kept == 1 or at_corner else top - level
+        for k in range(size):
+            intercepts[k] += coupling.rate * (totals[k] - coupling.intercept_l2 * intercepts[k])
+        made, spent = made + 1, spent + 2 * agenda.counts[0] + ROW_COST
+        gap = plan_sweep(agenda, value)
+        if made >= limits.sweeps or not gap > limits.gap:
+            return Quota(made, spent, gap)

@@ -1,0 +1,1 @@
+"""The numerical tools that the solvers share. They know nothing of losses or kernels."""
