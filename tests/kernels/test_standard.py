@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -6,7 +8,10 @@ from sklearn.metrics import pairwise
 
 from tests.kernels import naive
 from widemargin import InputError, kernels
+from widemargin.kernels import on_device, standard
 from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.formulas import EUCLIDEAN, Formula
+from widemargin.runtime.jit import jit
 
 # Narrow and wide dense rows, and sparse ones, reach different loops. No size is a whole panel.
 LAYOUTS = {"narrow": (7, 1.0), "wide": (203, 0.8), "sparse": (150, 0.1)}
@@ -148,3 +153,20 @@ def test_scale_takes_weights_for_repeats_in_any_order(kind, count):
     X, weights = random.random((count, 4)), random.integers(0, 4, count)
     repeated = random.permutation(np.repeat(X, weights, axis=0))
     assert scale(kind, X, weights.astype(float)) == pytest.approx(scale(kind, repeated), rel=1e-10)
+
+
+@jit(inline=True)
+def cauchy(x, scale, offset, degree):
+    return 1 / (1 + x * scale)
+
+
+@dataclass(frozen=True)
+class Cauchy(standard.FormulaKernel):
+    formula = Formula(EUCLIDEAN, is_distance=True, link=cauchy, scale=0.3)
+
+
+def test_a_new_link_needs_no_other_code_and_is_kept_off_the_gpu():
+    A = naive.rows(Cauchy(), 30, 7)
+    np.testing.assert_allclose(Cauchy()(A), 1 / (1 + 0.3 * cdist(A, A, "sqeuclidean")))
+    with pytest.raises(InputError, match="does not run on a GPU"):
+        on_device.check_device_kernel(Cauchy())

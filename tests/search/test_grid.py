@@ -23,7 +23,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import widemargin as wm
 from widemargin.kernels import tabulated
 from widemargin.kernels.expansion import Expansion
-from widemargin.solvers.kernel import block
+from widemargin.solvers.kernel import dispatch
 
 GRID = {"C": [10, 0.1, 1], "gamma": [0.02, 0.3]}
 # Unlike accuracy, this moves with every decision value.
@@ -219,7 +219,7 @@ def test_float32_does_not_converge_falsely():
 
 def test_a_small_budget_is_kept_and_still_starts_warm(monkeypatch):
     X, y = blobs(3000, classes=2)
-    grid, starts, solve = {"C": [0.5, 1]}, [], block.solve
+    grid, starts, solve = {"C": [0.5, 1]}, [], dispatch.solve
     model = wm.SVC(gamma=0.1, cache_size=4)
     compare(model, grid, X, y, scoring=HINGE, atol=1e-3)
 
@@ -228,7 +228,7 @@ def test_a_small_budget_is_kept_and_still_starts_warm(monkeypatch):
             starts.append(start.beta.any())
         return solve(program, effort, start, *rest)
 
-    monkeypatch.setattr(block, "solve", watched)
+    monkeypatch.setattr(dispatch, "solve", watched)
     tracemalloc.start()
     wm.GridSearchCV(model, grid, cv=3, refit=False).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -1,43 +1,19 @@
 """Kernels by name, for estimators, the command line and the model file."""
 
 import dataclasses
-from typing import Any
 
-from widemargin.kernels import composite, standard
-from widemargin.kernels.base import Kernel
+from widemargin.kernels import standard
+from widemargin.kernels.base import Kernel, OnColumns, Product, Scaled, Sum
 from widemargin.kernels.external import FunctionKernel, Precomputed
 from widemargin.kernels.fisher import Fisher
 from widemargin.runtime.errors import InputError
 
-BY_NAME: dict[str, type[Kernel]] = {
-    "linear": standard.Linear,
-    "poly": standard.Polynomial,
-    "rbf": standard.RBF,
-    "sigmoid": standard.Sigmoid,
-    "laplacian": standard.Laplacian,
-    "exponential": standard.Exponential,
-    "cosine": standard.Cosine,
-    "hellinger": standard.Hellinger,
-    "intersection": standard.Intersection,
-    "additive_chi2": standard.AdditiveChi2,
-    "neg_chi2": standard.NegChi2,
-    "exp_chi2": standard.ExpChi2,
-    "chi2": standard.ExpChi2,
-    "angular": standard.Angular,
-    "precomputed": Precomputed,
-}
-
-_UNNAMED: list[Any] = [
-    Fisher,
-    composite.Sum,
-    composite.Product,
-    composite.Scaled,
-    composite.OnColumns,
-]
+BY_NAME: dict[str, type[Kernel]] = {**standard.BY_NAME, "precomputed": Precomputed}
+_UNNAMED: list[type[Kernel]] = [Fisher, Sum, Product, Scaled, OnColumns]
 SAVEABLE: dict[str, type[Kernel]] = {k.__name__: k for k in (*BY_NAME.values(), *_UNNAMED)}
 
 
-def as_kernel(kernel: Any, **parameters: Any) -> Kernel:
+def as_kernel(kernel: object, **parameters: object) -> Kernel:
     """The kernel that an estimator's `kernel` stands for.
 
     A name takes whichever of `parameters` (gamma, degree, coef0) it has. An object ignores them.

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.compute import tiles
@@ -14,10 +14,13 @@ from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import Intersection
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Data, Index, Matrix
 
 _TILE_COLUMNS = 1024
 _MOST_SUMS = 1 << 20  # held for one tile of queries
 _TABLE_QUERIES = 1024
+
+Finish = Callable[[np.ndarray], np.ndarray]
 
 
 class Expansion:
@@ -37,10 +40,10 @@ class Expansion:
     def __init__(
         self,
         kernel: Kernel,
-        vectors: Any,
+        vectors: Matrix,
         coef: np.ndarray,
         group_sizes: Sequence[int],
-        dtype: Any,
+        dtype: DTypeLike,
         *,
         tiled: bool = False,
     ) -> None:
@@ -58,10 +61,9 @@ class Expansion:
         is_matrix = isinstance(kernel, Precomputed)
         self._points = evaluator.points(None, vectors) if is_matrix else evaluator.points(vectors)
         self._coef = np.ascontiguousarray(coef, np.float64 if self._shape == (1, 1) else dtype)
-        ends = list(itertools.accumulate(map(int, group_sizes), initial=0))
-        self._groups = list(itertools.pairwise(ends))
+        self._ends = np.cumsum([0, *group_sizes]).tolist()
 
-    def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
+    def evaluate(self, X: Data, finish: Finish, threads: int) -> np.ndarray:
         """Join `finish(sums)` over tiles of X, where `sums` is (groups, queries, columns)."""
         count, evaluator = row_count(X), self._evaluator
         groups, columns = self._shape
@@ -80,14 +82,14 @@ class Expansion:
         results = tiles.run_tiles(evaluator, lambda p: finish(self._sums(X, p)), parts, threads)
         return results[0] if len(results) == 1 else np.concatenate(results)
 
-    def _look_up(self, X: Any, rows: slice) -> np.ndarray:
+    def _look_up(self, X: Data, rows: slice) -> np.ndarray:
         assert self._table is not None
         sums = self._table.sums(X[rows])
         if not np.isfinite(sums).all():
             raise _overflow(rows.start + int(np.isfinite(sums).all(axis=(0, 2)).argmin()))
         return sums
 
-    def _sums(self, X: Any, rows: Any) -> np.ndarray:
+    def _sums(self, X: Data, rows: Index) -> np.ndarray:
         evaluator = self._evaluator
         assert evaluator is not None
         with np.errstate(over="ignore", invalid="ignore"):
@@ -109,12 +111,19 @@ class Expansion:
         for part in spans(len(self._points), _TILE_COLUMNS):
             checkpoint()
             block = evaluator.new_block(queries, self._points[part])
-            for group, (start, stop) in enumerate(self._groups):
-                start, stop = max(start, part.start), min(stop, part.stop)
-                if start < stop:
-                    own = block[:, start - part.start : stop - part.start]
-                    sums[group] += own @ self._coef[start:stop]
+            add_group_sums(sums, block, part, self._coef, self._ends)
         return sums
+
+
+def add_group_sums(
+    sums: np.ndarray, block: np.ndarray, part: slice, coef: np.ndarray, ends: list[int]
+) -> None:
+    """`block` has the kernel values of a `part` of the vectors. The arrays may be a device's."""
+    for group, (start, stop) in enumerate(itertools.pairwise(ends)):
+        start, stop = max(start, part.start), min(stop, part.stop)
+        if start < stop:
+            own = block[:, start - part.start : stop - part.start]
+            sums[group, ...] += own @ coef[start:stop, :]
 
 
 def _overflow(row: int) -> InputError:

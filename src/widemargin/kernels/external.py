@@ -5,42 +5,39 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
+from numpy.typing import ArrayLike, DTypeLike
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.compute.evaluator import Evaluator, Points, Rounding
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Data, issparse
 
 _SIZE_SAMPLE = 16
 
 
-class _External(Kernel):
-    @property
-    def definiteness(self) -> Definiteness:
-        return Definiteness.UNKNOWN
-
-
 @dataclass(frozen=True)
-class FunctionKernel(_External):
+class FunctionKernel(Kernel):
     """`function(A, B)` returns the block. It is called from one thread, on the rows needed."""
 
-    function: Callable[[Any, Any], Any]
+    function: Callable[..., ArrayLike]
 
-    @property
-    def takes_objects(self) -> bool:
-        return True
+    definiteness = Definiteness.UNKNOWN
+    takes_objects = True
 
-    def bind(self, X: Any, dtype: Any) -> Evaluator:
+    def bind(self, X: Data, dtype: DTypeLike) -> Evaluator:
         return _FunctionEvaluator(self.function, np.dtype(dtype))
 
 
 @dataclass(frozen=True)
-class Precomputed(_External):
+class Precomputed(Kernel):
     """Each row holds a sample's kernel values with every training sample."""
 
-    def bind(self, X: Any, dtype: Any) -> Evaluator:
+    definiteness = Definiteness.UNKNOWN
+    _takes_values = True
+
+    def bind(self, X: Data, dtype: DTypeLike) -> Evaluator:
         return _MatrixEvaluator(np.dtype(dtype))
 
 
@@ -65,7 +62,7 @@ class _FunctionEvaluator(_ExternalEvaluator):
     concurrent = False
     largest_tile = 512
 
-    def __init__(self, function: Callable[[Any, Any], Any], dtype: np.dtype) -> None:
+    def __init__(self, function: Callable[..., ArrayLike], dtype: np.dtype) -> None:
         self._function, self.dtype = function, dtype
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
@@ -92,7 +89,7 @@ class _MatrixEvaluator(_ExternalEvaluator):
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
         with np.errstate(over="ignore"):
-            if sp.issparse(a.store):
+            if issparse(a.store):
                 out[...] = a.store[a.index][:, b.index].toarray()
                 return
             for part in spans(len(a), 256):

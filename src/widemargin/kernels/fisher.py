@@ -14,12 +14,14 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from widemargin.kernels.compute.formulas import EUCLIDEAN, Formula
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import checkpoint, spans
+from widemargin.runtime.types import Matrix, Sparse, issparse
 
 _TILE_VALUES = 1 << 17
 _NEGLIGIBLE = 1e-20  # posteriors below this are 0, so that scores are often sparse
@@ -28,13 +30,28 @@ _FARTHEST = 1e60  # standard deviations, so that no product of scores overflows
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fisher(FormulaKernel):
-    """Rows are alike if they would pull a mixture's parameters the same way.
+    """The Fisher kernel of a diagonal Gaussian mixture.
 
-    Args:
-        weights: (components,), positive. They are scaled to add up to 1.
-        means: (components, features).
-        variances: (components, features), positive.
-        means_only: Leave out the gradient in the standard deviations.
+    Rows are alike if they would pull the mixture's parameters the same way. The kernel is the inner
+    product of their `scores`. `from_mixture` makes one from a fitted mixture.
+
+    Parameters
+    ----------
+    weights : array of shape (components,)
+        The components' weights, which are positive. They are scaled to add up to 1.
+    means : array of shape (components, features)
+        The components' means.
+    variances : array of shape (components, features)
+        The components' variances, which are positive.
+    means_only : bool, default=False
+        Whether to leave out the gradient in the standard deviations.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> k = wm.kernels.Fisher(weights=[1], means=[[0]], variances=[[1]])
+    >>> k([[2]], [[1], [3]]).round(3)
+    array([[ 2., 18.]])
     """
 
     weights: Any
@@ -43,8 +60,9 @@ class Fisher(FormulaKernel):
     means_only: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("weights", "means", "variances"):
-            object.__setattr__(self, name, _frozen(name, getattr(self, name)))
+        for name, values in self.get_params().items():
+            if name != "means_only":
+                object.__setattr__(self, name, _frozen(name, values))
         shapes = self.weights.shape, self.means.shape, self.variances.shape
         if self.means.ndim != 2 or shapes != (shapes[1][:1], shapes[1], shapes[1]):
             raise InputError(
@@ -57,8 +75,31 @@ class Fisher(FormulaKernel):
             raise InputError(f"means_only must be True or False; got {self.means_only!r}.")
 
     @classmethod
-    def from_mixture(cls, mixture: Any, means_only: bool = False) -> Self:
-        """From a fitted diagonal mixture: one of `BayesClassifier.mixtures_`, or scikit-learn's."""
+    def from_mixture(cls, mixture: object, means_only: bool = False) -> Self:
+        """The Fisher kernel of a fitted mixture.
+
+        Parameters
+        ----------
+        mixture : object
+            A Gaussian mixture with diagonal or spherical covariances: scikit-learn's, or one of
+            `BayesClassifier.mixtures_`.
+        means_only : bool, default=False
+            Whether to leave out the gradient in the standard deviations.
+
+        Returns
+        -------
+        Fisher
+            The kernel, with its own copy of the mixture's parameters.
+
+        Examples
+        --------
+        >>> import widemargin as wm
+        >>> from sklearn.mixture import GaussianMixture
+        >>> X = [[0, 1], [1, 0], [8, 9], [9, 8]]
+        >>> mixture = GaussianMixture(2, covariance_type="diag", random_state=0).fit(X)
+        >>> wm.kernels.Fisher.from_mixture(mixture)(X).shape
+        (4, 4)
+        """
         names = ("weights", "means", "covariances")
         parts = [getattr(mixture, f"{name}_", getattr(mixture, name, None)) for name in names]
         if any(part is None for part in parts):
@@ -80,21 +121,39 @@ class Fisher(FormulaKernel):
     def formula(self) -> Formula:
         return Formula(EUCLIDEAN, row_map=self._mapped)
 
-    def check(self, X: Any) -> None:
+    def check(self, X: Matrix) -> None:
         if X.shape[1] != self.means.shape[1]:
             raise InputError(
                 f"This Fisher kernel's mixture has {self.means.shape[1]} features, but the data "
                 f"has {X.shape[1]}."
             )
 
-    def scores(self, X: Any) -> np.ndarray:
-        """The rows whose inner products are the kernel: all the means' parts, then the others."""
+    def scores(self, X: ArrayLike | Sparse) -> np.ndarray:
+        """The vectors whose inner products are the kernel.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n, features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, 2 * components * features)
+            The gradients in all the means, and then in the standard deviations. With `means_only`
+            it is half as wide.
+
+        Examples
+        --------
+        >>> import widemargin as wm
+        >>> wm.kernels.Fisher([1], [[0]], [[1]]).scores([[2]]).round(3)
+        array([[2.   , 2.121]])
+        """
         return to_dense(self._mapped(self._operand(X)))
 
-    def _mapped(self, X: Any) -> Any:
+    def _mapped(self, X: Matrix) -> Matrix:
         parts = spans(X.shape[0], max(1, _TILE_VALUES // self.means.size))
         tiles = (self._tile_scores(to_dense(X[part])) for part in parts)
-        if sp.issparse(X):
+        if issparse(X):
             return sp.vstack([sp.csr_array(tile) for tile in tiles], format="csr")
         return np.vstack(list(tiles))
 
@@ -130,7 +189,7 @@ class Fisher(FormulaKernel):
         return hash(repr(self))
 
 
-def _frozen(name: str, values: Any) -> np.ndarray:
+def _frozen(name: str, values: ArrayLike) -> np.ndarray:
     try:
         array = np.array(values, np.float64, order="C")
     except (TypeError, ValueError) as error:

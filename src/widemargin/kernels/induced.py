@@ -11,18 +11,18 @@ where the rows are far from the origin. So rows are ranked by a key that orders 
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from widemargin.kernels.base import Kernel
-from widemargin.kernels.composite import OnColumns, Product, Scaled, Sum
+from widemargin.kernels.base import Composite, Kernel, OnColumns, Product, Scaled, Sum
 from widemargin.kernels.compute import formulas, tiles
 from widemargin.kernels.compute.builtin_evaluators import evaluator_for
+from widemargin.kernels.compute.combination import PartsEvaluator
 from widemargin.kernels.compute.evaluator import (
     Evaluator,
     Points,
-    PreparingEvaluator,
     Rounding,
     row_count,
 )
@@ -32,6 +32,7 @@ from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import checkpoint, spans
+from widemargin.runtime.types import Data, Matrix
 
 _QUERIES, _COLUMNS = 256, 512  # a tile
 
@@ -42,7 +43,7 @@ class NeighbourSearch:
     `diagonal` is k(z, z) for each, and is needed for a precomputed kernel only.
     """
 
-    def __init__(self, kernel: Kernel, rows: Any, diagonal: np.ndarray | None = None) -> None:
+    def __init__(self, kernel: Kernel, rows: Matrix, diagonal: np.ndarray | None = None) -> None:
         self._own: np.ndarray | None = None
         self._peak = None
         if (keys := _squared_distance(kernel)) is None and (decay := _decay(kernel)) is not None:
@@ -56,7 +57,7 @@ class NeighbourSearch:
             self._own = own - self._least_own
 
     def nearest(
-        self, X: Any, count: int, with_distances: bool, threads: int
+        self, X: Data, count: int, with_distances: bool, threads: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Distances (or else keys) and positions, nearest first. Ties go to the earlier row."""
         evaluator, size = self._evaluator, row_count(X)
@@ -97,7 +98,7 @@ class NeighbourSearch:
 class _Key(Kernel):
     formula: Formula
 
-    def bind(self, X: Any, dtype: Any) -> Evaluator:
+    def bind(self, X: Data, dtype: DTypeLike) -> Evaluator:
         return evaluator_for(self.formula, X, dtype)
 
 
@@ -110,7 +111,7 @@ def _squared_distance(kernel: Kernel) -> Kernel | None:
         scale = -2 * formula.scale if formula.is_distance else formula.scale
         return _Key(dataclasses.replace(formula, is_distance=True, scale=scale))
     if isinstance(kernel, Sum | Scaled | OnColumns):
-        parts = {name: _squared_distance(part) for name, part in _parts(kernel).items()}
+        parts = {name: _squared_distance(part) for name, part in kernel.parts.items()}
         return None if None in parts.values() else kernel.with_params(**parts)
     return None
 
@@ -130,8 +131,10 @@ def _decay(kernel: Kernel) -> _Decay | None:
         if formula.link is formulas.root_decay:
             return _Decay(formula.scale * _Key(dataclasses.replace(formula, link=formulas.root)), 1)
         return None
-    parts = [decay for part in _parts(kernel).values() if (decay := _decay(part)) is not None]
-    if len(parts) < len(_parts(kernel)):
+    if not isinstance(kernel, Composite):
+        return None
+    parts = [decay for part in kernel.parts.values() if (decay := _decay(part)) is not None]
+    if len(parts) < len(kernel.parts):
         return None
     if isinstance(kernel, Scaled) and kernel.factor > 0:
         return _Decay(parts[0].key, kernel.factor * parts[0].peak)
@@ -144,35 +147,25 @@ def _decay(kernel: Kernel) -> _Decay | None:
     return None
 
 
-def _parts(kernel: Kernel) -> dict[str, Kernel]:
-    return {name: x for name, x in kernel.get_params(deep=False).items() if isinstance(x, Kernel)}
-
-
 @dataclasses.dataclass(frozen=True)
 class _Mixture(Kernel):
     """The key of a sum of two decaying kernels."""
 
     parts: tuple[_Decay, ...]
 
-    def bind(self, X: Any, dtype: Any) -> Evaluator:
+    def bind(self, X: Data, dtype: DTypeLike) -> Evaluator:
         total = sum(part.peak for part in self.parts)
         shares = [part.peak / total for part in self.parts]
         return _MixtureEvaluator([part.key.bind(X, dtype) for part in self.parts], shares)
 
 
-class _MixtureEvaluator(PreparingEvaluator):
+class _MixtureEvaluator(PartsEvaluator):
     def __init__(self, parts: list[Evaluator], shares: list[float]) -> None:
-        self._parts, self._shares = parts, shares
-        self.dtype, self.cost = parts[0].dtype, sum(part.cost for part in parts)
-
-    def prepare(self, X: Any) -> list[Any]:
-        return [part.points(X).store for part in self._parts]
+        super().__init__(parts)
+        self._shares = shares
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
-        first, second = (
-            part.new_block(Points(a.store[place], a.index), Points(b.store[place], b.index))
-            for place, part in enumerate(self._parts)
-        )
+        first, second = (part.new_block(*points) for part, *points in self._split(a, b))
         farther_share = np.where(first > second, *self._shares)
         excess = np.log1p(farther_share * np.expm1(-np.abs(first - second)))
         out[...] = np.minimum(first, second) - excess
@@ -183,7 +176,7 @@ class _MixtureEvaluator(PreparingEvaluator):
 
 
 @jit
-def _keep_least(block: Any, first: int, keys: Any, found: Any) -> None:
+def _keep_least(block: np.ndarray, first: int, keys: np.ndarray, found: np.ndarray) -> None:
     """Merge each row of `block`, whose columns count from `first`, into its sorted best so far."""
     last = keys.shape[1] - 1
     for row in range(len(block)):

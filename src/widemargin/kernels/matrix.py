@@ -1,13 +1,15 @@
 """A training set's kernel matrix, which is never formed, in either precision."""
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.compute import tiles
 from widemargin.kernels.compute.evaluator import Evaluator, Points, Rounding
+from widemargin.runtime.types import Matrix
 
 
 class Prepared(NamedTuple):
@@ -19,20 +21,20 @@ class Prepared(NamedTuple):
 class KernelMatrix:
     """Sub-problems on any threads share one, so that the rows are prepared once per precision."""
 
-    def __init__(self, kernel: Kernel, X: Any) -> None:
+    def __init__(self, kernel: Kernel, X: Matrix) -> None:
         self.kernel, self.X = kernel, X
         self._evaluators: dict[np.dtype, Evaluator] = {}
         self._prepared: dict[np.dtype, Prepared] = {}
         self._root_errors: dict[np.dtype, np.ndarray] = {}
         self._lock = threading.RLock()
 
-    def evaluator(self, dtype: Any) -> Evaluator:
+    def evaluator(self, dtype: DTypeLike) -> Evaluator:
         with self._lock:
             if (dtype := np.dtype(dtype)) not in self._evaluators:
                 self._evaluators[dtype] = self.kernel.bind(self.X, dtype)
             return self._evaluators[dtype]
 
-    def prepared(self, dtype: Any) -> Prepared:
+    def prepared(self, dtype: DTypeLike) -> Prepared:
         with self._lock:
             if (dtype := np.dtype(dtype)) not in self._prepared:
                 evaluator = self.evaluator(dtype)
@@ -42,10 +44,10 @@ class KernelMatrix:
                 self._prepared[dtype] = Prepared(evaluator, points, rounding.largest())
             return self._prepared[dtype]
 
-    def rounding(self, dtype: Any) -> Rounding:
+    def rounding(self, dtype: DTypeLike) -> Rounding:
         return self.prepared(dtype).rounding
 
-    def root_errors(self, dtype: Any) -> np.ndarray:
+    def root_errors(self, dtype: DTypeLike) -> np.ndarray:
         """For each row a number r, such that the rounding error in K_ij is about r_i r_j."""
         self.prepared(dtype)
         return self._root_errors[np.dtype(dtype)]

@@ -6,21 +6,23 @@ other side become (-2 z, |z|^2, 1), which saves two passes over each tile.
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.compute import formulas
 from widemargin.kernels.compute.evaluator import Rounding
 from widemargin.kernels.compute.layout import far_centre, sample_rows, to_dense
-from widemargin.kernels.expansion import Expansion
+from widemargin.kernels.expansion import Expansion, Finish, add_group_sums
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
+from widemargin.runtime.types import Matrix
 
 _UPLOAD_VALUES = 1 << 22  # in one transfer
 _LARGEST_TILE = 1 << 29  # bytes
@@ -30,22 +32,32 @@ _BUDGET_SHARE = 0.5  # of what the data leaves free, by default
 _QUERIES = 1 << 13  # in one tile
 _MOST_SUMS = 1 << 22  # held for one tile of queries
 _FLOAT32_ERROR = 2e-5  # relative to the largest value; beyond this, predictions are in float64
+# Those of inner products, and those of distances.
+_LINKS = (formulas.scaled, formulas.power, formulas.tanh), (formulas.decay, formulas.root_decay)
 
 
-def check_device_kernel(kernel: Kernel) -> None:
-    if not (isinstance(kernel, FormulaKernel) and kernel.formula.geometry is formulas.EUCLIDEAN):
+def check_device_kernel(kernel: Kernel) -> formulas.Formula:
+    """Its formula, if a GPU can compute that."""
+    formula = kernel.formula if isinstance(kernel, FormulaKernel) else None
+    if not (
+        formula
+        and formula.geometry is formulas.EUCLIDEAN
+        and formula.link in _LINKS[formula.is_distance]
+    ):
         raise InputError(
             f"The {type(kernel).__name__} kernel does not run on a GPU. Those that do are linear, "
             "poly, rbf, sigmoid, exponential, cosine, angular and hellinger. Use device='cpu'."
         )
+    return formula
 
 
 class DeviceKernel:
     """A kernel bound to data, a precision and a device. Its rows and blocks are the device's."""
 
-    def __init__(self, device: Device, kernel: Any, X: Any, dtype: Any) -> None:
-        self.device, self.dtype, self._formula = device, np.dtype(dtype), kernel.formula
-        formula = self._formula
+    def __init__(self, device: Device, kernel: Kernel, X: Matrix, dtype: DTypeLike) -> None:
+        self.device = device
+        self.dtype: np.dtype = np.dtype(dtype)
+        self._formula = formula = check_device_kernel(kernel)
         self._require_room(X.shape)
         sample = to_dense(sample_rows(X)[:256]).astype(np.float64)
         sample = sample if formula.row_map is None else formula.row_map(sample)
@@ -61,7 +73,7 @@ class DeviceKernel:
             with np.errstate(over="ignore"):
                 self._factors = device.upload(factors.astype(dtype))
 
-    def rows(self, X: Any, threads: int) -> tuple[Any, Any]:
+    def rows(self, X: Matrix, threads: int) -> tuple[Any, Any]:
         """X on the device, and each row's |x|^2 there."""
         device, count = self.device, X.shape[0]
         rows, own = (device.empty(shape, self.dtype) for shape in ((count, self.width), (count,)))
@@ -163,14 +175,14 @@ class Resident:
 class DeviceMatrix(KernelMatrix):
     """Uploads its rows once per precision. What it inherits is on the host."""
 
-    def __init__(self, kernel: Kernel, X: Any, device: Device, threads: int) -> None:
+    def __init__(self, kernel: Kernel, X: Matrix, device: Device, threads: int) -> None:
         super().__init__(kernel, X)
         self.device, self._threads = device, threads
         self._residents: dict[np.dtype, Resident] = {}
         is_small = 8 * math.prod(X.shape) <= _AUDIT_SHARE * device.free_memory()
         self._audits_here = device.has_float64 and is_small
 
-    def resident(self, dtype: Any) -> Resident:
+    def resident(self, dtype: DTypeLike) -> Resident:
         with self._lock, self.device.working():
             if (dtype := np.dtype(dtype)) not in self._residents:
                 kernel = DeviceKernel(self.device, self.kernel, self.X, dtype)
@@ -180,11 +192,11 @@ class DeviceMatrix(KernelMatrix):
                 self._residents[dtype] = Resident(kernel, rows, own, errors, rounding.largest())
             return self._residents[dtype]
 
-    def rounding(self, dtype: Any) -> Rounding:
+    def rounding(self, dtype: DTypeLike) -> Rounding:
         is_here = self.device.supports(dtype)
         return self.resident(dtype).rounding if is_here else super().rounding(dtype)
 
-    def root_errors(self, dtype: Any) -> np.ndarray:
+    def root_errors(self, dtype: DTypeLike) -> np.ndarray:
         is_here = self.device.supports(dtype)
         return self.resident(dtype).root_errors if is_here else super().root_errors(dtype)
 
@@ -216,16 +228,16 @@ class DeviceExpansion:
         self,
         device: Device,
         kernel: Kernel,
-        vectors: Any,
+        vectors: Matrix,
         coef: np.ndarray,
         group_sizes: Sequence[int],
-        dtype: Any,
+        dtype: DTypeLike,
     ) -> None:
         self._device, self._arguments = device, (kernel, vectors, coef, group_sizes)
         self._ends, self._columns = np.cumsum([0, *group_sizes]).tolist(), coef.shape[1]
         self._kernel: DeviceKernel | None = None
         self._on_host: Expansion | None = None
-        types = dict.fromkeys(map(np.dtype, (dtype, np.float64))) if len(coef) else {}
+        types = dict.fromkeys([np.dtype(dtype), np.dtype(np.float64)]) if len(coef) else {}
         with device.working():
             for each in filter(device.supports, types):
                 bound = DeviceKernel(device, kernel, vectors, each)
@@ -237,7 +249,7 @@ class DeviceExpansion:
                     self._budget = _BUDGET_SHARE * device.free_memory()
                     break
 
-    def evaluate(self, X: Any, finish: Callable[[np.ndarray], Any], threads: int) -> np.ndarray:
+    def evaluate(self, X: Matrix, finish: Finish, threads: int) -> np.ndarray:
         """As `Expansion.evaluate`, which takes over where the device's types cannot serve."""
         if self._kernel is None:
             return self._evaluate_on_host(X, finish, threads)
@@ -258,14 +270,10 @@ class DeviceExpansion:
         for part in spans(ends[-1], kernel.tile_rows(count, self._budget)):
             checkpoint()
             block = kernel.block(queries, self._vectors[part, :])
-            for group in range(len(ends) - 1):
-                start, stop = max(ends[group], part.start), min(ends[group + 1], part.stop)
-                if start < stop:
-                    own = block[:, start - part.start : stop - part.start]
-                    sums[group, ...] += own @ self._coef[start:stop, :]
+            add_group_sums(sums, block, part, self._coef, ends)
         return device.download(sums).astype(np.float64, copy=False)
 
-    def _evaluate_on_host(self, X: Any, finish: Any, threads: int) -> np.ndarray:
+    def _evaluate_on_host(self, X: Matrix, finish: Finish, threads: int) -> np.ndarray:
         self._on_host = self._on_host or Expansion(*self._arguments, np.float64)
         return self._on_host.evaluate(X, finish, threads)
 

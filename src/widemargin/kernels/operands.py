@@ -2,12 +2,13 @@
 
 import math
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix, Sparse, issparse
 
 
 class NegativeValueError(InputError):
@@ -26,9 +27,9 @@ class NegativeValueError(InputError):
         )
 
 
-def as_matrix(X: Any) -> Any:
+def as_matrix(X: ArrayLike | Sparse) -> Matrix:
     """A finite array or canonical CSR matrix with at least one row and one column."""
-    if sp.issparse(X):
+    if issparse(X):
         X = sp.csr_array(X)
         if not X.has_canonical_format:
             X = X.copy()
@@ -44,29 +45,29 @@ def as_matrix(X: Any) -> Any:
             f"A kernel takes a table of numbers with one row per sample; got shape {X.shape} "
             f"and type {X.dtype}."
         )
-    values = X.data if sp.issparse(X) else X
+    values = X.data if issparse(X) else X
     if values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
         raise InputError("The data holds NaN or infinity, on which no kernel is defined.")
     return X
 
 
-def has_few_digits(X: Any) -> bool:
+def has_few_digits(X: Matrix) -> bool:
     return X.dtype in (np.float32, np.float16)
 
 
-def check_nonnegative(X: Any, kernel_name: str) -> None:
-    values = X.data if sp.issparse(X) else X
+def check_nonnegative(X: Matrix, kernel_name: str) -> None:
+    values = X.data if issparse(X) else X
     if values.size == 0 or values.min() >= 0:
         return
     first = int(np.argmax(values < 0))
-    if sp.issparse(X):
+    if issparse(X):
         row, column = int(np.searchsorted(X.indptr, first, side="right")) - 1, int(X.indices[first])
     else:
         row, column = divmod(first, X.shape[1])
     raise NegativeValueError(kernel_name, row, column, float(X[row, column]))
 
 
-def plain_number(name: str, value: Any, at_least: float = -math.inf) -> float:
+def plain_number(name: str, value: object, at_least: float = -math.inf) -> float:
     if isinstance(value, Real) and math.isfinite(value) and float(value) >= at_least:
         return float(value)
     bound = f" of at least {at_least:g}" if math.isfinite(at_least) else ""

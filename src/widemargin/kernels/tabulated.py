@@ -6,9 +6,9 @@ out, so one table serves every gamma, degree and offset. Any other kernel has a 
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.compute import formulas, tiles
@@ -20,6 +20,7 @@ from widemargin.kernels.compute.loops import LINK_BYTES, link_loop
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Data, Index, Matrix
 
 _LOOKUP_COST = 1.0  # nanoseconds for one value
 _RUN_COST = 0.5  # the same, with the link, for a value in a long run of columns
@@ -32,7 +33,7 @@ _TILE_VALUES = 1 << 17
 class Table:
     """All pairs of rows of X. Rows that are asked for together should be neighbours in `order`."""
 
-    def __init__(self, kernel: Kernel, X: Any, order: np.ndarray, threads: int) -> None:
+    def __init__(self, kernel: Kernel, X: Data, order: np.ndarray, threads: int) -> None:
         self.X, self.order, self.places = X, order, np.argsort(order)
         evaluator = _source(kernel, X)
         self.values = np.empty((len(order), len(order)), evaluator.dtype)
@@ -45,7 +46,7 @@ class Table:
         return _split(kernel.formula)[0] if isinstance(kernel, FormulaKernel) else repr(kernel)
 
     @staticmethod
-    def pays(kernel: Kernel, X: Any, budget: int, sweeps: int) -> bool:
+    def pays(kernel: Kernel, X: Data, budget: int, sweeps: int) -> bool:
         """Whether the table fits, and looking a value up is quicker than computing it.
 
         `sweeps` is the number of kernels that will read all of it in long runs.
@@ -83,12 +84,11 @@ class Tabulated(Kernel):
     def definiteness(self) -> Definiteness:
         return self.kernel.definiteness
 
-    def bind(self, X: Any, dtype: Any) -> Evaluator:
+    def bind(self, X: Data, dtype: DTypeLike) -> Evaluator:
         direct = self.kernel.bind(self.table.X, dtype)
         if direct.dtype.itemsize > self.table.values.itemsize:
             return _ByNumber(direct, self.table.X)
-        is_formula = isinstance(self.kernel, FormulaKernel)
-        link = _split(self.kernel.formula)[1] if is_formula else None  # type: ignore[attr-defined]
+        link = _split(self.kernel.formula)[1] if isinstance(self.kernel, FormulaKernel) else None
         return _Lookup(self.table, link, direct)
 
 
@@ -101,14 +101,14 @@ def _split(formula: Formula) -> tuple[Formula, Formula]:
     return sums, formula
 
 
-def _source(kernel: Kernel, X: Any) -> Evaluator:
+def _source(kernel: Kernel, X: Data) -> Evaluator:
     if isinstance(kernel, FormulaKernel):
         return evaluator_for(_split(kernel.formula)[0], X, np.float32)
     evaluator = kernel.bind(X, np.float32)
     return evaluator if evaluator.concurrent else kernel.bind(X, np.float64)
 
 
-def _numbers(X: Any, rows: Any) -> np.ndarray:
+def _numbers(X: Matrix, rows: Index) -> np.ndarray:
     return X[rows, 0].astype(np.intp)
 
 
@@ -117,11 +117,11 @@ def _run_ends(places: np.ndarray) -> np.ndarray:
 
 
 class _ByNumber(Evaluator):
-    def __init__(self, direct: Evaluator, X: Any) -> None:
+    def __init__(self, direct: Evaluator, X: Data) -> None:
         self._direct, self._X = direct, X
         self.dtype, self.cost, self.largest_tile = direct.dtype, direct.cost, direct.largest_tile
 
-    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+    def points(self, X: Data, rows: Index = slice(None)) -> Points:
         return self._direct.points(self._X, _numbers(X, rows))
 
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
@@ -141,7 +141,7 @@ class _Lookup(Evaluator):
     def __init__(self, table: Table, link: Formula | None, direct: Evaluator) -> None:
         self._table, self._link, self._direct, self.dtype = table, link, direct, direct.dtype
 
-    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+    def points(self, X: Data, rows: Index = slice(None)) -> Points:
         return Points(None, self._table.places[_numbers(X, rows)])
 
     def distances(self, points: Points) -> Distances | None:
@@ -166,8 +166,7 @@ class _Lookup(Evaluator):
             else:
                 gather(values, stride, rows[part], columns, flat)
             if link is not None:
-                tiny = np.finfo(self.dtype).tiny
-                constants = (float(link.scale), float(link.offset), int(link.degree), tiny)
+                constants = link.constants(self.dtype)
                 link_loop(link.link, False)(flat, unused[part], unused[: len(b)], constants, spare)
 
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:

@@ -1,12 +1,13 @@
 """Is a similarity a kernel: symmetric and positive semi-definite on a sample?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from widemargin.kernels.base import Definiteness
+from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.catalogue import as_kernel
 from widemargin.kernels.compute.evaluator import Evaluator, Points, row_count
 from widemargin.kernels.external import Precomputed
@@ -14,6 +15,7 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.operands import as_matrix, plain_number
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
+from widemargin.runtime.types import Matrix, issparse
 
 _TOLERANCE = 1e-6  # the user may have worked in float32
 _QUICK_SAMPLE = 128
@@ -23,12 +25,26 @@ _QUICK_SAMPLE = 128
 class KernelCheck:
     """What `check_kernel` found. It is true if the sample gave no evidence against the kernel.
 
-    Attributes:
-        symmetric: Whether k(x, z) equals k(z, x).
-        positive_semidefinite: Whether the Gram matrix's symmetric part has no negative eigenvalue.
-        conditionally_positive: Whether it has none after centring, which is enough for a model
-            with a free intercept.
-        asymmetry: The largest |k(x, z) - k(z, x)|.
+    Attributes
+    ----------
+    symmetric : bool
+        Whether k(x, z) equals k(z, x).
+    positive_semidefinite : bool
+        Whether the Gram matrix's symmetric part has no negative eigenvalue.
+    conditionally_positive : bool
+        Whether it has none after centring, which is enough for a model with a free intercept.
+    asymmetry : float
+        The largest |k(x, z) - k(z, x)|.
+    min_eigenvalue, max_eigenvalue : float
+        The ends of the spectrum of the Gram matrix's symmetric part.
+    n_samples : int
+        The size of the sample.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> print(wm.kernels.check_kernel("linear", [[1, 0], [0, 2]]))
+    Symmetric and positive semi-definite on 2 samples: eigenvalues from 1 to 4.
     """
 
     symmetric: bool
@@ -54,20 +70,49 @@ class KernelCheck:
 
 
 def check_kernel(
-    kernel: Any, X: Any, *, max_samples: int = 500, tol: float = _TOLERANCE, random_state: Any = 0
+    kernel: Kernel | str | Callable[..., ArrayLike],
+    X: Matrix,
+    *,
+    max_samples: int = 500,
+    tol: float = _TOLERANCE,
+    random_state: int | np.random.Generator | None = 0,
 ) -> KernelCheck:
     """Test a similarity on a random sample of X. A sample can refute a kernel, but not prove one.
 
-    Args:
-        kernel: A function `f(A, B)` that returns a block, a kernel object or a name. With
-            "precomputed", X is the Gram matrix.
-        X: Rows or, for a function, a list of any objects.
-        tol: The relative error in the values that is put down to rounding.
+    Parameters
+    ----------
+    kernel : callable, Kernel or str
+        A function `f(A, B)` that returns a block of values, a kernel object or a name.
+    X : array, sparse matrix or list
+        The rows. A function may take a list of any objects. With "precomputed", X is the Gram
+        matrix.
+    max_samples : int, default=500
+        The most rows that are tested.
+    tol : float, default=1e-6
+        The relative error in the values that is put down to rounding.
+    random_state : int, Generator or None, default=0
+        The seed for the sample.
+
+    Returns
+    -------
+    KernelCheck
+        It is true if the sample's Gram matrix is symmetric and positive semi-definite. Its
+        attributes give the details, and printing it gives a sentence.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> X = [[0.0], [1.0], [3.0]]
+    >>> bool(wm.kernels.check_kernel("rbf", X))
+    True
+    >>> result = wm.kernels.check_kernel("neg_chi2", X)
+    >>> bool(result), result.conditionally_positive
+    (False, True)
     """
     kernel, tol = as_kernel(kernel), plain_number("tol", tol, at_least=0)
     if not isinstance(max_samples, Integral) or max_samples < 2:
         raise InputError(f"max_samples must be a whole number of at least 2; got {max_samples!r}.")
-    if not kernel.takes_objects or hasattr(X, "tocsr"):
+    if not kernel.takes_objects or issparse(X):
         X = as_matrix(X)
     elif not hasattr(X, "shape"):
         X = list(X)

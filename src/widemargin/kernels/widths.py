@@ -1,31 +1,29 @@
 """What `gamma="scale"` means. A row of weight 2 counts as two rows, and row order is immaterial."""
 
 import math
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.kernels.compute import tiles
 from widemargin.kernels.compute.builtin_evaluators import evaluator_for
 from widemargin.kernels.compute.formulas import Formula
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix, issparse
 
 _TILE_VALUES = 1 << 16
 _DISTANCE_SAMPLE = 1000  # distinct rows
 
 
-def inverse_variance(X: Any, weights: np.ndarray, threads: int) -> float:
+def inverse_variance(X: Matrix, weights: np.ndarray, threads: int) -> float:
     """1 / (features * variance of all the entries), as in scikit-learn."""
     count, width = X.shape
-    is_sparse = sp.issparse(X)
     # Moments about one of the values, rather than about zero, survive a large common offset.
-    shift = 0.0 if is_sparse and X.nnz < count * width else float(X[np.argmax(weights > 0), 0])
+    shift = 0.0 if issparse(X) and X.nnz < count * width else float(X[np.argmax(weights > 0), 0])
 
     def moments(part: slice) -> tuple[float, float]:
         with np.errstate(over="ignore", invalid="ignore"):
-            if is_sparse:
+            if issparse(X):
                 starts = X.indptr[part.start : part.stop + 1]
                 values = np.subtract(X.data[starts[0] : starts[-1]], shift, dtype=np.float64)
                 weighted = values * np.repeat(weights[part], np.diff(starts))
@@ -39,7 +37,7 @@ def inverse_variance(X: Any, weights: np.ndarray, threads: int) -> float:
         return _inverse(width * (square - mean**2))
 
 
-def inverse_mean_distance(distance: Formula, X: Any, weights: np.ndarray, threads: int) -> float:
+def inverse_mean_distance(distance: Formula, X: Matrix, weights: np.ndarray, threads: int) -> float:
     """1 / the mean distance between two rows drawn independently."""
     rows, weights = _representatives(X, weights)
     X, weights = X[rows], weights / weights.sum()
@@ -48,7 +46,7 @@ def inverse_mean_distance(distance: Formula, X: Any, weights: np.ndarray, thread
     return _inverse(weights @ tiles.product(evaluator, points, points, weights, threads))
 
 
-def _representatives(X: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _representatives(X: Matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """All distinct rows with their weights, or a systematic sample in an order set by content."""
     rows = np.flatnonzero(weights)
     if len(rows) <= _DISTANCE_SAMPLE:
@@ -62,13 +60,13 @@ def _representatives(X: Any, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return rows[chosen], times.astype(np.float64)
 
 
-def _fingerprints(X: Any) -> np.ndarray:
+def _fingerprints(X: Matrix) -> np.ndarray:
     """A fixed projection of each row, summed in one order for dense and sparse rows alike."""
     prints = np.empty(X.shape[0])
     for part in spans(X.shape[0], max(1, _TILE_VALUES * X.shape[0] // max(X.size, 1))):
-        tile = X[part].tocoo() if sp.issparse(X) else X[part]
-        rows, columns = (tile.row, tile.col) if sp.issparse(X) else np.nonzero(tile)
-        values = tile.data if sp.issparse(X) else tile[rows, columns]
+        tile = X[part].tocoo() if issparse(X) else X[part]
+        rows, columns = (tile.row, tile.col) if issparse(tile) else np.nonzero(tile)
+        values = tile.data if issparse(tile) else tile[rows, columns]
         direction = (columns + 1.0) * (columns * math.sqrt(2) + math.pi) % 1 - 0.5
         prints[part] = np.bincount(rows, values * direction, tile.shape[0])
     return prints

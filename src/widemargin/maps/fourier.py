@@ -165,7 +165,7 @@ def _frequencies(kernel: Any, shape: tuple[int, int], random: np.random.Generato
     """Columns drawn from the kernel's spectrum: Gaussian, or Cauchy for an unsquared distance."""
     weights = random.standard_normal(out=new_array(shape, np.float64))
     if isinstance(kernel, RBF | ExpChi2):
-        weights *= math.sqrt(2 * kernel.gamma)
+        weights *= math.sqrt(2 * float(kernel.gamma))
     else:  # one divisor for each entry gives the Manhattan distance; one for each column, Euclid's
         divisors = random.standard_normal(shape if isinstance(kernel, Laplacian) else shape[1])
         weights *= kernel.gamma

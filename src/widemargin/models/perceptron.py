@@ -24,7 +24,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
 from widemargin.runtime.memory import require_memory, require_table
 from widemargin.runtime.progress import Monitor, monitored
-from widemargin.solvers.perceptron.epochs import History, Rows, Schedule, train
+from widemargin.solvers.perceptron.epochs import History, Schedule, TrainingSet, train
 from widemargin.solvers.perceptron.lbfgs import descend
 from widemargin.solvers.perceptron.network import ACTIVATIONS, Network
 from widemargin.solvers.perceptron.steps import Adam, Moments, Momentum, Rule
@@ -272,7 +272,7 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         self._class_totals = totals if afresh else totals + self._class_totals
         if not np.isfinite(self._class_totals.sum()):
             raise InputError("The weights are too large to be added up; rescale them.")
-        data = Rows(X, codes, weights, *self._split(codes, np.flatnonzero(weights)))
+        data = TrainingSet(X, codes, weights, *self._split(codes, np.flatnonzero(weights)))
         threads = thread_count(self.n_jobs)
         with monitored("MLPClassifier", self.max_time, self.verbose) as monitor:
             if self.solver == "lbfgs" and afresh and not self.early_stopping:
@@ -288,7 +288,7 @@ class MLPClassifier(ClassifierMixin, BaseEstimator):
         return history.stop
 
     def _by_batches(
-        self, network: Network, data: Rows, afresh: bool, threads: int, monitor: Monitor
+        self, network: Network, data: TrainingSet, afresh: bool, threads: int, monitor: Monitor
     ) -> History:
         is_sgd, rate = self.solver == "sgd", float(self.learning_rate_init)
         rule: Rule = Adam(rate, float(self.beta_1), float(self.beta_2), float(self.epsilon))

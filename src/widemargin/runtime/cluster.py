@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
+from types import ModuleType
 from typing import Any
 
 from widemargin.runtime.errors import InputError
@@ -19,7 +20,7 @@ _WORKER_SECONDS = 60.0
 _POLL_SECONDS = 0.1
 
 
-def is_dask(thing: Any) -> bool:
+def is_dask(thing: object) -> bool:
     """Whether this is a Dask array, frame or series."""
     return "dask" in sys.modules and bool(sys.modules["dask"].is_dask_collection(thing))
 
@@ -90,7 +91,7 @@ def worker_threads(client: Any) -> dict[str, int]:
 
 
 def as_finished(
-    client: Any, futures: Iterable[Any], waiting: Callable[[], Any] = lambda: None
+    client: Any, futures: Iterable[Any], waiting: Callable[[], object] = lambda: None
 ) -> Iterator[Any]:
     """The futures' results as they come. `waiting` is called now and then, and may raise."""
     pending, wait = set(futures), sys.modules["distributed"].wait
@@ -111,7 +112,7 @@ def as_finished(
             yield from results
 
 
-def _joined(distributed: Any, address: str) -> Any:
+def _joined(distributed: ModuleType, address: str) -> Any:
     try:
         return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:

@@ -4,10 +4,12 @@ import contextlib
 import importlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.extras import import_extra
@@ -30,7 +32,7 @@ class Device(ABC):
         title: The hardware and the library, for people.
     """
 
-    xp: Any
+    xp: ModuleType
     place: Any
     title: str
     has_float64 = True
@@ -47,27 +49,27 @@ class Device(ABC):
     def upload(self, values: np.ndarray) -> Any:
         return self.xp.asarray(np.ascontiguousarray(values), device=self.place)
 
-    def host_buffer(self, count: int, dtype: Any) -> np.ndarray:
+    def host_buffer(self, count: int, dtype: DTypeLike) -> np.ndarray:
         """For repeated downloads. A GPU's is pinned, so that it is written without a detour."""
         return np.empty(count, dtype)
 
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         return self.xp.empty(shape, dtype=self.type(dtype), device=self.place)
 
-    def zeros(self, shape: tuple[int, ...], dtype: Any) -> Any:
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
         return self.xp.zeros(shape, dtype=self.type(dtype), device=self.place)
 
-    def cast(self, array: Any, dtype: Any) -> Any:
+    def cast(self, array: Any, dtype: DTypeLike) -> Any:
         return self.xp.astype(array, self.type(dtype), copy=False)
 
     def take(self, array: Any, positions: Any, axis: int = 0) -> Any:
         """`positions` are on the device, and none is negative."""
         return self.xp.take(array, positions, axis=axis)
 
-    def type(self, dtype: Any) -> Any:
+    def type(self, dtype: DTypeLike) -> Any:
         return getattr(self.xp, np.dtype(dtype).name)
 
-    def supports(self, dtype: Any) -> bool:
+    def supports(self, dtype: DTypeLike) -> bool:
         return self.has_float64 or np.dtype(dtype) != np.float64
 
     @property
@@ -86,7 +88,7 @@ class Device(ABC):
                 "use device='cpu'."
             ) from error
 
-    def _current(self) -> Any:
+    def _current(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
 
 
@@ -111,11 +113,11 @@ class CuPyDevice(Device):
     def download(self, array: Any, out: np.ndarray | None = None) -> np.ndarray:
         return np.asarray(array.get(out=out))
 
-    def host_buffer(self, count: int, dtype: Any) -> np.ndarray:
+    def host_buffer(self, count: int, dtype: DTypeLike) -> np.ndarray:
         memory = self._cupy.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)
         return np.frombuffer(memory, dtype, count)
 
-    def _current(self) -> Any:
+    def _current(self) -> contextlib.AbstractContextManager[object]:
         return self._cupy.cuda.Device(self.place.id)  # a new one, which no other thread has entered
 
 
@@ -146,7 +148,7 @@ class TorchDevice(Device):
         self._torch.from_numpy(out).copy_(array)
         return out
 
-    def host_buffer(self, count: int, dtype: Any) -> np.ndarray:
+    def host_buffer(self, count: int, dtype: DTypeLike) -> np.ndarray:
         return np.asarray(self._torch.empty(count, dtype=self.type(dtype), pin_memory=True).numpy())
 
     def take(self, array: Any, positions: Any, axis: int = 0) -> Any:
@@ -154,10 +156,10 @@ class TorchDevice(Device):
         return self._torch.index_select(array, axis, positions)
 
 
-LIBRARIES: tuple[Any, ...] = (CuPyDevice, TorchDevice)
+LIBRARIES: tuple[Callable[[int | None], Device], ...] = (CuPyDevice, TorchDevice)
 
 
-def check_device_name(name: Any) -> None:
+def check_device_name(name: object) -> None:
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise InputError(f"device must be 'cpu', 'cuda', or 'cuda:N' for GPU N; got {name!r}.")
 
@@ -170,7 +172,7 @@ def open_device(name: str) -> Device | None:
     number, reasons = name.partition(":")[2], []
     for library in LIBRARIES:
         try:
-            device: Device = library(int(number) if number else None)
+            device = library(int(number) if number else None)
         except NoDeviceError as error:
             reasons.append(str(error))
         else:
@@ -182,7 +184,7 @@ def open_device(name: str) -> Device | None:
     )
 
 
-def _library(name: str) -> Any:
+def _library(name: str) -> ModuleType:
     title = {"cupy": "CuPy", "torch": "PyTorch"}[name]
     try:
         return importlib.import_module(name)
@@ -192,7 +194,7 @@ def _library(name: str) -> Any:
         raise NoDeviceError(f"{title} {problem}") from error
 
 
-def _namespace(name: str) -> Any:
+def _namespace(name: str) -> ModuleType:
     return import_extra(f"array_api_compat.{name}", "gpu", "A GPU")
 
 

@@ -5,16 +5,19 @@ import contextlib
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.lib.array_utils import byte_bounds
+from numpy.typing import DTypeLike
 
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix, issparse
 
 _RESERVE = 64 << 20  # bytes of the disk that are left for everything else
 _LONGEST_READ = 1 << 30  # bytes; macOS refuses a preadv of 2 GB
@@ -52,17 +55,17 @@ class DiskArray:
     def __repr__(self) -> str:
         return f"<DiskArray of shape {self.shape}, {self.nbytes / 1e6:,.1f} MB on disk>"
 
-    def append(self, rows: Any) -> None:
+    def append(self, rows: Matrix) -> None:
         """Add a chunk: an array of numbers or text, or a CSR matrix."""
         if self._chunks and rows.shape[1:] != self._row_shape:
             raise InputError(f"Rows of shape {rows.shape[1:]} follow rows of {self._row_shape}.")
-        parts = (rows.data, rows.indices, rows.indptr) if sp.issparse(rows) else (rows,)
+        parts = (rows.data, rows.indices, rows.indptr) if issparse(rows) else (rows,)
         require_disk(sum(part.nbytes for part in parts))
         self._chunks.append([self._write(np.ascontiguousarray(part)) for part in parts])
         self._row_shape = rows.shape[1:]
         self.bounds.append(len(self) + rows.shape[0])
 
-    def __getitem__(self, rows: slice) -> Any:
+    def __getitem__(self, rows: slice) -> Matrix:
         if not isinstance(rows, slice) or rows.step not in (None, 1):
             raise InputError("A DiskArray gives consecutive rows only, as in X[:1000].")
         start, stop, _ = rows.indices(len(self))
@@ -74,11 +77,11 @@ class DiskArray:
             pieces.append(chunk if is_whole else chunk[max(start - low, 0) : max(stop - low, 0)])
         if len(pieces) == 1:
             return pieces[0]
-        if any(map(sp.issparse, pieces)):
+        if any(map(issparse, pieces)):
             return sp.vstack([sp.csr_matrix(piece) for piece in pieces], format="csr")
         return np.concatenate(pieces)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         if self._row_shape:
             raise InputError(
                 "This takes no rows on disk; the linear, ridge and landmark models do. To load "
@@ -108,7 +111,7 @@ class DiskArray:
             rest, offset = rest[count:], offset + count
         return array
 
-    def _chunk(self, place: int) -> Any:
+    def _chunk(self, place: int) -> Matrix:
         parts = [self._read(stored) for stored in self._chunks[place]]
         if len(parts) == 1:
             return parts[0]
@@ -125,7 +128,7 @@ def require_disk(needed: float) -> None:
         )
 
 
-def shared_map(array: Any) -> mmap.mmap | None:
+def shared_map(array: object) -> mmap.mmap | None:
     """The map behind a `np.memmap` or a view of one, unless it holds changes of its own.
 
     Nor does the map count in which joblib passes an array to its workers: that array fits in
@@ -138,10 +141,10 @@ def shared_map(array: Any) -> mmap.mmap | None:
     return None
 
 
-def release_pages(array: Any) -> None:
+def release_pages(array: Matrix) -> None:
     """Take mapped rows out of resident memory. Reading them again brings them back."""
     mapping = shared_map(array)
-    if mapping is None or not array.size or not hasattr(mmap, "MADV_DONTNEED"):
+    if mapping is None or not array.size or sys.platform == "win32":
         return
     origin = byte_bounds(np.frombuffer(mapping, np.uint8))[0]
     low, high = (bound - origin for bound in byte_bounds(array))

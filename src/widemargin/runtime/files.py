@@ -12,6 +12,7 @@ from typing import IO
 from widemargin.runtime.errors import InputError
 
 FilePath = str | os.PathLike[str]
+_HAS_NAMELESS_FILES = hasattr(os, "O_TMPFILE")
 
 
 @contextlib.contextmanager
@@ -58,7 +59,7 @@ def _nameless_draft(path: FilePath, target: Path) -> IO[bytes]:
             raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"Cannot write {path}: it is read-only. Choose another name.")
-        if hasattr(os, "O_TMPFILE"):
+        if _HAS_NAMELESS_FILES:
             with contextlib.suppress(OSError):  # not every file system has it
                 return os.fdopen(os.open(target.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
         return tempfile.TemporaryFile(dir=target.parent)
@@ -70,7 +71,7 @@ def _nameless_draft(path: FilePath, target: Path) -> IO[bytes]:
 def _store_as(draft: IO[bytes], path: Path) -> None:
     """Linux can give the draft itself a name. Elsewhere it is copied."""
     number = draft.fileno()
-    if hasattr(os, "O_TMPFILE"):
+    if _HAS_NAMELESS_FILES:
         os.fsync(number)
         with contextlib.suppress(OSError):
             # An absolute path ignores src_dir_fd, but without one Python would not follow the link.

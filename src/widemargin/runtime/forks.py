@@ -31,7 +31,7 @@ class cached_property(Generic[Value]):
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__
 
-    def __get__(self, instance: Any, owner: Any = None) -> Value:
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
         return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
@@ -66,7 +66,7 @@ def in_new_process(generate: Callable[..., Iterator[Value]], *arguments: Any) ->
 
 
 def _serve() -> None:
-    def send(item: Any, *_: Any, **__: Any) -> None:
+    def send(item: object, *_: object, **__: object) -> None:
         pickle.dump(item, sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
@@ -93,7 +93,7 @@ def _release_compiler() -> None:
         lock.release()
 
 
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
     os.register_at_fork(
         before=_wait_for_compiler,
         after_in_parent=_release_compiler,

@@ -5,13 +5,18 @@ import functools
 import hashlib
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numba
 from numba.core import event
+from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache
+from numba.core.codegen import Codegen
+from numba.core.compiler import CompileResult
+from numba.core.types import Type
+from numba.extending import is_jitted
 
 from widemargin.runtime.progress import clock
 
@@ -39,7 +44,7 @@ def jit(function: Any = None, /, *, fastmath: Iterable[str] = (), inline: bool =
     if function is None:
         return functools.partial(jit, fastmath=fastmath, inline=inline)
     for captured in _captured(function):
-        function.__qualname__ += "_" + getattr(captured, "__name__", str(captured))
+        function.__qualname__ += "_" + (captured.__name__ if callable(captured) else str(captured))
     compiled = numba.njit(
         function,
         nogil=True,
@@ -60,12 +65,12 @@ class _CompileTimer(event.Listener):
 
     depth, started = 0, 0.0
 
-    def on_start(self, _: Any) -> None:
+    def on_start(self, _: event.Event) -> None:
         self.depth += 1
         if self.depth == 1:
             self.started = time.monotonic()
 
-    def on_end(self, _: Any) -> None:
+    def on_end(self, _: event.Event) -> None:
         self.depth -= 1
         if self.depth == 0:
             clock.compiling += time.monotonic() - self.started
@@ -77,13 +82,15 @@ event.register("numba:compile", _CompileTimer())
 class _SafeCache(FunctionCache):
     """Numba's cache, which also notices edited callees and never makes a call fail."""
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        helpers = [c.py_func for c in _captured(self._py_func) if hasattr(c, "py_func")]
+    def _index_key(self, signature: tuple[Type, ...], codegen: Codegen) -> Hashable:
+        helpers = [c.py_func for c in _captured(self._py_func) if is_jitted(c)]
         files = [Path(function.__code__.co_filename) for function in (self._py_func, *helpers)]
         sources = tuple(map(_sources_digest, files))
         return signature, codegen.magic_tuple(), sources, numba.config.BOUNDSCHECK
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(
+        self, signature: tuple[Type, ...], context: BaseContext
+    ) -> CompileResult | None:
         try:
             found = super().load_overload(signature, context)
         except Exception:  # a damaged cache is as good as none
@@ -95,7 +102,7 @@ class _SafeCache(FunctionCache):
             return None
         return found
 
-    def save_overload(self, signature: Any, data: Any) -> None:
+    def save_overload(self, signature: tuple[Type, ...], data: CompileResult) -> None:
         with contextlib.suppress(Exception):  # a full disk, or a damaged index
             super().save_overload(signature, data)
 
@@ -126,5 +133,11 @@ def borrowing(compiled: Function) -> Function:
 
     Counts are atomic, and threads that share the data would otherwise fight over them at each row.
     """
-    getattr(compiled, "targetoptions", {})["_nrt"] = False
+    return with_options(compiled, _nrt=False)
+
+
+def with_options(compiled: Function, **options: object) -> Function:
+    """Set options that `numba.njit` does not take. Under NUMBA_DISABLE_JIT there are none."""
+    if is_jitted(compiled):
+        vars(compiled)["targetoptions"].update(options)
     return compiled

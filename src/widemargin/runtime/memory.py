@@ -5,9 +5,9 @@ So anything whose size is not of the order of the input's own asks here first.
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory, upper_bound
@@ -45,7 +45,7 @@ def require_class_tables(rows: int, classes: int, copies: int) -> None:
         require_memory(needed, job, "Use fewer rows, merge rare classes, or use a random forest")
 
 
-def new_array(shape: tuple[int, ...], dtype: Any, remedy: str = FEWER_ROWS) -> np.ndarray:
+def new_array(shape: tuple[int, ...], dtype: DTypeLike, remedy: str = FEWER_ROWS) -> np.ndarray:
     """`np.empty`, unless filling it would exhaust the memory."""
     require_table(shape[0], math.prod(map(int, shape[1:])), np.dtype(dtype).itemsize, remedy)
     return np.empty(shape, dtype)

@@ -9,20 +9,29 @@ arrays by flat index, and check bounds only under NUMBA_BOUNDSCHECK.
 import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import config, types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
 
 ALIGNMENT = 64
 _INT32 = ir.IntType(32)
 
+Values = Sequence[Value]
+Emit = Callable[..., Value]
+Intrinsic = tuple[Signature, Emit] | None  # None if the types do not suit
 
-def aligned_empty(count: int, dtype: Any) -> np.ndarray:
+
+def aligned_empty(count: int, dtype: DTypeLike) -> np.ndarray:
     """A flat array that starts on a cache line, so that no vector load straddles two."""
     padded = np.empty(count + ALIGNMENT, dtype)
     start = -padded.ctypes.data % ALIGNMENT // padded.itemsize
@@ -30,14 +39,18 @@ def aligned_empty(count: int, dtype: Any) -> np.ndarray:
 
 
 class Vector(types.Type):
-    def __init__(self, element: Any, lanes: int) -> None:
+    def __init__(self, element: types.Float, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"Vector({element}, {lanes})")
+
+    if TYPE_CHECKING:  # `_lanewise` gives the operators to compiled code
+
+        def __mul__(self, other: "Vector | float") -> "Vector": ...
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: DataModelManager, vector: Vector) -> None:
         element = manager.lookup(vector.element).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
@@ -45,13 +58,15 @@ class _VectorModel(models.PrimitiveModel):
 # Memory
 
 
-def _vector_of(array: Any, size: Any) -> Vector | None:
+def _vector_of(array: types.Array, size: types.Integer) -> Vector | None:
     if isinstance(size, types.IntegerLiteral) and array.layout == "C":
         return Vector(array.dtype, size.literal_value * 8 // array.dtype.bitwidth)
     return None
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: int) -> Any:
+def _address(
+    context: BaseContext, builder: IRBuilder, signature: Signature, args: Values, lanes: int
+) -> Value:
     array = context.make_array(signature.args[0])(context, builder, args[0])
     index = context.cast(builder, args[1], signature.args[1], types.intp)
     if config.BOUNDSCHECK:
@@ -61,10 +76,12 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, lanes: int) 
 
 
 @intrinsic
-def item(typing: Any, array: Any, index: Any) -> Any:
+def item(typing: Context, array: types.Array, index: types.Integer) -> Intrinsic:
     """`array[index]` without the test for a negative index."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         address = _address(context, builder, signature, args, 1)
         return context.unpack_value(builder, array.dtype, address)
 
@@ -72,12 +89,16 @@ def item(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def load(typing: Any, array: Any, index: Any, size: Any) -> Any:
+def load(
+    typing: Context, array: types.Array, index: types.Integer, size: types.Integer
+) -> Intrinsic:
     """The `size` bytes that start at `array[index]`. `size` is a constant."""
     if (vector := _vector_of(array, size)) is None:
         return None
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         address = _address(context, builder, signature, args, vector.lanes)
         address = builder.bitcast(address, context.get_value_type(vector).as_pointer())
         return builder.load(address, align=vector.element.bitwidth // 8)
@@ -86,11 +107,11 @@ def load(typing: Any, array: Any, index: Any, size: Any) -> Any:
 
 
 @intrinsic
-def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+def store(typing: Context, array: types.Array, index: types.Integer, vector: Vector) -> Intrinsic:
     if array.dtype != vector.element or array.layout != "C":
         return None
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def build(context: BaseContext, builder: IRBuilder, signature: Signature, args: Values) -> None:
         address = _address(context, builder, signature, args, vector.lanes)
         address = builder.bitcast(address, args[2].type.as_pointer())
         builder.store(args[2], address, align=vector.element.bitwidth // 8)
@@ -99,7 +120,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def zeros(typing: Any, array: Any, size: Any) -> Any:
+def zeros(typing: Context, array: types.Array, size: types.Integer) -> Intrinsic:
     """`size` bytes of zeros, of the array's type."""
     if (vector := _vector_of(array, size)) is None:
         return None
@@ -107,24 +128,26 @@ def zeros(typing: Any, array: Any, size: Any) -> Any:
 
 
 @intrinsic
-def lane_count(typing: Any, vector: Any) -> Any:
+def lane_count(typing: Context, vector: Vector) -> Intrinsic:
     return types.intp(vector), lambda context, *_: context.get_constant(types.intp, vector.lanes)
 
 
 # Arithmetic, lane by lane. Each `emit` takes the IR builder and its operands as vectors.
 
 
-def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+def _shuffle(builder: IRBuilder, value: Value, lanes: list[int]) -> Value:
     return builder.shuffle_vector(value, value, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _common_vector(operands: Any) -> Vector | None:
+def _common_vector(operands: Iterable[types.Type]) -> Vector | None:
     vectors = {kind for kind in operands if not isinstance(kind, types.Number)}
     vector = vectors.pop() if len(vectors) == 1 else None
     return vector if isinstance(vector, Vector) else None
 
 
-def _lower(emit: Callable[..., Any], context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _lower(
+    emit: Emit, context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+) -> Value:
     vector = signature.return_type
     operands = []
     for value, kind in zip(args, signature.args, strict=True):
@@ -136,7 +159,7 @@ def _lower(emit: Callable[..., Any], context: Any, builder: Any, signature: Any,
     return emit(builder, *operands)
 
 
-def _lanewise(emit: Callable[..., Any], name: Any = None) -> Any:
+def _lanewise(emit: Emit, name: Any = None) -> Any:
     """Teach Numba `name` (by default `emit` itself) on vectors, with numbers broadcast."""
     name = name or emit
     typers = {
@@ -153,7 +176,7 @@ def _lanewise(emit: Callable[..., Any], name: Any = None) -> Any:
     return emit
 
 
-def _llvm(builder: Any, name: str, *operands: Any) -> Any:
+def _llvm(builder: IRBuilder, name: str, *operands: Value) -> Value:
     kind = operands[0].type
     name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     signature = ir.FunctionType(kind, [kind] * len(operands))
@@ -167,46 +190,46 @@ _lanewise(lambda builder, a, b: builder.fdiv(a, b), operator.truediv)
 
 
 @_lanewise
-def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+def multiply_add(builder: IRBuilder, a: Value, b: Value, c: Value) -> Value:
     """a * b + c, in one instruction where the processor has it."""
     return _llvm(builder, "fmuladd", a, b, c)
 
 
 @_lanewise
-def absolute(builder: Any, a: Any) -> Any:
+def absolute(builder: IRBuilder, a: Value) -> Value:
     return _llvm(builder, "fabs", a)
 
 
 @_lanewise
-def sqrt(builder: Any, a: Any) -> Any:
+def sqrt(builder: IRBuilder, a: Value) -> Value:
     return _llvm(builder, "sqrt", a)
 
 
 @_lanewise
-def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def if_less(builder: IRBuilder, a: Value, b: Value, then: Value, otherwise: Value) -> Value:
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
 @_lanewise
-def minimum(builder: Any, a: Any, b: Any) -> Any:
+def minimum(builder: IRBuilder, a: Value, b: Value) -> Value:
     """The smaller, or `b` if either is NaN."""
     return if_less(builder, a, b, a, b)
 
 
 @_lanewise
-def maximum(builder: Any, a: Any, b: Any) -> Any:
+def maximum(builder: IRBuilder, a: Value, b: Value) -> Value:
     """The larger, or `b` if either is NaN."""
     return if_less(builder, b, a, a, b)
 
 
 @_lanewise
-def lane_numbers(builder: Any, like: Any) -> Any:
+def lane_numbers(builder: IRBuilder, like: Value) -> Value:
     """0, 1, 2, ... in a vector of the same type."""
     return like.type([float(lane) for lane in range(like.type.count)])
 
 
 @_lanewise
-def exp2(builder: Any, x: Any) -> Any:
+def exp2(builder: IRBuilder, x: Value) -> Value:
     """2^x for x <= 0, to about one unit in the last place.
 
     With n the nearest integer, 2^(x - n) is a Taylor polynomial and n is added to its exponent.
@@ -230,10 +253,12 @@ def exp2(builder: Any, x: Any) -> Any:
 # Across the lanes
 
 
-def _reduction(combine: Callable[..., Any]) -> Any:
+def _reduction(combine: Emit) -> Any:
     @intrinsic
-    def reduce(typing: Any, vector: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def reduce(typing: Context, vector: Vector) -> Intrinsic:
+        def build(
+            context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+        ) -> Value:
             value = args[0]
             while (half := value.type.count // 2) > 0:
                 lanes = list(range(2 * half))
@@ -255,10 +280,10 @@ largest = _reduction(maximum)
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
+def prefetch(typing: Context, array: types.Array, index: types.Integer) -> Intrinsic:
     """Start loading the cache line of `array[index]`. It is only a hint, so any index is safe."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def build(context: BaseContext, builder: IRBuilder, signature: Signature, args: Values) -> None:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
         flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # to read, soon, as data

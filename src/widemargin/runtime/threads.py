@@ -9,6 +9,7 @@ import contextlib
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -160,7 +161,7 @@ def _blas() -> _Blas:
     controller = ThreadpoolController()
     blas = _Blas([], [], controller.select(user_api=[]))
     for library in controller.select(user_api="blas").lib_controllers:
-        kind = (library.internal_api, getattr(library, "threading_layer", None))
+        kind = (library.internal_api, library.info().get("threading_layer"))
         is_per_thread = kind[0] == "mkl" or kind == ("openblas", "openmp")
         (blas.per_thread if is_per_thread else blas.shared).append(library)
     return blas
@@ -186,5 +187,5 @@ def _forget_threads() -> None:
     _process = _ProcessState()
 
 
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
     os.register_at_fork(after_in_child=_forget_threads)

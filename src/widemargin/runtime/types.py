@@ -1,6 +1,6 @@
 """The types of checked rows, which every layer shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeGuard
 
 import numpy as np
@@ -8,6 +8,8 @@ import scipy.sparse as sp
 
 Sparse: TypeAlias = sp.csr_array | sp.csr_matrix
 Matrix: TypeAlias = np.ndarray | Sparse
+Data: TypeAlias = Matrix | Sequence[object]  # a kernel function may compare any objects
+Index: TypeAlias = slice | np.ndarray
 
 # SciPy has no types of its own.
 issparse: Callable[[object], TypeGuard[Sparse]] = sp.issparse

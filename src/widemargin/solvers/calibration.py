@@ -11,7 +11,6 @@ probabilities are all but flat.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
@@ -134,7 +133,7 @@ def _softmax_newton(
 
 @jit
 def _sigmoid_newton(
-    scores: Any, targets: Any, shares: Any, offset: float, free: float
+    scores: np.ndarray, targets: np.ndarray, shares: np.ndarray, offset: float, free: float
 ) -> tuple[float, float, float]:
     """The slope, the offset and the loss. `free` is 1, or 0 to hold the offset."""
     slope, slope_step, offset_step = 0.0, 0.0, 0.0
@@ -168,7 +167,7 @@ def _sigmoid_newton(
 
 
 @jit(fastmath=("reassoc", "contract"))
-def _couple(pairwise: Any, Q: Any, Qp: Any, out: Any) -> None:
+def _couple(pairwise: np.ndarray, Q: np.ndarray, Qp: np.ndarray, out: np.ndarray) -> None:
     """Coordinate steps on p'Qp. Within a sweep p is left unscaled, and sums to `total`."""
     count = len(Q)
     for row in range(len(out)):

@@ -9,7 +9,7 @@ from tests import oracles
 from widemargin.kernels import RBF, Linear
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.progress import Monitor
-from widemargin.solvers.kernel import block, face, row_cache
+from widemargin.solvers.kernel import dispatch, face, row_cache
 from widemargin.solvers.kernel.problem import Effort, Program, Start
 from widemargin.solvers.solution import Stop
 
@@ -25,7 +25,7 @@ def pose(count, width, C=1.0, seed=0):
 @given(st.integers(2, 60), st.integers(1, 8), st.sampled_from([0.01, 1, 100]), st.integers(0, 99))
 def test_the_optimum_is_that_of_a_generic_solver(count, width, C, seed):
     program, truth = pose(count, width, C, seed)
-    certificate = block.solve(program, Effort(finish=True)).certificate
+    certificate = dispatch.solve(program, Effort(finish=True)).certificate
     assert certificate.dual == pytest.approx(oracles.dual_optimum(*truth), rel=1e-6)
     assert certificate.gap < 1e-9
 
@@ -33,7 +33,7 @@ def test_the_optimum_is_that_of_a_generic_solver(count, width, C, seed):
 @pytest.mark.parametrize("max_iter", [0, 3, 30])
 def test_an_unfinished_certificate_still_brackets_the_optimum(max_iter):
     program, (gram, signs, costs) = pose(120, 4, C=5)
-    solution = block.solve(program, Effort(max_iter=max_iter, precision="float64"))
+    solution = dispatch.solve(program, Effort(max_iter=max_iter, precision="float64"))
     assert (solution.stop, solution.iterations) == (Stop.ITERATION_LIMIT, max_iter)
     beta, certificate = solution.coef, solution.certificate
     hinge = np.maximum(0, 1 - signs * (gram @ beta + solution.intercept))
@@ -57,7 +57,7 @@ STRATEGIES = {
 def test_every_source_of_rows_reaches_the_tolerance(strategy):
     width, options = STRATEGIES[strategy]
     program, truth = pose(2500, width, C=3)
-    solution = block.solve(program, Effort(threads=2, **options))
+    solution = dispatch.solve(program, Effort(threads=2, **options))
     assert solution.stop is Stop.CONVERGED
     assert oracles.kkt_violation(*truth, solution.coef) < 1.1e-3
     gradient = truth[0] @ solution.coef - truth[1]
@@ -67,7 +67,7 @@ def test_every_source_of_rows_reaches_the_tolerance(strategy):
 @pytest.mark.parametrize("width", [5, 90])
 def test_the_solution_does_not_depend_on_the_threads(width):
     program, _ = pose(2500, width)
-    one, three = (block.solve(program, Effort(threads=threads)) for threads in (1, 3))
+    one, three = (dispatch.solve(program, Effort(threads=threads)) for threads in (1, 3))
     np.testing.assert_array_equal(one.coef, three.coef)
 
 
@@ -93,24 +93,25 @@ def test_the_cache_serves_right_rows_as_it_evicts_narrows_and_starts_over():
 
 def test_a_run_stopped_by_the_clock_resumes_to_the_optimum():
     program, truth = pose(2500, 5)
-    stopped = block.solve(program, Effort(monitor=Monitor(deadline=0)))
+    stopped = dispatch.solve(program, Effort(monitor=Monitor(deadline=0)))
     assert stopped.stop is Stop.TIME_LIMIT
     assert not stopped.certificate.converged
-    partial = block.solve(program, Effort(max_iter=400), stopped.state)
+    partial = dispatch.solve(program, Effort(max_iter=400), stopped.state)
     assert oracles.kkt_violation(*truth, partial.coef) > 0.1
     assert (
-        oracles.kkt_violation(*truth, block.solve(program, Effort(), partial.state).coef) < 1.1e-3
+        oracles.kkt_violation(*truth, dispatch.solve(program, Effort(), partial.state).coef)
+        < 1.1e-3
     )
 
 
 @pytest.mark.parametrize("growth", [0.7, 1.0, 1.3])
 def test_a_warm_start_is_feasible_and_saves_steps(growth):
     program, (gram, signs, costs) = pose(1500, 5)
-    first = block.solve(program, Effort())
+    first = dispatch.solve(program, Effort())
     wider = dataclasses.replace(program, lower=growth * program.lower, upper=growth * program.upper)
-    warm = block.solve(wider, Effort(), Start.near(wider, first.coef, growth))
+    warm = dispatch.solve(wider, Effort(), Start.near(wider, first.coef, growth))
     assert oracles.kkt_violation(gram, signs, growth * costs, warm.coef) < 1.1e-3
-    assert warm.iterations < block.solve(wider, Effort()).iterations
+    assert warm.iterations < dispatch.solve(wider, Effort()).iterations
 
 
 def test_newton_steps_find_the_minimum_of_a_singular_face():
@@ -133,7 +134,9 @@ def test_newton_steps_find_the_minimum_of_a_singular_face():
 
 def test_progress_is_reported_as_it_goes():
     seen = []
-    block.solve(pose(2500, 5)[0], Effort(monitor=Monitor(report=lambda done, _: seen.append(done))))
+    dispatch.solve(
+        pose(2500, 5)[0], Effort(monitor=Monitor(report=lambda done, _: seen.append(done)))
+    )
     assert len(seen) > 3
     assert seen == sorted(seen)
     assert 0 <= seen[0] < seen[-1] <= 1

@@ -12,20 +12,27 @@ Y, F = signs_of(np.arange(40) % 4), 2 * rng.normal(size=(40, 4))
 COSTS = rng.integers(0, 3, (40, 1)) / 2
 
 
-@pytest.mark.parametrize("loss", SMOOTH)
-def test_derivatives_match_differences(loss):
-    nudge = 1e-6 * np.eye(4)[0]
-    for function, derivative in [
-        (losses.values, losses.slopes),
-        (losses.slopes, losses.curvatures),
-    ]:
-        rise = function(loss, Y, F + nudge, 0.3) - function(loss, Y, F - nudge, 0.3)
-        assert_allclose(rise[:, 0] / 2e-6, derivative(loss, Y, F, 0.3)[:, 0], atol=1e-6)
+def by_differences(function):
+    """Each row's derivative by each of its scores."""
+    rises = [function(F + nudge) - function(F - nudge) for nudge in 1e-6 * np.eye(4)]
+    return np.column_stack([rise.sum(axis=1) for rise in rises]) / 2e-6
+
+
+@pytest.mark.parametrize("loss", losses.CURVED)
+def test_slopes_match_differences(loss):
+    expected = by_differences(lambda f: losses.values(loss, Y, f))
+    assert_allclose(losses.slopes(loss, Y, F), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", losses.CURVES)
+def test_curvatures_match_differences(loss):
+    expected = by_differences(lambda f: losses.slopes(loss, Y, f))
+    assert_allclose(losses.curvatures(loss, Y, F), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("loss", SMOOTH)
 def test_the_conjugate_is_tight_at_the_slope(loss):
-    a = -COSTS * losses.slopes(loss, Y, F, 0.3)
+    a = -COSTS * by_differences(lambda f: losses.values(loss, Y, f, 0.3))
     dual = losses.dual_terms(loss, Y, COSTS, a, 0.3).sum() - np.sum(a * F)
     assert dual == pytest.approx(np.sum(COSTS * losses.values(loss, Y, F, 0.3)))
 

@@ -23,3 +23,13 @@ def test_a_gram_matrix_is_summed_factorised_and_solved(dtype, size, sides, monke
 def test_a_strided_matrix_is_refused():
     with pytest.raises(TypeError, match="contiguous"):
         lapack.add_gram(np.eye(200), np.ones((200, 400))[:, ::2])
+
+
+def test_jitter_is_added_only_where_it_is_needed_and_cannot_hide_a_negative_eigenvalue():
+    assert lapack.jittered_factor(np.eye(3) + 1)[1] == 0
+    singular = np.ones((3, 3))
+    factor, jitter = lapack.jittered_factor(singular)
+    assert 0 < jitter < 1e-11
+    np.testing.assert_allclose(np.triu(factor).T @ np.triu(factor), np.ones((3, 3)), rtol=1e-11)
+    assert (singular == 1).all()
+    assert lapack.jittered_factor(singular - 0.5 * np.eye(3))[0] is None

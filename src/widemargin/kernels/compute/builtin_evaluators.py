@@ -1,9 +1,9 @@
 """Evaluators for a `Formula`: BLAS for wide dense inner products, the panel loop for the rest."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute import formulas, packed
 from widemargin.kernels.compute.evaluator import (
@@ -15,7 +15,7 @@ from widemargin.kernels.compute.evaluator import (
     TileByTile,
 )
 from widemargin.kernels.compute.formulas import Formula
-from widemargin.kernels.compute.layout import Layout, Rows
+from widemargin.kernels.compute.layout import FlatRows, Layout
 from widemargin.kernels.compute.loops import (
     LINK_BYTES,
     PANEL_BYTES,
@@ -24,6 +24,7 @@ from widemargin.kernels.compute.loops import (
     panel_loop,
 )
 from widemargin.runtime.simd import aligned_empty
+from widemargin.runtime.types import Matrix
 
 _BLAS_ABOVE = 64  # features; below, a separate pass for the link costs more than BLAS saves
 _WIDEN_WHOLE_UP_TO = 1 << 18  # values
@@ -32,7 +33,7 @@ _NO_FLOATS = np.empty(0)
 _NO_SLOTS = np.empty(0, np.int64)
 
 
-def evaluator_for(formula: Formula, X: Any, dtype: Any) -> Evaluator:
+def evaluator_for(formula: Formula, X: Matrix, dtype: DTypeLike) -> Evaluator:
     dtype = np.dtype(dtype)
     # A square root magnifies the cancellation in an expanded distance, so dense rows avoid that.
     may_expand = formula.link not in (formulas.root, formulas.root_decay)
@@ -58,10 +59,9 @@ class _FormulaEvaluator(PreparingEvaluator):
         self.formula, self.layout, self.dtype = formula, layout, dtype
         cycles = 8 + layout.terms * formula.geometry.cycles * (1.5 if layout.sparse else 1)
         self.cost = cycles * dtype.itemsize / 100
-        tiny = np.finfo(dtype).tiny
-        self.constants = (float(formula.scale), float(formula.offset), int(formula.degree), tiny)
+        self.constants = formula.constants(dtype)
 
-    def prepare(self, X: Any) -> Rows:
+    def prepare(self, X: Matrix) -> FlatRows:
         return self.layout.rows(X, self.dtype, self.formula.geometry.own)
 
     def diagonal(self, points: Points) -> np.ndarray:
@@ -86,7 +86,9 @@ class _FormulaEvaluator(PreparingEvaluator):
             found = Rounding(size, eps * size + from_sum)
         return found.within_range(self.dtype, own.max(), abs(formula.scale))
 
-    def _link(self, block: np.ndarray, a_own: Any, b_own: Any, expanded: bool) -> None:
+    def _link(
+        self, block: np.ndarray, a_own: np.ndarray, b_own: np.ndarray, expanded: bool
+    ) -> None:
         spare = np.zeros(2 * LINK_BYTES // self.dtype.itemsize, self.dtype)
         loop = link_loop(self.formula.link, expanded)
         loop(block.reshape(-1), a_own, b_own, self.constants, spare)
@@ -122,7 +124,7 @@ class _BlasEvaluator(_FormulaEvaluator):
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
         super().add_product(self._gathered(a), b, coef, out)
 
-    def would_cancel(self, own: Any) -> Any:
+    def would_cancel(self, own: np.ndarray | float) -> np.ndarray:
         """Whether rows this far out, and near each other, need their distance taken directly."""
         rounding = float(np.finfo(self.dtype).eps) * abs(self.formula.scale)
         error = rounding * np.asarray(own, np.float64)
@@ -189,7 +191,9 @@ class _PanelEvaluator(_FormulaEvaluator):
         else:
             self._run(a, b, np.require(coef, np.float64, ["C", "W"]), out, self._no_values)
 
-    def _run(self, a: Points, b: Points, coef: Any, sums: Any, block: Any) -> None:
+    def _run(
+        self, a: Points, b: Points, coef: np.ndarray, sums: np.ndarray, block: np.ndarray
+    ) -> None:
         lanes, width = PANEL_BYTES // self.dtype.itemsize, self._width
         if self.layout.sparse:
             vectors, slots = min(width, len(b.store.values)), np.zeros(width, np.int64)
@@ -211,7 +215,7 @@ class _ReciprocalEvaluator(_PanelEvaluator):
     _EMPTY_BIN = 1e-70
 
     @staticmethod
-    def suits(X: Any, layout: Layout, dtype: np.dtype) -> bool:
+    def suits(X: Matrix, layout: Layout, dtype: np.dtype) -> bool:
         is_wide = not layout.sparse and layout.width > 32
         return is_wide and dtype == np.float64 and 1e-30 < float(X.max()) < 1e30
 
@@ -223,7 +227,7 @@ class _ReciprocalEvaluator(_PanelEvaluator):
         )
         self._width = -(-layout.width // 4) * 4
 
-    def prepare(self, X: Any) -> Rows:
+    def prepare(self, X: Matrix) -> FlatRows:
         rows = super().prepare(X)
         values = np.full((len(rows.own), self._width), self._EMPTY_BIN)
         values[:, : self.layout.width] += rows.values.reshape(len(values), -1)

@@ -1,13 +1,19 @@
 """Compiled copies between tables of kernel values, which are all flat arrays."""
 
-from typing import Any
+import numpy as np
 
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 
 
 @jit
-def copy_lines(source: Any, source_starts: Any, target: Any, starts: Any, length: int) -> None:
+def copy_lines(
+    source: np.ndarray,
+    source_starts: np.ndarray,
+    target: np.ndarray,
+    starts: np.ndarray,
+    length: int,
+) -> None:
     """Copy `length` values from each start in one table to its fellow in the other."""
     for i in range(len(starts)):
         begin, line = item(source_starts, i), target[item(starts, i) : item(starts, i) + length]
@@ -16,7 +22,9 @@ def copy_lines(source: Any, source_starts: Any, target: Any, starts: Any, length
 
 
 @jit
-def gather(table: Any, stride: int, rows: Any, columns: Any, out: Any) -> None:
+def gather(
+    table: np.ndarray, stride: int, rows: np.ndarray, columns: np.ndarray, out: np.ndarray
+) -> None:
     """out = table[rows][:, columns], but for the lines whose row is negative."""
     width = len(columns)
     for i in range(len(rows)):
@@ -27,7 +35,14 @@ def gather(table: Any, stride: int, rows: Any, columns: Any, out: Any) -> None:
 
 
 @jit
-def gather_runs(table: Any, stride: int, rows: Any, columns: Any, ends: Any, out: Any) -> None:
+def gather_runs(
+    table: np.ndarray,
+    stride: int,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    ends: np.ndarray,
+    out: np.ndarray,
+) -> None:
     """The same, for columns that are consecutive up to each of `ends`, as a class's rows are."""
     for i in range(len(rows)):
         begin = 0

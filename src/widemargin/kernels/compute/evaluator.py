@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.kernels.compute.copying import copy_lines
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Data, Index, Matrix, issparse
 
 _TILE_VALUES = 1 << 17  # a tile of float32 that stays in the second-level cache
 _DIAGONAL_ROWS = 16
@@ -24,7 +25,7 @@ class Points:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, which: Any) -> "Points":
+    def __getitem__(self, which: Index) -> "Points":
         return Points(self.store, self.index[which])
 
 
@@ -83,7 +84,7 @@ class Evaluator(ABC):
     symmetric = False
     column_bytes = 0
 
-    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+    def points(self, X: Data, rows: Index = slice(None)) -> Points:
         """Some rows of X (a slice or positions), in whatever form `block` works on."""
         return Points(
             X, np.arange(*rows.indices(row_count(X))) if isinstance(rows, slice) else rows
@@ -141,12 +142,12 @@ class Columns:
 class PreparingEvaluator(Evaluator):
     """One that converts the rows once, as their points are made."""
 
-    def points(self, X: Any, rows: Any = slice(None)) -> Points:
+    def points(self, X: Matrix, rows: Index = slice(None)) -> Points:
         X = X if isinstance(rows, slice) and rows == slice(None) else X[rows]
         return Points(self.prepare(X), np.arange(X.shape[0]))
 
     @abstractmethod
-    def prepare(self, X: Any) -> Any: ...
+    def prepare(self, X: Matrix) -> object: ...
 
 
 class TileByTile(Evaluator):
@@ -183,5 +184,5 @@ class TileByTile(Evaluator):
         return self._inner.points(points.store, points.index)
 
 
-def row_count(X: Any) -> int:
-    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
+def row_count(X: Data) -> int:
+    return int(X.shape[0]) if issparse(X) else len(X)

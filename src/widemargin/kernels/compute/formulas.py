@@ -10,17 +10,19 @@ A similarity term is zero where either value is, so sparse rows and BLAS reach a
 identity. Dense loops use the distance term, which has no cancellation.
 
 Terms take a running sum, a number from one row and a vector from many; links take a vector.
+A link other than `scaled`, `root` and `power` must lie within [-1, 1], with a slope of about
+`scale` at most, because the rounding error of float32 is estimated from that.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
+    Vector,
     absolute,
     exp2,
     if_less,
@@ -29,64 +31,70 @@ from widemargin.runtime.simd import (
     multiply_add,
     sqrt,
 )
+from widemargin.runtime.types import Matrix
 
 _LOG2_E = math.log2(math.e)
 
+Term = Callable[..., Vector]
+Link = Callable[[Vector, float, float, int], Vector]
+RowMap = Callable[[Matrix], Matrix]
+Constants = tuple[float, float, int, np.floating]  # scale, offset, degree, tiny
+
 
 @jit(inline=True)
-def product(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
+def product(so_far: Vector, a: float, b: Vector, tiny: float) -> Vector:
     return multiply_add(a, b, so_far)
 
 
 @jit(inline=True)
-def squared_difference(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
+def squared_difference(so_far: Vector, a: float, b: Vector, tiny: float) -> Vector:
     difference = a - b
     return multiply_add(difference, difference, so_far)
 
 
 @jit(inline=True)
-def least(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
+def least(so_far: Vector, a: float, b: Vector, tiny: float) -> Vector:
     return so_far + minimum(a, b)
 
 
 @jit(inline=True)
-def overlap(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
+def overlap(so_far: Vector, a: float, b: Vector, tiny: float) -> Vector:
     """The length that the intervals from 0 to a and from 0 to b share."""
     return so_far + absolute(minimum(maximum(b, min(a, 0.0)), max(a, 0.0)))
 
 
 @jit(inline=True)
-def absolute_difference(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
+def absolute_difference(so_far: Vector, a: float, b: Vector, tiny: float) -> Vector:
     return so_far + absolute(a - b)
 
 
 @jit(inline=True)
-def harmonic_mean(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
+def harmonic_mean(so_far: Vector, a: float, b: Vector, tiny: float) -> Vector:
     """2ab / (a + b). `tiny` makes 0 / 0 come out as 0."""
     return multiply_add(a + a, b / (a + tiny + b), so_far)
 
 
 @jit(inline=True)
-def chi2(so_far: Any, a: Any, b: Any, tiny: Any) -> Any:
+def chi2(so_far: Vector, a: float, b: Vector, tiny: float) -> Vector:
     """(a - b)^2 / (a + b)."""
     difference = a - b
     return multiply_add(difference, difference / (a + tiny + b), so_far)
 
 
 @jit(inline=True)
-def four_harmonic_means(so_far: Any, d0: Any, d1: Any, d2: Any, d3: Any) -> Any:
+def four_harmonic_means(so_far: Vector, d0: Vector, d1: Vector, d2: Vector, d3: Vector) -> Vector:
     """With d = (1/a + 1/b) / 2, the sum of 1/d over a common denominator: one division for four."""
     first, second = d0 * d1, d2 * d3
     return so_far + multiply_add(d0 + d1, second, (d2 + d3) * first) / (first * second)
 
 
 @jit(inline=True)
-def scaled(x: Any, scale: Any, offset: Any, degree: int) -> Any:
+def scaled(x: Vector, scale: float, offset: float, degree: int) -> Vector:
     return x * scale
 
 
 @jit(inline=True)
-def power(x: Any, scale: Any, offset: Any, degree: int) -> Any:
+def power(x: Vector, scale: float, offset: float, degree: int) -> Vector:
     base = multiply_add(x, scale, offset)
     result = x * 0 + 1
     for _ in range(degree):
@@ -95,26 +103,26 @@ def power(x: Any, scale: Any, offset: Any, degree: int) -> Any:
 
 
 @jit(inline=True)
-def tanh(x: Any, scale: Any, offset: Any, degree: int) -> Any:
+def tanh(x: Vector, scale: float, offset: float, degree: int) -> Vector:
     x = multiply_add(x, scale, offset)
     small = exp2(absolute(x) * (-2 * _LOG2_E))
     return if_less(x, 0, small - 1, 1 - small) / (1 + small)
 
 
 @jit(inline=True)
-def decay(x: Any, scale: Any, offset: Any, degree: int) -> Any:
+def decay(x: Vector, scale: float, offset: float, degree: int) -> Vector:
     """exp(-scale x)."""
     return exp2(x * (-_LOG2_E * scale))
 
 
 @jit(inline=True)
-def root_decay(x: Any, scale: Any, offset: Any, degree: int) -> Any:
+def root_decay(x: Vector, scale: float, offset: float, degree: int) -> Vector:
     """exp(-scale sqrt(x))."""
     return exp2(sqrt(x) * (-_LOG2_E * scale))
 
 
 @jit(inline=True)
-def root(x: Any, scale: Any, offset: Any, degree: int) -> Any:
+def root(x: Vector, scale: float, offset: float, degree: int) -> Vector:
     return sqrt(x)
 
 
@@ -122,8 +130,8 @@ def root(x: Any, scale: Any, offset: Any, degree: int) -> Any:
 class Geometry:
     """`own` is similarity(v, v) for each value. `cycles` is a term's cost for eight float32."""
 
-    similarity: Any
-    distance: Any
+    similarity: Term
+    distance: Term
     own: Callable[[np.ndarray], np.ndarray]
     cycles: float
     shift_invariant: bool = False
@@ -144,18 +152,21 @@ class Formula:
 
     geometry: Geometry
     is_distance: bool = False
-    link: Any = scaled
+    link: Link = scaled
     scale: float = 1.0
     offset: float = 0.0
     degree: int = 1
-    row_map: Callable[[Any], Any] | None = None
+    row_map: RowMap | None = None
 
-    def size_and_slope(self, own: np.ndarray) -> tuple[np.ndarray, Any]:
+    def size_and_slope(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """Bounds on |k| and on its derivative in the sum, among rows with each own term."""
         scale = abs(self.scale)
         if self.link is power:
             base = scale * own + abs(self.offset)
             return base**self.degree, self.degree * scale * base ** max(self.degree - 1, 0)
-        if self.link in (tanh, decay, root_decay):
-            return np.ones(len(own)), scale
-        return scale * own * (4 if self.is_distance else 1), scale
+        if self.link in (scaled, root):
+            return scale * own * (4 if self.is_distance else 1), scale
+        return np.ones(len(own)), scale
+
+    def constants(self, dtype: np.dtype) -> Constants:
+        return float(self.scale), float(self.offset), int(self.degree), np.finfo(dtype).tiny

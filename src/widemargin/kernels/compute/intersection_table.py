@@ -11,7 +11,6 @@ names, for each group, the line (A, B) that holds there. Zeros add nothing, on e
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +19,7 @@ from widemargin.runtime.jit import jit
 from widemargin.runtime.limits import available_memory
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import checkpoint, spans
+from widemargin.runtime.types import Matrix, issparse
 
 _MEMORY_SHARE = 0.25
 _LARGE, _GAIN_FOR_LARGE = 1 << 30, 8  # a table of so many bytes must save this much time
@@ -29,8 +29,8 @@ _FEATURES = 64  # dense features that are transposed at a time
 class IntersectionTable:
     """The arguments are those of an `Expansion`. Everything is in float64."""
 
-    def __init__(self, vectors: Any, coef: np.ndarray, group_sizes: Sequence[int]) -> None:
-        entries = sp.coo_array(vectors if sp.issparse(vectors) else np.asarray(vectors, np.float64))
+    def __init__(self, vectors: Matrix, coef: np.ndarray, group_sizes: Sequence[int]) -> None:
+        entries = sp.coo_array(vectors if issparse(vectors) else np.asarray(vectors, np.float64))
         values, groups = entries.data.astype(np.float64), len(group_sizes)
         self._features, place = _distinct(entries.col, vectors.shape[1])
         order, starts = _grouped(np.argsort(values), place, len(self._features))
@@ -49,7 +49,7 @@ class IntersectionTable:
             self._lines = self._lines[:lines].copy()
 
     @staticmethod
-    def suits(vectors: Any, groups: int, columns: int) -> bool:
+    def suits(vectors: Matrix, groups: int, columns: int) -> bool:
         """Whether a search beats a pass over the vectors, and the table is of a bearable size."""
         lines = vectors.size + groups * min(vectors.size, vectors.shape[1])
         needed = lines * (64 + 4 * groups + 16 * columns)
@@ -58,13 +58,13 @@ class IntersectionTable:
             return False
         return lines < 2**31 and needed < _MEMORY_SHARE * available_memory()
 
-    def sums(self, X: Any) -> np.ndarray:
+    def sums(self, X: Matrix) -> np.ndarray:
         """(groups, queries, columns). A feature's table serves all queries while it is in cache."""
         count = X.shape[0]
         sums = np.zeros((count, self._line_of.shape[1], self._lines.shape[2]))
         table = (self._first_slots, self._edges, self._line_of, self._lines)
         work = (np.empty(count), np.empty(count, np.int64), np.empty(count, np.int64))
-        if sp.issparse(X):
+        if issparse(X):
             entries = X.tocoo()
             place = np.searchsorted(self._features, entries.col)
             known = np.flatnonzero(np.append(self._features, -1)[place] == entries.col)
@@ -98,16 +98,16 @@ def _grouped(order: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarra
 
 @jit
 def _tabulate(
-    values: Any,
-    owners: Any,
-    starts: Any,
-    group_of: Any,
-    coef: Any,
-    first_slots: Any,
-    edges: Any,
-    line_of: Any,
-    lines: Any,
-    previous: Any,
+    values: np.ndarray,
+    owners: np.ndarray,
+    starts: np.ndarray,
+    group_of: np.ndarray,
+    coef: np.ndarray,
+    first_slots: np.ndarray,
+    edges: np.ndarray,
+    line_of: np.ndarray,
+    lines: np.ndarray,
+    previous: np.ndarray,
 ) -> tuple[int, int]:
     """Fill the table from each feature's values in rising order. Returns the room used."""
     groups, columns = line_of.shape[1], coef.shape[1]
@@ -147,7 +147,13 @@ def _tabulate(
 
 @jit
 def _look_up(
-    values: Any, rows: Any, starts: Any, first_feature: int, table: Any, work: Any, sums: Any
+    values: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    first_feature: int,
+    table: tuple[np.ndarray, ...],
+    work: tuple[np.ndarray, ...],
+    sums: np.ndarray,
 ) -> None:
     """Add the queries' values, given feature by feature, to `sums`."""
     first_slots, edges, line_of, lines = table

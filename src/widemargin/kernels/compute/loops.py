@@ -6,8 +6,11 @@ a product, through the multiplication by the coefficients, so no kernel value re
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
+import numpy as np
+
+from widemargin.kernels.compute.formulas import Constants, Link, Term
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
     ALIGNMENT,
@@ -30,7 +33,9 @@ _BRANCHLESS_UP_TO = 1024  # features; with few, adding zeros beats a mispredicte
 
 
 @functools.cache
-def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, by_fours: bool = False) -> Any:
+def panel_loop(
+    term: Term, link: Link, sparse: bool, expanded: bool, by_fours: bool = False
+) -> Callable[..., None]:
     """The loop for one formula.
 
     `expanded` turns the sum of similarities into a distance. With `by_fours`, the term takes a + b
@@ -40,17 +45,17 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, by_fours: boo
 
     @jit
     def loop(
-        a: Any,
-        a_rows: Any,
-        b: Any,
-        b_rows: Any,
+        a: tuple[np.ndarray, ...],
+        a_rows: np.ndarray,
+        b: tuple[np.ndarray, ...],
+        b_rows: np.ndarray,
         width: int,
-        constants: Any,
-        work: Any,
-        slots: Any,
-        coef: Any,
-        sums: Any,
-        block: Any,
+        constants: Constants,
+        work: np.ndarray,
+        slots: np.ndarray,
+        coef: np.ndarray,
+        sums: np.ndarray,
+        block: np.ndarray,
     ) -> None:
         """Add k(a, b) @ coef to `sums` if there are coefficients, else write k(a, b) to `block`.
 
@@ -155,11 +160,17 @@ def panel_loop(term: Any, link: Any, sparse: bool, expanded: bool, by_fours: boo
 
 
 @functools.cache
-def link_loop(link: Any, expanded: bool) -> Any:
+def link_loop(link: Link, expanded: bool) -> Callable[..., None]:
     """The loop that turns a block of inner products into kernel values, in place."""
 
     @jit
-    def loop(block: Any, a_own: Any, b_own: Any, constants: Any, spare: Any) -> None:
+    def loop(
+        block: np.ndarray,
+        a_own: np.ndarray,
+        b_own: np.ndarray,
+        constants: Constants,
+        spare: np.ndarray,
+    ) -> None:
         """`block` is flat. `spare` has room for two vectors, and serves each row's ragged end."""
         scale, offset, degree, _ = constants
         lanes = lane_count(zeros(block, LINK_BYTES))

@@ -8,10 +8,12 @@ else is computed with it.
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
+import numpy as np
 from llvmlite import binding
 
+from widemargin.kernels.compute.formulas import Constants, Link
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
     item,
@@ -38,7 +40,7 @@ def vector_bytes() -> int:
 
 
 @jit
-def pack(values: Any, rows: Any, width: int, lanes: int, panels: Any) -> None:
+def pack(values: np.ndarray, rows: np.ndarray, width: int, lanes: int, panels: np.ndarray) -> None:
     """The last panel is filled up with the last row."""
     for begin in range(0, width, _DEPTH):
         for place in range(len(panels) // width):
@@ -49,23 +51,23 @@ def pack(values: Any, rows: Any, width: int, lanes: int, panels: Any) -> None:
 
 
 @functools.cache
-def packed_loop(link: Any, expanded: bool, size: int) -> Any:
+def packed_loop(link: Link, expanded: bool, size: int) -> Callable[..., None]:
     """The loop for one link, and for vectors of `size` bytes."""
 
     @jit
     def loop(
-        values: Any,
-        own: Any,
-        rows: Any,
-        panels: Any,
-        panel_own: Any,
+        values: np.ndarray,
+        own: np.ndarray,
+        rows: np.ndarray,
+        panels: np.ndarray,
+        panel_own: np.ndarray,
         width: int,
         first: int,
         stop: int,
-        constants: Any,
-        sums: Any,
-        table: Any,
-        starts: Any,
+        constants: Constants,
+        sums: np.ndarray,
+        table: np.ndarray,
+        starts: np.ndarray,
     ) -> None:
         """table[starts[i] + j] = k(rows[i], point j), for j from `first`, which starts a panel.
 

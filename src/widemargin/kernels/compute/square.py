@@ -4,7 +4,7 @@ Where they decay with tabulated distances, a row is made when it is first asked 
 solved problem never are, since only those of its support vectors move the gradient.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def row_start(square: Square, row: int) -> int:
     begin = 0
     for end in ends:
         first = item(places, row) * stride + item(places, begin)
-        run: Any = square.values[start + begin : start + end]
+        run = square.values[start + begin : start + end]
         for k in range(end - begin):
             run[k] = item(table, first + k)
         begin = end

@@ -6,12 +6,18 @@ Tiles depend on the shapes alone, so results do not depend on the number of thre
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from widemargin.kernels.compute.evaluator import Columns, Evaluator, Points
-from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
+from widemargin.runtime.threads import (
+    Item,
+    Result,
+    checkpoint,
+    parallel_map,
+    single_threaded_blas,
+    spans,
+)
 
 _SHORTEST_TASK = 150e3  # nanoseconds; handing a task to a thread takes about a third of this
 _LONGEST_TASK = 30e6  # so that Ctrl-C is prompt
@@ -19,8 +25,8 @@ _GRAIN = 64  # rows; a whole number of panels
 
 
 def run_tiles(
-    evaluator: Evaluator, task: Callable[[Any], Any], tiles: Sequence[Any], threads: int
-) -> list[Any]:
+    evaluator: Evaluator, task: Callable[[Item], Result], tiles: Sequence[Item], threads: int
+) -> list[Result]:
     """`parallel_map`, except that a user's function runs on one thread and keeps BLAS's."""
     with single_threaded_blas() if evaluator.concurrent else contextlib.nullcontext():
         return parallel_map(task, tiles, threads if evaluator.concurrent else 1)

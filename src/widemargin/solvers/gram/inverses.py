@@ -7,10 +7,10 @@ for kernel ridge regression" (2023), built a block of pivots at a time.
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.typing import DTypeLike
 
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.gram.eigen import eigenpairs
@@ -26,7 +26,7 @@ GoOn = Callable[[], bool]
 class LowRank:
     """(F'F + shift I)^-1, where F'F is a partial Cholesky factorisation of M that can grow."""
 
-    def __init__(self, gram: GramOperator, alpha: float, most: int, dtype: Any) -> None:
+    def __init__(self, gram: GramOperator, alpha: float, most: int, dtype: DTypeLike) -> None:
         self._gram, self._alpha, self._dtype = gram, alpha, dtype
         self._factor = np.empty((most, gram.size), dtype)  # pages are claimed as it grows
         self._left = np.maximum(gram.diagonal(), 0)  # the diagonal of M - F'F
@@ -92,7 +92,7 @@ class LowRank:
 class Cholesky:
     """A left-looking factorisation by panels of rows, which holds one triangle and no copy of M."""
 
-    def __init__(self, gram: GramOperator, alpha: float, dtype: Any) -> None:
+    def __init__(self, gram: GramOperator, alpha: float, dtype: DTypeLike) -> None:
         self._gram, self._alpha, self._dtype = gram, alpha, dtype
         self._below = [np.empty((p.stop - p.start, p.start), dtype) for p in gram.panels]
         self._corners: list[np.ndarray] = []

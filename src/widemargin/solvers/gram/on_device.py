@@ -6,11 +6,13 @@ Nystrom preconditioning", SIMAX 2023), whose rank doubles while the iterations a
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from widemargin.kernels.on_device import DeviceMatrix
+from widemargin.kernels.on_device import DeviceKernel, DeviceMatrix
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.gram.operator import GramOperator, finite
 from widemargin.solvers.gram.ridge import Ladder
@@ -36,7 +38,7 @@ class DeviceGram(GramOperator):
         self._panels: dict[int, Any] = {}
         self._room = 0.0
 
-    def keep(self, dtype: Any, most_bytes: float) -> None:
+    def keep(self, dtype: DTypeLike, most_bytes: float) -> None:
         if np.dtype(dtype) != self._kept_type or most_bytes < self._room:
             self._panels = {}
         self._kept_type, self._room = np.dtype(dtype), most_bytes
@@ -60,13 +62,13 @@ class DeviceGram(GramOperator):
         block *= device.upload(self.roots.astype(dtype))
         return block
 
-    def _bound(self, dtype: Any) -> tuple[Any, Any]:
+    def _bound(self, dtype: DTypeLike) -> tuple[DeviceKernel, Any]:
         resident = self.matrix.resident(dtype)
         if (dtype := np.dtype(dtype)) not in self._points:
             self._points[dtype] = resident.subset(self.rows)
         return resident.kernel, self._points[dtype]
 
-    def _kernel_product(self, coef: np.ndarray, dtype: Any) -> np.ndarray:
+    def _kernel_product(self, coef: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         device, dtype = self.device, np.dtype(dtype)
         if not device.supports(dtype):
             return super()._kernel_product(coef, dtype)
@@ -129,7 +131,7 @@ class DeviceLadder(Ladder):
 
     _gram: DeviceGram
 
-    def _rungs(self) -> list[Any]:
+    def _rungs(self) -> list[Callable[[], None]]:
         return [self._nystroem]
 
     def _nystroem(self) -> None:

@@ -5,15 +5,16 @@ projecting s, the diagonal of S, out of both sides. Vectors are rows: an array i
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute import tiles
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import TooLargeError, in_words, require_memory
-from widemargin.runtime.threads import checkpoint, spans
+from widemargin.runtime.threads import Item, Result, checkpoint, spans
+from widemargin.runtime.types import Index
 
 PANEL = 512  # rows; a multiple of every vector width, and enough for BLAS to reach its speed
 _LANES = 16  # partial sums of a product: fixed, so that it does not depend on the threads
@@ -40,7 +41,8 @@ class GramOperator:
         self._is_weighted = bool((self.roots != 1).any())
         self._unit = np.sqrt(self.shares)
         self._kept: dict[tuple[int, int], np.ndarray] = {}
-        self._kept_type, self._kept_rows = np.dtype(np.float64), 0
+        self._kept_type: np.dtype = np.dtype(np.float64)
+        self._kept_rows = 0
         self._means: np.ndarray | None = None
 
     @property
@@ -49,21 +51,21 @@ class GramOperator:
             self._means = self._kernel_product(self.shares[None], np.float64)[0]
         return self._means
 
-    def cost(self, dtype: Any) -> float:
+    def cost(self, dtype: DTypeLike) -> float:
         """Roughly the nanoseconds that one kernel value takes."""
         return self.matrix.evaluator(dtype).cost
 
-    def error(self, dtype: Any) -> float:
+    def error(self, dtype: DTypeLike) -> float:
         """An estimate of the norm of the rounding error in M; infinite if the type cannot serve."""
         if dtype == np.float32 and not 1e-5 < self.roots.max() < 1e5:
             return np.inf
         errors = self.matrix.root_errors(dtype)[self.rows] * self.roots
         return 2 * float(errors.max()) * float(np.hypot.reduce(errors))
 
-    def triangle_bytes(self, dtype: Any) -> int:
+    def triangle_bytes(self, dtype: DTypeLike) -> int:
         return np.dtype(dtype).itemsize * self.size * (self.size + min(self.size, PANEL)) // 2
 
-    def keep(self, dtype: Any, most_bytes: float) -> None:
+    def keep(self, dtype: DTypeLike, most_bytes: float) -> None:
         """From now on store the tiles of this type, as far as they fit and are worth it."""
         dtype = np.dtype(dtype)
         most_bytes = most_bytes if self.cost(dtype) > _WORTH_KEEPING else 0
@@ -76,13 +78,15 @@ class GramOperator:
         }
         self._kept_type = dtype
 
-    def run(self, task: Callable[[Any], Any], items: Sequence[Any], dtype: Any) -> list[Any]:
+    def run(
+        self, task: Callable[[Item], Result], items: Sequence[Item], dtype: DTypeLike
+    ) -> list[Result]:
         """Share out tasks that call `block`."""
         if self.centred:
             _ = self.means  # once, and not in each task
         return tiles.run_tiles(self.matrix.evaluator(dtype), task, items, self.threads)
 
-    def block(self, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
+    def block(self, rows: Index, columns: Index, dtype: DTypeLike) -> np.ndarray:
         """M[rows, columns] in a new array. Each is one of `panels`, or positions."""
         block = self._tile(rows, columns, dtype)
         block = block if block.flags.writeable else block.copy()
@@ -118,12 +122,12 @@ class GramOperator:
         """Without their part along s, if M is centred."""
         return vectors - np.outer(vectors @ self._unit, self._unit) if self.centred else vectors
 
-    def product(self, vectors: np.ndarray, dtype: Any) -> np.ndarray:
+    def product(self, vectors: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         """vectors @ M in float64, from kernel values of the given type."""
         coef = self.project(vectors) * self.roots
         return self.project(self._kernel_product(coef, dtype) * self.roots)
 
-    def _kernel_product(self, coef: np.ndarray, dtype: Any) -> np.ndarray:
+    def _kernel_product(self, coef: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         scale = np.abs(coef).max(axis=1, keepdims=True)
         coef = (coef / np.where(scale, scale, 1)).astype(dtype)
 
@@ -144,21 +148,18 @@ class GramOperator:
         with np.errstate(over="ignore", invalid="ignore"):
             return finite(sum(parts) * scale)
 
-    def _tile(self, rows: Any, columns: Any, dtype: Any) -> np.ndarray:
+    def _tile(self, rows: Index, columns: Index, dtype: DTypeLike) -> np.ndarray:
         """Kernel values, which are read-only if they are kept."""
-        is_kept = (
-            isinstance(rows, slice)
-            and isinstance(columns, slice)
-            and dtype == self._kept_type
-            and rows.start < self._kept_rows
-        )
-        if is_kept and (tile := self._kept.get((rows.start, columns.start))) is not None:
+        place = None
+        if isinstance(rows, slice) and isinstance(columns, slice) and dtype == self._kept_type:
+            place = (rows.start, columns.start) if rows.start < self._kept_rows else None
+        if place and (tile := self._kept.get(place)) is not None:
             return tile
         evaluator, points, _ = self.matrix.prepared(dtype)
         tile = evaluator.new_block(points[self.rows[rows]], points[self.rows[columns]])
-        if is_kept:
+        if place:
             tile.flags.writeable = False
-            self._kept[rows.start, columns.start] = tile
+            self._kept[place] = tile
         return tile
 
 

@@ -21,9 +21,9 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.base import Definiteness
 from widemargin.kernels.compute.evaluator import row_count
@@ -53,7 +53,11 @@ class Effort:
 
 
 def solve(
-    gram: GramOperator, targets: np.ndarray, alphas: np.ndarray, effort: Effort, ladder: Any = None
+    gram: GramOperator,
+    targets: np.ndarray,
+    alphas: np.ndarray,
+    effort: Effort,
+    ladder: "type[Ladder] | None" = None,
 ) -> Solution:
     """`targets` and the coefficients are (outputs, rows of X). Each output has its own alpha.
 
@@ -69,8 +73,8 @@ def solve(
     return joined(fits, [alphas == alpha for alpha in distinct], effort.tol, stop)
 
 
-def _climb(ladder: Any, fit: "RidgeFit", effort: Effort, monitor: Monitor) -> Stop:
-    stop: Stop = ladder(fit, effort, monitor).climb()
+def _climb(ladder: "type[Ladder]", fit: "RidgeFit", effort: Effort, monitor: Monitor) -> Stop:
+    stop = ladder(fit, effort, monitor).climb()
     while stop is Stop.CONVERGED:
         proof = Certificate.combined(fit.certificates(effort.tol, is_convex=True))
         if not (proof.has_large_gap and fit.is_convex()):
@@ -99,7 +103,7 @@ class RidgeFit:
         self.u, self.residuals = np.zeros_like(self.sides), self.sides.copy()
         self.unreachable = np.zeros_like(self.sides)  # of a singular system's residuals
 
-    def times(self, vectors: np.ndarray, dtype: Any) -> np.ndarray:
+    def times(self, vectors: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         return self.gram.product(vectors, dtype) + self.alpha * vectors
 
     def refresh(self) -> float:
@@ -151,7 +155,7 @@ class Ladder:
         self._memory = math.inf if is_small else effort.memory
         self._is_function = gram.matrix.kernel.takes_objects
         self._is_indefinite = gram.matrix.kernel.definiteness is Definiteness.INDEFINITE
-        self._dtype: Any = np.float64
+        self._dtype: DTypeLike = np.float64
         if effort.precision != "float64" and not (is_small or self._is_function):
             most = fit.alpha * (0.25 if effort.precision == "auto" else 4)
             if gram.error(np.float32) < most and fit.alpha < 1e18:
@@ -303,14 +307,14 @@ class Ladder:
             fit.refresh()
         return step * (1 - done) / done if done else 0
 
-    def _product_cost(self, dtype: Any) -> float:
+    def _product_cost(self, dtype: DTypeLike) -> float:
         gram, width = self._gram, np.dtype(dtype).itemsize
         value = gram.cost(dtype)
         if gram.triangle_bytes(dtype) < self._memory:
             value = min(value, _FETCH * width)
         return gram.size**2 / 2 * (value + 4 * (3 + len(self._fit.u)) * _FLOP * width)
 
-    def _factor_cost(self, dtype: Any) -> float:
+    def _factor_cost(self, dtype: DTypeLike) -> float:
         if self._gram.triangle_bytes(dtype) > self._memory:
             return math.inf
         return self._gram.size**3 / 3 * _FLOP * np.dtype(dtype).itemsize

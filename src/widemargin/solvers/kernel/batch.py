@@ -3,11 +3,11 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 from widemargin.runtime.progress import Monitor, clock
 from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.kernel import block
+from widemargin.solvers.kernel import dispatch
+from widemargin.solvers.kernel.block import SharedRows
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.kernel.reductions import Reduction
 from widemargin.solvers.solution import Solution, Stop
@@ -31,7 +31,7 @@ def solve_all(
     With `share_rows`, the programs differ only in their signs, and take turns on one row cache.
     """
     abreast = 1 if share_rows else min(effort.threads, count)
-    shared: dict[Any, Any] | None = {} if share_rows else None
+    shared = SharedRows() if share_rows else None
     monitors = effort.monitor.split(count)
     deadline = effort.monitor.deadline
     unfinished: dict[int, Solution] = {}
@@ -52,7 +52,7 @@ def solve_all(
             cache_bytes=effort.cache_bytes // abreast,
             monitor=Monitor(clock() + share, monitors[index].report),
         )
-        solution = block.solve(program, own, start, shared)
+        solution = dispatch.solve(program, own, start, shared)
         if earlier is not None:
             solution = dataclasses.replace(
                 solution, iterations=solution.iterations + earlier.iterations

@@ -13,12 +13,11 @@ Greedy selection from zero picks violators that lie together and undo each other
 import dataclasses
 import math
 import time
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import log_progress
@@ -58,28 +57,17 @@ _FIRST_PASS_GOAL = 0.15
 _FIRST_PASS_REACH = 0.175
 
 
-def solve(
-    program: Program,
-    effort: Effort,
-    start: Start | None = None,
-    shared: dict[Any, Any] | None = None,
-) -> Solution:
-    """The solution's `state` is a `Start` from which the same program can be resumed.
+@dataclasses.dataclass
+class SharedRows:
+    """The kernel values that one run hands on to the next."""
 
-    Programs with the same matrix, rows and ridge may be solved one after another with one `shared`
-    dict, in which the kernel values that they keep are handed on.
-    """
-    shared = {} if shared is None else shared
-    if isinstance(program.matrix, DeviceMatrix):
-        from widemargin.solvers.kernel.device import block as on_device  # which builds on `Run`
-
-        return on_device.solve(program.matrix, program, effort, start, shared)
-    return Run(program, effort, start, shared).solve()
+    rows: RecomputedRows | None = None
+    is_cached: bool = False
 
 
 class Run:
     def __init__(
-        self, program: Program, effort: Effort, start: Start | None, shared: dict[Any, Any]
+        self, program: Program, effort: Effort, start: Start | None, shared: SharedRows
     ) -> None:
         self.program, self.effort, self.shared = program, effort, shared
         count = len(program.linear)
@@ -90,8 +78,9 @@ class Run:
         self.audited_noise = 0.0
         self.update_seconds, self.update_values = 0.0, 1
         self.selector: Selector | None = None
-        self.may_hurry = start is None and effort.shrinking and not shared
-        self._use(shared.get("dtype") or first_precision(program.matrix, effort, program.hard))
+        self.may_hurry = start is None and effort.shrinking and shared.rows is None
+        kept = None if shared.rows is None else shared.rows.evaluator.dtype
+        self._use(first_precision(program.matrix, effort, program.hard) if kept is None else kept)
         self.variables = self._starting_variables(start or Start(np.zeros(count)))
 
     def solve(self) -> Solution:
@@ -300,7 +289,7 @@ class Run:
         owed = self.variables.values_owed() * per_value
         return Stop.TIME_LIMIT if monitor.seconds_left() <= owed else None
 
-    def _use(self, dtype: Any) -> None:
+    def _use(self, dtype: DTypeLike) -> None:
         """Take kernel values in this precision from now on."""
         program, budget = self.program, self.effort.cache_bytes
         evaluator, points, self.rounding = program.matrix.prepared(dtype)
@@ -323,10 +312,8 @@ class Run:
             and self.effort.monitor.seconds_left() < least_seconds
         ):
             self.is_cached = False
-        if self.shared:
-            self.is_cached = self.shared["is_cached"]
-        else:
-            self.shared["is_cached"] = self.is_cached
+        if self.shared.rows is None:
+            self.shared.is_cached = self.is_cached
             arguments = (evaluator, points[program.rows], self.effort.threads, budget, count)
             rows: RecomputedRows
             if self.is_cached:
@@ -337,8 +324,8 @@ class Run:
                 rows = RecomputedRows(*arguments)
             if program.row_of is not None:
                 rows = MappedRows(rows, program.row_of, program.ridge)
-            self.shared.update(dtype=self.dtype.type, rows=StoredRows(rows) if is_tiny else rows)
-        self.rows: RecomputedRows = self.shared["rows"]
+            self.shared.rows = StoredRows(rows) if is_tiny else rows
+        self.rows, self.is_cached = self.shared.rows, self.shared.is_cached
 
     def _by_variable(self, by_row: np.ndarray) -> np.ndarray:
         own, row_of = by_row[self.program.rows], self.program.row_of
@@ -379,7 +366,7 @@ class Run:
 
     def _promote(self) -> None:
         del self.rows  # the float32 cache goes before the float64 one comes
-        self.shared.clear()
+        self.shared.rows = None
         self._use(np.float64)
         self.variables = self._starting_variables(Start(self.variables.beta))
 
@@ -395,7 +382,7 @@ def _random_order(program: Program) -> np.ndarray:
     return ranks if program.row_of is None else np.append(ranks, -1)[program.row_of].argsort()
 
 
-def first_precision(matrix: KernelMatrix, effort: Effort, hard: bool = False) -> Any:
+def first_precision(matrix: KernelMatrix, effort: Effort, hard: bool = False) -> DTypeLike:
     if effort.precision != "auto":
         return effort.precision
     if effort.finish or hard or not matrix.evaluator(np.float32).concurrent:

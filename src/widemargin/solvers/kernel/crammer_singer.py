@@ -13,9 +13,9 @@ then updates the gradient of every class.
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute import tiles
 from widemargin.kernels.matrix import KernelMatrix
@@ -84,7 +84,7 @@ class _Run:
         self.max_steps = default if effort.max_iter is None else effort.max_iter
         self.steps = 0
 
-    def iterate(self, dtype: Any) -> Stop:
+    def iterate(self, dtype: DTypeLike) -> Stop:
         effort, tol = self.effort, self.effort.tol
         evaluator, points, rounding = self.matrix.prepared(dtype)
         if math.isinf(rounding.error):
@@ -177,11 +177,11 @@ class _Run:
 
 @jit
 def _sweeps(
-    block: Any,
+    block: np.ndarray,
     constant: float,
-    gradient: Any,
-    coef: Any,
-    upper: Any,
+    gradient: np.ndarray,
+    coef: np.ndarray,
+    upper: np.ndarray,
     tolerance: float,
     max_steps: int,
 ) -> int:

@@ -7,7 +7,7 @@ model's scale.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from widemargin.kernels.compute import tiles
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.solvers.folds import FOLDS, aligned
-from widemargin.solvers.kernel import block, crammer_singer
+from widemargin.solvers.kernel import crammer_singer, dispatch
+from widemargin.solvers.kernel.block import SharedRows
 from widemargin.solvers.kernel.problem import Effort, Program, Start
 from widemargin.solvers.kernel.reductions import Guess
 from widemargin.solvers.kernel.stored import StoredBlock
@@ -46,7 +47,7 @@ def binary_scores(
     gradient[:count] += scores - intercept
     if program.ridge is not None:
         gradient += program.ridge * beta
-    shared: dict[Any, Any] = {}
+    shared = SharedRows()
     result, stored = HeldOut(scores.copy(), set()), _stored_block(program, effort)
     for fold in range(FOLDS):
         held = folds == fold
@@ -70,7 +71,7 @@ def binary_scores(
         else:
             _balance(start, gradient)
         own = dataclasses.replace(program, lower=lower, upper=upper)
-        solution = block.solve(own, effort, Start(start, gradient, gradient_at=beta), shared)
+        solution = dispatch.solve(own, effort, Start(start, gradient, gradient_at=beta), shared)
         sums = solution.state.gradient - program.linear
         if program.ridge is not None:
             sums -= program.ridge * solution.coef

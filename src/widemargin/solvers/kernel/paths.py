@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.solvers.kernel import block
+from widemargin.solvers.kernel import dispatch
 from widemargin.solvers.kernel.problem import Effort, Program, Start
 from widemargin.solvers.kernel.stored import StoredBlock
 from widemargin.solvers.solution import Certificate, Solution, Stop
@@ -71,7 +71,7 @@ def solve_paths(
             if not on_block:  # and it stays so, since a larger C is harder still
                 program = Program.classifier(matrix, rows[used], signs[used], C * weight[used])
                 start = Start.near(program, guess[used], growth)
-                solution = block.solve(
+                solution = dispatch.solve(
                     program, effort, dataclasses.replace(start, gradient=gradient)
                 )
                 gradient = solution.state.gradient  # the next C has the same rows

@@ -100,7 +100,9 @@ class Program:
 
 
 @jit
-def extremes(gradient: Any, beta: Any, lower: Any, upper: Any) -> tuple[float, float, float]:
+def extremes(
+    gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> tuple[float, float, float]:
     """The least gradient that can rise, the greatest that can fall, and minus the intercept.
 
     That is the mean over the free variables, or else the middle of what the others allow. It is NaN

@@ -6,7 +6,6 @@ first. Under memory pressure the columns narrow to the active variables, so that
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -150,7 +149,7 @@ class CachedRows(RecomputedRows):
 
 
 @jit
-def _complete(block: Any, size: int, missing: Any, among: Any) -> None:
+def _complete(block: np.ndarray, size: int, missing: np.ndarray, among: np.ndarray) -> None:
     """Fill the missing rows from the others' columns, and from their values among themselves."""
     for j in range(size):
         for k in range(len(missing)):

@@ -4,7 +4,6 @@ Variables are named by their positions in the program, in increasing order.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -137,7 +136,14 @@ class MappedRows(_Wrapper):
 
 
 @jit
-def add_rows(table: Any, stride: int, rows: Any, weights: Any, first: int, out: Any) -> None:
+def add_rows(
+    table: np.ndarray,
+    stride: int,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    first: int,
+    out: np.ndarray,
+) -> None:
     """out += weights @ table[rows, first:], in float64, four rows to each pass over `out`."""
     last = len(rows) - 1
     for k in range(0, len(rows), 4):

@@ -3,8 +3,6 @@
 Candidates are ordered by a counting sort of their gradients, in one pass and with no comparisons.
 """
 
-from typing import Any
-
 import numpy as np
 
 from widemargin.runtime.jit import jit
@@ -24,7 +22,7 @@ class Selector:
     def choose(
         self,
         active: np.ndarray,
-        variables: tuple[Any, Any, Any, Any],
+        variables: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
         low: float,
         high: float,
         size: int,
@@ -43,19 +41,19 @@ class Selector:
 
 @jit
 def _choose(
-    active: Any,
-    gradient: Any,
-    beta: Any,
-    lower: Any,
-    upper: Any,
+    active: np.ndarray,
+    gradient: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
     low: float,
     high: float,
-    slots: Any,
+    slots: np.ndarray,
     most_uncached: int,
-    last: Any,
-    links: Any,
-    taken: Any,
-    chosen: Any,
+    last: np.ndarray,
+    links: np.ndarray,
+    taken: np.ndarray,
+    chosen: np.ndarray,
 ) -> int:
     # Each side has a linked list per bin: `links` holds each variable's successor on the rising
     # side, then on the falling side, then the heads of the bins, worst first.

@@ -5,7 +5,7 @@ back costs one product with the net change since, which is never more than keepi
 cost.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -139,7 +139,7 @@ _NO_MARKS = np.empty(0, np.bool_)
 
 @jit
 def _survey(
-    active: Any, gradient: Any, beta: Any, lower: Any, upper: Any
+    active: np.ndarray, gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
 ) -> tuple[float, float, float]:
     low, high, total, free = np.inf, -np.inf, 0.0, 0
     for k in range(len(active)):
@@ -156,7 +156,14 @@ def _survey(
 
 @jit
 def _mark_settled(
-    active: Any, gradient: Any, beta: Any, lower: Any, upper: Any, low: float, high: float, out: Any
+    active: np.ndarray,
+    gradient: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    low: float,
+    high: float,
+    out: np.ndarray,
 ) -> int:
     count = 0
     for k in range(len(active)):

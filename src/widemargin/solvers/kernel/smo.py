@@ -8,13 +8,15 @@ The local gradient has the block's precision, for full vectors. It is held relat
 of its range, so its rounding error shrinks with the violation. Variables are always float64.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute.square import Square, row_start
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import (
+    Vector,
     aligned_empty,
     if_less,
     item,
@@ -85,14 +87,14 @@ def optimise(
     )
 
 
-def workspace(variables: int, dtype: Any) -> np.ndarray:
+def workspace(variables: int, dtype: DTypeLike) -> np.ndarray:
     """For `take_steps` on this many variables, or fewer."""
     return aligned_empty(6 * (variables + OVERHANG), dtype)
 
 
 @borrowing
 @jit(inline=True)
-def _row_start(block: Any, size: int, variable: int, lazy: Any) -> int:
+def _row_start(block: np.ndarray, size: int, variable: int, lazy: LazyRows | None) -> int:
     if lazy is None:
         return variable * size
     if size == len(lazy.square.diagonal):
@@ -110,7 +112,7 @@ def _row_start(block: Any, size: int, variable: int, lazy: Any) -> int:
 
 @borrowing
 @jit(inline=True)
-def _own_value(block: Any, size: int, variable: int, lazy: Any) -> Any:
+def _own_value(block: np.ndarray, size: int, variable: int, lazy: LazyRows | None) -> float:
     if lazy is None:
         return item(block, variable * size + variable)
     return item(lazy.square.diagonal, item(lazy.members, variable))
@@ -119,17 +121,17 @@ def _own_value(block: Any, size: int, variable: int, lazy: Any) -> Any:
 @borrowing
 @jit
 def take_steps(
-    block: Any,
-    gradient: Any,
-    beta: Any,
-    lower: Any,
-    upper: Any,
-    second_group: Any,
+    block: np.ndarray,
+    gradient: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    second_group: np.ndarray,
     tolerance: float,
     max_steps: int,
-    work: Any,
-    lazy: Any,
-    adaptive: Any,
+    work: np.ndarray,
+    lazy: LazyRows | None,
+    adaptive: Adaptive | None,
 ) -> int:
     """`optimise`, for compiled callers.
 
@@ -196,8 +198,8 @@ def take_steps(
 @borrowing
 @jit(inline=True)
 def _update(
-    block: Any, row_i: int, row_j: int, step: float, work: Any, padded: int, rise: int
-) -> tuple[int, Any]:
+    block: np.ndarray, row_i: int, row_j: int, step: float, work: np.ndarray, padded: int, rise: int
+) -> tuple[int, float]:
     """Apply the last step to the gradient. Gives the next i, and its gradient."""
     zero = zeros(work, _BYTES)
     best, best_place, place = zero + np.inf, zero, lane_numbers(zero)
@@ -213,8 +215,8 @@ def _update(
 @borrowing
 @jit(inline=True)
 def _update_for_both(
-    block: Any, row_i: int, row_j: int, step: float, work: Any, padded: int, rise: int
-) -> tuple[int, Any, int, Any]:
+    block: np.ndarray, row_i: int, row_j: int, step: float, work: np.ndarray, padded: int, rise: int
+) -> tuple[int, float, int, float]:
     """The same, and then the worst violator among those that can fall, and the violation."""
     zero = zeros(work, _BYTES)
     low, low_place, high, high_place = zero + np.inf, zero, zero - np.inf, zero
@@ -235,7 +237,9 @@ def _update_for_both(
 
 @borrowing
 @jit(inline=True)
-def _moved_gradient(block: Any, row_i: int, row_j: int, step: float, work: Any, k: int) -> Any:
+def _moved_gradient(
+    block: np.ndarray, row_i: int, row_j: int, step: float, work: np.ndarray, k: int
+) -> Vector:
     change = load(block, row_i + k, _BYTES) - load(block, row_j + k, _BYTES)
     g = multiply_add(change, step, load(work, k, _BYTES))
     store(work, k, g)
@@ -245,8 +249,8 @@ def _moved_gradient(block: Any, row_i: int, row_j: int, step: float, work: Any, 
 @borrowing
 @jit(inline=True)
 def _best_partner(
-    block: Any, row_i: int, i: int, lowest: Any, work: Any, padded: int, fall: int
-) -> tuple[int, Any]:
+    block: np.ndarray, row_i: int, i: int, lowest: float, work: np.ndarray, padded: int, fall: int
+) -> tuple[int, float]:
     """The j that gains most, and the violation, which is zero if none gains."""
     zero, own = zeros(work, _BYTES), item(work, padded + i)
     flat = 1e-24 if work.itemsize == 4 else 1e-200  # stands in for no curvature

@@ -6,9 +6,9 @@ program's rounds run in one compiled call, so that threads seldom meet at Python
 """
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute.square import Square, row_start
 from widemargin.kernels.matrix import KernelMatrix
@@ -54,7 +54,12 @@ class StoredBlock:
         return None
 
     def __init__(
-        self, matrix: KernelMatrix, rows: np.ndarray, signs: np.ndarray, dtype: Any, threads: int
+        self,
+        matrix: KernelMatrix,
+        rows: np.ndarray,
+        signs: np.ndarray,
+        dtype: DTypeLike,
+        threads: int,
     ) -> None:
         self._matrix, self._rows, self._signs = matrix, rows, signs
         evaluator, points, _ = matrix.prepared(dtype)
@@ -134,27 +139,33 @@ class StoredBlock:
 
 
 @jit
-def _add(square: Square, rows: Any, weights: Any, gradient: Any) -> None:
+def _add(square: Square, rows: np.ndarray, weights: np.ndarray, gradient: np.ndarray) -> None:
     for row in rows:
         row_start(square, row)
     add_rows(square.values, square.stride, rows, weights, 0, gradient)
 
 
 @jit
-def _doubt(gradient: Any, signs: Any, intercept: float, least: float, cleared: Any) -> None:
+def _doubt(
+    gradient: np.ndarray, signs: np.ndarray, intercept: float, least: float, cleared: np.ndarray
+) -> None:
     for i in range(len(signs)):
         cleared[i] &= item(signs, i) * (item(gradient, i) + intercept) + 1 > least
 
 
 @jit
-def _set_bounds(lower: Any, upper: Any, signs: Any, weights: Any, C: float) -> None:
+def _set_bounds(
+    lower: np.ndarray, upper: np.ndarray, signs: np.ndarray, weights: np.ndarray, C: float
+) -> None:
     for i in range(len(signs)):
         bound = signs[i] * (C * weights[i])
         lower[i], upper[i] = bound if bound < 0 else 0.0, bound if bound > 0 else 0.0
 
 
 @jit
-def _make_feasible(gradient: Any, beta: Any, lower: Any, upper: Any) -> None:
+def _make_feasible(
+    gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> None:
     """Clip, and bring the sum to zero by moving the few variables that most want to go that way.
 
     Scaling would take all of one sign off their bounds, and each would need a step to go back.
@@ -179,12 +190,12 @@ def _make_feasible(gradient: Any, beta: Any, lower: Any, upper: Any) -> None:
 
 @jit
 def _widen(
-    gradient: Any,
-    beta: Any,
-    lower: Any,
-    upper: Any,
-    signs: Any,
-    weights: Any,
+    gradient: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    signs: np.ndarray,
+    weights: np.ndarray,
     C: float,
     growth: float,
 ) -> None:
@@ -205,20 +216,20 @@ def _widen(
 @jit
 def _improve(
     square: Square,
-    gradient: Any,
-    beta: Any,
-    lower: Any,
-    upper: Any,
+    gradient: np.ndarray,
+    beta: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
     goal: float,
     least_share: float,
     steps: int,
     rounds: int,
-    working: Any,
-    starts: Any,
-    local: Any,
-    part: Any,
-    work: Any,
-    one_group: Any,
+    working: np.ndarray,
+    starts: np.ndarray,
+    local: np.ndarray,
+    part: np.ndarray,
+    work: np.ndarray,
+    one_group: np.ndarray,
 ) -> tuple[float, float, int, int]:
     """Rounds, for a while. Gives the violation, minus the intercept, and the steps and rounds left.
 

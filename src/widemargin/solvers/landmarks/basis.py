@@ -8,9 +8,8 @@ triangular, so it costs half of what the symmetric root of `maps.Nystroem` does.
 Williams and Seeger, "Using the Nystroem Method to Speed Up Kernel Machines", NIPS 2000.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf, dtrtri
 
@@ -21,6 +20,7 @@ from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import single_threaded_blas
+from widemargin.runtime.types import Data, Index, Matrix
 from widemargin.solvers.numerics import lapack
 
 _LEAST_PIVOT = 1e-12  # the share of a landmark's squared norm that the earlier ones must leave
@@ -51,7 +51,7 @@ class Basis:
         whitening: W.
     """
 
-    def __init__(self, kernel: Kernel, candidates: Any, gram: np.ndarray) -> None:
+    def __init__(self, kernel: Kernel, candidates: Data, gram: np.ndarray) -> None:
         self.kernel = kernel
         with single_threaded_blas():
             self.kept, self.mean, self.whitening = _factorise(gram)
@@ -59,7 +59,7 @@ class Basis:
         self._prepared: dict[np.dtype, tuple[Evaluator, Points, np.ndarray]] = {}
 
     @classmethod
-    def of(cls, kernel: Kernel, X: Any, positions: np.ndarray, threads: int) -> "Basis":
+    def of(cls, kernel: Kernel, X: Data, positions: np.ndarray, threads: int) -> "Basis":
         """The basis that these rows of X span. X may be no more than those rows."""
         if kernel.definiteness in (Definiteness.CONDITIONAL, Definiteness.INDEFINITE):
             raise InputError(
@@ -81,16 +81,18 @@ class Basis:
     def __len__(self) -> int:
         return len(self.kept)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_prepared": {}}
 
-    def features(self, X: Any, rows: Any = slice(None), dtype: Any = np.float64) -> np.ndarray:
+    def features(
+        self, X: Data, rows: Index = slice(None), dtype: DTypeLike = np.float64
+    ) -> np.ndarray:
         """(rows, features), for a slice or positions of X."""
         block = self.kernel_values(X, rows, dtype)
         lapack.times_triangle(block, self._in(dtype)[2])
         return block
 
-    def kernel_values(self, X: Any, rows: Any, dtype: Any) -> np.ndarray:
+    def kernel_values(self, X: Data, rows: Index, dtype: DTypeLike) -> np.ndarray:
         evaluator, points, _ = self._in(dtype)
         return evaluator.new_block(evaluator.points(X, rows), points)
 
@@ -102,7 +104,9 @@ class Basis:
         """The inverse of `coefficients`."""
         return solve_triangular(self.whitening, coefficients.T).T
 
-    def scores(self, X: Any, rows: Any, coefficients: np.ndarray, dtype: Any) -> np.ndarray:
+    def scores(
+        self, X: Data, rows: Index, coefficients: np.ndarray, dtype: DTypeLike
+    ) -> np.ndarray:
         """(models, rows), at the cost of the kernel values alone."""
         evaluator, points, _ = self._in(dtype)
         queries = evaluator.points(X, rows)
@@ -111,7 +115,9 @@ class Basis:
         tiles.add_product(evaluator, queries, points, coef, sums)
         return sums.reshape(len(queries), -1).T
 
-    def kernel_sums(self, X: Any, rows: Any, factors: np.ndarray, dtype: Any) -> np.ndarray:
+    def kernel_sums(
+        self, X: Data, rows: Index, factors: np.ndarray, dtype: DTypeLike
+    ) -> np.ndarray:
         """factors @ k(rows, landmarks). `whitened` turns the total into factors @ features."""
         block = self.kernel_values(X, rows, dtype)
         return factors.astype(np.float64) @ block.astype(np.float64, copy=False)
@@ -123,13 +129,13 @@ class Basis:
         lapack.times_triangle(kernel_values, self._in(kernel_values.dtype)[2])
         return kernel_values
 
-    def rounding(self, dtype: Any) -> float:
+    def rounding(self, dtype: DTypeLike) -> float:
         """About the error of one kernel value."""
         evaluator, points, _ = self._in(dtype)
         return float(evaluator.rounding(points).error)
 
     @single_threaded_blas()
-    def suits_float32(self, X: Any) -> bool:
+    def suits_float32(self, X: Data) -> bool:
         """Whitening magnifies rounding, by an amount that is best measured on some rows."""
         if self.kernel.takes_objects or self.rounding(np.float32) == np.inf:
             return False
@@ -139,7 +145,7 @@ class Basis:
             errors, lengths = (np.linalg.norm(part, axis=1) for part in (rough - exact, exact))
             return bool(errors.max() <= _FLOAT32_ERROR * np.median(lengths))
 
-    def _in(self, dtype: Any) -> tuple[Evaluator, Points, np.ndarray]:
+    def _in(self, dtype: DTypeLike) -> tuple[Evaluator, Points, np.ndarray]:
         if (dtype := np.dtype(dtype)) not in self._prepared:
             with np.errstate(over="ignore"):
                 whitening = self.whitening.astype(dtype, copy=False)
@@ -147,7 +153,7 @@ class Basis:
         return self._prepared[dtype]
 
 
-def _bound(kernel: Kernel, landmarks: Any, dtype: Any) -> tuple[Evaluator, Points]:
+def _bound(kernel: Kernel, landmarks: Matrix, dtype: DTypeLike) -> tuple[Evaluator, Points]:
     if isinstance(kernel, Precomputed):
         evaluator = kernel.bind(landmarks, dtype)
         return evaluator, evaluator.points(None, landmarks)

@@ -7,11 +7,13 @@ the sum after it, and so costs only the kernel values. Rows that enter a Hessian
 import copy
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
+from typing import Self, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Data, Index
 from widemargin.solvers.landmarks.basis import Basis
 from widemargin.solvers.linear.primal.design import Design, Recomputed, fold, shared_out
 from widemargin.solvers.linear.problem import LinearProblem
@@ -33,7 +35,7 @@ class Features(Recomputed):
     """
 
     basis: Basis
-    source: Any
+    source: Data
     rows: np.ndarray
     precision: np.dtype
     dtype: np.dtype
@@ -48,7 +50,7 @@ class Features(Recomputed):
     def size(self) -> int:
         return len(self.rows) * len(self.basis)
 
-    def __getitem__(self, which: Any) -> Any:
+    def __getitem__(self, which: Index) -> "np.ndarray | Features":
         part = dataclasses.replace(self, rows=self.rows[which])
         fits = part.size * self.dtype.itemsize <= self.memory or len(part.rows) <= _ALWAYS_STORED
         return part.stored() if fits else part
@@ -72,22 +74,22 @@ class _RecomputedDesign(Design):
     """A sample stands in for the rows where only their centre and scale matter."""
 
     def __init__(self, problem: LinearProblem, threads: int) -> None:
-        X: Features = problem.X
+        X = cast(Features, problem.X)
         sample = X[:: -(-X.shape[0] // _SAMPLE_ROWS)]
         super().__init__(dataclasses.replace(problem, X=sample), threads)
-        self.squares *= X.shape[0] / len(sample)
+        self.squares *= X.shape[0] / sample.shape[0]
         self._rough = X.precision
         exact = dataclasses.replace(X, precision=self.dtype, dtype=self.dtype, memory=np.inf)
         self._lay_out_rows(exact, problem.targets.shape[1])
 
-    def prepared(self, dtype: Any) -> Design:
+    def prepared(self, dtype: DTypeLike) -> Self:
         other = copy.copy(self)
         other.dtype = np.dtype(dtype)
         precision = np.promote_types(dtype, self._rough)
         other._X = dataclasses.replace(self._X, precision=precision, dtype=precision)
         return other
 
-    def subset(self, rows: np.ndarray) -> Design:
+    def subset(self, rows: np.ndarray) -> Self:
         other = copy.copy(self)
         other._lay_out_rows(dataclasses.replace(self._X, rows=self._X.rows[rows]), 1)
         return other

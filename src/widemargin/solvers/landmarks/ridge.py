@@ -16,15 +16,16 @@ that, only they are taken out, and the totals are whitened once (`_Shortcut`).
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtpqrt
 
 from widemargin.kernels.compute.evaluator import row_count
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Data, Index
 from widemargin.solvers.landmarks.basis import Basis
 from widemargin.solvers.linear.primal.design import require_finite
 from widemargin.solvers.numerics import lapack
@@ -60,7 +61,7 @@ class Moments:
     noise: np.ndarray
 
     @classmethod
-    def empty(cls, width: int, outputs: int, dtype: Any = np.float64) -> "Moments":
+    def empty(cls, width: int, outputs: int, dtype: DTypeLike = np.float64) -> "Moments":
         cross, gram = np.zeros((outputs, width)), np.zeros((width, width), dtype)
         features, noise = np.zeros((2, width))
         return cls(0.0, features, np.zeros(outputs), np.zeros(outputs), cross, gram, noise)
@@ -101,7 +102,7 @@ class _Shortcut:
         self._lead, self._first, self.mean = lead, first[:-1].astype(np.float32), first[-1]
 
     @classmethod
-    def if_sound(cls, basis: Basis, X: Any, count: int, dtype: Any) -> "_Shortcut | None":
+    def if_sound(cls, basis: Basis, X: Data, count: int, dtype: DTypeLike) -> "_Shortcut | None":
         """For so many rows in this type."""
         fewest, per_landmark = _SHORTCUT_FROM
         if np.dtype(dtype) != np.float32 or not fewest <= len(basis) <= count / per_landmark:
@@ -112,7 +113,7 @@ class _Shortcut:
         shortcut._whiten(sample, 1)
         return shortcut if (noise <= _SAMPLE_NOISE * sample.var(axis=0)).all() else None
 
-    def features(self, X: Any, rows: Any, dtype: Any) -> np.ndarray:
+    def features(self, X: Data, rows: Index, dtype: DTypeLike) -> np.ndarray:
         block = self._basis.kernel_values(X, rows, dtype)
         leading = block[:, : self._lead] @ self._first
         block[:, : self._lead] = 0
@@ -142,10 +143,10 @@ class _Shortcut:
 @np.errstate(over="ignore", invalid="ignore")
 def moments_of(
     basis: Basis,
-    X: Any,
+    X: Data,
     targets: np.ndarray,
     weights: np.ndarray,
-    dtype: Any,
+    dtype: DTypeLike,
     threads: int,
     monitor: Monitor,
 ) -> tuple[Moments, bool]:
@@ -181,7 +182,7 @@ def moments_of(
 
 def solve(
     basis: Basis,
-    X: Any,
+    X: Data,
     targets: np.ndarray,
     weights: np.ndarray,
     alphas: np.ndarray,
@@ -254,7 +255,7 @@ def solve_moments(
 
 @single_threaded_blas()
 def _triangle_of(
-    basis: Basis, X: Any, targets: np.ndarray, weights: np.ndarray, threads: int, monitor: Monitor
+    basis: Basis, X: Data, targets: np.ndarray, weights: np.ndarray, threads: int, monitor: Monitor
 ) -> np.ndarray | None:
     """R, where the weighted rows [1, features, targets] are QR. None if the time runs out."""
     rows, width = np.flatnonzero(weights), 1 + len(basis) + len(targets)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.runtime.threads import parallel_map
+from widemargin.runtime.types import issparse
 from widemargin.solvers.linear.coordinate import crammer_singer, hard_margin, l1, sparse_l2
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined, start_of
@@ -31,7 +31,7 @@ def solver_for(problem: LinearProblem) -> Solver:
         return l1.solve
     if problem.loss is Loss.CRAMMER_SINGER:
         return crammer_singer.solve
-    if sp.issparse(problem.X):
+    if issparse(problem.X):
         direct = problem.loss is Loss.SQUARED or features <= _NARROW
         return newton.solve if direct else sparse_l2.solve
     if rows <= wide.MOST_ROWS and features > max(1.5 * rows, _NARROW):
@@ -78,7 +78,7 @@ def _goal(problem: LinearProblem, tol: float) -> float:
         return min(tol, ROUNDING_GAP)
     if problem.loss is not Loss.SQUARED:
         return tol
-    if sp.issparse(problem.X):
+    if issparse(problem.X):
         return min(tol, max(tol**2, ROUNDING_GAP))
     return min(tol, max(tol / 100 if problem.X.dtype == np.float32 else 0, ROUNDING_GAP))
 

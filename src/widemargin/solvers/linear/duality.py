@@ -83,7 +83,7 @@ def negligible(problem: LinearProblem, error: float = 1e-13) -> np.ndarray:
     return np.sum(problem.costs * errors, axis=0)
 
 
-def separated(problem: LinearProblem) -> Any:
+def separated(problem: LinearProblem) -> float:
     """The objective that is taken for zero where nothing is penalised and no optimum exists."""
     return 1e-8 * problem.costs[problem.costs > 0].min()
 

@@ -73,38 +73,22 @@ def values(loss: Loss, y: np.ndarray, f: np.ndarray, epsilon: float = 0.0) -> np
     return top + np.log1p(others + np.expm1(-top))
 
 
-def slopes(loss: Loss, y: np.ndarray, f: np.ndarray, epsilon: float = 0.0) -> np.ndarray:
-    """The derivative of a smooth loss by the score."""
+def slopes(loss: Loss, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+    """The derivative of a curved loss by the score."""
     match loss:
-        case Loss.SQUARED_HINGE:
-            return -2 * y * np.maximum(0, 1 - y * f)
         case Loss.LOGISTIC:
             return -y * expit(-y * f)
-        case Loss.SQUARED:
-            return f - y
-        case Loss.SQUARED_EPSILON_INSENSITIVE:
-            return 2 * (f - y - np.clip(f - y, -epsilon, epsilon))
         case Loss.MULTINOMIAL:  # 1 - p would lose the digits of a confident row
             others = np.where(y > 0, 0, softmax(f, axis=1))
             return others - (y > 0) * others.sum(axis=1, keepdims=True)
-    raise ValueError(f"{loss.name} has no derivative")
+    raise ValueError(f"{loss.name} is not curved")
 
 
-def curvatures(loss: Loss, y: np.ndarray, f: np.ndarray, epsilon: float = 0.0) -> np.ndarray:
-    """The second derivative of a smooth loss; for the multinomial, its diagonal."""
-    match loss:
-        case Loss.SQUARED_HINGE:
-            return 2.0 * (y * f < 1)
-        case Loss.LOGISTIC:
-            return expit(f) * expit(-f)
-        case Loss.SQUARED:
-            return np.ones_like(f)
-        case Loss.SQUARED_EPSILON_INSENSITIVE:
-            return 2.0 * (np.abs(y - f) >= epsilon)
-        case Loss.MULTINOMIAL:
-            p = softmax(f, axis=1)
-            return p * (1 - p)
-    raise ValueError(f"{loss.name} has no derivative")
+def curvatures(loss: Loss, y: np.ndarray, f: np.ndarray) -> np.ndarray:
+    """The second derivative of a loss in `CURVES`."""
+    if loss is Loss.LOGISTIC:
+        return expit(f) * expit(-f)
+    raise ValueError(f"{loss.name} is not a curve")
 
 
 def dual_terms(

@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
+from widemargin.runtime.types import Index, issparse
 from widemargin.solvers.linear.problem import Effort, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
 
 _CHEAP_COPY = 1 << 19  # values
 
 
-def outputs_of(problem: LinearProblem, effort: Effort, chosen: Any) -> tuple[LinearProblem, Effort]:
+def outputs_of(
+    problem: LinearProblem, effort: Effort, chosen: Index | list[int]
+) -> tuple[LinearProblem, Effort]:
     """The problem of some outputs alone, with their share of the starting point."""
     targets = problem.targets[:, chosen]
     if targets.shape == problem.targets.shape:
@@ -25,7 +26,7 @@ def outputs_of(problem: LinearProblem, effort: Effort, chosen: Any) -> tuple[Lin
     )
 
 
-def start_of(start: Solution | None, chosen: Any) -> Solution | None:
+def start_of(start: Solution | None, chosen: Index | list[int]) -> Solution | None:
     if start is None:
         return None
     coef, intercept = start.coef[chosen], start.intercept[chosen]
@@ -42,7 +43,7 @@ def without_idle_rows(problem: LinearProblem) -> LinearProblem:
         return problem
     if X.size > _CHEAP_COPY:
         rows = counted[:, None]
-        entries = (X.data, counted.repeat(np.diff(X.indptr))) if sp.issparse(X) else (X, rows)
+        entries = (X.data, counted.repeat(np.diff(X.indptr))) if issparse(X) else (X, rows)
         if _alike(*entries) and _alike(problem.targets, rows):
             return problem
     return dataclasses.replace(

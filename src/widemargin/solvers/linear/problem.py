@@ -8,11 +8,11 @@ them. A penalised intercept is the weight of one more feature, whose value is `i
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.solution import SMALL_GAP, Solution
 
@@ -33,7 +33,7 @@ class LinearProblem:
     the outputs share them, as they always do under a joint loss.
     """
 
-    X: Any
+    X: Matrix
     targets: np.ndarray
     costs: np.ndarray
     loss: Loss

@@ -16,11 +16,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.mixture import seeding
 from widemargin.solvers.mixture.model import Mixture
 from widemargin.solvers.mixture.tiles import Components, Direct, Form, as_tile
@@ -43,14 +45,14 @@ class MixtureFit(NamedTuple):
 
 
 def fit_mixture(
-    X: Any,
+    X: Matrix,
     start: int | Mixture,
     weights: np.ndarray | None = None,
     *,
     diagonal: bool = True,
-    extra_variance: Any = None,
+    extra_variance: np.ndarray | float | None = None,
     shrinkage: float = 0.0,
-    dtype: Any = np.float64,
+    dtype: DTypeLike = np.float64,
     tol: float = 1e-3,
     max_iter: int = 100,
     seed: int = 0,
@@ -67,7 +69,7 @@ def fit_mixture(
         dtype: The type of the tiles, for as long as it is accurate enough.
     """
     with single_threaded_blas():
-        rows = _Rows(X, np.ones(X.shape[0]) if weights is None else weights, threads)
+        rows = _StandardisedData(X, np.ones(X.shape[0]) if weights is None else weights, threads)
         extra = _USUAL_EXTRA if extra_variance is None else extra_variance / rows.scale**2
         extra = np.broadcast_to(extra, rows.scale.shape)
         if isinstance(start, Mixture):
@@ -88,10 +90,10 @@ def fit_mixture(
         return MixtureFit(rows.in_own_units(components), history, stop)
 
 
-class _Rows:
+class _StandardisedData:
     """The data as standardised tiles, with weights whose mean is 1."""
 
-    def __init__(self, X: Any, weights: np.ndarray, threads: int) -> None:
+    def __init__(self, X: Matrix, weights: np.ndarray, threads: int) -> None:
         self.X, self.threads = X, threads
         self.weights = weights / weights.max()
         self.weights /= self.weights.mean()
@@ -165,7 +167,11 @@ class _Rows:
 
 
 def _seeded(
-    rows: _Rows, count: int, diagonal: bool, extra: np.ndarray, random: np.random.Generator
+    rows: _StandardisedData,
+    count: int,
+    diagonal: bool,
+    extra: np.ndarray,
+    random: np.random.Generator,
 ) -> Components:
     """Clusters are found with the features in the caller's proportions."""
     chosen, weights = seeding.sample_rows(rows.weights, count, random)
@@ -179,7 +185,11 @@ def _seeded(
 
 
 def _step(
-    rows: _Rows, components: Components, shrinkage: float, extra: np.ndarray, dtype: Any
+    rows: _StandardisedData,
+    components: Components,
+    shrinkage: float,
+    extra: np.ndarray,
+    dtype: DTypeLike,
 ) -> tuple[Components, float, np.dtype]:
     """The next components, the likelihood of these, and the type that the step needed."""
     form = components.form(dtype)

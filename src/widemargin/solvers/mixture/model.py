@@ -1,11 +1,12 @@
 """A Gaussian mixture as a value: p(x) = sum_k weights[k] N(x; means[k], covariances[k])."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.mixture.tiles import Components, Expectation, Form, as_tile, diagonals
 
 
@@ -21,7 +22,7 @@ class Mixture:
         ValueError: If these are not such a mixture. They may come from a file.
     """
 
-    def __init__(self, weights: Any, means: Any, covariances: Any) -> None:
+    def __init__(self, weights: ArrayLike, means: ArrayLike, covariances: ArrayLike) -> None:
         self.weights, self.means, self.covariances = map(_frozen, (weights, means, covariances))
         shape = self.means.shape
         fits = len(shape) == 2 and 0 not in shape and self.weights.shape == shape[:1]
@@ -59,19 +60,19 @@ class Mixture:
         squares = scale**2 if self.is_diagonal else np.outer(scale, scale)
         return Mixture(self.weights, centre + scale * self.means, squares * self.covariances)
 
-    def log_density(self, X: Any, threads: int = 1, dtype: Any = np.float64) -> np.ndarray:
+    def log_density(self, X: Matrix, threads: int = 1, dtype: DTypeLike = np.float64) -> np.ndarray:
         """ln p(x) for each row, as float64. `dtype` is used for the tiles where it is accurate."""
         out = np.empty(X.shape[0])
         self._fill(X, out, lambda found: found.log_densities, dtype, threads)
         return out - np.log(self._scale).sum()
 
-    def posteriors(self, X: Any, threads: int = 1, dtype: Any = np.float64) -> np.ndarray:
+    def posteriors(self, X: Matrix, threads: int = 1, dtype: DTypeLike = np.float64) -> np.ndarray:
         """p(k | x) as (rows, components) of `dtype`. Its transpose is C-contiguous."""
         out = np.empty((len(self.weights), X.shape[0]), dtype)
         self._fill(X, out, lambda found: found.posteriors, dtype, threads)
         return out.T
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Mixture, (self.weights, self.means, self.covariances)
 
     def __repr__(self) -> str:
@@ -79,7 +80,12 @@ class Mixture:
         return f"<Mixture of {len(self.means)} {kind} Gaussians in {self.means.shape[1]} features>"
 
     def _fill(
-        self, X: Any, out: np.ndarray, pick: Callable[[Expectation], Any], dtype: Any, threads: int
+        self,
+        X: Matrix,
+        out: np.ndarray,
+        pick: Callable[[Expectation], np.ndarray],
+        dtype: DTypeLike,
+        threads: int,
     ) -> None:
         if (dtype := np.dtype(dtype)) not in self._forms:
             self._forms[dtype] = self._components.form(dtype)
@@ -93,7 +99,7 @@ class Mixture:
             parallel_map(fill, spans(X.shape[0], self._components.tile_rows), threads)
 
 
-def _frozen(values: Any) -> np.ndarray:
+def _frozen(values: ArrayLike) -> np.ndarray:
     array = np.array(values, np.float64, order="C")
     array.flags.writeable = False
     return array

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
+from widemargin.runtime.types import Matrix, issparse
 
 _ROWS_PER_COMPONENT = 64
 _FEWEST_ROWS = 4096
@@ -42,7 +43,7 @@ def clusters(
 
 
 def move_to_means(
-    X: Any, weights: np.ndarray, centres: np.ndarray, threads: int
+    X: Matrix, weights: np.ndarray, centres: np.ndarray, threads: int
 ) -> tuple[np.ndarray, Any]:
     """Lloyd's steps, in place. Gives each row's cluster, and each cluster's weights on the rows."""
     nearest, rows = np.empty(0, np.intp), np.arange(len(weights))
@@ -50,7 +51,7 @@ def move_to_means(
         before, nearest = nearest, _nearest(X, centres, threads)
         members = sp.csr_array((weights, (nearest, rows)), shape=(len(centres), len(rows)))
         sizes, sums = members.sum(axis=1)[:, None], members @ X
-        np.divide(sums.toarray() if sp.issparse(X) else sums, sizes, out=centres, where=sizes > 0)
+        np.divide(sums.toarray() if issparse(X) else sums, sizes, out=centres, where=sizes > 0)
         if np.array_equal(before, nearest):
             break
     return nearest, members
@@ -73,7 +74,7 @@ def _spread_out(
     return chosen
 
 
-def _nearest(X: Any, centres: np.ndarray, threads: int) -> np.ndarray:
+def _nearest(X: Matrix, centres: np.ndarray, threads: int) -> np.ndarray:
     halves = 0.5 * np.vecdot(centres, centres)
 
     def assign(part: slice) -> np.ndarray:

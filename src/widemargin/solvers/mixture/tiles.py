@@ -14,10 +14,12 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
+from widemargin.runtime.types import Matrix
 
 _VECTOR_BYTES = 64
 _PADDING = 16  # rows
@@ -64,7 +66,7 @@ class Components(NamedTuple):
     def is_diagonal(self) -> bool:
         return self.covariances.ndim == 2
 
-    def form(self, dtype: Any) -> "Form":
+    def form(self, dtype: DTypeLike) -> "Form":
         """The quickest form that is accurate: in `dtype` if possible, and else in float64."""
         may_expand = self.is_diagonal or self.means.shape[1] <= _EXPAND_UP_TO
         for kind in (np.dtype(dtype), np.dtype(np.float64)):
@@ -199,7 +201,7 @@ def diagonals(matrices: np.ndarray) -> np.ndarray:
     return matrices if matrices.ndim == 2 else matrices.diagonal(axis1=1, axis2=2)
 
 
-def as_tile(X: Any, centre: np.ndarray, scale: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def as_tile(X: Matrix, centre: np.ndarray, scale: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Standardised in float64, and only then rounded."""
     count, farthest = X.shape[0], _FARTHEST[dtype.itemsize]
     tile = np.zeros((X.shape[1], count + -count % _PADDING))

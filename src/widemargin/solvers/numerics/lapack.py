@@ -6,7 +6,8 @@ is C-contiguous, and only its upper triangle has meaning.
 
 import ctypes
 import functools
-from typing import Any
+import math
+from collections.abc import Callable
 
 import numpy as np
 from numba.extending import get_cython_function_address
@@ -16,6 +17,7 @@ from widemargin.runtime.threads import checkpoint, spans
 
 _PANEL = 10**10  # operations
 _QUICK = 500_000  # operations, below which a call by address costs more than the work
+_JITTERS = (1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-3)  # shares of the diagonal
 
 
 def add_gram(total: np.ndarray, rows: np.ndarray, factor: float = 1.0) -> None:
@@ -24,9 +26,7 @@ def add_gram(total: np.ndarray, rows: np.ndarray, factor: float = 1.0) -> None:
     if count * size * size <= _QUICK:
         total += factor * (rows.T @ rows)
         return
-    _call(
-        "blas", "syrk", total.dtype, b"L", b"N", size, count, factor, rows, size, 1.0, total, size
-    )
+    _call("syrk", total.dtype, b"L", b"N", size, count, factor, rows, size, 1.0, total, size)
 
 
 def factorise(matrix: np.ndarray) -> bool:
@@ -44,30 +44,27 @@ def factorise(matrix: np.ndarray) -> bool:
         checkpoint()
         count, rest = panel.stop - panel.start, size - panel.stop
         corner = flat[panel.start * (size + 1) :]
-        _call("lapack", "potrf", dtype, b"L", count, corner, size, ctypes.byref(failure))
+        _call("potrf", dtype, b"L", count, corner, size, ctypes.byref(failure))
         if failure.value or not rest:
             break
         side, remainder = corner[count:], corner[count * (size + 1) :]
-        _call(
-            "blas",
-            "trsm",
-            dtype,
-            b"R",
-            b"L",
-            b"T",
-            b"N",
-            rest,
-            count,
-            1.0,
-            corner,
-            size,
-            side,
-            size,
-        )
-        _call(
-            "blas", "syrk", dtype, b"L", b"N", rest, count, -1.0, side, size, 1.0, remainder, size
-        )
+        form = (b"R", b"L", b"T", b"N")
+        _call("trsm", dtype, *form, rest, count, 1.0, corner, size, side, size)
+        _call("syrk", dtype, b"L", b"N", rest, count, -1.0, side, size, 1.0, remainder, size)
     return failure.value == 0
+
+
+def jittered_factor(matrix: np.ndarray, least: float = 0.0) -> tuple[np.ndarray | None, float]:
+    """A new Cholesky factor, and the share of the diagonal that was added for rounding to allow it.
+
+    There is none for a matrix that is far from positive definite.
+    """
+    for jitter in (least, *(each for each in _JITTERS if each > least)):
+        factor = matrix.copy()
+        factor.flat[:: len(factor) + 1] *= 1 + jitter
+        if factorise(factor):
+            return factor, jitter
+    return None, math.inf
 
 
 def solve(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -78,14 +75,10 @@ def solve(factor: np.ndarray, rows: np.ndarray) -> np.ndarray:
     count, size = result.shape
     if count == 1:  # potrs would first repack the whole factor
         for transpose in (b"N", b"T"):
-            _call(
-                "blas", "trsv", factor.dtype, b"L", transpose, b"N", size, factor, size, result, 1
-            )
+            _call("trsv", factor.dtype, b"L", transpose, b"N", size, factor, size, result, 1)
     else:
         unused = ctypes.byref(ctypes.c_int())
-        _call(
-            "lapack", "potrs", factor.dtype, b"L", size, count, factor, size, result, size, unused
-        )
+        _call("potrs", factor.dtype, b"L", size, count, factor, size, result, size, unused)
     return result
 
 
@@ -93,17 +86,17 @@ def solve_half(factor: np.ndarray, rows: np.ndarray, transposed: bool = False) -
     """Overwrite each row with its product with the inverse of the factor, or of its transpose."""
     count, size = rows.shape
     form = (b"L", b"L", b"T" if transposed else b"N", b"N")
-    _call("blas", "trsm", factor.dtype, *form, size, count, 1.0, factor, size, rows, size)
+    _call("trsm", factor.dtype, *form, size, count, 1.0, factor, size, rows, size)
 
 
 def times_triangle(rows: np.ndarray, triangle: np.ndarray) -> None:
     """Overwrite `rows` with rows @ triangle, for an upper triangle."""
     count, size = rows.shape
     form = (b"L", b"L", b"N", b"N")
-    _call("blas", "trmm", rows.dtype, *form, size, count, 1.0, triangle, size, rows, size)
+    _call("trmm", rows.dtype, *form, size, count, 1.0, triangle, size, rows, size)
 
 
-def _call(library: str, name: str, dtype: np.dtype, *arguments: Any) -> None:
+def _call(name: str, dtype: np.dtype, *arguments: object) -> None:
     """Fortran takes every argument by address."""
     prefix, real = ("s", ctypes.c_float) if dtype == np.float32 else ("d", ctypes.c_double)
     addresses = []
@@ -117,10 +110,11 @@ def _call(library: str, name: str, dtype: np.dtype, *arguments: Any) -> None:
         elif isinstance(argument, float):
             argument = ctypes.byref(real(argument))
         addresses.append(argument)
-    _routine(library, prefix + name, len(addresses))(*addresses)
+    _routine(prefix + name, len(addresses))(*addresses)
 
 
 @functools.cache
-def _routine(library: str, name: str, arity: int) -> Any:
+def _routine(name: str, arity: int) -> Callable[..., None]:
+    library = "lapack" if name[1:] in ("potrf", "potrs") else "blas"
     address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arity)(address)

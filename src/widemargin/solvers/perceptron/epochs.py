@@ -9,6 +9,7 @@ import numpy as np
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import single_threaded_blas, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.perceptron.network import Network
 from widemargin.solvers.perceptron.steps import Moments, Rule, Stepper
 from widemargin.solvers.solution import Stop
@@ -20,10 +21,10 @@ OVERFLOW = (
 )
 
 
-class Rows(NamedTuple):
+class TrainingSet(NamedTuple):
     """X with each row's class and weight; the rows to learn from, and any to stop by."""
 
-    X: Any
+    X: Matrix
     codes: np.ndarray
     weights: np.ndarray
     train: np.ndarray
@@ -59,7 +60,7 @@ class History:
 def train(
     network: Network,
     moments: Moments,
-    data: Rows,
+    data: TrainingSet,
     alpha: float,
     rule: Rule,
     schedule: Schedule,
@@ -92,7 +93,7 @@ def train(
 
 def _epoch(
     stepper: Stepper,
-    data: Rows,
+    data: TrainingSet,
     alpha: float,
     rule: Rule,
     schedule: Schedule,
@@ -123,6 +124,6 @@ def _is_finite(moments: Moments) -> bool:
     return all(math.isfinite(array[1].max()) for array in moments.arrays)
 
 
-def _accuracy(network: Network, data: Rows, rows: np.ndarray, threads: int) -> float:
+def _accuracy(network: Network, data: TrainingSet, rows: np.ndarray, threads: int) -> float:
     is_right = network.logits(data.X, threads, rows).argmax(axis=1) == data.codes[rows]
     return float(np.average(is_right, weights=data.weights[rows]))

@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas, spans
-from widemargin.solvers.perceptron.epochs import OVERFLOW, History, Rows
+from widemargin.solvers.perceptron.epochs import OVERFLOW, History, TrainingSet
 from widemargin.solvers.perceptron.network import Network
 from widemargin.solvers.solution import Stop
 
@@ -27,7 +27,7 @@ _LARGEST_SLOPE = 1e19  # as in the steps on batches, where its square must fit f
 @single_threaded_blas()
 def descend(
     network: Network,
-    data: Rows,
+    data: TrainingSet,
     alpha: float,
     tol: float,
     limits: tuple[int, int],
@@ -57,7 +57,7 @@ def descend(
 class _Objective:
     """The value and the gradient, of all weights and then all biases as one vector."""
 
-    def __init__(self, network: Network, data: Rows, alpha: float, threads: int) -> None:
+    def __init__(self, network: Network, data: TrainingSet, alpha: float, threads: int) -> None:
         self._like, self._data, self._threads = network, data, threads
         total = data.weights.sum()
         self._shares, self._penalty = data.weights / total, min(alpha / total, 1e10)

@@ -12,11 +12,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix, issparse
 
 _TILE_ROWS = 512
 _LEAST_LOGIT = -30.0  # below the largest; a smaller probability would breed denormal numbers
@@ -53,7 +54,12 @@ class Network(NamedTuple):
     activation: str
 
     @classmethod
-    def random(cls, widths: Sequence[int], activation: str, random: Any) -> "Network":
+    def random(
+        cls,
+        widths: Sequence[int],
+        activation: str,
+        random: np.random.RandomState | np.random.Generator,
+    ) -> "Network":
         """Glorot and Bengio's uniform start (AISTATS 2010), in float32."""
         network = cls([], [], activation)
         for inputs, outputs in pairwise(widths):
@@ -62,7 +68,7 @@ class Network(NamedTuple):
             network.biases.append(random.uniform(-bound, bound, outputs).astype("f4"))
         return network
 
-    def copy(self, dtype: Any = np.float32) -> "Network":
+    def copy(self, dtype: DTypeLike = np.float32) -> "Network":
         weights, biases = ([np.array(a, dtype, order="C") for a in part] for part in self[:2])
         return Network(weights, biases, self.activation)
 
@@ -70,7 +76,7 @@ class Network(NamedTuple):
         """Room for each layer's output."""
         return [np.empty((rows, len(bias)), bias.dtype) for bias in self.biases]
 
-    def forward(self, X: Any, outputs: list[np.ndarray]) -> None:
+    def forward(self, X: Matrix, outputs: list[np.ndarray]) -> None:
         """Fill `outputs` with each hidden layer's activations, and then the logits."""
         for weights, bias, out in zip(self.weights, self.biases, outputs, strict=True):
             if isinstance(X, np.ndarray):
@@ -96,7 +102,7 @@ class Network(NamedTuple):
             deltas[layer] *= ACTIVATIONS[self.activation].slope(outputs[layer])
         return loss
 
-    def logits(self, X: Any, threads: int, rows: np.ndarray | None = None) -> np.ndarray:
+    def logits(self, X: Matrix, threads: int, rows: np.ndarray | None = None) -> np.ndarray:
         """One for each class, in float64, for all of X or for these rows. They may overflow."""
         dtype = self.biases[0].dtype
 
@@ -104,7 +110,7 @@ class Network(NamedTuple):
             outputs = self.buffers(part.stop - part.start)
             with np.errstate(over="ignore", invalid="ignore"):
                 block = X[part if rows is None else rows[part]]
-                self.forward(block.astype(dtype, copy=sp.issparse(block)), outputs)
+                self.forward(block.astype(dtype, copy=issparse(block)), outputs)
             return outputs[-1]
 
         parts = spans(X.shape[0] if rows is None else len(rows), _TILE_ROWS)
@@ -116,7 +122,9 @@ class Network(NamedTuple):
 
 
 @jit
-def _log_loss(logits: Any, codes: Any, shares: Any, delta: Any) -> float:
+def _log_loss(
+    logits: np.ndarray, codes: np.ndarray, shares: np.ndarray, delta: np.ndarray
+) -> float:
     """A single logit stands beside the first class's, which is 0."""
     loss, width = 0.0, logits.shape[1]
     unseen = 1 if width == 1 else 0

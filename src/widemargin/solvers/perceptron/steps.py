@@ -8,14 +8,15 @@ pass. Tiles depend on the shapes alone, so the result does not depend on the num
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.perceptron.network import Network
 
 _TILE_ROWS = 128
@@ -34,7 +35,7 @@ class Adam(NamedTuple):
     beta_2: float
     epsilon: float
 
-    def loop(self, step: int) -> tuple[Any, list[float]]:
+    def loop(self, step: int) -> tuple[Callable[..., float], list[float]]:
         """The compiled update for this step, counted from 1, and its factors."""
         rate = self.rate * math.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
         return _adam, [rate, 1 - self.beta_1, 1 - self.beta_2, self.epsilon]
@@ -47,7 +48,7 @@ class Momentum(NamedTuple):
     momentum: float
     looks_ahead: bool
 
-    def loop(self, step: int) -> tuple[Any, list[float]]:
+    def loop(self, step: int) -> tuple[Callable[..., float], list[float]]:
         return _momentum, [self.rate, self.momentum, self.looks_ahead]
 
 
@@ -84,7 +85,7 @@ class Stepper:
 
     def step(
         self,
-        X: Any,
+        X: Matrix,
         rows: np.ndarray,
         codes: np.ndarray,
         shares: np.ndarray,
@@ -93,7 +94,7 @@ class Stepper:
     ) -> float:
         """Learn from these rows of X, with their codes and shares. Returns the objective before."""
         dtype, count = self._network.biases[0].dtype, len(rows)
-        if is_sparse := sp.issparse(X):
+        if is_sparse := issparse(X):
             batch = X[rows].astype(dtype, copy=False)
         else:
             if self._inputs is None:
@@ -113,7 +114,7 @@ class Stepper:
         inputs = [batch.T.tocsr() if is_sparse else batch.T, *(a[:count].T for a in self._outputs)]
         return loss + penalty / 2 * self._update(inputs, penalty, rule)
 
-    def _update(self, inputs: list[Any], penalty: float, rule: Rule) -> float:
+    def _update(self, inputs: list[Matrix], penalty: float, rule: Rule) -> float:
         """`inputs` holds each layer's, transposed. Returns |W|^2 before the update."""
         (weights, biases, _), moments = self._network, self._moments
         moments.steps += 1
@@ -148,7 +149,14 @@ def _even_spans(length: int, most: int) -> list[slice]:
 
 
 @jit(fastmath=("reassoc", "contract", "nsz"))
-def _adam(values: Any, gradient: Any, mean: Any, square: Any, penalty: Any, factors: Any) -> float:
+def _adam(
+    values: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    penalty: np.floating,
+    factors: np.ndarray,
+) -> float:
     rate, fresh_1, fresh_2, epsilon = factors[0], factors[1], factors[2], factors[3]
     zero = rate - rate
     norm = zero
@@ -168,7 +176,12 @@ def _adam(values: Any, gradient: Any, mean: Any, square: Any, penalty: Any, fact
 
 @jit(fastmath=("reassoc", "contract", "nsz"))
 def _momentum(
-    values: Any, gradient: Any, velocity: Any, square: Any, penalty: Any, factors: Any
+    values: np.ndarray,
+    gradient: np.ndarray,
+    velocity: np.ndarray,
+    square: np.ndarray,
+    penalty: np.floating,
+    factors: np.ndarray,
 ) -> float:
     rate, momentum, looks_ahead = factors[0], factors[1], factors[2] != 0
     zero = rate - rate

@@ -214,16 +214,8 @@ class _Search:
         if inverse.is_faithful and is_whole and not self.joint:
             direction = inverse.times(-gradient)
         else:
-            direction = steps.conjugate_gradients(
-                self.source,
-                point,
-                inverse,
-                ridge,
-                stiffening,
-                gradient,
-                primal,
-                self.effort.monitor,
-            )
+            system = point, inverse, ridge, stiffening, gradient
+            direction = steps.newton_direction(self.source, *system, primal, self.effort.monitor)
         lengths = np.ones(len(live))
         if self.recipe.form.loss is not Loss.SQUARED:
             lengths = steps.step_lengths(self.source, self._point(live), direction, self.penalty)

@@ -18,6 +18,7 @@ import scipy.sparse as sp
 from widemargin.runtime import cluster
 from widemargin.runtime.disk import DiskArray, release_pages
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix, issparse
 
 _SHARD_VALUES = 1 << 20
 _SHARD_ROWS = 2048, 1 << 16
@@ -108,14 +109,14 @@ class OnCluster(Source):
         return held
 
 
-def shard_spans(X: Any) -> list[slice]:
+def shard_spans(X: Matrix) -> list[slice]:
     """The rows of each shard of a mapped array or a `DiskArray`."""
     if isinstance(X, DiskArray):
         return [slice(*pair) for pair in zip(X.bounds, X.bounds[1:], strict=False)]
     return spans(len(X), int(np.clip(_SHARD_VALUES // max(X.shape[1], 1), *_SHARD_ROWS)))
 
 
-def sliced(X: Any, y: Any, weights: Any, threads: int) -> Source:
+def sliced(X: Matrix, y: Matrix, weights: Matrix | None, threads: int) -> Source:
     """Of anything whose slices are arrays."""
     rows = shard_spans(X)
 
@@ -133,8 +134,8 @@ def partitioned(partitions: Sequence[Any], threads: int) -> Source:
     return Local(lambda n: partitions[n].compute(scheduler="sync"), len(partitions), threads)
 
 
-def as_shard(number: int, X: Any, y: Any, weights: Any) -> Shard:
-    if sp.issparse(X):
+def as_shard(number: int, X: Matrix, y: Matrix, weights: Matrix | None) -> Shard:
+    if issparse(X):
         X = sp.csr_matrix(X)
     elif (X := np.asarray(X)).dtype.kind not in "biuf":
         X = X.astype(np.float64)

@@ -7,6 +7,7 @@ import numpy as np
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear.losses import CURVED, Loss
 from widemargin.solvers.numerics import lapack
+from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
 from widemargin.solvers.sharded import sums
 from widemargin.solvers.sharded.sources import Source
 from widemargin.solvers.sharded.sums import Point
@@ -23,28 +24,29 @@ class Inverse:
 
     def __init__(self, hessians: np.ndarray, stiffness: np.ndarray, ridge: np.ndarray) -> None:
         self.is_faithful = hessians.ndim == 3
+        self._places = np.arange(len(ridge)) % len(hessians)
         self._factors = [
             self._factorised(hessian * scale, own)
             for hessian, scale, own in zip(hessians, stiffness, ridge, strict=False)
         ]
 
-    def times(self, rows: np.ndarray) -> np.ndarray:
+    def times(self, rows: np.ndarray, live: Live = slice(None)) -> np.ndarray:
+        """`live` says whose rows they are."""
         result = np.empty_like(rows)
-        for k, row in enumerate(rows):
-            factor = self._factors[k % len(self._factors)]
-            result[k] = row / factor if factor.ndim == 1 else lapack.solve(factor, row[None])
+        for place, k in enumerate(self._places[live]):
+            factor, row = self._factors[k], rows[place]
+            result[place] = row / factor if factor.ndim == 1 else lapack.solve(factor, row[None])
         return result
 
     def _factorised(self, matrix: np.ndarray, ridge: np.ndarray) -> np.ndarray:
         diagonal = (matrix if matrix.ndim == 1 else matrix.diagonal()) + ridge
         diagonal[diagonal <= 0] = 1.0
-        for jitter in (0.0, 1e-13, 1e-10, 1e-6) if matrix.ndim == 2 else ():
-            factor = matrix.copy()
-            np.fill_diagonal(factor, diagonal * (1 + jitter))
-            if lapack.factorise(factor):
-                return factor
-            self.is_faithful = False
-        return diagonal
+        if matrix.ndim == 1:
+            return diagonal
+        np.fill_diagonal(matrix, diagonal)
+        factor, jitter = lapack.jittered_factor(matrix)
+        self.is_faithful &= not jitter
+        return diagonal if factor is None else factor
 
 
 def inner(point: Point, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -53,7 +55,7 @@ def inner(point: Point, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.full(len(products), products.sum()) if _is_joint(point) else products
 
 
-def conjugate_gradients(
+def newton_direction(
     source: Source,
     point: Point,
     inverse: Inverse,
@@ -65,26 +67,25 @@ def conjugate_gradients(
 ) -> np.ndarray:
     """Solve H d = -g, at one round for each product. The risk's Hessian is times `stiffening`."""
 
-    def divide(rows: np.ndarray) -> np.ndarray:
-        divided = inverse.times(rows)  # shifting all classes alike changes no loss
+    def multiply(live: Live, search: np.ndarray) -> Product:
+        own = Point(point.recipe, point.outputs[live], point.weights[live], point.stiffness[live])
+        bent = source.total(functools.partial(sums.products, own, search))
+        image = stiffening[live, None] * bent + ridge[live] * search
+        return Product(image, inner(point, image, search))
+
+    def precondition(live: Live, rows: np.ndarray) -> np.ndarray:
+        divided = inverse.times(rows, live)  # shifting all classes alike changes no loss
         return divided - divided.mean(axis=0) if _is_joint(point) else divided
 
-    direction, residual = np.zeros_like(gradient), -gradient
-    search = divide(residual)
-    size = inner(point, residual, search)
-    goal = size * np.clip(np.sqrt(np.abs(size) / primal), 1e-3, _LOOSEST_SOLVE)
-    for _ in range(_MOST_PRODUCTS):
-        bent = source.total(functools.partial(sums.products, point, search))
-        bent = stiffening[:, None] * bent + ridge * search
-        length = _finite(size / inner(point, bent, search))[:, None]
-        direction += length * search
-        residual -= length * bent
-        divided = divide(residual)
-        size, previous = inner(point, residual, divided), size
-        if not (size > goal).any() or monitor.seconds_left() <= 0:
-            break
-        search = divided + _finite(size / previous)[:, None] * search
-    return direction
+    return conjugate_gradients(
+        multiply,
+        precondition,
+        -gradient,
+        lambda size: np.clip(np.sqrt(np.abs(size) / primal), 1e-3, _LOOSEST_SOLVE),
+        _MOST_PRODUCTS,
+        lambda: monitor.seconds_left() > 0,
+        functools.partial(inner, point),
+    ).x
 
 
 def step_lengths(
@@ -121,7 +122,3 @@ def _best_length(ladder: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> 
 
 def _is_joint(point: Point) -> bool:
     return point.recipe.form.loss is Loss.MULTINOMIAL
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, 0.0)

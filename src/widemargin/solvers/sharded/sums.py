@@ -7,17 +7,20 @@ are those of the solver in memory (linear/risks.py), on one tile of rows at a ti
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.runtime.threads import checkpoint, spans
+from widemargin.runtime.types import Matrix, issparse
+from widemargin.solvers.landmarks.basis import Basis
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.primal.design import DesignMatrix
 from widemargin.solvers.linear.primal.risks import Risk, SoftmaxRisk
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
-from widemargin.solvers.numerics import lapack
 from widemargin.solvers.sharded.sources import Shard
 
 _TILE = 1 << 18  # values
@@ -41,7 +44,7 @@ class Recipe:
     width: int
     classes: np.ndarray | None = None
     centre: np.ndarray | None = None
-    basis: Any = None
+    basis: Basis | None = None
 
     @property
     def constant(self) -> float:
@@ -103,9 +106,13 @@ def derivatives(point: Point, strides: np.ndarray | None, full: bool, shard: Sha
         _add_duals(sums, tile, risk, form.epsilon)
         for k, hessian in enumerate(sums.hessians):
             if full and strides is not None:
-                tile.add_gram(hessian, risk.curvature[k], int(strides[k]))
+                curved = np.flatnonzero(risk.curvature[k])
+                rows = curved[:: int(strides[k])]
+                tile.add_gram(
+                    hessian, rows, risk.curvature[k, rows] * (len(curved) / (len(rows) or 1))
+                )
             else:
-                hessian += tile.squares(risk.curvature[k])
+                hessian += tile.gram_diagonals(risk.curvature[k, None])[0]
     return sums
 
 
@@ -125,13 +132,13 @@ def probes(point: Point, directions: np.ndarray, lengths: np.ndarray, shard: Sha
     for tile, risk in _tiles(point, shard):
         scores, moves = np.split(tile.scores(np.vstack([point.weights, directions])), 2)
         for line, ladder in enumerate(lengths.tolist()):
-            k: Any = slice(None) if risk.joint else line
-            probe = risk.probe(k, scores[k], moves[k])
+            k = slice(None) if risk.joint else line
+            probe = risk.probe(line, scores[k], moves[k])
             total[line] += [probe(length)[:2] for length in ladder]
     return total
 
 
-def _add_duals(sums: Derivatives, tile: "_Tile", risk: Risk, epsilon: float) -> None:
+def _add_duals(sums: Derivatives, tile: DesignMatrix, risk: Risk, epsilon: float) -> None:
     duals = risk.duals
     terms = losses.dual_terms(risk.loss, risk.targets.T, risk.costs.T, duals.T, epsilon).T
     if risk.smoothed:
@@ -141,8 +148,9 @@ def _add_duals(sums: Derivatives, tile: "_Tile", risk: Risk, epsilon: float) -> 
         sums.terms[0] += terms.sum(axis=1)
     elif risk.joint:
         for group, rows in enumerate(map(np.flatnonzero, risk.targets > 0)):
-            sums.pulls[group] += tile.correlate(duals[:, rows], rows)
-            sums.terms[group] += terms[:, rows].sum()
+            if len(rows):
+                sums.pulls[group] += tile.subset(rows).correlate(duals[:, rows])
+                sums.terms[group] += terms[:, rows].sum()
     else:
         members = np.array([duals > 0, duals < 0])
         sums.pulls += tile.correlate((members * duals).reshape(2 * len(duals), -1)).reshape(
@@ -151,14 +159,14 @@ def _add_duals(sums: Derivatives, tile: "_Tile", risk: Risk, epsilon: float) -> 
         sums.terms += (members * terms).sum(axis=2)
 
 
-def _tiles(point: Point, shard: Shard) -> Iterator[tuple["_Tile", Risk]]:
+def _tiles(point: Point, shard: Shard) -> Iterator[tuple[DesignMatrix, Risk]]:
     recipe, form, outputs = point.recipe, point.recipe.form, point.outputs
     X, y, weights = shard[1:]
     if weights is not None and not weights.all():
         X, y, weights = (part[np.flatnonzero(weights)] for part in (X, y, weights))
     costs = form.costs[:, outputs] if form.costs.shape[1] > 1 else form.costs
-    is_thin = sp.issparse(X) and recipe.basis is None
-    per_row = max(X.nnz // max(len(y), 1) if is_thin else recipe.width, 4 * len(outputs))
+    is_thin = issparse(X) and recipe.basis is None
+    per_row = max(X.size // max(len(y), 1) if is_thin else recipe.width, 4 * len(outputs))
     size = max(_TILE, 8 * recipe.width) // per_row
     for rows in spans(len(y), max(size, _FEWEST_ROWS)):
         checkpoint()
@@ -173,54 +181,47 @@ def _tiles(point: Point, shard: Shard) -> Iterator[tuple["_Tile", Risk]]:
         kind = SoftmaxRisk if form.loss is Loss.MULTINOMIAL else Risk
         risk = kind(dataclasses.replace(form, targets=targets, costs=own), 1)
         risk.stiffness[:] = point.stiffness
-        yield _Tile(recipe, X[rows]), risk
+        yield _design(recipe, X[rows]), risk
 
 
-class _Tile:
-    """Rows in float64. With landmarks they are kernel values, and are whitened only in sums."""
+def _design(recipe: Recipe, X: Matrix) -> DesignMatrix:
+    if recipe.basis is not None:
+        return _LandmarkTile(recipe.basis, X, recipe.constant)
+    X = X.astype(np.float64, copy=False) if recipe.centre is None else to_dense(X) - recipe.centre
+    is_thin = issparse(X) and X.nnz < _THIN * X.shape[0] * recipe.width
+    return (_ThinTile if is_thin else DesignMatrix)(X, recipe.constant, recipe.width)
 
-    def __init__(self, recipe: Recipe, X: Any) -> None:
-        self._constant, self._basis = recipe.constant, recipe.basis
-        if self._basis is not None:
-            self._basis.kernel.check(X)
-            self._X = self._basis.kernel_values(X, slice(None), np.float64)
-        elif recipe.centre is not None:
-            self._X = (X.toarray() if sp.issparse(X) else X) - recipe.centre
-        else:
-            self._X = X.astype(np.float64, copy=False)
+
+class _ThinTile(DesignMatrix):
+    def add_gram(
+        self, total: np.ndarray, rows: np.ndarray, factors: np.ndarray, tasks: int = 1
+    ) -> None:
+        ones = np.full((len(rows), 1), self._constant)
+        X = sp.hstack([self._X[rows], sp.csr_matrix(ones)], "csr")
+        gram = (X.T @ (sp.diags(factors) @ X)).tocoo()
+        total[gram.row, gram.col] += gram.data
+
+
+class _LandmarkTile(DesignMatrix):
+    """It holds kernel values, and whitens the weights or the sums in place of them."""
+
+    def __init__(self, basis: Basis, X: Matrix, constant: float) -> None:
+        self._basis = basis
+        basis.kernel.check(X)
+        super().__init__(basis.kernel_values(X, slice(None), np.float64), constant, len(basis) + 1)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        coef = weights[:, :-1]
-        coef = coef if self._basis is None else self._basis.coefficients(coef)
-        return np.add(coef @ self._X.T, self._constant * weights[:, -1:], order="C")
+        coef = self._basis.coefficients(weights[:, :-1])
+        return super().scores(np.column_stack([coef, weights[:, -1]]))
 
-    def correlate(self, factors: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        sums = factors @ (self._X if rows is None else self._X[rows])
-        sums = sums if self._basis is None else self._basis.whitened(sums)
-        return np.column_stack([sums, self._constant * factors.sum(axis=1)])
+    def correlate(self, factors: np.ndarray) -> np.ndarray:
+        sums = super().correlate(factors)
+        sums[:, :-1] = self._basis.whitened(sums[:, :-1])
+        return sums
 
-    def squares(self, factors: np.ndarray) -> np.ndarray:
-        X = self._X if self._basis is None else self._basis.whitened(self._X)
-        squares = X.power(2) if sp.issparse(X) else X * X
-        return np.append(factors @ squares, self._constant**2 * factors.sum())
+    def gram_diagonals(self, factors: np.ndarray) -> np.ndarray:
+        whitened = DesignMatrix(self._basis.whitened(self._X), self._constant, self.width)
+        return whitened.gram_diagonals(factors)
 
-    def add_gram(self, total: np.ndarray, factors: np.ndarray, stride: int) -> None:
-        curved = np.flatnonzero(factors)
-        if sp.issparse(self._X) and self._X.nnz < _THIN * len(factors) * len(total):
-            ones = np.full((len(curved), 1), self._constant)
-            X = sp.hstack([self._X[curved], sp.csr_matrix(ones)], "csr")
-            gram = (X.T @ (sp.diags(factors[curved]) @ X)).tocoo()
-            total[gram.row, gram.col] += gram.data
-            return
-        chosen = curved[::stride]
-        for span in spans(len(chosen), max(_TILE // len(total), _FEWEST_ROWS)):
-            rows = chosen[span]
-            if self._basis is None:
-                X = self._X if len(rows) == len(factors) else self._X[rows]
-            else:
-                X = self._basis.whitened_in_place(self._X[rows])
-            roots = np.sqrt(factors[rows] * (len(curved) / len(chosen)))
-            scaled = np.empty((len(rows), len(total)))
-            np.multiply(X.toarray() if sp.issparse(X) else X, roots[:, None], out=scaled[:, :-1])
-            scaled[:, -1] = self._constant * roots
-            lapack.add_gram(total, scaled)
+    def _rows_at(self, rows: np.ndarray) -> np.ndarray:
+        return self._basis.whitened_in_place(self._X[rows])

@@ -4,7 +4,7 @@ A column with few distinct values gives each its own bin, so that nothing is los
 `edges.py` says where bins end. Dense against sparse is settled here: both give the same bins.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.types import Matrix, Sparse, issparse
 from widemargin.solvers.trees.edges import share_edges
 
 MAX_BINS = 255
@@ -56,12 +57,12 @@ class _Block(NamedTuple):
     high: np.ndarray
 
 
-def bin_columns(X: Any, max_bins: int, min_leaf: int, threads: int) -> Columns:
+def bin_columns(X: Matrix, max_bins: int, min_leaf: int, threads: int) -> Columns:
     """Bin an array or a CSR matrix. Columns that cannot part `min_leaf` rows are left out."""
-    return (_bin_sparse if sp.issparse(X) else _bin_dense)(X, max_bins, min_leaf, threads)
+    return (_bin_sparse if issparse(X) else _bin_dense)(X, max_bins, min_leaf, threads)
 
 
-def stored_columns(X: Any, features: np.ndarray) -> Any:
+def stored_columns(X: Sparse, features: np.ndarray) -> Sparse:
     """`X[:, features]` of a CSR matrix, for sorted features, in no memory of the size of a row."""
     places = np.searchsorted(features, X.indices)
     kept = np.append(features, -1)[places] == X.indices
@@ -69,7 +70,7 @@ def stored_columns(X: Any, features: np.ndarray) -> Any:
     return sp.csr_array((X.data[kept], places[kept], starts), (X.shape[0], len(features)))
 
 
-def offsets(lengths: Any) -> np.ndarray:
+def offsets(lengths: np.ndarray | list[int]) -> np.ndarray:
     """Where each of consecutive runs starts, and where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
@@ -95,7 +96,7 @@ def _bin_dense(X: np.ndarray, max_bins: int, min_leaf: int, threads: int) -> Col
     return _columns(np.arange(width), block, kept, spread, np.arange(len(spread)), *lists)
 
 
-def _bin_sparse(X: Any, max_bins: int, min_leaf: int, threads: int) -> Columns:
+def _bin_sparse(X: Sparse, max_bins: int, min_leaf: int, threads: int) -> Columns:
     n_rows = X.shape[0]
     if X.shape[1] <= X.nnz:
         features = np.arange(X.shape[1])
@@ -170,7 +171,7 @@ def _bin_block(
 @borrowing
 @jit(inline=True)
 def _count_distinct(
-    ordered: Any, start: int, end: int, zeros: int, distinct: Any, counts: Any
+    ordered: np.ndarray, start: int, end: int, zeros: int, distinct: np.ndarray, counts: np.ndarray
 ) -> int:
     """The distinct numbers of a sorted column and their counts, with `zeros` more zeros."""
     found, at = 0, start
@@ -190,7 +191,9 @@ def _count_distinct(
 
 @borrowing
 @jit(inline=True)
-def _look_up(values: Any, start: int, end: int, tops: Any, bins: int, codes: Any) -> None:
+def _look_up(
+    values: np.ndarray, start: int, end: int, tops: np.ndarray, bins: int, codes: np.ndarray
+) -> None:
     """A binary search for all values, a step at a time, so that it neither branches nor waits."""
     steps = 0
     while 1 << steps < bins:
@@ -209,18 +212,18 @@ def _look_up(values: Any, start: int, end: int, tops: Any, bins: int, codes: Any
 @borrowing
 @jit
 def _encode(
-    values: Any,
-    ordered: Any,
-    starts: Any,
+    values: np.ndarray,
+    ordered: np.ndarray,
+    starts: np.ndarray,
     n_rows: int,
     max_bins: int,
-    spare: Any,
-    codes: Any,
-    slots: Any,
-    usual: Any,
-    unusual: Any,
-    low: Any,
-    high: Any,
+    spare: np.ndarray,
+    codes: np.ndarray,
+    slots: np.ndarray,
+    usual: np.ndarray,
+    unusual: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
 ) -> int:
     base, distinct, counts, shares, tops = 0, spare[0], spare[1], spare[2], spare[3]
     for column in range(len(slots)):

@@ -1,19 +1,26 @@
 """Two machine instructions that let a loop visit only the bytes that matter, without a branch."""
 
-from typing import Any
-
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
+
+from widemargin.runtime.simd import Intrinsic, Values
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)
 
 
 @intrinsic
-def differing(typing: Any, codes: Any, start: Any, value: Any) -> Any:
+def differing(
+    typing: Context, codes: types.Array, start: types.Integer, value: types.Integer
+) -> Intrinsic:
     """A bit for each of the 64 bytes from `codes[start]`: whether it is other than `value`."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         data = context.make_array(signature.args[0])(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), _BYTES.as_pointer())
         lanes = ir.VectorType(ir.IntType(32), 64)(None)
@@ -26,10 +33,12 @@ def differing(typing: Any, codes: Any, start: Any, value: Any) -> Any:
 
 
 @intrinsic
-def lowest_bit(typing: Any, bits: Any) -> Any:
+def lowest_bit(typing: Context, bits: types.Integer) -> Intrinsic:
     """The position of the lowest bit that is set. There must be one."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def build(
+        context: BaseContext, builder: IRBuilder, signature: Signature, args: Values
+    ) -> Value:
         return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), build

@@ -5,7 +5,7 @@ the classes that it holds get a lane, rows with a column's usual code are not su
 that were constant higher up are not read again.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,9 @@ def workspace(
 
 @borrowing
 @jit(inline=True)
-def gather(growth: Growth, span: Any, rules: Rules, sample: Sample) -> tuple[int, float, float]:
+def gather(
+    growth: Growth, span: np.record, rules: Rules, sample: Sample
+) -> tuple[int, float, float]:
     """Fill `sample`. Returns a bin's length, the node's score, and that of a perfect split."""
     rows, targets, whole = growth.rows, growth.targets, sample.whole
     heads, lane_of_class = sample.heads, sample.lane_of_class
@@ -140,7 +142,7 @@ def gather(growth: Growth, span: Any, rules: Rules, sample: Sample) -> tuple[int
 @borrowing
 @jit(inline=True)
 def _read(
-    columns: Columns, column: int, rows: Any, span: Any, sample: Sample, sweep: Sweep
+    columns: Columns, column: int, rows: np.ndarray, span: np.record, sample: Sample, sweep: Sweep
 ) -> None:
     """Copy the node's codes to `sweep.codes`, from wherever that is quickest."""
     codes, start, size = sweep.codes, span.start, span.end - span.start
@@ -165,7 +167,14 @@ def _read(
 
 @borrowing
 @jit(inline=True)
-def pack(size: int, usual: Any, stride: int, n_amounts: Any, sample: Sample, sweep: Sweep) -> int:
+def pack(
+    size: int,
+    usual: int | np.integer,
+    stride: int,
+    n_amounts: int | np.integer,
+    sample: Sample,
+    sweep: Sweep,
+) -> int:
     """Sum the histogram, and move bin 0 and the bins with rows to `packed`. Says how many.
 
     It says 0 if all rows have the usual code.
@@ -216,7 +225,7 @@ def pack(size: int, usual: Any, stride: int, n_amounts: Any, sample: Sample, swe
 
 @spliced
 def search_node(
-    growth: Growth, span: Any, columns: Columns, rules: Rules, sample: Sample, sweep: Sweep
+    growth: Growth, span: np.record, columns: Columns, rules: Rules, sample: Sample, sweep: Sweep
 ) -> tuple[int, float, int]:
     """Put the best split in `span`, and the columns found constant at the front of `order`.
 
@@ -272,14 +281,16 @@ def search_node(
 
 @borrowing
 @jit(inline=True)
-def hand_down(span: Any, inherited: int, is_last: bool, rules: Rules) -> None:
+def hand_down(span: np.record, inherited: int, is_last: bool, rules: Rules) -> None:
     """A node's constant columns stay at the front of `order` only if it is the next to be split."""
     if rules.max_leaves < UNLIMITED or not is_last:
         span.inherited = inherited
 
 
 @spliced
-def search_columns(growth: Growth, columns: Columns, rules: Rules, space: Any) -> int:
+def search_columns(
+    growth: Growth, columns: Columns, rules: Rules, space: tuple[Sample, Sweep]
+) -> int:
     """Search the fresh nodes, and say about how many entries that read."""
     counters, work = growth.counters[0], 0
     for node in range(counters.fresh, counters.nodes):

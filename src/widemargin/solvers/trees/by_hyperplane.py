@@ -10,14 +10,14 @@ the node's total variance, so that it means the same at any depth. The threshold
 direction is chosen like that of any column.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.simd import item
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.trees.bins import Columns, stored_columns
 from widemargin.solvers.trees.by_column import Sample, Sweep, hand_down, pack, search_node
 from widemargin.solvers.trees.cuts import HEAD, best_wide_cut
@@ -65,10 +65,10 @@ class Planes(NamedTuple):
     class_signs: np.ndarray
 
 
-def standardise(X: Any, features: np.ndarray, weights: np.ndarray) -> Standardised:
+def standardise(X: Matrix, features: np.ndarray, weights: np.ndarray) -> Standardised:
     job = f"split='linear' on {X.shape[0]:,} rows of {len(features):,} dense columns"
     require_memory(32 * X.shape[0] * len(features), job, "Use split='axis', or fewer columns")
-    values = stored_columns(X, features).toarray() if sp.issparse(X) else X[:, features]
+    values = stored_columns(X, features).toarray() if issparse(X) else X[:, features]
     values = np.ascontiguousarray(values, np.float64)
     missing = np.isnan(values)
     values[missing] = 0
@@ -104,7 +104,7 @@ def make_planes(values: np.ndarray, max_features: int, n_classes: int) -> Planes
 
 @borrowing
 @jit(inline=True, fastmath=_SUMS)
-def _dot(a: Any, start: int, b: Any, width: int) -> float:
+def _dot(a: np.ndarray, start: int, b: np.ndarray, width: int) -> float:
     result = np.float32(0)
     for j in range(width):
         result += item(a, start + j) * item(b, j)
@@ -113,7 +113,9 @@ def _dot(a: Any, start: int, b: Any, width: int) -> float:
 
 @borrowing
 @jit(inline=True, fastmath=_SUMS)
-def _add(into: Any, keep: float, factor: float, a: Any, start: int, width: int) -> None:
+def _add(
+    into: np.ndarray, keep: float, factor: float, a: np.ndarray, start: int, width: int
+) -> None:
     """`into = keep * into + factor * a[start:]`, where `keep` of 0 also forgets a NaN."""
     for j in range(width):
         old = np.float32(keep) * item(into, j) if keep else np.float32(0)
@@ -122,7 +124,9 @@ def _add(into: Any, keep: float, factor: float, a: Any, start: int, width: int) 
 
 @borrowing
 @jit(inline=True)
-def _centre_rows(rows: Any, drawn: Any, stride: int, sample: Sample, planes: Planes) -> float:
+def _centre_rows(
+    rows: np.ndarray, drawn: np.ndarray, stride: int, sample: Sample, planes: Planes
+) -> float:
     """Fill `local` and the classes' centres. Returns the total variance."""
     local, mean, width = planes.local, planes.by_column[3], len(drawn) + 1
     for j in range(width):
@@ -146,7 +150,7 @@ def _centre_rows(rows: Any, drawn: Any, stride: int, sample: Sample, planes: Pla
 
 @borrowing
 @jit(inline=True)
-def _group_classes(stride: int, width: int, whole: Any, planes: Planes) -> None:
+def _group_classes(stride: int, width: int, whole: np.ndarray, planes: Planes) -> None:
     """Give each class a sign, and leave the difference of the groups' centres in `by_column[1]`."""
     centres, signs = planes.class_centres, planes.class_signs
     axis, middle = planes.by_column[1], planes.by_column[2]
@@ -220,7 +224,13 @@ def _fit_svm(size: int, width: int, penalty: float, sample: Sample, planes: Plan
 
 @spliced
 def _try_hyperplane(
-    growth: Growth, node: int, drawn: Any, stride: int, unsplit: float, rules: Rules, space: Any
+    growth: Growth,
+    node: int,
+    drawn: np.ndarray,
+    stride: int,
+    unsplit: float,
+    rules: Rules,
+    space: tuple[Sample, Sweep, Planes],
 ) -> None:
     sample, sweep, planes = space
     span, width = growth.spans[node], len(drawn)

@@ -5,7 +5,7 @@ histogram. A row holds just the slots of its unusual codes, so a one-hot group c
 Columns are grouped in panels whose bins fit the cache, and threads take a panel each.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -104,7 +104,14 @@ def make_pool(columns: Columns, panels: Panels, max_leaves: int) -> Pool:
 
 @borrowing
 @jit(inline=True)
-def _sum_rows(growth: Growth, span: Any, starts: Any, entries: Any, units: Any, bins: Any) -> Any:
+def _sum_rows(
+    growth: Growth,
+    span: np.record,
+    starts: np.ndarray,
+    entries: np.ndarray,
+    units: np.ndarray,
+    bins: np.ndarray,
+) -> tuple[float, float]:
     rows, whole = growth.rows, zeros(bins, 32)
     one, by_weight, by_sum = load(units, 0, 32), load(units, 4, 32), load(units, 8, 32)
     for at in range(span.start, span.end):
@@ -198,7 +205,9 @@ def _prepare(growth: Growth, rules: Rules, pool: Pool) -> int:
 
 
 @spliced
-def search_panels(growth: Growth, columns: Columns, rules: Rules, space: Any) -> int:
+def search_panels(
+    growth: Growth, columns: Columns, rules: Rules, space: tuple[Panels, Pool]
+) -> int:
     """Search the fresh nodes, and say about how many entries that read.
 
     A large job returns WANTS_THREADS instead. The caller surveys the panels and calls again.

@@ -14,7 +14,8 @@ missing values go left. Where the node has none, they will follow the heavier si
 """
 
 import math
-from typing import Any
+
+import numpy as np
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import item, load, multiply_add, store, total, zeros
@@ -26,7 +27,12 @@ HEAD = 4
 @borrowing
 @jit(inline=True)
 def best_cut(
-    bins: Any, first: Any, count: int, whole: Any, rules: Rules, bar: float
+    bins: np.ndarray,
+    first: int | np.integer,
+    count: int,
+    whole: np.ndarray,
+    rules: Rules,
+    bar: float,
 ) -> tuple[float, int, bool]:
     """For one target. The `count` bins start at `bins[first]`, and `whole` is their sum."""
     all_rows, all_weight, all_sum = item(whole, 0), item(whole, 1), item(whole, 2)
@@ -58,7 +64,7 @@ def best_cut(
 
 @borrowing
 @jit(inline=True)
-def entropy_score(sums: Any, stride: int, weight: float) -> float:
+def entropy_score(sums: np.ndarray, stride: int, weight: float) -> float:
     """Weight times (a constant less the entropy). The constant keeps every score positive."""
     score = weight * stride
     for lane in range(HEAD, stride):
@@ -70,7 +76,14 @@ def entropy_score(sums: Any, stride: int, weight: float) -> float:
 @borrowing
 @jit(inline=True)
 def best_wide_cut(
-    bins: Any, stride: int, count: int, whole: Any, left: Any, right: Any, rules: Rules, bar: float
+    bins: np.ndarray,
+    stride: int,
+    count: int,
+    whole: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    rules: Rules,
+    bar: float,
 ) -> tuple[float, int, bool]:
     """For classes or several targets, in bins of `stride` numbers. Only bin 0 may be empty."""
     all_rows, all_weight = item(whole, 0), item(whole, 1)

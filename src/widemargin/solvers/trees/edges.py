@@ -12,8 +12,6 @@ largest that any of four measures gives it, and at most 1, so that an outlier of
 A bin ends wherever the running sum of the shares passes a whole number.
 """
 
-from typing import Any
-
 import numpy as np
 
 from widemargin.runtime.jit import borrowing, jit
@@ -26,14 +24,14 @@ _TINY, _HUGE = 1e-300, 1e100
 
 @borrowing
 @jit(inline=True)
-def _span(distinct: Any, first: int, last: int) -> float:
+def _span(distinct: np.ndarray, first: int, last: int) -> float:
     """A quarter of the distance between two values, which neither overflows nor vanishes."""
     return max(item(distinct, last) / 4 - item(distinct, first) / 4, _TINY)
 
 
 @borrowing
 @jit(fastmath=("reassoc",))
-def _hand_out(shares: Any, sizes: Any, gaps: int, total: float) -> None:
+def _hand_out(shares: np.ndarray, sizes: np.ndarray, gaps: int, total: float) -> None:
     """Raise `shares` to one multiple of `sizes`, each up to 1, until they nearly sum to `total`.
 
     `slope` bounds how fast the sum can rise with the multiple, so no step overshoots.
@@ -53,7 +51,9 @@ def _hand_out(shares: Any, sizes: Any, gaps: int, total: float) -> None:
 
 @borrowing
 @jit(inline=True)
-def _shrink_towards_ends(shares: Any, counts: Any, gaps: int, edges: int, common: float) -> None:
+def _shrink_towards_ends(
+    shares: np.ndarray, counts: np.ndarray, gaps: int, edges: int, common: float
+) -> None:
     """A value with `common` rows or more counts as one row, so that it hides no tail behind it."""
     for is_upper in range(2):
         beyond = 0.0
@@ -70,7 +70,12 @@ def _shrink_towards_ends(shares: Any, counts: Any, gaps: int, edges: int, common
 @borrowing
 @jit
 def share_edges(
-    distinct: Any, counts: Any, found: int, max_bins: int, shares: Any, sizes: Any
+    distinct: np.ndarray,
+    counts: np.ndarray,
+    found: int,
+    max_bins: int,
+    shares: np.ndarray,
+    sizes: np.ndarray,
 ) -> None:
     """Put in `shares` the share of an edge that follows each of the `found` sorted values."""
     gaps, edges = found - 1, max_bins - 1

@@ -60,10 +60,8 @@ class Trees:
 
     @classmethod
     def joined(cls, parts: Sequence["Trees"]) -> "Trees":
-        sizes, indices, amounts = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("sizes", "indices", "amounts")
-        )
+        arrays = ((part.sizes, part.indices, part.amounts) for part in parts)
+        sizes, indices, amounts = map(np.concatenate, zip(*arrays, strict=True))
         raw = np.dtype((np.void, NODE.itemsize))  # records are copied field by field, slowly
         nodes = np.concatenate([part.nodes.view(raw) for part in parts]).view(NODE)
         return cls(parts[0].width, sizes, nodes, indices, amounts, parts[0].centres)
@@ -71,8 +69,8 @@ class Trees:
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+    def __getstate__(self) -> dict[str, object]:
+        return vars(dataclasses.replace(self))  # the fields, without what is cached
 
     @cached_property
     def roots(self) -> np.ndarray:

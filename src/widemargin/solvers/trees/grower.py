@@ -19,6 +19,7 @@ from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import checkpoint, parallel_map
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees import by_column, by_hyperplane, by_panel
 from widemargin.solvers.trees.bins import MAX_BINS, Columns, bin_columns
 from widemargin.solvers.trees.ensemble import ANY_NUMBER, NODE, Centres, Trees
@@ -65,7 +66,7 @@ class Grower:
 
     def __init__(
         self,
-        X: Any,
+        X: Matrix,
         rules: Rules,
         width: int,
         labels: np.ndarray | None = None,
@@ -103,7 +104,7 @@ class Grower:
         # The Gini index of two classes is twice the variance of either's indicator.
         return self._labels[:, None].astype(np.float64), 0, 2.0
 
-    def _choose_search(self, X: Any, linear_weights: np.ndarray | None) -> None:
+    def _choose_search(self, X: Matrix, linear_weights: np.ndarray | None) -> None:
         columns, rules = self._columns, self._rules
         self._panels: by_panel.Panels | None = None
         self._standardised: np.ndarray | None = None
@@ -245,7 +246,7 @@ def _between(low: float, high: float) -> float:
 
 @borrowing
 @jit(inline=True)
-def _place_threshold(columns: Columns, span: Any) -> tuple[float, int]:
+def _place_threshold(columns: Columns, span: np.record) -> tuple[float, int]:
     """Midway across the node's gap but inside no bin, and the last code that is below it."""
     if span.above == 0:
         return ANY_NUMBER, MAX_BINS
@@ -260,7 +261,7 @@ def _place_threshold(columns: Columns, span: Any) -> tuple[float, int]:
 
 
 @spliced
-def _split(growth: Growth, columns: Columns, span: Any, node: Any) -> None:
+def _split(growth: Growth, columns: Columns, span: np.record, node: np.record) -> None:
     """Part the node's rows, and add its two children."""
     counters, rows, column = growth.counters[0], growth.rows, span.column
     left, right = growth.spans[counters.nodes], growth.spans[counters.nodes + 1]
@@ -298,7 +299,12 @@ def _loop_with(search: Callable[..., int]) -> Callable[..., int]:
     @borrowing
     @jit
     def advance(
-        growth: Growth, columns: Columns, rules: Rules, space: Any, waiting: Any, nodes: Any
+        growth: Growth,
+        columns: Columns,
+        rules: Rules,
+        space: Any,
+        waiting: np.ndarray,
+        nodes: np.ndarray,
     ) -> int:
         counters, spans, work = growth.counters[0], growth.spans, 0
         while counters.nodes < 2 * rules.max_leaves - 1:
@@ -331,7 +337,13 @@ def _loop_with(search: Callable[..., int]) -> Callable[..., int]:
 @borrowing
 @jit
 def _fill_leaves(
-    growth: Growth, rules: Rules, nodes: Any, leaves: Any, indices: Any, amounts: Any, sums: Any
+    growth: Growth,
+    rules: Rules,
+    nodes: np.ndarray,
+    leaves: np.ndarray,
+    indices: np.ndarray,
+    amounts: np.ndarray,
+    sums: np.ndarray,
 ) -> int:
     """Give each leaf its class shares or its means, and each row its leaf. Counts the terms."""
     rows, weights, targets, used = growth.rows, growth.weights, growth.targets, 0

@@ -1,6 +1,6 @@
 """What the grower and its three searches share: the rules, a growing tree, and small steps."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,7 +72,7 @@ class Growth(NamedTuple):
 
 @borrowing
 @jit(inline=True)
-def draw(counters: Any, bound: int) -> int:
+def draw(counters: np.record, bound: int) -> int:
     """A whole number below `bound`, from the high bits of a linear congruential generator."""
     state = counters.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     counters.random = state
@@ -81,7 +81,7 @@ def draw(counters: Any, bound: int) -> int:
 
 @borrowing
 @jit(inline=True)
-def may_split(span: Any, rules: Rules) -> bool:
+def may_split(span: np.record, rules: Rules) -> bool:
     size = span.end - span.start
     return (span.depth < rules.max_depth) & (size >= rules.min_split) & (size >= 2 * rules.min_leaf)
 
@@ -105,7 +105,13 @@ def first_bar(unsplit: float, rules: Rules) -> float:
 @borrowing
 @jit(inline=True)
 def partition(
-    rows: Any, spare: Any, start: int, end: int, codes: Any, cut: int, missing_left: Any
+    rows: np.ndarray,
+    spare: np.ndarray,
+    start: int,
+    end: int,
+    codes: np.ndarray,
+    cut: int,
+    missing_left: int | np.integer,
 ) -> int:
     """Move the rows whose code is at most `cut` to the front, in order, and say where they end."""
     # Less one, the missing code wraps round to the top.

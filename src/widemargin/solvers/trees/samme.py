@@ -6,7 +6,7 @@ ends at a member that is perfect, or no better than chance.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def judge(
 
 @borrowing
 @jit(fastmath=("reassoc",))
-def _sum_where(weights: Any, flags: Any) -> float:
+def _sum_where(weights: np.ndarray, flags: np.ndarray) -> float:
     total = 0.0
     for row in range(len(weights)):
         total += item(weights, row) * item(flags, row)
@@ -49,7 +49,9 @@ def _sum_where(weights: Any, flags: Any) -> float:
 
 @borrowing
 @jit
-def _scale(weights: Any, flags: Any, factors: Any, least: float, new: Any) -> None:
+def _scale(
+    weights: np.ndarray, flags: np.ndarray, factors: np.ndarray, least: float, new: np.ndarray
+) -> None:
     for row in range(len(weights)):
         weight = item(weights, row) * item(factors, item(flags, row))
         new[row] = weight if weight > least else least

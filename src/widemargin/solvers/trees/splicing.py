@@ -1,6 +1,6 @@
 """Keeps the grower's compile time down."""
 
-from widemargin.runtime.jit import Function, jit
+from widemargin.runtime.jit import Function, jit, with_options
 
 
 def spliced(function: Function) -> Function:
@@ -9,6 +9,4 @@ def spliced(function: Function) -> Function:
     A helper that is called the usual way is optimised once alone, and again inside every function
     above it. The grower's calls are four deep, so that would double the wait on first use.
     """
-    compiled = jit(inline=True)(function)
-    getattr(compiled, "targetoptions", {})["inline"] = "always"
-    return compiled
+    return with_options(jit(inline=True)(function), inline="always")

@@ -6,14 +6,14 @@ have, and they leave together. Trees are added in order, so the sums do not depe
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import item, prefetch
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.trees.bins import stored_columns
 from widemargin.solvers.trees.bits import differing, lowest_bit
 from widemargin.solvers.trees.ensemble import Trees
@@ -48,31 +48,31 @@ class _Block(NamedTuple):
     moving: np.ndarray
 
 
-def add_scores(trees: Trees, X: Any, scores: np.ndarray, threads: int) -> np.ndarray:
+def add_scores(trees: Trees, X: Matrix, scores: np.ndarray, threads: int) -> np.ndarray:
     """Add the values of each row's leaves to `scores`, of shape (rows, width), and return it."""
     _walk_all(*_prepare(trees, X), 0, len(trees), scores, _NO_LEAVES, threads)
     return scores
 
 
 def staged_scores(
-    trees: Trees, X: Any, scores: np.ndarray, stage: int, threads: int
+    trees: Trees, X: Matrix, scores: np.ndarray, stage: int, threads: int
 ) -> Iterator[np.ndarray]:
     """Like `add_scores`, with a copy of the scores after every `stage` trees."""
     layout, X = _prepare(trees, X)
-    X = X if sp.issparse(X) else np.require(X, np.float64, ["C", "W"])
+    X = X if issparse(X) else np.require(X, np.float64, ["C", "W"])
     for first in range(0, len(trees), stage):
         _walk_all(layout, X, first, first + stage, scores, _NO_LEAVES, threads)
         yield scores.copy()
 
 
-def find_leaves(trees: Trees, X: Any, threads: int) -> np.ndarray:
+def find_leaves(trees: Trees, X: Matrix, threads: int) -> np.ndarray:
     """Each row's leaf in each tree, counted from that tree's root."""
     leaves = np.empty((X.shape[0], len(trees)), np.int64)
     _walk_all(*_prepare(trees, X), 0, len(trees), _NO_SCORES, leaves, threads)
     return leaves
 
 
-def _prepare(trees: Trees, X: Any) -> tuple[_Map, Any]:
+def _prepare(trees: Trees, X: Matrix) -> tuple[_Map, Matrix]:
     """The trees laid out for walking, and the rows: of sparse ones, only the features in use."""
     is_sparse = not isinstance(X, np.ndarray)
     if is_sparse not in trees.prepared:
@@ -102,7 +102,12 @@ def _lay_out(trees: Trees, is_sparse: bool) -> tuple[_Map, np.ndarray | None]:
 
 @jit
 def _fill_steps(
-    nodes: Any, features: Any, term_starts: Any, indices: Any, amounts: Any, steps: Any
+    nodes: np.ndarray,
+    features: np.ndarray,
+    term_starts: np.ndarray,
+    indices: np.ndarray,
+    amounts: np.ndarray,
+    steps: np.ndarray,
 ) -> None:
     """`features`, unless it is empty, replaces the nodes' own."""
     for k in range(len(nodes)):
@@ -120,7 +125,13 @@ def _fill_steps(
 
 
 def _walk_all(
-    layout: _Map, X: Any, first: int, last: int, scores: Any, leaves: Any, threads: int
+    layout: _Map,
+    X: Matrix,
+    first: int,
+    last: int,
+    scores: np.ndarray,
+    leaves: np.ndarray,
+    threads: int,
 ) -> None:
     n_rows, width = X.shape
 
@@ -142,7 +153,13 @@ def _walk_all(
 @borrowing
 @jit
 def _walk(
-    layout: _Map, X: Any, first: int, last: int, scores: Any, leaves: Any, block: _Block
+    layout: _Map,
+    X: np.ndarray,
+    first: int,
+    last: int,
+    scores: np.ndarray,
+    leaves: np.ndarray,
+    block: _Block,
 ) -> None:
     for start in range(0, len(X), _BLOCK_ROWS):
         for tree in range(first, last):
@@ -161,7 +178,9 @@ def _walk(
 
 @borrowing
 @jit(inline=True)
-def _descend(layout: _Map, root: int, X: Any, block: _Block, count: int, has_planes: bool) -> None:
+def _descend(
+    layout: _Map, root: int, X: np.ndarray, block: _Block, count: int, has_planes: bool
+) -> None:
     """One level. `has_planes` is a constant, so that the usual loop keeps to its registers."""
     steps = layout.steps[root:]
     for at in range(count):
@@ -181,7 +200,9 @@ def _descend(layout: _Map, root: int, X: Any, block: _Block, count: int, has_pla
 
 @borrowing
 @jit(inline=True)
-def _settle(layout: _Map, tree: int, block: _Block, count: int, scores: Any, leaves: Any) -> int:
+def _settle(
+    layout: _Map, tree: int, block: _Block, count: int, scores: np.ndarray, leaves: np.ndarray
+) -> int:
     """Record the rows that are at a leaf, move the others to the front, and count those."""
     rows, nodes, root, kept = block.rows, block.nodes, item(layout.roots, tree), 0
     for at in range(count):
@@ -206,7 +227,7 @@ def _settle(layout: _Map, tree: int, block: _Block, count: int, scores: Any, lea
 
 @borrowing
 @jit(inline=True)
-def _add_leaf(layout: _Map, leaf: int, scores: Any, row: int) -> None:
+def _add_leaf(layout: _Map, leaf: int, scores: np.ndarray, row: int) -> None:
     step, own = layout.steps[np.uint64(leaf)], np.uint64(row)
     if step.left != _TERMS:
         scores[own, np.uint64(_TERMS - 1 - step.left)] += step.threshold

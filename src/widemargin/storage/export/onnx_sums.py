@@ -62,10 +62,10 @@ def _kernel_block(X: Value, kernel: Any, vectors: Any) -> Block:
     X.graph.check_room(math.prod(vectors.shape))
     vectors = to_dense(vectors).astype(np.float64)
     if type(kernel) is RBF:
-        squares = _negated_squares(X, vectors, math.sqrt(kernel.gamma), _GAUSSIAN_REACH)
+        squares = _negated_squares(X, vectors, math.sqrt(float(kernel.gamma)), _GAUSSIAN_REACH)
         return lambda part: squares(part).op("Exp")
     if type(kernel) is Exponential:
-        squares = _negated_squares(X, vectors, kernel.gamma, _EXPONENTIAL_REACH)
+        squares = _negated_squares(X, vectors, float(kernel.gamma), _EXPONENTIAL_REACH)
         return lambda part: squares(part).op("Abs").op("Sqrt").op("Neg").op("Exp")
 
     def block(part: slice) -> Value:

@@ -7,13 +7,14 @@ quick over all the rows as over some.
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.on_device import DeviceMatrix
-from widemargin.solvers.kernel.block import Run, overflow_error
+from widemargin.solvers.kernel.block import Run, SharedRows, overflow_error
 from widemargin.solvers.kernel.device.rows import DeviceRows
 from widemargin.solvers.kernel.device.variables import DeviceVariables
 from widemargin.solvers.kernel.problem import Effort, Program, Start
@@ -27,7 +28,7 @@ def solve(
     program: Program,
     effort: Effort,
     start: Start | None,
-    shared: dict[Any, Any],
+    shared: SharedRows,
 ) -> Solution:
     """On a device without float64, the host takes over where that type is needed."""
     own = dataclasses.replace(effort, shrinking=False)
@@ -47,7 +48,7 @@ def solve(
     program = dataclasses.replace(program, matrix=KernelMatrix(matrix.kernel, matrix.X))
     most = None if effort.max_iter is None else effort.max_iter - steps
     effort = dataclasses.replace(effort, precision="float64", max_iter=most)
-    found = Run(program, effort, start, {}).solve()
+    found = Run(program, effort, start, SharedRows()).solve()
     return dataclasses.replace(found, iterations=found.iterations + steps)
 
 
@@ -58,16 +59,16 @@ class _DeviceRun(Run):
         self._matrix = matrix
         super().__init__(*arguments)
 
-    def _use(self, dtype: Any) -> None:
+    def _use(self, dtype: DTypeLike) -> None:
         program, resident = self.program, self._matrix.resident(dtype)
         if math.isinf(resident.rounding.error):
             raise overflow_error()
         self.dtype, self.rounding, self.is_cached = np.dtype(dtype), resident.rounding, False
         self.root_errors = self._by_variable(resident.root_errors)
-        if not self.shared:
+        if self.shared.rows is None:
             budget, count = self.effort.cache_bytes, len(program.linear)
-            self.shared.update(dtype=dtype, rows=DeviceRows(resident, program.rows, budget, count))
-        self.rows = self.shared["rows"]
+            self.shared.rows = DeviceRows(resident, program.rows, budget, count)
+        self.rows = self.shared.rows
         if program.row_of is not None:
             self.rows = MappedRows(self.rows, program.row_of, program.ridge)
 
@@ -77,8 +78,9 @@ class _DeviceRun(Run):
         if start.gradient is not None:
             known = start.beta if start.gradient_at is None else start.gradient_at
             gradient = start.gradient
+        rows = cast(DeviceRows, self.shared.rows)
         variables = DeviceVariables(
-            program, known.copy(), gradient.copy(), self._matrix.device, self.shared["rows"]
+            program, known.copy(), gradient.copy(), self._matrix.device, rows
         )
         if len(moved := np.flatnonzero(start.beta != known)):
             variables.move(moved, start.beta[moved])

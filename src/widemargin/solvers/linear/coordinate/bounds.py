@@ -22,11 +22,11 @@ class DualState(NamedTuple):
     duals: np.ndarray  # (K, n)
 
 
-class Bracket:
+class Bounds:
     """One output's problem, or a joint one, with its best model and its best dual point.
 
     `l2` and `l1` hold the penalty of each weight, the intercept's last. Solvers `offer` what they
-    have, and go on until there is a `verdict`.
+    have, and go on until there is a `stop_reason`.
     """
 
     def __init__(self, design: LineDesign, problem: LinearProblem, effort: Effort) -> None:
@@ -87,7 +87,7 @@ class Bracket:
         limit = self.effort.max_iter
         return 1 << 30 if limit is None else limit - self.iterations
 
-    def verdict(self) -> Stop | None:
+    def stop_reason(self) -> Stop | None:
         in_time = self.in_time()
         if self.gap <= self.effort.tol:
             return Stop.CONVERGED
@@ -114,11 +114,11 @@ class Bracket:
 
 
 def solve_outputs(
-    method: Callable[[Bracket], Stop],
+    method: Callable[[Bounds], Stop],
     design: LineDesign,
     problem: LinearProblem,
     effort: Effort,
-    kind: type[Bracket] = Bracket,
+    kind: type[Bounds] = Bounds,
 ) -> Solution:
     """Run `method` on every output, in parallel, or once under a joint loss."""
     groups = [slice(None)] if problem.loss in losses.JOINT else spans(problem.targets.shape[1], 1)
@@ -132,11 +132,11 @@ def solve_outputs(
         group = groups[index]
         part, share = outputs_of(problem, replace(effort, monitor=monitors[index]), group)
         with np.errstate(all="ignore"):  # what overflows is never the best so far
-            bracket = kind(design, part, share)
-            bracket.first_duals = duals[group]
-            stop = method(bracket)
-        duals[group] = bracket.duals
-        return bracket.solution(stop)
+            bounds = kind(design, part, share)
+            bounds.first_duals = duals[group]
+            stop = method(bounds)
+        duals[group] = bounds.duals
+        return bounds.solution(stop)
 
     with single_threaded_blas():
         parts = parallel_map(solve_group, range(len(groups)), effort.threads)

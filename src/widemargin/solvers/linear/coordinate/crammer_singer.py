@@ -9,20 +9,20 @@ relative duality gap is `tol`, or hands over to Newton's method. The intercept i
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.jit import borrowing, jit
-from widemargin.solvers.linear.coordinate.bounds import Bracket, solve_outputs
+from widemargin.solvers.linear.coordinate.bounds import Bounds, solve_outputs
 from widemargin.solvers.linear.coordinate.dual_descent import (
     ROW_COST,
     SETTLED,
-    Agenda,
+    Budget,
     Coupling,
     Descent,
-    Quota,
+    Schedule,
     next_row,
     plan_sweep,
 )
@@ -37,10 +37,10 @@ _CACHE_LINE = 64
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
     design = LineDesign.of_rows(problem, effort.threads)
-    return solve_outputs(lambda bracket: _ClassDescent(bracket).run(), design, problem, effort)
+    return solve_outputs(lambda bounds: _ClassDescent(bounds).run(), design, problem, effort)
 
 
-class _Rivals(NamedTuple):
+class _ActiveClasses(NamedTuple):
     """Row i is swept over `classes[i, :counts[i]]`: its own, then others in increasing order."""
 
     classes: np.ndarray
@@ -53,13 +53,13 @@ class _ClassDescent(Descent):
     Sparse sweeps wait on memory, so there one cache line serves many classes, in float32 if safe.
     """
 
-    def __init__(self, bracket: Bracket) -> None:
-        self.own = bracket.targets > 0
-        duals = np.where(self.own, 0, np.minimum(bracket.first_duals, 0))
+    def __init__(self, bounds: Bounds) -> None:
+        self.own = bounds.targets > 0
+        duals = np.where(self.own, 0, np.minimum(bounds.first_duals, 0))
         duals -= self.own * duals.sum(axis=0)
         mass = duals.max(axis=0)
-        duals *= np.minimum(1, bracket.costs / np.where(mass > 0, mass, 1))
-        super().__init__(bracket, bracket.design.squared_norms(), np.asfortranarray(duals))
+        duals *= np.minimum(1, bounds.costs / np.where(mass > 0, mass, 1))
+        super().__init__(bounds, bounds.design.squared_norms(), np.asfortranarray(duals))
 
     def unsettled(self, scores: np.ndarray) -> np.ndarray:
         raised, used = scores + ~self.own, self.duals != 0
@@ -67,17 +67,17 @@ class _ClassDescent(Descent):
         chosen = used | self.own | (raised >= level - self.reach)
         rank = np.ascontiguousarray((2 - self.own - chosen.astype(np.int8)).T)
         classes = np.argsort(rank, axis=1, kind="stable").astype(np.int32)
-        self.rivals = _Rivals(classes, chosen.sum(axis=0))
+        self.active = _ActiveClasses(classes, chosen.sum(axis=0))
         self.table = self.weights
-        if self.bracket.design.lines.indices is not None:
-            single = self.bracket.effort.tol >= 1e-6 and 1e-9 < self.coupling.stiffness.max() < 1e9
+        if self.bounds.design.lines.indices is not None:
+            single = self.bounds.effort.tol >= 1e-6 and 1e-9 < self.coupling.stiffness.max() < 1e9
             self.table = _by_feature(self.weights, np.dtype(np.float32 if single else np.float64))
-        return (self.rivals.counts > 1) & (self.bracket.costs[0] > 0)
+        return (self.active.counts > 1) & (self.bounds.costs[0] > 0)
 
-    def sweep(self, agenda: Agenda, limits: Quota) -> Quota:
-        lines, state = self.bracket.design.lines, (self.duals.T, self.table, self.intercepts)
-        costs = self.bracket.costs[0]
-        return _sweep_classes(lines, costs, self.coupling, self.rivals, agenda, limits, *state)
+    def sweep(self, schedule: Schedule, limits: Budget) -> Budget:
+        lines, state = self.bounds.design.lines, (self.duals.T, self.table, self.intercepts)
+        costs = self.bounds.costs[0]
+        return _sweep_classes(lines, costs, self.coupling, self.active, schedule, limits, *state)
 
 
 def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -92,7 +92,12 @@ def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
 @borrowing
 @jit(inline=True, fastmath=SUMS)
 def _score(
-    lines: Lines, indices: Any, row: int, classes: np.ndarray, table: np.ndarray, out: np.ndarray
+    lines: Lines,
+    indices: np.ndarray | None,
+    row: int,
+    classes: np.ndarray,
+    table: np.ndarray,
+    out: np.ndarray,
 ) -> None:
     """Set `out[k]` to the row's product with the weights of class k, for `classes` at least."""
     if indices is None:
@@ -114,7 +119,12 @@ def _score(
 @borrowing
 @jit(inline=True, fastmath=SUMS)
 def _move(
-    lines: Lines, indices: Any, row: int, classes: np.ndarray, table: np.ndarray, by: np.ndarray
+    lines: Lines,
+    indices: np.ndarray | None,
+    row: int,
+    classes: np.ndarray,
+    table: np.ndarray,
+    by: np.ndarray,
 ) -> None:
     """Add `by[k]` times the row to the weights of class k. It is zero outside `classes`."""
     if indices is None:
@@ -141,13 +151,13 @@ def _sweep_classes(
     lines: Lines,
     costs: np.ndarray,
     coupling: Coupling,
-    rivals: _Rivals,
-    agenda: Agenda,
-    limits: Quota,
+    active: _ActiveClasses,
+    schedule: Schedule,
+    limits: Budget,
     duals: np.ndarray,
     table: np.ndarray,
     intercepts: np.ndarray,
-) -> Quota:
+) -> Budget:
     """`duals` is (n, K). An unused class is dropped from a row once it is `reach` behind."""
     made, spent, value, size = 0, 0, 0.0, len(intercepts)
     point, raised, totals = np.empty(size), np.empty(size), np.zeros(size)
@@ -157,12 +167,12 @@ def _sweep_classes(
             totals[k] += duals[row, k]
             value += max(duals[row, k], 0.0)
     while True:
-        while agenda.counts[1]:
+        while schedule.counts[1]:
             if spent >= limits.cost:
-                return Quota(made, spent, np.inf)
-            row, reach = next_row(agenda, lines), agenda.reach[0]
-            count, cost = rivals.counts[row], costs[row]
-            classes = rivals.classes[row, :count]
+                return Budget(made, spent, np.inf)
+            row, reach = next_row(schedule, lines), schedule.reach[0]
+            count, cost = active.counts[row], costs[row]
+            classes = active.classes[row, :count]
             step = min(1 / coupling.stiffness[row], 1e6 * cost)  # an empty row has no stiffness
             spent += count * (length(lines, row) + ROW_COST)
             _score(lines, lines.indices, row, classes, table, by_class)
@@ -192,11 +202,11 @@ def _sweep_classes(
             at_corner = (
                 kept == 2 and point[0] == cost and raised[0] < level - reach and top == level
             )
-            rivals.counts[row], agenda.slack[row] = kept, slack
-            agenda.violation[row] = SETTLED if kept == 1 or at_corner else top - level
+            active.counts[row], schedule.slack[row] = kept, slack
+            schedule.violation[row] = SETTLED if kept == 1 or at_corner else top - level
         for k in range(size):
             intercepts[k] += coupling.rate * (totals[k] - coupling.intercept_l2 * intercepts[k])
-        made, spent = made + 1, spent + 2 * agenda.counts[0] + ROW_COST
-        gap = plan_sweep(agenda, value)
+        made, spent = made + 1, spent + 2 * schedule.counts[0] + ROW_COST
+        gap = plan_sweep(schedule, value)
         if made >= limits.sweeps or not gap > limits.gap:
-            return Quota(made, spent, gap)
+            return Budget(made, spent, gap)

@@ -21,7 +21,7 @@ import numpy as np
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.solvers.linear.coordinate import proximal_newton
-from widemargin.solvers.linear.coordinate.bounds import Bracket
+from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.coordinate.envelopes import Box, best_in_box
 from widemargin.solvers.linear.coordinate.lines import (
     SUMS,
@@ -52,7 +52,7 @@ class Coupling(NamedTuple):
     intercept_l2: float
 
 
-class Agenda(NamedTuple):
+class Schedule(NamedTuple):
     """Which rows to visit. A visit notes the row's `violation`, or `SETTLED`, and its `slack`."""
 
     rows: np.ndarray  # the first `counts[0]` are not settled
@@ -65,7 +65,7 @@ class Agenda(NamedTuple):
     seed: np.ndarray
 
 
-class Quota(NamedTuple):
+class Budget(NamedTuple):
     """Sweeps, their cost in entries, and the estimated gap: as limits, or as what came of them."""
 
     sweeps: int
@@ -75,49 +75,49 @@ class Quota(NamedTuple):
 
 @borrowing
 @jit(inline=True)
-def next_row(agenda: Agenda, lines: Lines) -> int:
-    agenda.counts[1] -= 1
-    after = agenda.due[max(agenda.counts[1] - 1, 0)]
+def next_row(schedule: Schedule, lines: Lines) -> int:
+    schedule.counts[1] -= 1
+    after = schedule.due[max(schedule.counts[1] - 1, 0)]
     prefetch(lines.values, lines.indices, lines.starts[after], lines.stops[after])
-    return agenda.due[agenda.counts[1]]
+    return schedule.due[schedule.counts[1]]
 
 
 @borrowing
 @jit
-def plan_sweep(agenda: Agenda, linear_terms: float) -> float:
+def plan_sweep(schedule: Schedule, linear_terms: float) -> float:
     """Returns the estimated relative gap: the optimum is at least half of `linear_terms`."""
     kept, visits, violators, squares, slack = 0, 0, 0, 0.0, 0.0
-    for slot in range(agenda.counts[0]):
-        row = agenda.rows[slot]
-        violation = agenda.violation[row]
+    for slot in range(schedule.counts[0]):
+        row = schedule.rows[slot]
+        violation = schedule.violation[row]
         if violation == SETTLED:
             continue
-        agenda.rows[kept] = row
+        schedule.rows[kept] = row
         kept += 1
         violators += violation > 0
         squares += violation**2
-        slack += agenda.slack[row]
-        pace = _SLOWEST_PACE + violation / agenda.reach[0]
-        agenda.credit[row] += pace if pace < 1 and agenda.reach[0] < np.inf else 1.0
-        if agenda.credit[row] >= 1:
-            agenda.credit[row] -= 1
-            agenda.due[visits] = row
+        slack += schedule.slack[row]
+        pace = _SLOWEST_PACE + violation / schedule.reach[0]
+        schedule.credit[row] += pace if pace < 1 and schedule.reach[0] < np.inf else 1.0
+        if schedule.credit[row] >= 1:
+            schedule.credit[row] -= 1
+            schedule.due[visits] = row
             visits += 1
-    shuffle(agenda.due, visits, agenda.seed)
-    agenda.counts[0], agenda.counts[1] = kept, visits
-    agenda.reach[0] = math.sqrt(squares / max(violators, 1))
+    shuffle(schedule.due, visits, schedule.seed)
+    schedule.counts[0], schedule.counts[1] = kept, visits
+    schedule.reach[0] = math.sqrt(squares / max(violators, 1))
     return 2 * slack / linear_terms if linear_terms > 0 else 0.0
 
 
 class Descent(abc.ABC):
     """The loop around the sweeps. Subclasses say what a sweep is."""
 
-    def __init__(self, bracket: Bracket, squared_norms: np.ndarray, duals: np.ndarray) -> None:
-        self.bracket, self.duals = bracket, duals
-        stiffness = squared_norms / bracket.problem.l2
-        rate = bracket.design.ones / (bracket.l2[-1] + 20 / (np.median(stiffness) or 1.0))
-        self.coupling = Coupling(stiffness + rate, 1 / bracket.problem.l2, rate, bracket.l2[-1])
-        self.intercepts = bracket.weights[:, -1].copy()
+    def __init__(self, bounds: Bounds, squared_norms: np.ndarray, duals: np.ndarray) -> None:
+        self.bounds, self.duals = bounds, duals
+        stiffness = squared_norms / bounds.problem.l2
+        rate = bounds.design.ones / (bounds.l2[-1] + 20 / (np.median(stiffness) or 1.0))
+        self.coupling = Coupling(stiffness + rate, 1 / bounds.problem.l2, rate, bounds.l2[-1])
+        self.intercepts = bounds.weights[:, -1].copy()
         self.reach = np.array([math.inf])
 
     @abc.abstractmethod
@@ -125,75 +125,77 @@ class Descent(abc.ABC):
         """Prepare to sweep from `self.weights`, and say which rows may move."""
 
     @abc.abstractmethod
-    def sweep(self, agenda: Agenda, limits: Quota) -> Quota:
+    def sweep(self, schedule: Schedule, limits: Budget) -> Budget:
         """Go on until any of the limits is met."""
 
     def run(self) -> Stop:
-        bracket, design = self.bracket, self.bracket.design
-        newton = factorisation_cost(design.shape[0], bracket.weights.size)
+        bounds, design = self.bounds, self.bounds.design
+        newton = factorisation_cost(design.shape[0], bounds.weights.size)
         one_pass = (design.entries + ROW_COST * design.shape[0]) * len(self.duals)
         # What may be spent on dividing the gap by ten, for Newton not to be the cheaper.
-        steps = 30 if bracket.problem.loss in KINKED else 5
+        steps = 30 if bounds.problem.loss in KINKED else 5
         patience = steps * min(newton / 5, 10 * one_pass) if newton > _SMALL else 0
         spent, milestone, scores = 0, 1.0, self._measure()
-        while (stop := bracket.verdict()) is None:
+        while (stop := bounds.stop_reason()) is None:
             if spent >= patience:
-                return proximal_newton.minimise(bracket, bracket.duals)
-            agenda = self._agenda(self.unsettled(scores))
+                return proximal_newton.minimise(bounds, bounds.duals)
+            schedule = self._schedule(self.unsettled(scores))
             estimate, allowance = math.inf, spent + max(patience / 4, one_pass)
-            goal = max(0.7 * bracket.effort.tol, 0.003 * bracket.gap)
-            while estimate > goal and spent < allowance and not bracket.verdict():
+            goal = max(0.7 * bounds.effort.tol, 0.003 * bounds.gap)
+            while estimate > goal and spent < allowance and not bounds.stop_reason():
                 budget = int(min(_SLICE_ENTRIES, allowance - spent)) + 1
-                done = self.sweep(agenda, Quota(bracket.iterations_left(), budget, goal))
-                bracket.iterations += done.sweeps
+                done = self.sweep(schedule, Budget(bounds.iterations_left(), budget, goal))
+                bounds.iterations += done.sweeps
                 spent, estimate = spent + done.cost, done.gap
             scores = self._measure()
             spent += one_pass
-            if bracket.gap < milestone / 10:
-                spent, milestone = 0, bracket.gap
+            if bounds.gap < milestone / 10:
+                spent, milestone = 0, bounds.gap
         return stop
 
-    def _agenda(self, unsettled: np.ndarray) -> Agenda:
+    def _schedule(self, unsettled: np.ndarray) -> Schedule:
         """Its first sweep visits every row that may move."""
-        rows, seed = np.flatnonzero(unsettled), self.bracket.seed
+        rows, seed = np.flatnonzero(unsettled), self.bounds.seed
         due = np.random.default_rng(seed).permutation(rows)
         credit, violation, slack = np.zeros((3, len(unsettled)))
-        return Agenda(rows, due, np.full(2, len(rows)), credit, violation, slack, self.reach, seed)
+        return Schedule(
+            rows, due, np.full(2, len(rows)), credit, violation, slack, self.reach, seed
+        )
 
     def _measure(self) -> np.ndarray:
         """Rebuild the weights from the dual point, offer both, and return the scores."""
-        bracket, design = self.bracket, self.bracket.design
+        bounds, design = self.bounds, self.bounds.design
         if not self.duals.any():
-            self.weights = np.zeros(bracket.weights.shape)
+            self.weights = np.zeros(bounds.weights.shape)
             return np.zeros(self.duals.shape) + self.intercepts[:, None]
         self.weights = design.correlations(self.duals)
-        bracket.offer_duals(self.duals, self.weights)
+        bounds.offer_duals(self.duals, self.weights)
         self.weights *= self.coupling.inverse_l2
         self.weights[:, -1] = self.intercepts
         scores = design.scores(self.weights)
-        bracket.offer_model(self.weights, scores)
+        bounds.offer_model(self.weights, scores)
         return scores
 
 
 class BoxDescent(Descent):
     """For the hinge, the epsilon-insensitive loss and their squares."""
 
-    def __init__(self, bracket: Bracket, squared_norms: np.ndarray) -> None:
-        self.box = Box.of(bracket)
+    def __init__(self, bounds: Bounds, squared_norms: np.ndarray) -> None:
+        self.box = Box.of(bounds)
         super().__init__(
-            bracket, squared_norms, bracket.first_duals.clip(self.box.low, self.box.high)
+            bounds, squared_norms, bounds.first_duals.clip(self.box.low, self.box.high)
         )
-        if bracket.effort.start is None:  # at the best constant, most of a large class never moves
-            costs = np.where(bracket.costs < math.inf, bracket.costs, 1.0)[0]
-            mean = costs @ bracket.targets[0] / (costs.sum() + bracket.l2[-1] / 2)
-            self.intercepts[0] = bracket.design.ones * mean
+        if bounds.effort.start is None:  # at the best constant, most of a large class never moves
+            costs = np.where(bounds.costs < math.inf, bounds.costs, 1.0)[0]
+            mean = costs @ bounds.targets[0] / (costs.sum() + bounds.l2[-1] / 2)
+            self.intercepts[0] = bounds.design.ones * mean
 
     def unsettled(self, scores: np.ndarray) -> np.ndarray:
         return _may_move(self.box, scores[0], self.duals[0], self.reach[0])
 
-    def sweep(self, agenda: Agenda, limits: Quota) -> Quota:
-        lines, state = self.bracket.design.lines, (self.duals[0], self.weights[0], self.intercepts)
-        return _sweep_rows(lines, self.box, self.coupling, agenda, limits, *state)
+    def sweep(self, schedule: Schedule, limits: Budget) -> Budget:
+        lines, state = self.bounds.design.lines, (self.duals[0], self.weights[0], self.intercepts)
+        return _sweep_rows(lines, self.box, self.coupling, schedule, limits, *state)
 
 
 @borrowing
@@ -219,41 +221,43 @@ def _sweep_rows(
     lines: Lines,
     box: Box,
     coupling: Coupling,
-    agenda: Agenda,
-    limits: Quota,
+    schedule: Schedule,
+    limits: Budget,
     duals: np.ndarray,
     weights: np.ndarray,
     intercepts: np.ndarray,
-) -> Quota:
+) -> Budget:
     made, cost, total, value = 0, 0, 0.0, 0.0
     for row in range(len(duals)):
         total += duals[row]
         value += duals[row] * box.targets[row] - box.epsilon * abs(duals[row])
     while True:
-        while agenda.counts[1]:
+        while schedule.counts[1]:
             if cost >= limits.cost:
-                return Quota(made, cost, np.inf)
-            row, reach = next_row(agenda, lines), agenda.reach[0]
+                return Budget(made, cost, np.inf)
+            row, reach = next_row(schedule, lines), schedule.reach[0]
             old, stiffness, softness = duals[row], coupling.stiffness[row], box.softness[row]
             score = dot(lines, row, weights) + intercepts[0]
             new = duals[row] = best_in_box(box, row, score, old, stiffness)
             cost += length(lines, row) + ROW_COST
             if new == old:
-                agenda.violation[row] = SETTLED if _is_settled(box, row, score, old, reach) else 0.0
-                agenda.slack[row] = 0.0
+                schedule.violation[row] = (
+                    SETTLED if _is_settled(box, row, score, old, reach) else 0.0
+                )
+                schedule.slack[row] = 0.0
                 continue
             add(lines, row, (new - old) * coupling.inverse_l2, weights)
             intercepts[0] += coupling.rate * (new - old)
             total += new - old
             value += (new - old) * box.targets[row] - box.epsilon * (abs(new) - abs(old))
-            violation = agenda.violation[row] = abs(new - old) * (stiffness + softness)
+            violation = schedule.violation[row] = abs(new - old) * (stiffness + softness)
             if softness > 0:
-                agenda.slack[row] = violation**2 / (2 * softness)
+                schedule.slack[row] = violation**2 / (2 * softness)
             else:
                 room = (box.high[row] if new > old else box.low[row]) - old
-                agenda.slack[row] = violation * (abs(room) if abs(room) < np.inf else abs(new))
+                schedule.slack[row] = violation * (abs(room) if abs(room) < np.inf else abs(new))
         intercepts[0] += coupling.rate * (total - coupling.intercept_l2 * intercepts[0])
-        made, cost = made + 1, cost + 2 * agenda.counts[0] + ROW_COST
-        gap = plan_sweep(agenda, value)
+        made, cost = made + 1, cost + 2 * schedule.counts[0] + ROW_COST
+        gap = plan_sweep(schedule, value)
         if made >= limits.sweeps or not gap > limits.gap:
-            return Quota(made, cost, gap)
+            return Budget(made, cost, gap)

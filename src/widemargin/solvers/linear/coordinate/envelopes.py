@@ -15,7 +15,7 @@ from scipy.special import softmax
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.solvers.linear import losses
-from widemargin.solvers.linear.coordinate.bounds import Bracket
+from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.losses import Loss
 
 
@@ -50,14 +50,14 @@ class Box(NamedTuple):
     epsilon: float
 
     @classmethod
-    def of(cls, bracket: Bracket) -> "Box":
+    def of(cls, bounds: Bounds) -> "Box":
         """For the hinge, the epsilon-insensitive loss and their squares."""
-        loss, targets, costs = bracket.problem.loss, bracket.targets[0], bracket.costs[0]
+        loss, targets, costs = bounds.problem.loss, bounds.targets[0], bounds.costs[0]
         reach, softness = costs.copy(), np.zeros(len(costs))
         if loss not in losses.KINKED:
             reach[costs > 0], softness[costs > 0] = np.inf, 0.5 / costs[costs > 0]
         if loss in losses.TUBE:
-            return cls(targets.copy(), -reach, reach, softness, float(bracket.problem.epsilon))
+            return cls(targets.copy(), -reach, reach, softness, float(bounds.problem.epsilon))
         low, high = np.where(targets < 0, -reach, 0.0), np.where(targets > 0, reach, 0.0)
         return cls(targets.copy(), low, high, softness, 0.0)
 
@@ -104,15 +104,15 @@ def project(point: np.ndarray, count: int, own: int, cost: float) -> None:
 class Envelope:
     """Row i has `sigma = sharpness * scale[i]`, which follows its cost as repeating it would."""
 
-    def __init__(self, bracket: Bracket, anchor: np.ndarray, sharpness: float) -> None:
-        self.loss, self.targets, self.costs = bracket.problem.loss, bracket.targets, bracket.costs
+    def __init__(self, bounds: Bounds, anchor: np.ndarray, sharpness: float) -> None:
+        self.loss, self.targets, self.costs = bounds.problem.loss, bounds.targets, bounds.costs
         self.kinked = self.loss in losses.KINKED
         self.anchor, self.sharpness = anchor, sharpness
         self.scale = np.where(self.costs == np.inf, 1.0, self.costs)
         if self.loss is Loss.CRAMMER_SINGER:
             self.labels = self.targets.argmax(axis=0)
         elif self.loss not in losses.CURVED:
-            self.box = Box.of(bracket)
+            self.box = Box.of(bounds)
 
     def duals(self, scores: np.ndarray) -> np.ndarray:
         """Minus the gradient by the scores."""

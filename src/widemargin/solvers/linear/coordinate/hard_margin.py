@@ -20,7 +20,7 @@ from widemargin.runtime.errors import NotSeparableError
 from widemargin.runtime.forks import cached_property
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear.coordinate import proximal_newton
-from widemargin.solvers.linear.coordinate.bounds import Bracket, solve_outputs
+from widemargin.solvers.linear.coordinate.bounds import Bounds, solve_outputs
 from widemargin.solvers.linear.coordinate.dual_descent import BoxDescent
 from widemargin.solvers.linear.coordinate.line_design import LineDesign
 from widemargin.solvers.linear.losses import Loss
@@ -37,43 +37,43 @@ def solve(problem: LinearProblem, effort: Effort) -> Solution:
     design = LineDesign.of_rows(problem, effort.threads)
     norms = design.squared_norms()
 
-    def widen(bracket: Bracket) -> Stop:
-        if bracket.primal < math.inf:
-            return BoxDescent(bracket, norms).run()
-        weights = _separate(bracket)
-        stop = BoxDescent(bracket, norms).run()
+    def widen(bounds: Bounds) -> Stop:
+        if bounds.primal < math.inf:
+            return BoxDescent(bounds, norms).run()
+        weights = _separate(bounds)
+        stop = BoxDescent(bounds, norms).run()
         if stop is not Stop.CONVERGED:
-            bracket.offer_model(weights, design.scores(weights))
+            bounds.offer_model(weights, design.scores(weights))
         return stop
 
     return solve_outputs(widen, design, replace(problem, loss=Loss.HINGE), effort, _Margins)
 
 
-def _separate(bracket: Bracket) -> np.ndarray:
+def _separate(bounds: Bounds) -> np.ndarray:
     """Weights that separate the rows, unless a limit comes first."""
-    counted = (bracket.problem.costs > 0).astype(np.float64)
-    problem = replace(bracket.problem, loss=Loss.SQUARED_HINGE, costs=counted, l2=0.0)
-    effort = replace(bracket.effort, tol=0.0, monitor=Monitor(bracket.effort.monitor.deadline))
-    violations = _Violations(bracket.design, problem, effort)
+    counted = (bounds.problem.costs > 0).astype(np.float64)
+    problem = replace(bounds.problem, loss=Loss.SQUARED_HINGE, costs=counted, l2=0.0)
+    effort = replace(bounds.effort, tol=0.0, monitor=Monitor(bounds.effort.monitor.deadline))
+    violations = _Violations(bounds.design, problem, effort)
     if proximal_newton.minimise(violations, patience=40) is Stop.STALLED:
         raise NotSeparableError(
             f"{_NEED}, and rounding error hides any that does. Scale the features. {_REMEDY}"
         )
-    bracket.iterations = violations.iterations
+    bounds.iterations = violations.iterations
     return violations.weights
 
 
-def _margin(bracket: Bracket, scores: np.ndarray) -> tuple[float, float]:
+def _margin(bounds: Bounds, scores: np.ndarray) -> tuple[float, float]:
     """The least signed score once a free intercept is moved to the best place, and that move."""
-    signs = bracket.targets * (bracket.costs > 0)
+    signs = bounds.targets * (bounds.costs > 0)
     above = float(np.min(scores, where=signs > 0, initial=math.inf))
     below = float(np.max(scores, where=signs < 0, initial=-math.inf))
-    if bracket.free and math.isfinite(above - below):
+    if bounds.free and math.isfinite(above - below):
         return (above - below) / 2, -(above + below) / 2
     return float(np.minimum(above, -below)), 0.0
 
 
-class _Violations(Bracket):
+class _Violations(Bounds):
     """Its gap closes when a model separates the rows; a dual point can only prove overlap."""
 
     def __init__(self, design: LineDesign, problem: LinearProblem, effort: Effort) -> None:
@@ -97,7 +97,7 @@ class _Violations(Bracket):
         return np.sqrt(np.where(squares < math.inf, squares, 0))
 
 
-class _Margins(Bracket):
+class _Margins(Bounds):
     def offer_model(self, weights: np.ndarray, scores: np.ndarray) -> None:
         """Until one separates the rows, the latest model is the best."""
         margin, move = _margin(self, scores)

@@ -7,10 +7,10 @@ multiply whole tiles by BLAS use design.py instead.
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.types import issparse
 from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, add, dot, position
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
 
@@ -39,17 +39,19 @@ class LineDesign:
         """Shares the input's memory, unless its type, layout or offsets need a copy."""
         X, offsets = problem.X, _offsets(problem)
         n, d = X.shape
-        sparse = sp.issparse(X)
         values = np.array(
-            X.data if sparse else X, _storage(X.dtype), order="C", copy=bool(offsets.any()) or None
+            X.data if issparse(X) else X,
+            _storage(X.dtype),
+            order="C",
+            copy=bool(offsets.any()) or None,
         )
-        if offsets.any() and sparse:
+        if offsets.any() and issparse(X):
             for part in spans(len(values), _TASK_PRODUCTS):
                 values[part] -= offsets[X.indices[part]]
         elif offsets.any():
             values -= offsets
-        bounds = X.indptr if sparse else np.arange(n + 1) * d
-        lines = _lines(values, X.indices if sparse else None, bounds)
+        bounds = X.indptr if issparse(X) else np.arange(n + 1) * d
+        lines = _lines(values, X.indices if issparse(X) else None, bounds)
         ones = float(problem.intercept is not Intercept.NONE)
         return cls(lines, True, (n, d + 1), ones, offsets, lines.entries() + n, threads)
 
@@ -58,7 +60,7 @@ class LineDesign:
         X, offsets = problem.X, _offsets(problem)
         n, d = X.shape
         ones = problem.intercept is not Intercept.NONE
-        if sp.issparse(X):
+        if issparse(X):
             values = np.full(X.nnz + n, ones, _storage(X.dtype))
             indices = np.empty(len(values), np.uint32 if n < 2**32 else np.uint64)
             indices[X.nnz :] = np.arange(n)
@@ -187,7 +189,7 @@ def _offsets(problem: LinearProblem) -> np.ndarray:
     if problem.intercept is not Intercept.FREE:
         return offsets
     columns = np.arange(X.shape[1])
-    if sp.issparse(X):  # a column without zeros is in the shortest row too
+    if issparse(X):  # a column without zeros is in the shortest row too
         columns = X[[np.argmin(np.diff(X.indptr))]].indices
         X = X[:, columns].toarray()
     low, high = X.min(axis=0).astype(np.float64), X.max(axis=0).astype(np.float64)

@@ -15,6 +15,8 @@ SUMS = ("reassoc", "contract")
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
 _AHEAD = 256  # entries of the next line to prefetch
 
+Entry = int | np.integer  # unsigned, where it indexes
+
 
 class Lines(NamedTuple):
     """Line i is `values[starts[i]:stops[i]]`, at those `indices`, or at 0, 1, ... if None."""
@@ -24,7 +26,7 @@ class Lines(NamedTuple):
     starts: np.ndarray
     stops: np.ndarray
 
-    def chosen(self, which: Any) -> "Lines":
+    def chosen(self, which: np.ndarray) -> "Lines":
         return Lines(self.values, self.indices, self.starts[which], self.stops[which])
 
     def entries(self) -> int:
@@ -33,7 +35,7 @@ class Lines(NamedTuple):
 
 @borrowing
 @jit(inline=True)
-def prefetch(values: np.ndarray, indices: Any, start: Any, stop: Any) -> None:
+def prefetch(values: np.ndarray, indices: np.ndarray | None, start: Entry, stop: Entry) -> None:
     """Start loading the head of a line. The processor cannot foresee a random order."""
     first = np.int64(start)
     for entry in range(first, min(np.int64(stop), first + _AHEAD), 16):
@@ -43,7 +45,7 @@ def prefetch(values: np.ndarray, indices: Any, start: Any, stop: Any) -> None:
 
 
 @jit(inline=True)
-def position(indices: Any, start: Any, entry: Any) -> Any:
+def position(indices: np.ndarray | None, start: Entry, entry: Entry) -> Entry:
     """Where along its line an entry lies."""
     if indices is None:
         return entry - start
@@ -63,7 +65,9 @@ def dot(lines: Lines, line: int, vector: np.ndarray) -> float:
 
 @borrowing
 @jit(inline=True, fastmath=SUMS)
-def _dot(values: np.ndarray, indices: Any, start: Any, stop: Any, vector: np.ndarray) -> float:
+def _dot(
+    values: np.ndarray, indices: np.ndarray | None, start: Entry, stop: Entry, vector: np.ndarray
+) -> float:
     first = second = third = fourth = 0.0
     if indices is not None:  # gathers do not vectorise, so the sum is split by hand
         while start + _FOUR <= stop:

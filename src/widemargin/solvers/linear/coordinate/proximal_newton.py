@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.solvers.linear import duality, losses
-from widemargin.solvers.linear.coordinate.bounds import Bracket
+from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.coordinate.envelopes import Curvature, Envelope
 from widemargin.solvers.linear.coordinate.quadratic_model import Model, Stepper
 from widemargin.solvers.solution import Stop
@@ -23,52 +23,50 @@ _NEGLIGIBLE = 1e-14  # a share of the objective that rounding hides
 _FIRST_UNKNOWNS = 64
 
 
-def minimise(bracket: Bracket, anchor: np.ndarray | None = None, patience: int = 6) -> Stop:
-    """Go on from the bracket's best model. Its design is by columns under L1, else by rows.
+def minimise(bounds: Bounds, anchor: np.ndarray | None = None, patience: int = 6) -> Stop:
+    """Go on from the bounds' best model. Its design is by columns under L1, else by rows.
 
     It stalls after `patience` rounds that change neither the objective nor the gap.
     """
-    return _Newton(bracket, bracket.first_duals if anchor is None else anchor).run(patience)
+    return _Newton(bounds, bounds.first_duals if anchor is None else anchor).run(patience)
 
 
 class _Newton:
-    def __init__(self, bracket: Bracket, anchor: np.ndarray) -> None:
-        self.bracket, self.design, self.problem = bracket, bracket.design, bracket.problem
-        self.envelope = Envelope(bracket, anchor, 1.0)
+    def __init__(self, bounds: Bounds, anchor: np.ndarray) -> None:
+        self.bounds, self.design, self.problem = bounds, bounds.design, bounds.problem
+        self.envelope = Envelope(bounds, anchor, 1.0)
         if self.envelope.kinked:
             self.envelope.sharpness = self._first_sharpness()
         self.sharpest = self.envelope.sharpness * 1e18
-        self.constant = bracket.constant if bracket.constant < math.inf else 0.0
-        self.stepper = Stepper(bracket)
-        self.weights = bracket.weights.copy()
+        self.constant = bounds.constant if bounds.constant < math.inf else 0.0
+        self.stepper = Stepper(bounds)
+        self.weights = bounds.weights.copy()
         self.scores = self.design.scores(self.weights)
         self.damping = 1e-4
         self.decrease, self.length = math.inf, 1.0  # of the last step
 
     def run(self, patience: int) -> Stop:
-        bracket, envelope = self.bracket, self.envelope
+        bounds, envelope = self.bounds, self.envelope
         take_step = self._sparse_step if self.problem.l1 else self._smooth_step
         idle, steps, last_gap, last_mismatch = 0, 0, math.inf, math.inf
         for _ in range(_MOST_ROUNDS):
             duals = envelope.duals(self.scores)
             correlations = self.design.correlations(duals)
             self._offer(duals, correlations)
-            if stop := bracket.verdict():
+            if stop := bounds.stop_reason():
                 return stop
-            gradient, mismatch = bracket.l2 * self.weights - correlations, envelope.mismatch(duals)
-            size = bracket.primal
+            gradient, mismatch = bounds.l2 * self.weights - correlations, envelope.mismatch(duals)
+            size = bounds.primal
             if envelope.kinked:  # at a large cost, the smoothed objective is far below the true one
-                size = min(size, np.abs(duals).sum() * np.abs(bracket.targets).max())
+                size = min(size, np.abs(duals).sum() * np.abs(bounds.targets).max())
             size += _NEGLIGIBLE * self.constant
             stuck = not self.decrease > _NEGLIGIBLE * size
             # The mismatch prices a violation at its dual, and the objective at its cost.
-            share = (
-                np.abs(duals).max() / bracket.costs.max() if bracket.costs.max() < math.inf else 1
-            )
-            too_smooth = mismatch > max(1e-3 * share * bracket.gap, _NEGLIGIBLE) * size
+            share = np.abs(duals).max() / bounds.costs.max() if bounds.costs.max() < math.inf else 1
+            too_smooth = mismatch > max(1e-3 * share * bounds.gap, _NEGLIGIBLE) * size
             too_smooth &= envelope.sharpness < self.sharpest
-            if bracket.gap < 0.7 * last_gap:
-                idle, last_gap = 0, bracket.gap
+            if bounds.gap < 0.7 * last_gap:
+                idle, last_gap = 0, bounds.gap
             elif stuck and not too_smooth and (idle := idle + 1) == patience:
                 return Stop.STALLED
             if envelope.kinked and steps and (stuck or self._inner_gap(gradient) <= mismatch):
@@ -76,55 +74,55 @@ class _Newton:
                     envelope.sharpness *= 10 if steps <= 3 else 3
                 envelope.anchor, steps, last_mismatch = duals, 0, mismatch
                 duals = envelope.duals(self.scores)
-                gradient = bracket.l2 * self.weights - self.design.correlations(duals)
+                gradient = bounds.l2 * self.weights - self.design.correlations(duals)
             take_step(envelope.curvature(self.scores, duals), gradient, duals)
-            bracket.iterations += 1
+            bounds.iterations += 1
             steps += 1
         return Stop.STALLED
 
     def _offer(self, duals: np.ndarray, correlations: np.ndarray) -> None:
-        bracket = self.bracket
-        bracket.offer_model(self.weights, self.scores)
-        if bracket.has_bound:
-            bracket.offer_duals(duals, correlations)
-        elif bracket.primal <= duality.separated(self.problem):
-            bracket.dual = bracket.primal  # the classes are separated, and the infimum is zero
+        bounds = self.bounds
+        bounds.offer_model(self.weights, self.scores)
+        if bounds.has_bound:
+            bounds.offer_duals(duals, correlations)
+        elif bounds.primal <= duality.separated(self.problem):
+            bounds.dual = bounds.primal  # the classes are separated, and the infimum is zero
         else:  # the Newton decrement, with room for an inexact step
-            bracket.dual = max(0.0, bracket.primal - 100 * self.decrease)
+            bounds.dual = max(0.0, bounds.primal - 100 * self.decrease)
 
     def _first_sharpness(self) -> float:
         """The kink is rounded over about a unit of margin; more, if that is badly conditioned."""
         sharpness = 1.0
         if self.problem.loss in losses.TUBE:
-            sharpness /= float(np.std(self.bracket.targets)) or 1.0
+            sharpness /= float(np.std(self.bounds.targets)) or 1.0
         if self.problem.l1:
             return sharpness
         stiffness = np.mean(self.envelope.scale * self.design.squared_norms()) / self.problem.l2
-        if self.bracket.costs.max() == math.inf:
+        if self.bounds.costs.max() == math.inf:
             return 10 / (stiffness or 1.0)
         return max(min(sharpness, 10 / stiffness), 1e-9 * sharpness)
 
     def _violations(self, gradient: np.ndarray) -> np.ndarray:
         """Each weight's distance from optimality; negative for a zero with room to spare."""
-        l1, weights = self.bracket.l1, self.weights
+        l1, weights = self.bounds.l1, self.weights
         return np.abs(gradient + l1 * np.sign(weights)) - l1 * (weights == 0)
 
     def _inner_gap(self, gradient: np.ndarray) -> float:
         """About the duality gap of the smoothed problem."""
         violations = np.maximum(self._violations(gradient), 0)
         gap = 0.0
-        if self.bracket.free:
+        if self.bounds.free:
             gap, violations = violations[0, -1] * (1 + abs(self.weights[0, -1])), violations[:, :-1]
         if self.problem.l2:
             return gap + np.vdot(violations, violations) / (2 * self.problem.l2)
-        return gap + self.bracket.primal * violations.max() / self.problem.l1
+        return gap + self.bounds.primal * violations.max() / self.problem.l1
 
     def _smooth_step(self, curvature: Curvature, gradient: np.ndarray, duals: np.ndarray) -> None:
-        accuracy = min(0.1, self.bracket.gap**0.25) if self.bracket.has_bound else 0.01
+        accuracy = min(0.1, self.bounds.gap**0.25) if self.bounds.has_bound else 0.01
         step = self.stepper.smooth_step(curvature, gradient, self.envelope.peak().max(), accuracy)
         if len(step) > 1:  # a joint loss does not see what all classes share
             step -= step.mean(axis=0)
-        ridge = self.bracket.l2 * step
+        ridge = self.bounds.l2 * step
         slope = self._slope(
             duals, self.design.scores(step), np.vdot(gradient, step), np.vdot(ridge, step)
         )
@@ -142,8 +140,8 @@ class _Newton:
         distinct, places = np.unique(columns, return_inverse=True)
         design = self.design.with_columns(distinct)
         l1, l2, old = (
-            self.bracket.l1[columns],
-            self.bracket.l2[columns],
+            self.bounds.l1[columns],
+            self.bounds.l2[columns],
             self.weights[outputs, columns],
         )
         # Few rows may have curvature, so a step is also held back as if all of them had a little.
@@ -166,7 +164,7 @@ class _Newton:
             self.weights[outputs, columns] = new if self.length == 1 else old + self.length * step
             self.scores = scores_of(self.weights[outputs, columns])
         change = 0.1 if self.length in (0, 1) else min(0.5 / self.length, 100)
-        least = 1e-15 * self.bracket.primal / self.constant  # curvature falls with the loss
+        least = 1e-15 * self.bounds.primal / self.constant  # curvature falls with the loss
         self.damping = min(max(self.damping * change, least), 1.0)
 
     def _working_set(self, violations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

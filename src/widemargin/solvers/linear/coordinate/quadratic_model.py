@@ -6,17 +6,18 @@ Hessian would, that is done instead, for good. Scaling and correlation then no l
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import spans
-from widemargin.solvers.linear.coordinate.bounds import Bracket
+from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.coordinate.envelopes import Curvature
 from widemargin.solvers.linear.coordinate.line_design import LineDesign
 from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, position, shuffle
 from widemargin.solvers.numerics import lapack
+from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
 
 _MOST_UNKNOWNS = 3000  # of a Hessian that is formed
 _FEW_UNKNOWNS = 300
@@ -51,8 +52,8 @@ def factorisation_cost(rows: int, unknowns: int) -> float:
 class Stepper:
     """Finds the steps of one problem, and remembers which way was the cheaper."""
 
-    def __init__(self, bracket: Bracket) -> None:
-        self.bracket = bracket
+    def __init__(self, bounds: Bounds) -> None:
+        self.bounds = bounds
         self.direct, self.wasted = False, 0
 
     def smooth_step(
@@ -60,31 +61,26 @@ class Stepper:
     ) -> np.ndarray:
         """For all the weights, by rows. One without any curvature is given `fallback`."""
         rows = np.flatnonzero(curvature.direct.any(axis=0))
-        design, curvature = self.bracket.design.with_rows(rows), curvature.of_rows(rows)
+        design, curvature = self.bounds.design.with_rows(rows), curvature.of_rows(rows)
         diagonal = design.correlations(curvature.diagonal(), squared=True)
-        ridge = np.where(diagonal + self.bracket.l2 > 0, self.bracket.l2, fallback)
+        ridge = np.where(diagonal + self.bounds.l2 > 0, self.bounds.l2, fallback)
         one_pass = 2 * len(gradient) * design.entries + 4 * gradient.size + 4 * _CALL_COST
         price = factorisation_cost(len(rows), gradient.size) / one_pass
+
+        def multiply(_: Live, search: np.ndarray) -> Product:
+            image = design.correlations(curvature.times(design.scores(search)))
+            image += ridge * search
+            return Product(image, np.vdot(search, image))
+
         if passes := self._passes(price):
             # All of the diagonal would spread out the many eigenvalues that equal the ridge.
             scaling = 1 / (ridge + 0.01 * diagonal)
-            step, residual = np.zeros_like(gradient), -gradient
-            direction = scaling * residual
-            size = first = np.vdot(residual, direction)
-            for _ in range(passes):
-                product = design.correlations(curvature.times(design.scores(direction)))
-                product += ridge * direction
-                length = size / np.vdot(direction, product)
-                if not 0 < length < math.inf:
-                    return step
-                step += length * direction
-                residual -= length * product
-                scaled = scaling * residual
-                previous, size = size, np.vdot(residual, scaled)
-                if size <= accuracy**2 * first or not self.bracket.in_time():
-                    return step
-                direction *= size / previous
-                direction += scaled
+            step, _, is_final = conjugate_gradients(
+                multiply, lambda _, rows: scaling * rows, -gradient,
+                lambda _: accuracy**2, passes, self.bounds.in_time,
+            )  # fmt: skip
+            if is_final:
+                return step
         if not self._goes_direct(passes, price):
             return step
         outputs, columns = np.indices(gradient.shape).reshape(2, -1)
@@ -110,8 +106,8 @@ class Stepper:
             for part in spans(passes, max(1, _SLICE_ENTRIES // max(1, entries))):
                 if _descend_columns(
                     lines, *curvature, model, diagonal, tolerance, part.stop - part.start,
-                    self.bracket.seed, order, weights, change, shared,
-                ) or not self.bracket.in_time():  # fmt: skip
+                    self.bounds.seed, order, weights, change, shared,
+                ) or not self.bounds.in_time():  # fmt: skip
                     return weights
         if not self._goes_direct(passes, price):
             return weights
@@ -159,7 +155,7 @@ class Stepper:
                 lapack.add_gram(
                     hessian, np.ascontiguousarray(tile * local.coupling[outputs].T), -1.0
                 )
-            if not self.bracket.in_time():
+            if not self.bounds.in_time():
                 break
         return np.triu(hessian)
 
@@ -185,19 +181,14 @@ class Stepper:
             gradient = model.gradient + hessian @ (weights - model.weights)
             excess = np.where(weights == 0, np.abs(gradient) - model.l1, 0)
             drops -= 10
-            if not excess.max() > tolerance or drops <= 0 or not self.bracket.in_time():
+            if not excess.max() > tolerance or drops <= 0 or not self.bounds.in_time():
                 break
         return weights
 
 
 def _factor(hessian: np.ndarray) -> np.ndarray:
-    """The Cholesky factor, with just enough added to the diagonal for rounding to allow one."""
-    for jitter in (1e-15, 1e-13, 1e-11, 1e-8, 1e-4):
-        factor = hessian.copy()
-        factor.flat[:: len(factor) + 1] *= 1 + jitter
-        if lapack.factorise(factor):
-            return factor
-    return np.diag(np.sqrt(hessian.diagonal()))
+    factor = lapack.jittered_factor(hessian, least=1e-15)[0]
+    return np.diag(np.sqrt(hessian.diagonal())) if factor is None else factor
 
 
 @jit(inline=True)
@@ -211,7 +202,7 @@ def _shrunk(weight: float, slope: float, curvature: float, l1: float) -> float:
 def _descend_columns(
     lines: Lines,
     direct: np.ndarray,
-    coupling: Any,
+    coupling: np.ndarray | None,
     model: Model,
     diagonal: np.ndarray,
     tolerance: float,

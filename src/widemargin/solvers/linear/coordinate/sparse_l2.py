@@ -22,4 +22,4 @@ def solve(problem: LinearProblem, effort: Effort) -> Solution:
     if problem.loss in losses.CURVED:
         return solve_outputs(proximal_newton.minimise, design, problem, effort)
     norms = design.squared_norms()
-    return solve_outputs(lambda bracket: BoxDescent(bracket, norms).run(), design, problem, effort)
+    return solve_outputs(lambda bounds: BoxDescent(bounds, norms).run(), design, problem, effort)

@@ -20,7 +20,7 @@ Tricks", 2012. Tsuruoka, Tsujii and Ananiadou, ACL 2009, for the L1 penalty.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.linear.coordinate.line_design import LineDesign
 from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, add, dot, position, shuffle
 from widemargin.solvers.linear.losses import Loss
@@ -116,7 +117,7 @@ class State(NamedTuple):
         return float(self.counters[:, _STEPS].max())
 
 
-class _Rows(NamedTuple):
+class _Samples(NamedTuple):
     lines: Lines
     codes: np.ndarray
     costs: np.ndarray
@@ -124,7 +125,7 @@ class _Rows(NamedTuple):
 
 
 def descend(
-    X: Any,
+    X: Matrix,
     codes: np.ndarray,
     costs: np.ndarray,
     start: State,
@@ -139,7 +140,7 @@ def descend(
     """
     problem = LinearProblem(X, codes[:, None], costs[:, None], Loss.HINGE, intercept=Intercept.NONE)
     design = LineDesign.of_rows(problem, threads)
-    rows = _Rows(design.lines, codes.astype(np.int64), costs, design.squared_norms())
+    rows = _Samples(design.lines, codes.astype(np.int64), costs, design.squared_norms())
     with np.errstate(over="ignore", invalid="ignore"):
         if not np.vdot(costs, rows.norms) < 1e290:
             raise InputError("The features are too large to be squared. Scale them first.")
@@ -162,7 +163,7 @@ def descend(
 
 
 def _descend(
-    rows: _Rows, code: int, state: State, rule: Rule, passes: Passes, size: int, monitor: Monitor
+    rows: _Samples, code: int, state: State, rule: Rule, passes: Passes, size: int, monitor: Monitor
 ) -> tuple[int, Stop]:
     order = np.flatnonzero(rows.costs)
     vectors = tuple(array[0] for array in state)
@@ -191,7 +192,7 @@ def _descend(
     return passes.most, Stop.CONVERGED if passes.tol is None else Stop.ITERATION_LIMIT
 
 
-def _objective(rows: _Rows, code: int, model: np.ndarray, rule: Rule, size: int) -> float:
+def _objective(rows: _Samples, code: int, model: np.ndarray, rule: Rule, size: int) -> float:
     loss = 0.0
     for part in spans(len(rows.costs), size):
         checkpoint()
@@ -210,7 +211,7 @@ def _shuffle(order: np.ndarray, seed: np.ndarray) -> None:
 @borrowing
 @jit(fastmath=SUMS)
 def _summed_loss(
-    rows: _Rows, first: int, last: int, code: int, loss: int, model: np.ndarray
+    rows: _Samples, first: int, last: int, code: int, loss: int, model: np.ndarray
 ) -> float:
     total = 0.0
     for row in range(first, last):
@@ -248,7 +249,7 @@ def _slope(loss: int, z: float, reach: float) -> float:
 @borrowing
 @jit(fastmath=SUMS)
 def _steps(
-    rows: _Rows,
+    rows: _Samples,
     order: np.ndarray,
     code: int,
     rule: Rule,

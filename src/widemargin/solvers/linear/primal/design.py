@@ -9,13 +9,15 @@ import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.threads import checkpoint, parallel_map, spans
+from widemargin.runtime.threads import Result, checkpoint, parallel_map, spans
+from widemargin.runtime.types import Matrix, Sparse, issparse
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
 from widemargin.solvers.numerics import lapack
 
@@ -24,69 +26,24 @@ _MOST_TASKS = 64
 _add_in_float64 = functools.partial(np.add, dtype=np.float64)
 
 
-class Design:
-    """The rows of a problem, multiplied in float64.
+class DesignMatrix:
+    """Rows with a last feature that is `constant`, if `width` has room for it, in float64."""
 
-    Under a free intercept, columns that lie far from the origin are centred, which changes nothing
-    but the rounding error. Of sparse columns, only those without zeros can be.
-    """
-
-    def __init__(self, problem: LinearProblem, threads: int) -> None:
-        self.threads = threads
+    def __init__(
+        self, X: Matrix, constant: float, width: int, outputs: int = 1, threads: int = 1
+    ) -> None:
+        self._constant, self.width, self.threads = constant, width, threads
         self.dtype: np.dtype = np.dtype(np.float64)
-        self.sparse = sp.issparse(problem.X)
-        self.features: int = problem.X.shape[1]
-        free = problem.intercept is Intercept.FREE
-        self._constant = 1.0 if free else problem.intercept_scaling
-        self.width = self.features + (problem.intercept is not Intercept.NONE)
-        self.penalty = np.full(self.width, float(problem.l2))
-        if free:
-            self.penalty[-1] = 0.0
-
-        self._lay_out(problem.X, problem.targets.shape[1])
-        self._centre: np.ndarray | None = None  # of the weights' coordinates
+        self.sparse = issparse(X)
+        self.features: int = X.shape[1]
         self._shift: np.ndarray | None = None  # what a tile of _X still has to lose
-        totals, squares = self._sum(self._moments)
-        if free and (centre := self._far_centre(totals / self.rows, squares)).any():
-            self._centre = self._shift = centre
-            squares = self._sum(self._moments)[1]
-        require_finite(squares)
-        self.squares = np.append(squares, self.rows * self._constant**2)[: self.width]
+        self._lay_out(X, outputs)
 
-    def prepared(self, dtype: Any) -> "Design":
-        """The same rows for many passes in `dtype`: converted once, if one copy has room."""
-        other = copy.copy(self)
-        other.dtype = np.dtype(dtype)
-        X = self._X
-        if self.sparse or (X.dtype == dtype and X.flags.c_contiguous and self._shift is None):
-            return other
-        if other.dtype.itemsize <= X.itemsize or X.size <= TILE:
-            whole = np.empty(X.shape, dtype)
-            self._each(lambda tile: np.copyto(whole[tile], other._tile(tile)))
-            other._X, other._shift = whole, None
-        return other
-
-    def subset(self, rows: np.ndarray) -> "Design":
+    def subset(self, rows: np.ndarray) -> Self:
         """Some of the rows, for one output with the same weights."""
         other = copy.copy(self)
         other._lay_out(self._X if len(rows) == self.rows else self._X[rows], 1)
         return other
-
-    def matrix(self) -> np.ndarray:
-        """A few dense rows as one (n, D) array, in the coordinates of the weights."""
-        whole = np.full((self.rows, self.width), self._constant, np.float64)
-        whole[:, : self.features] = self._convert(self._X)
-        return whole
-
-    def weights(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-        if self._centre is not None:
-            intercept = intercept + coef @ self._centre
-        return np.column_stack([coef, intercept / self._constant])[:, : self.width].copy()
-
-    def model(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and intercepts, for the caller's own features."""
-        coef, intercept = weights[:, : self.features].copy(), self._offsets(weights)
-        return coef, intercept if self._centre is None else intercept - coef @ self._centre
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
         """W X'."""
@@ -145,21 +102,98 @@ class Design:
             chosen = np.flatnonzero(sign * factors > 0)
             for span in spans(len(chosen), max(256, TILE // 4 // self.width)):
                 checkpoint()
-                block = self._convert(self._X[rows[chosen[span]]])
-                scaled = np.empty((block.shape[0], self.width), total.dtype)
-                scaled[:, : self.features] = block.toarray() if self.sparse else block
-                scaled[:, self.features :] = self._constant
-                scaled *= np.sqrt(sign * factors[chosen[span], None]).astype(total.dtype)
+                block = self._rows_at(rows[chosen[span]])
+                roots = np.sqrt(sign * factors[chosen[span], None]).astype(total.dtype)
+                scaled = np.empty((len(block), self.width), total.dtype)
+                np.multiply(block, roots, out=scaled[:, : self.features])
+                scaled[:, self.features :] = total.dtype.type(self._constant) * roots
                 lapack.add_gram(total, scaled, sign)
 
-    def _lay_out(self, X: Any, outputs: int) -> None:
-        self._X = X
+    def _rows_at(self, rows: np.ndarray) -> np.ndarray:
+        block = self._convert(self._X[rows])
+        return block.toarray() if issparse(block) else block
+
+    def _lay_out(self, X: Matrix, outputs: int) -> None:
+        self._X: Any = X  # a subclass may hold a `Recomputed`
         self.rows: int = X.shape[0]
-        self.stored: int = X.nnz if self.sparse else X.size
+        self.stored: int = X.size  # of a sparse matrix, its entries
         values = max(TILE, (8 if self.sparse else 64) * self.features)
         tiles = spans(self.rows, min(max(values * self.rows // max(self.stored, 1), 1), 1 << 14))
         self._tasks = shared_out(tiles, 1 + self.rows // (8 * outputs))
         self._blocks = {tile.start: _sparse_rows(X, tile) for tile in tiles} if self.sparse else {}
+
+    def _offsets(self, weights: np.ndarray) -> np.ndarray:
+        return self._constant * weights[:, self.features :].sum(axis=1)
+
+    def _tile(self, tile: slice) -> Matrix:
+        return self._convert(self._blocks[tile.start] if self.sparse else self._X[tile])
+
+    def _convert(self, block: Matrix) -> Matrix:
+        if self._shift is not None and issparse(block):
+            values = block.data - self._shift[block.indices]
+            block = sp.csr_array((values, block.indices, block.indptr), block.shape)
+        elif self._shift is not None:
+            block = block - self._shift
+        return block.astype(self.dtype, copy=False)
+
+    def _each(self, visit: Callable[[slice], None]) -> None:
+        fold(visit, self._tasks, self.threads, lambda first, second: None)
+
+    def _sum(self, part: Callable[[slice], np.ndarray]) -> np.ndarray:
+        return fold(part, self._tasks, self.threads)
+
+
+class Design(DesignMatrix):
+    """The rows of a problem, with the penalty of each weight.
+
+    Under a free intercept, columns that lie far from the origin are centred, which changes nothing
+    but the rounding error. Of sparse columns, only those without zeros can be.
+    """
+
+    def __init__(self, problem: LinearProblem, threads: int) -> None:
+        free, outputs = problem.intercept is Intercept.FREE, problem.targets.shape[1]
+        width = problem.X.shape[1] + (problem.intercept is not Intercept.NONE)
+        constant = 1.0 if free else problem.intercept_scaling
+        super().__init__(problem.X, constant, width, outputs, threads)
+        self.penalty = np.full(width, float(problem.l2))
+        if free:
+            self.penalty[-1] = 0.0
+        self._centre: np.ndarray | None = None  # of the weights' coordinates
+        totals, squares = self._sum(self._moments)
+        if free and (centre := self._far_centre(totals / self.rows, squares)).any():
+            self._centre = self._shift = centre
+            squares = self._sum(self._moments)[1]
+        require_finite(squares)
+        self.squares = np.append(squares, self.rows * self._constant**2)[: self.width]
+
+    def prepared(self, dtype: DTypeLike) -> Self:
+        """The same rows for many passes in `dtype`: converted once, if one copy has room."""
+        other = copy.copy(self)
+        other.dtype = np.dtype(dtype)
+        X = self._X
+        if self.sparse or (X.dtype == dtype and X.flags.c_contiguous and self._shift is None):
+            return other
+        if other.dtype.itemsize <= X.itemsize or X.size <= TILE:
+            whole = np.empty(X.shape, dtype)
+            self._each(lambda tile: np.copyto(whole[tile], other._tile(tile)))
+            other._X, other._shift = whole, None
+        return other
+
+    def matrix(self) -> np.ndarray:
+        """A few dense rows as one (n, D) array, in the coordinates of the weights."""
+        whole = np.full((self.rows, self.width), self._constant, np.float64)
+        whole[:, : self.features] = self._convert(self._X)
+        return whole
+
+    def weights(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        if self._centre is not None:
+            intercept = intercept + coef @ self._centre
+        return np.column_stack([coef, intercept / self._constant])[:, : self.width].copy()
+
+    def model(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and intercepts, for the caller's own features."""
+        coef, intercept = weights[:, : self.features].copy(), self._offsets(weights)
+        return coef, intercept if self._centre is None else intercept - coef @ self._centre
 
     def _far_centre(self, means: np.ndarray, squares: np.ndarray) -> np.ndarray:
         far = means * means > 0.99 * squares / self.rows
@@ -170,34 +204,14 @@ class Design:
             far &= np.bincount(self._X.indices, minlength=self.features) == self.rows
         return means * far
 
-    def _offsets(self, weights: np.ndarray) -> np.ndarray:
-        return self._constant * weights[:, self.features :].sum(axis=1)
-
-    def _tile(self, tile: slice) -> Any:
-        return self._convert(self._blocks[tile.start] if self.sparse else self._X[tile])
-
-    def _convert(self, block: Any) -> Any:
-        if self._shift is not None and self.sparse:
-            values = block.data - self._shift[block.indices]
-            block = sp.csr_array((values, block.indices, block.indptr), block.shape)
-        elif self._shift is not None:
-            block = block - self._shift
-        return block.astype(self.dtype, copy=False)
-
     def _moments(self, tile: slice) -> np.ndarray:
         block = self._tile(tile)
         ones = np.ones(block.shape[0])
-        if self.sparse:
+        if issparse(block):
             squares = np.bincount(block.indices, block.data**2, self.features)
         else:
             squares = np.einsum("ij,ij->j", block, block)
         return np.array([ones @ block, squares])
-
-    def _each(self, visit: Callable[[slice], Any]) -> None:
-        fold(visit, self._tasks, self.threads, lambda first, second: None)
-
-    def _sum(self, part: Callable[[slice], np.ndarray]) -> np.ndarray:
-        return fold(part, self._tasks, self.threads)
 
 
 class Recomputed(ABC):
@@ -211,7 +225,7 @@ def design_of(problem: LinearProblem, threads: int) -> Design:
     return (problem.X.design if isinstance(problem.X, Recomputed) else Design)(problem, threads)
 
 
-def _sparse_rows(X: Any, tile: slice) -> Any:
+def _sparse_rows(X: Sparse, tile: slice) -> Sparse:
     """`X[tile]` on X's own indices, which SciPy would copy. That leaves room to widen float32."""
     block = sp.csr_array((tile.stop - tile.start, X.shape[1]))
     first, last = X.indptr[tile.start], X.indptr[tile.stop]
@@ -228,15 +242,15 @@ def shared_out(tiles: list[slice], tasks: int) -> list[list[slice]]:
 
 
 def fold(
-    visit: Callable[[slice], Any],
+    visit: Callable[[slice], Result],
     tasks: list[list[slice]],
     threads: int,
-    join: Callable[[Any, Any], Any] = _add_in_float64,
-) -> Any:
+    join: Callable[..., Result] = _add_in_float64,
+) -> Result:
     """Visit every tile and join the results in order: by default, into a float64 sum."""
 
     @np.errstate(all="ignore")  # an overflow shows in the result, where it is dealt with
-    def task(tiles: list[slice]) -> Any:
+    def task(tiles: list[slice]) -> Result:
         result = visit(tiles[0])
         for tile in tiles[1:]:
             checkpoint()

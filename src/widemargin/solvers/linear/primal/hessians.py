@@ -76,9 +76,7 @@ class _Factor:
             self._add(design, weights, tasks)
             if self._factorise(stiffness, ridge):
                 return self._sharp
-        for jitter in (1e-12, 1e-9, 1e-6, 1e-3):
-            if self._factorise(stiffness, ridge + jitter * stiffness * self._peak):
-                break
+        self.cholesky = lapack.jittered_factor(self._matrix(stiffness, ridge), least=1e-12)[0]
         return False
 
     def divide(self, rows: np.ndarray) -> np.ndarray:
@@ -91,15 +89,20 @@ class _Factor:
         design.add_gram(self._gram, rows, weights[rows], tasks)
         self._peak = np.maximum(self._peak, self._gram.diagonal())
 
-    def _factorise(self, stiffness: float, ridge: np.ndarray) -> bool:
-        """False if rounding error swamps a pivot."""
-        self.cholesky = None
+    def _matrix(self, stiffness: float, ridge: np.ndarray) -> np.ndarray:
         matrix = self._gram * float(stiffness)
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal += ridge
         diagonal[diagonal == 0] = 1.0
+        return matrix
+
+    def _factorise(self, stiffness: float, ridge: np.ndarray) -> bool:
+        """False if rounding error swamps a pivot."""
+        self.cholesky = None
+        matrix = self._matrix(stiffness, ridge)
         noise = np.finfo(matrix.dtype).eps * stiffness * self._peak
-        if lapack.factorise(matrix) and (error := (noise / diagonal**2).max()) < _USABLE_ERROR:
+        error = (noise / matrix.diagonal() ** 2).max() if lapack.factorise(matrix) else math.inf
+        if error < _USABLE_ERROR:
             self.cholesky, self._sharp = matrix, error < _EXACT_ERROR
         return self.cholesky is not None
 

@@ -130,7 +130,10 @@ def _follow_path(
             return None
 
         give = 1 / (softness + np.sum(price / room, axis=0))
-        factor = _factorised(design, np.sum(costs * give, axis=0))
+        hessian = np.diag(design.penalty)
+        design.add_gram(hessian, np.arange(design.rows), np.sum(costs * give, axis=0), tasks=4)
+        if (factor := lapack.jittered_factor(hessian)[0]) is None:
+            break
         goal = np.zeros_like(room)
         for corrector in (False, True):
             push = excess - softness * z + np.sum(along * goal / room, axis=0)
@@ -146,13 +149,3 @@ def _follow_path(
         weights = weights + length * step[0]
         room, price = room + length * to_room, price + length * to_price
     return best
-
-
-def _factorised(design: Design, curvature: np.ndarray) -> np.ndarray:
-    hessian = np.diag(design.penalty)
-    design.add_gram(hessian, np.arange(design.rows), curvature, tasks=4)
-    for jitter in (0.0, 1e-14, 1e-11, 1e-8):
-        factor = hessian + np.diag(jitter * hessian.diagonal())
-        if lapack.factorise(factor):
-            break
-    return factor

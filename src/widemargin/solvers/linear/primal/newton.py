@@ -21,10 +21,10 @@ import dataclasses
 import math
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.runtime.progress import Monitor, clock, log_progress
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import issparse
 from widemargin.solvers.linear import duality, losses
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined, outputs_of
@@ -50,7 +50,7 @@ _FINEST, _FINEST_UNPENALISED = 1e-20, 1e-11  # estimated gaps
 
 def solve(problem: LinearProblem, effort: Effort, duals: np.ndarray | None = None) -> Solution:
     """`duals`, if given, receives the (n, K) dual point behind the certificate."""
-    if sp.issparse(problem.X) and small.suits(problem):
+    if issparse(problem.X) and small.suits(problem):
         problem = dataclasses.replace(problem, X=problem.X.toarray())
     outputs, width = problem.targets.shape[1], problem.X.shape[1] + 1
     together = outputs
@@ -200,7 +200,7 @@ class _Search:
     def _descend(self, design: Design, factors: Hessians, live: np.ndarray, aim: float) -> Stop:
         """Step until the estimated gap of every output in `live` is below `aim`, or it is stuck."""
         risk, l2, monitor = self.risk, self.problem.l2, self.effort.monitor
-        pull, watch = _Pull(design, risk), _Watch(len(self.weights), design.dtype)
+        pull, progress = _Correlations(design, risk), _Progress(len(self.weights), design.dtype)
         decrement = np.full(len(self.weights), math.inf)  # the fall that the last step promised
         stop = Stop.CONVERGED
         while True:
@@ -211,9 +211,9 @@ class _Search:
             gap = slack + risk.inner(gradient, gradient) / (2 * l2) if l2 else decrement[live]
             if risk.smoothed:
                 decrement[live] = np.minimum(decrement[live], gap - slack)
-                gap = self._keep_best(live, primal, primal - gap, watch)
+                gap = self._keep_best(live, primal, primal - gap, progress)
             done = (gap <= aim * primal) | (primal <= self.floor[live])
-            stuck = watch.stuck(live, primal, gap, decrement[live]) & ~done
+            stuck = progress.stuck(live, primal, gap, decrement[live]) & ~done
             if stuck.any():
                 stop = Stop.STALLED
             self.short_steps_left[live[done]] = math.inf
@@ -230,7 +230,7 @@ class _Search:
             due = is_time_to_tighten(decrement[live], slack, aim * primal)
             if due.any():
                 risk.tighten(live[due], self.scores)
-                watch.tightened(live[due], slack[due] / primal[due])
+                progress.tightened(live[due], slack[due] / primal[due])
                 gradient[due] = design.penalty * self.weights[live[due]] - pull.of(live[due])
             enough = 0.5 * l2 * aim * primal
             step = newton_step(design, risk, factors, live, gradient, primal, enough, monitor)
@@ -240,15 +240,15 @@ class _Search:
             del step
 
     def _keep_best(
-        self, live: np.ndarray, primal: np.ndarray, dual: np.ndarray, watch: "_Watch"
+        self, live: np.ndarray, primal: np.ndarray, dual: np.ndarray, progress: "_Progress"
     ) -> np.ndarray:
         """Returns the gap between the best points so far."""
         for k, upper, lower in zip(live, primal, dual, strict=True):
-            if upper <= watch.upper[k] * (1 + 1e-15):
-                watch.upper[k], self.best_weights[k] = upper, self.weights[k]
-            if lower >= watch.lower[k]:
-                watch.lower[k], self.best_duals[k] = lower, self.risk.duals[k]
-        return watch.upper[live] - watch.lower[live]
+            if upper <= progress.upper[k] * (1 + 1e-15):
+                progress.upper[k], self.best_weights[k] = upper, self.weights[k]
+            if lower >= progress.lower[k]:
+                progress.lower[k], self.best_duals[k] = lower, self.risk.duals[k]
+        return progress.upper[live] - progress.lower[live]
 
     def _advance(self, live: np.ndarray, step: Step) -> None:
         """Search the line and move."""
@@ -259,7 +259,7 @@ class _Search:
 
         def one(place: int) -> None:
             part, k = (slice(None),) * 2 if risk.joint else (place, live[place])
-            probe = risk.probe(k, self.scores[k], step.moves[part])
+            probe = risk.probe(live[place], self.scores[k], step.moves[part])
             length = line_search(probe, slopes[place], bends[place])
             self.short_steps_left[k] -= length < _SHORT
             if length:
@@ -323,7 +323,7 @@ class _Search:
         return primal
 
 
-class _Pull:
+class _Correlations:
     """X'a. In float32 it is kept up to date by the change in a, which is small and mostly zero."""
 
     def __init__(self, design: Design, risk: Risk) -> None:
@@ -343,7 +343,7 @@ class _Pull:
         return self._total[outputs]
 
 
-class _Watch:
+class _Progress:
     """Each output's best bounds, and whether it has stopped making progress."""
 
     def __init__(self, outputs: int, dtype: np.dtype) -> None:

@@ -9,8 +9,8 @@ from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear.primal.design import Design
 from widemargin.solvers.linear.primal.hessians import Hessians
 from widemargin.solvers.linear.primal.risks import Probe, Risk
+from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
 
-_LOOSEST_SOLVE = 0.1  # the share of the squared residual that may remain
 _DAMPING = 1e-12
 _MOST_PROBES = 60
 _LONGEST_STEP = 16.0
@@ -43,42 +43,36 @@ def newton_step(
             if not risk.curvature[k].any():
                 ridge[place, -1] = risk.stiffness[k] * risk.costs.max()
     exact = factors.renew(outputs, ridge)
-    residual = -gradient
-    search = factors.divide(outputs, residual)
-    moves = design.scores(search)
     if exact.all():
-        return Step(search, moves)
-
-    step = Step(np.zeros_like(search), np.zeros_like(moves))
-    size = risk.inner(residual, search)
-    goal = size * np.clip(size / primal, 1e-8, _LOOSEST_SOLVE)
+        direction = factors.divide(outputs, -gradient)
+        return Step(direction, design.scores(direction))
     passes = np.zeros(len(outputs), int)
-    live = np.arange(len(outputs))
-    while True:
-        bent = risk.bend(outputs[live], moves)
-        length = size / (risk.inner(bent, moves) + risk.inner(ridge[live] * search, search))
-        length[~np.isfinite(length)] = 0.0
-        for place, row in enumerate(live):
-            step.direction[row] += length[place] * search[place]
-            step.moves[row] += length[place] * moves[place]
+
+    def multiply(live: Live, search: np.ndarray) -> Product:
         passes[live] += 1
-        going = ~exact[live] & (length > 0)
-        if not going.any() or passes.max() >= factors.patience(len(outputs)):
-            break
-        if monitor.seconds_left() <= 0:
-            break
-        residual -= length[:, None] * (design.correlate(bent) + ridge[live] * search)
-        del bent, moves
-        divided = factors.divide(outputs[live], residual)
-        size, previous = risk.inner(residual, divided), size
-        going &= (size > goal[live]) & (risk.inner(residual, residual) > enough[live])
-        if not going.any():
-            break
-        search = (divided + (size / previous)[:, None] * search)[going]
-        live, residual, size = live[going], residual[going], size[going]
-        moves = design.scores(search)
+        moves, pressed = design.scores(search), ridge[live] * search
+        bent = risk.bend(outputs[live], moves)
+        # As a sum of squares, the curvature stays positive however float32 rounds the products.
+        curvature = risk.inner(bent, moves) + risk.inner(pressed, search)
+        return Product(design.correlate(bent) + pressed, curvature, moves)
+
+    direction, moves, _ = conjugate_gradients(
+        multiply,
+        lambda live, rows: factors.divide(outputs[live], rows),
+        -gradient,
+        lambda size: forcing(size, primal),
+        factors.patience(len(outputs)),
+        lambda: monitor.seconds_left() > 0,
+        risk.inner,
+        np.where(exact, np.inf, enough),
+    )
     factors.charge(outputs, passes)
-    return step
+    return Step(direction, moves)
+
+
+def forcing(size: np.ndarray, primal: np.ndarray | float) -> np.ndarray:
+    """The share of the squared residual that a solve may leave, which falls near the optimum."""
+    return np.minimum(np.maximum(size / primal, 1e-8), 0.1)
 
 
 def line_search(probe: Probe, slope: float, bend: float) -> float:

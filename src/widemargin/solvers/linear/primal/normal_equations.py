@@ -8,8 +8,6 @@ The dual point is the costs times r, less its mean m if b is free. Its gap is
 and then newton.py takes over, which centres the columns.
 """
 
-from typing import Any
-
 import numpy as np
 
 from widemargin.runtime.threads import single_threaded_blas, spans
@@ -117,7 +115,7 @@ class _Sums:
         sums = fold(part, *self._plan)
         return sums[:, :-1], sums[:, -1]
 
-    def _tile(self, tile: slice) -> tuple[Any, ...]:
+    def _tile(self, tile: slice) -> tuple[np.ndarray, ...]:
         problem = self._problem
         X = np.ascontiguousarray(problem.X[tile], np.float64)
         return X, problem.targets[tile].T, problem.costs[tile, 0]

@@ -20,10 +20,14 @@ import numpy as np
 from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map
+from widemargin.runtime.types import Index
 from widemargin.solvers.linear.losses import CURVES, PIECEWISE_LINEAR, TUBE, Loss
 from widemargin.solvers.linear.problem import LinearProblem
 
 Probe = Callable[[float], tuple[float, float, float]]
+Curve = Callable[[float, float], tuple[float, float, float]]  # as in `losses.CURVES`
+Pieces = tuple[float, float, float, float]  # stiffness, epsilon, and the cap on each side
+Gap = np.ndarray | float
 
 SUMS = ("reassoc", "nsz", "contract")
 _BLOCK = 256  # rows
@@ -35,7 +39,7 @@ _ROWS_FOR_THREADS = 20_000
 _INNER_SHARE = 0.1  # of the slack: a smoothed problem is solved no further than that
 
 
-def is_time_to_tighten(decrement: Any, slack: Any, wanted_gap: Any) -> Any:
+def is_time_to_tighten(decrement: Gap, slack: Gap, wanted_gap: Gap) -> Any:
     """Whether it is the smoothing, and no longer Newton's method, that keeps the gap open."""
     return (decrement <= _INNER_SHARE * slack) & (slack > 0.5 * wanted_gap)
 
@@ -45,7 +49,7 @@ class Risk:
 
     joint = False
 
-    def __init__(self, problem: LinearProblem, threads: int, anchors: Any = None) -> None:
+    def __init__(self, problem: LinearProblem, threads: int, anchors: object = None) -> None:
         self.loss = problem.loss
         self._epsilon = float(problem.epsilon) if self.loss in TUBE else 0.0
         self.targets = np.require(problem.targets.T, np.float64, ["C", "W"])
@@ -80,14 +84,14 @@ class Risk:
             return linearise(*arrays, self.duals[k], self.curvature[k]), 0.0
         return _linearise_pieces(*arrays, self.duals[k], self.curvature[k], *self._pieces(k))
 
-    def bend(self, outputs: Any, moves: np.ndarray) -> np.ndarray:
+    def bend(self, outputs: Index, moves: np.ndarray) -> np.ndarray:
         """The Hessian by the scores, times a change of the scores."""
         bent = self.curvature[outputs]
         bent *= moves
         bent *= self.stiffness[outputs, None]
         return bent
 
-    def probe(self, k: Any, scores: np.ndarray, moves: np.ndarray) -> Probe:
+    def probe(self, k: int, scores: np.ndarray, moves: np.ndarray) -> Probe:
         """The smooth risk and its two derivatives along a line."""
         arrays = self.targets[k], self._row(self.costs, k), scores, moves
         if self.loss in CURVES:
@@ -118,7 +122,7 @@ class Risk:
                 misses -= self._epsilon * np.sign(self.anchors[k])
             self.duals[k] += self.stiffness[k] * self.curvature[k] * misses
 
-    def _pieces(self, k: int) -> tuple[np.ndarray, tuple[float, float, float, float]]:
+    def _pieces(self, k: int) -> tuple[np.ndarray, Pieces]:
         other_side = 0.0 if self._one_sided else self._cap
         shape = float(self.stiffness[k]), self._epsilon, self._cap, other_side
         return self._row(self.anchors, k), shape
@@ -133,7 +137,7 @@ class SoftmaxRisk(Risk):
 
     joint = True
 
-    def __init__(self, problem: LinearProblem, threads: int, anchors: Any = None) -> None:
+    def __init__(self, problem: LinearProblem, threads: int, anchors: object = None) -> None:
         super().__init__(problem, threads)
         self._labels = self.targets.argmax(axis=0)
         self._chances = np.zeros_like(self.duals)
@@ -145,13 +149,13 @@ class SoftmaxRisk(Risk):
         arrays = self._chances, self.duals, self.curvature
         return _linearise_softmax(self._labels, self.costs[0], scores, *arrays), 0.0
 
-    def bend(self, outputs: Any, moves: np.ndarray) -> np.ndarray:
+    def bend(self, outputs: Index, moves: np.ndarray) -> np.ndarray:
         bent = moves - np.einsum("kn,kn->n", self._chances, moves)
         bent *= self._chances
         bent *= self.costs
         return bent
 
-    def probe(self, k: Any, scores: np.ndarray, moves: np.ndarray) -> Probe:
+    def probe(self, k: int, scores: np.ndarray, moves: np.ndarray) -> Probe:
         return lambda step: _probe_softmax(self._labels, self.costs[0], scores, moves, step)
 
 
@@ -163,7 +167,7 @@ def _clipped(x: float, lo: float, hi: float) -> float:
 
 
 @jit(inline=True)
-def _maximiser(y: float, r: float, anchor: float, shape: Any) -> tuple[float, bool]:
+def _maximiser(y: float, r: float, anchor: float, shape: Pieces) -> tuple[float, bool]:
     """The best p, and whether it moves with r."""
     stiffness, epsilon, own_side, other_side = shape
     lo = -other_side if y > 0 else -own_side
@@ -175,7 +179,13 @@ def _maximiser(y: float, r: float, anchor: float, shape: Any) -> tuple[float, bo
 
 @jit(fastmath=SUMS)
 def _linearise_pieces(
-    y: Any, costs: Any, f: Any, duals: Any, curvature: Any, anchors: Any, shape: Any
+    y: np.ndarray,
+    costs: np.ndarray,
+    f: np.ndarray,
+    duals: np.ndarray,
+    curvature: np.ndarray,
+    anchors: np.ndarray,
+    shape: Pieces,
 ) -> tuple[float, float]:
     stiffness, epsilon, own_side, other_side = shape
     risk = slack = 0.0
@@ -197,7 +207,13 @@ def _linearise_pieces(
 
 @jit(fastmath=SUMS)
 def _probe_pieces(
-    y: Any, costs: Any, f: Any, moves: Any, step: float, anchors: Any, shape: Any
+    y: np.ndarray,
+    costs: np.ndarray,
+    f: np.ndarray,
+    moves: np.ndarray,
+    step: float,
+    anchors: np.ndarray,
+    shape: Pieces,
 ) -> tuple[float, float, float]:
     stiffness, epsilon = shape[:2]
     softness = 0.5 / stiffness
@@ -214,9 +230,11 @@ def _probe_pieces(
 
 
 @functools.cache
-def _linearise_curve(curve: Any) -> Any:
+def _linearise_curve(curve: Curve) -> Callable[..., float]:
     @jit
-    def loop(y: Any, costs: Any, f: Any, duals: Any, curvature: Any) -> float:
+    def loop(
+        y: np.ndarray, costs: np.ndarray, f: np.ndarray, duals: np.ndarray, curvature: np.ndarray
+    ) -> float:
         risk = 0.0
         for i in range(len(y)):
             loss, slope, bend = curve(y[i], f[i])
@@ -228,9 +246,11 @@ def _linearise_curve(curve: Any) -> Any:
 
 
 @functools.cache
-def _probe_curve(curve: Any) -> Any:
+def _probe_curve(curve: Curve) -> Callable[..., tuple[float, float, float]]:
     @jit
-    def loop(y: Any, costs: Any, f: Any, moves: Any, step: float) -> tuple[float, float, float]:
+    def loop(
+        y: np.ndarray, costs: np.ndarray, f: np.ndarray, moves: np.ndarray, step: float
+    ) -> tuple[float, float, float]:
         value = slope = bend = 0.0
         for i in range(len(y)):
             loss, first, second = curve(y[i], f[i] + step * moves[i])
@@ -243,7 +263,9 @@ def _probe_curve(curve: Any) -> Any:
 
 
 @jit
-def _softmax(labels: Any, f: Any, first: int, moves: Any, step: float, block: Any) -> Any:
+def _softmax(
+    labels: np.ndarray, f: np.ndarray, first: int, moves: np.ndarray, step: float, block: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The chances of the rows from `first`, into the (K, _BLOCK) `block`.
 
     Returns their losses and their chances of a wrong label.
@@ -277,7 +299,12 @@ def _softmax(labels: Any, f: Any, first: int, moves: Any, step: float, block: An
 
 @jit
 def _linearise_softmax(
-    labels: Any, costs: Any, f: Any, chances: Any, duals: Any, curvature: Any
+    labels: np.ndarray,
+    costs: np.ndarray,
+    f: np.ndarray,
+    chances: np.ndarray,
+    duals: np.ndarray,
+    curvature: np.ndarray,
 ) -> float:
     risk = 0.0
     block = np.zeros((len(f), _BLOCK))
@@ -297,7 +324,7 @@ def _linearise_softmax(
 
 @jit
 def _probe_softmax(
-    labels: Any, costs: Any, f: Any, moves: Any, step: float
+    labels: np.ndarray, costs: np.ndarray, f: np.ndarray, moves: np.ndarray, step: float
 ) -> tuple[float, float, float]:
     value = slope = bend = 0.0
     block = np.zeros((len(f), _BLOCK))

@@ -9,7 +9,6 @@ general search, which also computes every certificate.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +17,10 @@ from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.primal.design import Design, Recomputed
-from widemargin.solvers.linear.primal.newton_step import line_search
+from widemargin.solvers.linear.primal.newton_step import forcing, line_search
 from widemargin.solvers.linear.primal.risks import SUMS, Risk, is_time_to_tighten
 from widemargin.solvers.linear.problem import LinearProblem
+from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
 
 _WIDEST = 128  # features
 _MOST_WORK = 1.5e7  # operations in one Hessian
@@ -117,38 +117,32 @@ class Descent:
         curved = risk.curvature[part], risk.stiffness[k], self._sample, self._leverage
         if not _factorise(rows, curved, self._penalty, self._gathered, factors):
             return False
-        _divide(factors, self._gradient, -1.0, self._direction)
-        _products(self._direction, rows, rows.shape[1], False, self._moves)
         if risk.joint:
-            self._refine(primal)
+            self._direction[:], self._moves[:], _ = conjugate_gradients(
+                self._multiply, self._precondition, -self._gradient,
+                lambda size: forcing(size, primal), _MOST_PASSES, lambda: True,
+            )  # fmt: skip
+        else:
+            _divide(factors, self._gradient, -1.0, self._direction)
+            _products(self._direction, rows, rows.shape[1], False, self._moves)
         return True
 
-    def _refine(self, primal: float) -> None:
-        """Conjugate gradients, from the preconditioned gradient that `_direction` holds."""
-        search, moves, residual = self._direction.copy(), self._moves.copy(), -self._gradient
-        self._direction[:], self._moves[:] = 0, 0
-        product, divided = np.empty((2, *search.shape))
-        size = np.vdot(residual, search)
-        goal = size * min(max(size / primal, 1e-8), 0.1)
-        for _ in range(_MOST_PASSES):
-            _gradient(self._columns, self._risk.bend(None, moves), -self._penalty, search, product)
-            length = -size / np.vdot(product, search)
-            if not 0 < length < math.inf:
-                return
-            _add(self._direction, length, search)
-            _add(self._moves, length, moves)
-            _add(residual, length, product)
-            _divide(self._factors, residual, 1.0, divided)
-            size, previous = np.vdot(residual, divided), size
-            if size <= goal:
-                return
-            search = divided + size / previous * search
-            _products(search, self._rows, search.shape[1], False, moves)
+    def _multiply(self, live: Live, search: np.ndarray) -> Product:
+        image, moves = np.empty_like(search), np.empty_like(self._moves)
+        _products(search, self._rows, search.shape[1], False, moves)
+        _gradient(self._columns, self._risk.bend(live, moves), -self._penalty, search, image)
+        return Product(-image, -np.vdot(image, search), moves)
+
+    def _precondition(self, _: Live, rows: np.ndarray) -> np.ndarray:
+        _divide(self._factors, rows, 1.0, divided := np.empty_like(rows))
+        return divided
 
 
 @borrowing
 @jit(fastmath=SUMS)
-def _products(left: Any, right: Any, length: int, lower: Any, out: Any) -> None:
+def _products(
+    left: np.ndarray, right: np.ndarray, length: int, lower: bool | np.bool_, out: np.ndarray
+) -> None:
     """out = left right', over the first `length` columns. Two rows by four, kept in registers."""
     last_left, last_right = len(left) - 1, len(right) - 1
     for j in range(0, len(right), 4):
@@ -169,7 +163,13 @@ def _products(left: Any, right: Any, length: int, lower: Any, out: Any) -> None:
 
 @borrowing
 @jit
-def _gradient(columns: Any, duals: Any, penalty: Any, weights: Any, out: Any) -> Any:
+def _gradient(
+    columns: np.ndarray,
+    duals: np.ndarray,
+    penalty: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> tuple[float, float]:
     """out = penalty weights - duals X. Returns the penalty's value, and |out|^2."""
     _products(duals, columns, columns.shape[1], np.bool_(False), out)
     value = square = 0.0
@@ -183,7 +183,9 @@ def _gradient(columns: Any, duals: Any, penalty: Any, weights: Any, out: Any) ->
 
 @borrowing
 @jit
-def _along(penalty: Any, weights: Any, gradient: Any, direction: Any) -> Any:
+def _along(
+    penalty: np.ndarray, weights: np.ndarray, gradient: np.ndarray, direction: np.ndarray
+) -> tuple[float, float, float]:
     """The penalty's two derivatives along a Newton step, and the fall that the step promises."""
     slope = bend = fall = 0.0
     for k in range(len(weights)):
@@ -196,7 +198,7 @@ def _along(penalty: Any, weights: Any, gradient: Any, direction: Any) -> Any:
 
 @borrowing
 @jit
-def _add(total: Any, factor: float, term: Any) -> None:
+def _add(total: np.ndarray, factor: float, term: np.ndarray) -> None:
     for k in range(len(total)):
         for j in range(total.shape[1]):
             total[k, j] += factor * term[k, j]
@@ -204,7 +206,13 @@ def _add(total: Any, factor: float, term: Any) -> None:
 
 @borrowing
 @jit(fastmath=SUMS)
-def _factorise(rows: Any, curved: Any, penalty: Any, space: Any, out: Any) -> bool:
+def _factorise(
+    rows: np.ndarray,
+    curved: tuple[np.ndarray, float, float, np.ndarray],
+    penalty: np.ndarray,
+    space: np.ndarray,
+    out: np.ndarray,
+) -> bool:
     """A lower Cholesky factor for each row of `curvature`, from about `sample` rows of the data."""
     curvature, stiffness, sample, leverage = curved
     for k in range(len(out)):
@@ -240,7 +248,7 @@ def _factorise(rows: Any, curved: Any, penalty: Any, space: Any, out: Any) -> bo
 
 @borrowing
 @jit
-def _divide(factors: Any, rows: Any, sign: float, out: Any) -> None:
+def _divide(factors: np.ndarray, rows: np.ndarray, sign: float, out: np.ndarray) -> None:
     """Each row times the inverse of its factorised matrix. Joint outputs then lose their mean."""
     count, width = rows.shape
     for k in range(count):

@@ -12,9 +12,9 @@ Chapelle, "Training a support vector machine in the primal" (2007).
 """
 
 import dataclasses
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
@@ -32,7 +32,7 @@ _FLOAT32_GAP = 1e-10
 
 def solve(problem: LinearProblem, effort: Effort) -> Solution:
     large = problem.X.size > 2 * TILE
-    precisions: list[Any] = [np.float64]
+    precisions: list[DTypeLike] = [np.float64]
     if large and problem.l2 and effort.tol >= _FLOAT32_GAP:
         precisions.insert(0, np.float32)
     steps, solution = 0, None
@@ -62,7 +62,9 @@ def _resumed(effort: Effort, solution: Solution | None, steps: int) -> Effort:
     return dataclasses.replace(effort, start=solution or effort.start, max_iter=left)
 
 
-def _columns(problem: LinearProblem, tile: slice, dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+def _columns(
+    problem: LinearProblem, tile: slice, dtype: DTypeLike
+) -> tuple[np.ndarray, np.ndarray]:
     """Some columns and their centre, which a free intercept lets us subtract."""
     block = problem.X[:, tile]
     if problem.intercept is not Intercept.FREE:
@@ -71,7 +73,7 @@ def _columns(problem: LinearProblem, tile: slice, dtype: Any) -> tuple[np.ndarra
     return np.subtract(block, centre, out=np.empty(block.shape, dtype), casting="unsafe"), centre
 
 
-def _gram(problem: LinearProblem, effort: Effort, dtype: Any) -> np.ndarray:
+def _gram(problem: LinearProblem, effort: Effort, dtype: DTypeLike) -> np.ndarray:
     rows, features = problem.X.shape
 
     def part(tile: slice) -> np.ndarray:
