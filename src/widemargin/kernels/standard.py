@@ -56,7 +56,7 @@ class _WithGamma(FormulaKernel):
     @property
     def _gamma(self) -> float:
         """It is a number by the time that values are computed."""
-        return cast(float, self._gamma)
+        return cast(float, self.gamma)
 
     @property
     def scales_by_variance(self) -> bool:

@@ -37,7 +37,7 @@ def conjugate_gradients(
     inner: Callable[..., np.ndarray] = np.vdot,
     enough: np.ndarray | None = None,
 ) -> Iterate:
-    """Start from zero, and go on until r'M r is `forcing` of its first value times that value.
+    """Start from zero, and go on until r'M r has fallen to the share `forcing(first r'M r)`.
 
     r is the residual and M the preconditioner. An output also leaves once |r|^2 is below `enough`,
     or where rounding has left its direction without curvature.
@@ -66,10 +66,10 @@ def conjugate_gradients(
         going &= (goal < size) & (size < math.inf)
         if enough is not None:
             going &= inner(residual, residual) > enough[live]
-        if not ((left := np.count_nonzero(going)) and in_time()):
+        if not (going.any() and in_time()):
             return Iterate(x, scores, True)
         search = preconditioned + (size / previous)[..., None] * search
-        if left < going.size:
+        if not going.all():
             live = np.arange(len(b))[live][going]
             search, residual, size, goal = (a[going] for a in (search, residual, size, goal))
     return Iterate(x, scores, False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear.losses import CURVED, Loss
-from widemargin.solvers.numerics import lapack
+from widemargin.solvers.numerics import lapack, line_search
 from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
 from widemargin.solvers.sharded import sums
 from widemargin.solvers.sharded.sources import Source
@@ -100,24 +100,12 @@ def step_lengths(
         found = source.total(functools.partial(sums.probes, point, direction, ladders))
         values = found[..., 0] + ladders * (slope[:, None] + ladders * bend[:, None] / 2)
         slopes = found[..., 1] + slope[:, None] + ladders * bend[:, None]
-        lengths = np.array(list(map(_best_length, ladders, values, slopes)))
+        lengths = np.array(list(map(line_search.on_grid, ladders, values, slopes)))
         too_long = (slopes[:, 0] < 0) & ~(slopes[:, 1] < 0)
         if not too_long.any():
             break
         ladders[too_long] *= ladders[too_long, 1:2] / ladders[too_long, -1:]
     return np.broadcast_to(lengths, len(direction))
-
-
-def _best_length(ladder: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> float:
-    """Where the slope's chord crosses zero, if convexity proves that a descent."""
-    rising = np.flatnonzero(~(slopes < 0))
-    if not len(rising) or not rising[0]:
-        return 0.0 if len(rising) else float(ladder[-1])
-    low, high = rising[0] - 1, rising[0]
-    share = slopes[low] / (slopes[low] - slopes[high])
-    ceiling = values[low] + share * (values[high] - values[low])
-    is_descent = ceiling <= values[0] + 1e-14 * abs(values[0])
-    return float(ladder[low] + share * (ladder[high] - ladder[low]) if is_descent else ladder[low])
 
 
 def _is_joint(point: Point) -> bool:

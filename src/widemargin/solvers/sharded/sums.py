@@ -12,15 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.compute.layout import to_dense
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.landmarks.basis import Basis
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.losses import Loss
-from widemargin.solvers.linear.primal.design import DesignMatrix
 from widemargin.solvers.linear.primal.risks import Risk, SoftmaxRisk
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
+from widemargin.solvers.numerics import lapack
 from widemargin.solvers.sharded.sources import Shard
 
 _TILE = 1 << 18  # values
@@ -106,13 +105,9 @@ def derivatives(point: Point, strides: np.ndarray | None, full: bool, shard: Sha
         _add_duals(sums, tile, risk, form.epsilon)
         for k, hessian in enumerate(sums.hessians):
             if full and strides is not None:
-                curved = np.flatnonzero(risk.curvature[k])
-                rows = curved[:: int(strides[k])]
-                tile.add_gram(
-                    hessian, rows, risk.curvature[k, rows] * (len(curved) / (len(rows) or 1))
-                )
+                tile.add_gram(hessian, risk.curvature[k], int(strides[k]))
             else:
-                hessian += tile.gram_diagonals(risk.curvature[k, None])[0]
+                hessian += tile.squares(risk.curvature[k])
     return sums
 
 
@@ -138,7 +133,7 @@ def probes(point: Point, directions: np.ndarray, lengths: np.ndarray, shard: Sha
     return total
 
 
-def _add_duals(sums: Derivatives, tile: DesignMatrix, risk: Risk, epsilon: float) -> None:
+def _add_duals(sums: Derivatives, tile: "_Tile", risk: Risk, epsilon: float) -> None:
     duals = risk.duals
     terms = losses.dual_terms(risk.loss, risk.targets.T, risk.costs.T, duals.T, epsilon).T
     if risk.smoothed:
@@ -148,9 +143,8 @@ def _add_duals(sums: Derivatives, tile: DesignMatrix, risk: Risk, epsilon: float
         sums.terms[0] += terms.sum(axis=1)
     elif risk.joint:
         for group, rows in enumerate(map(np.flatnonzero, risk.targets > 0)):
-            if len(rows):
-                sums.pulls[group] += tile.subset(rows).correlate(duals[:, rows])
-                sums.terms[group] += terms[:, rows].sum()
+            sums.pulls[group] += tile.correlate(duals[:, rows], rows)
+            sums.terms[group] += terms[:, rows].sum()
     else:
         members = np.array([duals > 0, duals < 0])
         sums.pulls += tile.correlate((members * duals).reshape(2 * len(duals), -1)).reshape(
@@ -159,7 +153,7 @@ def _add_duals(sums: Derivatives, tile: DesignMatrix, risk: Risk, epsilon: float
         sums.terms += (members * terms).sum(axis=2)
 
 
-def _tiles(point: Point, shard: Shard) -> Iterator[tuple[DesignMatrix, Risk]]:
+def _tiles(point: Point, shard: Shard) -> Iterator[tuple["_Tile", Risk]]:
     recipe, form, outputs = point.recipe, point.recipe.form, point.outputs
     X, y, weights = shard[1:]
     if weights is not None and not weights.all():
@@ -181,47 +175,57 @@ def _tiles(point: Point, shard: Shard) -> Iterator[tuple[DesignMatrix, Risk]]:
         kind = SoftmaxRisk if form.loss is Loss.MULTINOMIAL else Risk
         risk = kind(dataclasses.replace(form, targets=targets, costs=own), 1)
         risk.stiffness[:] = point.stiffness
-        yield _design(recipe, X[rows]), risk
+        yield _Tile(recipe, X[rows]), risk
 
 
-def _design(recipe: Recipe, X: Matrix) -> DesignMatrix:
-    if recipe.basis is not None:
-        return _LandmarkTile(recipe.basis, X, recipe.constant)
-    X = X.astype(np.float64, copy=False) if recipe.centre is None else to_dense(X) - recipe.centre
-    is_thin = issparse(X) and X.nnz < _THIN * X.shape[0] * recipe.width
-    return (_ThinTile if is_thin else DesignMatrix)(X, recipe.constant, recipe.width)
+class _Tile:
+    """Rows in float64. With landmarks they are kernel values, and are whitened only in sums.
 
+    A `Design` for each tile would slow a fit by a tenth or more, as it is made for many passes.
+    """
 
-class _ThinTile(DesignMatrix):
-    def add_gram(
-        self, total: np.ndarray, rows: np.ndarray, factors: np.ndarray, tasks: int = 1
-    ) -> None:
-        ones = np.full((len(rows), 1), self._constant)
-        X = sp.hstack([self._X[rows], sp.csr_matrix(ones)], "csr")
-        gram = (X.T @ (sp.diags(factors) @ X)).tocoo()
-        total[gram.row, gram.col] += gram.data
-
-
-class _LandmarkTile(DesignMatrix):
-    """It holds kernel values, and whitens the weights or the sums in place of them."""
-
-    def __init__(self, basis: Basis, X: Matrix, constant: float) -> None:
-        self._basis = basis
-        basis.kernel.check(X)
-        super().__init__(basis.kernel_values(X, slice(None), np.float64), constant, len(basis) + 1)
+    def __init__(self, recipe: Recipe, X: Matrix) -> None:
+        self._constant, self._basis = recipe.constant, recipe.basis
+        if self._basis is not None:
+            self._basis.kernel.check(X)
+            self._X = self._basis.kernel_values(X, slice(None), np.float64)
+        elif recipe.centre is not None:
+            self._X = (X.toarray() if issparse(X) else X) - recipe.centre
+        else:
+            self._X = X.astype(np.float64, copy=False)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        coef = self._basis.coefficients(weights[:, :-1])
-        return super().scores(np.column_stack([coef, weights[:, -1]]))
+        coef = weights[:, :-1]
+        coef = coef if self._basis is None else self._basis.coefficients(coef)
+        return np.add(coef @ self._X.T, self._constant * weights[:, -1:], order="C")
 
-    def correlate(self, factors: np.ndarray) -> np.ndarray:
-        sums = super().correlate(factors)
-        sums[:, :-1] = self._basis.whitened(sums[:, :-1])
-        return sums
+    def correlate(self, factors: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        sums = factors @ (self._X if rows is None else self._X[rows])
+        sums = sums if self._basis is None else self._basis.whitened(sums)
+        return np.column_stack([sums, self._constant * factors.sum(axis=1)])
 
-    def gram_diagonals(self, factors: np.ndarray) -> np.ndarray:
-        whitened = DesignMatrix(self._basis.whitened(self._X), self._constant, self.width)
-        return whitened.gram_diagonals(factors)
+    def squares(self, factors: np.ndarray) -> np.ndarray:
+        X = self._X if self._basis is None else self._basis.whitened(self._X)
+        squares = X.power(2) if issparse(X) else X * X
+        return np.append(factors @ squares, self._constant**2 * factors.sum())
 
-    def _rows_at(self, rows: np.ndarray) -> np.ndarray:
-        return self._basis.whitened_in_place(self._X[rows])
+    def add_gram(self, total: np.ndarray, factors: np.ndarray, stride: int) -> None:
+        curved = np.flatnonzero(factors)
+        if issparse(self._X) and self._X.nnz < _THIN * len(factors) * len(total):
+            ones = np.full((len(curved), 1), self._constant)
+            X = sp.hstack([self._X[curved], sp.csr_matrix(ones)], "csr")
+            gram = (X.T @ (sp.diags(factors[curved]) @ X)).tocoo()
+            total[gram.row, gram.col] += gram.data
+            return
+        chosen = curved[::stride]
+        for span in spans(len(chosen), max(_TILE // len(total), _FEWEST_ROWS)):
+            rows = chosen[span]
+            if self._basis is None:
+                X = self._X if len(rows) == len(factors) else self._X[rows]
+            else:
+                X = self._basis.whitened_in_place(self._X[rows])
+            roots = np.sqrt(factors[rows] * (len(curved) / len(chosen)))
+            scaled = np.empty((len(rows), len(total)))
+            np.multiply(X.toarray() if issparse(X) else X, roots[:, None], out=scaled[:, :-1])
+            scaled[:, -1] = self._constant * roots
+            lapack.add_gram(total, scaled)

@@ -16,6 +16,7 @@ from widemargin.solvers.linear import duality, losses
 from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.coordinate.envelopes import Curvature, Envelope
 from widemargin.solvers.linear.coordinate.quadratic_model import Model, Stepper
+from widemargin.solvers.numerics import line_search
 from widemargin.solvers.solution import Stop
 
 _MOST_ROUNDS = 5000
@@ -190,29 +191,5 @@ class _Newton:
 
     def _search(self, slope: Callable[[float], float], longest: float) -> None:
         first = slope(0.0)
-        self.length = _line_search(slope, longest) if -math.inf < first < 0 else 0.0
+        self.length = line_search.by_slope(slope, longest) if -math.inf < first < 0 else 0.0
         self.decrease = -first * max(self.length, 1.0) if self.length else 0.0
-
-
-def _line_search(slope: Callable[[float], float], longest: float) -> float:
-    """A step length that lowers a convex function, given its derivative: 1, if that will do."""
-    first = slope(0.0)
-    low, at_low, high, at_high = 0.0, first, 1.0, slope(1.0)
-    if 0 < at_high < -first and at_high + slope(0.5) < 0.01 * first:
-        return 1.0
-    while at_high < 0.3 * first and high < longest:
-        low, at_low, high, at_high = high, at_high, 4 * high, slope(4 * high)
-    if at_high <= 0:
-        return high
-    for attempt in range(60):
-        length = low + (high - low) * at_low / (at_low - at_high)
-        if attempt % 2 or not low < length < high:  # secants crawl where the slope turns sharply
-            length = math.sqrt(low * high) if low else high / 8
-        value = slope(length)
-        if 0.1 * first <= value <= -1e-3 * first:
-            return length
-        if value < 0:
-            low, at_low = length, value
-        else:
-            high, at_high = length, value
-    return low

@@ -26,18 +26,63 @@ _MOST_TASKS = 64
 _add_in_float64 = functools.partial(np.add, dtype=np.float64)
 
 
-class DesignMatrix:
-    """Rows with a last feature that is `constant`, if `width` has room for it, in float64."""
+class Design:
+    """The rows of a problem, multiplied in float64.
 
-    def __init__(
-        self, X: Matrix, constant: float, width: int, outputs: int = 1, threads: int = 1
-    ) -> None:
-        self._constant, self.width, self.threads = constant, width, threads
+    Under a free intercept, columns that lie far from the origin are centred, which changes nothing
+    but the rounding error. Of sparse columns, only those without zeros can be.
+    """
+
+    def __init__(self, problem: LinearProblem, threads: int) -> None:
+        self.threads = threads
         self.dtype: np.dtype = np.dtype(np.float64)
-        self.sparse = issparse(X)
-        self.features: int = X.shape[1]
+        self.sparse = issparse(problem.X)
+        self.features: int = problem.X.shape[1]
+        free = problem.intercept is Intercept.FREE
+        self._constant = 1.0 if free else problem.intercept_scaling
+        self.width = self.features + (problem.intercept is not Intercept.NONE)
+        self.penalty = np.full(self.width, float(problem.l2))
+        if free:
+            self.penalty[-1] = 0.0
+
+        self._lay_out(problem.X, problem.targets.shape[1])
+        self._centre: np.ndarray | None = None  # of the weights' coordinates
         self._shift: np.ndarray | None = None  # what a tile of _X still has to lose
-        self._lay_out(X, outputs)
+        totals, squares = self._sum(self._moments)
+        if free and (centre := self._far_centre(totals / self.rows, squares)).any():
+            self._centre = self._shift = centre
+            squares = self._sum(self._moments)[1]
+        require_finite(squares)
+        self.squares = np.append(squares, self.rows * self._constant**2)[: self.width]
+
+    def prepared(self, dtype: DTypeLike) -> Self:
+        """The same rows for many passes in `dtype`: converted once, if one copy has room."""
+        other = copy.copy(self)
+        other.dtype = np.dtype(dtype)
+        X = self._X
+        if self.sparse or (X.dtype == dtype and X.flags.c_contiguous and self._shift is None):
+            return other
+        if other.dtype.itemsize <= X.itemsize or X.size <= TILE:
+            whole = np.empty(X.shape, dtype)
+            self._each(lambda tile: np.copyto(whole[tile], other._tile(tile)))
+            other._X, other._shift = whole, None
+        return other
+
+    def matrix(self) -> np.ndarray:
+        """A few dense rows as one (n, D) array, in the coordinates of the weights."""
+        whole = np.full((self.rows, self.width), self._constant, np.float64)
+        whole[:, : self.features] = self._convert(self._X)
+        return whole
+
+    def weights(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        if self._centre is not None:
+            intercept = intercept + coef @ self._centre
+        return np.column_stack([coef, intercept / self._constant])[:, : self.width].copy()
+
+    def model(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and intercepts, for the caller's own features."""
+        coef, intercept = weights[:, : self.features].copy(), self._offsets(weights)
+        return coef, intercept if self._centre is None else intercept - coef @ self._centre
 
     def subset(self, rows: np.ndarray) -> Self:
         """Some of the rows, for one output with the same weights."""
@@ -102,16 +147,12 @@ class DesignMatrix:
             chosen = np.flatnonzero(sign * factors > 0)
             for span in spans(len(chosen), max(256, TILE // 4 // self.width)):
                 checkpoint()
-                block = self._rows_at(rows[chosen[span]])
-                roots = np.sqrt(sign * factors[chosen[span], None]).astype(total.dtype)
-                scaled = np.empty((len(block), self.width), total.dtype)
-                np.multiply(block, roots, out=scaled[:, : self.features])
-                scaled[:, self.features :] = total.dtype.type(self._constant) * roots
+                block = self._convert(self._X[rows[chosen[span]]])
+                scaled = np.empty((block.shape[0], self.width), total.dtype)
+                scaled[:, : self.features] = block.toarray() if issparse(block) else block
+                scaled[:, self.features :] = self._constant
+                scaled *= np.sqrt(sign * factors[chosen[span], None]).astype(total.dtype)
                 lapack.add_gram(total, scaled, sign)
-
-    def _rows_at(self, rows: np.ndarray) -> np.ndarray:
-        block = self._convert(self._X[rows])
-        return block.toarray() if issparse(block) else block
 
     def _lay_out(self, X: Matrix, outputs: int) -> None:
         self._X: Any = X  # a subclass may hold a `Recomputed`
@@ -141,59 +182,6 @@ class DesignMatrix:
 
     def _sum(self, part: Callable[[slice], np.ndarray]) -> np.ndarray:
         return fold(part, self._tasks, self.threads)
-
-
-class Design(DesignMatrix):
-    """The rows of a problem, with the penalty of each weight.
-
-    Under a free intercept, columns that lie far from the origin are centred, which changes nothing
-    but the rounding error. Of sparse columns, only those without zeros can be.
-    """
-
-    def __init__(self, problem: LinearProblem, threads: int) -> None:
-        free, outputs = problem.intercept is Intercept.FREE, problem.targets.shape[1]
-        width = problem.X.shape[1] + (problem.intercept is not Intercept.NONE)
-        constant = 1.0 if free else problem.intercept_scaling
-        super().__init__(problem.X, constant, width, outputs, threads)
-        self.penalty = np.full(width, float(problem.l2))
-        if free:
-            self.penalty[-1] = 0.0
-        self._centre: np.ndarray | None = None  # of the weights' coordinates
-        totals, squares = self._sum(self._moments)
-        if free and (centre := self._far_centre(totals / self.rows, squares)).any():
-            self._centre = self._shift = centre
-            squares = self._sum(self._moments)[1]
-        require_finite(squares)
-        self.squares = np.append(squares, self.rows * self._constant**2)[: self.width]
-
-    def prepared(self, dtype: DTypeLike) -> Self:
-        """The same rows for many passes in `dtype`: converted once, if one copy has room."""
-        other = copy.copy(self)
-        other.dtype = np.dtype(dtype)
-        X = self._X
-        if self.sparse or (X.dtype == dtype and X.flags.c_contiguous and self._shift is None):
-            return other
-        if other.dtype.itemsize <= X.itemsize or X.size <= TILE:
-            whole = np.empty(X.shape, dtype)
-            self._each(lambda tile: np.copyto(whole[tile], other._tile(tile)))
-            other._X, other._shift = whole, None
-        return other
-
-    def matrix(self) -> np.ndarray:
-        """A few dense rows as one (n, D) array, in the coordinates of the weights."""
-        whole = np.full((self.rows, self.width), self._constant, np.float64)
-        whole[:, : self.features] = self._convert(self._X)
-        return whole
-
-    def weights(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-        if self._centre is not None:
-            intercept = intercept + coef @ self._centre
-        return np.column_stack([coef, intercept / self._constant])[:, : self.width].copy()
-
-    def model(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coefficients and intercepts, for the caller's own features."""
-        coef, intercept = weights[:, : self.features].copy(), self._offsets(weights)
-        return coef, intercept if self._centre is None else intercept - coef @ self._centre
 
     def _far_centre(self, means: np.ndarray, squares: np.ndarray) -> np.ndarray:
         far = means * means > 0.99 * squares / self.rows

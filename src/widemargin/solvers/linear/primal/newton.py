@@ -31,9 +31,10 @@ from widemargin.solvers.linear.parts import joined, outputs_of
 from widemargin.solvers.linear.primal import hessians, interior, small, unpenalised
 from widemargin.solvers.linear.primal.design import TILE, Design, design_of, require_finite
 from widemargin.solvers.linear.primal.hessians import Hessians
-from widemargin.solvers.linear.primal.newton_step import Step, line_search, newton_step
+from widemargin.solvers.linear.primal.newton_step import Step, newton_step
 from widemargin.solvers.linear.primal.risks import Risk, SoftmaxRisk, is_time_to_tighten
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
+from widemargin.solvers.numerics import line_search
 from widemargin.solvers.solution import Solution, Stop
 
 _DEFAULT_STEPS = 1000
@@ -260,7 +261,7 @@ class _Search:
         def one(place: int) -> None:
             part, k = (slice(None),) * 2 if risk.joint else (place, live[place])
             probe = risk.probe(live[place], self.scores[k], step.moves[part])
-            length = line_search(probe, slopes[place], bends[place])
+            length = line_search.by_newton(probe, slopes[place], bends[place])
             self.short_steps_left[k] -= length < _SHORT
             if length:
                 self.weights[k] += length * step.direction[part]

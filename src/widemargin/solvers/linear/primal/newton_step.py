@@ -1,6 +1,5 @@
 """One Newton step for several outputs: its direction, and how far to go along it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,12 +7,11 @@ import numpy as np
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.linear.primal.design import Design
 from widemargin.solvers.linear.primal.hessians import Hessians
-from widemargin.solvers.linear.primal.risks import Probe, Risk
+from widemargin.solvers.linear.primal.risks import Risk
 from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
 
+_LOOSEST_SOLVE = 0.1  # the share of the squared residual that may remain
 _DAMPING = 1e-12
-_MOST_PROBES = 60
-_LONGEST_STEP = 16.0
 
 
 class Step(NamedTuple):
@@ -60,7 +58,7 @@ def newton_step(
         multiply,
         lambda live, rows: factors.divide(outputs[live], rows),
         -gradient,
-        lambda size: forcing(size, primal),
+        lambda size: np.clip(size / primal, 1e-8, _LOOSEST_SOLVE),
         factors.patience(len(outputs)),
         lambda: monitor.seconds_left() > 0,
         risk.inner,
@@ -68,36 +66,3 @@ def newton_step(
     )
     factors.charge(outputs, passes)
     return Step(direction, moves)
-
-
-def forcing(size: np.ndarray, primal: np.ndarray | float) -> np.ndarray:
-    """The share of the squared residual that a solve may leave, which falls near the optimum."""
-    return np.minimum(np.maximum(size / primal, 1e-8), 0.1)
-
-
-def line_search(probe: Probe, slope: float, bend: float) -> float:
-    """A t that nearly minimises `risk(t) + slope t + bend t^2 / 2`.
-
-    Newton's method on the derivative, inside a bracket of its root.
-    """
-    start, first, _ = probe(0.0)
-    first += slope
-    if not -math.inf < first < 0:
-        return 0.0
-    low, high, t = 0.0, math.inf, 1.0
-    for _ in range(_MOST_PROBES):
-        value, derivative, second = probe(t)
-        drop = start - value - t * (slope + t * bend / 2)
-        derivative += slope + t * bend
-        if abs(derivative) <= -0.02 * first and drop >= -1e-14 * abs(start):
-            return t
-        if derivative < 0:
-            low = t
-        else:
-            high = t
-        if low >= min(_LONGEST_STEP, 0.999 * high):
-            break
-        t -= derivative / (second + bend or math.nan)
-        if not low < t < min(high, _LONGEST_STEP):
-            t = 4 * low if high == math.inf else (low + high) / 2 if low else high / 8
-    return low

@@ -23,8 +23,8 @@ from widemargin.runtime.threads import parallel_map
 from widemargin.runtime.types import Index
 from widemargin.solvers.linear.losses import CURVES, PIECEWISE_LINEAR, TUBE, Loss
 from widemargin.solvers.linear.problem import LinearProblem
+from widemargin.solvers.numerics.line_search import Probe
 
-Probe = Callable[[float], tuple[float, float, float]]
 Curve = Callable[[float, float], tuple[float, float, float]]  # as in `losses.CURVES`
 Pieces = tuple[float, float, float, float]  # stiffness, epsilon, and the cap on each side
 Gap = np.ndarray | float

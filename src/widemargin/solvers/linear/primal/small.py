@@ -17,10 +17,9 @@ from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.primal.design import Design, Recomputed
-from widemargin.solvers.linear.primal.newton_step import forcing, line_search
 from widemargin.solvers.linear.primal.risks import SUMS, Risk, is_time_to_tighten
 from widemargin.solvers.linear.problem import LinearProblem
-from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
+from widemargin.solvers.numerics import line_search
 
 _WIDEST = 128  # features
 _MOST_WORK = 1.5e7  # operations in one Hessian
@@ -105,7 +104,7 @@ class Descent:
             if not self._find_direction(k, part, primal):
                 return steps, gap
             slope, bend, decrement = _along(self._penalty, weights, gradient, direction)
-            length = line_search(risk.probe(k, *line), slope, bend)
+            length = line_search.by_newton(risk.probe(k, *line), slope, bend)
             _add(weights, length, direction)
             _add(scores, length, moves)
             decrement *= length > 0
@@ -117,25 +116,38 @@ class Descent:
         curved = risk.curvature[part], risk.stiffness[k], self._sample, self._leverage
         if not _factorise(rows, curved, self._penalty, self._gathered, factors):
             return False
+        _divide(factors, self._gradient, -1.0, self._direction)
+        _products(self._direction, rows, rows.shape[1], False, self._moves)
         if risk.joint:
-            self._direction[:], self._moves[:], _ = conjugate_gradients(
-                self._multiply, self._precondition, -self._gradient,
-                lambda size: forcing(size, primal), _MOST_PASSES, lambda: True,
-            )  # fmt: skip
-        else:
-            _divide(factors, self._gradient, -1.0, self._direction)
-            _products(self._direction, rows, rows.shape[1], False, self._moves)
+            self._refine(primal)
         return True
 
-    def _multiply(self, live: Live, search: np.ndarray) -> Product:
-        image, moves = np.empty_like(search), np.empty_like(self._moves)
-        _products(search, self._rows, search.shape[1], False, moves)
-        _gradient(self._columns, self._risk.bend(live, moves), -self._penalty, search, image)
-        return Product(-image, -np.vdot(image, search), moves)
+    def _refine(self, primal: float) -> None:
+        """Conjugate gradients, from the preconditioned gradient that `_direction` holds.
 
-    def _precondition(self, _: Live, rows: np.ndarray) -> np.ndarray:
-        _divide(self._factors, rows, 1.0, divided := np.empty_like(rows))
-        return divided
+        The shared routine, with NumPy for its updates, would slow a fit on 150 rows by a sixth.
+        """
+        search, moves, residual = self._direction.copy(), self._moves.copy(), -self._gradient
+        self._direction[:], self._moves[:] = 0, 0
+        product, divided = np.empty((2, *search.shape))
+        size = np.vdot(residual, search)
+        goal = size * min(max(size / primal, 1e-8), 0.1)
+        for _ in range(_MOST_PASSES):
+            _gradient(
+                self._columns, self._risk.bend(slice(None), moves), -self._penalty, search, product
+            )
+            length = -size / np.vdot(product, search)
+            if not 0 < length < math.inf:
+                return
+            _add(self._direction, length, search)
+            _add(self._moves, length, moves)
+            _add(residual, length, product)
+            _divide(self._factors, residual, 1.0, divided)
+            size, previous = np.vdot(residual, divided), size
+            if size <= goal:
+                return
+            search = divided + size / previous * search
+            _products(search, self._rows, search.shape[1], False, moves)
 
 
 @borrowing
