@@ -45,6 +45,7 @@ class Vector(types.Type):
 
     if TYPE_CHECKING:  # `_lanewise` gives the operators to compiled code
 
+        def __add__(self, other: "Vector | float") -> "Vector": ...
         def __mul__(self, other: "Vector | float") -> "Vector": ...
 
 

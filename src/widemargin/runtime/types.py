@@ -10,6 +10,7 @@ Sparse: TypeAlias = sp.csr_array | sp.csr_matrix
 Matrix: TypeAlias = np.ndarray | Sparse
 Data: TypeAlias = Matrix | Sequence[object]  # a kernel function may compare any objects
 Index: TypeAlias = slice | np.ndarray
+Arrays: TypeAlias = tuple[np.ndarray, ...]
 
 # SciPy has no types of its own.
 issparse: Callable[[object], TypeGuard[Sparse]] = sp.issparse

@@ -124,7 +124,7 @@ def test_newton_steps_find_the_minimum_of_a_singular_face():
         return beta @ gram @ beta / 2 - signs @ beta
 
     before = objective()
-    face.descend(gram, gram @ beta - signs, beta, program.lower, program.upper)
+    face.descend(gram, (gram @ beta - signs, beta, program.lower, program.upper))
     free = (program.lower < beta) & (beta < program.upper)
     assert objective() < before
     assert abs(beta.sum()) < 1e-9

@@ -19,7 +19,7 @@ from widemargin.runtime.jit import jit
 from widemargin.runtime.limits import available_memory
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import checkpoint, spans
-from widemargin.runtime.types import Matrix, issparse
+from widemargin.runtime.types import Arrays, Matrix, issparse
 
 _MEMORY_SHARE = 0.25
 _LARGE, _GAIN_FOR_LARGE = 1 << 30, 8  # a table of so many bytes must save this much time
@@ -42,7 +42,7 @@ class IntersectionTable:
         slots, lines = _tabulate(
             values[order], entries.row[order].astype(np.int64), starts,
             np.repeat(np.arange(groups), group_sizes), np.array(coef, np.float64, order="C"),
-            self._first_slots, self._edges, self._line_of, self._lines, np.zeros(lines, np.int32),
+            (self._first_slots, self._edges, self._line_of, self._lines), np.zeros(lines, np.int32),
         )  # fmt: skip
         if slots < len(self._edges) // 2:  # counts repeat, and leave most of the room unused
             self._edges, self._line_of = self._edges[:slots].copy(), self._line_of[:slots].copy()
@@ -103,13 +103,11 @@ def _tabulate(
     starts: np.ndarray,
     group_of: np.ndarray,
     coef: np.ndarray,
-    first_slots: np.ndarray,
-    edges: np.ndarray,
-    line_of: np.ndarray,
-    lines: np.ndarray,
+    table: Arrays,
     previous: np.ndarray,
 ) -> tuple[int, int]:
     """Fill the table from each feature's values in rising order. Returns the room used."""
+    first_slots, edges, line_of, lines = table
     groups, columns = line_of.shape[1], coef.shape[1]
     slot, used = -1, 0
     for feature in range(len(starts) - 1):
@@ -151,8 +149,8 @@ def _look_up(
     rows: np.ndarray,
     starts: np.ndarray,
     first_feature: int,
-    table: tuple[np.ndarray, ...],
-    work: tuple[np.ndarray, ...],
+    table: Arrays,
+    work: Arrays,
     sums: np.ndarray,
 ) -> None:
     """Add the queries' values, given feature by feature, to `sums`."""

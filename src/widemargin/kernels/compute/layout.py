@@ -110,7 +110,7 @@ class Layout:
     ) -> FlatRows:
         X = _as_csr(X)
         if self.row_map is not None:
-            X = self.row_map(X if X.dtype == np.float64 else X.astype(dtype))
+            X = _as_csr(self.row_map(X if X.dtype == np.float64 else X.astype(dtype)))
         if self.centre is not None:
             X = X - self.centre[np.zeros(X.shape[0], np.intp)]
         values = np.require(X.data[: X.nnz], dtype, ["C", "A", "E"]).view()

@@ -24,6 +24,7 @@ from widemargin.runtime.simd import (
     total,
     zeros,
 )
+from widemargin.runtime.types import Arrays
 
 PANEL_BYTES = 256  # eight AVX2 registers: enough independent sums to hide an addition's latency
 PANEL_FEATURES = 96  # dense features per pass, so that a panel takes 24 kB
@@ -45,9 +46,9 @@ def panel_loop(
 
     @jit
     def loop(
-        a: tuple[np.ndarray, ...],
+        a: Arrays,
         a_rows: np.ndarray,
-        b: tuple[np.ndarray, ...],
+        b: Arrays,
         b_rows: np.ndarray,
         width: int,
         constants: Constants,

@@ -22,7 +22,7 @@ from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import log_progress
 from widemargin.solvers.kernel import audit, face, hard_margin, smo
-from widemargin.solvers.kernel.problem import Effort, Program, Start
+from widemargin.solvers.kernel.problem import Effort, Point, Program, Start, part_of
 from widemargin.solvers.kernel.row_cache import FEWEST_ROWS, CachedRows
 from widemargin.solvers.kernel.rows import (
     ONE_TILE,
@@ -203,7 +203,7 @@ class Run:
         """Solve one working set. True if the objective fell by more than its rounding error."""
         variables, rows = self.variables, self.rows
         working = self._working_set(survey, shrink)
-        gradient, beta, lower, upper = (array[working] for array in variables.arrays)
+        gradient, beta, _, _ = point = part_of(variables.point, working)
         gradient -= survey.middle
         before, block = beta.copy(), rows.block(working)
 
@@ -212,11 +212,11 @@ class Run:
         tolerance = max(0.9 * goal, share * survey.violation)
         most = min(_STEPS_PER_VARIABLE * max(len(working), 100), self.max_steps - self.steps)
         groups = () if self.program.second_group is None else (self.program.second_group[working],)
-        steps = smo.optimise(block, gradient, beta, lower, upper, tolerance, most, *groups)
+        steps = smo.optimise(block, point, tolerance, most, *groups)
         self.steps += steps
         if steps == most and self.steps < self.max_steps:
             self.newton_credit += steps * len(working) * _STEP_COST
-            self._newton(block, gradient, beta - before, beta, lower, upper, *groups)
+            self._newton(block, point, beta - before, *groups)
 
         change = beta - before
         if not change.any():
@@ -251,29 +251,25 @@ class Run:
             return variables.active
         self.selector = self.selector or Selector(len(variables.beta))
         return self.selector.choose(
-            variables.active, variables.arrays, survey.low, survey.high,
+            variables.active, variables.point, survey.low, survey.high,
             size, rows.slots, rows.admissions(),
         )  # fmt: skip
 
     def _newton(
-        self,
-        block: np.ndarray,
-        old_gradient: np.ndarray,
-        change: np.ndarray,
-        beta: np.ndarray,
-        lower: np.ndarray,
-        upper: np.ndarray,
-        second_group: np.ndarray | None = None,
+        self, block: np.ndarray, point: Point, change: np.ndarray, *groups: np.ndarray
     ) -> None:
-        """Descend on the free variables, once SMO has spent as long as that would take."""
+        """Descend on the free variables, once SMO has spent as long as that would take.
+
+        The point's gradient is that from before `change`.
+        """
+        gradient, beta, lower, upper = point
         size, free = len(beta), int(np.count_nonzero((lower < beta) & (beta < upper)))
         if free <= face.MOST_FREE and self.newton_credit >= face.nanoseconds(free):
             self.newton_credit = 0.0
-            gradient = old_gradient.copy()
+            gradient = gradient.copy()
             add_rows(block, size, np.arange(size), change, 0, gradient)
-            face.descend(
-                block[: size * size].reshape(size, size), gradient, beta, lower, upper, second_group
-            )
+            square = block[: size * size].reshape(size, size)
+            face.descend(square, (gradient, beta, lower, upper), *groups)
 
     def _limit_reached(self, progress: float, violation: float) -> Stop | None:
         monitor = self.effort.monitor

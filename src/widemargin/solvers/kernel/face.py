@@ -8,6 +8,7 @@ has half the digits to lose. The line search is exact, so the objective falls ho
 import numpy as np
 
 from widemargin.runtime.threads import checkpoint
+from widemargin.solvers.kernel.problem import Point, part_of
 
 MOST_FREE = 1500  # beyond, the inverse would hold up Ctrl-C
 _RIDGES = (1, 1e2, 1e4)  # multiples of the block's rounding error
@@ -20,15 +21,9 @@ def nanoseconds(free: int) -> float:
     return 3e5 + 0.3 * free**3
 
 
-def descend(
-    block: np.ndarray,
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    second_group: np.ndarray | None = None,
-) -> None:
+def descend(block: np.ndarray, point: Point, second_group: np.ndarray | None = None) -> None:
     """Improve `beta` in place. `gradient` is that at `beta`, and stays right on the free set."""
+    gradient, beta, lower, upper = point
     for _ in range(_INVERSIONS):
         free = np.flatnonzero((lower < beta) & (beta < upper))
         if len(free) < 2:
@@ -42,9 +37,7 @@ def descend(
             root = _inverse_root(curvature, rounding, second)
             if root is None:
                 return
-            moved, at_minimum = _walk(
-                curvature, root, gradient[free], beta[free], lower[free], upper[free], second
-            )
+            moved, at_minimum = _walk(curvature, root, part_of(point, free), second)
         gradient[free] += curvature @ (moved - beta[free])
         beta[free] = moved
         if at_minimum:
@@ -73,15 +66,10 @@ def _project_out(root: np.ndarray, image: np.ndarray) -> None:
 
 
 def _walk(
-    curvature: np.ndarray,
-    root: np.ndarray,
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    second: np.ndarray,
+    curvature: np.ndarray, root: np.ndarray, point: Point, second: np.ndarray
 ) -> tuple[np.ndarray, bool]:
     """The new point, and whether a fresh inverse would be of no more use."""
+    gradient, beta, lower, upper = point
     moving = np.ones(len(beta), bool)
     refinements = 3
     for _ in range(int(_MOST_WORK / (5 * curvature.size))):

@@ -23,6 +23,9 @@ from widemargin.runtime.progress import Monitor
 from widemargin.runtime.simd import item
 from widemargin.solvers.kernel.class_rows import ClassRows
 
+# The gradient, beta, lower and upper of some variables. Numba is quickest to take a plain tuple.
+Point = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Program:
@@ -74,11 +77,11 @@ class Program:
         """The multiplier of the constraint on the sum; for two groups, an array of both."""
         if self.has_slack:
             return -float(gradient[-1])
-        arrays = (gradient, beta, self.lower, self.upper)
+        point = (gradient, beta, self.lower, self.upper)
         if self.second_group is None:
-            return -extremes(*arrays)[2]
+            return -extremes(point)[2]
         groups = (~self.second_group, self.second_group)
-        return -np.array([extremes(*(array[group] for array in arrays))[2] for group in groups])
+        return -np.array([extremes(part_of(point, group))[2] for group in groups])
 
     def objectives(self, beta: np.ndarray, gradient: np.ndarray, b: Any) -> tuple[float, float]:
         """The primal and dual values, in LIBSVM's scaling.
@@ -99,15 +102,18 @@ class Program:
         return dual + float((pull - self.ridge * move / 2) @ move), dual
 
 
+def part_of(point: Point, which: np.ndarray) -> Point:
+    return point[0][which], point[1][which], point[2][which], point[3][which]
+
+
 @jit
-def extremes(
-    gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> tuple[float, float, float]:
+def extremes(point: Point) -> tuple[float, float, float]:
     """The least gradient that can rise, the greatest that can fall, and minus the intercept.
 
     That is the mean over the free variables, or else the middle of what the others allow. It is NaN
     if any gradient is.
     """
+    gradient, beta, lower, upper = point
     largest = 0.0
     for i in range(len(beta)):
         largest = abs(item(beta, i)) if abs(item(beta, i)) > largest else largest

@@ -7,6 +7,7 @@ import numpy as np
 
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
+from widemargin.solvers.kernel.problem import Point
 
 _BINS = 2048
 
@@ -22,17 +23,17 @@ class Selector:
     def choose(
         self,
         active: np.ndarray,
-        variables: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+        point: Point,
         low: float,
         high: float,
         size: int,
         slots: np.ndarray,
         most_uncached: int,
     ) -> np.ndarray:
-        """`variables` is (gradient, beta, lower, upper). A negative slot is an uncached row."""
+        """A negative slot is an uncached row."""
         chosen = np.empty(size, np.int64)
         count = _choose(
-            active, *variables, low, high, slots, most_uncached,
+            active, point, low, high, slots, most_uncached,
             self._last, self._links, self._taken, chosen,
         )  # fmt: skip
         self._last = chosen[:count]
@@ -42,10 +43,7 @@ class Selector:
 @jit
 def _choose(
     active: np.ndarray,
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
+    point: Point,
     low: float,
     high: float,
     slots: np.ndarray,
@@ -55,6 +53,7 @@ def _choose(
     taken: np.ndarray,
     chosen: np.ndarray,
 ) -> int:
+    gradient, beta, lower, upper = point
     # Each side has a linked list per bin: `links` holds each variable's successor on the rising
     # side, then on the falling side, then the heads of the bins, worst first.
     n = len(gradient)

@@ -11,7 +11,7 @@ import numpy as np
 
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
-from widemargin.solvers.kernel.problem import Program, middle_of
+from widemargin.solvers.kernel.problem import Point, Program, middle_of
 from widemargin.solvers.kernel.rows import RecomputedRows
 
 _WORTH_A_BATCH = 0.2  # share of the active variables
@@ -59,7 +59,7 @@ class Variables:
 
     def __init__(self, program: Program, beta: np.ndarray, gradient: np.ndarray) -> None:
         self.beta, self.gradient = beta, gradient
-        self.arrays = (gradient, beta, program.lower, program.upper)
+        self.point = (gradient, beta, program.lower, program.upper)
         self.active = np.arange(len(beta))
         self._batches: list[_Batch] = []
         self._second, self._shifts = program.second_group, np.zeros(2)
@@ -70,10 +70,10 @@ class Variables:
 
     def survey(self) -> Survey:
         if self._second is None:
-            return Survey(*_survey(self.active, *self.arrays))
+            return Survey(*_survey(self.active, self.point))
         is_second, violation = self._second[self.active], -np.inf
         for group, members in enumerate((self.active[~is_second], self.active[is_second])):
-            low, high, _ = _survey(members, *self.arrays)
+            low, high, _ = _survey(members, self.point)
             self.gradient[self._second == group] -= middle_of(low, high)
             self._shifts[group] += middle_of(low, high)
             violation = max(violation, high - low)
@@ -88,12 +88,12 @@ class Variables:
 
     def count_unsettled(self, level: float) -> int:
         """How many active variables would move if the intercept stayed at minus `level`."""
-        return len(self.active) - _mark_settled(self.active, *self.arrays, level, level, _NO_MARKS)
+        return len(self.active) - _mark_settled(self.active, self.point, level, level, _NO_MARKS)
 
     def set_aside(self, low: float, high: float) -> None:
         """Set aside those pressed to a bound by a gradient outside [low, high], if many are."""
         settled = np.empty(len(self.active), np.bool_)
-        count = _mark_settled(self.active, *self.arrays, low, high, settled)
+        count = _mark_settled(self.active, self.point, low, high, settled)
         if count > _WORTH_A_BATCH * len(settled):
             self._batches.append(self._batch(self.active[settled]))
             self.active = self.active[~settled]
@@ -138,9 +138,8 @@ _NO_MARKS = np.empty(0, np.bool_)
 
 
 @jit
-def _survey(
-    active: np.ndarray, gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> tuple[float, float, float]:
+def _survey(active: np.ndarray, point: Point) -> tuple[float, float, float]:
+    gradient, beta, lower, upper = point
     low, high, total, free = np.inf, -np.inf, 0.0, 0
     for k in range(len(active)):
         i = item(active, k)
@@ -156,15 +155,9 @@ def _survey(
 
 @jit
 def _mark_settled(
-    active: np.ndarray,
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    low: float,
-    high: float,
-    out: np.ndarray,
+    active: np.ndarray, point: Point, low: float, high: float, out: np.ndarray
 ) -> int:
+    gradient, beta, lower, upper = point
     count = 0
     for k in range(len(active)):
         i = item(active, k)

@@ -31,6 +31,7 @@ from widemargin.runtime.simd import (
     store,
     zeros,
 )
+from widemargin.solvers.kernel.problem import Point
 
 _BYTES = 64
 OVERHANG = 16  # values that a vector may read past the end of a row
@@ -67,10 +68,7 @@ class Adaptive(NamedTuple):
 
 def optimise(
     block: np.ndarray,
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
+    point: Point,
     tolerance: float,
     max_steps: int,
     second_group: np.ndarray = ONE_GROUP,
@@ -81,10 +79,8 @@ def optimise(
     `gradient` comes relative to the middle of its range, and is left as it was.
     Two groups take their steps in turn.
     """
-    work = workspace(len(beta), block.dtype)
-    return take_steps(
-        block, gradient, beta, lower, upper, second_group, tolerance, max_steps, work, None, None
-    )
+    work = workspace(len(point[0]), block.dtype)
+    return take_steps(block, point, second_group, tolerance, max_steps, work, None, None)
 
 
 def workspace(variables: int, dtype: DTypeLike) -> np.ndarray:
@@ -122,10 +118,7 @@ def _own_value(block: np.ndarray, size: int, variable: int, lazy: LazyRows | Non
 @jit
 def take_steps(
     block: np.ndarray,
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
+    point: Point,
     second_group: np.ndarray,
     tolerance: float,
     max_steps: int,
@@ -137,6 +130,7 @@ def take_steps(
 
     `lazy` is None, or `LazyRows`, for which `block` is the room. `adaptive` is None or `Adaptive`.
     """
+    gradient, beta, lower, upper = point
     # `work` holds the gradient, the diagonal, and for each group two masks that are added to the
     # gradient: zero where a variable can rise or fall, elsewhere an infinity that loses to all.
     size, padded = len(beta), -(-len(beta) // OVERHANG) * OVERHANG

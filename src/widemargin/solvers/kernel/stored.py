@@ -15,9 +15,10 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item
 from widemargin.runtime.threads import checkpoint
+from widemargin.runtime.types import Arrays
 from widemargin.solvers.kernel import audit, smo
 from widemargin.solvers.kernel.block import FAINT
-from widemargin.solvers.kernel.problem import Effort, Program, extremes
+from widemargin.solvers.kernel.problem import Effort, Point, Program, extremes
 from widemargin.solvers.kernel.rows import add_rows
 from widemargin.solvers.kernel.shrinking import Variables
 from widemargin.solvers.kernel.smo import OVERHANG, Adaptive, LazyRows, take_steps
@@ -90,21 +91,21 @@ class StoredBlock:
             gradient = -self._signs
         self.beta, self._gradient = guess.copy(), gradient.copy()
         _set_bounds(self._lower, self._upper, self._signs, self._weights, C)
-        _make_feasible(gradient, self.beta, self._lower, self._upper)
+        _make_feasible((gradient, self.beta, self._lower, self._upper))
         change = self.beta - known
         moved = change.nonzero()[0]
         _add(self.square, moved, change[moved], self._gradient)
 
     def solve(self, C: float, growth: float, effort: Effort) -> float | None:
         """The intercept, or None for a program too hard. C is `growth` times the last."""
-        arrays = (self._gradient, self.beta, self._lower, self._upper)
-        _widen(*arrays, self._signs, self._weights, C, growth)
+        point = (self._gradient, self.beta, self._lower, self._upper)
+        _widen(point, self._signs, self._weights, C, growth)
         goal = min(effort.tol, _FINISHED) if effort.finish else effort.tol
         steps, rounds = _STEPS_PER_VARIABLE * max(len(self.beta), 100), _MOST_ROUNDS
         while steps > 0 and rounds > 0:
             checkpoint()
             violation, level, steps, rounds = _improve(
-                self.square, *arrays, goal, self._least_share, steps, rounds, *self._scratch
+                self.square, point, goal, self._least_share, steps, rounds, self._scratch
             )
             if violation <= goal:
                 if self._is_first:
@@ -163,13 +164,12 @@ def _set_bounds(
 
 
 @jit
-def _make_feasible(
-    gradient: np.ndarray, beta: np.ndarray, lower: np.ndarray, upper: np.ndarray
-) -> None:
+def _make_feasible(point: Point) -> None:
     """Clip, and bring the sum to zero by moving the few variables that most want to go that way.
 
     Scaling would take all of one sign off their bounds, and each would need a step to go back.
     """
+    gradient, beta, lower, upper = point
     excess, size = 0.0, 0.0
     for i in range(len(beta)):
         beta[i] = min(max(beta[i], lower[i]), upper[i])
@@ -189,17 +189,9 @@ def _make_feasible(
 
 
 @jit
-def _widen(
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    signs: np.ndarray,
-    weights: np.ndarray,
-    C: float,
-    growth: float,
-) -> None:
+def _widen(point: Point, signs: np.ndarray, weights: np.ndarray, C: float, growth: float) -> None:
     """Set the bounds for C, and scale the point by `growth` too if that lowers the objective."""
+    gradient, beta, lower, upper = point
     _set_bounds(lower, upper, signs, weights, C)
     quadratic, straight = 0.0, 0.0
     for i in range(len(beta)):
@@ -216,29 +208,23 @@ def _widen(
 @jit
 def _improve(
     square: Square,
-    gradient: np.ndarray,
-    beta: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
+    point: Point,
     goal: float,
     least_share: float,
     steps: int,
     rounds: int,
-    working: np.ndarray,
-    starts: np.ndarray,
-    local: np.ndarray,
-    part: np.ndarray,
-    work: np.ndarray,
-    one_group: np.ndarray,
+    scratch: Arrays,
 ) -> tuple[float, float, int, int]:
     """Rounds, for a while. Gives the violation, minus the intercept, and the steps and rounds left.
 
     `working` is for the set, `local` for its gradient, variables and bounds, `part` for its rows,
     and `starts` for where those are.
     """
+    working, starts, local, part, work, one_group = scratch
+    gradient, beta, lower, upper = point
     count, credit = len(beta), _CALL_WORK
     while True:
-        low, high, level = extremes(gradient, beta, lower, upper)
+        low, high, level = extremes(point)
         violation = high - low + 0.0 * level
         if not (violation > goal and violation < np.inf):
             return violation, level, 0, 0
@@ -267,7 +253,7 @@ def _improve(
         solved, most = local[1, :size], int(_CALL_WORK / size)
         tolerance = 0.9 * goal if 0.9 * goal > share * violation else share * violation
         taken = take_steps(
-            block, local[0, :size], solved, local[2, :size], local[3, :size], one_group,
+            block, (local[0, :size], solved, local[2, :size], local[3, :size]), one_group,
             tolerance, steps if steps < most else most, work,
             LazyRows(square, working, starts), _STEPS,
         )  # fmt: skip

@@ -16,7 +16,7 @@ import numpy as np
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map, spans
-from widemargin.runtime.types import Matrix, issparse
+from widemargin.runtime.types import Arrays, Matrix, issparse
 from widemargin.solvers.perceptron.network import Network
 
 _TILE_ROWS = 128
@@ -128,11 +128,10 @@ class Stepper:
             delta = self._deltas[layer][: inputs[0].shape[1]]
             if part.start == 0:
                 mean, square = moments.arrays[len(weights) + layer]
-                loop(biases[layer], delta.sum(axis=0), mean, square, number(0), factors)
+                loop((biases[layer], delta.sum(axis=0), mean, square), number(0), factors)
             mean, square = moments.arrays[layer][:, part]
             arrays = (weights[layer][part], inputs[layer][part] @ delta, mean, square)
-            values, gradient, mean, square = (array.reshape(-1) for array in arrays)
-            return loop(values, gradient, mean, square, number(penalty), factors)
+            return loop(tuple(array.reshape(-1) for array in arrays), number(penalty), factors)
 
         return sum(parallel_map(update, self._tiles, self._threads))
 
@@ -149,14 +148,8 @@ def _even_spans(length: int, most: int) -> list[slice]:
 
 
 @jit(fastmath=("reassoc", "contract", "nsz"))
-def _adam(
-    values: np.ndarray,
-    gradient: np.ndarray,
-    mean: np.ndarray,
-    square: np.ndarray,
-    penalty: np.floating,
-    factors: np.ndarray,
-) -> float:
+def _adam(arrays: Arrays, penalty: np.floating, factors: np.ndarray) -> float:
+    values, gradient, mean, square = arrays
     rate, fresh_1, fresh_2, epsilon = factors[0], factors[1], factors[2], factors[3]
     zero = rate - rate
     norm = zero
@@ -175,14 +168,8 @@ def _adam(
 
 
 @jit(fastmath=("reassoc", "contract", "nsz"))
-def _momentum(
-    values: np.ndarray,
-    gradient: np.ndarray,
-    velocity: np.ndarray,
-    square: np.ndarray,
-    penalty: np.floating,
-    factors: np.ndarray,
-) -> float:
+def _momentum(arrays: Arrays, penalty: np.floating, factors: np.ndarray) -> float:
+    values, gradient, velocity, square = arrays
     rate, momentum, looks_ahead = factors[0], factors[1], factors[2] != 0
     zero = rate - rate
     norm = zero

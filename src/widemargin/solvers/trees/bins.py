@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans
-from widemargin.runtime.types import Matrix, Sparse, issparse
+from widemargin.runtime.types import Arrays, Matrix, Sparse, issparse
 from widemargin.solvers.trees.edges import share_edges
 
 MAX_BINS = 255
@@ -164,7 +164,7 @@ def _bin_block(
     )
     spare = np.empty((4, max(lengths.max(), MAX_BINS) + 1))
     values, ordered = np.require(values, np.float64, ["C", "W"]), np.asarray(ordered, np.float64)
-    used = _encode(values, ordered, starts, n_rows, int(max_bins), spare, *block)
+    used = _encode(values, ordered, starts, n_rows, int(max_bins), spare, tuple(block))
     return block._replace(low=block.low[:used], high=block.high[:used])
 
 
@@ -218,13 +218,9 @@ def _encode(
     n_rows: int,
     max_bins: int,
     spare: np.ndarray,
-    codes: np.ndarray,
-    slots: np.ndarray,
-    usual: np.ndarray,
-    unusual: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
+    out: Arrays,
 ) -> int:
+    codes, slots, usual, unusual, low, high = out
     base, distinct, counts, shares, tops = 0, spare[0], spare[1], spare[2], spare[3]
     for column in range(len(slots)):
         start, end = starts[column], starts[column + 1]

@@ -15,6 +15,7 @@ import numpy as np
 
 from widemargin.runtime import simd
 from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.types import Arrays
 from widemargin.solvers.linear.coordinate.bounds import Bounds, solve_outputs
 from widemargin.solvers.linear.coordinate.dual_descent import (
     ROW_COST,
@@ -77,7 +78,7 @@ class _ClassDescent(Descent):
     def sweep(self, schedule: Schedule, limits: Budget) -> Budget:
         lines, state = self.bounds.design.lines, (self.duals.T, self.table, self.intercepts)
         costs = self.bounds.costs[0]
-        return _sweep_classes(lines, costs, self.coupling, self.active, schedule, limits, *state)
+        return _sweep_classes(lines, costs, self.coupling, self.active, schedule, limits, state)
 
 
 def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -154,11 +155,10 @@ def _sweep_classes(
     active: _ActiveClasses,
     schedule: Schedule,
     limits: Budget,
-    duals: np.ndarray,
-    table: np.ndarray,
-    intercepts: np.ndarray,
+    state: Arrays,
 ) -> Budget:
     """`duals` is (n, K). An unused class is dropped from a row once it is `reach` behind."""
+    duals, table, intercepts = state
     made, spent, value, size = 0, 0, 0.0, len(intercepts)
     point, raised, totals = np.empty(size), np.empty(size), np.zeros(size)
     by_class = np.zeros(size + _CACHE_LINE, table.dtype)

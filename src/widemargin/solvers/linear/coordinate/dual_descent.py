@@ -20,6 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.types import Arrays
 from widemargin.solvers.linear.coordinate import proximal_newton
 from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.coordinate.envelopes import Box, best_in_box
@@ -195,7 +196,7 @@ class BoxDescent(Descent):
 
     def sweep(self, schedule: Schedule, limits: Budget) -> Budget:
         lines, state = self.bounds.design.lines, (self.duals[0], self.weights[0], self.intercepts)
-        return _sweep_rows(lines, self.box, self.coupling, schedule, limits, *state)
+        return _sweep_rows(lines, self.box, self.coupling, schedule, limits, state)
 
 
 @borrowing
@@ -218,15 +219,9 @@ def _may_move(box: Box, scores: np.ndarray, duals: np.ndarray, reach: float) -> 
 @borrowing
 @jit(fastmath=SUMS)
 def _sweep_rows(
-    lines: Lines,
-    box: Box,
-    coupling: Coupling,
-    schedule: Schedule,
-    limits: Budget,
-    duals: np.ndarray,
-    weights: np.ndarray,
-    intercepts: np.ndarray,
+    lines: Lines, box: Box, coupling: Coupling, schedule: Schedule, limits: Budget, state: Arrays
 ) -> Budget:
+    duals, weights, intercepts = state
     made, cost, total, value = 0, 0, 0.0, 0.0
     for row in range(len(duals)):
         total += duals[row]

@@ -28,7 +28,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
-from widemargin.runtime.types import Matrix
+from widemargin.runtime.types import Arrays, Matrix
 from widemargin.solvers.linear.coordinate.line_design import LineDesign
 from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, add, dot, position, shuffle
 from widemargin.solvers.linear.losses import Loss
@@ -173,7 +173,7 @@ def _descend(
         if passes.shuffle:
             _shuffle(order, seed)
         for part in parts:
-            _steps(rows, order[part], code, rule, *vectors)
+            _steps(rows, order[part], code, rule, vectors)
             if not np.isfinite(state.weights).all():
                 raise InputError(
                     "The weights overflowed. Scale the features, lower eta0, or use "
@@ -248,17 +248,9 @@ def _slope(loss: int, z: float, reach: float) -> float:
 
 @borrowing
 @jit(fastmath=SUMS)
-def _steps(
-    rows: _Samples,
-    order: np.ndarray,
-    code: int,
-    rule: Rule,
-    v: np.ndarray,
-    sums: np.ndarray,
-    paid: np.ndarray,
-    counters: np.ndarray,
-) -> None:
+def _steps(rows: _Samples, order: np.ndarray, code: int, rule: Rule, state: Arrays) -> None:
     """While this runs, w is `scale * v`, and the iterates add up to `sums + lag * v`."""
+    v, sums, paid, counters = state
     lines, features = rows.lines, len(v) - 1
     t, norms, slopes = counters[_STEPS], counters[_NORMS], counters[_SLOPES]
     mass, accrued = counters[_MASS], counters[_ACCRUED]

@@ -20,7 +20,7 @@ import numpy as np
 from widemargin.runtime import simd
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map
-from widemargin.runtime.types import Index
+from widemargin.runtime.types import Arrays, Index
 from widemargin.solvers.linear.losses import CURVES, PIECEWISE_LINEAR, TUBE, Loss
 from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.numerics.line_search import Probe
@@ -82,7 +82,7 @@ class Risk:
         if self.loss in CURVES:
             linearise = _linearise_curve(CURVES[self.loss])
             return linearise(*arrays, self.duals[k], self.curvature[k]), 0.0
-        return _linearise_pieces(*arrays, self.duals[k], self.curvature[k], *self._pieces(k))
+        return _linearise_pieces(arrays, self.duals[k], self.curvature[k], *self._pieces(k))
 
     def bend(self, outputs: Index, moves: np.ndarray) -> np.ndarray:
         """The Hessian by the scores, times a change of the scores."""
@@ -97,7 +97,7 @@ class Risk:
         if self.loss in CURVES:
             return functools.partial(_probe_curve(CURVES[self.loss]), *arrays)
         pieces = self._pieces(k)
-        return lambda step: _probe_pieces(*arrays, step, *pieces)
+        return lambda step: _probe_pieces(arrays, step, *pieces)
 
     def inner(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Each output's inner product. Joint outputs all get the sum."""
@@ -147,7 +147,7 @@ class SoftmaxRisk(Risk):
 
     def linearise_one(self, k: int, scores: np.ndarray) -> tuple[float, float]:
         arrays = self._chances, self.duals, self.curvature
-        return _linearise_softmax(self._labels, self.costs[0], scores, *arrays), 0.0
+        return _linearise_softmax(self._labels, self.costs[0], scores, arrays), 0.0
 
     def bend(self, outputs: Index, moves: np.ndarray) -> np.ndarray:
         bent = moves - np.einsum("kn,kn->n", self._chances, moves)
@@ -179,14 +179,9 @@ def _maximiser(y: float, r: float, anchor: float, shape: Pieces) -> tuple[float,
 
 @jit(fastmath=SUMS)
 def _linearise_pieces(
-    y: np.ndarray,
-    costs: np.ndarray,
-    f: np.ndarray,
-    duals: np.ndarray,
-    curvature: np.ndarray,
-    anchors: np.ndarray,
-    shape: Pieces,
+    arrays: Arrays, duals: np.ndarray, curvature: np.ndarray, anchors: np.ndarray, shape: Pieces
 ) -> tuple[float, float]:
+    y, costs, f = arrays
     stiffness, epsilon, own_side, other_side = shape
     risk = slack = 0.0
     for i in range(len(y)):
@@ -207,14 +202,9 @@ def _linearise_pieces(
 
 @jit(fastmath=SUMS)
 def _probe_pieces(
-    y: np.ndarray,
-    costs: np.ndarray,
-    f: np.ndarray,
-    moves: np.ndarray,
-    step: float,
-    anchors: np.ndarray,
-    shape: Pieces,
+    arrays: Arrays, step: float, anchors: np.ndarray, shape: Pieces
 ) -> tuple[float, float, float]:
+    y, costs, f, moves = arrays
     stiffness, epsilon = shape[:2]
     softness = 0.5 / stiffness
     value = slope = bend = 0.0
@@ -298,14 +288,8 @@ def _softmax(
 
 
 @jit
-def _linearise_softmax(
-    labels: np.ndarray,
-    costs: np.ndarray,
-    f: np.ndarray,
-    chances: np.ndarray,
-    duals: np.ndarray,
-    curvature: np.ndarray,
-) -> float:
+def _linearise_softmax(labels: np.ndarray, costs: np.ndarray, f: np.ndarray, out: Arrays) -> float:
+    chances, duals, curvature = out
     risk = 0.0
     block = np.zeros((len(f), _BLOCK))
     for first in range(0, len(labels), _BLOCK):
