@@ -1,7 +1,7 @@
 """What Newton's method asks of a shard. Each answer is a sum whose size is free of the rows'.
 
 Weights are (K, D), with the intercept's last; without an intercept, its feature is zero. The losses
-are those of the solver in memory (linear/risks.py), on one tile of rows at a time.
+are those of the solver in memory (linear/primal/risks.py), on one tile of rows at a time.
 """
 
 import dataclasses
