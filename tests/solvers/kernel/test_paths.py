@@ -6,7 +6,7 @@ import pytest
 from tests import oracles
 from widemargin.kernels import RBF
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.solvers.kernel import block
+from widemargin.solvers.kernel import dispatch
 from widemargin.solvers.kernel.paths import solve_paths
 from widemargin.solvers.kernel.problem import Effort
 
@@ -31,7 +31,7 @@ def test_every_fold_and_c_is_optimal(count, finish, gamma, kind, is_stored, monk
     X[-3:] = X[:3]
     signs, weights, gram = 2.0 * y - 1, fold_weights(kind, count), oracles.gaussian(X, X, gamma)
     if is_stored:  # or the block solver would mend whatever went wrong
-        monkeypatch.delattr(block, "solve")
+        monkeypatch.delattr(dispatch, "solve")
     matrix = KernelMatrix(RBF(gamma), X)
     effort = Effort(finish=finish, cache_bytes=1 << 26 if is_stored else 1)
     paths = solve_paths(matrix, np.arange(count), signs, weights, CS, effort)
