@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.auto.labels import as_labels, as_quantities, is_copy, is_missing, labelled
 from widemargin.inference.anatomy import expected_columns, steps_of
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.images.inputs import as_images
 from widemargin.protocol import shared

@@ -22,7 +22,7 @@ from widemargin.inference.anatomy import (
     threshold_rule_of,
     transformed,
 )
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.protocol.abilities import Detects, classes_of, has_probabilities
 from widemargin.protocol.estimator import takes

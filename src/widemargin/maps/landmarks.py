@@ -9,11 +9,11 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 from sklearn.utils import check_random_state
 
-from widemargin.kernels import tiles
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.evaluator import Evaluator, Points, row_count
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import Precomputed, take_rows
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.operands import as_matrix
 from widemargin.maps.base import new_array, result_type
 from widemargin.protocol.abilities import shape_of
@@ -126,7 +126,7 @@ class Comparison:
         if (dtype := np.dtype(dtype)) not in self._prepared:
             evaluator = self._kernel.bind(self._landmarks, dtype)
             if isinstance(self._kernel, Precomputed):
-                points = evaluator.points(None, self._landmarks)
+                points = evaluator.points(None, np.asarray(self._landmarks))
             else:
                 points = evaluator.points(self._landmarks)
             with np.errstate(over="ignore"):

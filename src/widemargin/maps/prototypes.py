@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.kernels.formulas import EUCLIDEAN, Formula, root
+from widemargin.kernels.compute.formulas import EUCLIDEAN, Formula, root
 from widemargin.kernels.standard import FormulaKernel
 from widemargin.maps.base import FeatureMap, result_type
 from widemargin.maps.landmarks import Choice, Comparison, Count, choose_landmarks

@@ -26,7 +26,7 @@ from widemargin.protocol.types import ArrayLike, Matrix, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory, require_table
 from widemargin.runtime.progress import Monitor
-from widemargin.solvers.perceptron.epochs import History, Rows, Schedule, train
+from widemargin.solvers.perceptron.epochs import History, Schedule, TrainingSet, train
 from widemargin.solvers.perceptron.lbfgs import descend
 from widemargin.solvers.perceptron.network import Network
 from widemargin.solvers.perceptron.steps import Adam, Moments, Momentum, Rule
@@ -245,7 +245,7 @@ class MLPClassifier(Classifier):
         self._class_totals = totals if afresh else totals + self._class_totals
         if not np.isfinite(self._class_totals.sum()):
             raise InputError("The weights are too large to be added up; rescale them.")
-        data = Rows(X, codes, weights, *self._split(codes, np.flatnonzero(weights)))
+        data = TrainingSet(X, codes, weights, *self._split(codes, np.flatnonzero(weights)))
         threads = self._threads
         with self._monitored() as monitor:
             if self.solver == "lbfgs" and afresh and not self.early_stopping:
@@ -261,7 +261,7 @@ class MLPClassifier(Classifier):
         return history.stop
 
     def _by_batches(
-        self, network: Network, data: Rows, afresh: bool, threads: int, monitor: Monitor
+        self, network: Network, data: TrainingSet, afresh: bool, threads: int, monitor: Monitor
     ) -> History:
         is_sgd, rate = self.solver == "sgd", float(self.learning_rate_init)
         rule: Rule = Adam(rate, float(self.beta_1), float(self.beta_2), float(self.epsilon))

@@ -9,7 +9,7 @@ from scipy.special import log_expit, softmax
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.linear import parameters as linear
 from widemargin.models.linear.base import (
     NEVER,
@@ -26,7 +26,14 @@ from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.protocol.state import SavedState, fitted, saved
 from widemargin.protocol.types import ArrayLike, Matrix, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.solvers.linear.stochastic import COUNTERS, LOSSES, Passes, Rule, State, descend
+from widemargin.solvers.linear.coordinate.stochastic import (
+    COUNTERS,
+    LOSSES,
+    Passes,
+    Rule,
+    State,
+    descend,
+)
 from widemargin.solvers.solution import Certificate, Stop
 
 _STATE_KEYS = ("last_iterate", "iterate_sums", "l1_paid", "counters")

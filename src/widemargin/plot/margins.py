@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from widemargin.inference.anatomy import cost_rule_of, steps_of, threshold_rule_of, transformed
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.voting import class_pairs
 from widemargin.plot import inputs
 from widemargin.runtime.types import Matrix

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, is_outlier_detector
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.inference.anatomy import steps_of
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.plot import inputs, style, text
 from widemargin.plot.margins import Margins
 from widemargin.protocol.parameters import check_number

@@ -10,7 +10,7 @@ from sklearn.base import OneToOneFeatureMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.protocol.bases import TransformerMixin
 from widemargin.protocol.estimator import MatrixEstimator, declared
 from widemargin.protocol.inputs import check_features

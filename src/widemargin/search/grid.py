@@ -12,7 +12,7 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import get_tags, indexable
 
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.protocol import shared
 from widemargin.protocol.abilities import can_fit, shape_of
 from widemargin.protocol.estimator import Estimator, declared

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, cast
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.kernels.induced import NeighbourSearch
 from widemargin.models.gram import parameters as common

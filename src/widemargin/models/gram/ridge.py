@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.models.gram import parameters as common
 from widemargin.models.gram.base import GramModel, KernelSums
@@ -29,8 +29,8 @@ from widemargin.protocol.types import ArrayLike, Samples, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_class_tables
 from widemargin.runtime.progress import Monitor
-from widemargin.solvers.device.ridge import DeviceGram, DeviceLadder
 from widemargin.solvers.gram import ridge
+from widemargin.solvers.gram.on_device import DeviceGram, DeviceLadder
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.landmarks import ridge as landmark_ridge
 from widemargin.solvers.linear.losses import Loss

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.sharded.posing import Data, Shards, standing_in
 from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.estimator import Certified, Classifier, MatrixEstimator, WeightedClassifier
@@ -23,8 +23,8 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_class_tables, require_memory, require_table
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.design import TILE
 from widemargin.solvers.linear.parts import without_idle_rows
+from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
 

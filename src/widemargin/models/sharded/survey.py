@@ -10,7 +10,7 @@ from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.protocol.types import Matrix, issparse
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
-from widemargin.solvers.linear.design import TILE
+from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.sharded.sources import Shard, Source
 
 

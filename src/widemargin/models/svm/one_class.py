@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.evaluator import row_count
+from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.svm import parameters as common
 from widemargin.models.svm.base import SupportVectorMachine

@@ -13,17 +13,16 @@ Greedy selection from zero picks violators that lie together and undo each other
 import dataclasses
 import math
 import time
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.kernels.on_device import DeviceMatrix
 from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import log_progress
 from widemargin.solvers.kernel import audit, face, hard_margin, smo
-from widemargin.solvers.kernel.problem import Effort, Program, Start
+from widemargin.solvers.kernel.problem import Effort, Point, Program, Start, part_of
 from widemargin.solvers.kernel.row_cache import FEWEST_ROWS, CachedRows
 from widemargin.solvers.kernel.rows import (
     ONE_TILE,
@@ -58,28 +57,17 @@ _FIRST_PASS_GOAL = 0.15
 _FIRST_PASS_REACH = 0.175
 
 
-def solve(
-    program: Program,
-    effort: Effort,
-    start: Start | None = None,
-    shared: dict[Any, Any] | None = None,
-) -> Solution:
-    """The solution's `state` is a `Start` from which the same program can be resumed.
+@dataclasses.dataclass
+class SharedRows:
+    """The kernel values that one run hands on to the next."""
 
-    Programs with the same matrix, rows and ridge may be solved one after another with one `shared`
-    dict, in which the kernel values that they keep are handed on.
-    """
-    shared = {} if shared is None else shared
-    if isinstance(program.matrix, DeviceMatrix):
-        from widemargin.solvers.device import block as on_device  # which builds on `Run`
-
-        return on_device.solve(program.matrix, program, effort, start, shared)
-    return Run(program, effort, start, shared).solve()
+    rows: RecomputedRows | None = None
+    is_cached: bool = False
 
 
 class Run:
     def __init__(
-        self, program: Program, effort: Effort, start: Start | None, shared: dict[Any, Any]
+        self, program: Program, effort: Effort, start: Start | None, shared: SharedRows
     ) -> None:
         self.program, self.effort, self.shared = program, effort, shared
         count = len(program.linear)
@@ -90,8 +78,9 @@ class Run:
         self.audited_noise = 0.0
         self.update_seconds, self.update_values = 0.0, 1
         self.selector: Selector | None = None
-        self.may_hurry = start is None and effort.shrinking and not shared
-        self._use(shared.get("dtype") or first_precision(program.matrix, effort, program.hard))
+        self.may_hurry = start is None and effort.shrinking and shared.rows is None
+        kept = None if shared.rows is None else shared.rows.evaluator.dtype
+        self._use(first_precision(program.matrix, effort, program.hard) if kept is None else kept)
         self.variables = self._starting_variables(start or Start(np.zeros(count)))
 
     def solve(self) -> Solution:
@@ -214,7 +203,7 @@ class Run:
         """Solve one working set. True if the objective fell by more than its rounding error."""
         variables, rows = self.variables, self.rows
         working = self._working_set(survey, shrink)
-        gradient, beta, lower, upper = (array[working] for array in variables.arrays)
+        gradient, beta, _, _ = point = part_of(variables.point, working)
         gradient -= survey.middle
         before, block = beta.copy(), rows.block(working)
 
@@ -223,11 +212,11 @@ class Run:
         tolerance = max(0.9 * goal, share * survey.violation)
         most = min(_STEPS_PER_VARIABLE * max(len(working), 100), self.max_steps - self.steps)
         groups = () if self.program.second_group is None else (self.program.second_group[working],)
-        steps = smo.optimise(block, gradient, beta, lower, upper, tolerance, most, *groups)
+        steps = smo.optimise(block, point, tolerance, most, *groups)
         self.steps += steps
         if steps == most and self.steps < self.max_steps:
             self.newton_credit += steps * len(working) * _STEP_COST
-            self._newton(block, gradient, beta - before, beta, lower, upper, *groups)
+            self._newton(block, point, beta - before, *groups)
 
         change = beta - before
         if not change.any():
@@ -262,29 +251,25 @@ class Run:
             return variables.active
         self.selector = self.selector or Selector(len(variables.beta))
         return self.selector.choose(
-            variables.active, variables.arrays, survey.low, survey.high,
+            variables.active, variables.point, survey.low, survey.high,
             size, rows.slots, rows.admissions(),
         )  # fmt: skip
 
     def _newton(
-        self,
-        block: np.ndarray,
-        old_gradient: np.ndarray,
-        change: np.ndarray,
-        beta: np.ndarray,
-        lower: np.ndarray,
-        upper: np.ndarray,
-        second_group: np.ndarray | None = None,
+        self, block: np.ndarray, point: Point, change: np.ndarray, *groups: np.ndarray
     ) -> None:
-        """Descend on the free variables, once SMO has spent as long as that would take."""
+        """Descend on the free variables, once SMO has spent as long as that would take.
+
+        The point's gradient is that from before `change`.
+        """
+        gradient, beta, lower, upper = point
         size, free = len(beta), int(np.count_nonzero((lower < beta) & (beta < upper)))
         if free <= face.MOST_FREE and self.newton_credit >= face.nanoseconds(free):
             self.newton_credit = 0.0
-            gradient = old_gradient.copy()
+            gradient = gradient.copy()
             add_rows(block, size, np.arange(size), change, 0, gradient)
-            face.descend(
-                block[: size * size].reshape(size, size), gradient, beta, lower, upper, second_group
-            )
+            square = block[: size * size].reshape(size, size)
+            face.descend(square, (gradient, beta, lower, upper), *groups)
 
     def _limit_reached(self, progress: float, violation: float) -> Stop | None:
         monitor = self.effort.monitor
@@ -300,7 +285,7 @@ class Run:
         owed = self.variables.values_owed() * per_value
         return Stop.TIME_LIMIT if monitor.seconds_left() <= owed else None
 
-    def _use(self, dtype: Any) -> None:
+    def _use(self, dtype: DTypeLike) -> None:
         """Take kernel values in this precision from now on."""
         program, budget = self.program, self.effort.cache_bytes
         evaluator, points, self.rounding = program.matrix.prepared(dtype)
@@ -323,10 +308,8 @@ class Run:
             and self.effort.monitor.seconds_left() < least_seconds
         ):
             self.is_cached = False
-        if self.shared:
-            self.is_cached = self.shared["is_cached"]
-        else:
-            self.shared["is_cached"] = self.is_cached
+        if self.shared.rows is None:
+            self.shared.is_cached = self.is_cached
             arguments = (evaluator, points[program.rows], self.effort.threads, budget, count)
             rows: RecomputedRows
             if self.is_cached:
@@ -337,8 +320,8 @@ class Run:
                 rows = RecomputedRows(*arguments)
             if program.row_of is not None:
                 rows = MappedRows(rows, program.row_of, program.ridge)
-            self.shared.update(dtype=self.dtype.type, rows=StoredRows(rows) if is_tiny else rows)
-        self.rows: RecomputedRows = self.shared["rows"]
+            self.shared.rows = StoredRows(rows) if is_tiny else rows
+        self.rows, self.is_cached = self.shared.rows, self.shared.is_cached
 
     def _by_variable(self, by_row: np.ndarray) -> np.ndarray:
         own, row_of = by_row[self.program.rows], self.program.row_of
@@ -379,7 +362,7 @@ class Run:
 
     def _promote(self) -> None:
         del self.rows  # the float32 cache goes before the float64 one comes
-        self.shared.clear()
+        self.shared.rows = None
         self._use(np.float64)
         self.variables = self._starting_variables(Start(self.variables.beta))
 
@@ -395,7 +378,7 @@ def _random_order(program: Program) -> np.ndarray:
     return ranks if program.row_of is None else np.append(ranks, -1)[program.row_of].argsort()
 
 
-def first_precision(matrix: KernelMatrix, effort: Effort, hard: bool = False) -> Any:
+def first_precision(matrix: KernelMatrix, effort: Effort, hard: bool = False) -> DTypeLike:
     if effort.precision != "auto":
         return effort.precision
     if effort.finish or hard or not matrix.evaluator(np.float32).concurrent:

@@ -6,13 +6,12 @@ first. Under memory pressure the columns narrow to the active variables, so that
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import tiles
-from widemargin.kernels.copying import gather
-from widemargin.kernels.evaluator import Columns, Evaluator, Points
+from widemargin.kernels.compute import tiles
+from widemargin.kernels.compute.copying import gather
+from widemargin.kernels.compute.evaluator import Columns, Evaluator, Points
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans
@@ -150,7 +149,7 @@ class CachedRows(RecomputedRows):
 
 
 @jit
-def _complete(block: Any, size: int, missing: Any, among: Any) -> None:
+def _complete(block: np.ndarray, size: int, missing: np.ndarray, among: np.ndarray) -> None:
     """Fill the missing rows from the others' columns, and from their values among themselves."""
     for j in range(size):
         for k in range(len(missing)):

@@ -1,22 +1,25 @@
 """What Newton's method asks of a shard. Each answer is a sum whose size is free of the rows'.
 
 Weights are (K, D), with the intercept's last; without an intercept, its feature is zero. The losses
-are those of the solver in memory (linear/risks.py), on one tile of rows at a time.
+are those of the solver in memory (linear/primal/risks.py), on one tile of rows at a time.
 """
 
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.runtime.threads import checkpoint, spans
-from widemargin.solvers.linear import lapack, losses
+from widemargin.runtime.types import Matrix, issparse
+from widemargin.solvers.landmarks.basis import Basis
+from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.primal.risks import Risk, SoftmaxRisk
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
-from widemargin.solvers.linear.risks import Risk, SoftmaxRisk
+from widemargin.solvers.numerics import lapack
 from widemargin.solvers.sharded.sources import Shard
 
 _TILE = 1 << 18  # values
@@ -40,7 +43,7 @@ class Recipe:
     width: int
     classes: np.ndarray | None = None
     centre: np.ndarray | None = None
-    basis: Any = None
+    basis: Basis | None = None
 
     @property
     def constant(self) -> float:
@@ -124,8 +127,8 @@ def probes(point: Point, directions: np.ndarray, lengths: np.ndarray, shard: Sha
     for tile, risk in _tiles(point, shard):
         scores, moves = np.split(tile.scores(np.vstack([point.weights, directions])), 2)
         for line, ladder in enumerate(lengths.tolist()):
-            k: Any = slice(None) if risk.joint else line
-            probe = risk.probe(k, scores[k], moves[k])
+            k = slice(None) if risk.joint else line
+            probe = risk.probe(line, scores[k], moves[k])
             total[line] += [probe(length)[:2] for length in ladder]
     return total
 
@@ -156,8 +159,8 @@ def _tiles(point: Point, shard: Shard) -> Iterator[tuple["_Tile", Risk]]:
     if weights is not None and not weights.all():
         X, y, weights = (part[np.flatnonzero(weights)] for part in (X, y, weights))
     costs = form.costs[:, outputs] if form.costs.shape[1] > 1 else form.costs
-    is_thin = sp.issparse(X) and recipe.basis is None
-    per_row = max(X.nnz // max(len(y), 1) if is_thin else recipe.width, 4 * len(outputs))
+    is_thin = issparse(X) and recipe.basis is None
+    per_row = max(X.size // max(len(y), 1) if is_thin else recipe.width, 4 * len(outputs))
     size = max(_TILE, 8 * recipe.width) // per_row
     for rows in spans(len(y), max(size, _FEWEST_ROWS)):
         checkpoint()
@@ -176,15 +179,18 @@ def _tiles(point: Point, shard: Shard) -> Iterator[tuple["_Tile", Risk]]:
 
 
 class _Tile:
-    """Rows in float64. With landmarks they are kernel values, and are whitened only in sums."""
+    """Rows in float64. With landmarks they are kernel values, and are whitened only in sums.
 
-    def __init__(self, recipe: Recipe, X: Any) -> None:
+    A `Design` for each tile would slow a fit by a tenth or more, as it is made for many passes.
+    """
+
+    def __init__(self, recipe: Recipe, X: Matrix) -> None:
         self._constant, self._basis = recipe.constant, recipe.basis
         if self._basis is not None:
             self._basis.kernel.check(X)
             self._X = self._basis.kernel_values(X, slice(None), np.float64)
         elif recipe.centre is not None:
-            self._X = (X.toarray() if sp.issparse(X) else X) - recipe.centre
+            self._X = (X.toarray() if issparse(X) else X) - recipe.centre
         else:
             self._X = X.astype(np.float64, copy=False)
 
@@ -200,12 +206,12 @@ class _Tile:
 
     def squares(self, factors: np.ndarray) -> np.ndarray:
         X = self._X if self._basis is None else self._basis.whitened(self._X)
-        squares = X.power(2) if sp.issparse(X) else X * X
+        squares = X.power(2) if issparse(X) else X * X
         return np.append(factors @ squares, self._constant**2 * factors.sum())
 
     def add_gram(self, total: np.ndarray, factors: np.ndarray, stride: int) -> None:
         curved = np.flatnonzero(factors)
-        if sp.issparse(self._X) and self._X.nnz < _THIN * len(factors) * len(total):
+        if issparse(self._X) and self._X.nnz < _THIN * len(factors) * len(total):
             ones = np.full((len(curved), 1), self._constant)
             X = sp.hstack([self._X[curved], sp.csr_matrix(ones)], "csr")
             gram = (X.T @ (sp.diags(factors[curved]) @ X)).tocoo()
@@ -220,6 +226,6 @@ class _Tile:
                 X = self._basis.whitened_in_place(self._X[rows])
             roots = np.sqrt(factors[rows] * (len(curved) / len(chosen)))
             scaled = np.empty((len(rows), len(total)))
-            np.multiply(X.toarray() if sp.issparse(X) else X, roots[:, None], out=scaled[:, :-1])
+            np.multiply(X.toarray() if issparse(X) else X, roots[:, None], out=scaled[:, :-1])
             scaled[:, -1] = self._constant * roots
             lapack.add_gram(total, scaled)

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import RBF, Exponential, Polynomial, Sigmoid
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.errors import ModelFileError
@@ -64,10 +64,10 @@ def _kernel_block(X: Value, kernel: Kernel | None, vectors: Matrix) -> Block:
     X.graph.check_room(math.prod(vectors.shape))
     vectors = to_dense(vectors).astype(np.float64)
     if isinstance(kernel, RBF):
-        squares = _negated_squares(X, vectors, math.sqrt(kernel.gamma), _GAUSSIAN_REACH)
+        squares = _negated_squares(X, vectors, math.sqrt(float(kernel.gamma)), _GAUSSIAN_REACH)
         return lambda part: squares(part).op("Exp")
     if isinstance(kernel, Exponential):
-        squares = _negated_squares(X, vectors, kernel.gamma, _EXPONENTIAL_REACH)
+        squares = _negated_squares(X, vectors, float(kernel.gamma), _EXPONENTIAL_REACH)
         return lambda part: squares(part).op("Abs").op("Sqrt").op("Neg").op("Exp")
 
     def block(part: slice) -> Value:

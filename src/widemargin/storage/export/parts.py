@@ -14,7 +14,7 @@ import widemargin as wm
 from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.inference.anatomy import steps_of
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.calibration import Calibrated, Sigmoids, Softmax
 from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel

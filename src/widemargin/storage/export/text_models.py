@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import Precomputed
-from widemargin.kernels.layout import to_dense
 from widemargin.kernels.standard import RBF, Linear
 from widemargin.models.calibration import Sigmoids, Softmax
 from widemargin.models.voting import class_pairs

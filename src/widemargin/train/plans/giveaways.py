@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from widemargin.kernels.layout import to_dense
+from widemargin.kernels.compute.layout import to_dense
 from widemargin.readers.table import TEXT, Table, Texts
 from widemargin.runtime.words import names_text
 from widemargin.train.examples import Examples, class_codes
