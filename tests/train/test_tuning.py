@@ -6,7 +6,7 @@ from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.frames import as_table
 from widemargin.report.summary import summary_of
-from widemargin.search.ledger import Ledger, OutOfTimeError
+from widemargin.search.state import OutOfTimeError, SearchState
 from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES, Family
 from widemargin.train.labels import task_of
@@ -73,14 +73,14 @@ def test_rare_classes_and_matrices_are_tuned():
 
 
 def test_a_search_that_is_cut_short_keeps_its_best_so_far(monkeypatch):
-    advance = Ledger.advance
+    advance = SearchState.advance
 
-    def impatient(ledger, fits):
-        advance(ledger, fits)
-        if len(ledger.outcomes) >= 60:
+    def impatient(state, fits):
+        advance(state, fits)
+        if len(state.outcomes) >= 60:
             raise OutOfTimeError
 
-    monkeypatch.setattr(Ledger, "advance", impatient)
+    monkeypatch.setattr(SearchState, "advance", impatient)
     found = train(checkerboard(300), Request.of(n_jobs=1)).tuning
     assert (found.limit_reached, found.candidates) == (True, 12)
     assert found.score is not None

@@ -16,10 +16,11 @@ from widemargin.protocol.bases import TransformerMixin
 from widemargin.protocol.estimator import MatrixEstimator
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.state import SavedState
-from widemargin.protocol.types import ArrayLike, Matrix, Sparse
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime import memory
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix, Sparse
 
 TILE_VALUES = 1 << 17  # of a result; a tile stays in the second-level cache
 

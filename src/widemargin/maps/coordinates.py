@@ -11,7 +11,7 @@ from widemargin.maps.circle import cosines_and_sines
 from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
-from widemargin.protocol.types import Matrix
+from widemargin.runtime.types import Matrix
 
 
 @declared

@@ -26,10 +26,11 @@ from widemargin.protocol.estimator import declared
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, saved
-from widemargin.protocol.types import ArrayLike, Matrix, issparse
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix, issparse
 
 _KERNELS = (RBF, Laplacian, Exponential, ExpChi2)
 _PRODUCT_ROWS = 256  # enough for BLAS to run at full speed

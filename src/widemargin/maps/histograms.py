@@ -26,9 +26,10 @@ from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds, check_choice
 from widemargin.protocol.state import SavedState, saved
-from widemargin.protocol.types import ArrayLike, Matrix, issparse
+from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix, issparse
 
 MAX_ORDER = 100
 

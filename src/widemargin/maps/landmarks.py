@@ -18,10 +18,11 @@ from widemargin.kernels.operands import as_matrix
 from widemargin.maps.base import new_array, result_type
 from widemargin.protocol.abilities import shape_of
 from widemargin.protocol.parameters import Bounds, check_choice
-from widemargin.protocol.types import ArrayLike, Matrix, Samples, Seed
+from widemargin.protocol.types import ArrayLike, Samples, Seed
 from widemargin.runtime import blas_buffers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import single_threaded_blas, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.mixture.seeding import move_to_means
 
 Choice = Annotated[

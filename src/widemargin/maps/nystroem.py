@@ -28,10 +28,11 @@ from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Samples
+from widemargin.protocol.types import ArrayLike, Samples
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import single_threaded_blas
+from widemargin.runtime.types import Matrix
 
 _LEAST_EIGENVALUE = 1e-13  # these two are relative to the largest
 _ROUNDING_EIGENVALUE = 1e-6  # a negative one that float32 kernel values can explain

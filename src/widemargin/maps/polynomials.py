@@ -15,10 +15,10 @@ from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState
-from widemargin.protocol.types import Matrix, Sparse, issparse
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix, Sparse, issparse
 
 MAX_DEGREE = 100
 MAX_MONOMIALS = 2**31 - 1

@@ -12,7 +12,7 @@ from widemargin.maps.landmarks import Choice, Comparison, Count, choose_landmark
 from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.state import SavedState, saved
-from widemargin.protocol.types import Matrix
+from widemargin.runtime.types import Matrix
 
 _FLOAT32_FROM = 1e-12  # the squares of smaller values lose their digits
 

@@ -22,10 +22,11 @@ from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, declared
 from widemargin.protocol.inputs import Labels, check_features, check_labels, unchanged_on_failure
 from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.protocol.state import SavedState, fitted, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Weights
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory, require_table
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.perceptron.epochs import History, Schedule, TrainingSet, train
 from widemargin.solvers.perceptron.lbfgs import descend
 from widemargin.solvers.perceptron.network import Network

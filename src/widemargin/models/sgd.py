@@ -24,8 +24,9 @@ from widemargin.protocol.estimator import CLASS_PRIOR, declared
 from widemargin.protocol.inputs import Labels, check_features, check_labels, unchanged_on_failure
 from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.protocol.state import SavedState, fitted, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Weights
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.linear.coordinate.stochastic import (
     COUNTERS,
     LOSSES,

@@ -13,8 +13,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from widemargin.protocol.bounds import MAX_CLASSES
-from widemargin.protocol.types import ArrayLike, ClassWeight, Matrix, Weights
+from widemargin.protocol.types import ArrayLike, ClassWeight, Weights
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix
 
 _FEW_CLASSES = 100  # up to here, even one row per class is taken at its word
 _FEW_VALUES = 1 << 18  # up to here, a mask of the finite ones is cheaper than the general checks

@@ -1,12 +1,12 @@
 """The types of what estimators are given."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, Protocol, TypeAlias, TypeGuard
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
 
 from widemargin.kernels.base import Kernel
+from widemargin.runtime.types import Matrix
 
 
 class ArrayLike(Protocol):
@@ -17,8 +17,6 @@ class ArrayLike(Protocol):
     def __getitem__(self, key: Any, /) -> Any: ...
 
 
-Sparse: TypeAlias = sp.csr_array | sp.csr_matrix
-Matrix: TypeAlias = np.ndarray | Sparse  # what `check_features` makes of them
 Samples: TypeAlias = Matrix | ArrayLike  # a kernel function may take any objects instead
 
 # An array, or under some parameters one number. With Any, a caller that knows which need not ask.
@@ -29,6 +27,3 @@ Priors: TypeAlias = Literal["uniform"] | ArrayLike | Mapping[Any, float] | None
 Costs: TypeAlias = ArrayLike | Mapping[Any, Mapping[Any, float]] | None
 KernelLike: TypeAlias = str | Kernel | Callable[..., ArrayLike | float]
 Seed: TypeAlias = int | np.random.RandomState | None
-
-# SciPy has no types of its own.
-issparse: Callable[[object], TypeGuard[Sparse]] = sp.issparse

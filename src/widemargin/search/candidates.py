@@ -17,12 +17,12 @@ from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.protocol.estimator import takes
 from widemargin.protocol.kernel_estimator import wants_landmarks
 from widemargin.search.folds import Fold, Stage
-from widemargin.search.ledger import Ledger, Path
 from widemargin.search.pair_models import Batch
 from widemargin.search.pairwise import PairwiseSearch, is_plain_svc
 from widemargin.search.refits import may_start_warm, refit_all
 from widemargin.search.sharing import SharedKernels
 from widemargin.search.spreading import spread
+from widemargin.search.state import Path, SearchState
 from widemargin.solvers.solution import SMALL_PROBLEM
 
 Item = TypeVar("Item")
@@ -60,15 +60,15 @@ class Candidates:
                 return False
         return True
 
-    def evaluate(self, data: Stage, ledger: Ledger) -> None:
-        """Fill the ledger with the outcome of every candidate on every fold."""
-        ledger.expected = len(self.models) * len(data.folds)
-        if ledger.cluster is not None:
-            spread(self, data, ledger)
+    def evaluate(self, data: Stage, state: SearchState) -> None:
+        """Fill the state with the outcome of every candidate on every fold."""
+        state.expected = len(self.models) * len(data.folds)
+        if state.cluster is not None:
+            spread(self, data, state)
             return
         with warnings.catch_warnings():  # scikit-learn's checks change the filters, on any thread
             if not self._is_pipeline:
-                self._on_stage(self._paths(range(len(self.models))), data, ledger)
+                self._on_stage(self._paths(range(len(self.models))), data, state)
                 return
             for numbers in _grouped(range(len(self.models)), self._earlier_setting):
                 steps, paths = self.models[numbers[0]].steps[:-1], self._paths(numbers)
@@ -77,9 +77,9 @@ class Candidates:
                     try:
                         stage = data.through(steps, self._last_name, fold)
                     except Exception:
-                        ledger.record_failure(numbers, fold, time.perf_counter() - started)
+                        state.record_failure(numbers, fold, time.perf_counter() - started)
                     else:
-                        self._on_stage(paths, stage, ledger)
+                        self._on_stage(paths, stage, state)
 
     def kin(self) -> list[list[list[int]]]:
         """The candidates' numbers by path, and the paths by what they can share."""
@@ -112,18 +112,18 @@ class Candidates:
                 group.sort(key=lambda number: models[number].C)
         return [Path(group, [models[number] for number in group]) for group in groups]
 
-    def _on_stage(self, paths: list[Path], stage: Stage, ledger: Ledger) -> None:
-        sees_rows = ledger.judge.sees_model or not stage.fit_params.keys() <= {"sample_weight"}
+    def _on_stage(self, paths: list[Path], stage: Stage, state: SearchState) -> None:
+        sees_rows = state.scorers.sees_model or not stage.fit_params.keys() <= {"sample_weight"}
         families = _grouped(paths, lambda path: None if sees_rows else _family(path.models[0]))
         for family in families:
             tasks = [(path, fold) for path in family for fold in stage.folds]
             shared = None
             if not sees_rows and _family(family[0].models[0]) is not None:
                 try:
-                    shared, tasks = _share_kernels(family, stage, ledger)
+                    shared, tasks = _share_kernels(family, stage, state)
                 except ValueError:  # real fits will meet it again, and tell whose fault it is
-                    tasks = ledger.unfinished(tasks)
-            refit_all(tasks, stage, self._last_name, ledger, shared)
+                    tasks = state.unfinished(tasks)
+            refit_all(tasks, stage, self._last_name, state, shared)
 
 
 def configured(estimator: BaseEstimator, setting: dict[str, Any]) -> BaseEstimator:
@@ -143,13 +143,13 @@ def _family(model: BaseEstimator) -> Hashable:
 
 
 def _share_kernels(
-    paths: list[Path], stage: Stage, ledger: Ledger
+    paths: list[Path], stage: Stage, state: SearchState
 ) -> tuple[SharedKernels | None, list[Task]]:
     """Run what the pairwise route can. Returns the rest, with a table for them if there is one."""
     first = clone(paths[0].models[0])
-    shared = SharedKernels(first, stage, ledger.threads)
+    shared = SharedKernels(first, stage, state.threads)
     plain = [is_plain_svc(path) for path in paths]
-    search = PairwiseSearch(stage, shared, ledger) if any(plain) else None
+    search = PairwiseSearch(stage, shared, state) if any(plain) else None
     batches: list[Batch] = []
     tasks: list[Task] = []
     for path, is_plain in zip(paths, plain, strict=True):

@@ -14,11 +14,11 @@ from widemargin.protocol.types import Weights
 
 
 class Fold(NamedTuple):
-    """`judged` holds the test rows and then, if they are to be scored too, the training rows."""
+    """`scored` holds the test rows and then, if they are to be scored too, the training rows."""
 
     number: int
     train: np.ndarray
-    judged: tuple[np.ndarray, ...]
+    scored: tuple[np.ndarray, ...]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Stage:
     ) -> "Stage":
         """Fit a pipeline's earlier steps on the fold's training rows, and transform its rows."""
         params, y = self.params_for(fold.train), take(self.y, fold.train)
-        parts = [take(self.X, rows) for rows in (fold.train, *fold.judged)]
+        parts = [take(self.X, rows) for rows in (fold.train, *fold.scored)]
         fitted = []
         for name, step in steps:
             if step is not None and step != "passthrough":
@@ -63,7 +63,7 @@ class Stage:
                 parts = [first, *map(step.transform, parts[1:])]
             fitted.append((name, step))
 
-        origin = np.concatenate([fold.train, *fold.judged])
+        origin = np.concatenate([fold.train, *fold.scored])
         places = np.split(np.arange(len(origin)), np.cumsum([row_count(p) for p in parts])[:-1])
         return Stage(
             _stacked(parts),

@@ -27,9 +27,9 @@ from widemargin.runtime.progress import monitored
 from widemargin.search import results
 from widemargin.search.candidates import Candidates, configured
 from widemargin.search.folds import Fold, Stage
-from widemargin.search.ledger import Ledger
-from widemargin.search.scoring import Judge, Scoring
+from widemargin.search.scoring import Scorers, Scoring
 from widemargin.search.spreading import joblib_on
+from widemargin.search.state import SearchState
 
 if TYPE_CHECKING:  # as in `protocol/bases.py`
 
@@ -140,20 +140,20 @@ class GridSearchCV(Estimator, _PlainSearch):
         cluster: Any,
     ) -> None:
         self._check_parameters()
-        judge = Judge(self.estimator, self.scoring, self.error_score)
-        if isinstance(judge.scorer, dict):
-            self._check_refit(list(judge.scorer))
+        scorers = Scorers(self.estimator, self.scoring, self.error_score)
+        if isinstance(scorers.scorer, dict):
+            self._check_refit(list(scorers.scorer))
         data = Stage(X, y, self._folds(X, y, groups), fit_params, fit_params.get("sample_weight"))
         threads = thread_count(self.n_jobs or candidates.threads)
         with monitored("GridSearchCV", None, self.verbose) as monitor:
-            ledger = Ledger(judge, threads, monitor, cluster)
-            candidates.evaluate(data, ledger)
-        results.report_failures(ledger)
-        if names := results.metric_names(ledger):
+            state = SearchState(scorers, threads, monitor, cluster)
+            candidates.evaluate(data, state)
+        results.report_failures(state)
+        if names := results.metric_names(state):
             self._check_refit(names)
-        self.scorer_, self.multimetric_ = judge.scorer, names is not None
+        self.scorer_, self.multimetric_ = scorers.scorer, names is not None
         self.n_splits_ = len(data.folds)
-        self.cv_results_ = results.results_table(ledger, list(candidates.settings), self.n_splits_)
+        self.cv_results_ = results.results_table(state, list(candidates.settings), self.n_splits_)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -240,4 +240,4 @@ class GridSearchCV(Estimator, _PlainSearch):
         if not state.lacks("best_index"):
             state.require(0 <= self.best_index_ < len(settings), "its best candidate is lost")
             self.best_params_ = settings[self.best_index_]
-        self.scorer_ = Judge(self.estimator, self.scoring, self.error_score).scorer
+        self.scorer_ = Scorers(self.estimator, self.scoring, self.error_score).scorer

@@ -25,8 +25,8 @@ from widemargin.protocol.inputs import Labels
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
 from widemargin.search.folds import Fold, Stage, take
-from widemargin.search.ledger import Ledger, Outcome, OutOfTimeError, Path
 from widemargin.search.scoring import Answers
+from widemargin.search.state import Outcome, OutOfTimeError, Path, SearchState
 from widemargin.solvers.kernel.paths import solve_paths
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.solution import SMALL_PROBLEM, Solution, Stop
@@ -45,9 +45,9 @@ class PairModels:
     """A batch's models. Any threads may solve its pairs, each within `budget` bytes."""
 
     def __init__(
-        self, batch: Batch, matrix: KernelMatrix, labels: Labels, ledger: Ledger, budget: int
+        self, batch: Batch, matrix: KernelMatrix, labels: Labels, state: SearchState, budget: int
     ) -> None:
-        self._batch, self._matrix, self._ledger = batch, matrix, ledger
+        self._batch, self._matrix, self._state = batch, matrix, state
         self._model, self._classes, self._codes = batch.path.models[0], labels.classes, labels.codes
         self._pairs = voting.class_pairs(count := len(self._classes))
         self._Cs = np.array([each.C for each in batch.path.models], np.float64)
@@ -60,8 +60,8 @@ class PairModels:
             precision=self._model.precision,
             shrinking=bool(self._model.shrinking),
             cache_bytes=budget,
-            threads=1 if matrix.kernel.takes_objects else ledger.threads,
-            monitor=Monitor(ledger.monitor.deadline),
+            threads=1 if matrix.kernel.takes_objects else state.threads,
+            monitor=Monitor(state.monitor.deadline),
         )
         self._coef = np.zeros((len(batch.folds), len(self._Cs), count - 1, len(self._codes)))
         self._intercepts = np.zeros((len(batch.folds), len(self._Cs), len(self._pairs)))
@@ -83,7 +83,7 @@ class PairModels:
         self._coef[:, :, second - 1, rows[:split]] = paths.coef[..., :split]
         self._coef[:, :, first, rows[split:]] = paths.coef[..., split:]
         self._intercepts[..., pair] = paths.intercepts
-        self._ledger.advance(paths.intercepts.size / len(self._pairs))
+        self._state.advance(paths.intercepts.size / len(self._pairs))
         with self._lock:
             self._cleared[:, rows] &= paths.cleared
             self._dtype = np.float64 if paths.precise else self._dtype
@@ -91,7 +91,7 @@ class PairModels:
             return len(self._unfinished) == len(self._pairs)
 
     def score(self, stage: Stage) -> None:
-        """Enter every model's outcome in the ledger."""
+        """Enter every model's outcome in the state."""
         if unfinished := [s for _, some in sorted(self._unfinished.items()) for s in some]:
             stops = [each.stop for each in unfinished]
             warn_if_stopped(self._model, stops, unfinished[0].certificate)
@@ -100,24 +100,24 @@ class PairModels:
         parallel_map(lambda f: self._score(stage, f, fit_time), range(folds), self._effort.threads)
 
     def _score(self, stage: Stage, place: int, fit_time: float) -> None:
-        started, fold, ledger = time.perf_counter(), self._batch.folds[place], self._ledger
+        started, fold, state = time.perf_counter(), self._batch.folds[place], self._state
         expansion = functools.cache(lambda: self._expansion(place))
         scores: list[list[Any]] = [[] for _ in self._Cs]
         ends = []
-        for rows in fold.judged:
+        for rows in fold.scored:
             truth, weights = take(stage.y, rows), take(stage.score_weight, rows)
             for own, answers in zip(scores, self._answers(place, rows, expansion), strict=True):
-                own.append(ledger.judge(answers, rows, truth, weights))
+                own.append(state.scorers(answers, rows, truth, weights))
             ends.append(time.perf_counter())
         score_time = (ends[0] - started) / len(scores)
         for number, own in zip(self._batch.path.numbers, scores, strict=True):
-            ledger.outcomes[number, fold.number] = Outcome(own, fit_time, score_time)
+            state.outcomes[number, fold.number] = Outcome(own, fit_time, score_time)
 
     def _answers(
         self, place: int, rows: np.ndarray, expansion: Callable[[], Expansion]
     ) -> list[Answers]:
         """For each C."""
-        classes, sees_scores = self._classes, self._ledger.judge.sees_scores
+        classes, sees_scores = self._classes, self._state.scorers.sees_scores
         asked = ~self._cleared[place, rows] | sees_scores
         winners = np.tile(self._codes[rows], (len(self._Cs), 1))
         decisions: Any = [None] * len(self._Cs)
@@ -125,7 +125,7 @@ class PairModels:
             output = expansion().evaluate(
                 take_rows(self._matrix.X, rows[asked]),
                 lambda sums: self._output(sums, self._intercepts[place]),
-                self._ledger.threads,
+                self._state.threads,
             )
             winners[:, asked] = output[..., 0].T
             if sees_scores:
@@ -157,7 +157,7 @@ class PairModels:
         if count == 2:
             decision = -scores
             winners = decision[:, 0] > 0 if model.break_ties else decision[:, 0] >= 0
-        elif not (model.break_ties or self._ledger.judge.sees_scores):
+        elif not (model.break_ties or self._state.scorers.sees_scores):
             decision, winners = scores[:, :0], voting.libsvm_winners(scores, count)
         else:
             by_class = voting.pair_scores_to_class_scores(scores, count)

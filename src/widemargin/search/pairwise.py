@@ -16,12 +16,12 @@ from widemargin.kernels.validity import is_semidefinite_on
 from widemargin.models import voting
 from widemargin.models.svm.svc import SVC
 from widemargin.protocol.inputs import check_labels
-from widemargin.protocol.types import Matrix
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix
 from widemargin.search.folds import Fold, Stage
-from widemargin.search.ledger import Ledger, Path
 from widemargin.search.pair_models import Batch, PairModels
 from widemargin.search.sharing import SharedKernels
+from widemargin.search.state import Path, SearchState
 from widemargin.solvers.kernel.stored import MOST_ROWS
 
 # Any other parameter must have its default.
@@ -46,8 +46,8 @@ def is_plain_svc(path: Path) -> bool:
 class PairwiseSearch:
     """Raises what a fit would, if the labels are not those of a classifier."""
 
-    def __init__(self, stage: Stage, shared: SharedKernels, ledger: Ledger) -> None:
-        self.stage, self.shared, self.ledger = stage, shared, ledger
+    def __init__(self, stage: Stage, shared: SharedKernels, state: SearchState) -> None:
+        self.stage, self.shared, self.state = stage, shared, state
         self._labels = labels = check_labels(stage.y, row_count(shared.X), None, None)
         self.classes, self.codes = labels.classes, labels.codes
         sizes = np.bincount(self.codes)[voting.class_pairs(len(self.classes))].sum(axis=1)
@@ -91,7 +91,7 @@ class PairwiseSearch:
         """No thread waits for a batch to end: the one that solves its last pair scores it."""
         views = [self._view(batch.kernel) for batch in batches]
         tasks = [(number, pair) for number in range(len(batches)) for pair in self._largest_first]
-        threads = 1 if any(kernel.takes_objects for kernel, _ in views) else self.ledger.threads
+        threads = 1 if any(kernel.takes_objects for kernel, _ in views) else self.state.threads
         budget = self.shared.budget // min(threads, len(tasks))
         under_way: dict[int, PairModels] = {}
         lock = threading.Lock()
@@ -101,7 +101,7 @@ class PairwiseSearch:
             with lock:
                 if number not in under_way:
                     batch, matrix = batches[number], KernelMatrix(*views[number])
-                    under_way[number] = PairModels(batch, matrix, self._labels, self.ledger, budget)
+                    under_way[number] = PairModels(batch, matrix, self._labels, self.state, budget)
             if under_way[number].solve(pair):
                 under_way.pop(number).score(self.stage)
 

@@ -17,8 +17,8 @@ from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import parallel_map
 from widemargin.search.folds import Fold, Stage, take
-from widemargin.search.ledger import Ledger, Outcome, Path
 from widemargin.search.sharing import SharedKernels, memory_budget
+from widemargin.search.state import Outcome, Path, SearchState
 
 _AMPLE_ITERATIONS = 1000
 
@@ -27,25 +27,25 @@ def refit_all(
     tasks: list[tuple[Path, Fold]],
     stage: Stage,
     last_name: str,
-    ledger: Ledger,
+    state: SearchState,
     shared: SharedKernels | None = None,
 ) -> None:
     """With `shared`, the models are kernel machines that look their values up in its table."""
     # A user's function is called from one thread, and a dense factorisation needs all the memory.
     side_by_side = shared is not None or all(_may_run_abreast(p.models[0]) for p, _ in tasks)
-    abreast = min(ledger.threads, len(tasks)) if side_by_side else 1
+    abreast = min(state.threads, len(tasks)) if side_by_side else 1
 
     def run(task: tuple[Path, Fold]) -> None:
-        _follow(*task, stage, last_name, ledger, shared, abreast)
+        _follow(*task, stage, last_name, state, shared, abreast)
 
     try:
-        parallel_map(run, tasks, ledger.threads if side_by_side else 1)
+        parallel_map(run, tasks, state.threads if side_by_side else 1)
     except InputError:
-        if abreast == 1 or ledger.judge.error_score == "raise":
+        if abreast == 1 or state.scorers.error_score == "raise":
             raise
         # A fit that fails on a borrowed thread stops its neighbours too. Alone, it cannot.
         abreast = 1
-        parallel_map(run, ledger.unfinished(tasks), 1)
+        parallel_map(run, state.unfinished(tasks), 1)
 
 
 def may_start_warm(model: BaseEstimator) -> bool:
@@ -70,7 +70,7 @@ def _follow(
     fold: Fold,
     stage: Stage,
     last_name: str,
-    ledger: Ledger,
+    state: SearchState,
     shared: SharedKernels | None,
     abreast: int,
 ) -> None:
@@ -88,7 +88,7 @@ def _follow(
         try:
             if previous is None:
                 model = clone(candidate)
-                _ration(model, ledger, shared, abreast)
+                _ration(model, state, shared, abreast)
                 if shared is not None:
                     kernel = shared.resolved(candidate._checked_kernel(), fold)
                     model.kernel, X = shared.view(kernel)
@@ -98,34 +98,34 @@ def _follow(
             else:
                 model = copy.copy(previous)  # a scorer may have kept the last one
                 model.C = candidate.C
-            if math.isfinite(ledger.monitor.deadline) and takes(model, "max_time"):
-                model.max_time = max(ledger.monitor.seconds_left(), 1e-3)
+            if math.isfinite(state.monitor.deadline) and takes(model, "max_time"):
+                model.max_time = max(state.monitor.seconds_left(), 1e-3)
             model.fit(*data, **stage.params_for(fold.train))
         except Exception:
-            ledger.record_failure([number], fold, time.perf_counter() - started)
+            state.record_failure([number], fold, time.perf_counter() - started)
             previous = None
             continue
-        ledger.advance(1)
+        state.advance(1)
         fitted, scores, ends = time.perf_counter(), [], []
-        for part, rows in enumerate(fold.judged):
+        for part, rows in enumerate(fold.scored):
             answers = take(stage.y, rows), take(stage.score_weight, rows)
-            if stage.source is not None and ledger.judge.sees_model:
+            if stage.source is not None and state.scorers.sees_model:
                 whole = Pipeline([*stage.steps, (last_name, model)])
-                raw = take(stage.source.X, stage.source.folds[0].judged[part])
-                scores.append(ledger.judge(whole, raw, *answers))
+                raw = take(stage.source.X, stage.source.folds[0].scored[part])
+                scores.append(state.scorers(whole, raw, *answers))
             else:
-                scores.append(ledger.judge(model, features(rows), *answers))
+                scores.append(state.scorers(model, features(rows), *answers))
             ends.append(time.perf_counter())
-        ledger.outcomes[number, fold.number] = Outcome(scores, fitted - started, ends[0] - fitted)
+        state.outcomes[number, fold.number] = Outcome(scores, fitted - started, ends[0] - fitted)
         previous = model if len(path.models) > 1 and _is_optimal(model) else None
 
 
 def _ration(
-    model: BaseEstimator, ledger: Ledger, shared: SharedKernels | None, abreast: int
+    model: BaseEstimator, state: SearchState, shared: SharedKernels | None, abreast: int
 ) -> None:
     """Give the model its share of the threads and the memory."""
     if takes(model, "n_jobs") and model.n_jobs is None:
-        model.n_jobs = ledger.threads
+        model.n_jobs = state.threads
     if takes(model, "cache_size") and (abreast > 1 or shared is not None):
         budget = memory_budget(model) if shared is None else shared.budget
         model.cache_size = budget / abreast / 2**20

@@ -9,42 +9,42 @@ import numpy as np
 from sklearn.exceptions import FitFailedWarning
 
 from widemargin.runtime.errors import InputError
-from widemargin.search.ledger import Ledger, Outcome
+from widemargin.search.state import Outcome, SearchState
 
 
-def metric_names(ledger: Ledger) -> list[str] | None:
+def metric_names(state: SearchState) -> list[str] | None:
     """None for a single metric. A function that returns a dict shows that only when called."""
-    scores = [ledger.judge.scorer, *(outcome.scores[0] for outcome in ledger.outcomes.values())]
+    scores = [state.scorers.scorer, *(outcome.scores[0] for outcome in state.outcomes.values())]
     return next((list(score) for score in scores if isinstance(score, dict)), None)
 
 
-def report_failures(ledger: Ledger) -> None:
-    failures = Counter(each.failure for each in ledger.outcomes.values() if each.failure)
+def report_failures(state: SearchState) -> None:
+    failures = Counter(each.failure for each in state.outcomes.values() if each.failure)
     details = "\n".join(
         f"{'-' * 80}\n{count} fits failed with the following error:\n{failure}"
         for failure, count in failures.items()
     )
     advice = f"Pass error_score='raise' to stop at the first failure.\n\n{details}"
-    if failures.total() == len(ledger.outcomes):
+    if failures.total() == len(state.outcomes):
         raise InputError(f"All the {failures.total()} fits failed. {advice}")
     if failures:
         warnings.warn(
-            f"{failures.total()} fits failed out of a total of {len(ledger.outcomes)}, and were "
-            f"given the score {ledger.judge.error_score}. {advice}",
+            f"{failures.total()} fits failed out of a total of {len(state.outcomes)}, and were "
+            f"given the score {state.scorers.error_score}. {advice}",
             FitFailedWarning,
             stacklevel=4,
         )
 
 
-def results_table(ledger: Ledger, settings: list[dict[str, Any]], folds: int) -> dict[str, Any]:
+def results_table(state: SearchState, settings: list[dict[str, Any]], folds: int) -> dict[str, Any]:
     outcomes: list[list[Outcome]] = [
-        [ledger.outcomes[number, fold] for fold in range(folds)] for number in range(len(settings))
+        [state.outcomes[number, fold] for fold in range(folds)] for number in range(len(settings))
     ]
     table: dict[str, Any] = {}
     for name in ("fit_time", "score_time"):
         table |= _summary(name, np.array([[getattr(o, name) for o in row] for row in outcomes]))
     table |= parameter_columns(settings)
-    for metric in metric_names(ledger) or ["score"]:
+    for metric in metric_names(state) or ["score"]:
         for part, side in enumerate(("test", "train")[: len(outcomes[0][0].scores)]):
             name = f"{side}_{metric}"
             scores = np.array([[_pick(o.scores[part], metric) for o in row] for row in outcomes])

@@ -58,7 +58,7 @@ def _asks_for_labels(scorer: Callable[..., Any]) -> bool:
     return False
 
 
-class Judge:
+class Scorers:
     """Calls the scorers, one at a time: a user's need not be safe on threads.
 
     Attributes:

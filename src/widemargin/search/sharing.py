@@ -10,9 +10,9 @@ from widemargin.kernels.external import Precomputed, take_rows
 from widemargin.kernels.tabulated import Table, Tabulated
 from widemargin.protocol.inputs import check_sample_weight
 from widemargin.protocol.kernel_estimator import KernelEstimator
-from widemargin.protocol.types import Matrix
 from widemargin.runtime.forks import cached_property
 from widemargin.runtime.memory import cache_budget
+from widemargin.runtime.types import Matrix
 from widemargin.search.folds import Fold, Stage
 
 _TABLE_SHARE = 0.6  # of the budget

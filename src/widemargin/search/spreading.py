@@ -17,8 +17,8 @@ import numpy as np
 from widemargin.runtime import cluster
 from widemargin.runtime.progress import Monitor, clock
 from widemargin.search.folds import Stage
-from widemargin.search.ledger import Ledger, Outcome, OutOfTimeError
-from widemargin.search.scoring import Judge
+from widemargin.search.scoring import Scorers
+from widemargin.search.state import Outcome, OutOfTimeError, SearchState
 
 if TYPE_CHECKING:
     from widemargin.search.candidates import Candidates
@@ -52,22 +52,22 @@ def units_of(kin: list[list[list[int]]], folds: int, workers: int) -> list[Unit]
     return units
 
 
-def spread(candidates: "Candidates", data: Stage, ledger: Ledger) -> None:
-    """Fill the ledger. At the deadline, it keeps the units that were finished."""
-    client, workers = ledger.cluster, cluster.worker_threads(ledger.cluster)
+def spread(candidates: "Candidates", data: Stage, state: SearchState) -> None:
+    """Fill the state. At the deadline, it keeps the units that were finished."""
+    client, workers = state.cluster, cluster.worker_threads(state.cluster)
     # Scattered data would be lost with its worker. That of a task stays on the scheduler.
-    shared = client.submit(_same, _Sealed(data, ledger.judge), pure=False)
+    shared = client.submit(_same, _Sealed(data, state.scorers), pure=False)
     futures = []
     for unit in units_of(candidates.kin(), len(data.folds), sum(workers.values())):
         settings = [candidates.settings[number] for number in unit.candidates]
         job = _Sealed(type(candidates), candidates.estimator, settings, unit)
-        futures.append(client.submit(_run, shared, job, ledger.monitor.seconds_left(), pure=False))
+        futures.append(client.submit(_run, shared, job, state.monitor.seconds_left(), pure=False))
     try:
-        for outcomes, warned in cluster.as_finished(client, futures, lambda: ledger.advance(0)):
-            ledger.outcomes |= outcomes
+        for outcomes, warned in cluster.as_finished(client, futures, lambda: state.advance(0)):
+            state.outcomes |= outcomes
             for message in warned:
                 warnings.warn(message, stacklevel=2)
-            ledger.advance(len(outcomes))
+            state.advance(len(outcomes))
     finally:
         for future in (*futures, shared):
             future.release()
@@ -91,11 +91,11 @@ def _run(
     shared: _Sealed, job: _Sealed, seconds: float
 ) -> tuple[dict[tuple[int, int], Outcome], list[Any]]:
     data: Stage = shared.contents[0]
-    judge: Judge = shared.contents[1]
+    scorers: Scorers = shared.contents[1]
     kind, estimator, settings, unit = job.contents
-    ledger = Ledger(judge, 1, Monitor(clock() + seconds))
+    state = SearchState(scorers, 1, Monitor(clock() + seconds))
     own = dataclasses.replace(data, folds=[data.folds[place] for place in unit.folds])
     with warnings.catch_warnings(record=True) as caught, contextlib.suppress(OutOfTimeError):
-        kind(estimator, settings).evaluate(own, ledger)
-    outcomes = {(unit.candidates[n], fold): found for (n, fold), found in ledger.outcomes.items()}
+        kind(estimator, settings).evaluate(own, state)
+    outcomes = {(unit.candidates[n], fold): found for (n, fold), found in state.outcomes.items()}
     return outcomes, [warning.message for warning in caught]

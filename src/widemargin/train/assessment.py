@@ -22,7 +22,7 @@ from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map
 from widemargin.runtime.types import Matrix
 from widemargin.search.folds import Fold
-from widemargin.search.ledger import OutOfTimeError
+from widemargin.search.state import OutOfTimeError
 from widemargin.train.examples import Examples
 from widemargin.train.families import CLASSIFY, METRICS
 from widemargin.train.plans.candidates import Candidate, deciding, fit_pipeline
@@ -162,7 +162,7 @@ def _cross_validate(
     quiet = dataclasses.replace(objective.resources, verbose=False)
 
     def run(fold: Fold) -> tuple[HeldOut, float, float, float]:
-        seen, unseen = split.rows[fold.train], split.rows[fold.judged[0]]
+        seen, unseen = split.rows[fold.train], split.rows[fold.scored[0]]
         train, test = examples.take(seen), examples.take(unseen)
         if is_pairwise(usual):
             train, test = (dataclasses.replace(e, X=e.matrix[:, seen]) for e in (train, test))

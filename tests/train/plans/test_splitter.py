@@ -12,7 +12,7 @@ TIMES = RANDOM.integers(0, 40, 600)
 
 def folds_of(size=600, y=Y, **rules):
     split = Splitter(Examples("data", None, y, "classify", **rules), 5, seed=0).split(size)
-    return [(split.rows[fold.train], split.rows[fold.judged[0]]) for fold in split.folds]
+    return [(split.rows[fold.train], split.rows[fold.scored[0]]) for fold in split.folds]
 
 
 @pytest.mark.parametrize("groups", [None, GROUPS])

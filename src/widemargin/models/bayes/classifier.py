@@ -23,11 +23,12 @@ from widemargin.protocol.inputs import check_features, check_labels
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.priors import possible_priors
 from widemargin.protocol.state import SavedState, cache, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Priors, Weights
+from widemargin.protocol.types import ArrayLike, Priors, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.solution import Stop
 
 _Auto = Literal["auto"]

@@ -13,10 +13,10 @@ import numpy as np
 from scipy.special import softmax
 
 from widemargin.kernels.compute.layout import to_dense
-from widemargin.protocol.types import Matrix
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.threads import parallel_map
+from widemargin.runtime.types import Matrix
 
 _FEW_VALUES = 64  # of a discrete feature
 _WIDEST_RANGE = 1e140  # and its inverse, so that a variance neither overflows nor vanishes

@@ -20,12 +20,13 @@ from widemargin.models.on_device import training_matrix
 from widemargin.protocol.abilities import is_frame, shape_of
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, cache, fitted
-from widemargin.protocol.types import ArrayLike, Matrix, Samples, issparse
+from widemargin.protocol.types import ArrayLike, Samples
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory
 from widemargin.runtime.memory import cache_budget, require_table
 from widemargin.runtime.threads import single_threaded_blas, spans
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.gram.on_device import DeviceGram
 from widemargin.solvers.gram.operator import GramOperator
 

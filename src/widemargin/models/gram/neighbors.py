@@ -17,9 +17,10 @@ from widemargin.protocol.estimator import Classifier, declared
 from widemargin.protocol.inputs import check_labels, check_targets
 from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.protocol.state import SavedState, fitted, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Samples
+from widemargin.protocol.types import ArrayLike, Samples
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
+from widemargin.runtime.types import Matrix
 
 _NO_DISTANCES = (
     "A precomputed kernel does not give k(x, x) for a query, so its neighbours can be ranked but "

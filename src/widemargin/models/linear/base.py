@@ -18,10 +18,11 @@ from widemargin.protocol.inputs import Labels, check_features
 from widemargin.protocol.parameters import check_number, is_left_out
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState, fitted, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Numbers, Weights
+from widemargin.protocol.types import ArrayLike, Numbers, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_class_tables, require_memory, require_table
 from widemargin.runtime.threads import parallel_map, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.parts import without_idle_rows
 from widemargin.solvers.linear.primal.design import TILE

@@ -11,9 +11,9 @@ from widemargin.kernels.equal_rows import merged, within_classes
 from widemargin.models.calibration import Calibration, Sigmoids, Softmax
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
-from widemargin.protocol.types import Matrix
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.folds import FOLDS, aligned, deal_folds, near_rows
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.losses import Loss

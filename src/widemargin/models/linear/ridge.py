@@ -24,8 +24,9 @@ from widemargin.protocol.inputs import (
 )
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import saved
-from widemargin.protocol.types import ArrayLike, Matrix, Weights, issparse
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined, outputs_of

@@ -28,10 +28,11 @@ from widemargin.protocol.estimator import HasCost
 from widemargin.protocol.inputs import check_labels
 from widemargin.protocol.kernel_estimator import KernelEstimator, wants_landmarks
 from widemargin.protocol.parameters import is_left_out
-from widemargin.protocol.types import ArrayLike, Matrix, Weights
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.cluster import is_dask
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.landmarks.basis import Basis
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.sharded import newton

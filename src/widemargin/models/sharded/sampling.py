@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.protocol.types import Matrix
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.sharded.sources import Shard, Source
 
 _SKIPPED_AT_ONCE = 1 << 20

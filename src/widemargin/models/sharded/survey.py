@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from widemargin.protocol.bounds import MAX_CLASSES
-from widemargin.protocol.types import Matrix, issparse
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.threads import spans
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.sharded.sources import Shard, Source
 

@@ -31,11 +31,12 @@ from widemargin.protocol.estimator import Certified, HasCost
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, cache, fitted, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Samples, issparse
+from widemargin.protocol.types import ArrayLike, Samples
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import cache_budget, require_table
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import single_threaded_blas
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.solvers.kernel.problem import Effort
 from widemargin.solvers.kernel.reductions import Guess, Reduction
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate

@@ -11,12 +11,12 @@ from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.on_device import expansion_on
 from widemargin.kernels.standard import Linear
 from widemargin.models.voting import class_pairs
-from widemargin.protocol.types import Matrix, issparse
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
+from widemargin.runtime.types import Matrix, issparse
 
 _TILE_VALUES = 1 << 18
 

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from widemargin.models.trees import parameters as common
-from widemargin.models.trees.base import Rows, TreeModel, with_weight
+from widemargin.models.trees.base import TrainingRows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeClassifier
 from widemargin.models.trees.saving import require_shares
 from widemargin.models.trees.scored import ScoredClassifier
@@ -20,9 +20,10 @@ from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Weights
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.pruning import pruned
 from widemargin.solvers.trees.samme import judge
@@ -159,7 +160,7 @@ class AdaBoostClassifier(ScoredClassifier, TreeModel):
             raise InputError("With an estimator of your own, set min_weight_fraction_leaf on it.")
         return clone(self.estimator, safe=False)
 
-    def _tree_learner(self, rows: Rows) -> Learner:
+    def _tree_learner(self, rows: TrainingRows) -> Learner:
         blank = self._blank()
         blank._check_parameters()
         grower = blank._grower(rows, rows.weights.sum(), self._threads)
@@ -174,7 +175,7 @@ class AdaBoostClassifier(ScoredClassifier, TreeModel):
 
         return learn
 
-    def _any_learner(self, rows: Rows) -> Learner:
+    def _any_learner(self, rows: TrainingRows) -> Learner:
         labels = self.classes_[rows.y]
 
         def learn(weights: np.ndarray, seed: int) -> tuple[BaseEstimator, np.ndarray]:
@@ -194,7 +195,7 @@ class AdaBoostClassifier(ScoredClassifier, TreeModel):
         return codes
 
     def _boost(
-        self, rows: Rows, learn: Learner, monitor: Monitor
+        self, rows: TrainingRows, learn: Learner, monitor: Monitor
     ) -> tuple[list[BaseEstimator], bool]:
         """The members, and whether the time ran out."""
         self.estimator_weights_ = np.zeros(self.n_estimators)

@@ -21,9 +21,10 @@ from widemargin.protocol.inputs import (
     check_targets,
 )
 from widemargin.protocol.state import SavedState, fitted, saved
-from widemargin.protocol.types import ArrayLike, ClassWeight, Matrix, Weights
+from widemargin.protocol.types import ArrayLike, ClassWeight, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.grower import Grower
 from widemargin.solvers.trees.growth import UNLIMITED, Rules
@@ -35,7 +36,7 @@ _LARGEST_TARGET = 1e100  # scores hold its square times cubes of weights
 _WEIGHT_RANGE = 1e20
 
 
-class Rows(NamedTuple):
+class TrainingRows(NamedTuple):
     """The training rows that have weight. `y` is class numbers, or of shape (rows, width)."""
 
     X: Matrix
@@ -66,7 +67,7 @@ class TreeModel(MatrixEstimator):
 
     def _all_rows(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, *, reset: bool = True
-    ) -> Rows:
+    ) -> TrainingRows:
         """Check the input, and record what a classifier knows of its classes."""
         X = check_features(self, X, reset=reset, missing=True)
         if is_classifier(self):
@@ -81,11 +82,11 @@ class TreeModel(MatrixEstimator):
         if not 1 / _WEIGHT_RANGE < weights.max() < _WEIGHT_RANGE:
             weights = weights / weights.max()
         weights[weights < _WEIGHT_RANGE**-5] = 0
-        return Rows(X, np.ascontiguousarray(y), weights, width)
+        return TrainingRows(X, np.ascontiguousarray(y), weights, width)
 
     def _start(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, wanted: int
-    ) -> tuple[Rows, list[Trees]]:
+    ) -> tuple[TrainingRows, list[Trees]]:
         """An ensemble's checked rows, and under `warm_start` the trees that it already has."""
         if not (self.warm_start and hasattr(self, "_trees")):
             return self._all_rows(X, y, sample_weight), []
@@ -127,7 +128,9 @@ class TreeModel(MatrixEstimator):
             max_features=_feature_count(self.max_features, shape[1]),
         )
 
-    def _grower(self, rows: Rows, weight: float, threads: int, *, shuffle: bool = False) -> Grower:
+    def _grower(
+        self, rows: TrainingRows, weight: float, threads: int, *, shuffle: bool = False
+    ) -> Grower:
         """For trees that lower `criterion`, on samples of these rows of this total weight."""
         rules = self._rules(rows.X.shape, weight, self.min_weight_fraction_leaf)
         rules = rules._replace(shuffle=shuffle)
@@ -169,12 +172,12 @@ class TreeClassifier(Classifier):
         return len(self.classes_)
 
 
-def with_weight(rows: Rows) -> Rows:
+def with_weight(rows: TrainingRows) -> TrainingRows:
     """Rows without weight are as good as absent, even to the bins."""
     if rows.weights.all():
         return rows
     kept = np.flatnonzero(rows.weights)
-    return Rows(rows.X[kept], rows.y[kept], rows.weights[kept], rows.width)
+    return TrainingRows(rows.X[kept], rows.y[kept], rows.weights[kept], rows.width)
 
 
 def count_of(value: float, whole: int, least: int) -> int:

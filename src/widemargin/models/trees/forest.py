@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.copies import find_copies
 from widemargin.models.trees import parameters as common
-from widemargin.models.trees.base import Rows, count_of, with_weight
+from widemargin.models.trees.base import TrainingRows, count_of, with_weight
 from widemargin.models.trees.decision import (
     Averaging,
     AveragingClassifier,
@@ -102,7 +102,9 @@ class _Forest(Averaging):
             name = "oob_score" if self.oob_score else "max_samples"
             raise InputError(f"{name} needs bootstrap=True: without it every tree sees every row.")
 
-    def _check_same_draws(self, rows: Rows, bootstrap: _Bootstrap, seeds: list[int]) -> None:
+    def _check_same_draws(
+        self, rows: TrainingRows, bootstrap: _Bootstrap, seeds: list[int]
+    ) -> None:
         """A seed tells which rows its tree never saw only if its draws still fill its leaves."""
         for number, seed in enumerate(seeds[: len(self._trees)]):
             tree = self._trees.part(number, number + 1)
@@ -119,7 +121,7 @@ class _Forest(Averaging):
                 )
 
     def _grow(
-        self, rows: Rows, bootstrap: _Bootstrap | None, seeds: list[int], monitor: Monitor
+        self, rows: TrainingRows, bootstrap: _Bootstrap | None, seeds: list[int], monitor: Monitor
     ) -> list[Grown]:
         """A tree for each seed, or as many as there is time for."""
         weight = bootstrap.draws if bootstrap else rows.weights.sum()
@@ -145,10 +147,12 @@ class _Forest(Averaging):
         late = (n for n, grown in enumerate(results) if n and not (grown and grown.finished))
         return [grown for grown in results[: next(late, None)] if grown]
 
-    def _rebalanced(self, counts: np.ndarray, rows: Rows) -> np.ndarray:
+    def _rebalanced(self, counts: np.ndarray, rows: TrainingRows) -> np.ndarray:
         return counts
 
-    def _score_out_of_bag(self, rows: Rows, bootstrap: _Bootstrap, seeds: list[int]) -> None:
+    def _score_out_of_bag(
+        self, rows: TrainingRows, bootstrap: _Bootstrap, seeds: list[int]
+    ) -> None:
         """Predict each row from the trees that drew neither it nor a copy of it."""
         trees, weighted = self._averaged(), np.flatnonzero(rows.weights)
         sums, counts = np.zeros((len(rows.y), rows.width)), np.zeros((len(rows.y), 1))
@@ -252,13 +256,13 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
 
     def _all_rows(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, *, reset: bool = True
-    ) -> Rows:
+    ) -> TrainingRows:
         rows = super()._all_rows(X, y, sample_weight, reset=reset)
         if self.class_weight == "balanced_subsample":
             self.class_prior_ = (self.class_prior_ > 0) / np.count_nonzero(self.class_prior_)
         return rows
 
-    def _rebalanced(self, counts: np.ndarray, rows: Rows) -> np.ndarray:
+    def _rebalanced(self, counts: np.ndarray, rows: TrainingRows) -> np.ndarray:
         if self.class_weight != "balanced_subsample":
             return counts
         totals = np.bincount(rows.y, counts)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin.kernels.copies import find_copies
 from widemargin.kernels.equal_rows import within_classes
 from widemargin.models.trees import parameters as common
-from widemargin.models.trees.base import Rows, TreeModel, with_weight
+from widemargin.models.trees.base import TrainingRows, TreeModel, with_weight
 from widemargin.models.trees.decision import DecisionTreeRegressor, tree_like
 from widemargin.models.trees.scored import ScoredClassifier
 from widemargin.protocol import shared
@@ -21,9 +21,10 @@ from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, saved
-from widemargin.protocol.types import ArrayLike, Matrix, Weights
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_class_tables
+from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees import losses
 from widemargin.solvers.trees.boosting import Boosted, Schedule, boost, hold_out
 from widemargin.solvers.trees.ensemble import Trees
@@ -111,7 +112,7 @@ class _GradientBoosting(TreeModel):
         by_class = isinstance(self, ScoredClassifier)
         return leaves.reshape(len(leaves), self.n_estimators_, -1) if by_class else leaves
 
-    def _held_out(self, rows: Rows, groups: np.ndarray, seed: int) -> np.ndarray:
+    def _held_out(self, rows: TrainingRows, groups: np.ndarray, seed: int) -> np.ndarray:
         """Copies go together, or learning a row by heart would count as progress."""
         leaders = within_classes(find_copies(rows.X, rows.weights), groups)
         is_leader, held = leaders == np.arange(len(groups)), np.zeros(len(groups), bool)
@@ -132,7 +133,7 @@ class _GradientBoosting(TreeModel):
                 "warm_start=False."
             )
 
-    def _pose(self, rows: Rows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
+    def _pose(self, rows: TrainingRows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
         """The loss, the score that each of its outputs is, and the groups to hold rows out from."""
         raise NotImplementedError
 
@@ -144,7 +145,7 @@ class _GradientBoosting(TreeModel):
         trees = self._trees
         return trees.indices[trees.term_starts[trees.roots[: self.n_trees_per_iteration_]]]
 
-    def _newton_grower(self, rows: Rows) -> Grower:
+    def _newton_grower(self, rows: TrainingRows) -> Grower:
         rules = self._rules(rows.X.shape, rows.weights.sum() * self.subsample)
         self.max_features_ = rules.max_features
         least = _LEAST_CURVATURE * min(1.0, float(rows.weights.mean()))
@@ -238,7 +239,7 @@ class GradientBoostingClassifier(ScoredClassifier, _GradientBoosting):
     def _logits(self, scores: np.ndarray) -> np.ndarray:
         return scores * (2 if self.loss == "exponential" else 1)
 
-    def _pose(self, rows: Rows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
+    def _pose(self, rows: TrainingRows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
         present, labels = np.unique(rows.y, return_inverse=True)
         if len(present) == 1:
             raise InputError("All classes but one have next to no weight; two are needed.")
@@ -309,11 +310,11 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
 
     def _all_rows(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, *, reset: bool = True
-    ) -> Rows:
+    ) -> TrainingRows:
         y = y if y is None else column_or_1d(y, warn=True)
         return super()._all_rows(X, y, sample_weight, reset=reset)
 
-    def _pose(self, rows: Rows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
+    def _pose(self, rows: TrainingRows) -> tuple[losses.Loss, np.ndarray, np.ndarray]:
         y = rows.y[:, 0]
         known = {
             "squared_error": losses.SquaredError(y),

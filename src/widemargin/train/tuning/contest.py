@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from widemargin.runtime.muting import muted
-from widemargin.search.ledger import OutOfTimeError
+from widemargin.search.state import OutOfTimeError
 from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES, METRICS, REGRESS
 from widemargin.train.plans.candidates import Candidate

@@ -21,8 +21,8 @@ from widemargin.runtime.threads import parallel_map
 from widemargin.runtime.types import Matrix
 from widemargin.search.candidates import Candidates
 from widemargin.search.folds import Fold, Stage
-from widemargin.search.ledger import Ledger
-from widemargin.search.scoring import Judge
+from widemargin.search.scoring import Scorers
+from widemargin.search.state import SearchState
 from widemargin.train.examples import Examples
 from widemargin.train.families import METRICS
 from widemargin.train.plans.candidates import Candidate, Steps, deciding, fit_steps
@@ -64,7 +64,7 @@ class Objective:
         self, model: BaseEstimator, X: Table | Matrix, y: np.ndarray, weights: np.ndarray | None
     ) -> float:
         """NaN where the metric has no value, as ROC has none without both classes."""
-        return float(Judge(model, get_scorer(self.scoring), np.nan)(model, X, y, weights))
+        return float(Scorers(model, get_scorer(self.scoring), np.nan)(model, X, y, weights))
 
     def shortfall(self, score: float) -> float:
         """How far a score is from that of a faultless model."""
@@ -103,16 +103,16 @@ class CrossValidation:
         if metric.needs_probabilities:  # otherwise they would only slow the search
             model = deciding(model, objective.costs)
             settings = [{f"estimator__{k}": v for k, v in each.items()} for each in settings]
-        candidates, judge = Candidates(model, settings), Judge(model, objective.scoring, np.nan)
+        candidates, scorers = Candidates(model, settings), Scorers(model, objective.scoring, np.nan)
 
         def run(task: tuple[list[Fold], Monitor]) -> None:
-            ledger = Ledger(judge, objective.threads, task[1], objective.resources.scheduler)
-            ledger.advance(0)
+            state = SearchState(scorers, objective.threads, task[1], objective.resources.scheduler)
+            state.advance(0)
             stage, unit = self._stage(candidate, task[0])
             try:
-                candidates.evaluate(stage, ledger)
+                candidates.evaluate(stage, state)
             finally:
-                for place, outcome in ledger.outcomes.items():
+                for place, outcome in state.outcomes.items():
                     score = outcome.scores[0] * (unit if metric.has_target_units else 1)
                     found[place] = -np.inf if outcome.failure else score
 
@@ -128,7 +128,7 @@ class CrossValidation:
         if _sees_rows_unchanged(candidate):
             X = examples.matrix[:, self._split.rows] if is_pairwise(candidate) else examples.matrix
             return _weighted_stage(X, examples.y, examples.weights, folds), 1.0
-        rows, count = np.concatenate([fold.train, *fold.judged]), len(fold.train)
+        rows, count = np.concatenate([fold.train, *fold.scored]), len(fold.train)
         own = Fold(fold.number, np.arange(count), (np.arange(count, len(rows)),))
         y, unit = examples.y[rows], 1.0
         if candidate.scales_target:
@@ -142,7 +142,7 @@ class CrossValidation:
     def _through(self, preprocessing: Steps, fold: Fold) -> Matrix:
         """The fold's training rows and then its test rows, after steps fitted on the former."""
         if not preprocessing:
-            return cast(Matrix, self._examples.X[np.concatenate([fold.train, *fold.judged])])
+            return cast(Matrix, self._examples.X[np.concatenate([fold.train, *fold.scored])])
         key = fold.number, repr([(type(step), step.get_params()) for _, step in preprocessing])
         if key in self._encoded:
             return self._encoded[key]

@@ -10,15 +10,15 @@ from sklearn.base import BaseEstimator
 
 from widemargin.runtime.progress import Monitor
 from widemargin.search.folds import Fold
-from widemargin.search.scoring import Judge
+from widemargin.search.scoring import Scorers
 
 
 class OutOfTimeError(Exception):
-    """The monitor's deadline has passed. The ledger keeps what was finished before it."""
+    """The monitor's deadline has passed. The state keeps what was finished before it."""
 
 
 class Outcome(NamedTuple):
-    """One candidate on one fold. `scores` has an entry for each of the fold's judged parts."""
+    """One candidate on one fold. `scores` has an entry for each of the fold's scored parts."""
 
     scores: list[Any]
     fit_time: float
@@ -34,10 +34,10 @@ class Path(NamedTuple):
 
 
 @dataclass
-class Ledger:
+class SearchState:
     """`outcomes` is keyed by the numbers of the candidate and the fold. `cluster` is a client."""
 
-    judge: Judge
+    scorers: Scorers
     threads: int
     monitor: Monitor = field(default_factory=Monitor)
     cluster: Any = None
@@ -60,9 +60,9 @@ class Ledger:
     def record_failure(self, numbers: Iterable[int], fold: Fold, seconds: float) -> None:
         """Call this while handling the exception."""
         self.advance(0)  # it may be no more than the echo of Ctrl-C on another thread
-        if self.judge.error_score == "raise":
+        if self.scorers.error_score == "raise":
             raise
-        scores = [self.judge.error_score] * len(fold.judged)
+        scores = [self.scorers.error_score] * len(fold.scored)
         for number in numbers:
             self.outcomes[number, fold.number] = Outcome(scores, seconds, 0, traceback.format_exc())
             self.advance(1)
