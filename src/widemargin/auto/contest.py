@@ -133,9 +133,8 @@ class _Contest:
         if best is not None and next_best is not None and not is_behind(next_best, best, errors=2):
             leader.climb(final)
             # A forest is dear to tune and gains little by it, so it cannot close a clear gap.
-            is_beaten = second.contender.family == "forest" and is_behind(
-                next_best, leader.scores(final), errors=2
-            )
+            best, is_forest = leader.scores(final), second.contender.family == "forest"
+            is_beaten = is_forest and best is not None and is_behind(next_best, best, errors=2)
             if not is_beaten and (final is not self.first or not self._is_outrun(second)):
                 second.climb(final)
 
