@@ -93,6 +93,8 @@ def examples_of(data: Dataset, request: Request, weights: np.ndarray | None = No
         y = y if data.spellings else data.y
         spellings = {int(k): text for k, text in data.spellings.items() if text != str(int(k))}
     found = Examples(data.name, data.X, y, task, index_base=data.index_base, spellings=spellings)
+    if data.queries is not None and request.group != OFF:
+        found = dataclasses.replace(found, groups=np.unique(data.queries, return_inverse=True)[1])
     return _weighted(found, weights)
 
 

@@ -27,6 +27,7 @@ class Dataset:
         index_base: The number of the first feature, for a format that numbers them.
         spellings: How the file wrote each numeric label, such as "+1".
         notes: A few words each on how a table was read.
+        queries: Each row's `qid:`, in a LIBSVM file that has them.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Dataset:
     index_base: int | None = None
     spellings: dict[Any, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    queries: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ def _from_svmlight(
     X = numbering.columns(parsed)
     numbering.warn()
     y = parsed.y if need_labels else np.empty(0)
-    return Dataset(source.name, X, y, numbering.base, parsed.spellings)
+    return Dataset(source.name, X, y, numbering.base, parsed.spellings, queries=parsed.queries)
 
 
 class Numbering:

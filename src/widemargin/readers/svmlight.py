@@ -1,6 +1,7 @@
 """The LIBSVM / svmlight reader: blocks of lines are parsed on all cores, then joined."""
 
 import itertools
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from numbers import Integral
@@ -20,6 +21,7 @@ _BLOCK_BYTES = 1 << 19
 _BLOCKS_PER_THREAD = 8
 _MOST_SPELLINGS = 10_000  # above any number of classes
 _ZERO_BASED_COMMENT = b"# Column indices are zero-based"  # scikit-learn's writer may say so
+_QUERY = re.compile(rb"\S*[ \t]+qid:([^\s#]+)")
 _FORM = "A line of a LIBSVM file looks like '+1 3:0.5 7:-2'."
 
 
@@ -38,6 +40,7 @@ class Parsed(NamedTuple):
     y: np.ndarray
     spellings: dict[float, str]
     has_index_zero: bool
+    queries: np.ndarray | None = None  # if spellings were kept, and every row has a `qid:`
 
     def columns(self, base: int, n_features: int | None) -> tuple[sp.csr_matrix, int]:
         """X from feature `base` on, at this width, and the count of non-zero values left out.
@@ -145,9 +148,12 @@ def lines_of(text: bytes, rows: Rows, line: int) -> np.ndarray:
 
 
 def joined(source: streams.Source, parts: Iterable[TextBlock], keep_spellings: bool) -> Parsed:
-    blocks, spellings = [], dict[float, str]()
+    blocks, queries, spellings = [], list[bytes](), dict[float, str]()
     for text, rows, _ in parts:
         blocks.append(rows)
+        if keep_spellings and len(rows.starts) and _QUERY.match(text, rows.starts[0]):
+            matches = (_QUERY.match(text, start) for start in rows.starts.tolist())
+            queries += [match[1] for match in matches if match]
         if keep_spellings and len(spellings) < _MOST_SPELLINGS:
             labels, firsts = np.unique(rows.labels, return_index=True)
             for label, start in zip(labels.tolist(), rows.starts[firsts].tolist(), strict=True):
@@ -159,7 +165,9 @@ def joined(source: streams.Source, parts: Iterable[TextBlock], keep_spellings: b
     values = np.concatenate([rows.values for rows in blocks])
     X = sp.csr_matrix((values, indices, indptr), shape=(len(y), indices.max(initial=0) + 1))
     has_zero = indices.min(initial=1) == 0 or _ZERO_BASED_COMMENT in source.head
-    return Parsed(X, y, spellings, bool(has_zero))
+    return Parsed(
+        X, y, spellings, bool(has_zero), np.array(queries) if len(queries) == len(y) else None
+    )
 
 
 def row_blocks(

@@ -10,7 +10,7 @@ from tests.auto.splits.test_near_copies import photos
 from widemargin.auto.examples import examples_of
 from widemargin.auto.request import Request
 from widemargin.auto.training import prepare
-from widemargin.readers.dataset import Dataset
+from widemargin.readers.dataset import Dataset, read_dataset
 from widemargin.readers.frames import as_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives the answer")
@@ -125,6 +125,18 @@ def test_rows_that_are_copies_but_for_one_feature_leave_the_question_open():
 def test_the_user_can_keep_an_identifier_as_a_feature(options):
     found = prepared({"user_id": WHO}, **options).examples
     assert (found.groups, found.set_aside) == (None, {})
+
+
+@pytest.mark.parametrize(("queries", "groups"), [(WHO, ["qid"]), (0 * WHO, [])])
+def test_the_queries_of_a_libsvm_file_are_its_groups(tmp_path, queries, groups):
+    lines = (f"{i % 2} qid:{query} 1:{i} 2:{i % 7}\n" for i, query in enumerate(queries))
+    (path := tmp_path / "ranked.svm").write_text("".join(lines))
+    found = prepare(examples_of(read_dataset(path), Request()), Request())
+    assert list(found.split.groups) == groups
+    assert (
+        found.examples.groups is None
+        or len(set(zip(found.examples.groups, WHO, strict=True))) == 60
+    )
 
 
 def test_nested_identifiers_are_one_group_and_a_crossing_one_stays_a_feature():

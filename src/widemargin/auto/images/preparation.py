@@ -33,7 +33,7 @@ from widemargin.runtime.progress import monitored
 _MEMORY_SHARE = 0.2  # for the feature matrix; folds copy parts of it
 _MOST_BYTES = 2 << 30
 _MOST_COLUMNS = 4096  # for a model that looks at each column by itself
-_FEW_IMAGES, _FEW_OF_A_CLASS = 200, 12
+_FEW_IMAGES, _FEW_OF_A_CLASS = 60, 12
 _KERNELS_OF_PRODUCTS = {"linear", "poly", "rbf", "sigmoid", "exponential", "cosine"}
 
 

@@ -71,7 +71,14 @@ Planned = tuple[Examples, SplitPlan]
 
 
 def plan_matrix(examples: Examples, request: Request) -> Planned:
-    return _with_copies(examples, SplitPlan(), examples.X, request)
+    """Its groups are the queries of a LIBSVM file."""
+    if (
+        examples.groups is not None
+        and _is_spread(examples.groups)
+        and _has_folds(examples, request)
+    ):
+        return _with_copies(examples, SplitPlan(["qid"], found=["qid"]), examples.X, request)
+    return _with_copies(replace(examples, groups=None), SplitPlan(), examples.X, request)
 
 
 def plan_images(examples: Examples, brightness: Brightness, request: Request) -> Planned:
