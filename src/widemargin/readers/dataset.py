@@ -29,6 +29,7 @@ class Dataset:
         index_base: The number of the first feature, for a format that numbers them.
         spellings: How the file wrote each numeric label, such as "+1".
         notes: A few words each on how a table was read.
+        queries: Each row's `qid:`, in a LIBSVM file that has them.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Dataset:
     index_base: int | None = None
     spellings: dict[float, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    queries: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ def numbered(name: str, parsed: "Parsed", base: int | None) -> Dataset:
     numbering = Numbering(name, Expected(), base)
     X = numbering.columns(parsed)
     numbering.warn()
-    return Dataset(name, X, parsed.y, numbering.base, parsed.spellings)
+    return Dataset(name, X, parsed.y, numbering.base, parsed.spellings, queries=parsed.queries)
 
 
 class Numbering:

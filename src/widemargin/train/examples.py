@@ -122,6 +122,8 @@ def examples_of(data: Dataset, options: DataOptions, weights: np.ndarray | None 
         y = y if data.spellings else data.y
         spellings = {int(k): text for k, text in data.spellings.items() if text != str(int(k))}
     found = Examples(data.name, data.X, y, task, index_base=data.index_base, spellings=spellings)
+    if data.queries is not None and options.group != OFF:
+        found = dataclasses.replace(found, groups=np.unique(data.queries, return_inverse=True)[1])
     return _weighted(found, weights)
 
 

@@ -71,7 +71,11 @@ Planned = tuple[Examples, SplitPlan]
 
 
 def plan_matrix(examples: Examples, options: SplitOptions) -> Planned:
-    return _with_copies(examples, SplitPlan(), examples.matrix, options)
+    """Its groups are the queries of a LIBSVM file."""
+    plan, groups = SplitPlan(["qid"], found=["qid"]), examples.groups
+    if groups is None or not (_is_spread(groups) and _has_folds(examples, options)):
+        examples, plan = replace(examples, groups=None), SplitPlan()
+    return _with_copies(examples, plan, examples.matrix, options)
 
 
 def plan_images(
