@@ -13,7 +13,14 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from widemargin.decision import rule
 from widemargin.decision.scoring import mean_cost
 from widemargin.decision.tables import cost_table
-from widemargin.protocol.abilities import can_fit, has_probabilities, has_tags
+from widemargin.protocol.abilities import (
+    can_fit,
+    classes_of,
+    feature_count,
+    feature_names,
+    has_probabilities,
+    has_tags,
+)
 from widemargin.protocol.bases import ClassifierMixin, MetaEstimatorMixin
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
@@ -81,10 +88,12 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
             self.estimator_, self.classes_ = model, np.asarray(model.classes_)
             self._check_tables(self.classes_)
             self.training_prior_ = _frequencies(model, y, sample_weight, fit_params)
-            for name in ("n_features_in_", "feature_names_in_"):
-                self._forget(name)
-                if hasattr(model, name):
-                    setattr(self, name, getattr(model, name))
+            seen = {
+                "n_features_in_": feature_count(model),
+                "feature_names_in_": feature_names(model),
+            }
+            self._forget(*seen)
+            vars(self).update({name: value for name, value in seen.items() if value is not None})
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -147,7 +156,9 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
         model = self.estimator_
-        usable = has_probabilities(model) and hasattr(model, "classes_") and can_fit(self.estimator)
+        usable = (
+            has_probabilities(model) and classes_of(model) is not None and can_fit(self.estimator)
+        )
         state.require(usable, "its estimator is not a fitted classifier with probabilities")
         self.classes_ = np.asarray(model.classes_)
         state.shares("training_prior", len(self.classes_))

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from widemargin.decision.tables import CostTable, cost_table
+from widemargin.protocol.abilities import refitted
 from widemargin.protocol.priors import prior_values
 from widemargin.protocol.types import Costs, Priors
 from widemargin.runtime.errors import InputError
@@ -73,9 +75,9 @@ def corrected(logs: np.ndarray, priors: np.ndarray, frequencies: np.ndarray | No
 def final_classifier(model: BaseEstimator) -> BaseEstimator:
     """What gives the probabilities, inside pipelines and searches."""
     while not hasattr(model, "class_prior_"):
-        if hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
-        elif hasattr(model, "steps"):
+        if refitted(model) is not model:
+            model = refitted(model)
+        elif isinstance(model, Pipeline):
             model = model.steps[-1][1]
         else:
             break

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.protocol.abilities import is_frame
+from widemargin.protocol.abilities import is_frame, is_pandas
 from widemargin.protocol.priors import as_numbers, listed, require_every_class
 from widemargin.protocol.types import Costs
 from widemargin.runtime.errors import InputError
@@ -53,7 +53,7 @@ def cost_table(costs: Costs, classes: np.ndarray) -> CostTable:
 
 def costs_by_label(costs: Any) -> Mapping[Any, Mapping[Any, Any]] | None:
     """The costs as nested dicts, or None if they go by position."""
-    if is_frame(costs) and hasattr(costs, "index"):
+    if is_frame(costs) and is_pandas(costs):
         costs = costs.to_dict("index")
     if not isinstance(costs, Mapping):
         return None
@@ -68,7 +68,7 @@ def without_pandas(parameters: dict[str, Any]) -> dict[str, Any]:
     plain = dict(parameters)
     if is_frame(plain.get("costs")):
         plain["costs"] = costs_by_label(plain["costs"]) or np.asarray(plain["costs"])
-    if hasattr(plain.get("priors"), "items"):
+    if isinstance(plain.get("priors"), Mapping) or is_pandas(plain.get("priors")):
         plain["priors"] = dict(plain["priors"].items())
     return plain
 

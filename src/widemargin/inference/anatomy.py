@@ -15,6 +15,8 @@ from widemargin.protocol.abilities import (
     Imported,
     Segments,
     classes_of,
+    feature_count,
+    feature_names,
     has_probabilities,
     has_scores,
     refitted,
@@ -64,9 +66,9 @@ def expected_columns(model: BaseEstimator) -> Expected:
     if isinstance(steps[0], Imported):
         least, base = steps[0].min_features_, steps[0].index_base_
         return Expected(least, base, takes_more=True, is_kernel=is_kernel)
-    names = getattr(steps[0], "feature_names_in_", None)
+    names = feature_names(steps[0])
     return Expected(
-        getattr(steps[0], "n_features_in_", None),
+        feature_count(steps[0]),
         _conventions(model).index_base,
         steps[0].schema_ if isinstance(steps[0], TableEncoder) else None,
         None if names is None else tuple(names),

@@ -44,7 +44,7 @@ class FeatureMap(TransformerMixin, MatrixEstimator, ABC):
         """A name for each column of the result."""
         check_is_fitted(self)
         inputs = np.empty(0, object)
-        if hasattr(self, "n_features_in_"):  # a kernel function may take objects instead
+        if "n_features_in_" in vars(self):  # a kernel function may take objects instead
             inputs = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         return np.array(list(self._names(inputs)), object)
 

@@ -328,7 +328,7 @@ class MLPClassifier(Classifier):
             self.class_prior_ = self._class_totals / self._class_totals.sum()
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coefs_")
+        return "coefs_" in vars(self)
 
     def _export_state(self) -> dict[str, Any]:
         return super()._export_state() | {

@@ -10,6 +10,7 @@ from widemargin.inference.anatomy import cost_rule_of, steps_of, threshold_rule_
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.voting import class_pairs
 from widemargin.plot import inputs
+from widemargin.protocol.abilities import has_scores
 from widemargin.runtime.types import Matrix
 
 _MOST_WITH_MARGINS = 10
@@ -32,7 +33,7 @@ class Margins:
 
     def boundary(self, X: Matrix) -> np.ndarray | None:
         """A score that changes sign between two classes, and so gives a smooth line."""
-        has_score = self._follows_scores and hasattr(self._last, "decision_function")
+        has_score = self._follows_scores and has_scores(self._last)
         if self._classes > 2 or not has_score:
             return None
         return np.ravel(self._last.decision_function(transformed(self._preprocessing, X)))

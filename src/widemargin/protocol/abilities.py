@@ -24,6 +24,11 @@ def is_frame(X: object) -> TypeGuard[Frame]:
     return hasattr(X, "columns")
 
 
+def is_pandas(X: object) -> TypeGuard[Frame]:
+    """A frame or a series."""
+    return hasattr(X, "iloc")
+
+
 def shape_of(X: ArrayLike) -> tuple[int, ...]:
     """Empty for a list, which may hold anything."""
     return tuple(getattr(X, "shape", ()))
@@ -47,6 +52,14 @@ def has_scores(model: object) -> bool:
 
 def classes_of(model: object) -> np.ndarray | None:
     return getattr(model, "classes_", None)
+
+
+def feature_count(model: object) -> int | None:
+    return getattr(model, "n_features_in_", None)
+
+
+def feature_names(model: object) -> np.ndarray | None:
+    return getattr(model, "feature_names_in_", None)
 
 
 def refitted(model: BaseEstimator) -> BaseEstimator:

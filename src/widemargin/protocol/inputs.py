@@ -12,6 +12,7 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from widemargin.protocol.abilities import feature_count, feature_names
 from widemargin.protocol.bounds import MAX_CLASSES
 from widemargin.protocol.types import ArrayLike, ClassWeight, Weights
 from widemargin.runtime.errors import InputError
@@ -64,11 +65,11 @@ def check_features(
     `missing` allows NaN.
     """
     finite = {"ensure_all_finite": "allow-nan" if missing else True}
-    if not _is_plain(X, missing) or hasattr(estimator, "feature_names_in_"):
+    if not _is_plain(X, missing) or feature_names(estimator) is not None:
         X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype="numeric", **finite)
     elif reset:
         estimator.n_features_in_ = X.shape[1]
-    elif X.shape[1] != getattr(estimator, "n_features_in_", None):
+    elif X.shape[1] != feature_count(estimator):
         validate_data(estimator, X, reset=False, skip_check_array=True)
     if not sp.issparse(X):
         if X.dtype.kind == "O":

@@ -140,18 +140,23 @@ def _aligned(X: Any, count: int, name: str, values: Any) -> list[Any]:
 
 
 def _has_lengths(collection: Any) -> bool:
-    return hasattr(collection, "chunks") and not np.isnan(collection.shape[0])
+    return _is_array(collection) and not np.isnan(collection.shape[0])
 
 
 def _with_lengths(collection: Any) -> Any:
-    if not hasattr(collection, "chunks"):
+    if not _is_array(collection):
         return collection.to_dask_array(lengths=True)
     return collection if _has_lengths(collection) else collection.copy().compute_chunk_sizes()
 
 
 def _partitions(collection: Any) -> list[Any]:
     """Delayed blocks of whole rows. Unfused, so that X and y share the work that they come from."""
-    if hasattr(collection, "chunks") and collection.ndim == 2:
+    if _is_array(collection) and collection.ndim == 2:
         collection = collection.rechunk({1: -1})
     parts = collection.to_delayed(optimize_graph=False)
     return list(parts.ravel() if isinstance(parts, np.ndarray) else parts)
+
+
+def _is_array(collection: object) -> bool:
+    """Of Dask's, and not a frame."""
+    return hasattr(collection, "chunks")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.protocol.abilities import is_pandas
 from widemargin.protocol.types import Priors
 from widemargin.runtime.errors import InputError
 
@@ -14,7 +15,7 @@ def prior_values(priors: Any, classes: np.ndarray) -> np.ndarray:
     labels = classes.tolist()
     if isinstance(priors, str) and priors == "uniform":
         priors = np.ones(len(labels))
-    elif hasattr(priors, "items"):  # a dict, or a pandas series
+    elif isinstance(priors, Mapping) or is_pandas(priors):
         by_label = dict(priors.items())
         require_every_class("priors has no value", by_label, labels)
         priors = [by_label[label] for label in labels]

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator, clone
 
 from widemargin.kernels.compute.evaluator import row_count
-from widemargin.protocol.abilities import shape_of
+from widemargin.protocol.abilities import is_pandas, shape_of
 from widemargin.protocol.types import Weights
 
 
@@ -80,7 +80,7 @@ def take(values: Any, rows: np.ndarray) -> Any:
     """Some rows, in the same kind of container."""
     if values is None:
         return None
-    if hasattr(values, "iloc") or type(values).__module__.startswith("pyarrow"):
+    if is_pandas(values) or type(values).__module__.startswith("pyarrow"):
         return values.take(rows)  # unlike `iloc`, a frame that a transformer may write to
     return values[rows] if shape_of(values) else [values[row] for row in rows]
 
@@ -101,7 +101,7 @@ def _stacked(parts: list[Any]) -> Any:
         return sp.vstack(parts, format="csr")
     if isinstance(first, list):
         return [row for part in parts for row in part]
-    if hasattr(first, "iloc"):
+    if is_pandas(first):
         return sys.modules["pandas"].concat(parts)
     if hasattr(first, "vstack"):  # Polars
         return first.vstack(_stacked(parts[1:])) if len(parts) > 1 else first

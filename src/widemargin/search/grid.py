@@ -14,7 +14,7 @@ from sklearn.utils import get_tags, indexable
 
 from widemargin.kernels.compute.evaluator import row_count
 from widemargin.protocol import shared
-from widemargin.protocol.abilities import can_fit, shape_of
+from widemargin.protocol.abilities import can_fit, feature_names, shape_of
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.partitions import is_elsewhere
@@ -207,7 +207,7 @@ class GridSearchCV(Estimator, _PlainSearch):
             self.best_estimator_ = configured(self.estimator, self.best_params_)
             self.best_estimator_.fit(X, y, **fit_params)
             self.refit_time_ = time.perf_counter() - started
-            if hasattr(self.best_estimator_, "feature_names_in_"):
+            if feature_names(self.best_estimator_) is not None:
                 self.feature_names_in_ = self.best_estimator_.feature_names_in_
 
     @property

@@ -25,7 +25,7 @@ from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.weights import ColumnWeights
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
 from widemargin.preprocessing.target_scaler import TargetScaler
-from widemargin.protocol.abilities import can_fit
+from widemargin.protocol.abilities import can_fit, feature_count, feature_names
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_number, check_scalars
 from widemargin.protocol.state import Saveable, SavedState
@@ -71,7 +71,7 @@ def take_apart(thing: object) -> tuple[str, Values, Values | None]:
         return name, parameters, {}
     if not _is_fitted(thing):
         return name, parameters, None
-    seen = {key: getattr(thing, f"{key}_in_", None) for key in ("n_features", "feature_names")}
+    seen = {"n_features": feature_count(thing), "feature_names": feature_names(thing)}
     state = thing._export_state() if isinstance(thing, Saveable) else transformers.export(thing)
     return name, parameters, {**seen, "state": state}
 

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from tests.auto.splits.test_near_copies import photos
 
 import widemargin as wm
 from tests.train.plans.test_near_copies import photos

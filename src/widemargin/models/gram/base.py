@@ -44,7 +44,7 @@ class GramModel(KernelEstimator):
     _helpers: dict[str, Any] = cache()
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "kernel_")
+        return "kernel_" in vars(self)
 
     def _kernel_and_samples(self, X: ArrayLike) -> tuple[Kernel, Samples]:
         """Check both at fit. `gamma` may still be a word."""

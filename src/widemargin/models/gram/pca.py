@@ -15,7 +15,7 @@ from widemargin.kernels.external import Precomputed
 from widemargin.models.gram import parameters as common
 from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.protocol import shared
-from widemargin.protocol.abilities import is_frame, shape_of
+from widemargin.protocol.abilities import feature_count, is_frame, shape_of
 from widemargin.protocol.bases import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
@@ -122,7 +122,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GramModel):
     def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Approximate rows with the given components, by kernel ridge regression."""
         check_is_fitted(self)
-        if not hasattr(self, "dual_coef_"):
+        if "dual_coef_" not in vars(self):
             raise NotFittedError("inverse_transform needs a fit with fit_inverse_transform=True.")
         X = np.asarray(check_array(X))
         if X.shape[1] != len(self.eigenvalues_):
@@ -141,7 +141,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GramModel):
     def gamma_(self) -> float | str:
         """The kernel's `gamma`, worked out."""
         check_is_fitted(self)
-        unused = 1 / getattr(self, "n_features_in_", 1) if self.gamma is None else self.gamma
+        unused = 1 / (feature_count(self) or 1) if self.gamma is None else self.gamma
         return getattr(self.kernel_, "gamma", unused)
 
     @property

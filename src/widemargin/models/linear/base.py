@@ -54,7 +54,7 @@ class LinearModel(MatrixEstimator):
         return scores
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "coef_")
+        return "coef_" in vars(self)
 
 
 class SolvedModel(LinearModel, Certified):
@@ -122,7 +122,7 @@ class SolvedModel(LinearModel, Certified):
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return None
         coef = np.array(to_dense(self.coef_), np.float64, ndmin=2)
-        intercept = np.zeros(len(coef)) + getattr(self, "intercept_", 0.0) * self.fit_intercept
+        intercept = np.zeros(len(coef)) + vars(self).get("intercept_", 0.0) * self.fit_intercept
         if coef.shape != (outputs, self.n_features_in_) or np.any(intercept == NEVER):
             return None
         unknown = Certificate.of(np.nan, np.nan, "float64", converged=False)

@@ -88,7 +88,7 @@ class SupportVectorMachine(KernelEstimator, Certified):
         return 0 if self.certificate_.converged else 1
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "certificate_")
+        return "certificate_" in vars(self)
 
     @contextlib.contextmanager
     def _fitting(self, X: ArrayLike) -> Iterator[tuple[Kernel, Samples, Monitor]]:

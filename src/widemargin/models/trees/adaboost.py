@@ -15,7 +15,7 @@ from widemargin.models.trees.decision import DecisionTreeClassifier
 from widemargin.models.trees.saving import require_shares
 from widemargin.models.trees.scored import ScoredClassifier
 from widemargin.protocol import shared
-from widemargin.protocol.abilities import can_fit, has_tags
+from widemargin.protocol.abilities import can_fit, feature_count, has_tags
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import Bounds
@@ -259,7 +259,7 @@ class AdaBoostClassifier(ScoredClassifier, TreeModel):
         else:
             state.require(self._members, "it has no members")
             for member in self._members:
-                fits = getattr(member, "n_features_in_", None) == self.n_features_in_
+                fits = feature_count(member) == self.n_features_in_
                 state.require(fits and is_classifier(member), "a member is no fitted classifier")
         enough = len(self.estimator_weights_) >= len(self._members or self._trees)
         state.require(enough and (self._votes > 0).all(), "a member has no votes")

@@ -88,7 +88,7 @@ class TreeModel(MatrixEstimator):
         self, X: ArrayLike, y: ArrayLike, sample_weight: Weights, wanted: int
     ) -> tuple[TrainingRows, list[Trees]]:
         """An ensemble's checked rows, and under `warm_start` the trees that it already has."""
-        if not (self.warm_start and hasattr(self, "_trees")):
+        if not (self.warm_start and "_trees" in vars(self)):
             return self._all_rows(X, y, sample_weight), []
         had, before = len(self.estimators_), self._classes_or(self._trees.width)
         if wanted < had:

@@ -15,6 +15,7 @@ from widemargin.models.trees.base import TreeClassifier, TreeModel, with_weight
 from widemargin.models.trees.saving import require_shares
 from widemargin.models.trees.structure import Structure
 from widemargin.protocol import shared
+from widemargin.protocol.abilities import feature_names
 from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import check_number
@@ -161,7 +162,7 @@ class _DecisionTree(Averaging):
     def _names(self, given: Sequence[str] | None) -> Sequence[str] | None:
         check_is_fitted(self)
         if given is None:
-            return getattr(self, "feature_names_in_", None)
+            return feature_names(self)
         if len(given) != self.n_features_in_:
             raise InputError(
                 f"feature_names has {len(given)} names, but the tree has {self.n_features_in_} "

@@ -124,7 +124,7 @@ class ImageFeatures(ImageTransformer):
 
     def _restore(self, state: SavedState) -> None:
         state.require(len(self.factors_) == len(self.parts), "its factors do not fit its parts")
-        kinds = [type(each) for each in self.transformers_ if hasattr(each, "n_features_out_")]
+        kinds = [type(each) for each in self.transformers_ if "n_features_out_" in vars(each)]
         fits = kinds == [type(transformer) for _, transformer, _ in self.parts]
         state.require(fits and len(kinds) == len(self.transformers_), "a descriptor is not fitted")
         self.brightness_ = self.brightness_._replace(white=self.white)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.protocol.abilities import shape_of
 from widemargin.readers.images.folders import is_image_source
 from widemargin.runtime.errors import InputError
 
@@ -19,7 +20,7 @@ def as_images(X: Any) -> np.ndarray | None:
             "folders, use X, y = widemargin.vision.load_image_folder(folder)."
         )
     if not isinstance(X, list | tuple):
-        if not hasattr(X, "__array__") or len(getattr(X, "shape", ())) in (0, 2):
+        if not hasattr(X, "__array__") or len(shape_of(X)) in (0, 2):
             return None
         X = np.asarray(X)
         if X.ndim > 2:

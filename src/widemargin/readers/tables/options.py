@@ -48,7 +48,7 @@ class TableOptions:
     def refuse(self, name: str, form: str, *fields: str) -> None:
         """Refuse those of these options, by default all, that were given for this form of file."""
         for field in fields or vars(self):
-            if getattr(self, field) is not None:
+            if vars(self)[field] is not None:
                 raise InputError(
                     f"--{field.replace('_', '-')} does not apply to {name}, which is {form}."
                 )

@@ -22,6 +22,7 @@ from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.trees.decision import Averaging
 from widemargin.preprocessing.steps import FileInput
 from widemargin.preprocessing.target_scaler import TargetScaler
+from widemargin.protocol.abilities import refitted
 from widemargin.runtime.errors import ModelFileError
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.storage.export.sums import Sums
@@ -85,7 +86,7 @@ class Parts:
 
 
 def take_apart(model: BaseEstimator) -> Parts:
-    if hasattr(model, "best_estimator_"):
+    if refitted(model) is not model:
         return take_apart(model.best_estimator_)
     if isinstance(model, Pipeline):
         before = [inner for _, step in model.steps[:-1] for inner in steps_of(step)]
