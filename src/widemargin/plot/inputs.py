@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.protocol.abilities import is_frame, shape_of
+from widemargin.protocol.abilities import classes_of, is_frame, shape_of
 from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix, issparse
@@ -66,11 +66,6 @@ def _distinct(values: np.ndarray) -> tuple[list[Label], np.ndarray]:
     if any(v is None or type(v).__name__ == "NAType" or v != v for v in distinct):
         raise InputError("Some labels are missing. Leave those rows out.")
     return distinct, rows
-
-
-def classes_of(model: BaseEstimator) -> np.ndarray | None:
-    """Of a fitted classifier from any library."""
-    return getattr(model, "classes_", None)
 
 
 def targets(model: BaseEstimator, y: ArrayLike, rows: int) -> tuple[np.ndarray, bool]:

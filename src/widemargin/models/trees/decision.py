@@ -162,7 +162,7 @@ class _DecisionTree(Averaging):
     def _names(self, given: Sequence[str] | None) -> Sequence[str] | None:
         check_is_fitted(self)
         if given is None:
-            return feature_names(self)
+            return None if (names := feature_names(self)) is None else names.tolist()
         if len(given) != self.n_features_in_:
             raise InputError(
                 f"feature_names has {len(given)} names, but the tree has {self.n_features_in_} "
