@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 
 from widemargin.inference.matching import are_marked_numbers, is_marked
-from widemargin.models.sharded.posing import require_support
+from widemargin.models.sharded.shards import require_support
 from widemargin.models.sharded.survey import Moments
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.readers.batches import Batch

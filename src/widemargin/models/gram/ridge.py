@@ -16,7 +16,7 @@ from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.models.landmarks import Landmarks
 from widemargin.models.linear.base import NEVER
 from widemargin.models.on_device import check_device, predicting_device
-from widemargin.models.sharded.posing import standing_in
+from widemargin.models.sharded.shards import standing_in
 from widemargin.protocol import shared
 from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.convergence import warn_if_stopped

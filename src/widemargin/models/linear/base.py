@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.compute.layout import to_dense
-from widemargin.models.sharded.posing import Data, Shards, standing_in
+from widemargin.models.sharded.shards import Data, Shards, standing_in
 from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.estimator import Certified, Classifier, MatrixEstimator, WeightedClassifier
 from widemargin.protocol.inputs import Labels, check_features

@@ -14,7 +14,7 @@ from widemargin.kernels.equal_rows import merged, within_classes
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration
-from widemargin.models.sharded.posing import standing_in
+from widemargin.models.sharded.shards import standing_in
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.svm.fits import Fit
 from widemargin.models.svm.landmarks import margin_guess

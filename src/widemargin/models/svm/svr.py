@@ -10,7 +10,7 @@ from sklearn.utils import column_or_1d
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models.sharded.posing import standing_in
+from widemargin.models.sharded.shards import standing_in
 from widemargin.models.svm import parameters as common
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.svm.fits import Fit
