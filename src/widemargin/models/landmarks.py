@@ -1,6 +1,6 @@
 """What `n_landmarks` means to every kernel model: which rows are taken, and in what precision.
 
-The choice has two steps, so that it needs only a sample of the rows. `sample_positions` sees the
+The choice has two steps, so that it needs only a sample of the rows. The sample depends on the
 weights alone. Ridge takes its whole sample. An SVM draws a larger one, and prefers the support
 vectors of an exact fit to part of it: its optimum is a sum over rows near the boundary.
 """
@@ -13,19 +13,20 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.external import Precomputed, take_rows
+from widemargin.kernels.external import Precomputed
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.kernels.standard import Linear
+from widemargin.models.rows import InMemory, Rows
+from widemargin.models.sharded.sampling import Sample
 from widemargin.models.svm.fits import fit_outputs, fit_pairs
 from widemargin.protocol.estimator import HasCost
 from widemargin.protocol.kernel_estimator import KernelEstimator
-from widemargin.protocol.types import Samples
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.kernel import reductions
 from widemargin.solvers.kernel.problem import Effort
-from widemargin.solvers.landmarks.basis import Basis, draw_landmarks
+from widemargin.solvers.landmarks.basis import Basis
 from widemargin.solvers.solution import SMALL_PROBLEM
 
 _SAMPLE_PER_LANDMARK = 8
@@ -44,29 +45,15 @@ def seed_of(model: KernelEstimator) -> int:
         raise InputError(f"random_state is not valid: {error}") from error
 
 
-def sample_positions(model: KernelEstimator, weights: np.ndarray) -> np.ndarray:
-    """The sorted rows among which the landmarks will be. `weights` includes the class weights."""
-    return draw_landmarks(sample_size(model), weights, seed_of(model))
-
-
-def sample_size(model: KernelEstimator) -> int:
-    return int(model.n_landmarks) * (_SAMPLE_PER_LANDMARK if isinstance(model, HasCost) else 1)
-
-
 @single_threaded_blas()
-def choose_landmarks(
-    model: KernelEstimator,
-    kernel: Kernel,
-    sample: Samples,
-    y: np.ndarray,
-    weights: np.ndarray,
-    threads: int,
-    monitor: Monitor,
+def _choose(
+    model: KernelEstimator, kernel: Kernel, sample: Sample, threads: int, monitor: Monitor
 ) -> np.ndarray:
-    """Sorted places in the sample. `y` holds its class codes, or for `SVR` its targets."""
-    count, matrix = int(model.n_landmarks), KernelMatrix(kernel, sample)
+    """Sorted places in the sample. Its `y` holds class codes, or for `SVR` targets."""
+    (positions, X, y, weights), count = sample, int(model.n_landmarks)
     if len(weights) <= count:
         return np.arange(len(weights))
+    matrix = KernelMatrix(kernel, X[:, positions] if isinstance(kernel, Precomputed) else X)
     order = np.random.default_rng(seed_of(model)).permutation(len(weights))
     is_support, size = np.zeros(len(weights), bool), count
     helps = kernel.definiteness is not Definiteness.INDEFINITE and not isinstance(kernel, Linear)
@@ -105,12 +92,14 @@ class Landmarks(NamedTuple):
     """`positions` are in X, one for each feature. The precisions are "float32" or "float64".
 
     Attributes:
+        y: The class code or the target at each position.
         precision: In which kernel values are computed and whitened.
         storage: In which the features may then be kept.
     """
 
     basis: Basis
     positions: np.ndarray
+    y: np.ndarray
     precision: str
     storage: str
 
@@ -119,25 +108,27 @@ class Landmarks(NamedTuple):
         cls,
         model: KernelEstimator,
         kernel: Kernel,
-        X: Samples,
+        rows: Rows,
         y: np.ndarray,
         weights: np.ndarray,
         threads: int,
         monitor: Monitor,
     ) -> "Landmarks":
-        """Both steps, for rows that are at hand."""
-        positions = sample_positions(model, weights)
-        if len(positions) > model.n_landmarks:
-            sample = take_rows(X, positions)
-            sample = sample[:, positions] if isinstance(kernel, Precomputed) else sample
-            own = y[positions], weights[positions]
-            positions = positions[choose_landmarks(model, kernel, sample, *own, threads, monitor)]
-        basis, precision = Basis.of(kernel, X, positions, threads), model.precision
+        """`y` and `weights`, which includes the class weights, go by the lines of `rows`."""
+        size = int(model.n_landmarks) * (_SAMPLE_PER_LANDMARK if isinstance(model, HasCost) else 1)
+        sample = rows.sample(model, y, weights, size, seed_of(model))
+        kernel = rows.resolved(kernel, sample, threads)
+        places = _choose(model, kernel, sample, threads, monitor)
+        if isinstance(kernel, Precomputed):  # whose landmarks are positions
+            basis = Basis.of(kernel, rows.X, sample.positions[places], threads)
+        else:
+            basis = Basis.of(kernel, sample.X, places, threads)
+        kept = sample.positions[places[basis.kept]], sample.y[places[basis.kept]]
+        precision = model.precision if isinstance(rows, InMemory) else "float64"
         is_small = precision == "auto" and len(weights) * len(basis) < _FLOAT32_FROM
         if is_small or precision == "float64" or basis.rounding(np.float32) == np.inf:
-            return cls(basis, positions[basis.kept], "float64", "float64")
-        is_enough = basis.suits_float32(X)
-        return cls(basis, positions[basis.kept], "float32" if is_enough else "float64", "float32")
+            return cls(basis, *kept, "float64", "float64")
+        return cls(basis, *kept, "float32" if basis.suits_float32(rows.X) else "float64", "float32")
 
     def precision_to_predict(self, coef: np.ndarray, spread: np.ndarray | float) -> str:
         """Close landmarks have large coefficients that cancel, which float32 cannot follow."""

@@ -122,7 +122,7 @@ def check_sample_weight(sample_weight: Weights, n_rows: int) -> np.ndarray:
     return weights
 
 
-def check_targets(y: ArrayLike, n_rows: int) -> np.ndarray:
+def check_targets(y: ArrayLike | None, n_rows: int) -> np.ndarray:
     """Finite float64 targets in a new array, of shape (rows,) or (rows, outputs)."""
     if y is None:
         raise InputError("This regressor requires y to be passed, but the target y is None.")
@@ -135,7 +135,7 @@ def check_targets(y: ArrayLike, n_rows: int) -> np.ndarray:
 
 
 def check_labels(
-    y: ArrayLike, n_rows: int, sample_weight: Weights, class_weight: ClassWeight
+    y: ArrayLike | None, n_rows: int, sample_weight: Weights, class_weight: ClassWeight
 ) -> Labels:
     """Encode class labels. At least two classes have weight; others may have none."""
     if y is None:
@@ -147,12 +147,21 @@ def check_labels(
         raise InputError(
             f"Found inconsistent numbers of samples: X has {n_rows} rows and y has {len(y)}."
         )
-    classes, codes = _encode(y)
+    return weighed_labels(*_encode(y), sample_weight, class_weight)
+
+
+def weighed_labels(
+    classes: np.ndarray, codes: np.ndarray, sample_weight: Weights, class_weight: ClassWeight
+) -> Labels:
+    """As `check_labels`, for labels that are already encoded."""
+    is_whole = classes.dtype.kind == "f" and np.all((classes % 1 == 0) & (abs(classes) < 2**15))
+    if not (is_whole or classes.dtype.kind in "biuU"):
+        check_classification_targets(np.repeat(classes, 2))
     if len(classes) < 2:
         raise InputError(
             f"y holds one class only, {classes.tolist()[0]!r}; a classifier needs at least two."
         )
-    sample_weight = check_sample_weight(sample_weight, n_rows)
+    sample_weight = check_sample_weight(sample_weight, len(codes))
     totals = np.bincount(codes, sample_weight, len(classes))
     per_class = _class_weights(class_weight, classes, totals)
     if np.count_nonzero(totals * per_class) < 2:
@@ -178,9 +187,6 @@ def _encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f"an identifier. To predict a number, use regression. (The limit is {MAX_CLASSES:,} "
             "classes.)"
         )
-    is_whole = y.dtype.kind == "f" and np.all((classes % 1 == 0) & (abs(classes) < 2**15))
-    if not (is_whole or y.dtype.kind in "biuU"):
-        check_classification_targets(np.repeat(classes, 2))
     return classes, codes
 
 

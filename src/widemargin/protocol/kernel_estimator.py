@@ -21,7 +21,6 @@ from widemargin.runtime.errors import InputError
 class KernelEstimator(MatrixEstimator):
     kernel: KernelLike
     device = _device_at_fit = "cpu"  # for the models that have no such parameter
-    _shards: Any = None  # during a fit on rows that are not in memory
 
     kernel_: Kernel = saved("kernel", "The kernel, with `gamma` worked out.")
 

@@ -17,10 +17,11 @@ from widemargin.kernels.external import FunctionKernel, Precomputed, take_rows
 from widemargin.kernels.on_device import DeviceMatrix, expansion_on
 from widemargin.kernels.standard import CentredLinear, Linear, Polynomial
 from widemargin.models.on_device import training_matrix
+from widemargin.models.rows import Rows, rows_of
 from widemargin.protocol.abilities import is_frame, shape_of
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, cache, fitted
-from widemargin.protocol.types import ArrayLike, Samples
+from widemargin.protocol.types import ArrayLike, Samples, Weights
 from widemargin.runtime.devices import Device
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import available_memory
@@ -46,7 +47,9 @@ class GramModel(KernelEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "kernel_" in vars(self)
 
-    def _kernel_and_samples(self, X: ArrayLike) -> tuple[Kernel, Samples]:
+    def _kernel_and_rows(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: Weights = None
+    ) -> tuple[Kernel, Rows]:
         """Check both at fit. `gamma` may still be a word."""
         name, gamma = self.kernel, "auto" if self.gamma is None else self.gamma
         if isinstance(name, str):
@@ -55,14 +58,14 @@ class GramModel(KernelEstimator):
         kernel = as_kernel(name, gamma=gamma, degree=self.degree, coef0=self.coef0)
         if not isinstance(self.kernel_params, dict | None):
             raise InputError(f"kernel_params must be a dict or None; got {self.kernel_params!r}.")
-        X = self._checked_samples(kernel, X, reset=True)
+        rows = rows_of(self, X, y, sample_weight, kernel)
         if isinstance(kernel, FunctionKernel):
             function = functools.partial(kernel.function, **(self.kernel_params or {}))
-            return FunctionKernel(_on_batches(function, X)), X
+            return FunctionKernel(_on_batches(function, rows.X)), rows
         if self.kernel_params:
             message = "kernel_params applies only to a function; use gamma, degree and coef0."
             warnings.warn(message, stacklevel=3)
-        return kernel, X
+        return kernel, rows
 
     def _operator(
         self, kernel: Kernel, X: Samples, weights: np.ndarray, centred: bool

@@ -48,7 +48,8 @@ class _Neighbors(GramModel):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Keep the rows and their targets."""
         with self._checked_fit():
-            kernel, X = self._kernel_and_samples(X)
+            kernel, rows = self._kernel_and_rows(X)
+            X = rows.X
             is_matrix, count = isinstance(kernel, Precomputed), row_count(X)
             if is_matrix and self.weights == "distance":
                 raise InputError(_NO_DISTANCES.format("weights='uniform'"))

@@ -89,7 +89,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GramModel):
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Find the components of X."""
         with self._checked_fit():
-            kernel, X = self._kernel_and_samples(X)
+            kernel, rows = self._kernel_and_rows(X)
+            X = rows.X
             ones = np.ones(row_count(X))
             kernel = kernel.resolved(X, ones, self._threads)
             if self.fit_inverse_transform:

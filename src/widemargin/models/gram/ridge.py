@@ -9,19 +9,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Definiteness, Kernel
-from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.external import Precomputed
 from widemargin.models.gram import parameters as common
 from widemargin.models.gram.base import GramModel, KernelSums
 from widemargin.models.landmarks import Landmarks
 from widemargin.models.linear.base import NEVER
 from widemargin.models.on_device import check_device, predicting_device
-from widemargin.models.sharded.shards import standing_in
+from widemargin.models.rows import InMemory, Rows
 from widemargin.protocol import shared
 from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import Certified, Classifier, declared
-from widemargin.protocol.inputs import check_labels, check_sample_weight, check_targets
 from widemargin.protocol.kernel_estimator import TakesLandmarks, wants_landmarks
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState, fitted, saved
@@ -33,6 +31,7 @@ from widemargin.solvers.gram import ridge
 from widemargin.solvers.gram.on_device import DeviceGram, DeviceLadder
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.landmarks import ridge as landmark_ridge
+from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.problem import Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import SMALL_PROBLEM, Solution
@@ -56,26 +55,20 @@ class RidgeModel(GramModel, Certified):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit the model. A row of weight 2 counts as two rows."""
-        with (
-            self._checked_fit(),
-            standing_in(self, X, y, sample_weight) as (X, y, sample_weight),
-        ):
-            kernel, X = self._kernel_and_samples(X)
+        with self._checked_fit():
+            kernel, rows = self._kernel_and_rows(X, y, sample_weight)
             check_device(self, kernel)
             if kernel.definiteness is Definiteness.CONDITIONAL and not self.fit_intercept:
                 raise InputError(
                     f"{kernel!r} is only conditionally positive definite, so it needs "
                     "fit_intercept=True. In place of neg_chi2, additive_chi2 needs no intercept."
                 )
-            targets = self._targets(y, row_count(X), sample_weight)
+            targets = self._targets(rows)
             if not 1e-100 < targets.weights.max() < 1e100:
                 raise InputError("The largest weight must lie between 1e-100 and 1e100.")
+            solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
             with self._monitored() as monitor:
-                solve = self._fit_on_shards
-                if self._shards is None:
-                    kernel = kernel.resolved(X, targets.sample_weight, self._threads)
-                    solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
-                solution = solve(kernel, X, targets, monitor)
+                solution = solve(kernel, rows, targets, monitor)
         warn_if_stopped(self, [solution.stop], self.certificate_)
         return self
 
@@ -85,15 +78,16 @@ class RidgeModel(GramModel, Certified):
         check_is_fitted(self)
         return np.empty((0, 0)) if isinstance(self.kernel_, Precomputed) else self._rows
 
-    def _targets(self, y: ArrayLike, n_rows: int, sample_weight: Weights) -> Targets:
+    def _targets(self, rows: Rows) -> Targets:
         raise NotImplementedError
 
     def _fit_exactly(
-        self, kernel: Kernel, X: Samples, targets: Targets, monitor: Monitor
+        self, kernel: Kernel, rows: Rows, targets: Targets, monitor: Monitor
     ) -> Solution:
-        gram = self._operator(kernel, X, targets.weights, bool(self.fit_intercept))
+        kernel = kernel.resolved(rows.X, targets.sample_weight, self._threads)
+        gram = self._operator(kernel, rows.X, targets.weights, bool(self.fit_intercept))
         solution = self._solve(gram, targets, monitor)
-        self._keep_rows(kernel, X)
+        self._keep_rows(kernel, rows.X)
         self._keep(targets, solution)
         self._precision = self._precision_to_predict(gram, targets, solution.coef)
         if self.fit_intercept:
@@ -102,46 +96,33 @@ class RidgeModel(GramModel, Certified):
         return solution
 
     def _fit_on_landmarks(
-        self, kernel: Kernel, X: Samples, targets: Targets, monitor: Monitor
+        self, kernel: Kernel, rows: Rows, targets: Targets, monitor: Monitor
     ) -> Solution:
-        alphas = self._alphas(len(targets.values))
-        threads = 1 if kernel.takes_objects else self._threads
-        landmarks = Landmarks.chosen(
-            self, kernel, X, targets.values.T, targets.weights, threads, monitor
-        )
-        solution = landmark_ridge.solve(
-            landmarks.basis, X, targets.values, targets.weights, alphas, bool(self.fit_intercept),
-            sorted({landmarks.precision, "float64"}), threads, monitor,
-        )  # fmt: skip
-        self._keep_landmarks(landmarks, row_count(X), targets, solution)
-        return solution
-
-    def _fit_on_shards(
-        self, kernel: Kernel, X: Samples, targets: Targets, monitor: Monitor
-    ) -> Solution:
-        """X and the targets are the shards' stand-in."""
-        y, threads = targets.values.T, self._threads
-        penalty = 2 * self._alphas(len(targets.values))[0]
-        landmarks = self._shards.landmarks(self, kernel, y, threads, monitor)
-        intercept = Intercept.FREE if self.fit_intercept else Intercept.NONE
-        costs = 2 * targets.weights[:, None]
-        problem = LinearProblem(X, y, costs, Loss.SQUARED, penalty, intercept=intercept)
-        solution = self._shards.solve(problem, Effort(self.tol, None, threads, monitor))
-        self._keep_landmarks(landmarks, row_count(X), targets, solution)
-        return solution
-
-    def _keep_landmarks(
-        self, landmarks: Landmarks, n_rows: int, targets: Targets, solution: Solution
-    ) -> None:
-        """`solution` holds the weights of the landmarks' features."""
+        values, weights, is_free = targets.values, targets.weights, bool(self.fit_intercept)
+        alphas, threads = self._alphas(len(values)), 1 if kernel.takes_objects else self._threads
+        landmarks = Landmarks.chosen(self, kernel, rows, values.T, weights, threads, monitor)
+        if isinstance(rows, InMemory):  # where one pass and a direct solve will do
+            solution = landmark_ridge.solve(
+                landmarks.basis, rows.X, values, weights, alphas, is_free,
+                sorted({landmarks.precision, "float64"}), threads, monitor,
+            )  # fmt: skip
+        else:
+            costs, intercept = 2 * weights[:, None], Intercept.FREE if is_free else Intercept.NONE
+            problem = LinearProblem(
+                rows.X, values.T, costs, Loss.SQUARED, 2 * alphas[0], intercept=intercept
+            )
+            effort = Effort(self.tol, None, threads, monitor)
+            solution = rows.solve(problem, effort, choose.solve, landmarks.basis)
         basis, coef = landmarks.basis, landmarks.basis.coefficients(solution.coef)
-        self._precision = landmarks.precision_to_predict(coef, targets.values.std(axis=1))
+        self._precision = landmarks.precision_to_predict(coef, values.std(axis=1))
         self._rows, self.kernel_, self._helpers = basis.landmarks, basis.kernel, {}
         if isinstance(basis.kernel, Precomputed):  # its queries have a column for every row
+            n_rows = len(weights)
             self._rows, own, coef = np.arange(n_rows), coef, np.zeros((len(coef), n_rows))
             coef[:, landmarks.positions] = own
         proof = dataclasses.replace(solution.certificate, problem="landmarks")
         self._keep(targets, dataclasses.replace(solution, coef=coef, certificate=proof))
+        return solution
 
     def _solve(self, gram: GramOperator, targets: Targets, monitor: Monitor) -> Solution:
         effort = ridge.Effort(float(self.tol), self.precision, self._memory(), monitor)
@@ -213,9 +194,9 @@ class RidgeRegression(MultiOutputMixin, RegressorMixin, RidgeModel):
         """The predicted targets, in the shape that y had."""
         return self._scores(X)
 
-    def _targets(self, y: ArrayLike, n_rows: int, sample_weight: Weights) -> Targets:
-        y, weights = check_targets(y, n_rows), check_sample_weight(sample_weight, n_rows)
-        return Targets(y.reshape(n_rows, -1).T, weights, weights, y.ndim == 1)
+    def _targets(self, rows: Rows) -> Targets:
+        y, weights = rows.targets()
+        return Targets(y.reshape(len(y), -1).T, weights, weights, y.ndim == 1)
 
 
 class RidgeClassification(Classifier, RidgeModel):
@@ -238,11 +219,11 @@ class RidgeClassification(Classifier, RidgeModel):
         tags.classifier_tags.poor_score = not self.fit_intercept
         return tags
 
-    def _targets(self, y: ArrayLike, n_rows: int, sample_weight: Weights) -> Targets:
-        labels = check_labels(y, n_rows, sample_weight, self.class_weight)
+    def _targets(self, rows: Rows) -> Targets:
+        labels = rows.labels(self.class_weight)
         self.classes_, is_flat = labels.classes, len(labels.classes) == 2
         self._present = np.flatnonzero(np.bincount(labels.codes, labels.weights))[int(is_flat) :]
-        require_class_tables(n_rows, len(self._present), 3)
+        require_class_tables(len(labels.codes), len(self._present), 3)
         values = np.where(self._present[:, None] == labels.codes, 1.0, -1.0)
         return Targets(values, labels.weights, labels.sample_weight, is_flat)
 

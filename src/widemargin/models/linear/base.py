@@ -1,8 +1,7 @@
 """What the linear estimators share: running a solver, scoring, and the saved state."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,20 +10,19 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.compute.layout import to_dense
-from widemargin.models.sharded.shards import Data, Shards, standing_in
+from widemargin.models.rows import Rows
 from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.estimator import Certified, Classifier, MatrixEstimator, WeightedClassifier
 from widemargin.protocol.inputs import Labels, check_features
 from widemargin.protocol.parameters import check_number, is_left_out
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState, fitted, saved
-from widemargin.protocol.types import ArrayLike, Numbers, Weights
+from widemargin.protocol.types import ArrayLike, Numbers
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_class_tables, require_memory, require_table
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.linear import choose
-from widemargin.solvers.linear.parts import without_idle_rows
 from widemargin.solvers.linear.primal.design import TILE
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, Intercept, LinearProblem
 from widemargin.solvers.solution import Certificate, Solution, Stop
@@ -60,19 +58,9 @@ class LinearModel(MatrixEstimator):
 class SolvedModel(LinearModel, Certified):
     """A subclass's `fit` poses a `LinearProblem`, calls `_solve`, and shapes the attributes."""
 
-    _shards: Shards | None = None
     _solver_state: object = None
 
     n_iter_: int | np.ndarray = fitted("The iterations of the slowest sub-problem.")
-
-    @contextlib.contextmanager
-    def _fitting(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights) -> Iterator[Data]:
-        """Check the parameters. A fit that fails leaves the earlier model as it was.
-
-        It gives the data back, or a stand-in for data that is not in memory (see `sharded`).
-        """
-        with self._checked_fit(), standing_in(self, X, y, sample_weight) as data:
-            yield data
 
     def _intercept(self, penalized: bool) -> dict[str, Any]:
         """The intercept's part of a `LinearProblem`."""
@@ -90,6 +78,7 @@ class SolvedModel(LinearModel, Certified):
 
     def _solve(
         self,
+        rows: Rows,
         problem: LinearProblem,
         solver: choose.Solver = choose.solve,
         then: Callable[[Solution, Effort], None] | None = None,
@@ -101,14 +90,11 @@ class SolvedModel(LinearModel, Certified):
         tol, threads = max(float(self.tol), ROUNDING_GAP), self._threads
         count = problem.targets.shape[1]
         outputs = count * (count - 1) // 2 if solver is choose.solve_pairs else count
-        check_room_for_weights(outputs, problem.X.shape[1])
+        check_room_for_weights(outputs, self.n_features_in_)
         start = self._start(outputs)
         with self._monitored() as monitor:
             effort = Effort(tol, self.max_iter, threads, monitor, start, int(seed))
-            if self._shards is None:
-                solution = solver(without_idle_rows(problem), effort)
-            else:
-                solution = self._shards.solve(problem, effort, solver is choose.solve_pairs)
+            solution = rows.solve(problem, effort, solver)
             if then is not None:
                 then(solution, effort)
         self.certificate_ = solution.certificate

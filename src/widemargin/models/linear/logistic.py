@@ -11,10 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.models.linear import parameters as common
 from widemargin.models.linear.base import SolvedClassifier, SparseCoefficients, costs_of
+from widemargin.models.rows import rows_of
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import HasCost, declared
-from widemargin.protocol.inputs import check_features, check_labels
 from widemargin.protocol.parameters import Bounds, LeftOut
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.types import ArrayLike, Weights
@@ -76,16 +76,17 @@ class LogisticRegression(SparseCoefficients, SolvedClassifier, HasCost):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
-        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
+        with self._checked_fit():
             C = self._cost()
             l2, l1 = self._penalties(C)
-            X = check_features(self, X, reset=True)
-            labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
+            rows = rows_of(self, X, y, sample_weight)
+            labels = rows.labels(self.class_weight)
             present, targets = self._encode(labels)
             costs = costs_of(C if l2 or l1 else 1.0, labels.weights)
             loss = Loss.LOGISTIC if len(present) == 2 else Loss.MULTINOMIAL
             intercept = self._intercept(self.solver == "liblinear" and bool(l2 or l1))
-            solution = self._solve(LinearProblem(X, targets, costs, loss, l2, l1, **intercept))
+            problem = LinearProblem(rows.X, targets, costs, loss, l2, l1, **intercept)
+            solution = self._solve(rows, problem)
             if loss is Loss.MULTINOMIAL and intercept["intercept"] is Intercept.FREE:
                 solution.intercept[:] -= solution.intercept.mean()  # only differences matter
             self._keep(solution, present, share=0.5)

@@ -13,20 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.linear import parameters as common
 from widemargin.models.linear.base import LinearRegressor, SolvedClassifier, SolvedModel, costs_of
+from widemargin.models.rows import InMemory, Rows, rows_of
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
-from widemargin.protocol.inputs import (
-    check_features,
-    check_labels,
-    check_sample_weight,
-    check_targets,
-)
+from widemargin.protocol.inputs import check_sample_weight
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import saved
 from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.types import Matrix, issparse
+from widemargin.runtime.types import issparse
 from widemargin.solvers.linear import choose
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.parts import joined, outputs_of
@@ -43,12 +39,12 @@ _Positive = Annotated[bool, "Keep the weights at or above zero."]
 class _LeastSquares(SolvedModel):
     solver_: str = saved("solver", "scikit-learn's name for the nearest method.")
 
-    def _least_squares(self, X: Matrix, targets: np.ndarray, weights: np.ndarray) -> Solution:
+    def _least_squares(self, rows: Rows, targets: np.ndarray, weights: np.ndarray) -> Solution:
         alphas = np.ravel(self.alpha).tolist()
         if len(alphas) not in (1, targets.shape[1]):
             raise InputError(f"alpha has {len(alphas)} values for {targets.shape[1]} targets.")
         problem = LinearProblem(
-            X,
+            rows.X,
             targets,
             costs_of(2.0, weights),
             Loss.SQUARED,
@@ -56,10 +52,10 @@ class _LeastSquares(SolvedModel):
             nonnegative=bool(self.positive),
             **self._intercept(penalized=False),
         )
-        self.solver_ = "sparse_cg" if issparse(X) else "cholesky"
+        self.solver_ = "sparse_cg" if rows.is_sparse else "cholesky"
         if len(set(alphas)) == 1:
-            return self._solve(problem)
-        return self._solve(problem, functools.partial(_solve_each, alphas))
+            return self._solve(rows, problem)
+        return self._solve(rows, problem, functools.partial(_solve_each, alphas))
 
     def _shape_attributes(self) -> None:
         """As in scikit-learn, a single output has flat weights."""
@@ -112,11 +108,10 @@ class Ridge(_LeastSquares, LinearRegressor):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and targets y, of shape (n,) or (n, targets)."""
-        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
-            X = check_features(self, X, reset=True)
-            y = check_targets(y, X.shape[0])
-            weights = check_sample_weight(sample_weight, len(y))
-            solution = self._least_squares(X, y.reshape(len(y), -1), weights)
+        with self._checked_fit():
+            rows = rows_of(self, X, y, sample_weight)
+            y, weights = rows.targets()
+            solution = self._least_squares(rows, y.reshape(len(y), -1), weights)
             self.coef_ = solution.coef
             self.intercept_ = solution.intercept if y.ndim == 2 else solution.intercept[0]
             self.n_iter_ = self._iterations(solution.iterations, len(solution.coef))
@@ -168,15 +163,16 @@ class RidgeClassifier(_LeastSquares, SolvedClassifier):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
-        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
-            X = check_features(self, X, reset=True)
-            self._multilabel = y is not None and bool(is_multilabel(y))
+        with self._checked_fit():
+            rows = rows_of(self, X, y, sample_weight)
+            may_be_matrix = isinstance(rows, InMemory) and y is not None
+            self._multilabel = may_be_matrix and bool(is_multilabel(y))
             if self._multilabel:
-                solution = self._fit_indicators(X, y, sample_weight)
+                solution = self._fit_indicators(rows, y, sample_weight)
             else:
-                labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
+                labels = rows.labels(self.class_weight)
                 present, targets = self._encode(labels)
-                solution = self._least_squares(X, targets, labels.weights)
+                solution = self._least_squares(rows, targets, labels.weights)
                 self._keep(solution, present)
             self._shape_attributes()
         warn_if_stopped(self, [solution.stop], solution.certificate)
@@ -190,14 +186,14 @@ class RidgeClassifier(_LeastSquares, SolvedClassifier):
             return (self.decision_function(X) > 0).astype(np.int64)
         return super().predict(X)
 
-    def _fit_indicators(self, X: Matrix, y: ArrayLike, sample_weight: Weights) -> Solution:
+    def _fit_indicators(self, rows: Rows, y: ArrayLike, sample_weight: Weights) -> Solution:
         chosen = (y.toarray() if issparse(y) else np.asarray(y)) > 0
-        if len(chosen) != X.shape[0]:
-            raise InputError(f"X has {X.shape[0]} rows, but y has {len(chosen)}.")
+        if len(chosen) != rows.shape[0]:
+            raise InputError(f"X has {rows.shape[0]} rows, but y has {len(chosen)}.")
         weights = check_sample_weight(sample_weight, len(chosen))
         if self.class_weight is not None:
             weights *= compute_sample_weight(self.class_weight, chosen.astype(np.int64))
-        solution = self._least_squares(X, np.where(chosen, 1.0, -1.0), weights)
+        solution = self._least_squares(rows, np.where(chosen, 1.0, -1.0), weights)
         self.classes_ = np.arange(chosen.shape[1])
         self.coef_, self.intercept_ = solution.coef, solution.intercept
         self.n_iter_ = self._iterations(solution.iterations, len(solution.coef))

@@ -13,11 +13,12 @@ from widemargin.models.calibration import Calibrated, Calibration
 from widemargin.models.linear import parameters as common
 from widemargin.models.linear.base import SolvedClassifier, SparseCoefficients, costs_of
 from widemargin.models.linear.probabilities import calibrate
+from widemargin.models.rows import Rows, rows_of
 from widemargin.models.voting import class_pairs, pair_scores_to_class_scores
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import HasCost, declared
-from widemargin.protocol.inputs import Labels, check_features, check_labels
+from widemargin.protocol.inputs import Labels
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState, saved
 from widemargin.protocol.types import ArrayLike, Weights
@@ -81,13 +82,13 @@ class LinearSVC(Calibrated, SparseCoefficients, SolvedClassifier, HasCost):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""
-        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
-            X = check_features(self, X, reset=True)
-            labels = check_labels(y, X.shape[0], sample_weight, self.class_weight)
+        with self._checked_fit():
+            rows = rows_of(self, X, y, sample_weight)
+            labels = rows.labels(self.class_weight)
             joint = self.multi_class == "crammer_singer"
             present, targets = self._encode(labels, one_for_two=not joint)
             problem = LinearProblem(
-                X,
+                rows.X,
                 targets,
                 costs_of(self.C, labels.weights),
                 Loss.CRAMMER_SINGER if joint else _LOSSES[self.loss],
@@ -99,7 +100,7 @@ class LinearSVC(Calibrated, SparseCoefficients, SolvedClassifier, HasCost):
             self._bias_weight = float(self.penalize_intercept / self._scaling())
             if self._pairwise and len(present) == 2:
                 problem = replace(problem, targets=np.hstack([-targets, targets]))
-            solution, stops = self._solve_and_calibrate(problem, labels)
+            solution, stops = self._solve_and_calibrate(rows, problem, labels)
             if self._pairwise:
                 self._keep_pairs(solution, present)
             else:
@@ -129,7 +130,7 @@ class LinearSVC(Calibrated, SparseCoefficients, SolvedClassifier, HasCost):
         return 1 / norm if norm else math.inf
 
     def _solve_and_calibrate(
-        self, problem: LinearProblem, labels: Labels
+        self, rows: Rows, problem: LinearProblem, labels: Labels
     ) -> tuple[Solution, set[Stop]]:
         stops: set[Stop] = set()
 
@@ -141,7 +142,7 @@ class LinearSVC(Calibrated, SparseCoefficients, SolvedClassifier, HasCost):
             stops.update(of_folds)
 
         self.calibration_, solver = None, choose.solve_pairs if self._pairwise else choose.solve
-        solution = self._solve(problem, solver, then if self._wants_probabilities() else None)
+        solution = self._solve(rows, problem, solver, then if self._wants_probabilities() else None)
         return solution, stops | {solution.stop}
 
     def _probabilities(self, X: ArrayLike, calibration: Calibration) -> np.ndarray:

@@ -7,10 +7,10 @@ from sklearn.utils import column_or_1d
 
 from widemargin.models.linear import parameters as common
 from widemargin.models.linear.base import LinearRegressor, costs_of
+from widemargin.models.rows import rows_of
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import HasCost, declared
-from widemargin.protocol.inputs import check_features, check_sample_weight, check_targets
 from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.solvers.linear.losses import Loss
 from widemargin.solvers.linear.problem import LinearProblem
@@ -55,18 +55,18 @@ class LinearSVR(LinearRegressor, HasCost):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and one target per row."""
-        with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
-            X = check_features(self, X, reset=True)
-            y = column_or_1d(check_targets(y, X.shape[0]), warn=True)
+        with self._checked_fit():
+            rows = rows_of(self, X, y, sample_weight)
+            y, weights = rows.targets()
             problem = LinearProblem(
-                X,
-                y[:, None],
-                costs_of(self.C, check_sample_weight(sample_weight, len(y))),
+                rows.X,
+                column_or_1d(y, warn=True)[:, None],
+                costs_of(self.C, weights),
                 _LOSSES[self.loss],
                 epsilon=float(self.epsilon),
                 **self._intercept(penalized=True),
             )
-            solution = self._solve(problem)
+            solution = self._solve(rows, problem)
             self.coef_, self.n_iter_ = solution.coef[0], solution.iterations
             self.intercept_ = solution.intercept if self.fit_intercept else 0.0
         warn_if_stopped(self, [solution.stop], solution.certificate)

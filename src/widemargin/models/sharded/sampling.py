@@ -67,13 +67,15 @@ def draw(
     positions, firsts = np.sort(leaders.positions), {n: start[0] for n, start in starts.items()}
     found = source.total(functools.partial(_take, weighing, firsts, positions))
     _, X, y, weights = zip(*sorted(found, key=lambda part: part[0]), strict=True)
-    return Sample(positions, stacked(X), np.concatenate(y), np.concatenate(weights))
+    return Sample(positions, _stacked(X), np.concatenate(y), np.concatenate(weights))
 
 
-def stacked(parts: Any) -> Any:
-    if any(map(sp.issparse, parts)):
-        return sp.vstack([sp.csr_matrix(part) for part in parts], "csr")
-    return np.concatenate(parts)
+def _stacked(parts: tuple[Matrix, ...]) -> Matrix:
+    if not any(map(sp.issparse, parts)):
+        return np.concatenate(parts)
+    X = sp.vstack([sp.csr_matrix(part) for part in parts], "csr")
+    X.sum_duplicates()
+    return X
 
 
 def _count(weighing: ClassWeights, shard: Shard) -> list[tuple[int, int]]:

@@ -23,15 +23,15 @@ from widemargin.models.on_device import (
     predicting_device,
     training_matrix,
 )
+from widemargin.models.rows import Rows, rows_of
 from widemargin.models.svm.fits import Fit, fit_outputs
-from widemargin.models.svm.landmarks import LandmarkFit, LandmarkProblem
 from widemargin.models.svm.scores import Scorer, linear_weights
 from widemargin.protocol.abilities import shape_of
 from widemargin.protocol.estimator import Certified, HasCost
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, cache, fitted, saved
-from widemargin.protocol.types import ArrayLike, Samples
+from widemargin.protocol.types import ArrayLike, Samples, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import cache_budget, require_table
 from widemargin.runtime.progress import Monitor
@@ -91,21 +91,22 @@ class SupportVectorMachine(KernelEstimator, Certified):
         return "certificate_" in vars(self)
 
     @contextlib.contextmanager
-    def _fitting(self, X: ArrayLike) -> Iterator[tuple[Kernel, Samples, Monitor]]:
-        """Around a fit: gives the kernel, the checked samples and the running clock."""
+    def _fitting(
+        self, X: ArrayLike, y: ArrayLike | None, sample_weight: Weights
+    ) -> Iterator[tuple[Kernel, Rows, Monitor]]:
+        """Around a fit: gives the kernel, the checked rows and the running clock."""
         kernel = self._checked_kernel()
-        check_device(self, kernel)
-        with (
-            unchanged_on_failure(self),
-            self._monitored() as monitor,
-            contextlib.nullcontext() if kernel.takes_objects else single_threaded_blas(),
-        ):
-            yield kernel, self._checked_samples(kernel, X, reset=True), monitor
+        blas = contextlib.nullcontext if kernel.takes_objects else single_threaded_blas
+        with unchanged_on_failure(self):
+            rows = rows_of(self, X, y, sample_weight, kernel)
+            check_device(self, kernel)
+            with self._monitored() as monitor, blas():
+                yield kernel, rows, monitor
 
     def _solve(
         self,
         kernel: Kernel,
-        X: Samples,
+        rows: Rows,
         sample_weight: np.ndarray,
         costs: np.ndarray,
         monitor: Monitor,
@@ -118,7 +119,7 @@ class SupportVectorMachine(KernelEstimator, Certified):
         `may_centre` says that the intercept is free and the coefficients sum to zero. A linear
         kernel is then centred, which spares it cancellation.
         """
-        threads = 1 if kernel.takes_objects else self._threads
+        X, threads = rows.X, 1 if kernel.takes_objects else self._threads
         kernel = kernel.resolved(X, sample_weight, threads)
         centre = CentredLinear.centre(X) if may_centre and isinstance(kernel, Linear) else None
         matrix = training_matrix(self, kernel if centre is None else CentredLinear(centre), X)
@@ -127,37 +128,10 @@ class SupportVectorMachine(KernelEstimator, Certified):
             budget, threads = matrix.budget(self.cache_size), min(effort.threads, MOST_THREADS)
             effort = dataclasses.replace(effort, cache_bytes=budget, threads=threads)
         fit = fit_on(matrix, effort)
-        self._keep(kernel, X, fit, np.zeros(len(costs), np.intp) if codes is None else codes)
+        self._keep(kernel, rows, fit, np.zeros(len(costs), np.intp) if codes is None else codes)
         if centre is not None:
             self.intercept_ -= np.ravel(to_dense(self.coef_ @ centre.T))
         return fit
-
-    def _solve_on_landmarks(
-        self,
-        kernel: Kernel,
-        X: Samples,
-        y: np.ndarray,
-        sample_weight: np.ndarray,
-        weights: np.ndarray,
-        monitor: Monitor,
-        solve: Callable[[LandmarkProblem], LandmarkFit],
-    ) -> LandmarkFit:
-        """As `_solve`. `y` holds class codes or targets, and `weights` includes class weights."""
-        costs = self._costs(weights)
-        threads = 1 if kernel.takes_objects else self._threads
-        if self._shards is None:
-            kernel = kernel.resolved(X, sample_weight, threads)
-            landmarks = Landmarks.chosen(self, kernel, X, y, weights, threads, monitor)
-        else:
-            landmarks = self._shards.landmarks(self, kernel, y, threads, monitor)
-            kernel = landmarks.basis.kernel
-        found = solve(LandmarkProblem(self, landmarks, X, costs, threads))
-        has_classes = is_classifier(self)
-        codes = y if has_classes else np.zeros(len(y), np.intp)
-        self._keep(kernel, X, found.fit, codes, landmarks.positions)
-        spread = 1.0 if has_classes else y[weights > 0].std()
-        self._precision = landmarks.precision_to_predict(found.fit.coef, spread)
-        return found
 
     def _is_on_landmarks(self) -> bool:
         return self.__sklearn_is_fitted__() and self.certificate_.problem == "landmarks"
@@ -229,28 +203,39 @@ class SupportVectorMachine(KernelEstimator, Certified):
     def _keep(
         self,
         kernel: Kernel,
-        X: Samples,
+        rows: Rows,
         fit: Fit,
         codes: np.ndarray,
-        rows: np.ndarray | None = None,
+        landmarks: Landmarks | None = None,
     ) -> None:
-        """`rows` are those that `fit.coef` has columns for, if not all."""
-        used = np.flatnonzero(fit.coef.any(axis=0))
-        support = used if rows is None else rows[used]
-        order = np.lexsort((support, codes[support]))
-        support, coef = support[order], np.ascontiguousarray(fit.coef[:, used[order]])
-        self.kernel_ = kernel
-        self.support_ = support.astype(np.int32)
-        self.n_support_ = np.bincount(codes[support], minlength=codes.max() + 1).astype(np.int32)
+        """`fit.coef` has a column for each of the `landmarks`, or without them for each row."""
+        X, used = rows.X, np.flatnonzero(fit.coef.any(axis=0))
+        if landmarks is None:
+            support, own = used, codes[used]
+        else:
+            X = X if isinstance(kernel, Precomputed) else landmarks.basis.landmarks
+            support = landmarks.positions[used]
+            own = landmarks.y[used] if is_classifier(self) else np.zeros_like(used)
+        order = np.lexsort((support, own))
+        used, support = used[order], support[order]
+        coef = np.ascontiguousarray(fit.coef[:, used])
+        self.kernel_, self.shape_fit_ = kernel, rows.shape
+        self.support_ = support.astype(np.int32 if self.shape_fit_[0] < 2**31 else np.int64)
+        self.n_support_ = np.bincount(own, minlength=codes.max() + 1).astype(np.int32)
         self.dual_coef_ = type(X)(coef) if issparse(X) else coef
         self.intercept_ = fit.intercepts
-        self.shape_fit_ = shape_of(X) or (len(codes),)
         self.certificate_ = Certificate.combined(fit.certificates)
         self._keep_iterations(np.minimum(fit.iterations, np.iinfo(np.int32).max).astype(np.int32))
-        self._vectors = support if isinstance(kernel, Precomputed) else take_rows(X, support)
+        self._vectors = support if isinstance(kernel, Precomputed) else take_rows(X, used)
         self._precision = max(part.precision for part in fit.certificates)
         self._fitted_C = self._cost()
         self._scorers = {}
+
+    def _keep_landmarks(
+        self, landmarks: Landmarks, rows: Rows, fit: Fit, codes: np.ndarray, spread: float
+    ) -> None:
+        self._keep(landmarks.basis.kernel, rows, fit, codes, landmarks)
+        self._precision = landmarks.precision_to_predict(fit.coef, spread)
 
     def _keep_iterations(self, iterations: np.ndarray) -> None:
         self.n_iter_ = int(iterations[0])

@@ -8,23 +8,22 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.copies import find_copies
 from widemargin.kernels.equal_rows import merged, within_classes
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration
-from widemargin.models.sharded.shards import standing_in
+from widemargin.models.rows import Rows
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.svm.fits import Fit
-from widemargin.models.svm.landmarks import margin_guess
+from widemargin.models.svm.landmarks import LandmarkProblem, margin_guess
 from widemargin.models.svm.probabilities import Calibrator
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.inputs import Labels, check_labels
+from widemargin.protocol.inputs import Labels
 from widemargin.protocol.kernel_estimator import wants_landmarks
 from widemargin.protocol.partitions import by_partition
 from widemargin.protocol.state import SavedState, saved
-from widemargin.protocol.types import ArrayLike, Samples, Weights
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.memory import require_class_tables, require_memory
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.folds import deal_folds
@@ -41,13 +40,10 @@ class SupportVectorClassifier(Calibrated, SupportVectorMachine, ABC):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit the model. A row of weight 2 counts as two rows."""
-        with (
-            standing_in(self, X, y, sample_weight) as (X, y, sample_weight),
-            self._fitting(X) as (kernel, X, monitor),
-        ):
-            labels = check_labels(y, row_count(X), sample_weight, self.class_weight)
+        with self._fitting(X, y, sample_weight) as (kernel, rows, monitor):
+            labels = rows.labels(self.class_weight)
             solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
-            fit = solve(kernel, X, labels, monitor)
+            fit = solve(kernel, rows, labels, monitor)
             self._is_pairwise = len(labels.classes) > 2 and self._is_one_vs_one()
             self.classes_, self.class_weight_ = labels.classes, labels.class_weight
             self.class_prior_ = labels.frequencies
@@ -90,7 +86,7 @@ class SupportVectorClassifier(Calibrated, SupportVectorMachine, ABC):
             raise AttributeError("margin_ is only available for two classes")
         return np.inf if self._squared_norm <= 0 else self._squared_norm**-0.5
 
-    def _fit_exactly(self, kernel: Kernel, X: Samples, labels: Labels, monitor: Monitor) -> Fit:
+    def _fit_exactly(self, kernel: Kernel, rows: Rows, labels: Labels, monitor: Monitor) -> Fit:
         count, costs = len(labels.classes), self._costs(labels.weights)
         pairwise = count > 2 and self._is_one_vs_one()
         lines = count - 1 if pairwise or count == 2 else count
@@ -102,8 +98,8 @@ class SupportVectorClassifier(Calibrated, SupportVectorMachine, ABC):
         is_warm = self.warm_start and self.__sklearn_is_fitted__()
         if is_warm and np.array_equal(self.classes_, labels.classes):
             guess = self._earlier_coef((lines, len(costs)))
-            if self._starts_from_landmarks(X) and self._is_pairwise == pairwise:
-                guess = margin_guess(self, X, labels.codes, costs)
+            if self._starts_from_landmarks(rows.X) and self._is_pairwise == pairwise:
+                guess = margin_guess(self, rows.X, labels.codes, costs)
         # scikit-learn turns a two-class model round, so that its score favours the second.
         sign = -1.0 if count == 2 else 1.0
 
@@ -116,17 +112,16 @@ class SupportVectorClassifier(Calibrated, SupportVectorMachine, ABC):
 
         self._is_pairwise = pairwise
         return self._solve(
-            kernel, X, labels.sample_weight, costs, monitor, fit_on,
+            kernel, rows, labels.sample_weight, costs, monitor, fit_on,
             labels.codes, self._has_free_intercept(),
         )  # fmt: skip
 
     def _fit_on_landmarks(
-        self, kernel: Kernel, X: Samples, labels: Labels, monitor: Monitor
+        self, kernel: Kernel, rows: Rows, labels: Labels, monitor: Monitor
     ) -> Fit:
-        fit, self.calibration_ = self._solve_on_landmarks(
-            kernel, X, labels.codes, labels.sample_weight, labels.weights, monitor,
-            lambda problem: problem.classify(labels, monitor),
-        )  # fmt: skip
+        problem = LandmarkProblem(self, kernel, rows, labels.codes, labels.weights, monitor)
+        fit, self.calibration_ = problem.classify(labels)
+        self._keep_landmarks(problem.landmarks, rows, fit, labels.codes, 1.0)
         return fit
 
     @abstractmethod

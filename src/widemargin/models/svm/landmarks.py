@@ -7,11 +7,11 @@ in place of LIBSVM's layout.
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
 
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.copies import find_copies
 from widemargin.kernels.external import take_rows
@@ -19,6 +19,7 @@ from widemargin.models.calibration import Calibration
 from widemargin.models.landmarks import Landmarks, seed_of
 from widemargin.models.linear.base import NEVER
 from widemargin.models.linear.probabilities import calibrate
+from widemargin.models.rows import InMemory, Rows
 from widemargin.models.svm.fits import Fit
 from widemargin.models.voting import class_pairs
 from widemargin.protocol.inputs import Labels
@@ -38,40 +39,38 @@ _MOST_BY_DEFAULT = 2 << 30
 _MARGIN_WIDTH = 0.02  # within which a row is taken to be on the margin
 
 
-class LandmarkFit(NamedTuple):
-    """`fit.coef` has a column for each landmark."""
-
-    fit: Fit
-    calibration: Calibration | None = None
-
-
 class LandmarkProblem:
-    """One fit of `model`, an `SVC` or an `SVR`."""
+    """One fit of `model`, an `SVC` or an `SVR`. Its `coef` has a column for each landmark."""
 
     def __init__(
         self,
         model: KernelEstimator,
-        landmarks: Landmarks,
-        X: Samples,
-        costs: np.ndarray,
-        threads: int,
+        kernel: Kernel,
+        rows: Rows,
+        y: np.ndarray,
+        weights: np.ndarray,
+        monitor: Monitor,
     ) -> None:
-        self._model, self._landmarks, self._costs, self._threads = model, landmarks, costs, threads
-        memory = cache_budget(model.cache_size, _MOST_BY_DEFAULT)
-        memory = memory if model._shards is None else 0  # a stand-in's features go unused
-        types = np.dtype(landmarks.precision), np.dtype(landmarks.storage)
-        self._X, rows = X, np.arange(len(costs))
-        self._features = Features(landmarks.basis, X, rows, *types, memory, threads)
+        """`y` holds class codes or targets, and `weights` includes the class weights."""
+        self._model, self._rows, self._monitor = model, rows, monitor
+        self._X, self._costs = rows.X, model._costs(weights)
+        self._threads = threads = 1 if kernel.takes_objects else model._threads
+        self.landmarks = found = Landmarks.chosen(model, kernel, rows, y, weights, threads, monitor)
+        if isinstance(rows, InMemory):  # shards make their features anew in each round
+            memory = cache_budget(model.cache_size, _MOST_BY_DEFAULT)
+            types = np.dtype(found.precision), np.dtype(found.storage)
+            self._X = Features(found.basis, rows.X, np.arange(len(y)), *types, memory, threads)[:]
 
-    def regress(self, targets: np.ndarray, monitor: Monitor) -> LandmarkFit:
+    def regress(self, targets: np.ndarray) -> Fit:
         model, loss = self._model, Loss.EPSILON_INSENSITIVE
         problem = LinearProblem(
-            self._features[:], targets[:, None], self._costs[:, None], loss, epsilon=model.epsilon
+            self._X, targets[:, None], self._costs[:, None], loss, epsilon=model.epsilon
         )
-        effort = self._effort(min(model.tol, 1e-3), 1, monitor)  # a larger one is in y's units
-        return LandmarkFit(self._as_fit(self._solve(problem, effort), problem, set()))
+        effort = self._effort(min(model.tol, 1e-3), 1)  # a larger one is in y's units
+        solution = self._rows.solve(problem, effort, choose.solve, self.landmarks.basis)
+        return self._as_fit(solution, problem, set())
 
-    def classify(self, labels: Labels, monitor: Monitor) -> LandmarkFit:
+    def classify(self, labels: Labels) -> tuple[Fit, Calibration | None]:
         """With two classes, the one output is positive for the second."""
         model, count = self._model, len(labels.classes)
         present = np.bincount(labels.codes, self._costs, count) > 0
@@ -82,11 +81,12 @@ class LandmarkProblem:
             sides = present[class_pairs(count)]
             posed, intercepts = sides.all(axis=1), sides @ np.array([1.0, -1.0])
         outputs = int(posed.sum()) if is_pairwise else problem.targets.shape[1]
-        effort = self._effort(model.tol, outputs, monitor)
-        solution = self._solve(problem, effort, is_pairwise)
+        effort = self._effort(model.tol, outputs)
+        solver = choose.solve_pairs if is_pairwise else choose.solve
+        solution = self._rows.solve(problem, effort, solver, self.landmarks.basis)
         calibration, stops = None, set[Stop]()
         if model._wants_probabilities():
-            firsts = find_copies(self._X, labels.weights, self._landmarks.basis.kernel)
+            firsts = find_copies(self._rows.X, labels.weights, self.landmarks.basis.kernel)
             calibration, stops = calibrate(
                 problem, solution, effort, labels, firsts, is_pairwise, seed_of(model)
             )
@@ -96,22 +96,17 @@ class LandmarkProblem:
                 coef, intercepts = (x[1:] - x[:1] for x in (fit.coef, fit.intercepts))
                 norm = float(np.square(solution.coef[1] - solution.coef[0]).sum())
                 fit = Fit(coef, intercepts, fit.iterations[:1], *fit[3:5], norm, fit.scores)
-            return LandmarkFit(fit, calibration)
+            return fit, calibration
         coef = np.zeros((len(posed), fit.coef.shape[1]))
         signs = np.array([-1.0, 1.0]) if outputs < np.count_nonzero(posed) else np.ones(outputs)
         coef[posed], intercepts[posed] = signs[:, None] * fit.coef, signs * fit.intercepts
         iterations = posed * solution.iterations
-        return LandmarkFit(Fit(coef, intercepts, iterations, *fit[3:]), calibration)
-
-    def _solve(self, problem: LinearProblem, effort: Effort, pairs: bool = False) -> Solution:
-        if self._model._shards is not None:
-            return self._model._shards.solve(problem, effort, pairs)
-        return (choose.solve_pairs if pairs else choose.solve)(problem, effort)
+        return Fit(coef, intercepts, iterations, *fit[3:]), calibration
 
     def _classification(
         self, codes: np.ndarray, present: np.ndarray, is_pairwise: bool
     ) -> LinearProblem:
-        model, X = self._model, self._features[:]
+        model, X = self._model, self._X
         is_joint = model.multi_class == "crammer_singer"
         if isinstance(X, Features) and (is_joint or math.isinf(model.C)):
             culprit = "multi_class='crammer_singer'" if is_joint else "C=inf"
@@ -132,13 +127,13 @@ class LandmarkProblem:
             intercept=intercept if model.fit_intercept else Intercept.NONE,
         )
 
-    def _effort(self, tol: float, outputs: int, monitor: Monitor) -> Effort:
+    def _effort(self, tol: float, outputs: int) -> Effort:
         limit = None if self._model.max_iter == -1 else int(self._model.max_iter)
-        return Effort(_GAP_PER_TOL * tol, limit, self._threads, monitor, self._start(outputs))
+        return Effort(_GAP_PER_TOL * tol, limit, self._threads, self._monitor, self._start(outputs))
 
     def _start(self, outputs: int) -> Solution | None:
         """Under `warm_start`, the last fit, if it had these landmarks and this kernel."""
-        model, (basis, positions, _, _) = self._model, self._landmarks
+        model, (basis, positions, *_) = self._model, self.landmarks
         if not (model.warm_start and model._is_on_landmarks() and model.kernel_ == basis.kernel):
             return None
         if model.dual_coef_.shape[0] != outputs or (model.intercept_ == NEVER).any():
@@ -151,10 +146,10 @@ class LandmarkProblem:
         return Solution(basis.weights(coef), intercepts, model.certificate_, 0, Stop.CONVERGED)
 
     def _as_fit(self, solution: Solution, problem: LinearProblem, stops: set[Stop]) -> Fit:
-        precision = "float64" if isinstance(problem.X, Features) else self._landmarks.storage
+        precision = "float64" if isinstance(problem.X, Features) else self.landmarks.storage
         proof = dataclasses.replace(solution.certificate, precision=precision, problem="landmarks")
         return Fit(
-            self._landmarks.basis.coefficients(solution.coef),
+            self.landmarks.basis.coefficients(solution.coef),
             np.array(solution.intercept),
             np.full(len(solution.coef), solution.iterations),
             [proof],

@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.svm import parameters as common
 from widemargin.models.svm.base import SupportVectorMachine
@@ -53,14 +52,14 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: Weights = None) -> Self:
         """Fit the model. `y` is ignored, and a row of weight 2 counts as two rows."""
-        with self._fitting(X) as (kernel, X, monitor):
-            weights = self._costs(check_sample_weight(sample_weight, row_count(X)))
+        with self._fitting(X, y, sample_weight) as (kernel, rows, monitor):
+            weights = self._costs(check_sample_weight(sample_weight, rows.shape[0]))
 
-            def reduce(matrix: KernelMatrix, rows: np.ndarray, guess: Guess | None) -> Reduction:
-                return reductions.one_class(matrix, rows, weights[rows], guess, nu=float(self.nu))
+            def reduce(matrix: KernelMatrix, used: np.ndarray, guess: Guess | None) -> Reduction:
+                return reductions.one_class(matrix, used, weights[used], guess, nu=float(self.nu))
 
             fit = self._solve(
-                kernel, X, weights, weights, monitor,
+                kernel, rows, weights, weights, monitor,
                 lambda matrix, effort: self._fit_one_output(matrix, effort, weights, reduce),
                 may_centre=False,
             )  # fmt: skip

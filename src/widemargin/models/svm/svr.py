@@ -8,21 +8,19 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from widemargin.kernels.base import Kernel
-from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
-from widemargin.models.sharded.shards import standing_in
+from widemargin.models.rows import Rows
 from widemargin.models.svm import parameters as common
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.svm.fits import Fit
-from widemargin.models.svm.landmarks import tube_guess
+from widemargin.models.svm.landmarks import LandmarkProblem, tube_guess
 from widemargin.protocol import shared
 from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import HasCost, declared
-from widemargin.protocol.inputs import check_sample_weight, check_targets
 from widemargin.protocol.kernel_estimator import TakesLandmarks, wants_landmarks
 from widemargin.protocol.partitions import by_partition
-from widemargin.protocol.types import ArrayLike, Samples, Weights
+from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.kernel import reductions
@@ -32,14 +30,13 @@ from widemargin.solvers.kernel.reductions import Guess, Reduction
 class _Regressor(RegressorMixin, SupportVectorMachine, HasCost, ABC):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit the model. A row of weight 2 counts as two rows."""
-        with (
-            standing_in(self, X, y, sample_weight) as (X, y, sample_weight),
-            self._fitting(X) as (kernel, X, monitor),
-        ):
-            targets = _checked_targets(y, row_count(X))
-            weights = check_sample_weight(sample_weight, len(targets))
+        with self._fitting(X, y, sample_weight) as (kernel, rows, monitor):
+            y, weights = rows.targets()
+            targets = column_or_1d(y, warn=True)
+            if np.abs(targets).max() > 1e100:
+                raise InputError("y holds a value beyond 1e100. Rescale the target.")
             solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly
-            fit = solve(kernel, X, targets, weights, monitor)
+            fit = solve(kernel, rows, targets, weights, monitor)
         warn_if_stopped(self, fit.stops, self.certificate_)
         return self
 
@@ -49,28 +46,28 @@ class _Regressor(RegressorMixin, SupportVectorMachine, HasCost, ABC):
         return self._evaluate(X, lambda scores: scores[:, 0])
 
     def _fit_exactly(
-        self, kernel: Kernel, X: Samples, targets: np.ndarray, weights: np.ndarray, monitor: Monitor
+        self, kernel: Kernel, rows: Rows, targets: np.ndarray, weights: np.ndarray, monitor: Monitor
     ) -> Fit:
         costs, tube, start = self._costs(weights), self._tube(), None
-        if self._starts_from_landmarks(X):
-            scores = self._scorer().evaluate(X, np.ravel, self._threads)
+        if self._starts_from_landmarks(rows.X):
+            scores = self._scorer().evaluate(rows.X, np.ravel, self._threads)
             start = tube_guess(targets - scores, tube["epsilon"], costs)[None]
 
-        def reduce(matrix: KernelMatrix, rows: np.ndarray, guess: Guess | None) -> Reduction:
-            return reductions.regressor(matrix, rows, targets[rows], costs[rows], guess, **tube)
+        def reduce(matrix: KernelMatrix, used: np.ndarray, guess: Guess | None) -> Reduction:
+            return reductions.regressor(matrix, used, targets[used], costs[used], guess, **tube)
 
         return self._solve(
-            kernel, X, weights, costs, monitor,
+            kernel, rows, weights, costs, monitor,
             lambda matrix, effort: self._fit_one_output(matrix, effort, costs, reduce, start),
         )  # fmt: skip
 
     def _fit_on_landmarks(
-        self, kernel: Kernel, X: Samples, targets: np.ndarray, weights: np.ndarray, monitor: Monitor
+        self, kernel: Kernel, rows: Rows, targets: np.ndarray, weights: np.ndarray, monitor: Monitor
     ) -> Fit:
-        return self._solve_on_landmarks(
-            kernel, X, targets, weights, weights, monitor,
-            lambda problem: problem.regress(targets, monitor),
-        ).fit  # fmt: skip
+        problem = LandmarkProblem(self, kernel, rows, targets, weights, monitor)
+        fit, spread = problem.regress(targets), targets[weights > 0].std()
+        self._keep_landmarks(problem.landmarks, rows, fit, np.zeros(1, np.intp), spread)
+        return fit
 
     @abstractmethod
     def _tube(self) -> dict[str, float]:
@@ -150,10 +147,3 @@ class NuSVR(_Regressor):
 
     def _tube(self) -> dict[str, float]:
         return {"nu": float(self.nu)}
-
-
-def _checked_targets(y: ArrayLike, n_rows: int) -> np.ndarray:
-    targets = column_or_1d(check_targets(y, n_rows), warn=True)
-    if np.abs(targets).max() > 1e100:
-        raise InputError("y holds a value beyond 1e100. Rescale the target.")
-    return targets
