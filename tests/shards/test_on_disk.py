@@ -69,6 +69,21 @@ def test_threads_change_nothing_and_a_warm_start_saves_steps():
     assert one.fit(rows, y).n_iter_ < three.n_iter_
 
 
+def test_a_warm_start_on_landmarks_saves_steps():
+    rows, y = on_disk(X), TARGETS["two"]
+    model = wm.SVC(n_landmarks=20, loss="squared_hinge", warm_start=True)
+    cold = model.fit(rows, y).n_iter_
+    assert model.fit(rows, y).n_iter_ < cold
+    assert_same_fit(model, X, y)
+
+
+@pytest.mark.parametrize("model", [wm.LogisticRegression(), wm.SVC(n_landmarks=20)])
+def test_a_class_without_weight_keeps_its_place(model):
+    y = TARGETS["three"]
+    weights = WEIGHTS * (y != 1)
+    assert_same_fit(clone(model).fit(on_disk(X), y, weights), X, y, weights)
+
+
 @pytest.mark.parametrize(
     ("model", "named"),
     [
@@ -97,6 +112,7 @@ def test_what_cannot_work_is_refused_by_name(model, named):
         ((X, TARGETS["two"][1:]), "1,500 rows"),
         ((X, np.where(X[:, 0] > 2, None, TARGETS["two"])), "missing"),
         ((X, np.zeros(1500)), "one class"),
+        ((X, TARGETS["two"], TARGETS["two"] == "yes"), "one class at most"),
         ((X, TARGETS["two"], -WEIGHTS), "not negative"),
     ],
 )
