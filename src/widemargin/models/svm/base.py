@@ -96,10 +96,10 @@ class SupportVectorMachine(KernelEstimator, Certified):
     ) -> Iterator[tuple[Kernel, Rows, Monitor]]:
         """Around a fit: gives the kernel, the checked rows and the running clock."""
         kernel = self._checked_kernel()
+        check_device(self, kernel)
         blas = contextlib.nullcontext if kernel.takes_objects else single_threaded_blas
         with unchanged_on_failure(self):
             rows = rows_of(self, X, y, sample_weight, kernel)
-            check_device(self, kernel)
             with self._monitored() as monitor, blas():
                 yield kernel, rows, monitor
 
