@@ -24,7 +24,6 @@ class Inverse:
 
     def __init__(self, hessians: np.ndarray, stiffness: np.ndarray, ridge: np.ndarray) -> None:
         self.is_faithful = hessians.ndim == 3
-        self._places = np.arange(len(ridge)) % len(hessians)
         self._factors = [
             self._factorised(hessian * scale, own)
             for hessian, scale, own in zip(hessians, stiffness, ridge, strict=False)
@@ -32,8 +31,8 @@ class Inverse:
 
     def times(self, rows: np.ndarray, live: Live = slice(None)) -> np.ndarray:
         """`live` says whose rows they are."""
-        result = np.empty_like(rows)
-        for place, k in enumerate(self._places[live]):
+        result, count = np.empty_like(rows), len(self._factors)
+        for place, k in enumerate(np.arange(count)[live] if count > 1 else [0] * len(rows)):
             factor, row = self._factors[k], rows[place]
             result[place] = row / factor if factor.ndim == 1 else lapack.solve(factor, row[None])
         return result
