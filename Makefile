@@ -6,7 +6,7 @@ PINS ?= constraints.txt
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PINS:%=-c %)
 DEMO := build/demo
 
-.PHONY: demo test test-oldest test-newest lint fuzz clean
+.PHONY: demo test test-oldest test-newest lint docs fuzz clean
 
 demo: $(VENV)/.installed
 	mkdir -p $(DEMO)
@@ -37,6 +37,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Sphinx reads a copy of the pages, among which docs/site/conf.py writes the API reference.
+docs: $(VENV)/.installed-docs
+	rm -rf build/pages build/site
+	mkdir -p build/pages
+	cp -R README.md CHANGELOG.md LICENSE docs examples build/pages
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs/site \
+		--doctree-dir build/pages/.doctrees build/pages build/site
+	cp build/site/README.html build/site/index.html
+
 fuzz: $(VENV)/.installed-dev
 	for target in svmlight model libsvm; do $(BIN)/python -m tests.fuzz $$target || exit; done
 
@@ -54,4 +63,8 @@ $(VENV)/.installed: $(VENV)/.created pyproject.toml $(PINS)
 
 $(VENV)/.installed-dev: $(VENV)/.created pyproject.toml $(PINS)
 	$(INSTALL) -e '.[dev]'
+	@touch $(VENV)/.installed $@
+
+$(VENV)/.installed-docs: $(VENV)/.created pyproject.toml $(PINS)
+	$(INSTALL) -e '.[docs]'
 	@touch $(VENV)/.installed $@

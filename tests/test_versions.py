@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 ROOT = Path(__file__).parent.parent
-UNTESTED_EXTRAS = {"dev", "backbone"}  # the tools themselves, and what they leave out
+UNTESTED_EXTRAS = {"dev", "docs", "backbone"}  # the tools themselves, and what they leave out
 
 
 def declared():
