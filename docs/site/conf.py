@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from docutils import nodes
+from docutils.parsers.rst import roles
 from sphinx.application import Sphinx
 
 import widemargin as wm
@@ -19,9 +21,11 @@ root_doc = "README"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3
 highlight_language = "python"
+smartquotes = False  # it would bend the quotes of values such as 'auto'
 toc_object_entries_show_parents = "hide"
 
 default_role = "literal"
+napoleon_use_rtype = False
 autodoc_typehints = "none"  # the docstrings give the types in words
 napoleon_custom_sections = [("Attributes", "params_style")]
 suppress_warnings = ["ref.ref", "ref.term"]  # inherited docstrings cite scikit-learn's own site
@@ -43,31 +47,30 @@ def public_names(module: object = wm) -> Iterator[tuple[str, object]]:
             yield f"{module.__name__}.{name}", value
 
 
-def is_method(cls: type, name: str) -> bool:
-    """One that a user calls, which scikit-learn's routing of metadata is not."""
-    is_routing = re.fullmatch(r"set_\w+_request|get_metadata_routing", name)
-    value = inspect.getattr_static(cls, name)
-    return name[0] != "_" and name[-1] != "_" and not is_routing and is_function(value)
-
-
-def is_function(value: object) -> bool:
-    """Also one that only some instances offer, such as `predict_proba`."""
-    return inspect.isroutine(value) and not isinstance(value, property)
+def methods(cls: type) -> list[str]:
+    """Those that a user calls, without scikit-learn's routing of metadata or all of an array's."""
+    owners = [base for base in cls.__mro__ if base.__module__.startswith(("widemargin", "sklearn"))]
+    return sorted(
+        {
+            name
+            for base in owners
+            for name, value in vars(base).items()
+            if inspect.isroutine(value)  # also one that only some instances offer
+            and not re.fullmatch(r"_.*|.*_|set_\w+_request|get_metadata_routing", name)
+        }
+    )
 
 
 def write_reference(app: Sphinx) -> None:
     folder = Path(app.srcdir, "reference")
     folder.mkdir(exist_ok=True)
     for path, value in public_names():
-        name = path.rpartition(".")[2]
-        if not inspect.isclass(value):
-            body = f".. autofunction:: {path}"
-        elif issubclass(value, Exception):
-            body = f".. autoexception:: {path}"
-        else:
-            methods = ", ".join(each for each in dir(value) if is_method(value, each))
-            body = f".. autoclass:: {path}\n   :members: {methods}"
-        (folder / f"{path}.rst").write_text(f"{name}\n{'=' * len(name)}\n\n{body}\n")
+        title = path.partition(".")[2]
+        body = f".. autofunction:: {path}"
+        if inspect.isclass(value):
+            members = ", ".join(methods(value))
+            body = f".. autoclass:: {path}" + (f"\n   :members: {members}" if members else "")
+        (folder / f"{path}.rst").write_text(f"{title}\n{'=' * len(title)}\n\n{body}\n")
 
 
 def toctree(pages: list[str], caption: str = "") -> str:
@@ -86,17 +89,18 @@ def add_navigation(app: Sphinx, page: str, source: list[str]) -> None:
         pages = {path.rpartition(".")[2]: f"/reference/{path}" for path, _ in public_names()}
         for name, target in pages.items():
             source[0] = source[0].replace(f"`{name}`", f"[`{name}`]({target}.rst)")
-        source[0] += toctree([pages[name] for name in sorted(pages, key=str.lower)])
+        source[0] += toctree(sorted(pages.values(), key=lambda x: (x.count("."), x)))
 
 
 def escape_bars(app: Sphinx, *details: object) -> None:
     """In our docstrings `|x|` is a length, which reStructuredText would take for a substitution."""
     lines = details[-1]
-    text = re.sub(r"(`[^`]*`|^>>> .*|^\.\.\. .*)|\|", lambda x: x[1] or r"\|", "\n".join(lines), flags=re.M)
-    lines[:] = text.split("\n")
+    code_or_bar = re.compile(r"(`+[^`]*`+|^>>> .*(?:\n.+)*)|\|", re.M)
+    lines[:] = code_or_bar.sub(lambda found: found[1] or r"\|", "\n".join(lines)).split("\n")
 
 
 def setup(app: Sphinx) -> None:
+    roles.register_generic_role("math", nodes.literal)  # or a page would fetch MathJax
     app.connect("builder-inited", write_reference)
     app.connect("source-read", add_navigation)
     app.connect("autodoc-process-docstring", escape_bars)
