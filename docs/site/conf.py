@@ -21,7 +21,7 @@ root_doc = "README"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 myst_heading_anchors = 3
 highlight_language = "python"
-smartquotes = False  # it would bend the quotes of values such as 'auto'
+smartquotes_action = "D"  # dashes only, so that a value such as 'auto' keeps its quotes
 toc_object_entries_show_parents = "hide"
 
 default_role = "literal"
