@@ -14,7 +14,7 @@ class Family:
     """A kind of model that `--model` names.
 
     Attributes:
-        classifier, regressor: Public names of the package.
+        classifier, regressor: Public names of the package. There may be no regressor.
         hyperparameters: The parameters that decide its accuracy, which a summary always shows.
             Those that have an axis in `spaces.py` are tuned.
         tuning_rows: The most rows that cross-validation uses, to classify and to regress.

@@ -13,10 +13,7 @@ from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.runtime.types import Matrix
 
 _FURTHEST = 8  # powers beyond the coarse grid
-_COUNTS = ("n_neighbors", "min_samples_leaf", "max_leaf_nodes")
 _SCALES = ("C", "alpha", "gamma", "epsilon")
-_CHOICES = {"density": ("gaussian", "mixture", "kde", "histogram")}
-_TUNABLE = {*_COUNTS, *_SCALES, *_CHOICES, "max_features"}
 
 
 class Axis(NamedTuple):
@@ -27,6 +24,7 @@ class Axis(NamedTuple):
         coarse: The first powers to try.
         allowed: All that may be tried.
         simpler: +1 if a larger value gives a smoother model, and -1 if a smaller one does.
+        is_count: Whether the values are whole numbers.
     """
 
     name: str
@@ -34,11 +32,13 @@ class Axis(NamedTuple):
     coarse: range
     allowed: range
     simpler: int = -1
+    is_count: bool = False
+    choices: Sequence[str] = ()
 
     def value(self, power: int) -> str | float:
-        if self.name in _CHOICES:
-            return _CHOICES[self.name][power]
-        return 2**power if self.name in _COUNTS else 2.0**power
+        if self.choices:
+            return self.choices[power]
+        return 2**power if self.is_count else 2.0**power
 
     def nearest(self, power: int) -> int:
         return min(max(power, self.allowed[0]), self.allowed[-1])
@@ -47,7 +47,8 @@ class Axis(NamedTuple):
 def tunable(estimator: BaseEstimator, names: Sequence[str]) -> list[str]:
     """Those of the names that have an axis, and an effect on this estimator."""
     own = estimator.get_params(deep=False)
-    useful = (own.keys() & _TUNABLE) - ignored_by_kernel(own.get("kernel"))
+    with_axis = {*_SCALES, *(axis.name for axis in _plain_axes(0, 0))}
+    useful = (own.keys() & with_axis) - ignored_by_kernel(own.get("kernel"))
     return [name for name in names if name in useful]
 
 
@@ -66,15 +67,20 @@ def axes_for(
     """X is a sample of the rows, as the estimator will see them."""
     most = max(0, min(8, _power(len(y)) - 2))  # rows in a leaf, or neighbours
     share = -_power(X.shape[1]) // 2 if not is_regressor(estimator) else -1  # near the square root
-    axes = [
-        *(_scale_axes(estimator, names, X, y, threads) if set(names) & set(_SCALES) else ()),
-        Axis("n_neighbors", 0, range(min(6, most) + 1), range(most + 1), 1),
-        Axis("max_leaf_nodes", 4, range(2, 5, 2), range(1, 9)),
+    scales = _scale_axes(estimator, names, X, y, threads) if set(names) & set(_SCALES) else ()
+    return [axis for axis in (*scales, *_plain_axes(most, share)) if axis.name in names]
+
+
+def _plain_axes(most: int, share: int) -> list[Axis]:
+    """`most` is the power of the most rows in a leaf, and `share` that of a split's columns."""
+    rows, densities = range(most + 1), ("gaussian", "mixture", "kde", "histogram")
+    return [
+        Axis("n_neighbors", 0, rows[:7], rows, simpler=1, is_count=True),
+        Axis("max_leaf_nodes", 4, range(2, 5, 2), range(1, 9), is_count=True),
         Axis("max_features", share, range(share, share + 1), range(share - 2, 1)),
-        Axis("min_samples_leaf", 0, range(0, min(2, most) + 1, 2), range(most + 1), 1),
-        *(Axis(name, 0, range(len(c)), range(len(c))) for name, c in _CHOICES.items()),
+        Axis("min_samples_leaf", 0, rows[:3:2], rows, simpler=1, is_count=True),
+        Axis("density", 0, range(4), range(4), choices=densities),
     ]
-    return [axis for axis in axes if axis.name in names]
 
 
 def _scale_axes(
