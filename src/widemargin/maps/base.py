@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY
 from typing import Self
 
 import numpy as np
@@ -12,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.operands import has_few_digits
+from widemargin.protocol import shared
 from widemargin.protocol.bases import TransformerMixin
-from widemargin.protocol.estimator import MatrixEstimator
+from widemargin.protocol.estimator import MatrixEstimator, declared
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.state import SavedState
 from widemargin.protocol.types import ArrayLike
@@ -25,8 +27,12 @@ from widemargin.runtime.types import Matrix, Sparse
 TILE_VALUES = 1 << 17  # of a result; a tile stays in the second-level cache
 
 
+@declared
 class FeatureMap(TransformerMixin, MatrixEstimator, ABC):
     """A subclass gives `_transform` and `_names`; if it learns, also `_fit` and its fields."""
+
+    _: KW_ONLY
+    n_jobs: shared.NJobs = None
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Check the parameters, and learn what the map needs from X. y is ignored."""

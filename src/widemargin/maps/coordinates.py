@@ -1,14 +1,12 @@
 """Changes of coordinates: points to a radius and angles, and angles to points on a circle."""
 
 import math
-from dataclasses import KW_ONLY
 from typing import Annotated
 
 import numpy as np
 
 from widemargin.maps.base import FeatureMap, plain
 from widemargin.maps.circle import cosines_and_sines
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.runtime.types import Matrix
@@ -28,9 +26,6 @@ class PolarMap(FeatureMap):
     >>> wm.maps.PolarMap().fit_transform([[3, 4]]).round(2)
     array([[5.  , 0.93]])
     """
-
-    _: KW_ONLY
-    n_jobs: shared.NJobs = None
 
     def _transform(self, X: Matrix) -> np.ndarray:
         def fill(rows: Matrix, out: np.ndarray) -> None:
@@ -59,8 +54,6 @@ class AngleMap(FeatureMap):
     """
 
     period: Annotated[float, Bounds(above=0), "A full turn, such as 360 or 24 hours."] = math.tau
-    _: KW_ONLY
-    n_jobs: shared.NJobs = None
 
     def _transform(self, X: Matrix) -> np.ndarray:
         def fill(rows: Matrix, out: np.ndarray) -> None:

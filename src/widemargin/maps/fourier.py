@@ -68,7 +68,6 @@ class RandomFourierFeatures(KernelEstimator, FeatureMap):
         "For 'exp_chi2', the order of the `HomogeneousKernelMap` that comes first.",
     ] = 3
     random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
 
     random_weights_: np.ndarray = saved("weights", "The frequencies.", shape=(None, "waves"))
     random_offset_: np.ndarray = saved("offset", "A phase for each frequency.", shape=("waves",))

@@ -22,7 +22,6 @@ from widemargin.kernels.operands import check_nonnegative
 from widemargin.kernels.standard import AdditiveChi2, Intersection
 from widemargin.maps.base import TILE_VALUES, FeatureMap, new_array, plain, result_type, sparse_like
 from widemargin.maps.circle import cosines_and_sines
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds, check_choice
 from widemargin.protocol.state import SavedState, saved
@@ -122,9 +121,6 @@ class HellingerMap(_HistogramMap):
     array([[2., 3.]])
     """
 
-    _: KW_ONLY
-    n_jobs: shared.NJobs = None
-
     _per_value = 1
     _kernel_name = "Hellinger"
 
@@ -163,7 +159,6 @@ class HomogeneousKernelMap(_HistogramMap):
     step: Annotated[
         float | None, Bounds(above=0, at_most=100), "Between frequencies. None suits the order."
     ] = None
-    n_jobs: shared.NJobs = None
 
     step_: float = saved("step", "The step in use.")
     amplitudes_: np.ndarray = saved("amplitudes", "The factor of `sqrt(x)` at each frequency.")

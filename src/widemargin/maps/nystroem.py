@@ -72,7 +72,6 @@ class Nystroem(KernelEstimator, FeatureMap):
     n_components: Count = 100
     landmarks: Choice = "random"
     random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
     precision: Annotated[shared.Precision, "Of the kernel values."] = "auto"
 
     components_: Matrix = saved(

@@ -11,7 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.maps.base import TILE_VALUES, FeatureMap, new_array, plain, result_type, sparse_like
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState
@@ -51,7 +50,6 @@ class PowerMap(_Monomials):
     degree: _Degree = 2
     _: KW_ONLY
     include_bias: Annotated[bool, "Whether a column of ones comes first."] = True
-    n_jobs: shared.NJobs = None
 
     def _transform(self, X: Matrix) -> Matrix:
         (count, width), first = X.shape, int(self.include_bias)
@@ -95,7 +93,6 @@ class PolynomialMap(_Monomials):
     _: KW_ONLY
     gamma: Annotated[float, Bounds(at_least=0), "The factor of the inner product."] = 1.0
     coef0: Annotated[float, Bounds(at_least=0), "0 leaves only the monomials of `degree`."] = 1.0
-    n_jobs: shared.NJobs = None
 
     def _fit(self, X: Matrix) -> None:
         self._width()

@@ -41,7 +41,6 @@ class PrototypeDistanceMap(FeatureMap):
     _: KW_ONLY
     n_components: Count = 100
     random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
 
     prototypes_: Matrix = saved(
         "prototypes", "A row for each new feature.", shape=(None, "features"), kinds="biuf"

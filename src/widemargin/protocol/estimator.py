@@ -25,7 +25,7 @@ CLASS_PRIOR = "Each class's share of the training weight, class weights included
 
 
 class Estimator(BaseEstimator):
-    """Fitted fields are inherited. Parameters are only from a private base that declares them."""
+    """Fitted fields are inherited from every base, and parameters from those with `@declared`."""
 
     _declared: ClassVar[dict[str, Parameter]] = {}
     _fitted_fields: ClassVar[dict[str, Field]] = {}
@@ -136,14 +136,12 @@ def takes(model: object, parameter: str) -> bool:
 Declared = TypeVar("Declared", bound=type[Estimator])
 
 
-@dataclass_transform(eq_default=False, field_specifiers=(saved, fitted, cache))
+@dataclass_transform(eq_default=False, field_specifiers=(saved, fitted, cache, dataclasses.field))
 def declared(cls: Declared) -> Declared:
     """Make the constructor from the class's parameters, if it lists any, and complete its help."""
-    for base in cls.__bases__:
-        if base.__name__.startswith("_") and (given := vars(base).get("_declared")):
-            shared = {n: t for n, t in base.__annotations__.items() if n in (*given, "_")}
-            cls.__annotations__ = shared | inspect.get_annotations(cls)
-    if inspect.get_annotations(cls).keys() - cls._own_fields.keys():
+    positional, named = _annotations(cls)
+    if (positional | named).keys() - cls._own_fields.keys():
+        cls.__annotations__ = positional | {"_": dataclasses.KW_ONLY} | named
         for name in cls._own_fields:
             setattr(cls, name, dataclasses.field(init=False))
         made: Any = dataclasses.dataclass(eq=False, repr=False)(cls)
@@ -156,3 +154,20 @@ def declared(cls: Declared) -> Declared:
             delattr(cls, name)
     cls.__doc__ = with_sections(cls, cls._declared, cls._fitted_fields)
     return cls
+
+
+def _annotations(cls: type[Estimator]) -> tuple[dict[str, object], dict[str, object]]:
+    """The class's own, then its declared bases' parameters: the positional, and the keyword-only.
+
+    A dataclass would inherit them by itself, from the attributes that `declared` takes away.
+    """
+    positional: dict[str, object] = {}
+    named: dict[str, object] = {}
+    for owner in cls.__mro__:
+        group = positional
+        for name, annotation in inspect.get_annotations(owner).items():
+            if annotation is dataclasses.KW_ONLY:
+                group = named
+            elif owner is cls or name in vars(owner).get("_declared", ()):
+                group.setdefault(name, annotation)
+    return positional, named

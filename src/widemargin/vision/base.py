@@ -5,6 +5,7 @@ import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
+from dataclasses import KW_ONLY
 from numbers import Integral
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
@@ -15,7 +16,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.maps.base import new_array
-from widemargin.protocol.estimator import Estimator
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.parameters import check_threads
 from widemargin.protocol.state import SavedState, fitted, saved
@@ -43,8 +45,13 @@ _SIZES_SAMPLED = 256
 _RANGES = ("integer_range", "float_range")  # the keys of a `Brightness` in a model file
 
 
+@declared
 class ImageEstimator(Estimator):
     """Reads images on the scale that `fit` learned. Each thread holds one image at a time."""
+
+    _: KW_ONLY
+    n_jobs: shared.NJobs = None
+    verbose: shared.Verbose = False
 
     brightness_: Brightness = fitted("The scale of images that are not 8-bit.")
 
@@ -91,8 +98,13 @@ class ImageEstimator(Estimator):
         return tags
 
 
+@declared
 class ImageTransformer(TransformerMixin, ImageEstimator, ABC):
     """A subclass gives `_width` and `_describe`; if it learns, also `_fit` and its fields."""
+
+    _: KW_ONLY
+    # Only `fit` checks it, so a model that was given 2.0 afterwards still loads.
+    n_jobs: Annotated[int | None, "Threads. None is all the cores that may be used."] = None
 
     n_features_out_: int = fitted("The length of a row.")
 

@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,8 +17,11 @@ from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.external import FunctionKernel, Precomputed, take_rows
 from widemargin.kernels.on_device import DeviceMatrix, expansion_on
 from widemargin.kernels.standard import CentredLinear, Linear, Polynomial
+from widemargin.models.gram import parameters as common
 from widemargin.models.on_device import training_matrix
+from widemargin.protocol import shared
 from widemargin.protocol.abilities import is_frame, shape_of
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, cache, fitted
 from widemargin.protocol.types import ArrayLike, Samples
@@ -37,8 +41,17 @@ _MOST_BY_DEFAULT = 3 << 30
 _TILE_VALUES = 1 << 18
 
 
+@declared
 class GramModel(KernelEstimator):
     """Reads its kernel's parameters as scikit-learn's `KernelRidge` and `KernelPCA` do."""
+
+    _: KW_ONLY
+    kernel: common.Kernel = "linear"
+    gamma: common.Gamma = None
+    degree: shared.Degree = 3
+    coef0: shared.Coef0 = 1
+    kernel_params: shared.KernelParams = None
+    n_jobs: shared.NJobs = None
 
     _rows: Matrix = fitted()  # the training rows; for a precomputed kernel, their positions
     _helpers: dict[str, Any] = cache()

@@ -11,7 +11,6 @@ from widemargin.kernels.external import Precomputed
 from widemargin.kernels.induced import NeighbourSearch
 from widemargin.models.gram import parameters as common
 from widemargin.models.gram.base import GramModel
-from widemargin.protocol import shared
 from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.estimator import Classifier, declared
 from widemargin.protocol.inputs import check_labels, check_targets
@@ -34,13 +33,9 @@ class _Neighbors(GramModel):
     _: KW_ONLY
     kernel: common.Kernel = "rbf"
     gamma: common.Gamma = "scale"
-    degree: shared.Degree = 3
-    coef0: shared.Coef0 = 1
-    kernel_params: shared.KernelParams = None
     weights: Annotated[
         Literal["uniform", "distance"], "'distance' weights a neighbour by one over its distance."
     ] = "uniform"
-    n_jobs: shared.NJobs = None
 
     precision = "float64"
     _y: np.ndarray = fitted()

@@ -56,11 +56,6 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GramModel):
         int | None, Bounds(at_least=1), "None keeps all that have an eigenvalue above zero."
     ] = None
     _: KW_ONLY
-    kernel: common.Kernel = "linear"
-    gamma: common.Gamma = None
-    degree: shared.Degree = 3
-    coef0: shared.Coef0 = 1
-    kernel_params: shared.KernelParams = None
     alpha: Annotated[float, Bounds(at_least=0), "The penalty behind `inverse_transform`."] = 1.0
     fit_inverse_transform: Annotated[bool, "Also fit `inverse_transform`."] = False
     eigen_solver: Annotated[
@@ -72,7 +67,6 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, GramModel):
     remove_zero_eig: Annotated[bool, "Drop the components whose eigenvalue is zero."] = False
     random_state: common.RandomState = None
     copy_X: shared.CopyX = True
-    n_jobs: shared.NJobs = None
     cache_size: common.CacheSize = None
 
     precision = "float64"

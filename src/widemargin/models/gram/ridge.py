@@ -47,8 +47,17 @@ class Targets(NamedTuple):
     is_flat: bool
 
 
+@declared
 class RidgeModel(GramModel, Certified):
     """A subclass says what its targets are and how it finds the coefficients."""
+
+    _: KW_ONLY
+    fit_intercept: shared.FitIntercept = False
+    tol: common.Tol = 1e-6
+    cache_size: common.CacheSize = None
+    precision: shared.Precision = "auto"
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbosity = False
 
     dual_coef_: np.ndarray = saved("dual_coef", "A row for each of `X_fit_`.", shape=("rows", ...))
     intercept_: np.ndarray | float = fitted("One for each output.")
@@ -288,20 +297,8 @@ class KernelRidge(RidgeRegression, TakesLandmarks):
 
     alpha: shared.Alphas = 1
     _: KW_ONLY
-    kernel: common.Kernel = "linear"
-    gamma: common.Gamma = None
-    degree: shared.Degree = 3
-    coef0: shared.Coef0 = 1
-    kernel_params: shared.KernelParams = None
-    fit_intercept: shared.FitIntercept = False
     n_landmarks: shared.NLandmarks = None
     random_state: common.RandomState = None
-    tol: common.Tol = 1e-6
-    cache_size: common.CacheSize = None
-    precision: shared.Precision = "auto"
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbosity = False
     device: shared.Device = "cpu"
 
 
@@ -323,19 +320,7 @@ class KernelRidgeClassifier(RidgeClassification, TakesLandmarks):
 
     alpha: shared.Alphas = 1
     _: KW_ONLY
-    kernel: common.Kernel = "linear"
-    gamma: common.Gamma = None
-    degree: shared.Degree = 3
-    coef0: shared.Coef0 = 1
-    kernel_params: shared.KernelParams = None
-    fit_intercept: shared.FitIntercept = False
     class_weight: shared.ClassWeight = None
     n_landmarks: shared.NLandmarks = None
     random_state: common.RandomState = None
-    tol: common.Tol = 1e-6
-    cache_size: common.CacheSize = None
-    precision: shared.Precision = "auto"
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbosity = False
     device: shared.Device = "cpu"

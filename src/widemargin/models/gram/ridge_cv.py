@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import numpy as np
 
 from widemargin.kernels.copies import find_copies
-from widemargin.models.gram import parameters as common
 from widemargin.models.gram.ridge import RidgeClassification, RidgeModel, RidgeRegression, Targets
 from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
@@ -29,7 +28,12 @@ _Alphas = Annotated[
 _StoreResults = Annotated[bool, "Keep `cv_results_`."]
 
 
+@declared
 class _LeaveOneOut(RidgeModel):
+    alphas: _Alphas = (0.1, 1.0, 10.0)
+    _: KW_ONLY
+    store_cv_results: _StoreResults = False
+
     alpha_per_target = False
 
     alpha_: np.ndarray | float = fitted("The chosen penalty, or one for each target.")
@@ -42,7 +46,7 @@ class _LeaveOneOut(RidgeModel):
     )
 
     def _solve(self, gram: GramOperator, targets: Targets, monitor: Monitor) -> Solution:
-        alphas = np.ravel(self.alphas).astype(np.float64)
+        alphas = np.array(self.alphas, np.float64).ravel()
         if not len(alphas):
             raise InputError("alphas is empty; give at least one value above 0.")
         if gram.size < 2:
@@ -101,22 +105,8 @@ class KernelRidgeCV(_LeaveOneOut, RidgeRegression):
     0.01
     """
 
-    alphas: _Alphas = (0.1, 1.0, 10.0)
     _: KW_ONLY
-    kernel: common.Kernel = "linear"
-    gamma: common.Gamma = None
-    degree: shared.Degree = 3
-    coef0: shared.Coef0 = 1
-    kernel_params: shared.KernelParams = None
-    fit_intercept: shared.FitIntercept = False
     alpha_per_target: Annotated[bool, "Choose an alpha for each target."] = False
-    store_cv_results: _StoreResults = False
-    tol: common.Tol = 1e-6
-    cache_size: common.CacheSize = None
-    precision: shared.Precision = "auto"
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbosity = False
 
 
 @declared
@@ -135,19 +125,5 @@ class KernelRidgeClassifierCV(_LeaveOneOut, RidgeClassification):
     array([0, 1, 2])
     """
 
-    alphas: _Alphas = (0.1, 1.0, 10.0)
     _: KW_ONLY
-    kernel: common.Kernel = "linear"
-    gamma: common.Gamma = None
-    degree: shared.Degree = 3
-    coef0: shared.Coef0 = 1
-    kernel_params: shared.KernelParams = None
-    fit_intercept: shared.FitIntercept = False
     class_weight: shared.ClassWeight = None
-    store_cv_results: _StoreResults = False
-    tol: common.Tol = 1e-6
-    cache_size: common.CacheSize = None
-    precision: shared.Precision = "auto"
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbosity = False

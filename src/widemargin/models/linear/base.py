@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +12,17 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.compute.layout import to_dense
+from widemargin.models.linear import parameters as common
 from widemargin.models.sharded.posing import Data, Shards, standing_in
+from widemargin.protocol import shared
 from widemargin.protocol.bases import RegressorMixin
-from widemargin.protocol.estimator import Certified, Classifier, MatrixEstimator, WeightedClassifier
+from widemargin.protocol.estimator import (
+    Certified,
+    Classifier,
+    MatrixEstimator,
+    WeightedClassifier,
+    declared,
+)
 from widemargin.protocol.inputs import Labels, check_features
 from widemargin.protocol.parameters import check_number, is_left_out
 from widemargin.protocol.partitions import by_partition
@@ -57,11 +66,22 @@ class LinearModel(MatrixEstimator):
         return "coef_" in vars(self)
 
 
+@declared
 class SolvedModel(LinearModel, Certified):
     """A subclass's `fit` poses a `LinearProblem`, calls `_solve`, and shapes the attributes."""
 
-    _shards: Shards | None = None
-    _solver_state: object = None
+    _: KW_ONLY
+    fit_intercept: shared.FitIntercept = True
+    tol: common.Tol = 1e-4
+    max_iter: common.MaxIter = None
+    warm_start: shared.WarmStart = False
+    random_state: common.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = 0
+
+    _shards: Shards | None = field(default=None, init=False)
+    _solver_state: object = field(default=None, init=False)
 
     n_iter_: int | np.ndarray = fitted("The iterations of the slowest sub-problem.")
 

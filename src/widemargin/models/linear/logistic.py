@@ -62,17 +62,9 @@ class LogisticRegression(SparseCoefficients, SolvedClassifier, HasCost):
     alpha: Annotated[float, Bounds(at_least=0), "1 / C. Give only one of the two."] = 1.0
     l1_ratio: common.L1Ratio = 0.0
     dual: Annotated[bool | LeftOut, "A hint. The solver is chosen by the data's shape."] = False
-    tol: common.Tol = 1e-4
-    fit_intercept: shared.FitIntercept = True
     intercept_scaling: common.InterceptScaling = 1
     class_weight: shared.ClassWeight = None
-    random_state: common.RandomState = None
     solver: Annotated[_Solver, "A hint, except that 'liblinear' penalises the intercept."] = "lbfgs"
-    max_iter: common.MaxIter = None
-    verbose: shared.Verbose = 0
-    warm_start: shared.WarmStart = False
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and labels y."""

@@ -11,7 +11,6 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.models.linear import parameters as common
 from widemargin.models.linear.base import LinearRegressor, SolvedClassifier, SolvedModel, costs_of
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
@@ -40,11 +39,18 @@ _Solver = Annotated[
 _Positive = Annotated[bool, "Keep the weights at or above zero."]
 
 
+@declared
 class _LeastSquares(SolvedModel):
+    alpha: shared.Alphas = 1.0
+    _: KW_ONLY
+    positive: _Positive = False
+    solver: _Solver = "auto"
+    copy_X: shared.CopyX = True
+
     solver_: str = saved("solver", "scikit-learn's name for the nearest method.")
 
     def _least_squares(self, X: Matrix, targets: np.ndarray, weights: np.ndarray) -> Solution:
-        alphas = np.ravel(self.alpha).tolist()
+        alphas = np.asarray(self.alpha).ravel().tolist()
         if len(alphas) not in (1, targets.shape[1]):
             raise InputError(f"alpha has {len(alphas)} values for {targets.shape[1]} targets.")
         problem = LinearProblem(
@@ -96,20 +102,6 @@ class Ridge(_LeastSquares, LinearRegressor):
     array([2.])
     """
 
-    alpha: shared.Alphas = 1.0
-    _: KW_ONLY
-    fit_intercept: shared.FitIntercept = True
-    copy_X: shared.CopyX = True
-    max_iter: common.MaxIter = None
-    tol: common.Tol = 1e-4
-    solver: _Solver = "auto"
-    positive: _Positive = False
-    random_state: common.RandomState = None
-    verbose: shared.Verbose = 0
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: shared.WarmStart = False
-
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and targets y, of shape (n,) or (n, targets)."""
         with self._fitting(X, y, sample_weight) as (X, y, sample_weight):
@@ -149,20 +141,8 @@ class RidgeClassifier(_LeastSquares, SolvedClassifier):
     array([0, 1, 2])
     """
 
-    alpha: shared.Alphas = 1.0
     _: KW_ONLY
-    fit_intercept: shared.FitIntercept = True
-    copy_X: shared.CopyX = True
-    max_iter: common.MaxIter = None
-    tol: common.Tol = 1e-4
     class_weight: shared.ClassWeight = None
-    solver: _Solver = "auto"
-    positive: _Positive = False
-    random_state: common.RandomState = None
-    verbose: shared.Verbose = 0
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: shared.WarmStart = False
 
     _multilabel: bool = saved("multilabel")
 

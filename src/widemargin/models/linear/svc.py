@@ -61,20 +61,12 @@ class LinearSVC(Calibrated, SparseCoefficients, SolvedClassifier, HasCost):
     loss: shared.HingeLoss = "squared_hinge"
     _: KW_ONLY
     dual: common.Dual = "auto"
-    tol: common.Tol = 1e-4
     C: shared.CostOrHardMargin = 1.0
     multi_class: shared.MultiClass = "ovr"
-    fit_intercept: shared.FitIntercept = True
     intercept_scaling: common.InterceptScaling = 1
     penalize_intercept: shared.PenalizeIntercept = True
     class_weight: shared.ClassWeight = None
     probability: shared.Probability = False
-    verbose: shared.Verbose = 0
-    random_state: common.RandomState = None
-    max_iter: common.MaxIter = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: shared.WarmStart = False
 
     _pairwise: bool = saved("pairwise")
     _bias_weight: float = saved("bias_weight")

@@ -38,20 +38,12 @@ class LinearSVR(LinearRegressor, HasCost):
 
     _: KW_ONLY
     epsilon: shared.Epsilon = 0.0
-    tol: common.Tol = 1e-4
     C: shared.Cost = 1.0
     loss: Annotated[
         Literal["epsilon_insensitive", "squared_epsilon_insensitive"], "What a larger error costs."
     ] = "epsilon_insensitive"
-    fit_intercept: shared.FitIntercept = True
     intercept_scaling: common.InterceptScaling = 1.0
     dual: common.Dual = "auto"
-    verbose: shared.Verbose = 0
-    random_state: common.RandomState = None
-    max_iter: common.MaxIter = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: shared.WarmStart = False
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and one target per row."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
+from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,13 @@ from widemargin.models.on_device import (
     predicting_device,
     training_matrix,
 )
+from widemargin.models.svm import parameters as common
 from widemargin.models.svm.fits import Fit, fit_outputs
 from widemargin.models.svm.landmarks import LandmarkFit, LandmarkProblem
 from widemargin.models.svm.scores import Scorer, linear_weights
+from widemargin.protocol import shared
 from widemargin.protocol.abilities import shape_of
-from widemargin.protocol.estimator import Certified, HasCost
+from widemargin.protocol.estimator import Certified, HasCost, declared
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, cache, fitted, saved
@@ -42,8 +45,25 @@ from widemargin.solvers.kernel.reductions import Guess, Reduction
 from widemargin.solvers.solution import SMALL_PROBLEM, Certificate
 
 
+@declared
 class SupportVectorMachine(KernelEstimator, Certified):
     """A subclass checks its targets, and says how to fit them on a kernel matrix."""
+
+    _: KW_ONLY
+    kernel: shared.Kernel = "rbf"
+    degree: shared.Degree = 3
+    gamma: shared.Gamma = "scale"
+    coef0: shared.Coef0 = 0.0
+    shrinking: common.Shrinking = True
+    tol: common.Tol = 1e-3
+    cache_size: shared.CacheSize = None
+    max_iter: common.MaxIter = -1
+    warm_start: common.WarmStart = False
+    precision: shared.Precision = "auto"
+    device: shared.Device = "cpu"
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbosity = False
 
     _is_pairwise = False  # whether `dual_coef_` is in LIBSVM's layout for three classes or more
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY
 from typing import Self
 
 import numpy as np
@@ -15,11 +16,14 @@ from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models import voting
 from widemargin.models.calibration import Calibrated, Calibration
 from widemargin.models.sharded.posing import standing_in
+from widemargin.models.svm import parameters as common
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.svm.fits import Fit
 from widemargin.models.svm.landmarks import margin_guess
 from widemargin.models.svm.probabilities import Calibrator
+from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import Labels, check_labels
 from widemargin.protocol.kernel_estimator import wants_landmarks
 from widemargin.protocol.partitions import by_partition
@@ -34,7 +38,15 @@ from widemargin.solvers.solution import Stop
 _BYTES_PER_PAIR = 500  # of its certificate and the rest, as Python objects
 
 
+@declared
 class SupportVectorClassifier(Calibrated, SupportVectorMachine, ABC):
+    _: KW_ONLY
+    class_weight: shared.ClassWeight = None
+    probability: shared.Probability = False
+    decision_function_shape: common.DecisionShape = "ovr"
+    break_ties: common.BreakTies = True
+    random_state: common.RandomState = None
+
     class_weight_: np.ndarray = saved("class_weight", "Each class's factor.", shape=("classes",))
     _is_pairwise: bool = saved("pairwise")
     _squared_norm: float = saved("squared_norm")

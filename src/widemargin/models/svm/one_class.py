@@ -10,7 +10,6 @@ from widemargin.kernels.compute.evaluator import row_count
 from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.svm import parameters as common
 from widemargin.models.svm.base import SupportVectorMachine
-from widemargin.protocol import shared
 from widemargin.protocol.bases import OutlierMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
@@ -36,20 +35,6 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     _: KW_ONLY
     nu: common.Nu = 0.5
-    kernel: shared.Kernel = "rbf"
-    degree: shared.Degree = 3
-    gamma: shared.Gamma = "scale"
-    coef0: shared.Coef0 = 0.0
-    shrinking: common.Shrinking = True
-    tol: common.Tol = 1e-3
-    cache_size: shared.CacheSize = None
-    verbose: shared.Verbosity = False
-    max_iter: common.MaxIter = -1
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: common.WarmStart = False
-    precision: shared.Precision = "auto"
-    device: shared.Device = "cpu"
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: Weights = None) -> Self:
         """Fit the model. `y` is ignored, and a row of weight 2 counts as two rows."""

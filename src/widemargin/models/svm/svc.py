@@ -52,30 +52,11 @@ class SVC(SupportVectorClassifier, TakesLandmarks, HasCost):
 
     _: KW_ONLY
     C: shared.CostOrHardMargin = 1.0
-    kernel: shared.Kernel = "rbf"
-    degree: shared.Degree = 3
-    gamma: shared.Gamma = "scale"
-    coef0: shared.Coef0 = 0.0
-    shrinking: common.Shrinking = True
-    probability: shared.Probability = False
-    tol: common.Tol = 1e-3
-    cache_size: shared.CacheSize = None
-    class_weight: shared.ClassWeight = None
-    verbose: shared.Verbosity = False
-    max_iter: common.MaxIter = -1
-    decision_function_shape: common.DecisionShape = "ovr"
-    break_ties: common.BreakTies = True
-    random_state: common.RandomState = None
     multi_class: shared.MultiClass = "ovo"
     loss: shared.HingeLoss = "hinge"
     fit_intercept: shared.FitIntercept = True
     penalize_intercept: shared.PenalizeIntercept = False
     n_landmarks: shared.NLandmarks = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: common.WarmStart = False
-    precision: shared.Precision = "auto"
-    device: shared.Device = "cpu"
 
     def _is_one_vs_one(self) -> bool:
         return self.multi_class == "ovo"
@@ -163,25 +144,6 @@ class NuSVC(SupportVectorClassifier):
 
     _: KW_ONLY
     nu: common.Nu = 0.5
-    kernel: shared.Kernel = "rbf"
-    degree: shared.Degree = 3
-    gamma: shared.Gamma = "scale"
-    coef0: shared.Coef0 = 0.0
-    shrinking: common.Shrinking = True
-    probability: shared.Probability = False
-    tol: common.Tol = 1e-3
-    cache_size: shared.CacheSize = None
-    class_weight: shared.ClassWeight = None
-    verbose: shared.Verbosity = False
-    max_iter: common.MaxIter = -1
-    decision_function_shape: common.DecisionShape = "ovr"
-    break_ties: common.BreakTies = True
-    random_state: common.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: common.WarmStart = False
-    precision: shared.Precision = "auto"
-    device: shared.Device = "cpu"
 
     def _fit_classes(
         self,

@@ -96,22 +96,8 @@ class SVR(_Regressor, TakesLandmarks):
     _: KW_ONLY
     C: shared.Cost = 1.0
     epsilon: shared.Epsilon = 0.1
-    kernel: shared.Kernel = "rbf"
-    degree: shared.Degree = 3
-    gamma: shared.Gamma = "scale"
-    coef0: shared.Coef0 = 0.0
-    shrinking: common.Shrinking = True
-    tol: common.Tol = 1e-3
-    cache_size: shared.CacheSize = None
-    verbose: shared.Verbosity = False
-    max_iter: common.MaxIter = -1
     n_landmarks: shared.NLandmarks = None
     random_state: common.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: common.WarmStart = False
-    precision: shared.Precision = "auto"
-    device: shared.Device = "cpu"
 
     def _tube(self) -> dict[str, float]:
         return {"epsilon": float(self.epsilon)}
@@ -133,20 +119,6 @@ class NuSVR(_Regressor):
     _: KW_ONLY
     C: shared.Cost = 1.0
     nu: common.Nu = 0.5
-    kernel: shared.Kernel = "rbf"
-    degree: shared.Degree = 3
-    gamma: shared.Gamma = "scale"
-    coef0: shared.Coef0 = 0.0
-    shrinking: common.Shrinking = True
-    tol: common.Tol = 1e-3
-    cache_size: shared.CacheSize = None
-    verbose: shared.Verbosity = False
-    max_iter: common.MaxIter = -1
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: common.WarmStart = False
-    precision: shared.Precision = "auto"
-    device: shared.Device = "cpu"
 
     def _tube(self) -> dict[str, float]:
         return {"nu": float(self.nu)}

@@ -63,10 +63,6 @@ class AdaBoostClassifier(ScoredClassifier, TreeModel):
     learning_rate: Annotated[float, Bounds(above=0), "The factor of each member's vote."] = 1.0
     class_weight: shared.ClassWeight = None
     min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
-    random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbose = False
 
     estimator_weights_: np.ndarray = saved("votes", "Each member's vote.", shape=("members",))
     estimator_errors_: np.ndarray = saved("errors", "Each member's error.", shape=("members",))

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, field
 from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +14,8 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.trees.saving import export_trees, import_trees
-from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, MatrixEstimator
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, MatrixEstimator, declared
 from widemargin.protocol.inputs import (
     check_features,
     check_labels,
@@ -45,10 +47,17 @@ class TrainingRows(NamedTuple):
     width: int
 
 
+@declared
 class TreeModel(MatrixEstimator):
     """An estimator whose fitted state is mainly `_trees`."""
 
-    _kept_seeds: Sequence[int] = ()  # the earliest model files have none
+    _: KW_ONLY
+    random_state: shared.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = False
+
+    _kept_seeds: Sequence[int] = field(default=(), init=False)  # the earliest files have none
     _trees: Trees = fitted()
 
     def __sklearn_tags__(self) -> Tags:

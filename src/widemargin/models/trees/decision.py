@@ -27,8 +27,20 @@ from widemargin.solvers.trees.pruning import pruned, pruning_path
 from widemargin.solvers.trees.walk import find_leaves
 
 
+@declared
 class Averaging(TreeModel):
     """A tree or a forest: it predicts the mean of its leaves' class shares, or of their means."""
+
+    _: KW_ONLY
+    max_depth: common.MaxDepth = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
+    max_features: common.MaxFeatures = None
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    ccp_alpha: common.CcpAlpha = 0.0
+    max_bins: common.MaxBins = 255
 
     max_features_: int = saved("max_features", "The number of features drawn for each split.")
 
@@ -208,20 +220,7 @@ class DecisionTreeClassifier(AveragingClassifier, _DecisionTree):
     _: KW_ONLY
     criterion: common.Impurity = "gini"
     split: common.Split = "axis"
-    max_depth: common.MaxDepth = None
-    min_samples_split: common.MinSamplesSplit = 2
-    min_samples_leaf: common.MinSamplesLeaf = 1
-    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
-    max_features: common.MaxFeatures = None
-    max_leaf_nodes: common.MaxLeafNodes = None
-    min_impurity_decrease: common.MinImpurityDecrease = 0.0
-    ccp_alpha: common.CcpAlpha = 0.0
-    max_bins: common.MaxBins = 255
     class_weight: shared.ClassWeight = None
-    random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbose = False
 
 
 @declared
@@ -240,19 +239,6 @@ class DecisionTreeRegressor(MultiOutputMixin, RegressorMixin, _DecisionTree):
     _: KW_ONLY
     criterion: common.Variance = "squared_error"
     split: common.AxisSplit = "axis"
-    max_depth: common.MaxDepth = None
-    min_samples_split: common.MinSamplesSplit = 2
-    min_samples_leaf: common.MinSamplesLeaf = 1
-    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
-    max_features: common.MaxFeatures = None
-    max_leaf_nodes: common.MaxLeafNodes = None
-    min_impurity_decrease: common.MinImpurityDecrease = 0.0
-    ccp_alpha: common.CcpAlpha = 0.0
-    max_bins: common.MaxBins = 255
-    random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbose = False
 
 
 def tree_like(ensemble: TreeModel, kind: type[_DecisionTree]) -> _DecisionTree:

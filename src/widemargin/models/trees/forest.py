@@ -19,7 +19,6 @@ from widemargin.models.trees.decision import (
     DecisionTreeRegressor,
     tree_like,
 )
-from widemargin.protocol import shared
 from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import check_flags
@@ -52,7 +51,15 @@ class _Bootstrap:
         return np.bincount(rows, minlength=self._n_rows).astype(np.float64)
 
 
+@declared
 class _Forest(Averaging):
+    n_estimators: common.NEstimators = 100
+    _: KW_ONLY
+    bootstrap: common.Bootstrap = True
+    max_samples: common.MaxSamples = None
+    oob_score: common.OobScore = False
+    warm_start: common.WarmStart = False
+
     oob_score_: float = saved("oob_score", "With `oob_score`, that score.", if_unset="null")
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
@@ -221,31 +228,14 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
     array([0, 1, 2])
     """
 
-    n_estimators: common.NEstimators = 100
     _: KW_ONLY
     criterion: common.Impurity = "gini"
     split: common.Split = "axis"
     voting: Annotated[Literal["soft", "hard"], "The mean probability, or a majority."] = "soft"
-    max_depth: common.MaxDepth = None
-    min_samples_split: common.MinSamplesSplit = 2
-    min_samples_leaf: common.MinSamplesLeaf = 1
-    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
     max_features: common.MaxFeatures = "sqrt"
-    max_leaf_nodes: common.MaxLeafNodes = None
-    min_impurity_decrease: common.MinImpurityDecrease = 0.0
-    ccp_alpha: common.CcpAlpha = 0.0
-    max_bins: common.MaxBins = 255
-    bootstrap: common.Bootstrap = True
-    max_samples: common.MaxSamples = None
-    oob_score: common.OobScore = False
     class_weight: Annotated[
         ClassWeight | Literal["balanced_subsample"], "A factor by label, for the rows' weights."
     ] = None
-    warm_start: common.WarmStart = False
-    random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbose = False
 
     oob_decision_function_: np.ndarray = fitted("Out-of-bag probabilities. No file keeps them.")
 
@@ -290,26 +280,9 @@ class RandomForestRegressor(MultiOutputMixin, RegressorMixin, _Forest):
     array([2.])
     """
 
-    n_estimators: common.NEstimators = 100
     _: KW_ONLY
     criterion: common.Variance = "squared_error"
     split: common.AxisSplit = "axis"
-    max_depth: common.MaxDepth = None
-    min_samples_split: common.MinSamplesSplit = 2
-    min_samples_leaf: common.MinSamplesLeaf = 1
-    min_weight_fraction_leaf: common.MinWeightFractionLeaf = 0.0
     max_features: common.MaxFeatures = 1.0
-    max_leaf_nodes: common.MaxLeafNodes = None
-    min_impurity_decrease: common.MinImpurityDecrease = 0.0
-    ccp_alpha: common.CcpAlpha = 0.0
-    max_bins: common.MaxBins = 255
-    bootstrap: common.Bootstrap = True
-    max_samples: common.MaxSamples = None
-    oob_score: common.OobScore = False
-    warm_start: common.WarmStart = False
-    random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbose = False
 
     oob_prediction_: np.ndarray = fitted("Out-of-bag predictions. No file keeps them.")

@@ -35,7 +35,24 @@ _LEAST_CURVATURE = 1e-3  # of a leaf, in rows of mean weight
 _IMPOSSIBLE = -1e6  # the score of a class that has no weight
 
 
+@declared
 class _GradientBoosting(TreeModel):
+    _: KW_ONLY
+    learning_rate: common.LearningRate = 0.1
+    n_estimators: common.Rounds = 100
+    subsample: common.Subsample = 1.0
+    max_depth: common.MaxDepth = 3
+    max_leaf_nodes: common.MaxLeafNodes = None
+    min_samples_split: common.MinSamplesSplit = 2
+    min_samples_leaf: common.MinSamplesLeaf = 1
+    min_impurity_decrease: common.MinImpurityDecrease = 0.0
+    max_features: common.MaxFeatures = None
+    l2_regularization: common.L2Regularization = 0.0
+    max_bins: common.MaxBins = 255
+    n_iter_no_change: common.NIterNoChange = None
+    validation_fraction: common.ValidationFraction = 0.1
+    warm_start: common.WarmStart = False
+
     train_score_: np.ndarray = saved("train_score", "Each round's mean loss.", shape=(None,))
     validation_score_: np.ndarray = saved(
         "validation_score", "The same for any held-out rows.", shape=(None,)
@@ -207,26 +224,8 @@ class GradientBoostingClassifier(ScoredClassifier, _GradientBoosting):
 
     _: KW_ONLY
     loss: Annotated[Literal["log_loss", "exponential"], "The second is for 2 classes."] = "log_loss"
-    learning_rate: common.LearningRate = 0.1
-    n_estimators: common.Rounds = 100
-    subsample: common.Subsample = 1.0
-    max_depth: common.MaxDepth = 3
-    max_leaf_nodes: common.MaxLeafNodes = None
-    min_samples_split: common.MinSamplesSplit = 2
-    min_samples_leaf: common.MinSamplesLeaf = 1
-    min_impurity_decrease: common.MinImpurityDecrease = 0.0
-    max_features: common.MaxFeatures = None
-    l2_regularization: common.L2Regularization = 0.0
-    max_bins: common.MaxBins = 255
-    n_iter_no_change: common.NIterNoChange = None
-    validation_fraction: common.ValidationFraction = 0.1
     tol: common.Tol = 1e-4
     class_weight: shared.ClassWeight = None
-    warm_start: common.WarmStart = False
-    random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbose = False
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """A score for each class, or for two classes one score that favours the second."""
@@ -280,25 +279,7 @@ class GradientBoostingRegressor(RegressorMixin, _GradientBoosting):
         Bounds(above=0, at_most=1),
         "The quantile that 'quantile' predicts, or that of the errors where 'huber' turns linear.",
     ] = 0.9
-    learning_rate: common.LearningRate = 0.1
-    n_estimators: common.Rounds = 100
-    subsample: common.Subsample = 1.0
-    max_depth: common.MaxDepth = 3
-    max_leaf_nodes: common.MaxLeafNodes = None
-    min_samples_split: common.MinSamplesSplit = 2
-    min_samples_leaf: common.MinSamplesLeaf = 1
-    min_impurity_decrease: common.MinImpurityDecrease = 0.0
-    max_features: common.MaxFeatures = None
-    l2_regularization: common.L2Regularization = 0.0
-    max_bins: common.MaxBins = 255
-    n_iter_no_change: common.NIterNoChange = None
-    validation_fraction: common.ValidationFraction = 0.1
     tol: common.Tol = 0.0
-    warm_start: common.WarmStart = False
-    random_state: shared.RandomState = None
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    verbose: shared.Verbose = False
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The sum of the trees."""

@@ -40,7 +40,6 @@ class ImageFeatures(ImageTransformer):
     white: Annotated[int, Bounds(at_least=1, at_most=WHITE), "Of 16 bits, in format 1."] = WHITE
     balance: Annotated[bool, "Whether an importance is a total variance, or the factor."] = True
     n_jobs: shared.NJobs = None
-    verbose: shared.Verbose = False
 
     transformers_: list[ImageTransformer] = saved("transformers", "One for each part.")
     factors_: np.ndarray = saved("factors", "What each is multiplied by.", shape=(None,))

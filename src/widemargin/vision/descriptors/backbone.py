@@ -8,7 +8,6 @@ from typing import Annotated
 
 import numpy as np
 
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.state import SavedState, saved
 from widemargin.readers.images.decoding import ImageSource, read_image
@@ -16,7 +15,6 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
 from widemargin.vision.base import Images, ImageTransformer
 from widemargin.vision.descriptors import networks
-from widemargin.vision.descriptors.parameters import NJobs
 
 _LONGEST = 2048  # networks see a few hundred pixels a side
 _MOST_STRETCHED = 16  # processors enlarge the short side, which would make a strip enormous
@@ -47,8 +45,6 @@ class Backbone(ImageTransformer):
     _: KW_ONLY
     revision: Annotated[str | None, "A branch, tag or commit. None is the latest at `fit`."] = None
     normalize: Annotated[bool, "Scale each embedding to unit length."] = True
-    n_jobs: NJobs = None
-    verbose: shared.Verbose = False
 
     source_: str = saved("source", "The hub name, or the folder's full path.")
     revision_: str = saved("revision", "The commit or the folder's digest. No other is ever used.")

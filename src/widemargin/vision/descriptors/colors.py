@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 import numpy as np
 from PIL import Image
 
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState
@@ -15,7 +14,7 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.jit import jit
 from widemargin.vision.base import Images, ImageTransformer
 from widemargin.vision.descriptors.cells import Cells, Grids, check_grids
-from widemargin.vision.descriptors.parameters import Longest, NJobs, Root
+from widemargin.vision.descriptors.parameters import Longest, Root
 
 
 @declared
@@ -45,8 +44,6 @@ class ColorHistogram(ImageTransformer):
     grids: Annotated[Grids, check_grids, "The cells, as pairs of rows and columns."] = ((1, 1),)
     root: Root = False
     longest: Longest = 1024
-    n_jobs: NJobs = None
-    verbose: shared.Verbose = False
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -1,11 +1,14 @@
 """What the encoders share: where an image's descriptors come from, and a sample to learn from."""
 
 from abc import abstractmethod
+from dataclasses import KW_ONLY
 from typing import Annotated
 
 import numpy as np
 from sklearn.utils import check_random_state
 
+from widemargin.protocol import shared
+from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.images.decoding import ImageSource
@@ -27,8 +30,14 @@ Extractor = Annotated[
 NSamples = Annotated[int, Bounds(at_least=1), "The most descriptors that `fit` learns from."]
 
 
+@declared
 class Encoder(ImageTransformer):
     """Pools the local descriptors of an image into one row, by a model of descriptors."""
+
+    _: KW_ONLY
+    descriptor: Extractor = None
+    n_samples: NSamples = 64_000
+    random_state: shared.RandomState = 0
 
     @abstractmethod
     def _learn(self, values: np.ndarray, positions: np.ndarray, seed: int, threads: int) -> None:

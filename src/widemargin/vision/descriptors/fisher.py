@@ -5,16 +5,14 @@ from typing import Annotated
 
 import numpy as np
 
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, saved
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.mixture.em import fit_mixture
 from widemargin.vision.descriptors.cells import Cells, Grids, check_grids
-from widemargin.vision.descriptors.encoders import TILE, Encoder, Extractor, NSamples
+from widemargin.vision.descriptors.encoders import TILE, Encoder
 from widemargin.vision.descriptors.fisher_loops import Gradients
-from widemargin.vision.descriptors.parameters import NJobs
 
 _EXTRA_VARIANCE = 0.01  # of each dimension's own: blank patches would make a component a point
 _MOST_STEPS = 30
@@ -49,11 +47,6 @@ class FisherVector(Encoder):
     grids: Annotated[Grids, check_grids, "Cells, as pairs of rows and columns."] = ((1, 1), (3, 1))
     power: Annotated[float, Bounds(above=0, at_most=1), "The exponent of each value."] = 0.5
     normalize: Annotated[bool, "Scale cells, then the row, to length 1. Grids weigh alike."] = True
-    descriptor: Extractor = None
-    n_samples: NSamples = 64_000
-    random_state: shared.RandomState = 0
-    n_jobs: NJobs = None
-    verbose: shared.Verbose = False
 
     centre_: np.ndarray = saved("centre", "The mean descriptor.", shape=("length",))
     axes_: np.ndarray = saved("axes", "PCA is `(x - centre_) @ axes_.T`.", shape=(None, "length"))

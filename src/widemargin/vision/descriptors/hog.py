@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.readers.images.decoding import ImageSource, Size, read_image
@@ -17,7 +16,6 @@ from widemargin.vision.base import (
     OptionalSize,
 )
 from widemargin.vision.descriptors.hog_loops import cell_histograms, normalised_blocks
-from widemargin.vision.descriptors.parameters import NJobs
 
 
 @declared
@@ -52,8 +50,6 @@ class HOG(FixedSizeTransformer):
     clip: Annotated[float, Bounds(at_least=0.01, at_most=1), "1 is plain L2 scaling."] = 0.2
     sqrt: Annotated[bool, "Take the pixels' square roots first, which evens out lighting."] = False
     color: Annotated[bool, "Take each gradient from its strongest channel, not from grey."] = True
-    n_jobs: NJobs = None
-    verbose: shared.Verbose = False
 
     _longest_of_mixed = 128
 

@@ -6,5 +6,3 @@ from widemargin.protocol.parameters import Bounds
 
 Longest = Annotated[int | None, Bounds(at_least=1), "A longer side is first shrunk to this."]
 Root = Annotated[bool, "Take square roots, which suit a linear or Gaussian kernel."]
-# Unlike `shared.NJobs`, only `fit` checks it, so a model that was given 2.0 afterwards still loads.
-NJobs = Annotated[int | None, "Threads. None is all the cores that may be used."]

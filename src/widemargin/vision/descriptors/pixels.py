@@ -5,7 +5,6 @@ from typing import Annotated
 
 import numpy as np
 
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.readers.images.decoding import ImageSource, read_image
@@ -13,7 +12,6 @@ from widemargin.vision.base import (
     FixedSizeTransformer,
     OptionalSize,
 )
-from widemargin.vision.descriptors.parameters import NJobs
 
 
 @declared
@@ -37,8 +35,6 @@ class Pixels(FixedSizeTransformer):
     _: KW_ONLY
     color: Annotated[bool, "Keep red, green and blue, instead of grey."] = False
     white: Annotated[float, Bounds(above=0, at_most=1e30), "The value of a white pixel."] = 1.0
-    n_jobs: NJobs = None
-    verbose: shared.Verbose = False
 
     _longest_of_mixed = 32
 

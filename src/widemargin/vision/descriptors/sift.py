@@ -10,7 +10,6 @@ from PIL import Image
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags
 
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState
@@ -111,8 +110,6 @@ class DenseSIFT(TransformerMixin, ImageEstimator):
         "A patch with a lower mean gradient, from black to white per pixel, is all zeros.",
     ] = 0.001
     longest: Longest = 1024
-    n_jobs: shared.NJobs = None
-    verbose: shared.Verbose = False
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Learn `brightness_`, the scale of images that are not 8-bit. Others need no `fit`."""

@@ -5,15 +5,14 @@ from typing import Annotated
 
 import numpy as np
 
-from widemargin.protocol import shared
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, saved
 from widemargin.runtime.threads import checkpoint, spans
 from widemargin.solvers.mixture.seeding import clusters
 from widemargin.vision.descriptors.cells import MOST_PER_SIDE, Cells
-from widemargin.vision.descriptors.encoders import TILE, Encoder, Extractor, NSamples
-from widemargin.vision.descriptors.parameters import NJobs, Root
+from widemargin.vision.descriptors.encoders import TILE, Encoder
+from widemargin.vision.descriptors.parameters import Root
 
 
 @declared
@@ -42,11 +41,6 @@ class BagOfWords(Encoder):
         "The grids are 1 x 1, 2 x 2, 4 x 4 and so on. 1 gives a plain bag of words.",
     ] = 3
     root: Root = False
-    descriptor: Extractor = None
-    n_samples: NSamples = 64_000
-    random_state: shared.RandomState = 0
-    n_jobs: NJobs = None
-    verbose: shared.Verbose = False
 
     words_: np.ndarray = saved("words", "The centres that k-means found.", shape=(None, None))
 

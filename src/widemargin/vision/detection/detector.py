@@ -94,8 +94,6 @@ class Detector(ImageEstimator):
     scale_step: Annotated[float, Bounds(at_least=1.01), "The ratio between sizes tried."] = 1.1
     overlap: Annotated[float, Bounds(at_least=0, at_most=1), "The most that boxes share."] = 0.5
     max_boxes: Annotated[int, Bounds(at_least=1), "The most boxes for one image."] = 1000
-    n_jobs: shared.NJobs = None
-    verbose: shared.Verbose = False
 
     label_: str | int | float = saved("label", "The object's label in y.")
     window_: Size = saved("window", "The window's (height, width).", read=saved_size)

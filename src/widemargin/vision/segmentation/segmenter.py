@@ -80,8 +80,6 @@ class PixelClassifier(ClassifierMixin, ImageEstimator):
     bandwidth: Annotated[str | float | ArrayLike, _AS_IN_BAYES] = "auto"
     max_time: shared.MaxTime = None
     random_state: shared.RandomState = 0
-    n_jobs: shared.NJobs = None
-    verbose: shared.Verbose = False
 
     classifier_: BayesClassifier = saved("classifier", "The model that has the densities.")
     _levels: int = saved("levels")
