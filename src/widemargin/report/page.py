@@ -16,6 +16,7 @@ from widemargin.plot import text
 from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import Table
 from widemargin.report import charts, formats, search, tables
+from widemargin.runtime.words import counted
 from widemargin.train.tuning.contest import Tuning
 
 
@@ -85,8 +86,8 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    names = ("counted", "last_parts", "measured", "number", "percent", "thumbnail", "value")
+    names = ("last_parts", "measured", "number", "percent", "thumbnail", "value")
     environment.filters |= {name: getattr(formats, name) for name in names}
-    environment.filters["commas"] = "{:,}".format
+    environment.filters |= {"commas": "{:,}".format, "counted": counted}
     environment.globals["measures"] = formats.MEASURES
     return environment
