@@ -17,6 +17,7 @@ from widemargin.readers.table import Table, Texts
 from widemargin.runtime.muting import muted
 from widemargin.runtime.progress import clock
 from widemargin.runtime.threads import checkpoint
+from widemargin.search.folds import take
 
 MOST_COLUMNS = 100
 _MOST_ROWS = 10_000
@@ -97,13 +98,6 @@ def measure_importance(
     means, margins = by_row.mean(axis=1), Z95 * by_row.std(axis=1, ddof=1) / math.sqrt(rows_used)
     order = np.argsort(-means, kind="stable")
     return Importance(columns[order], means[order], margins[order], int(rows_used))
-
-
-def take(X: Any, rows: np.ndarray) -> Any:
-    """Some rows of a table, a matrix or a data frame."""
-    if isinstance(X, Table | np.ndarray) or sp.issparse(X):
-        return X[rows]
-    return _frame(X)[rows].to_native()
 
 
 def _sample(
@@ -192,12 +186,12 @@ def _with_column(X: Any, donors: Any, column: int) -> Any:
         X = X.copy()
         X[:, column] = donors[:, column]
         return X
-    frame, source = (_frame(each, renumber=True) for each in (X, donors))
+    frame, source = _frame(X), _frame(donors)
     return frame.with_columns(source.get_column(frame.columns[column])).to_native()
 
 
-def _frame(X: Any, *, renumber: bool = False) -> Any:
+def _frame(X: Any) -> Any:
     import narwhals
 
     frame = narwhals.from_native(X, eager_only=True)
-    return narwhals.maybe_reset_index(frame) if renumber else frame  # pandas aligns on its index
+    return narwhals.maybe_reset_index(frame)  # pandas aligns on its index

@@ -8,13 +8,14 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
 
 from widemargin.decision import ranking
-from widemargin.diagnostics.importance import HeldOut, Importance, measure_importance, take
+from widemargin.diagnostics.importance import HeldOut, Importance, measure_importance
 from widemargin.inference.anatomy import class_scores
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
 from widemargin.protocol.types import ArrayLike
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix
+from widemargin.search.folds import take
 
 _SAMPLE_ROWS = 2000  # which show whether a class is rarely predicted
 
