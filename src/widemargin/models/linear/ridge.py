@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.models.linear.base import LinearRegressor, SolvedClassifier, SolvedModel, costs_of
 from widemargin.protocol import shared
+from widemargin.protocol.bases import MultiOutputMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import (
@@ -87,7 +88,7 @@ def _solve_each(alphas: list[float], problem: LinearProblem, effort: Effort) -> 
 
 
 @declared
-class Ridge(_LeastSquares, LinearRegressor):
+class Ridge(MultiOutputMixin, _LeastSquares, LinearRegressor):
     """Minimises `sum (y - f(x))^2 + alpha |w|^2`, with a free intercept, for one or more targets.
 
     `alpha=0` is plain least squares. The solver aims well below `tol`, at little cost, because the
@@ -118,11 +119,6 @@ class Ridge(_LeastSquares, LinearRegressor):
 
     def _takes(self, outputs: int) -> bool:
         return True
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
 
 @declared
