@@ -120,6 +120,23 @@ def test_the_type_and_bounds_are_the_check(name, allowed, refused):
             Centre(**{name: value}).fit(X)
 
 
+def test_parameters_are_inherited_and_can_take_another_default():
+    @declared
+    class Trimmed(Centre):
+        _: KW_ONLY
+        trim: Annotated[float, Bounds(at_least=0), "The share to leave out."] = 0.1
+        quiet: Annotated[bool, "Say nothing."] = False
+
+    own, inherited = {"trim": 0.1, "quiet": False}, {"rows": None, "scale": "auto"}
+    assert list(inspect.signature(Trimmed).parameters) == ["kind", *own, *inherited]
+    assert Trimmed("median").get_params() == {"kind": "median"} | own | inherited
+    assert Centre().quiet
+    with pytest.raises(TypeError, match="positional"):
+        Trimmed("median", 0.2)
+    with pytest.raises(wm.InputError, match="scale must be"):
+        Trimmed(scale=0).fit(X)
+
+
 def test_the_fitted_fields_are_the_saved_state():
     assert not hasattr(Centre(), "centre_")
     model = Centre("median").fit(X)
