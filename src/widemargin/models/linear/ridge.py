@@ -11,9 +11,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.models.linear import parameters as common
 from widemargin.models.linear.base import LinearRegressor, SolvedClassifier, SolvedModel, costs_of
 from widemargin.protocol import shared
+from widemargin.protocol.bases import MultiOutputMixin
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.inputs import (
@@ -40,11 +40,18 @@ _Solver = Annotated[
 _Positive = Annotated[bool, "Keep the weights at or above zero."]
 
 
+@declared
 class _LeastSquares(SolvedModel):
+    alpha: shared.Alphas = 1.0
+    _: KW_ONLY
+    positive: _Positive = False
+    solver: _Solver = "auto"
+    copy_X: shared.CopyX = True
+
     solver_: str = saved("solver", "scikit-learn's name for the nearest method.")
 
     def _least_squares(self, X: Matrix, targets: np.ndarray, weights: np.ndarray) -> Solution:
-        alphas = np.ravel(self.alpha).tolist()
+        alphas = np.asarray(self.alpha).ravel().tolist()
         if len(alphas) not in (1, targets.shape[1]):
             raise InputError(f"alpha has {len(alphas)} values for {targets.shape[1]} targets.")
         problem = LinearProblem(
@@ -81,7 +88,7 @@ def _solve_each(alphas: list[float], problem: LinearProblem, effort: Effort) -> 
 
 
 @declared
-class Ridge(_LeastSquares, LinearRegressor):
+class Ridge(MultiOutputMixin, _LeastSquares, LinearRegressor):
     """Minimises `sum (y - f(x))^2 + alpha |w|^2`, with a free intercept, for one or more targets.
 
     `alpha=0` is plain least squares. The solver aims well below `tol`, at little cost, because the
@@ -95,20 +102,6 @@ class Ridge(_LeastSquares, LinearRegressor):
     >>> model.predict([[2]]).round(1)
     array([2.])
     """
-
-    alpha: shared.Alphas = 1.0
-    _: KW_ONLY
-    fit_intercept: shared.FitIntercept = True
-    copy_X: shared.CopyX = True
-    max_iter: common.MaxIter = None
-    tol: common.Tol = 1e-4
-    solver: _Solver = "auto"
-    positive: _Positive = False
-    random_state: common.RandomState = None
-    verbose: shared.Verbose = 0
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: shared.WarmStart = False
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit to an array or sparse matrix X and targets y, of shape (n,) or (n, targets)."""
@@ -127,11 +120,6 @@ class Ridge(_LeastSquares, LinearRegressor):
     def _takes(self, outputs: int) -> bool:
         return True
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
 
 @declared
 class RidgeClassifier(_LeastSquares, SolvedClassifier):
@@ -149,20 +137,8 @@ class RidgeClassifier(_LeastSquares, SolvedClassifier):
     array([0, 1, 2])
     """
 
-    alpha: shared.Alphas = 1.0
     _: KW_ONLY
-    fit_intercept: shared.FitIntercept = True
-    copy_X: shared.CopyX = True
-    max_iter: common.MaxIter = None
-    tol: common.Tol = 1e-4
     class_weight: shared.ClassWeight = None
-    solver: _Solver = "auto"
-    positive: _Positive = False
-    random_state: common.RandomState = None
-    verbose: shared.Verbose = 0
-    n_jobs: shared.NJobs = None
-    max_time: shared.MaxTime = None
-    warm_start: shared.WarmStart = False
 
     _multilabel: bool = saved("multilabel")
 
