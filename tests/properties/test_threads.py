@@ -110,5 +110,3 @@ def test_muting_ends_even_if_another_thread_puts_its_filter_back():
         theirs.__exit__(None, None, None)
         with pytest.raises(UserWarning, match="heard"):
             warnings.warn("heard", stacklevel=1)
-        with muted(ConvergenceWarning), pytest.raises(UserWarning, match="heard"):
-            warnings.warn("heard", stacklevel=1)

@@ -10,12 +10,12 @@ import contextvars
 import warnings
 from collections.abc import Iterator
 
-_muted = contextvars.ContextVar[tuple[type[Warning], ...]]("muted", default=())
+_muted = contextvars.ContextVar("muted", default=False)
 
 
 class _Matcher(type):
     def __subclasscheck__(cls, category: type) -> bool:
-        return issubclass(category, _muted.get())
+        return _muted.get()
 
 
 class _WhileMuted(Warning, metaclass=_Matcher):
@@ -23,8 +23,8 @@ class _WhileMuted(Warning, metaclass=_Matcher):
 
 
 @contextlib.contextmanager
-def muted(category: type[Warning] = Warning) -> Iterator[None]:
-    token = _muted.set((*_muted.get(), category))
+def muted() -> Iterator[None]:
+    token = _muted.set(True)
     try:
         warnings.simplefilter("ignore", _WhileMuted)
         yield

@@ -112,6 +112,12 @@ def test_a_bad_file_names_the_cause(read, content, cause):
         read(content)
 
 
+def test_a_long_cell_is_read_and_leaves_the_csv_module_s_limit_alone(read):
+    cell = "word " * 40_000 + '5"'
+    assert plain(read(f"x,y\n1,{cell}\n2,b\n"))["y"] == [cell, "b"]
+    assert csv.field_size_limit() < len(cell)
+
+
 def test_columns_are_named_for_options(read):
     table = read(penguins.text(), target="Species", ignore=["year", "2"])
     assert (table.schema.target, table.shape) == ("species", (344, 6))

@@ -3,11 +3,12 @@
 Python's csv module defines what the text means. What is `regular` goes to Polars, which is faster.
 """
 
-import csv
+import importlib.util
 import itertools
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 
 import numpy as np
 import polars as pl
@@ -30,6 +31,19 @@ _LONGEST_CELL = 1 << 24
 _LOOSE_SPACES = (b"  ", b"\t", b"\n ", b" \n")
 _SEP_LINE = re.compile(rb'"?sep=([ -~\t])"?[,;\t]*\n', re.IGNORECASE)
 _FENCE = re.compile(r"```\w*")
+
+
+def _own_csv() -> ModuleType:
+    """A copy of the csv module's core, so that the user's limit on a cell's length stays."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec is not None
+    assert spec.loader is not None
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module.field_size_limit(_LONGEST_CELL)
+    return module
+
+
+csv = _own_csv()
 
 
 def open_delimited(
@@ -96,7 +110,6 @@ def _sample(start: bytes, header: int) -> list[str]:
 
 
 def _reader(lines: Iterator[str], sep: str, strict: bool = False) -> Iterator[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     if sep == " ":
         lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
     return csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
