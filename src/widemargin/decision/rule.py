@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator
-from sklearn.pipeline import Pipeline
 
 from widemargin.decision.tables import CostTable, cost_table
 from widemargin.protocol.abilities import refitted
@@ -77,7 +76,7 @@ def final_classifier(model: BaseEstimator) -> BaseEstimator:
     while not hasattr(model, "class_prior_"):
         if refitted(model) is not model:
             model = refitted(model)
-        elif isinstance(model, Pipeline):
+        elif hasattr(model, "steps"):  # a frozen pipeline too
             model = model.steps[-1][1]
         else:
             break
