@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from dataclasses import KW_ONLY, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,9 +11,17 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.compute.layout import to_dense
+from widemargin.models.linear import parameters as common
 from widemargin.models.rows import Rows
+from widemargin.protocol import shared
 from widemargin.protocol.bases import RegressorMixin
-from widemargin.protocol.estimator import Certified, Classifier, MatrixEstimator, WeightedClassifier
+from widemargin.protocol.estimator import (
+    Certified,
+    Classifier,
+    MatrixEstimator,
+    WeightedClassifier,
+    declared,
+)
 from widemargin.protocol.inputs import Labels, check_features
 from widemargin.protocol.parameters import check_number, is_left_out
 from widemargin.protocol.partitions import by_partition
@@ -55,10 +64,21 @@ class LinearModel(MatrixEstimator):
         return "coef_" in vars(self)
 
 
+@declared
 class SolvedModel(LinearModel, Certified):
     """A subclass's `fit` poses a `LinearProblem`, calls `_solve`, and shapes the attributes."""
 
-    _solver_state: object = None
+    _: KW_ONLY
+    fit_intercept: shared.FitIntercept = True
+    tol: common.Tol = 1e-4
+    max_iter: common.MaxIter = None
+    warm_start: shared.WarmStart = False
+    random_state: common.RandomState = None
+    n_jobs: shared.NJobs = None
+    max_time: shared.MaxTime = None
+    verbose: shared.Verbose = 0
+
+    _solver_state: object = field(default=None, init=False)
 
     n_iter_: int | np.ndarray = fitted("The iterations of the slowest sub-problem.")
 
