@@ -83,7 +83,7 @@ def _support(
     if is_classifier(model):
         return np.count_nonzero(fit_pairs(matrix, y, y.max() + 1, costs, effort).coef, axis=0) > 0
     effort = dataclasses.replace(effort, tol=effort.tol * y[rows].std())
-    tube = reductions.regressor(matrix, rows, y[rows], costs[rows], None, epsilon=model.epsilon)
+    tube = reductions.regressor(matrix, rows, y[rows], costs[rows], None, **model._tube())
     fit_outputs([0], lambda _: tube, lambda _: (0, rows), coef, np.zeros(1), effort)
     return coef[0] != 0
 

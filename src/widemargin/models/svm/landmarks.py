@@ -64,7 +64,7 @@ class LandmarkProblem:
     def regress(self, targets: np.ndarray) -> Fit:
         model, loss = self._model, Loss.EPSILON_INSENSITIVE
         problem = LinearProblem(
-            self._X, targets[:, None], self._costs[:, None], loss, epsilon=model.epsilon
+            self._X, targets[:, None], self._costs[:, None], loss, **model._tube()
         )
         effort = self._effort(min(model.tol, 1e-3), 1)  # a larger one is in y's units
         solution = self._rows.solve(problem, effort, choose.solve, self.landmarks.basis)
