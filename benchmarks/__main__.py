@@ -34,6 +34,7 @@ SUITES = (
     "tuned_training",
     "scenes",
     "tuned_tables",
+    "table_suite",
     "libsvm_tools",
     "exports",
     "trees",
@@ -52,6 +53,8 @@ PACKAGES = (
     "onnxruntime",
     "dask",
     "torch",
+    "catboost",
+    "lightgbm",
 )
 
 

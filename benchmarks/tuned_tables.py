@@ -56,7 +56,7 @@ def _train_and_test(workload: Workload, settings: Settings) -> list[str]:
     shown = ("{:.2%}" if folds["metric"] == "accuracy" else "{:,.0f}").format
     return [
         f"{seconds:.1f}",
-        trained["model"] + (", weighted columns" if "ColumnWeights" in trained["steps"] else ""),
+        trained["model"],
         f"{tuning['candidates']}" + (", cut short" if tuning["limit_reached"] else ""),
         folds["metric"],
         shown(folds["baseline"]),

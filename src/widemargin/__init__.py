@@ -21,6 +21,8 @@ _HOMES = {
     "Ridge": "models.linear.ridge",
     "RidgeClassifier": "models.linear.ridge",
     "GridSearchCV": "search.grid",
+    "BlendClassifier": "search.blend",
+    "BlendRegressor": "search.blend",
     "AutoClassifier": "auto.estimators",
     "AutoRegressor": "auto.estimators",
     "SGDClassifier": "models.sgd",
@@ -106,6 +108,8 @@ if TYPE_CHECKING:
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError
+    from widemargin.search.blend import BlendClassifier as BlendClassifier
+    from widemargin.search.blend import BlendRegressor as BlendRegressor
     from widemargin.search.grid import GridSearchCV as GridSearchCV
     from widemargin.storage.export.formats import export as export
     from widemargin.storage.model_file import load as load

@@ -10,7 +10,6 @@ from widemargin.preprocessing.columns.dates import DATE_PARTS, date_parts
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
 from widemargin.preprocessing.columns.text import terms
-from widemargin.preprocessing.columns.weights import _RIDGE, ColumnWeights, _slopes
 from widemargin.readers.frames import as_table
 
 RANDOM = np.random.default_rng(0)
@@ -126,28 +125,3 @@ def test_dates_agree_with_pandas():
     hours = np.arctan2(parts["time of day (sine)"], parts["time of day (cosine)"]) % (2 * np.pi)
     assert (hours * 12 / np.pi + 1e-9).astype(int).tolist() == dates.hour.tolist()
     assert np.isnan(date_parts(np.array(["NaT"], "datetime64[s]"))).all()
-
-
-def test_slopes_are_the_numerical_gradient():
-    X = RANDOM.normal(size=(40, 3))
-    y = np.column_stack([np.sin(X[:, 0]), X[:, 1] ** 2])
-
-    def distances(A):
-        return np.linalg.norm(A[:, None] - X, axis=2)
-
-    width = 2 * distances(X).mean()
-    coef = np.linalg.solve(np.exp(-distances(X) / width) + _RIDGE * np.eye(40), y)
-    steps = [
-        [np.exp(-distances(X + s * e) / width) @ coef for s in (1, -1)] for e in 1e-5 * np.eye(3)
-    ]
-    expected = [np.sqrt((((up - down) / 2e-5) ** 2).sum(axis=1).mean()) for up, down in steps]
-    np.testing.assert_allclose(_slopes(X, y) / width, expected, rtol=1e-4)
-
-
-@pytest.mark.parametrize("task", ["classify", "regress"])
-def test_weights_find_the_columns_that_matter(task):
-    X = RANDOM.normal(size=(400, 8))
-    y = X[:, 2] * X[:, 5]
-    weights = ColumnWeights(task).fit(X, y > 0 if task == "classify" else y).weights_
-    assert weights[[2, 5]].min() > 4 * np.delete(weights, [2, 5]).max()
-    assert (X * weights).var(axis=0).sum() == pytest.approx(X.var(axis=0).sum())

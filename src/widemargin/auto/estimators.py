@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.auto.labels import as_labels, as_quantities, is_copy, is_missing, labelled
-from widemargin.inference.anatomy import expected_columns, steps_of
+from widemargin.inference.anatomy import expected_columns, first_step, steps_of
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.images.inputs import as_images
@@ -43,6 +43,7 @@ from widemargin.train.tuning.contest import Tuning
 
 _PASSED_ON = (
     *("model", "scale", "features", "cv", "metric", "probability", "costs", "device"),
+    "single",
     *("time_limit", "n_jobs", "verbose", "scheduler"),
 )
 
@@ -71,6 +72,7 @@ class _Auto(Estimator):
     ] = None
     unlabelled: Annotated[Names, "Values of y that stand for no label, such as '?'."] = None
     allow_unknown: Annotated[bool, "Predict although no value of a category is known."] = False
+    single: Annotated[bool, "Keep the best one model, where a blend would be better."] = False
     kernel: Annotated[KernelLike | None, "The model's kernel."] = None
     C: Annotated[float | None, "The model's C. None tunes it."] = None
     gamma: Annotated[float | str | None, "The kernel's gamma. None tunes it."] = None
@@ -81,7 +83,7 @@ class _Auto(Estimator):
     ] = "auto"
     cv: Annotated[int, "The number of folds."] = 5
     metric: Annotated[str | None, "What to tune for. None chooses it from the labels."] = None
-    time_limit: Annotated[float, "Seconds for the tuning. The last fit always finishes."] = 60.0
+    time_limit: Annotated[float, "Seconds for the run. One cheap fit always finishes."] = 60.0
     n_jobs: shared.NJobs = None
     random_state: shared.RandomState = 0
     verbose: shared.Verbose = False
@@ -213,15 +215,13 @@ class _Auto(Estimator):
         check_is_fitted(self)
         if expected_columns(self).takes_images:
             return X
-        takes_tables = isinstance(steps_of(self)[0], TableEncoder)
+        takes_tables = isinstance(first := first_step(self), TableEncoder)
         if not (takes_tables and (_has_names(X) or "feature_names_in_" in vars(self))):
             X = self._array(X, reset=False)
         if not takes_tables:
             return X
         options = TableOptions(allow_unknown=self.allow_unknown)
-        return as_table(
-            to_dense(X) if sp.issparse(X) else X, steps_of(self)[0].schema_, options=options
-        )
+        return as_table(to_dense(X) if sp.issparse(X) else X, first.schema_, options=options)
 
     def _keep(self, trained: Trained, request: Request) -> None:
         tuning, assessment = trained.tuning, trained.assessment

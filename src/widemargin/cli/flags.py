@@ -12,7 +12,7 @@ _FLAGS = {
         name: "--" + name.replace("_", "-")
         for names in (
             "task target ignore weight group time_order unlabelled allow_unknown cv model scale",
-            "features device metric probability costs time_limit memory to",
+            "features device metric probability costs time_limit memory to single",
         )
         for name in names.split()
     },

@@ -73,7 +73,7 @@ Costs = Annotated[
     _option("FILE", "The cost of each mistake: true labels down, predictions across."),
 ]
 TimeLimit = Annotated[
-    float, _option("SECONDS", "For the tuning. A kernel fit that would pass it uses landmarks.")
+    float, _option("SECONDS", "For the whole run. One cheap fit always finishes.")
 ]
 Seed = Annotated[int, _option("N", "Seeds every random choice.", min=0, max=2**32 - 1)]
 Memory = Annotated[

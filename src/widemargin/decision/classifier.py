@@ -4,11 +4,9 @@ import copy
 from typing import Annotated, Any, Self
 
 import numpy as np
-import sklearn
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, column_or_1d, get_tags
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from widemargin.decision import rule
 from widemargin.decision.scoring import mean_cost
@@ -24,6 +22,7 @@ from widemargin.protocol.abilities import (
 from widemargin.protocol.bases import ClassifierMixin, MetaEstimatorMixin
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import check_labels, unchanged_on_failure
+from widemargin.protocol.pipelines import weight_parameters
 from widemargin.protocol.priors import listed, prior_values
 from widemargin.protocol.state import SavedState, fitted, saved
 from widemargin.protocol.types import ArrayLike, ClassWeight, Costs, Priors, Weights
@@ -67,6 +66,14 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         "training_prior", "The frequencies that `estimator_` assumes.", read=SavedState.shares
     )
 
+    @classmethod
+    def around(cls, fitted: BaseEstimator, costs: Costs) -> Self:
+        """For a classifier that is fitted already, and records its class frequencies."""
+        model = cls(clone(fitted), costs)
+        model.estimator_, model.classes_ = fitted, np.asarray(fitted.classes_)
+        model.training_prior_ = fitted.class_prior_
+        return model
+
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None, **fit_params: Any
     ) -> Self:
@@ -82,7 +89,7 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         if len(y) and model is not self.estimator:  # a frozen one has its own classes
             self._check_tables(check_labels(y, len(y), sample_weight, None).classes)
         if sample_weight is not None:
-            fit_params = dict.fromkeys(_weight_parameters(model), sample_weight) | fit_params
+            fit_params = dict.fromkeys(weight_parameters(model), sample_weight) | fit_params
         model.fit(X, y, **fit_params)
         with unchanged_on_failure(self):
             self.estimator_, self.classes_ = model, np.asarray(model.classes_)
@@ -165,26 +172,13 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
         self._check_tables(self.classes_)
 
 
-def _weight_parameters(model: BaseEstimator, prefix: str = "") -> list[str]:
-    """The names under which `fit` takes weights. The classifier itself is never passed over."""
-    if not isinstance(model, Pipeline) or sklearn.get_config()["enable_metadata_routing"]:
-        return [f"{prefix}sample_weight"]
-    *earlier, (last_name, last) = model.steps
-    names = [
-        f"{prefix}{name}__sample_weight"
-        for name, step in earlier
-        if has_fit_parameter(step, "sample_weight")
-    ]
-    return names + _weight_parameters(last, f"{prefix}{last_name}__")
-
-
 def _frequencies(
     model: BaseEstimator, y: np.ndarray, weights: Any, fit_params: dict[str, Any]
 ) -> np.ndarray:
     recorded = rule.frequencies_of(model)
     if recorded is not None:
         return recorded
-    weights = fit_params.get(_weight_parameters(model)[-1], weights)
+    weights = fit_params.get(weight_parameters(model)[-1], weights)
     class_weight: ClassWeight = getattr(rule.final_classifier(model), "class_weight", None)
     if isinstance(class_weight, str):  # a forest's "balanced_subsample" too
         class_weight = "balanced"

@@ -25,6 +25,7 @@ from widemargin.readers.dataset import Expected
 from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import Table
 from widemargin.runtime.types import Matrix
+from widemargin.search.blend import Blend
 
 
 def steps_of(model: BaseEstimator) -> list[BaseEstimator]:
@@ -45,6 +46,19 @@ def parts_of(model: BaseEstimator) -> list[BaseEstimator]:
     return [] if model is None or isinstance(model, str) else [model]
 
 
+def first_step(model: BaseEstimator) -> BaseEstimator:
+    """What reads the input. The members of a blend all read the same."""
+    first = steps_of(model)[0]
+    return first_step(first.estimators_[0]) if isinstance(first, Blend) else first
+
+
+def all_parts(model: BaseEstimator) -> list[BaseEstimator]:
+    """`parts_of`, and those of a blend's members too."""
+    parts = parts_of(model)
+    members = [each for part in parts if isinstance(part, Blend) for each in part.estimators_]
+    return parts + [part for member in members for part in all_parts(member)]
+
+
 def _is_wrapper(model: BaseEstimator) -> bool:
     return hasattr(model, "estimator_") and not hasattr(model, "estimators_")
 
@@ -61,7 +75,7 @@ def threshold_rule_of(model: BaseEstimator) -> ThresholdClassifier | None:
 
 
 def expected_columns(model: BaseEstimator) -> Expected:
-    steps = steps_of(model)
+    steps = [first_step(model), *steps_of(model)]
     is_kernel = get_tags(steps[0]).input_tags.pairwise
     if isinstance(steps[0], Imported):
         least, base = steps[0].min_features_, steps[0].index_base_
@@ -91,7 +105,7 @@ def _takes_images(step: BaseEstimator) -> bool:
 
 def brightness_of(model: BaseEstimator) -> Brightness:
     """The scale on which the model reads images. The parts of a union have learned the same."""
-    first = steps_of(model)[0]
+    first = first_step(model)
     if isinstance(first, FeatureUnion):
         parts = [part for _, part in first.transformer_list if not isinstance(part, str)]
         return brightness_of(parts[0])
@@ -133,5 +147,5 @@ def transformed(steps: list[BaseEstimator], X: Table | Matrix) -> Table | Matrix
 
 
 def _conventions(model: BaseEstimator) -> FileInput:
-    first = steps_of(model)[0]
+    first = first_step(model)
     return first if isinstance(first, FileInput) else FileInput()

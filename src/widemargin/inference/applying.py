@@ -13,11 +13,11 @@ from widemargin.decision import rule
 from widemargin.decision.tables import cost_table
 from widemargin.inference import matching
 from widemargin.inference.anatomy import (
+    all_parts,
     class_scores,
     class_texts,
     cost_rule_of,
     expected_columns,
-    parts_of,
     steps_of,
     threshold_rule_of,
     transformed,
@@ -101,7 +101,7 @@ class Predictor:
     ) -> None:
         check_predictor(model)
         self.model, self.expected, self._proba = model, expected_columns(model), proba
-        for step in parts_of(model):
+        for step in all_parts(model):
             if "n_jobs" in vars(step):
                 step.n_jobs = n_jobs
         self.classes: list[str] = [] if classes_of(model) is None else class_texts(model)

@@ -10,16 +10,20 @@ from sklearn.base import BaseEstimator
 
 from widemargin.decision.tables import cost_table
 from widemargin.inference.anatomy import (
+    all_parts,
     class_texts,
     cost_rule_of,
     expected_columns,
+    parts_of,
     steps_of,
     threshold_rule_of,
 )
 from widemargin.models.linear.base import LinearModel
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
+from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.abilities import Detects, Imported, classes_of, has_probabilities
+from widemargin.search.blend import Blend
 from widemargin.train.families import FAMILIES
 from widemargin.train.plans.spaces import ignored_by_kernel
 
@@ -29,7 +33,8 @@ def describe(model: BaseEstimator) -> dict[str, Any]:
     *steps, last = steps_of(model)
     certificate = getattr(last, "certificate_", None)
     expected, decider = expected_columns(model), cost_rule_of(model)
-    encoder = next((step for step in steps if isinstance(step, TableEncoder)), None)
+    encoders = [part for part in all_parts(model) if isinstance(part, TableEncoder)]
+    encoder = min(encoders, key=lambda each: each.scale == "none", default=None)  # trees' last
     scale = next((step.method for step in steps if isinstance(step, ColumnScaler)), "none")
     rule = threshold_rule_of(model)
     has_costs = decider is not None and decider.costs is not None
@@ -37,9 +42,9 @@ def describe(model: BaseEstimator) -> dict[str, Any]:
     n_features = last.n_features_in_ if _image_features(steps) else expected.n_features
     return {
         "model": type(last).__name__,
-        "parameters": last.file_parameters_
-        if isinstance(last, Imported)
-        else last.get_params(deep=False),
+        "parameters": _parameters(last),
+        "members": _members(last) if isinstance(last, Blend) else None,
+        "log_target": _has_log_target(model),
         "steps": [type(step).__name__ for step in steps if not isinstance(step, FileInput)],
         "scale": encoder.scale if encoder else scale,
         "n_features": len(encoder.roles) if encoder else n_features,
@@ -59,6 +64,26 @@ def describe(model: BaseEstimator) -> dict[str, Any]:
         "certificate": certificate and dataclasses.asdict(certificate),
         **(_detector_facts(last) if isinstance(last, Detects) else {}),
     }
+
+
+def _parameters(model: BaseEstimator) -> dict[str, object]:
+    if isinstance(model, Imported):
+        return model.file_parameters_
+    return {} if isinstance(model, Blend) else model.get_params(deep=False)
+
+
+def _members(blend: Blend) -> list[dict[str, object]]:
+    members = zip(blend.names_, blend.weights_.tolist(), blend.estimators_, strict=True)
+    shown = ("model", "parameters", "log_target", "n_trees", "certificate")
+    return [
+        {"name": name, "weight": weight} | {k: v for k, v in describe(member).items() if k in shown}
+        for name, weight, member in members
+        if weight
+    ]
+
+
+def _has_log_target(model: BaseEstimator) -> bool:
+    return any(isinstance(part, TargetScaler) and part.log for part in parts_of(model))
 
 
 def _detector_facts(detector: BaseEstimator) -> dict[str, object]:
@@ -95,8 +120,8 @@ def _weight_counts(model: BaseEstimator) -> dict[str, int | None]:
 def notable_parameters(model: BaseEstimator) -> dict[str, object]:
     """The last step's hyperparameters, then any other parameter that is not at a default."""
     last = steps_of(model)[-1]
-    if isinstance(last, Imported):
-        return last.file_parameters_
+    if isinstance(last, Imported | Blend):
+        return _parameters(last)
     actual, signature = last.get_params(deep=False), inspect.signature(type(last)).parameters
     families = [f for f in FAMILIES.values() if type(last).__name__ in (f.classifier, f.regressor)]
     names = [name for family in families for name in family.hyperparameters if name in actual]
@@ -105,5 +130,6 @@ def notable_parameters(model: BaseEstimator) -> dict[str, object]:
         default = signature[name].default
         if repr(value) not in (repr(default), repr(presets.get(name, default))):
             names.append(name)
-    hidden = {"random_state", "probability", *ignored_by_kernel(actual.get("kernel"))}
+    hidden = {"random_state", "probability", "categorical_features"}
+    hidden |= ignored_by_kernel(actual.get("kernel"))
     return {name: actual[name] for name in names if name not in hidden}

@@ -55,18 +55,20 @@ def summary_of(trained: Trained, request: Request, reading: Reading = _AS_GIVEN)
     models = request.models
     facts, tuning, assessment = describe(trained.pipeline), trained.tuning, trained.assessment
     notable = notable_parameters(trained.pipeline)
-    defaults = untuned_parameters(trained, models.parameters)
+    defaults, solution = untuned_parameters(trained, models.parameters), solution_facts(facts)
+    members = [solution.pop(0)] if facts["members"] else []
     untuned = f" (defaults, not tuned: {', '.join(defaults)})" if defaults else ""
     return [
         *data_facts(trained.preparation, request, reading),
         *_encoding_facts(facts, models.scale),
         ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
-        *(_tuning_facts(tuning, assessment) if tuning else ()),
+        *members,
+        *(_tuning_facts(tuning, assessment, bool(members)) if tuning else ()),
         *(_switch_facts(trained.switch, request.resources.time_limit) if trained.switch else ()),
         *(_score_facts(trained, assessment) if assessment else ()),
         *(_class_facts(trained, trained.by_class) if trained.by_class else ()),
         *([("Device", f"{models.device}, for the last fit")] if models.device != "cpu" else ()),
-        *solution_facts(facts),
+        *solution,
     ]
 
 
@@ -161,23 +163,24 @@ def _encoding_facts(facts: Description, scale: str) -> Facts:
     scaling = facts["scale"] + (" (chosen automatically)" if scale == "auto" else "")
     if facts["tamed"]:
         scaling += f"; long tails drawn in: {names_text(facts['tamed'])}"
-    if "ColumnWeights" in facts["steps"]:
-        scaling += "; a learned weight for each column"
     return [("Scaling", scaling)]
 
 
-def _tuning_facts(tuning: Tuning, assessment: Assessment | None) -> Facts:
+def _tuning_facts(tuning: Tuning, assessment: Assessment | None, is_blend: bool) -> Facts:
     scored_by = assessment.metric if assessment else tuning.metric
-    names = ", ".join(tuning.chosen) or "the family"
+    names = "the weights" if is_blend else ", ".join(tuning.chosen) or "the family"
     if tuning.score is None:
         return [("Tuned", f"no candidate was scored, so it has a first guess of {names}")]
     tried = f"{counted(tuning.candidates, 'candidate')} in {tuning.seconds:.1f} s"
     ending = ", until the time limit" if tuning.limit_reached else ""
     aim = "" if tuning.metric == scored_by else f" for {tuning.metric}, which sees the ranking"
     facts = [("Tuned", f"{names}{aim}, from {tried}{ending}")]
-    if beaten := list(
-        dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
-    ):
+    beaten = dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
+    if tuning.best_single:
+        name, score = tuning.best_single
+        alone = f"{scored_by} {score_text(scored_by, score)}"
+        facts.append(("Best single", f"{name} would score {alone}; for that, add `single=True`"))
+    elif beaten:
         facts.append(("Also tried", ", ".join(beaten)))
     return facts
 

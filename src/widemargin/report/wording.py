@@ -55,6 +55,11 @@ def _threshold_text(description: Description) -> str:
 def solution_facts(description: Description) -> list[tuple[str, str]]:
     """The size of the solution and its certificate, where the model has them."""
     facts = []
+    if members := description["members"]:
+        shares = ", ".join(f"{each['weight']:.0%} {each['name']}" for each in members)
+        facts.append(("Members", shares))
+    if description["log_target"]:
+        facts.append(("Learns", "the target's logarithm, and predicts in the target's own unit"))
     if description["costs"] is not None:
         extra = description["actions"][len(description["classes"]) :]
         also = f"; it may also answer {', '.join(extra)}" if extra else ""

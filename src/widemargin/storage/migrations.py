@@ -1,12 +1,31 @@
-"""Older model files, brought up to date. Each step works on the manifest's JSON alone."""
+"""Older model files, brought up to date. Each step rewrites the manifest's JSON."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-Json = Any
+import numpy as np
+
+Json = Any  # in which a step may also put arrays
+Read = Callable[[int], np.ndarray]
 
 
-def _to_version_2(model: Json) -> None:
+def _to_version_2(model: Json, read: Read) -> None:
+    _add_notations(model)
+    _replace_column_weights(model, read)
+
+
+def _replace_column_weights(model: Json, read: Read) -> None:
+    """A step that multiplied each column by a weight becomes a scaler that does the same."""
+    for step in list(_objects(model, "auto.ColumnWeights")):
+        step["class"], step["parameters"] = "auto.ColumnScaler", {"method": "maxabs"}
+        if step["fitted"]:
+            weights = read(_entries(step["fitted"]["state"])["weights"]["array"])
+            kept = np.flatnonzero(weights > np.finfo(np.float64).tiny)
+            scaling = {"columns": kept, "centre": np.zeros(len(kept)), "spread": 1 / weights[kept]}
+            step["fitted"]["state"] = _dict(scaling)
+
+
+def _add_notations(model: Json) -> None:
     """A table's schema gains a notation for each column, which reads it as version 1 did."""
     for encoder in _objects(model, "auto.TableEncoder"):
         if "tame" in encoder["parameters"]:
@@ -46,7 +65,7 @@ def _to_version_2(model: Json) -> None:
 
 
 # MIGRATIONS[v] turns a model of format version v into one of version v + 1, in place.
-MIGRATIONS: dict[int, Callable[[Json], None]] = {1: _to_version_2}
+MIGRATIONS: dict[int, Callable[[Json, Read], None]] = {1: _to_version_2}
 
 
 def _objects(node: Json, name: str) -> Iterator[Json]:

@@ -83,7 +83,7 @@ def load(path: FilePath) -> BaseEstimator:
         with archive.open_archive(path) as (manifest, read):
             try:
                 for version in range(manifest["format_version"], archive.FORMAT_VERSION):
-                    MIGRATIONS[version](manifest["model"])
+                    MIGRATIONS[version](manifest["model"], read)
                 model = values.decode(manifest["model"], read)
                 objects.check_model(model)
             except ModelFileError:

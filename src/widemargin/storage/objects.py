@@ -22,7 +22,6 @@ from widemargin.decision.tables import without_pandas
 from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.preprocessing.columns.encoder import TableEncoder
-from widemargin.preprocessing.columns.weights import ColumnWeights
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.abilities import can_fit, feature_count, feature_names
@@ -45,7 +44,6 @@ _LISTED: dict[str, type] = {
     "decision.ThresholdClassifier": ThresholdClassifier,
     "auto.FileInput": FileInput,
     "auto.ColumnScaler": ColumnScaler,
-    "auto.ColumnWeights": ColumnWeights,
     "auto.TableEncoder": TableEncoder,
     "auto.TargetScaler": TargetScaler,
     **{f"libsvm.{cls.__name__}": cls for cls in IMPORTED},

@@ -45,6 +45,9 @@ class HeldOut(NamedTuple):
     X: Table | Matrix
 
 
+_Outcome = tuple[HeldOut, float, float, float]  # with the score, the baseline and the seconds
+
+
 @dataclass(frozen=True)
 class Assessment:
     """A cross-validation. Lower is better where the metric is an error or a cost.
@@ -112,6 +115,25 @@ def assess(
     return _cross_validate(winner, None, examples, split, objective)
 
 
+def assess_fitted(
+    pipelines: Sequence[Pipeline],
+    fit_seconds: float,
+    examples: Examples,
+    split: Split,
+    objective: Objective,
+) -> Assessment | None:
+    """Of one pipeline for each fold, fitted already."""
+
+    def run(place: int) -> _Outcome:
+        fold = split.folds[place]
+        train, unseen = examples.take(split.rows[fold.train]), split.rows[fold.scored[0]]
+        held = HeldOut(pipelines[place], unseen, examples.X[unseen])
+        return _outcome(held, fit_seconds, train, examples, objective)
+
+    outcomes = parallel_map(run, range(len(pipelines)), objective.threads)
+    return _assessment(outcomes, split, objective.metric, is_nested=False)
+
+
 def reassess(
     plain: Assessment, candidates: Sequence[Candidate], examples: Examples, objective: Objective
 ) -> Assessment:
@@ -161,7 +183,7 @@ def _cross_validate(
     """Each fold fits the `usual` candidate, or else the one that it chooses for itself."""
     quiet = dataclasses.replace(objective.resources, verbose=False)
 
-    def run(fold: Fold) -> tuple[HeldOut, float, float, float]:
+    def run(fold: Fold) -> _Outcome:
         seen, unseen = split.rows[fold.train], split.rows[fold.scored[0]]
         train, test = examples.take(seen), examples.take(unseen)
         if is_pairwise(usual):
@@ -172,24 +194,34 @@ def _cross_validate(
         candidate, started = choose(train) if choose else usual, time.perf_counter()
         pipeline = fit_pipeline(candidate, train, quiet)
         seconds = time.perf_counter() - started
-        score = objective.score(pipeline, test.X, test.y, test.weights)
-        # Of even classes, a fold's commonest in training is its rarest in the test.
-        baseline = _baseline(examples if examples.task == CLASSIFY else train, test, objective)
-        return HeldOut(pipeline, unseen, test.X), score, baseline, seconds
+        return _outcome(HeldOut(pipeline, unseen, test.X), seconds, train, examples, objective)
 
     if not split.folds:
         return None
     with muted():  # the final fit gives any that matter
-        results = parallel_map(run, split.folds, objective.fold_threads(usual))
-    folds, scores, baselines, seconds = map(list, zip(*results, strict=True))
+        outcomes = parallel_map(run, split.folds, objective.fold_threads(usual))
+    return _assessment(outcomes, split, objective.metric, is_nested=choose is not None)
+
+
+def _outcome(
+    held: HeldOut, seconds: float, train: Examples, examples: Examples, objective: Objective
+) -> _Outcome:
+    test = examples.take(held.rows)
+    score = objective.score(held.pipeline, held.X, test.y, test.weights)
+    # Of even classes, a fold's commonest in training is its rarest in the test.
+    baseline = _baseline(examples if examples.task == CLASSIFY else train, test, objective)
+    return held, score, baseline, seconds
+
+
+def _assessment(
+    outcomes: list[_Outcome], split: Split, metric: str, is_nested: bool
+) -> Assessment | None:
+    folds, scores, baselines, seconds = map(list, zip(*outcomes, strict=True))
     if not np.isfinite(scores).any():
         return None
-    sign = METRICS[objective.metric].sign
+    sign = METRICS[metric].sign
     by_fold = sign * np.array(scores), sign * np.array(baselines)
-    mean_seconds = float(np.mean(seconds))
-    return Assessment(
-        objective.metric, *by_fold, len(split.rows), folds, choose is not None, mean_seconds
-    )
+    return Assessment(metric, *by_fold, len(split.rows), folds, is_nested, float(np.mean(seconds)))
 
 
 def _baseline(train: Examples, test: Examples, objective: Objective) -> float:

@@ -1,10 +1,11 @@
 """The choice of a model: tune the candidates, and score the winner on new folds."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from widemargin.protocol.abilities import has_probabilities
 from widemargin.runtime.progress import monitored
@@ -21,12 +22,19 @@ _MOST_ASSESSED_ROWS = 50_000
 
 
 class Choice(NamedTuple):
-    """The folds of `assessment` decide by the `threshold`, if there is one."""
+    """The folds of `assessment` decide by the `threshold`, if there is one.
+
+    Attributes:
+        fit, assess: The last fit, and the score in other folds, where the winner alone does not
+            describe the model.
+    """
 
     winner: Candidate
     tuning: Tuning | None
     assessment: Assessment | None
     threshold: float | None = None
+    fit: Callable[[], Pipeline] | None = None
+    assess: Callable[[Examples], Assessment | None] | None = None
 
 
 def is_open(candidates: Sequence[Candidate]) -> bool:
@@ -55,6 +63,11 @@ def choose_by_ranking(
     candidates = [for_ranking(each, examples, given) for each in candidates]
     objective = dataclasses.replace(objective, metric=metric, seeks_rare_classes=True)
     choice = _choose(candidates, examples, objective, "accuracy", is_assessed=True)
+    return with_threshold(choice, examples)
+
+
+def with_threshold(choice: Choice, examples: Examples) -> Choice:
+    """The same choice, unless it needs a threshold to find the rarer classes."""
     if choice.assessment is None:
         return choice
     if (threshold := rare_classes.choose_threshold(choice.assessment, examples)) is None:
@@ -81,9 +94,11 @@ def rescored(choice: Choice, examples: Examples, objective: Objective) -> Assess
     if (before := choice.assessment) is None:
         return None
     objective = dataclasses.replace(objective, metric=before.metric)
-    found = assess(
-        choice.winner, examples, fresh_split(examples, before.rows, objective), objective
-    )
+    if choice.assess is not None:
+        found = choice.assess(examples)
+    else:
+        split = fresh_split(examples, before.rows, objective)
+        found = assess(choice.winner, examples, split, objective)
     if found is None or choice.threshold is None:
         return found
     return rare_classes.at_threshold(found, choice.threshold, examples)

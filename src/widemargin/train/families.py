@@ -24,6 +24,7 @@ class Family:
         implied: For a parameter, the presets that change when it is given.
         by_products: Whether it can work from the rows' inner products alone, so that very many
             columns do not defeat it.
+        settings: A few that are good across tables, by name, which take the place of a search.
         in_chunks: Whether it can be fitted to rows that are not in memory.
     """
 
@@ -36,6 +37,7 @@ class Family:
     implied: dict[str, dict[str, Any]] = field(default_factory=dict)
     by_products: bool = False
     in_chunks: bool = False
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def estimator_name(self, task: str) -> str | None:
         return self.classifier if task == CLASSIFY else self.regressor
@@ -107,6 +109,7 @@ FAMILIES = {
         | {"n_estimators": 1000, "n_iter_no_change": 15, "tol": 1e-4},
         sees="order",
         implied={"n_estimators": {"n_iter_no_change": None}},  # a given number is no mere ceiling
+        settings={"boost": {"max_leaf_nodes": 8}, "boost (deep)": {"max_leaf_nodes": 31}},
     ),
     "mlp": Family(
         "MLPClassifier", None, ("hidden_layer_sizes", "alpha"), (6_000, 0), {"tol": 1e-3}

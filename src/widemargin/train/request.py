@@ -65,6 +65,7 @@ class ModelOptions:
 
     Attributes:
         parameters: The estimator's. They are not tuned.
+        single: Whether to keep the best one model in place of a blend.
         features: The descriptors of images, joined by "+".
         device: Where the last fit runs. Tuning is on the CPU, whose folds share kernel values.
         costs: `costs[truth][prediction]`, by the labels of `Examples.y` or in their order.
@@ -78,6 +79,7 @@ class ModelOptions:
     device: str = "cpu"
     metric: str | None = None
     probability: bool = False
+    single: bool = False
     costs: "Costs" = None
 
     def __post_init__(self) -> None:

@@ -13,9 +13,18 @@ from widemargin.protocol.inputs import check_labels
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import Table
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.progress import clock
 from widemargin.train import rare_classes
 from widemargin.train.assessment import Assessment
-from widemargin.train.choosing import Choice, choose, choose_by_ranking, is_open, rescored
+from widemargin.train.blending.run import choose_blend
+from widemargin.train.choosing import (
+    Choice,
+    choose,
+    choose_by_ranking,
+    is_open,
+    rescored,
+    with_threshold,
+)
 from widemargin.train.examples import Examples, examples_of
 from widemargin.train.families import CLASSIFY, FAMILIES, METRICS
 from widemargin.train.overflow import for_shards, over_all_rows
@@ -49,6 +58,7 @@ class Trained(NamedTuple):
 
 def train(data: Dataset | Examples, request: Request) -> Trained:
     """Tune what was not given, and fit the whole pipeline on all the rows."""
+    started = clock()
     examples = examples_of(data, request.data) if isinstance(data, Dataset) else data
     models, resources, objective = (
         request.models,
@@ -60,17 +70,43 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     candidates = [candidate_of(preparation, family) for family in families]
     finished = functools.partial(_finished, preparation, models, objective)
     is_left_to_us = rare_classes.is_left_to_us(examples, models)
+    if _takes_portfolio(candidates, examples, models):
+        choice = choose_blend(candidates, preparation, models, _since(started, objective))
+        if is_left_to_us and choice.assessment and _neglects_classes(choice.assessment, examples):
+            return finished(with_threshold(choice, examples), shows_classes=True)
+        return finished(choice)
     if is_left_to_us and is_open(candidates) and rare_classes.is_lopsided(examples):
         return finished(choose_by_ranking(candidates, examples, objective, models.parameters))
     trained = finished(choose(candidates, examples, objective, request.assess))
     model = trained.pipeline[len(preparation.fitted) :]
     if is_left_to_us and rare_classes.is_one_sided(model, trained.assessment, examples):
-        left = max(0.0, resources.time_limit - (trained.tuning.seconds if trained.tuning else 0))
-        hurried = replace(objective, resources=replace(resources, time_limit=left))
+        hurried = _since(started, objective)
         choice = choose_by_ranking(candidates, examples, hurried, models.parameters)
         if choice.assessment and rare_classes.scores_of(choice.assessment, examples).beats_chance:
             return finished(choice, shows_classes=True)
     return trained
+
+
+def _since(started: float, objective: Objective) -> Objective:
+    """With the time that is left."""
+    left = max(0.0, objective.resources.time_limit - (clock() - started))
+    return replace(objective, resources=replace(objective.resources, time_limit=left))
+
+
+def _takes_portfolio(
+    candidates: Sequence[Candidate], examples: Examples, models: ModelOptions
+) -> bool:
+    """A table in memory does, unless the user has settled the model or some of its parameters."""
+    has_list = len(candidates) > 1 or FAMILIES[candidates[0].family].settings
+    is_free = models.parameters.keys() <= {"class_weight"}
+    return bool(isinstance(examples.X, Table) and has_list and is_free)
+
+
+def _neglects_classes(assessment: Assessment, examples: Examples) -> bool:
+    if rare_classes.is_lopsided(examples):
+        return True
+    is_one_sided = rare_classes.is_one_sided(assessment.folds[0].pipeline, assessment, examples)
+    return is_one_sided and rare_classes.scores_of(assessment, examples).beats_chance
 
 
 def _finished(
@@ -85,11 +121,13 @@ def _finished(
         choice, switch = _as_delivered(choice, preparation, models, objective)
         if choice.assessment and (shows_classes or rare_classes.has_rare_class(examples)):
             by_class = rare_classes.scores_of(choice.assessment, examples)
-        others = _other_scores(choice, preparation, objective)
-        if preparation.fit is None:
+        if choice.fit is not None:
+            fitted = choice.fit()
+        elif preparation.fit is None:
             fitted = fit_pipeline(choice.winner, examples, objective.resources, models.device)
         else:
             fitted, examples = preparation.fit(choice.winner)
+        others = _other_scores(choice, preparation, objective)
     except KeyboardInterrupt as interrupt:
         raise (TuningInterrupted(tuning) if tuning else interrupt) from None
     if choice.threshold is not None:
@@ -108,7 +146,7 @@ def _as_delivered(
     examples, winner, switch = preparation.examples, choice.winner, None
     if examples.overflow is not None and FAMILIES[winner.family].sees == "distances":
         winner = for_shards(winner)
-    elif choice.tuning and not preparation.fit:
+    elif choice.tuning and not (preparation.fit or choice.fit):
         switch = switch_for(winner, examples, models, objective)
     if switch:
         winner = winner.settled({"n_landmarks": switch.landmarks}, winner.preprocessing)

@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 import widemargin as wm
 from tests.libsvm_tools import sample, tool, write_samples
 from widemargin.preprocessing.columns.encoder import TableEncoder
-from widemargin.preprocessing.columns.weights import ColumnWeights
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.storage.export import onnx_sums
@@ -208,7 +207,8 @@ def table(count, seed):
 @pytest.mark.parametrize(
     ("encoder", "rest"),
     [
-        ({}, [ColumnWeights("regress"), TargetScaler(wm.SVR())]),
+        ({}, [TargetScaler(wm.SVR())]),
+        ({"scale": "none", "codes": True}, [wm.GradientBoostingRegressor(n_estimators=20)]),
         ({"scale": "minmax", "compress": False}, [TargetScaler(wm.Ridge())]),
         ({"scale": "none", "keep_gaps": True}, [wm.GradientBoostingRegressor(n_estimators=20)]),
     ],

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _TASKS = ("auto", *TASKS, "detect", "segment")
 _TUNING_FIELDS = (
     *("chosen", "metric", "score", "folds", "rows", "candidates", "seconds", "limit_reached"),
-    "standings",
+    *("standings", "best_single"),
 )
 
 
@@ -49,6 +49,9 @@ def train(
             metavar="NAME", help=f"One of {', '.join(FAMILIES)}. auto tries those that suit."
         ),
     ] = "auto",
+    single: Annotated[
+        bool, typer.Option("--single", help="Keep the best one model, in place of a blend.")
+    ] = False,
     kernel: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="rbf (default), linear, poly, exp_chi2, ..."),
@@ -106,6 +109,7 @@ def train(
         parameters=learning.parameters(flags, param),
         device=device,
         probability=probability,
+        single=single,
         assess=report is not None,
     )
     source = learning.source_of(context.params)

@@ -53,6 +53,9 @@ class CategoryEncoding:
         ones = np.ones(len(indices), np.float32)
         return sp.csr_matrix((ones, indices, starts), shape=(len(places), self.width))
 
+    def dense(self, column: Column) -> np.ndarray:
+        return self.places(column)[:, None] == np.arange(self.width)
+
     def names(self, column: str) -> list[str]:
         return [f"{column} = {level}" if level else f"{column} is missing" for level in self.levels]
 

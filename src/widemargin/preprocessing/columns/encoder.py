@@ -38,13 +38,15 @@ class TableEncoder(TransformerMixin, Estimator):
     """Turns a table or a data frame into a float32 matrix, finding its columns by name.
 
     The matrix has the numbers and the parts of dates, then indicators of missing numbers, then
-    the levels of categories and the terms of free text. It is sparse if those are many.
+    the levels of categories and the terms of free text. It is sparse if those are many. With
+    `codes`, the categories follow the numbers directly, and an unknown level is NaN.
     """
 
     roles: Annotated[Mapping[str, str], "For each column to use: number, date, category or text."]
     scale: Annotated[str, "For the numbers: standard, minmax, maxabs or none."] = "standard"
     compress: Annotated[bool, "Whether long tails are drawn in first."] = True
     keep_gaps: Annotated[bool, "Whether a dense matrix keeps NaN, as trees like."] = False
+    codes: Annotated[bool, "Whether a category is one column of level numbers. Keeps NaN."] = False
 
     schema_: Schema = fitted("The training table's columns, and how those in use are read.")
     numbers_: NumberEncoding = fitted("The encoding of all numbers and parts of dates.")
@@ -71,20 +73,24 @@ class TableEncoder(TransformerMixin, Estimator):
     def transform(self, X: Table | ArrayLike) -> Matrix:
         check_is_fitted(self)
         table = as_table(X, self.schema_)
-        blocks = [each.encode(table.columns[name]) for name, each in self.encodings_.items()]
-        width = self.numbers_.width
-        extra = 0 if self.is_sparse else sum(block.shape[1] for block in blocks)
+        coded, spread_out, is_sparse = self._coded, self._spread_out, self.is_sparse
+        count, keeps_gaps = self.numbers_.width, self._keeps_gaps
+        width = count + len(coded)
+        extra = 0 if is_sparse else sum(each.width for each in spread_out.values())
         require_table(len(table), width + extra, 4, "Use fewer rows, or ignore some columns")
         matrix = np.zeros((len(table), width + extra), np.float32)
-        for rows in spans(len(table), max(256, _TILE_VALUES // max(1, width))):
+        for rows in spans(len(table), max(256, _TILE_VALUES // max(1, count))):
             part = table if rows.stop - rows.start == len(table) else table[rows]
-            matrix[rows, :width] = self.numbers_.encode(self._numbers(part), self._keeps_gaps).T
-        if self.is_sparse:
+            matrix[rows, :count] = self.numbers_.encode(self._numbers(part), keeps_gaps).T
+        for place, name in enumerate(coded, count):
+            matrix[:, place] = self.encodings_[name].places(table.columns[name])
+        matrix[:, count:width][matrix[:, count:width] < 0] = np.nan
+        if is_sparse:
+            blocks = [each.encode(table.columns[name]) for name, each in spread_out.items()]
             return sp.hstack([sp.csr_matrix(matrix), *blocks], format="csr")
-        for block in blocks:
-            entries = block.tocoo()
-            matrix[entries.row, width + entries.col] = entries.data
-            width += block.shape[1]
+        for name, each in spread_out.items():
+            matrix[:, width : width + each.width] = each.dense(table.columns[name])
+            width += each.width
         if not width:  # a few rows may share no level and no term, and a model needs a column
             return np.zeros((len(table), 1), np.float32)
         return matrix
@@ -92,12 +98,18 @@ class TableEncoder(TransformerMixin, Estimator):
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         numbers = [f"{name}: {part}" if part else name for name, part in self._parts]
         flagged = [self._parts[place][0] for place in np.flatnonzero(self.numbers_.flagged)]
-        levels = [text for name, each in self.encodings_.items() for text in each.names(name)]
-        return np.array([*numbers, *(f"{name} is missing" for name in flagged), *levels], object)
+        missing = [f"{name} is missing" for name in flagged]
+        levels = [text for name, each in self._spread_out.items() for text in each.names(name)]
+        return np.array([*numbers, *missing, *self._coded, *levels], object)
+
+    @property
+    def code_columns(self) -> list[int]:
+        """The places of the level numbers in the matrix."""
+        return [self.numbers_.width + place for place in range(len(self._coded))]
 
     @property
     def is_sparse(self) -> bool:
-        return sum(each.width for each in self.encodings_.values()) > _MOST_DENSE_INDICATORS
+        return sum(each.width for each in self._spread_out.values()) > _MOST_DENSE_INDICATORS
 
     @property
     def compressed_columns(self) -> list[str]:
@@ -111,8 +123,18 @@ class TableEncoder(TransformerMixin, Estimator):
         }
 
     @property
+    def _coded(self) -> list[str]:
+        return [name for name in self.encodings_ if self.codes and self.roles[name] == CATEGORY]
+
+    @property
+    def _spread_out(self) -> dict[str, Any]:
+        """The encodings that give a column for each level or term."""
+        coded = set(self._coded)
+        return {name: each for name, each in self.encodings_.items() if name not in coded}
+
+    @property
     def _keeps_gaps(self) -> bool:
-        return self.keep_gaps and not self.is_sparse
+        return self.codes or (self.keep_gaps and not self.is_sparse)
 
     @property
     def _parts(self) -> list[tuple[str, str]]:
@@ -135,7 +157,7 @@ class TableEncoder(TransformerMixin, Estimator):
         }
 
     def _import_state(self, state: SavedState) -> None:
-        check_flags(self, "keep_gaps")
+        check_flags(self, "keep_gaps", "codes")
         schema = restore_schema(state)
         roles, kinds = SavedState({"roles": self.roles}).value("roles", dict), schema.kinds
         is_whole = roles and roles.keys() == kinds.keys() <= set(schema.names)

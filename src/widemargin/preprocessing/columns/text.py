@@ -100,6 +100,9 @@ class TextEncoding:
         X.data /= np.sqrt(np.bincount(owners, X.data**2))[owners]
         return X.astype(np.float32)[rows]
 
+    def dense(self, column: Texts) -> np.ndarray:
+        return self.encode(column).toarray()
+
     def names(self, column: str) -> list[str]:
         return [f"{column}: {term}" for term in self.vocabulary]
 

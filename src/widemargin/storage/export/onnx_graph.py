@@ -75,7 +75,7 @@ class Graph:
     def __init__(self) -> None:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
-        self._inputs: list[onnx.ValueInfoProto] = []
+        self._inputs: dict[str, onnx.ValueInfoProto] = {}
         self._outputs: list[onnx.ValueInfoProto] = []
         self._taken: set[str] = set()
         self._numbers = itertools.count()
@@ -83,9 +83,10 @@ class Graph:
         self._uses_ml = False
 
     def input(self, name: str, dtype: DTypeLike, width: int) -> Value:
-        name = self._free(name)
-        self._inputs.append(_declared(name, dtype, [_ROWS, width]))
-        return Value(self, name)
+        """A name gives the same input each time, as a blend's members read the same columns."""
+        if name not in self._inputs:
+            self._inputs[name] = _declared(self._free(name), dtype, [_ROWS, width])
+        return Value(self, self._inputs[name].name)
 
     def output(self, name: str, value: Value, dtype: DTypeLike, width: int | None = None) -> None:
         name = self._free(name)
@@ -146,7 +147,7 @@ class Graph:
         helper = onnx.helper
         sets = [("", OPSET), (_ML, ML_OPSET)][: 1 + self._uses_ml]
         model = helper.make_model(
-            helper.make_graph(self._nodes, "widemargin", self._inputs, self._outputs),
+            helper.make_graph(self._nodes, "widemargin", [*self._inputs.values()], self._outputs),
             opset_imports=[helper.make_opsetid(*each) for each in sets],
             ir_version=IR_VERSION,
             producer_name="widemargin",

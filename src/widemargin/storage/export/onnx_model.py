@@ -9,13 +9,12 @@ from widemargin.storage.export.onnx_graph import Graph, Value
 from widemargin.storage.export.onnx_steps import features
 from widemargin.storage.export.onnx_sums import sums_of
 from widemargin.storage.export.onnx_trees import tree_sums_of
-from widemargin.storage.export.parts import Parts, TreeSums
+from widemargin.storage.export.parts import Mean, Parts, TreeSums
 
 
 def to_onnx(parts: Parts) -> bytes:
     graph, metadata = Graph(), {"model": parts.name}
-    X, sums = features(graph, parts), parts.scores
-    scores = tree_sums_of(X, sums) if isinstance(sums, TreeSums) else sums_of(X, sums)
+    scores = _scores(graph, parts, None)
     if parts.task == "classify":
         _classifier_outputs(graph, scores, parts)
         metadata["classes"] = json.dumps(_labels(parts.classes).tolist())
@@ -31,15 +30,37 @@ def to_onnx(parts: Parts) -> bytes:
     return graph.to_bytes(metadata)
 
 
+def _scores(graph: Graph, parts: Parts, X: Value | None) -> Value:
+    """Without an X, the model reads the graph's inputs."""
+    sums = parts.scores
+    if not isinstance(sums, Mean):
+        X = features(graph, parts, X)
+        return tree_sums_of(X, sums) if isinstance(sums, TreeSums) else sums_of(X, sums)
+    X = features(graph, parts, X) if parts.steps else X
+    terms = []
+    for weight, member in zip(sums.weights, sums.members, strict=True):
+        own = _scores(graph, member, X)
+        own = _probabilities(own, member)[1] if member.task == "classify" else own
+        terms.append(
+            weight * (own if sums.ceiling is None else own.op("Min", sums.ceiling).op("Exp"))
+        )
+    return graph.op("Sum", *terms) + sums.intercepts
+
+
+def _probabilities(scores: Value, parts: Parts) -> tuple[Value, Value]:
+    """The logits, and the probabilities."""
+    logits = decisions.logits(scores, parts)
+    if parts.decision is not None and parts.decision.priors is not None:
+        logits = decisions.with_priors(logits, parts.decision)
+    shares = (logits - logits.max()).op("Exp")
+    return logits, shares / shares.sum()
+
+
 def _classifier_outputs(graph: Graph, scores: Value, parts: Parts) -> None:
     count, decision = len(parts.classes), parts.decision
     by_class, probabilities = decisions.class_scores(scores, parts), None
     if parts.link is not None:
-        logits = decisions.logits(scores, parts)
-        if decision is not None and decision.priors is not None:
-            logits = decisions.with_priors(logits, decision)
-        shares = (logits - logits.max()).op("Exp")
-        probabilities = shares / shares.sum()
+        logits, probabilities = _probabilities(scores, parts)
     if parts.head_start is not None:
         columns = by_class * np.array([-1.0, 1.0]) if count == 2 else by_class
         columns = columns if probabilities is None else logits

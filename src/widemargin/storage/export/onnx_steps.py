@@ -13,12 +13,12 @@ from widemargin.storage.export.parts import Parts
 from widemargin.storage.export.scalings import clipping_of, scaling_of
 
 
-def features(graph: Graph, parts: Parts) -> Value:
-    """What the estimator sees."""
+def features(graph: Graph, parts: Parts, X: Value | None) -> Value:
+    """What the estimator sees of X, or else of the graph's inputs."""
     steps = parts.steps
     if steps and isinstance(steps[0], TableEncoder):
         X, steps = encoded_table(graph, steps[0]), steps[1:]
-    else:
+    elif X is None:
         width = vars(steps[0]).get("n_features_in_", parts.width) if steps else parts.width
         X = graph.input("X", np.float64, int(width))
     for step in steps:

@@ -32,10 +32,18 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
         blocks += _numbers(graph.join(numbers), encoder.numbers_, encoder._keeps_gaps)
     for name, encoding in encoder.encodings_.items():
         indicators = _of_numbers if is_number[name] else _of_texts
-        blocks += [indicators(inputs[name], encoding.known)] if encoding.levels else []
+        if encoder.codes:
+            blocks.append(_code(indicators(inputs[name], encoding.known), encoding.width))
+        elif encoding.levels:
+            blocks.append(indicators(inputs[name], encoding.known))
     if not blocks:
         raise ModelFileError("none of its columns gives a feature")
     return graph.join(blocks).cast(np.float32).cast()  # the rounding that a tree's cuts saw
+
+
+def _code(indicators: Value, count: int) -> Value:
+    from_one = indicators @ np.arange(1.0, count + 1)[:, None]
+    return (from_one > 0.0).where(from_one - 1.0, np.nan)
 
 
 def _is_finite(values: Value) -> Value:

@@ -24,6 +24,7 @@ from widemargin.preprocessing.steps import FileInput
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.abilities import refitted
 from widemargin.runtime.errors import ModelFileError
+from widemargin.search.blend import Blend
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.storage.export.sums import Sums
 from widemargin.storage.libsvm.estimators import ImportedModel
@@ -48,6 +49,23 @@ class TreeSums:
 
 
 @dataclass(frozen=True, eq=False)
+class Mean:
+    """The weighted sum of whole models' probabilities or predictions, plus `intercepts`.
+
+    With a `ceiling`, each prediction p is first made `exp(min(p, ceiling))`.
+    """
+
+    members: "list[Parts]"
+    weights: np.ndarray
+    intercepts: np.ndarray
+    ceiling: float | None = None
+
+    def stretched(self, factor: float, shift: float | np.ndarray = 0.0) -> "Mean":
+        intercepts = factor * self.intercepts + shift
+        return replace(self, weights=factor * self.weights, intercepts=intercepts)
+
+
+@dataclass(frozen=True, eq=False)
 class Parts:
     """Two classes have one score, positive for the second. More have one per class or per pair.
 
@@ -67,7 +85,7 @@ class Parts:
     estimator: BaseEstimator
     task: str
     width: int
-    scores: Sums | TreeSums
+    scores: Sums | TreeSums | Mean
     classes: np.ndarray
     pairwise: bool = False
     libsvm_ties: bool = False
@@ -110,7 +128,16 @@ def take_apart(model: BaseEstimator) -> Parts:
         return replace(take_apart(model.estimator_), head_start=model.head_start)
     if isinstance(model, TargetScaler):
         parts = take_apart(model.estimator_)
-        return replace(parts, scores=parts.scores.stretched(model.spread_, model.centre_))
+        parts = replace(parts, scores=parts.scores.stretched(model.spread_, model.centre_))
+        if not model.log:
+            return parts
+        mean = Mean([parts], np.ones(1), np.array([-model.shift_]), model.ceiling_)
+        return replace(parts, scores=mean, steps=[])
+    if isinstance(model, Blend):
+        used = np.flatnonzero(model.weights_)
+        members = [take_apart(model.estimators_[place]) for place in used]
+        mean = Mean(members, model.weights_[used], np.zeros(len(members[0].classes) or 1))
+        return _parts(model, mean, "share" if is_classifier(model) else None)
     return _without_cancellation(_estimator_parts(model))
 
 
@@ -185,7 +212,7 @@ def _estimator_parts(model: BaseEstimator) -> Parts:
     )
 
 
-def _parts(model: BaseEstimator, scores: Sums | TreeSums, link: Link = None) -> Parts:
+def _parts(model: BaseEstimator, scores: Sums | TreeSums | Mean, link: Link = None) -> Parts:
     task, classes = ("classify", model.classes_) if is_classifier(model) else ("regress", _NONE)
     link = model.calibration_ if isinstance(model, Calibrated) else link
     return Parts(model, task, vars(model).get("n_features_in_", 0), scores, classes, link=link)

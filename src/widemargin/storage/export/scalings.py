@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
-from widemargin.preprocessing.columns.weights import ColumnWeights
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.runtime.errors import ModelFileError
 
@@ -45,8 +44,6 @@ def scaling_of(step: BaseEstimator) -> Scaling | None:
     if cls is ColumnScaler:
         factor[:] = 0
         centre[step.columns_], factor[step.columns_] = step.centre_, 1 / step.spread_
-    elif cls is ColumnWeights:
-        factor *= step.weights_
     elif cls is StandardScaler:
         centre += step.mean_ if step.with_mean else 0
         factor /= step.scale_ if step.with_std else 1

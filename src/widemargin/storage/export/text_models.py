@@ -16,7 +16,7 @@ from widemargin.readers.table import NUMBER
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.words import names_text
-from widemargin.storage.export.parts import Link, Parts
+from widemargin.storage.export.parts import Link, Mean, Parts
 from widemargin.storage.export.scalings import Scaling, clipping_of, scaling_of
 from widemargin.storage.export.sums import Sums, check_rounding
 from widemargin.storage.libsvm.estimators import ImportedModel
@@ -146,9 +146,9 @@ def _solver_type(parts: Parts, is_logistic: bool) -> str:
 
 def _checked_sums(parts: Parts) -> Sums:
     if not isinstance(parts.scores, Sums):
-        raise ModelFileError(
-            f"it is a {parts.name}. Export to onnx, or train with --model svm or linear"
-        )
+        has_log = isinstance(parts.scores, Mean) and parts.scores.ceiling is not None
+        what = "learned the target's logarithm" if has_log else f"is a {parts.name}"
+        raise ModelFileError(f"it {what}. Export to onnx, or train with --model svm or linear")
     if parts.task == "regress" and len(parts.scores.intercepts) > 1:
         raise ModelFileError("it predicts several targets, and the format holds one. Use onnx")
     return parts.scores

@@ -39,7 +39,6 @@ class Candidate:
         tuned: The names of the estimator's parameters that are to be searched.
         preprocessing: The steps before the estimator, which each fold fits for itself.
         other_preprocessing: Tried in its place, once the parameters are roughly known.
-        additions: Steps that are tried after the best preprocessing.
         by_probabilities: Whether it predicts from probabilities, under any `costs`.
     """
 
@@ -48,7 +47,6 @@ class Candidate:
     tuned: tuple[str, ...] = ()
     preprocessing: Steps = ()
     other_preprocessing: tuple[Steps, ...] = ()
-    additions: Steps = ()
     scales_target: bool = False
     by_probabilities: bool = False
     costs: Costs = None
@@ -68,7 +66,6 @@ class Candidate:
             preprocessing=preprocessing,
             tuned=(),
             other_preprocessing=(),
-            additions=(),
         )
 
     def replace(self, **changes: Any) -> "Candidate":

@@ -8,7 +8,6 @@ import numpy as np
 
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
-from widemargin.preprocessing.columns.weights import ColumnWeights
 from widemargin.readers.table import Table
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
@@ -21,11 +20,8 @@ from widemargin.train.plans.splitting import plan_table
 from widemargin.train.request import ModelOptions, SplitOptions
 
 _SAMPLE_ROWS = 5000
-_MOST_WEIGHTED_COLUMNS = 400
-_FEWEST_WEIGHTED_ROWS = 100
-_MOST_RIDGE_ROWS = 25_000  # kernel ridge keeps every row, and its cost grows fastest
-_MOST_TEXT_KERNEL_ROWS = 20_000
-_MOST_FOREST_ROWS = 200_000
+_MOST_SVM_ROWS = 3000  # beyond these it adds little to the metric kernel, at a growing cost
+_MOST_TEXT_SVM_ROWS = 20_000
 _MOST_BOOSTED_CLASSES = 50  # boosting grows a tree for each class in each round
 
 
@@ -89,26 +85,16 @@ def _encoded(
         return found.replace(
             other_preprocessing=(encoder(compress=False),) if probe.compressed_columns else ()
         )
-    width = len(probe.get_feature_names_out())
-    may_weigh = 1 < width <= _MOST_WEIGHTED_COLUMNS and len(examples.y) >= _FEWEST_WEIGHTED_ROWS
-    weights = ("weights", ColumnWeights(examples.task, models.seed))
-    return found.replace(
-        other_preprocessing=(
-            encoder(scale="minmax", compress=False),
-        ),  # for columns of one kind, as pixels
-        additions=(weights,) if may_weigh and not probe.is_sparse else (),
-    )
+    alike = encoder(scale="minmax", compress=False)  # for columns of one kind, as pixels
+    return found.replace(other_preprocessing=(alike,))
 
 
 def _suited(examples: Examples, is_sparse: bool) -> list[str]:
-    n_rows, is_classes = len(examples.y), examples.task == CLASSIFY
-    plain = "logistic" if is_classes else "ridge"
+    """The cheapest first."""
+    is_classes = examples.task == CLASSIFY
     suits = {
-        "svm": n_rows <= _MOST_TEXT_KERNEL_ROWS or not is_sparse,
-        "kernel-ridge": not is_classes and n_rows <= _MOST_RIDGE_ROWS and not is_sparse,
-        plain: True,
+        "logistic" if is_classes else "ridge": True,
         "boost": not is_classes or len(examples.classes) <= _MOST_BOOSTED_CLASSES,
-        "forest": n_rows <= _MOST_FOREST_ROWS and not is_sparse,
+        "svm": len(examples.y) <= (_MOST_TEXT_SVM_ROWS if is_sparse else _MOST_SVM_ROWS),
     }
-    names = [name for name, is_suited in suits.items() if is_suited]
-    return sorted(names, key=lambda name: is_sparse and name != plain)
+    return [name for name, is_suited in suits.items() if is_suited]

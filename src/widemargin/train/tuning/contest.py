@@ -18,8 +18,6 @@ FINAL_ROWS = (12_000, 6_000)  # to classify and to regress
 _COARSE_ROWS = 2000
 _COARSE_ROWS_PER_CLASS = 40
 _HOPELESS = 1.35  # times the leader's shortfall: more rows will not close such a gap
-_FEW_MISSES = 5  # to win even all of these rows, and lose none, could be luck
-_NEARLY_FAULTLESS = 0.02
 _RARE_ROWS = 200  # that a sample takes, if there are so many, for all the rare classes together
 _LUCKY_LEAD = 1.5  # standard errors
 
@@ -34,6 +32,7 @@ class Tuning:
         trials: Every candidate that was scored. Here and in `standings`, lower is better where
             the metric is an error or a cost.
         standings: The score of each family that met the winner on the same folds, the best first.
+        best_single: Beside a blend, the name and the honest score of the best one model.
     """
 
     winner: Candidate
@@ -46,6 +45,7 @@ class Tuning:
     limit_reached: bool
     trials: list[Trial]
     standings: dict[str, float]
+    best_single: tuple[str, float] | None = None
 
     @property
     def candidates(self) -> int:
@@ -105,8 +105,7 @@ class _Contest:
             if len(candidates) > 1:
                 searches[-1].enter(first)
         for place in sorted(range(len(searches)), key=lambda place: -searches[place].mean(first)):
-            if not self._is_outrun(searches[place]):
-                self._explore(place)
+            self._explore(place)
         hopeful = [search for search in self._ranked() if not self._is_hopeless(search)]
         if len(hopeful) > 1:
             self._meet(hopeful)
@@ -122,9 +121,6 @@ class _Contest:
         searches[place].explore(first, thin=len(searches) > 1)
         for preprocessing in candidate.other_preprocessing:
             searches[place] = searches[place].with_preprocessing(preprocessing, first)
-        if candidate.additions:
-            preprocessing = searches[place].candidate.preprocessing + candidate.additions
-            searches[place] = searches[place].with_preprocessing(preprocessing, first)
 
     def _meet(self, hopeful: list[Search]) -> None:
         task = self._examples.task
@@ -138,25 +134,7 @@ class _Contest:
         best, next_best = leader.scores(final), second.scores(final)
         if best is not None and next_best is not None and not is_behind(next_best, best, errors=2):
             leader.climb(final)
-            # A forest is dear to tune and gains little by it, so it cannot close a clear gap.
-            best = leader.scores(final)
-            is_forest = second.candidate.family == "forest"
-            is_beaten = is_forest and best is not None and is_behind(next_best, best, errors=2)
-            if not is_beaten and (final is not self.first or not self._is_outrun(second)):
-                second.climb(final)
-
-    def _is_outrun(self, search: Search) -> bool:
-        """Whether the leader misses no row, or is ahead and misses too few to be beaten clearly.
-
-        Only trees are spared their search: they are dear to fit, and their first guess is near
-        their best.
-        """
-        is_count = self._objective.metric in ("accuracy", "balanced_accuracy", "f1_macro")
-        if not is_count or FAMILIES[search.candidate.family].sees != "order":
-            return False
-        best = self._ranked()[0].mean(self.first)
-        slack = min(_FEW_MISSES / self.first.n_rows, _NEARLY_FAULTLESS)
-        return best == 1 or (search.mean(self.first) < best and 1 - best <= slack)
+            second.climb(final)
 
     def _is_hopeless(self, search: Search) -> bool:
         mine, leader = search.scores(self.first), self._ranked()[0]

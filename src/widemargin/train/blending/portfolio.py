@@ -1,0 +1,95 @@
+"""Which settings are tried: a first one of each family, and more only where that family helps.
+
+What is tried depends on the data and the seed alone, until the time runs short.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import skew
+
+from widemargin.train.blending.library import Library, Member, Setting
+from widemargin.train.examples import Examples
+from widemargin.train.families import FAMILIES, REGRESS
+from widemargin.train.plans.candidates import Candidate
+from widemargin.train.plans.spaces import Axis, axes_for
+from widemargin.train.request import Parameters
+
+_SKEWED = 1.0
+_HELPS = 0.1  # a family's share of the weight
+_CLOSE = 1.1  # times the least loss
+_WORTH_A_STEP = 0.998  # of the loss
+_STRIDE = 2  # powers of two
+_AXIS_ROWS = 2000
+
+
+def explore(library: Library, candidates: Sequence[Candidate]) -> None:
+    """The candidates come the cheapest first. The first two also try a log target."""
+    forms = (False, True) if _is_skewed(library.examples) else (False,)
+    library.add(*(_settings(library, each, log)[0] for each in candidates[:2] for log in forms))
+    log = sum(w for m, w in _weighted(library) if m.setting.log_target) >= 0.5
+    library.add(*(_settings(library, each, log)[0] for each in candidates[2:]))
+    for candidate in sorted(candidates, key=lambda each: -_share(library, each.family)):
+        own = [member for member in library.members if member.family == candidate.family]
+        if not own:
+            continue
+        best, least = min(own, key=lambda m: m.loss), min(m.loss for m in library.members)
+        if _share(library, candidate.family) < _HELPS and best.loss > _CLOSE * least:
+            continue
+        if FAMILIES[candidate.family].settings:
+            library.add(*_settings(library, candidate, log)[1:])
+        else:
+            _climb(library, best)
+
+
+def _settings(library: Library, candidate: Candidate, log: bool) -> list[Setting]:
+    family, ending = candidate.family, ", log target" * log
+    listed = FAMILIES[family].settings or {
+        family: {axis.name: axis.value(axis.usual) for axis in _axes(library, candidate)}
+    }
+    return [Setting(name + ending, candidate, own, log) for name, own in listed.items()]
+
+
+def _climb(library: Library, best: Member) -> None:
+    """The other preprocessing, then along each axis in turn, for as long as the loss falls."""
+
+    def improves(candidate: Candidate, parameters: Parameters) -> bool:
+        nonlocal best
+        tried = best.setting._replace(candidate=candidate, parameters=parameters)
+        better = [m for m in library.add(tried) if m.loss < _WORTH_A_STEP * best.loss]
+        best = better[0] if better else best
+        return bool(better)
+
+    for preprocessing in best.setting.candidate.other_preprocessing:
+        other = best.setting.candidate.replace(preprocessing=preprocessing)
+        improves(other, _settings(library, other, False)[0].parameters)
+    candidate = best.setting.candidate
+    for axis in _axes(library, candidate):
+        for stride in (-_STRIDE * axis.simpler, _STRIDE * axis.simpler):
+            power = axis.usual + stride
+            while power in axis.allowed and improves(
+                candidate, {**best.setting.parameters, axis.name: axis.value(power)}
+            ):
+                power += stride
+            if power != axis.usual + stride:
+                break
+
+
+def _axes(library: Library, candidate: Candidate) -> list[Axis]:
+    X = library.features(candidate)[1]
+    X = X[:: max(1, X.shape[0] // _AXIS_ROWS)]
+    standardised = np.resize([-1.0, 1.0], X.shape[0])  # only the target's spread counts
+    return axes_for(candidate.estimator, candidate.tuned, X, standardised, 1)
+
+
+def _is_skewed(examples: Examples) -> bool:
+    y = examples.y
+    return examples.task == REGRESS and 0 <= y.min() < y.max() and skew(y / y.max()) > _SKEWED
+
+
+def _weighted(library: Library) -> list[tuple[Member, float]]:
+    return list(zip(library.members, library.weights.tolist(), strict=True))
+
+
+def _share(library: Library, family: str) -> float:
+    return sum(weight for member, weight in _weighted(library) if member.family == family)
