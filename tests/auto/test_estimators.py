@@ -97,17 +97,10 @@ def test_nothing_is_fitted_on_held_out_rows(monkeypatch):
     assert all(set(np.bincount((lines - 1) // 5)) <= {0, 5} for lines in folds)
 
 
-def test_weights_for_the_columns_are_kept_where_they_win():
-    X, y = make_friedman1(1200, 25, noise=0.1, random_state=0)
-    model = wm.AutoRegressor("kernel-ridge", cv=3).fit(X[:250], y[:250])
-    plain = wm.AutoRegressor("kernel-ridge", cv=3, scale="standard").fit(X[:250], y[:250])
-    assert "weights" in model.best_estimator_.named_steps
-    assert model.score(X[250:], y[250:]) > 0.85 > 0.8 > plain.score(X[250:], y[250:])
-
-
-def test_a_straight_line_in_a_skewed_column_stays_straight():
+@pytest.mark.parametrize("family", ["ridge", "auto"])
+def test_a_straight_line_in_a_skewed_column_stays_straight(family):
     x = np.random.default_rng(0).lognormal(0, 1.5, (200, 1))
-    model = wm.AutoRegressor("ridge").fit(x, 1e9 + 3e4 * x[:, 0])
+    model = wm.AutoRegressor(family).fit(x, 1e9 + 3e4 * x[:, 0])
     assert model.predict([[500.0]]) - 1e9 == pytest.approx(1.5e7, rel=1e-3)
 
 

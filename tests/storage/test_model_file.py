@@ -277,7 +277,7 @@ def test_size_limits_hold_for_saving_and_loading(path, monkeypatch, limit):
 
 
 def test_older_files_are_migrated_and_missing_parameters_take_their_defaults(path, monkeypatch):
-    def drop_tol(model):
+    def drop_tol(model, read):
         del model["object"]["parameters"]["tol"]
 
     wm.save(wm.SVC(tol=0.01).fit(X, Y), path)

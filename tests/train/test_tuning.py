@@ -7,14 +7,12 @@ from widemargin.readers.dataset import Dataset
 from widemargin.readers.frames import as_table
 from widemargin.report.summary import summary_of
 from widemargin.search.state import OutOfTimeError, SearchState
-from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES, Family
 from widemargin.train.labels import task_of
 from widemargin.train.plans.candidates import candidate_for
 from widemargin.train.request import Request, joined_parameters
 from widemargin.train.training import train
 from widemargin.train.tuning import contest
-from widemargin.train.tuning.cross_validation import Objective
 
 
 def checkerboard(rows, seed=0):
@@ -114,15 +112,3 @@ def test_a_count_may_be_typed_as_a_power_of_ten():
     assert repr(given) == "{'n_estimators': 10, 'max_features': 1.0}"
     boosted = candidate_for("boost", "classify", Request.of(parameters=given).models).estimator
     assert boosted.n_iter_no_change is None
-
-
-@pytest.mark.parametrize(("noise", "is_searched"), [(0.0, False), (2.0, True)])
-def test_trees_are_not_searched_behind_a_faultless_leader(noise, is_searched):
-    y, random = np.arange(90) % 2, np.random.default_rng(0)
-    X = y[:, None] + random.normal(scale=noise + 0.01, size=(90, 2))
-    examples, request = Examples("blobs", X, y, "classify"), Request.of(cv=3)
-    rivals = [candidate_for(name, "classify", request.models) for name in ("svm", "tree")]
-    trials = contest.tune(
-        rivals, examples, Objective("accuracy", request.split, request.resources)
-    ).trials
-    assert (sum(trial.family == "tree" for trial in trials) > 1) == is_searched

@@ -222,6 +222,26 @@ def test_tables(encoder, rest):
     assert_same(model, queries, inputs, tolerance=1e-5)
 
 
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_blend_of_classifiers(count):
+    X, y = sample(150, count)
+    members = [wm.SVC(probability=True), wm.LogisticRegression(), wm.RandomForestClassifier(5)]
+    named = [("a", make_pipeline(ColumnScaler(), each).fit(X, y)) for each in members]
+    assert_same(wm.BlendClassifier.of(named, np.array([0.5, 0.3, 0.2])))
+
+
+def test_a_blend_of_a_table_s_encodings_with_a_log_target():
+    roles = {"label": "number", "colour é": "category", "_1": "number", "grade": "category"}
+    (X, y), (queries, _) = table(150, 0), table(200, 1)
+    members = [
+        make_pipeline(TableEncoder(roles), TargetScaler(wm.Ridge(), log=True)),
+        make_pipeline(TableEncoder(roles, codes=True), TargetScaler(wm.DecisionTreeRegressor())),
+    ]
+    named = [("a", each.fit(X, np.exp(y))) for each in members]
+    inputs = {name: column[:, None] for name, column in queries.items()}
+    assert_same(wm.BlendRegressor.of(named, np.array([0.7, 0.3])), queries, inputs, tolerance=1e-4)
+
+
 def test_an_automatic_classifier_with_costs():
     (X, y), (queries, _) = table(150, 0), table(200, 1)
     costs = {"high": {"low": 5}, "low": {"high": 1}}

@@ -26,7 +26,9 @@ _AXIS_ROWS = 2000
 def explore(library: Library, candidates: Sequence[Candidate]) -> None:
     """The candidates come the cheapest first. The first two also try a log target."""
     forms = (False, True) if _is_skewed(library.examples) else (False,)
-    library.add(*(_settings(library, each, log)[0] for each in candidates[:2] for log in forms))
+    cheapest = _variants(candidates[0]) if len(candidates) > 1 else candidates[:1]
+    opening = [*cheapest, *candidates[1:2]]
+    library.add(*(_settings(library, each, log)[0] for each in opening for log in forms))
     log = sum(w for m, w in _weighted(library) if m.setting.log_target) >= 0.5
     library.add(*(_settings(library, each, log)[0] for each in candidates[2:]))
     for candidate in sorted(candidates, key=lambda each: -_share(library, each.family)):
@@ -50,6 +52,12 @@ def _settings(library: Library, candidate: Candidate, log: bool) -> list[Setting
     return [Setting(name + ending, candidate, own, log) for name, own in listed.items()]
 
 
+def _variants(candidate: Candidate) -> list[Candidate]:
+    """With its own preprocessing, and then with each other."""
+    every = (candidate.preprocessing, *candidate.other_preprocessing)
+    return [candidate.replace(preprocessing=each, other_preprocessing=()) for each in every]
+
+
 def _climb(library: Library, best: Member) -> None:
     """The other preprocessing, then along each axis in turn, for as long as the loss falls."""
 
@@ -60,8 +68,7 @@ def _climb(library: Library, best: Member) -> None:
         best = better[0] if better else best
         return bool(better)
 
-    for preprocessing in best.setting.candidate.other_preprocessing:
-        other = best.setting.candidate.replace(preprocessing=preprocessing)
+    for other in _variants(best.setting.candidate)[1:]:
         improves(other, _settings(library, other, False)[0].parameters)
     candidate = best.setting.candidate
     for axis in _axes(library, candidate):
