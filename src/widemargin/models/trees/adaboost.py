@@ -82,6 +82,7 @@ class AdaBoostClassifier(ScoredClassifier, TreeModel):
         if not (can_fit(blank) and has_fit_parameter(blank, "sample_weight")):
             raise InputError(f"estimator must be a classifier that takes sample_weight: {blank!r}.")
         are_trees = type(blank) is DecisionTreeClassifier and blank.class_weight is None
+        are_trees = are_trees and blank.categorical_features is None
         with unchanged_on_failure(self):
             rows = with_weight(self._all_rows(X, y, sample_weight))
             with self._monitored() as monitor:

@@ -13,8 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.models.trees.columns import chosen_columns
 from widemargin.models.trees.saving import export_trees, import_trees
 from widemargin.protocol import shared
+from widemargin.protocol.abilities import feature_names
 from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, MatrixEstimator, declared
 from widemargin.protocol.inputs import (
     check_features,
@@ -27,6 +29,7 @@ from widemargin.protocol.types import ArrayLike, ClassWeight, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.types import Matrix
+from widemargin.solvers.trees.categories import Categories, find_categories, training_rows
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.grower import Grower
 from widemargin.solvers.trees.growth import UNLIMITED, Rules
@@ -45,6 +48,14 @@ class TrainingRows(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     width: int
+    categories: Categories | None = None  # by which X is encoded
+
+    @property
+    def n_features(self) -> int:
+        return self.categories.n_features if self.categories else self.X.shape[1]
+
+    def part(self, kept: np.ndarray) -> "TrainingRows":
+        return self._replace(X=self.X[kept], y=self.y[kept], weights=self.weights[kept])
 
 
 @declared
@@ -107,6 +118,25 @@ class TreeModel(MatrixEstimator):
             raise InputError("warm_start needs the same classes or targets as the last fit.")
         return rows, [self._trees]
 
+    def _encoded(
+        self, rows: TrainingRows, weights: np.ndarray, seed: int, earlier: Sequence[Trees] = ()
+    ) -> TrainingRows:
+        """With the columns that stand for categories, learnt by these `weights` of the rows."""
+        features = chosen_columns(self.categorical_features, rows.n_features, feature_names(self))
+        if len(features):
+            found = find_categories(rows.X, features)
+            X, found = training_rows(rows.X, found, self.max_bins, rows.y, weights, seed)
+            rows = rows._replace(X=X, categories=found)
+        if earlier and not all(
+            np.array_equal(old, new, equal_nan=True)
+            for old, new in zip(earlier[0].categories or [0], rows.categories or [0], strict=False)
+        ):
+            raise InputError(
+                "With categorical_features, warm_start needs the columns and levels of the last "
+                "fit, and if a column has many levels the same rows. Use warm_start=False."
+            )
+        return rows
+
     def _classes_or(self, other: Other) -> np.ndarray | Other:
         return self.classes_ if isinstance(self, TreeClassifier) else other
 
@@ -125,29 +155,31 @@ class TreeModel(MatrixEstimator):
         require_table(X.shape[0], trees.width)
         return add_scores(trees, X, np.zeros((X.shape[0], trees.width)), threads)
 
-    def _rules(self, shape: tuple[int, int], weight: float, share: float = 0.0) -> Rules:
-        """For a tree on data of this shape and total weight, of which a leaf keeps `share`."""
+    def _rules(self, rows: TrainingRows, weight: float, share: float = 0.0) -> Rules:
+        """For a tree on a sample of this total weight, of which a leaf keeps `share`."""
         return Rules(
             max_depth=int(min(self.max_depth or UNLIMITED, UNLIMITED)),
             max_leaves=int(min(self.max_leaf_nodes or UNLIMITED, UNLIMITED)),
-            min_split=count_of(self.min_samples_split, shape[0], 2),
-            min_leaf=count_of(self.min_samples_leaf, shape[0], 1),
+            min_split=count_of(self.min_samples_split, len(rows.y), 2),
+            min_leaf=count_of(self.min_samples_leaf, len(rows.y), 1),
             min_weight=float(share * weight) * (1 - 1e-12),
             min_gain=float(self.min_impurity_decrease * weight),
-            max_features=_feature_count(self.max_features, shape[1]),
+            max_features=_feature_count(self.max_features, rows.n_features),
         )
 
     def _grower(
         self, rows: TrainingRows, weight: float, threads: int, *, shuffle: bool = False
     ) -> Grower:
         """For trees that lower `criterion`, on samples of these rows of this total weight."""
-        rules = self._rules(rows.X.shape, weight, self.min_weight_fraction_leaf)
+        rules = self._rules(rows, weight, self.min_weight_fraction_leaf)
         rules = rules._replace(shuffle=shuffle)
         self.max_features_ = rules.max_features
-        options = {"max_bins": self.max_bins, "threads": threads}
+        options = {"max_bins": self.max_bins, "threads": threads, "categories": rows.categories}
         if not is_classifier(self):
             return Grower(rows.X, rules, rows.width, None, None, **options)
         rules = rules._replace(entropy=self.criterion != "gini")
+        if self.split == "linear" and rows.categories:
+            raise InputError("split='linear' takes no categorical_features. Use one-hot columns.")
         linear_weights = rows.weights if self.split == "linear" else None
         return Grower(rows.X, rules, rows.width, rows.y, linear_weights, **options)
 
@@ -183,10 +215,7 @@ class TreeClassifier(Classifier):
 
 def with_weight(rows: TrainingRows) -> TrainingRows:
     """Rows without weight are as good as absent, even to the bins."""
-    if rows.weights.all():
-        return rows
-    kept = np.flatnonzero(rows.weights)
-    return TrainingRows(rows.X[kept], rows.y[kept], rows.weights[kept], rows.width)
+    return rows if rows.weights.all() else rows.part(np.flatnonzero(rows.weights))
 
 
 def count_of(value: float, whole: int, least: int) -> int:

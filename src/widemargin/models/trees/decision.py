@@ -41,6 +41,7 @@ class Averaging(TreeModel):
     min_impurity_decrease: common.MinImpurityDecrease = 0.0
     ccp_alpha: common.CcpAlpha = 0.0
     max_bins: common.MaxBins = 255
+    categorical_features: common.CategoricalFeatures = None
 
     max_features_: int = saved("max_features", "The number of features drawn for each split.")
 
@@ -95,9 +96,11 @@ class _DecisionTree(Averaging):
         """Grow the tree. X may be sparse, and NaN in it is a missing value."""
         with self._checked_fit():
             rows = with_weight(self._all_rows(X, y, sample_weight))
+            [seed] = self._seeds(1)
+            rows = self._encoded(rows, rows.weights, seed)
             with self._monitored() as monitor:
                 grower = self._grower(rows, rows.weights.sum(), self._threads)
-                targets, seed = None if is_classifier(self) else rows.y, self._seeds(1)[0]
+                targets = None if is_classifier(self) else rows.y
                 grown = grower.grow(rows.weights, targets, seed=seed, monitor=monitor)
             self._trees = pruned(grown.tree, self.ccp_alpha)
         if not grown.finished:

@@ -66,7 +66,9 @@ class _Forest(Averaging):
         """Grow the trees. X may be sparse, and NaN in it is a missing value."""
         with self._checked_fit():
             all_rows, parts = self._start(X, y, sample_weight, self.n_estimators)
-            rows, seeds = with_weight(all_rows), self._resumed_seeds(self.n_estimators, bool(parts))
+            seeds = self._resumed_seeds(self.n_estimators, bool(parts))
+            all_rows = self._encoded(all_rows, all_rows.weights, seeds[0], parts)
+            rows = with_weight(all_rows)
             share = 1.0 if self.max_samples is None else self.max_samples
             draws = count_of(share, len(rows.y), 1)
             bootstrap = _Bootstrap(rows.weights, draws) if self.bootstrap else None

@@ -1,12 +1,13 @@
 """Gradient boosting."""
 
+import copy
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,10 +15,13 @@ from widemargin.kernels.copies import find_copies
 from widemargin.kernels.equal_rows import within_classes
 from widemargin.models.trees import parameters as common
 from widemargin.models.trees.base import TrainingRows, TreeModel, with_weight
+from widemargin.models.trees.columns import directions_of
 from widemargin.models.trees.decision import DecisionTreeRegressor, tree_like
 from widemargin.models.trees.scored import ScoredClassifier
 from widemargin.protocol import shared
+from widemargin.protocol.abilities import feature_names
 from widemargin.protocol.bases import RegressorMixin
+from widemargin.protocol.cross_fitting import FitsFolds, Folded
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, saved
@@ -26,17 +30,20 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_class_tables
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees import losses
-from widemargin.solvers.trees.boosting import Boosted, Schedule, boost, hold_out
+from widemargin.solvers.trees.boosting import Booster, Fold, Schedule, boost, hold_out
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.grower import Grower
+from widemargin.solvers.trees.growth import UNLIMITED
+from widemargin.solvers.trees.vector_leaves import MOST_TARGETS, VectorBooster
 from widemargin.solvers.trees.walk import find_leaves, staged_scores
 
 _LEAST_CURVATURE = 1e-3  # of a leaf, in rows of mean weight
+_QUIET: dict[str, Any] = {"over": "ignore", "invalid": "ignore"}  # `_keep` reports an overflow
 _IMPOSSIBLE = -1e6  # the score of a class that has no weight
 
 
 @declared
-class _GradientBoosting(TreeModel):
+class _GradientBoosting(TreeModel, FitsFolds):
     _: KW_ONLY
     learning_rate: common.LearningRate = 0.1
     n_estimators: common.Rounds = 100
@@ -49,6 +56,10 @@ class _GradientBoosting(TreeModel):
     max_features: common.MaxFeatures = None
     l2_regularization: common.L2Regularization = 0.0
     max_bins: common.MaxBins = 255
+    max_thresholds: common.MaxThresholds = None
+    categorical_features: common.CategoricalFeatures = None
+    category_smoothing: common.CategorySmoothing = 10.0
+    monotonic_cst: common.MonotonicCst = None
     n_iter_no_change: common.NIterNoChange = None
     validation_fraction: common.ValidationFraction = 0.1
     warm_start: common.WarmStart = False
@@ -64,33 +75,74 @@ class _GradientBoosting(TreeModel):
         """Add the trees, round by round. X may be sparse, and NaN in it is a missing value."""
         with self._checked_fit():
             rows, earlier = self._start(X, y, sample_weight, self.n_estimators)
-            rows, threads = with_weight(rows), self._threads
-            [seed] = self._resumed_seeds(1, bool(earlier))
-            require_class_tables(len(rows.y), rows.width if rows.width > 2 else 1, 4)
+            rows, [seed] = with_weight(rows), self._resumed_seeds(1, bool(earlier))
             loss, outputs, groups = self._pose(rows)
+            require_class_tables(len(rows.y), loss.outputs, 4)
             held = np.zeros(len(groups), bool)
             if self.n_iter_no_change is not None:
                 held = self._held_out(rows, groups, seed)
-            if not earlier:
-                self._begin(loss.baseline(rows.weights * ~held), outputs)
-            elif not np.array_equal(outputs, self._outputs()):
-                raise InputError("warm_start needs weight in the same classes as the last fit.")
-            start = self._scores(rows.X) if earlier else np.tile(self._baseline, (len(held), 1))
-            rounds = range(len(self.train_score_), self.n_estimators)
-            stopping = self.n_iter_no_change, self.tol
-            schedule = Schedule(rounds, self.learning_rate, self.subsample, *stopping, seed)
-            with (
-                self._monitored() as monitor,
-                np.errstate(over="ignore", invalid="ignore"),  # `_keep` reports an overflow
-            ):
-                grower, scores = self._newton_grower(rows), np.ascontiguousarray(start.T[outputs])
+            fold = Fold(rows.weights * ~held, rows.weights * held, seed)
+            rows = self._encoded(rows, fold.training, seed, earlier)
+            if earlier:
+                self._check_same_outputs(loss, outputs)
+            else:
+                self._begin(loss.baseline(fold.training), outputs)
+            start = self._scores(rows.X) if earlier else self._baseline[None]
+            schedule = self._schedule(len(self.train_score_))
+            with self._monitored() as monitor, np.errstate(**_QUIET):
                 if earlier and held.any():
-                    self._check_still_unseen(loss, scores, rows.weights, held)
-                done = boost(grower, loss, scores, rows.weights, held, schedule, monitor, threads)
-            self._keep(earlier, done, outputs)
-        if done.timed_out:
+                    self._check_still_unseen(loss, start.T[outputs], fold)
+                grower = self._newton_grower(rows, loss)
+                booster = self._booster(grower, loss, start.T[outputs], fold, schedule)
+                in_time = boost([booster], schedule, monitor, self._threads)
+            self._keep(earlier, booster, outputs)
+        if not in_time:
             self._warn_of_time(f"{self.n_estimators_} of {self.n_estimators} rounds")
         return self
+
+    def _fit_folds(self, data: Folded) -> list[Self]:
+        blank = clone(self)
+        blank._check_parameters()
+        rows, schedule = blank._all_rows(data.X, data.y, data.weights), self._schedule(0)
+        roles = np.zeros((len(data.folds), 2, len(rows.y)), bool)
+        for role, (train, test) in zip(roles, data.folds, strict=True):
+            role[0, train] = role[1, test] = True
+        used = np.flatnonzero(roles.any(axis=(0, 1)) & (rows.weights > 0))
+        rows, roles = rows.part(used) if len(used) < len(rows.y) else rows, roles[..., used]
+        if not roles[:, 0].any(axis=1).all():
+            raise InputError("A fold has no rows with weight to learn from.")
+        require_class_tables(len(used), rows.width * len(roles), 4)
+        models, boosters, grower = [], [], None
+        with self._monitored() as monitor, np.errstate(**_QUIET):
+            for role, seed in zip(roles, self._seeds(len(roles)), strict=True):
+                model, fold = copy.copy(blank), Fold(*(rows.weights * role), seed)
+                loss, outputs, _ = model._pose(rows)
+                if grower is None or grower.is_supervised:
+                    encoded = blank._encoded(rows, fold.training, seed)
+                    grower = blank._newton_grower(encoded, loss)
+                model.max_features_ = blank.max_features_
+                model._begin(loss.baseline(fold.training), outputs)
+                start = model._baseline[outputs, None]
+                boosters.append(self._booster(grower, loss, start, fold, schedule))
+                models.append(model)
+            in_time = boost(boosters, schedule, monitor, self._threads)
+        for model, booster in zip(models, boosters, strict=True):
+            model._keep([], booster, outputs)
+        if not in_time:
+            self._warn_of_time(f"{models[0].n_estimators_} of {self.n_estimators} rounds")
+        return models
+
+    def _from_folds(self, models: Sequence[Self], data: Folded) -> Self:
+        if not data.is_partition:
+            rounds = {"n_estimators": models[0].n_estimators_, "n_iter_no_change": None}
+            return clone(self).set_params(**rounds).fit(data.X, data.y, data.weights)
+        merged = copy.copy(models[0])
+        merged._trees = Trees.averaged([m._trees for m in models], merged.n_trees_per_iteration_)
+        merged._baseline = np.mean([model._baseline for model in models], axis=0)
+        merged.train_score_ = np.mean([model.train_score_ for model in models], axis=0)
+        judged = [m.validation_score_ for m in models if len(m.validation_score_)]
+        merged.validation_score_ = np.mean(judged, axis=0)
+        return merged
 
     @property
     def n_estimators_(self) -> int:
@@ -115,7 +167,9 @@ class _GradientBoosting(TreeModel):
         check_is_fitted(self)
         trees = self._trees
         if "estimators" not in trees.prepared:
-            alone = dataclasses.replace(trees, width=1, indices=np.zeros_like(trees.indices))
+            alone = trees
+            if trees.nodes["n_terms"].max() == 1:
+                alone = dataclasses.replace(trees, width=1, indices=np.zeros_like(trees.indices))
             blank, views = tree_like(self, DecisionTreeRegressor), np.empty(len(trees), object)
             for number in range(len(trees)):
                 views[number] = clone(blank)._standing_for(alone.part(number, number + 1), self)
@@ -136,11 +190,17 @@ class _GradientBoosting(TreeModel):
         held[is_leader] = hold_out(groups[is_leader], self.validation_fraction, seed)
         return held[leaders]
 
-    def _check_still_unseen(
-        self, loss: losses.Loss, scores: np.ndarray, weights: np.ndarray, held: np.ndarray
-    ) -> None:
+    def _check_same_outputs(self, loss: losses.Loss, outputs: np.ndarray) -> None:
+        width = loss.outputs if loss.outputs > 1 or len(self._baseline) == 1 else 2
+        possible = self._baseline > _IMPOSSIBLE if is_classifier(self) else np.ones(1, bool)
+        if possible.sum() != width or not possible[outputs].all():
+            raise InputError("warm_start needs weight in the same classes as the last fit.")
+        if self.n_trees_per_iteration_ != (1 if self._has_vector_leaves(loss) else loss.outputs):
+            raise InputError("warm_start needs as many trees in a round as the last fit had.")
+
+    def _check_still_unseen(self, loss: losses.Loss, scores: np.ndarray, fold: Fold) -> None:
         """The rows that every earlier round held out are known by the loss that they last had."""
-        now = np.average(loss.at(scores, weights * ~held).losses[held], weights=weights[held])
+        now = np.average(loss.at(scores, fold.training).losses, weights=fold.held)
         before = self.validation_score_
         if len(before) < len(self.train_score_) or abs(now - before[-1]) > 1e-6 * before.max():
             raise InputError(
@@ -158,27 +218,56 @@ class _GradientBoosting(TreeModel):
         self._baseline = baseline
         self.train_score_ = self.validation_score_ = np.zeros(0)
 
-    def _outputs(self) -> np.ndarray:
-        trees = self._trees
-        return trees.indices[trees.term_starts[trees.roots[: self.n_trees_per_iteration_]]]
+    def _has_vector_leaves(self, loss: losses.Loss) -> bool:
+        return loss.outputs > 1 and self.vector_leaves
 
-    def _newton_grower(self, rows: TrainingRows) -> Grower:
-        rules = self._rules(rows.X.shape, rows.weights.sum() * self.subsample)
+    def _schedule(self, first: int) -> Schedule:
+        steps = self.learning_rate, self.subsample, self.l2_regularization
+        return Schedule(range(first, self.n_estimators), *steps, self.n_iter_no_change, self.tol)
+
+    def _newton_grower(self, rows: TrainingRows, loss: losses.Loss) -> Grower:
+        rules = self._rules(rows, rows.weights.sum() * self.subsample)._replace(
+            newton=True,
+            l2=float(self.l2_regularization),
+            min_weight=_LEAST_CURVATURE * min(1.0, float(rows.weights.mean())),
+            max_thresholds=int(min(self.max_thresholds or UNLIMITED, UNLIMITED)),
+            smoothing=float(self.category_smoothing),
+        )
         self.max_features_ = rules.max_features
-        least = _LEAST_CURVATURE * min(1.0, float(rows.weights.mean()))
-        rules = rules._replace(newton=True, l2=float(self.l2_regularization), min_weight=least)
-        return Grower(rows.X, rules, 1, max_bins=self.max_bins, threads=self._threads)
+        width = min(loss.outputs, MOST_TARGETS) if self._has_vector_leaves(loss) else 1
+        given = self.max_bins, self._threads, rows.categories, self._directions(rows, loss)
+        return Grower(rows.X, rules, width, None, None, *given)
 
-    def _keep(self, parts: list[Trees], done: Boosted, outputs: np.ndarray) -> None:
-        for trees in done.rounds:
-            for tree, output in zip(trees, outputs, strict=True):
-                tree.indices[:] = output
-            parts += trees
-        self._trees = dataclasses.replace(Trees.joined(parts), width=len(self._baseline))
-        if not np.isfinite(done.training_losses).all():
+    def _directions(self, rows: TrainingRows, loss: losses.Loss) -> np.ndarray | None:
+        if self.monotonic_cst is None:
+            return None
+        directions = directions_of(self.monotonic_cst, rows.n_features, feature_names(self))
+        if rows.categories and directions[rows.categories.features].any():
+            raise InputError(
+                "monotonic_cst must be 0 for categorical_features: they have no order."
+            )
+        if directions.any() and isinstance(loss, losses.Pinball | losses.Softmax):
+            raise InputError("monotonic_cst is for two classes, or for loss='squared_error'.")
+        return directions
+
+    def _booster(
+        self, grower: Grower, loss: losses.Loss, start: np.ndarray, fold: Fold, schedule: Schedule
+    ) -> Booster:
+        scores = np.broadcast_to(start, (loss.outputs, len(loss.y))).copy()
+        kind = VectorBooster if self._has_vector_leaves(loss) else Booster
+        return kind(grower, loss, scores, fold, schedule)
+
+    def _keep(self, earlier: list[Trees], booster: Booster, outputs: np.ndarray) -> None:
+        training, held = np.reshape(booster.losses, (-1, 2)).T
+        if not np.isfinite(training).all():
             raise InputError("The scores overflowed. Use a smaller learning_rate.")
-        self.train_score_ = np.append(self.train_score_, done.training_losses)
-        self.validation_score_ = np.append(self.validation_score_, done.held_out_losses)
+        trees = Trees.joined([*earlier, *(tree for trees in booster.rounds for tree in trees)])
+        new = trees.indices[sum(len(part.indices) for part in earlier) :]
+        new[:] = outputs[new]
+        self._trees = dataclasses.replace(trees, width=len(self._baseline))
+        self.train_score_ = np.append(self.train_score_, training / booster.fold.training.sum())
+        if weight := booster.fold.held.sum():
+            self.validation_score_ = np.append(self.validation_score_, held / weight)
 
     def _scores(self, X: Matrix) -> np.ndarray:
         return self._sums(X) + self._baseline
@@ -226,6 +315,9 @@ class GradientBoostingClassifier(ScoredClassifier, _GradientBoosting):
     loss: Annotated[Literal["log_loss", "exponential"], "The second is for 2 classes."] = "log_loss"
     tol: common.Tol = 1e-4
     class_weight: shared.ClassWeight = None
+    vector_leaves: Annotated[
+        bool, "For over two classes, grow one tree a round for all of them, which is quicker."
+    ] = False
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """A score for each class, or for two classes one score that favours the second."""

@@ -1,7 +1,9 @@
 """The parameters that the tree models share. Where a count is wanted, a float is a fraction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Literal
+
+import numpy as np
 
 from widemargin.protocol.parameters import Bounds
 from widemargin.solvers.trees.bins import MAX_BINS
@@ -31,6 +33,11 @@ MaxFeatures = Annotated[
 ]
 CcpAlpha = Annotated[float, Bounds(at_least=0), "The price of a leaf, by which a tree is pruned."]
 MaxBins = Annotated[int, Bounds(at_least=2, at_most=MAX_BINS), "The most bins of a feature."]
+CategoricalFeatures = Annotated[
+    Sequence[int] | Sequence[str] | np.ndarray | None,
+    "The columns that hold categories, by position, name or mask. Their cells are whole numbers "
+    "from 0. A negative one, or one that the fit has not seen, is missing.",
+]
 
 # Of ensembles.
 NEstimators = Annotated[int, Bounds(at_least=1), "The number of trees."]
@@ -47,6 +54,19 @@ Rounds = Annotated[NEstimators, "Rounds. Each adds a tree, or for over two class
 LearningRate = Annotated[float, Bounds(at_least=0), "The factor of each tree's values."]
 Subsample = Annotated[float, Bounds(above=0, at_most=1), "The share of rows that a round draws."]
 L2Regularization = Annotated[float, Bounds(at_least=0), "Added to each leaf's curvature."]
+MaxThresholds = Annotated[
+    int | None,
+    Bounds(at_least=1),
+    "The thresholds drawn at random for each feature of each split. None tries all of them.",
+]
+CategorySmoothing = Annotated[
+    float, Bounds(at_least=0), "Rows of the node's mean that each level gets, to rank the levels."
+]
+MonotonicCst = Annotated[
+    Sequence[int] | Mapping[str, int] | np.ndarray | None,
+    "For each feature, 1 if the score may only rise with it, -1 if only fall, or 0. Or a dict of "
+    "those by name.",
+]
 NIterNoChange = Annotated[
     int | None,
     Bounds(at_least=1),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.protocol.state import SavedState
+from widemargin.solvers.trees.categories import FEW_LEVELS, LEVEL_BOUND, Categories
 from widemargin.solvers.trees.ensemble import NODE, Centres, Trees
 
 _MOST_OUTPUTS = 1 << 20
@@ -32,6 +33,16 @@ def export_trees(trees: Trees) -> dict[str, Any]:
     }
     if trees.centres:
         arrays |= {f"linear_{name}": part for name, part in trees.centres._asdict().items()}
+    if categories := trees.categories:
+        is_known = ~np.isnan(categories.means)
+        arrays |= {
+            "category_features": categories.features,
+            "category_sizes": np.diff(categories.starts),
+            "category_levels": categories.keys % LEVEL_BOUND,
+            "category_sources": categories.sources,
+            "category_known": is_known,
+            "category_means": categories.means[is_known],
+        }
     return {"width": trees.width} | {name: _narrowed(array) for name, array in arrays.items()}
 
 
@@ -46,7 +57,9 @@ def import_trees(state: SavedState, n_features: int) -> Trees:
     nodes["left"] = left
     nodes["impurity"] = _within(state, "impurities", n_nodes, np.inf, _NUMBERS)
     nodes["n_terms"] = _within(state, "term_counts", n_nodes, 2**31)
-    nodes["feature"][is_split] = _within(state, "split_features", n_splits, n_features)
+    categories = _read_categories(state, n_features) if "category_features" in state else None
+    n_columns = categories.width if categories else n_features
+    nodes["feature"][is_split] = _within(state, "split_features", n_splits, n_columns)
     nodes["threshold"][is_split] = state.array("split_thresholds", (n_splits,), _NUMBERS)
     nodes["missing_left"][is_split] = _within(state, "split_missing_left", n_splits, 2)
     nodes["weight"][~is_split] = _within(state, "leaf_weights", n_leaves, np.inf, _NUMBERS)
@@ -61,7 +74,12 @@ def import_trees(state: SavedState, n_features: int) -> Trees:
     bounds = np.where(is_split, len(centres.features) if centres else 0, width)
     in_range = indices < np.repeat(bounds, nodes["n_terms"])
     state.require(in_range.all(), "a leaf's class or a hyperplane's feature is out of range")
-    return Trees(width, sizes, nodes, indices, amounts, centres)
+    if categories:
+        state.require(centres is None, "a tree has both categories and linear splits")
+        bits = nodes["threshold"][categories.are_ranks(nodes["feature"])]
+        are_sets = (bits >= 0) & (bits < 2 << FEW_LEVELS) & (bits % 2 == 0)
+        state.require(are_sets.all(), "a split's set of levels is out of range")
+    return Trees(width, sizes, nodes, indices, amounts, centres, categories)
 
 
 def require_shares(state: SavedState, trees: Trees, n_classes: int) -> None:
@@ -99,6 +117,21 @@ def _read_centres(state: SavedState, n_features: int) -> Centres:
     )
     state.require((scale > 0).all(), "a hyperplane's scale is not positive")
     return Centres(features, centre, scale)
+
+
+def _read_categories(state: SavedState, n_features: int) -> Categories:
+    features = _within(state, "category_features", None, n_features).astype(np.int64)
+    levels = _within(state, "category_levels", None, LEVEL_BOUND).astype(np.int64)
+    sizes = _within(state, "category_sizes", len(features), len(levels) + 1).astype(np.int64)
+    state.require(len(sizes) and sizes.sum() == len(levels), "the categories' sizes do not add up")
+    keys = levels + LEVEL_BOUND * np.arange(len(sizes)).repeat(sizes)
+    in_order = (np.diff(features) > 0).all() and (np.diff(keys) > 0).all()
+    state.require(in_order, "the categories or their levels are out of order")
+    sources = _within(state, "category_sources", None, len(features)).astype(np.int64)
+    is_known = _within(state, "category_known", int(sizes[sources].sum()), 2).astype(bool)
+    means = np.full(len(is_known), np.nan)
+    means[is_known] = state.array("category_means", (int(is_known.sum()),), _NUMBERS)
+    return Categories(n_features, features, keys, sources, means)
 
 
 def _within(

@@ -16,6 +16,7 @@ from widemargin.runtime.types import Arrays, Matrix, Sparse, issparse
 from widemargin.solvers.trees.edges import share_edges
 
 MAX_BINS = 255
+CATEGORY = 2
 _BLOCK_CELLS = 1 << 16
 _LISTED_SHARE = 0.25  # a dense column is also listed if at most this share of it is unusual
 _SPREAD_SHARE = 1 / 32  # a sparse column is also spread out if at least this share of it is
@@ -32,6 +33,7 @@ class Columns(NamedTuple):
         usual: Each column's commonest code. Sums skip it, and find it from the node's total.
         spread, spread_at: A code for every row, at `spread[spread_at[j]]` unless that is -1.
         list_starts, list_rows, list_codes: The rows whose code is not the usual one.
+        kinds: CATEGORY, or else 1 or -1 if scores may only rise or fall with the column, or 0.
     """
 
     features: np.ndarray
@@ -44,6 +46,7 @@ class Columns(NamedTuple):
     list_starts: np.ndarray
     list_rows: np.ndarray
     list_codes: np.ndarray
+    kinds: np.ndarray
 
 
 class _Block(NamedTuple):
@@ -141,7 +144,8 @@ def _columns(
     slots = np.repeat(kept, block.slots)
     bins = offsets(block.slots[kept]), block.low[slots], block.high[slots], block.usual[kept]
     lists = list_starts, list_rows.astype(np.uint32), list_codes
-    return Columns(features[kept], *bins, np.ascontiguousarray(spread), spread_at, *lists)
+    kinds = np.zeros(len(spread_at), np.int64)
+    return Columns(features[kept], *bins, np.ascontiguousarray(spread), spread_at, *lists, kinds)
 
 
 def _joined(blocks: list[_Block]) -> _Block:

@@ -4,39 +4,103 @@ Each round adds, for each output, one tree fitted to the loss's Newton steps. Wi
 of a leaf's gradients and curvatures, its value is  -rate * G / (H + l2).
 
 With held-out rows, it stops once `patience` rounds in a row have failed to lower their loss by
-`tol`, and keeps the rounds up to the lowest loss.
+`tol`, and keeps the rounds up to the lowest loss. Folds go side by side and stop together, on the
+loss of all their held-out rows.
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.solvers.trees.grower import Grower
-from widemargin.solvers.trees.losses import Loss, Pinball, Slopes
+from widemargin.solvers.trees.growth import COUNTERS, draw
+from widemargin.solvers.trees.losses import Loss, Pinball
 
 _SHARED_ROWS = 2000  # with fewer, threads would only queue for the interpreter
+_FOLD_ROUNDS = 8  # that a fold takes in one turn, while its rows are in the cache
+
+Sample = tuple[np.ndarray, int]
 
 
 class Schedule(NamedTuple):
     rounds: range
     rate: float
     subsample: float
+    l2: float
     patience: int | None
     tol: float
+
+
+class Fold(NamedTuple):
+    """Each row's weight for learning, and for judging the rounds. At most one is above zero."""
+
+    training: np.ndarray
+    held: np.ndarray
     seed: int
 
 
-class Boosted(NamedTuple):
-    """Each round's trees, and the mean losses after it."""
+class Booster:
+    """One fold's rounds so far: their trees, and the summed losses after each."""
 
-    rounds: list[list[Trees]]
-    training_losses: list[float]
-    held_out_losses: list[float]
-    timed_out: bool
+    def __init__(
+        self, grower: Grower, loss: Loss, scores: np.ndarray, fold: Fold, schedule: Schedule
+    ) -> None:
+        self.fold, self.rounds, self.losses = fold, list[list[Trees]](), list[np.ndarray]()
+        self._grower, self._loss, self._schedule = grower, loss, schedule
+        self._weights = np.stack([fold.training, fold.held])
+        self._listed = np.concatenate([*map(np.flatnonzero, self._weights)]).astype(np.uint32)
+        self._count, self._random = int(np.count_nonzero(fold.training)), np.zeros(1, COUNTERS)
+        self._begin(scores)
+
+    def advance(self, numbers: range, monitor: Monitor, threads: int) -> None:
+        """Add these rounds: at least one, and no more once the time is up."""
+        for number in numbers:
+            rows, size = self._listed, max(1, int(self._schedule.subsample * self._count))
+            seed = hash((self.fold.seed, number)) % (1 << 62)
+            if size < self._count:
+                self._random["random"], rows = seed, rows.copy()
+                _subsample(self._listed, self._count, size, self._random, rows)
+            trees, losses = self._round((rows, size), seed + 1, monitor, threads)
+            self.rounds.append(trees)
+            self.losses.append(np.einsum("ki,i", self._weights, losses))
+            if not monitor.tick(0.0):
+                return
+
+    def _begin(self, scores: np.ndarray) -> None:
+        self._scores, self._slopes = scores, self._loss.at(scores, self.fold.training)
+
+    def _round(
+        self, rows: Sample, seed: int, monitor: Monitor, threads: int
+    ) -> tuple[list[Trees], np.ndarray]:
+        """The new trees, and each row's loss after them."""
+        task = functools.partial(self._add_tree, rows, seed, monitor)
+        trees = parallel_map(task, range(self._loss.outputs), threads)
+        self._begin(self._scores)
+        return trees, self._slopes.losses
+
+    def _add_tree(self, rows: Sample, seed: int, monitor: Monitor, output: int) -> Trees:
+        loss, weights, scores = self._loss, self.fold.training, self._scores[output]
+        curvatures = weights * self._slopes.curvatures[output]
+        steps = self._slopes.steps[output][:, None]
+        tree, leaves, _ = self._grower.grow(
+            curvatures, steps, rows=rows, seed=seed + output, monitor=monitor
+        )
+        places, amounts = (tree.nodes["left"] == 0).cumsum() - 1, tree.amounts
+        if isinstance(loss, Pinball):
+            used = rows[0][: rows[1]]
+            residuals = (loss.y - scores)[used]
+            amounts[:] = loss.leaf_values(places[leaves[used]], residuals, weights[used])
+        amounts *= self._schedule.rate * loss.damping
+        amounts.clip(-loss.longest_step, loss.longest_step, out=amounts)
+        scores += amounts.take(places).take(leaves)
+        tree.indices[:] = output
+        return tree
 
 
 def hold_out(groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
@@ -50,69 +114,40 @@ def hold_out(groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     return held
 
 
-def boost(
-    grower: Grower,
-    loss: Loss,
-    scores: np.ndarray,
-    weights: np.ndarray,
-    held: np.ndarray,
-    schedule: Schedule,
-    monitor: Monitor,
-    threads: int,
-) -> Boosted:
-    """Add rounds to `scores`, which is changed. Rows that are `held` out only judge them."""
-    training, held_rows = weights * ~held, np.flatnonzero(held)
-    listed = np.argsort(held, kind="stable").astype(np.uint32)
-    n_training, total = len(held) - len(held_rows), training.sum()
-    quiet, threads = Monitor(monitor.deadline), threads if len(held) >= _SHARED_ROWS else 1
-
-    def add_tree(slopes: Slopes, rows: tuple[np.ndarray, int], seed: int, output: int) -> Trees:
-        curvatures, steps = weights * slopes.curvatures[output], slopes.steps[output][:, None]
-        tree, leaves, _ = grower.grow(
-            curvatures, steps, rows=rows, seed=seed + output, monitor=quiet
-        )
-        places = tree.term_starts[:-1]
-        if isinstance(loss, Pinball):
-            used = rows[0][: rows[1]]
-            residuals = (loss.y - scores[output])[used]
-            tree.amounts[:] = loss.leaf_values(places[leaves[used]], residuals, weights[used])
-        limit = loss.longest_step
-        np.clip(schedule.rate * loss.damping * tree.amounts, -limit, limit, out=tree.amounts)
-        scores[output] += tree.amounts.take(places).take(leaves)
-        return tree
-
-    done = Boosted([], [], [], False)
-    slopes, bar, waited = loss.at(scores, training), np.inf, 0
-    for number in schedule.rounds:
-        random = np.random.default_rng([schedule.seed, number])
-        rows = _subsample(listed, n_training, schedule.subsample, random)
-        task = functools.partial(add_tree, slopes, rows, int(random.integers(1 << 62)))
-        done.rounds.append(parallel_map(task, range(loss.outputs), threads))
-        slopes = loss.at(scores, training)
-        done.training_losses.append(float(np.einsum("i,i", training, slopes.losses) / total))
-        if len(held_rows):
-            latest = float(np.average(slopes.losses[held_rows], weights=weights[held_rows]))
-            done.held_out_losses.append(latest)
+def boost(boosters: Sequence[Booster], schedule: Schedule, monitor: Monitor, threads: int) -> bool:
+    """Run the rounds, and leave each booster with those that are kept. False if time ran out."""
+    quiet, rounds = Monitor(monitor.deadline), schedule.rounds
+    threads = threads if len(boosters[0].fold.held) >= _SHARED_ROWS else 1
+    weight = sum(booster.fold.held.sum() for booster in boosters)
+    stops, turn = schedule.patience is not None and weight > 0, _FOLD_ROUNDS if boosters[1:] else 1
+    done, kept, lowest, bar, waited, in_time = 0, 0, np.inf, np.inf, 0, True
+    while done < len(rounds) and in_time and waited != schedule.patience:
+        numbers = rounds[done : done + turn]
+        task = functools.partial(Booster.advance, numbers=numbers, monitor=quiet, threads=threads)
+        parallel_map(task, boosters, threads)
+        while done < min(len(b.rounds) for b in boosters) and waited != schedule.patience:
+            done += 1
+            if not stops:
+                kept = done
+                continue
+            latest = sum(booster.losses[done - 1][1] for booster in boosters) / weight
+            kept, lowest = (kept, lowest) if kept and latest >= lowest else (done, latest)
             bar, waited = (latest - schedule.tol, 0) if latest < bar else (bar, waited + 1)
-            if waited == schedule.patience:
-                break
-        note = f"round {number + 1}, loss {done.training_losses[-1]:.4g}"
-        if not monitor.tick(len(done.rounds) / len(schedule.rounds), note):
-            done = done._replace(timed_out=True)
-            break
-    kept = int(np.argmin(done.held_out_losses)) + 1 if done.held_out_losses else None
-    return Boosted(
-        done.rounds[:kept], done.training_losses[:kept], done.held_out_losses[:kept], done.timed_out
-    )
+        loss = boosters[0].losses[done - 1][0] / boosters[0].fold.training.sum()
+        in_time = monitor.tick(done / len(rounds), f"round {rounds[done - 1] + 1}, loss {loss:.4g}")
+    for booster in boosters:
+        del booster.rounds[kept:], booster.losses[kept:]
+    return in_time or waited == schedule.patience
 
 
+@borrowing
+@jit
 def _subsample(
-    listed: np.ndarray, count: int, share: float, random: np.random.Generator
-) -> tuple[np.ndarray, int]:
-    """Move a random `share` of the first `count` listed rows to the front, in order."""
-    if share == 1:
-        return listed, count
-    size, keys = max(1, int(share * count)), random.random(count)
-    drawn = keys <= np.partition(keys, size - 1)[size - 1]
-    front = listed[:count].compress(drawn)
-    return np.concatenate([front, listed[:count].compress(~drawn), listed[count:]]), len(front)
+    listed: np.ndarray, count: int, size: int, random: np.ndarray, rows: np.ndarray
+) -> None:
+    """Put `size` of the first `count` listed rows at the front of `rows`, and the rest behind."""
+    front = 0
+    for at in range(count):
+        is_drawn = draw(random[0], count - at) < size - front
+        rows[np.uint64(front if is_drawn else size + at - front)] = listed[at]
+        front += is_drawn

@@ -12,14 +12,16 @@ import numpy as np
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import aligned_empty, item, load, store, zeros
 from widemargin.runtime.threads import spans
-from widemargin.solvers.trees.bins import Columns
+from widemargin.solvers.trees.bins import CATEGORY, Columns
 from widemargin.solvers.trees.bits import differing, lowest_bit
-from widemargin.solvers.trees.cuts import HEAD, best_cut, best_wide_cut, entropy_score
+from widemargin.solvers.trees.cuts import HEAD, best_cut, best_wide_cut, bounded, entropy_score
+from widemargin.solvers.trees.grouping import GROUPS, Histogram, place_cut, regroup
 from widemargin.solvers.trees.growth import (
     TIE,
     UNLIMITED,
     Growth,
     Rules,
+    chance_of,
     draw,
     first_bar,
     may_split,
@@ -53,6 +55,8 @@ class Sweep(NamedTuple):
     packed_codes: np.ndarray
     left: np.ndarray
     right: np.ndarray
+    groups: np.ndarray
+    regrouped: np.ndarray
 
 
 def row_major(columns: Columns, max_leaves: int) -> np.ndarray:
@@ -69,7 +73,7 @@ def workspace(
     by_row: np.ndarray, n_rows: int, n_classes: int, n_targets: int
 ) -> tuple[Sample, Sweep]:
     stride = HEAD + (max(n_classes, n_targets) + 3) // 4 * 4
-    histogram, packed = (aligned_empty(256 * stride, np.float64) for _ in range(2))
+    histogram, packed, regrouped = (aligned_empty(256 * stride, np.float64) for _ in range(3))
     histogram[:] = 0
     whole, left, right = (aligned_empty(stride, np.float64) for _ in range(3))
     lanes, place_of_row = np.zeros((2, n_rows), np.uint32)
@@ -77,7 +81,8 @@ def workspace(
     amounts = np.empty(n_rows * max(1, n_targets))
     sample = Sample(heads, lanes, amounts, whole, np.zeros(n_classes, np.int64), place_of_row)
     codes, touched = np.empty(n_rows + 64, np.uint8), np.zeros(256, np.uint8)
-    return sample, Sweep(by_row, codes, histogram, touched, packed, np.zeros(257, int), left, right)
+    spare = np.zeros(257, int), left, right, np.zeros(1, GROUPS), regrouped
+    return sample, Sweep(by_row, codes, histogram, touched, packed, *spare)
 
 
 @borrowing
@@ -115,7 +120,7 @@ def gather(
         else:
             sample.lanes[place] = HEAD
             for k in range(n_targets):
-                target = targets[row, k] - targets[origin, k]
+                target = targets[row, k] - (0.0 if rules.newton else targets[origin, k])
                 sample.amounts[step * n_targets + k] = weight * target
                 whole[HEAD + k] += weight * target
                 perfect += weight * target * target
@@ -133,6 +138,8 @@ def gather(
     stride = HEAD if n_targets == 1 else (used + 3) & ~3
     if rules.entropy:
         return stride, entropy_score(whole, stride, all_weight), all_weight * stride
+    if rules.monotonic:
+        return stride, bounded(all_sum, all_weight + rules.l2, span)[1], perfect
     squares = 0.0
     for lane in range(HEAD, used):
         squares += whole[lane] * whole[lane]
@@ -261,18 +268,26 @@ def search_node(
         if span.column >= 0:
             wins_ties = (column < span.column) & (not rules.shuffle)
             bar = tying(best) if wins_ties else best * (1 + TIE)
+        swept, kind, start = sweep.packed, columns.kinds[column], np.int64(0)
+        regroups = (kind == CATEGORY) | (rules.max_thresholds < UNLIMITED)
+        if regroups:
+            histogram = Histogram(swept, start, held, stride, sample.whole)
+            swept, chance = sweep.regrouped, chance_of(growth.counters[0], span, column)
+            held = regroup(histogram, kind, rules, chance, sweep.groups[0], swept)
         if stride == HEAD:
-            score, cut, missing_left = best_cut(
-                sweep.packed, np.int64(0), held, sample.whole, rules, bar
+            score, cut, missing_left, pivot = best_cut(
+                swept, start, held, sample.whole, rules, bar, span, kind
             )
         else:
-            score, cut, missing_left = best_wide_cut(
-                sweep.packed, stride, held, sample.whole, sweep.left, sweep.right, rules, bar
+            score, cut, missing_left, pivot = best_wide_cut(
+                swept, stride, held, sample.whole, sweep.left, sweep.right, rules, bar
             )
         if cut:
             best, span.gain, span.column = score, score - unsplit, column
             span.below, span.above = sweep.packed_codes[cut], sweep.packed_codes[cut + 1]
-            span.missing_left = missing_left
+            span.missing_left, span.pivot = missing_left, pivot
+            if regroups:
+                place_cut(sweep.groups[0], cut, kind, sweep.packed_codes, span)
             if rules.shuffle & (best >= perfect):
                 break
     span.inherited = constant

@@ -245,7 +245,7 @@ def _try_hyperplane(
         sweep.codes[place] = growth.spare_codes[rows[place]] = code
     held = pack(len(rows), np.uint8(0), stride, np.int64(1), sample, sweep)
     bar = (unsplit + span.gain) * (1 + TIE) if span.column >= 0 else first_bar(unsplit, rules)
-    score, cut, _ = best_wide_cut(
+    score, cut, _, _ = best_wide_cut(
         sweep.packed, stride, held, sample.whole, sweep.left, sweep.right, rules, bar
     )
     if cut == 0:

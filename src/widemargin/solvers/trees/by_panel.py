@@ -13,14 +13,17 @@ import scipy.sparse as sp
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import aligned_empty, item, load, multiply_add, prefetch, store, zeros
 from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.trees.bins import Columns, offsets
-from widemargin.solvers.trees.cuts import HEAD, best_cut
+from widemargin.solvers.trees.bins import CATEGORY, Columns, offsets
+from widemargin.solvers.trees.cuts import HEAD, best_cut, bounded
+from widemargin.solvers.trees.grouping import GROUPS, Histogram, place_cut, regroup
 from widemargin.solvers.trees.growth import (
     NO_SPLIT,
     SPAN,
     TIE,
+    UNLIMITED,
     Growth,
     Rules,
+    chance_of,
     draw,
     first_bar,
     may_split,
@@ -58,6 +61,9 @@ class Pool(NamedTuple):
     found: np.ndarray  # by fresh node and panel
     units: np.ndarray
     plan: np.ndarray
+    groups: np.ndarray  # by panel, like `regrouped`
+    regrouped: np.ndarray
+    codes: np.ndarray
 
 
 def make_panels(columns: Columns, n_rows: int, threads: int) -> Panels:
@@ -99,6 +105,9 @@ def make_pool(columns: Columns, panels: Panels, max_leaves: int) -> Pool:
         np.zeros((2, n_panels), SPAN),
         np.eye(HEAD),
         np.zeros(1, _PLAN),
+        np.zeros(n_panels, GROUPS),
+        np.empty((n_panels, 256 * HEAD)),
+        np.arange(256),
     )
 
 
@@ -153,6 +162,8 @@ def survey(
             sums = _sum_rows(growth, span, panels.starts[panel], panels.entries, pool.units, bins)
             store(whole, 0, sums)
         unsplit = whole[2] * whole[2] / (whole[1] + rules.l2)
+        if rules.monotonic:
+            unsplit = bounded(whole[2], whole[1] + rules.l2, span)[1]
         bar, found.column, sibling = first_bar(unsplit, rules), NO_SPLIT, pool.histograms[small]
         for column in range(first, last):
             if not alive[column]:
@@ -168,15 +179,25 @@ def survey(
                     rest = rest - load(bins, at, 32)
                 store(bins, usual, rest)
             alive[column] = whole[0] - bins[usual] >= rules.min_leaf
-            if alive[column] & pool.drawn[child, column] & may_split(span, rules):
-                count = (end - start) >> 2
-                score, cut, missing_left = best_cut(bins, start, count, whole, rules, bar)
-                if cut:
-                    bar, above = score * (1 + TIE), cut + 1
-                    while above < count and bins[start + HEAD * above] == 0:
-                        above += 1
-                    found.gain, found.column, found.below = score - unsplit, column, cut
-                    found.above, found.missing_left = above * (above < count), missing_left
+            if not (alive[column] & pool.drawn[child, column] & may_split(span, rules)):
+                continue
+            swept, count, kind = bins, (end - start) >> 2, columns.kinds[column]
+            regroups = (kind == CATEGORY) | (rules.max_thresholds < UNLIMITED)
+            if regroups:
+                histogram = Histogram(bins, start, count, np.int64(HEAD), whole)
+                swept, start, chance = pool.regrouped[panel], 0, chance_of(counters, span, column)
+                count = regroup(histogram, kind, rules, chance, pool.groups[panel], swept)
+            score, cut, missing_left, pivot = best_cut(
+                swept, start, count, whole, rules, bar, span, kind
+            )
+            if cut:
+                bar, found.gain, found.column = score * (1 + TIE), score - unsplit, column
+                found.missing_left, found.pivot, above = missing_left, pivot, cut + 1
+                while above < count and swept[start + HEAD * above] == 0:
+                    above += 1
+                found.below, found.above = cut, above * (above < count)
+                if regroups:
+                    place_cut(pool.groups[panel], cut, kind, pool.codes, found)
 
 
 @borrowing
@@ -236,6 +257,7 @@ def search_panels(
             if found.column >= 0 and found.gain > span.gain * (1 + 100 * TIE):
                 span.gain, span.column, span.below = found.gain, found.column, found.below
                 span.above, span.missing_left = found.above, found.missing_left
+                span.pivot = found.pivot
         if span.column == NO_SPLIT or plan.free < 2:
             pool.free[plan.free], span.inherited = span.inherited, -1
             plan.free += 1

@@ -9,8 +9,9 @@ and a split's gain is the score of its two sides less that of the whole. That is
 error for numbers, in the Gini index for classes, and twice the fall in the second-order loss for
 Newton steps. Bin 0 holds the missing values, which are tried on either side.
 
-Both sweeps return the score, the last bin on the left (0 if nothing beats `bar`), and whether
-missing values go left. Where the node has none, they will follow the heavier side.
+Both sweeps return the score, the last bin on the left (0 if nothing beats `bar`), whether missing
+values go left, and the node's `pivot`. Where it has no missing values, they will follow the heavier
+side. Under monotonic constraints, a side is scored at the nearest value within the node's bounds.
 """
 
 import math
@@ -19,9 +20,18 @@ import numpy as np
 
 from widemargin.runtime.jit import borrowing, jit
 from widemargin.runtime.simd import item, load, multiply_add, store, total, zeros
+from widemargin.solvers.trees.bins import CATEGORY
 from widemargin.solvers.trees.growth import TIE, Rules
 
 HEAD = 4
+
+
+@borrowing
+@jit(inline=True)
+def bounded(moment: float, weight: float, span: np.record) -> tuple[float, float]:
+    """The best value within the node's bounds, and its score."""
+    value = min(max(moment / weight, span.low), span.high)
+    return value, value * (2 * moment - value * weight)
 
 
 @borrowing
@@ -33,12 +43,14 @@ def best_cut(
     whole: np.ndarray,
     rules: Rules,
     bar: float,
-) -> tuple[float, int, bool]:
+    span: np.record,
+    kind: int,
+) -> tuple[float, int, bool, float]:
     """For one target. The `count` bins start at `bins[first]`, and `whole` is their sum."""
     all_rows, all_weight, all_sum = item(whole, 0), item(whole, 1), item(whole, 2)
     least = rules.min_weight + TIE * all_weight * (rules.min_weight == 0)
     most_rows = all_rows - rules.min_leaf
-    best, cut, missing_left = 0.0, 0, False
+    best, cut, missing_left, pivot = 0.0, 0, False, 0.0
     has_missing = item(bins, first) > 0
     for side in range(1 + has_missing):
         rows, weight = side * item(bins, first), side * item(bins, first + 1)
@@ -56,10 +68,20 @@ def best_cut(
             if scaled > bar * (a * b):
                 enough = (rows >= rules.min_leaf) & (weight >= least) & (other >= least)
                 if enough & (item(bins, at) > 0):
-                    best, cut = scaled / (a * b), code
+                    score = scaled / (a * b)
+                    if rules.monotonic:
+                        (ours, score), (theirs, more) = (
+                            bounded(left, a, span),
+                            bounded(right, b, span),
+                        )
+                        score += more
+                        if score <= bar or (kind != CATEGORY and kind * (theirs - ours) < 0):
+                            continue
+                        pivot = (ours + theirs) / 2
+                    best, cut = score, code
                     missing_left = side == 1 if has_missing else weight > other * (1 + TIE)
                     bar = best * (1 + TIE)
-    return best, cut, missing_left
+    return best, cut, missing_left, pivot
 
 
 @borrowing
@@ -84,7 +106,7 @@ def best_wide_cut(
     right: np.ndarray,
     rules: Rules,
     bar: float,
-) -> tuple[float, int, bool]:
+) -> tuple[float, int, bool, float]:
     """For classes or several targets, in bins of `stride` numbers. Only bin 0 may be empty."""
     all_rows, all_weight = item(whole, 0), item(whole, 1)
     least = rules.min_weight + TIE * all_weight * (rules.min_weight == 0)
@@ -101,6 +123,7 @@ def best_wide_cut(
             if rows > all_rows - rules.min_leaf:
                 break
             other = all_weight - weight
+            a, b = weight + rules.l2, other + rules.l2
             left_squares = right_squares = zeros(bins, 32)
             for lane in range(HEAD, stride, 4):
                 ours = load(left, lane, 32) + load(bins, at + lane, 32)
@@ -111,12 +134,12 @@ def best_wide_cut(
                 right_squares = multiply_add(theirs, theirs, right_squares)
             if rules.entropy:
                 scaled = entropy_score(left, stride, weight) + entropy_score(right, stride, other)
-                scaled *= weight * other
+                scaled *= a * b
             else:
-                scaled = total(left_squares * other + right_squares * weight)
-            if scaled > bar * (weight * other):  # noqa: SIM102  (the second test is rarely reached)
+                scaled = total(left_squares * b + right_squares * a)
+            if scaled > bar * (a * b):  # noqa: SIM102  (the second test is rarely reached)
                 if (rows >= rules.min_leaf) & (weight >= least) & (other >= least):
-                    best, cut = scaled / (weight * other), code
+                    best, cut = scaled / (a * b), code
                     missing_left = side == 1 if has_missing else weight > other * (1 + TIE)
                     bar = best * (1 + TIE)
-    return best, cut, missing_left
+    return best, cut, missing_left, 0.0

@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin.runtime.forks import cached_property
 from widemargin.solvers.trees.bins import offsets
+from widemargin.solvers.trees.categories import Categories
 
 # A row goes to the child `left`, counted from the tree's root, if its `feature` is at most
 # `threshold`, and otherwise to `left + 1`. Children come after their parent, and a leaf's `left`
@@ -49,6 +50,7 @@ class Trees:
             pure leaf is one term however many classes there are. A hyperplane compares its
             threshold with the sum of `amount * (x - centre) / scale` over the `index`-th of the
             `centres`, leaving out missing values.
+        categories: If there are any, a node's `feature` is a column of the rows that they encode.
     """
 
     width: int
@@ -57,6 +59,7 @@ class Trees:
     indices: np.ndarray
     amounts: np.ndarray
     centres: Centres | None = None
+    categories: Categories | None = None
 
     @classmethod
     def joined(cls, parts: Sequence["Trees"]) -> "Trees":
@@ -64,7 +67,33 @@ class Trees:
         sizes, indices, amounts = map(np.concatenate, zip(*arrays, strict=True))
         raw = np.dtype((np.void, NODE.itemsize))  # records are copied field by field, slowly
         nodes = np.concatenate([part.nodes.view(raw) for part in parts]).view(NODE)
-        return cls(parts[0].width, sizes, nodes, indices, amounts, parts[0].centres)
+        return cls(
+            parts[0].width, sizes, nodes, indices, amounts, parts[0].centres, parts[0].categories
+        )
+
+    @classmethod
+    def averaged(cls, parts: Sequence["Trees"], stage: int) -> "Trees":
+        """The mean of sums of equally many trees, which take turns to give `stage` trees.
+
+        Each keeps its own statistics of the categories, whose levels they must share.
+        """
+        whole = cls.joined(parts)
+        nodes, categories = whole.nodes, whole.categories
+        if categories:
+            shifts = len(categories.sources) * np.arange(len(parts))
+            shifts = shifts.repeat([len(part.nodes) for part in parts])
+            nodes["feature"] += shifts * (nodes["feature"] >= categories.first_statistic)
+            means = np.concatenate([part.categories.means for part in parts if part.categories])
+            sources = np.tile(categories.sources, len(parts))
+            categories = categories._replace(sources=sources, means=means)
+        for name in ("impurity", "weight"):  # they only describe, and a file then keeps 4 bytes
+            if 1e-30 < nodes[name].max() < 1e30 and nodes[name][nodes[name] > 0].min() > 1e-37:
+                nodes[name] = nodes[name].astype(np.float32)
+        order = np.arange(len(whole)).reshape(len(parts), -1, stage).swapaxes(0, 1).ravel()
+        moved = _runs(whole.roots, order)
+        terms = _runs(whole.term_starts[whole.roots], order)
+        arrays = nodes[moved], whole.indices[terms], whole.amounts[terms] / len(parts)
+        return cls(whole.width, whole.sizes[order], *arrays, None, categories)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -90,12 +119,18 @@ class Trees:
         """The node of each term."""
         return np.repeat(np.arange(len(self.nodes)), self.nodes["n_terms"])
 
+    @property
+    def features(self) -> np.ndarray:
+        """The caller's feature that each node splits."""
+        columns = self.nodes["feature"]
+        return self.categories.origins(columns) if self.categories else columns
+
     def part(self, first: int, last: int) -> "Trees":
         """The trees from `first` up to `last`, in the same memory."""
         start, end = self.roots[first], self.roots[last]
         terms = slice(self.term_starts[start], self.term_starts[end])
         arrays = self.nodes[start:end], self.indices[terms], self.amounts[terms]
-        return Trees(self.width, self.sizes[first:last], *arrays, self.centres)
+        return Trees(self.width, self.sizes[first:last], *arrays, self.centres, self.categories)
 
     def voting(self, votes: np.ndarray | float = 1.0) -> "Trees":
         """Trees whose leaves give their tree's `votes` to their first highest score alone."""
@@ -108,7 +143,9 @@ class Trees:
         kept[tops] = True
         amounts[tops] = np.repeat(np.broadcast_to(votes, len(self)), self.sizes)[owners[tops]]
         nodes["n_terms"][is_leaf] = 1
-        return Trees(self.width, self.sizes, nodes, self.indices[kept], amounts[kept], self.centres)
+        return dataclasses.replace(
+            self, nodes=nodes, indices=self.indices[kept], amounts=amounts[kept]
+        )
 
     def importances(self, n_features: int, tree_weights: np.ndarray | None = None) -> np.ndarray:
         """Each feature's share of the impurity removed. A hyperplane's goes by |coefficient|.
@@ -120,7 +157,7 @@ class Trees:
         if tree_weights is not None:
             totals = np.add.reduceat(gains, self.roots[:-1])
             gains = gains * np.repeat(tree_weights / np.where(totals > 0, totals, 1), self.sizes)
-        shares = np.bincount(nodes["feature"], gains * (nodes["n_terms"] == 0), n_features)
+        shares = np.bincount(self.features, gains * (nodes["n_terms"] == 0), n_features)
         if self.centres is not None:
             planar = nodes["left"][owners] > 0
             owners, sizes = owners[planar], np.abs(self.amounts[planar])
@@ -128,6 +165,12 @@ class Trees:
             features = self.centres.features[self.indices[planar]]
             shares += np.bincount(features, gains[owners] * sizes, n_features)
         return shares / (shares.sum() or 1.0)
+
+
+def _runs(starts: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """The places of consecutive runs, when the runs are taken in this order."""
+    lengths = np.diff(starts)[order]
+    return np.arange(starts[-1]) + (starts[order] - offsets(lengths)[:-1]).repeat(lengths)
 
 
 def levels(left: np.ndarray) -> list[np.ndarray]:

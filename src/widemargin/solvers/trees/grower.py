@@ -21,7 +21,8 @@ from widemargin.runtime.simd import item
 from widemargin.runtime.threads import checkpoint, parallel_map
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees import by_column, by_hyperplane, by_panel
-from widemargin.solvers.trees.bins import MAX_BINS, Columns, bin_columns
+from widemargin.solvers.trees.bins import CATEGORY, MAX_BINS, Columns, bin_columns
+from widemargin.solvers.trees.categories import Categories
 from widemargin.solvers.trees.ensemble import ANY_NUMBER, NODE, Centres, Trees
 from widemargin.solvers.trees.growth import (
     COUNTERS,
@@ -62,6 +63,8 @@ class Grower:
         rules: `max_features` counts among all of X's columns.
         labels: Each row's class, from 0 to `width - 1`. Without them, trees learn `width` targets.
         linear_weights: If given, splits may be hyperplanes, over columns standardised by these.
+        categories: Those by which X has been encoded.
+        directions: For each feature, 1 or -1 if a Newton step may only rise or fall with it, or 0.
     """
 
     def __init__(
@@ -73,9 +76,17 @@ class Grower:
         linear_weights: np.ndarray | None = None,
         max_bins: int = MAX_BINS,
         threads: int = 1,
+        categories: Categories | None = None,
+        directions: np.ndarray | None = None,
     ) -> None:
         self.n_rows, self._width, self._threads = X.shape[0], width, threads
         self._columns = columns = bin_columns(X, max_bins, rules.min_leaf, threads)
+        self._categories, features = categories, columns.features
+        n_features = categories.n_features if categories else X.shape[1]
+        if directions is not None:
+            columns.kinds[features < n_features] = directions[features[features < n_features]]
+        if categories:
+            columns.kinds[categories.are_ranks(features)] = CATEGORY
         self._labels = _NO_LABELS if labels is None else labels.astype(np.uint32)
         self._max_leaves = min(rules.max_leaves, 2 ** min(rules.max_depth, 31), self.n_rows)
         self._spare: list[_Workspace] = []
@@ -83,7 +94,7 @@ class Grower:
 
         n_columns, is_linear = len(columns.features), linear_weights is not None
         self._targets, self._n_classes, self._gain_unit = self._pose(rules.entropy, is_linear)
-        drawn = math.ceil(min(rules.max_features, X.shape[1]) * n_columns / X.shape[1])
+        drawn = math.ceil(min(rules.max_features, n_features) * n_columns / n_features)
         drawn = min(n_columns, max(drawn, 2 if is_linear else 1))
         is_stump = self._targets.shape[1] == 1 and rules.max_depth == 1  # nothing follows a tie
         self._rules = rules._replace(
@@ -91,8 +102,14 @@ class Grower:
             min_gain=rules.min_gain / self._gain_unit,
             shuffle=rules.shuffle or drawn < n_columns,
             newton=rules.newton or (is_stump and drawn == n_columns),
+            monotonic=bool((abs(columns.kinds) == 1).any()),
         )
         self._choose_search(X, linear_weights)
+
+    @property
+    def is_supervised(self) -> bool:
+        """Whether some of its columns were made from targets."""
+        return bool(self._categories and len(self._categories.sources))
 
     def _pose(self, entropy: bool, is_linear: bool) -> tuple[np.ndarray, int, float]:
         """The targets that stand for the labels, or else their classes; and a gain's impurity."""
@@ -111,7 +128,8 @@ class Grower:
         self._centres: Centres | None = None
         self._search: Callable[..., int] = by_column.search_columns
         is_small = self._max_leaves <= max(64, self.n_rows // 32)
-        if rules.newton and is_small and 0 < len(columns.features) <= 8 * rules.max_features:
+        is_newton = rules.newton and (self._width == 1 or len(self._labels) > 0)
+        if is_newton and is_small and 0 < len(columns.features) <= 8 * rules.max_features:
             self._panels = by_panel.make_panels(columns, self.n_rows, self._threads)
             self._search = by_panel.search_panels
             return
@@ -145,7 +163,23 @@ class Grower:
         growth.rows[: len(listed)] = listed
         growth.order[:] = np.arange(len(growth.order))
         growth.counters[0] = (seed, 1, 0, 0)
-        growth.spans[0] = (0.0, 0, 0, count, count, len(listed), 0, NO_SPLIT, 0, 0, 0, 0)
+        growth.spans[0] = (
+            0,
+            -np.inf,
+            np.inf,
+            0,
+            0,
+            0,
+            count,
+            count,
+            len(listed),
+            0,
+            NO_SPLIT,
+            0,
+            0,
+            0,
+            0,
+        )
         nodes = np.zeros(len(growth.spans), NODE)
         finished, planes = self._run(growth, space, nodes, monitor)
         tree, leaves = self._finish(growth, nodes[: growth.counters["nodes"][0]], planes)
@@ -215,7 +249,8 @@ class Grower:
         if planes:
             indices, amounts = _add_planes(nodes, indices, amounts, planes)
         sizes = np.array([len(nodes)])
-        return Trees(self._width, sizes, nodes, indices, amounts, self._centres), leaves
+        arrays = sizes, nodes, indices, amounts
+        return Trees(self._width, *arrays, self._centres, self._categories), leaves
 
 
 def _settled(growth: Growth, waiting: np.ndarray) -> float:
@@ -267,8 +302,17 @@ def _split(growth: Growth, columns: Columns, span: np.record, node: np.record) -
     left, right = growth.spans[counters.nodes], growth.spans[counters.nodes + 1]
     node.left, node.impurity = counters.nodes, span.gain * (span.gain > 0)
     idle_middle = span.idle_start
+    left.low, left.high = right.low, right.high = span.low, span.high
     if column >= 0:
-        node.threshold, cut = _place_threshold(columns, span)
+        kind = columns.kinds[column]
+        if kind == CATEGORY:
+            node.threshold, cut = span.below, 1
+        else:
+            node.threshold, cut = _place_threshold(columns, span)
+        if kind == 1:
+            left.high = right.low = span.pivot
+        elif kind == -1:
+            left.low = right.high = span.pivot
         node.feature, node.missing_left = columns.features[column], span.missing_left
         codes = growth.spare_codes
         if columns.spread_at[column] >= 0:
@@ -280,8 +324,12 @@ def _split(growth: Growth, columns: Columns, span: np.record, node: np.record) -
                     codes[item(rows, at)] = columns.usual[column]
                 for at in range(columns.list_starts[column], columns.list_starts[column + 1]):
                     codes[item(columns.list_rows, at)] = item(columns.list_codes, at)
+            sides = growth.spare_codes if kind == CATEGORY else codes
+            for at in range(start, end if kind == CATEGORY else start):
+                is_listed = span.below >> item(codes, item(rows, at)) & 1
+                sides[item(rows, at)] = 1 + (is_listed == span.missing_left)
             idle_middle = partition(
-                rows, growth.spare_rows, start, end, codes, cut, span.missing_left
+                rows, growth.spare_rows, start, end, sides, cut, span.missing_left
             )
             span.middle = span.middle if is_idle else idle_middle
     left.start, left.end, right.start, right.end = span.start, span.middle, span.middle, span.end
@@ -374,7 +422,7 @@ def _fill_leaves(
                     target = item(targets, row * len(sums) + k) - origin
                     moment += weights[row] * target
                     squares += weights[row] * target * target
-                value = origin + moment / (weight + rules.l2)
+                value = min(max(origin + moment / (weight + rules.l2), span.low), span.high)
                 impurity += (squares - moment * (value - origin)) / len(sums)
             indices[used], amounts[used] = k, value
             used += 1

@@ -15,9 +15,11 @@ TIE = 1e-11
 # What a node needs only while the tree grows. Its rows are `rows[start:end]`, and those that follow
 # without being learnt from are `rows[idle_start:idle_end]`. Its best split puts the codes up to
 # `below` of `column` on the left and those from `above` on the right; `above` is 0 if only missing
-# values go right. `middle` is set once its rows have been parted.
+# values go right. For a category, `below` has a bit for each code that parts from the missing ones.
+# `middle` is set once its rows have been parted. Under monotonic constraints its value must lie
+# from `low` to `high`, and `pivot` is midway between those of its children.
 SPAN = np.dtype(
-    [("gain", "f8")]
+    [(name, "f8") for name in ("gain", "low", "high", "pivot")]
     + [(name, "i8") for name in ("start", "middle", "end", "idle_start", "idle_end", "depth")]
     + [(name, "i8") for name in ("column", "below", "above", "missing_left", "inherited")]
 )
@@ -40,6 +42,9 @@ class Rules(NamedTuple):
         entropy: Score classes by entropy, not by the Gini index.
         newton: Targets are Newton steps and weights are curvatures. `l2` penalises the leaves, and
             a split must gain something.
+        max_thresholds: Cuts drawn for each column of a node.
+        smoothing: Rows at the node's mean that are added to each level, to put levels in order.
+        monotonic: Some columns are constrained.
     """
 
     max_depth: int = UNLIMITED
@@ -53,6 +58,9 @@ class Rules(NamedTuple):
     entropy: bool = False
     newton: bool = False
     l2: float = 0.0
+    max_thresholds: int = UNLIMITED
+    smoothing: float = 0.0
+    monotonic: bool = False
 
 
 class Growth(NamedTuple):
@@ -77,6 +85,16 @@ def draw(counters: np.record, bound: int) -> int:
     state = counters.random * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     counters.random = state
     return np.int64(state >> np.uint64(33)) * bound >> 31  # type: ignore[return-value]
+
+
+@borrowing
+@jit(inline=True)
+def chance_of(counters: np.record, span: np.record, column: int) -> float:
+    """From 0 up to 1, by a hash that changes no state, so that threads may ask in any order."""
+    bits = counters.random + np.uint64(span.start + (span.depth << 32) + (column << 40))
+    for _ in range(3):
+        bits = (bits ^ bits >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.int64(bits >> np.uint64(32)) / 2.0**32  # type: ignore[return-value]
 
 
 @borrowing

@@ -101,7 +101,7 @@ class Logistic(Loss):
         self._signs = 2.0 * y[None] - 1
 
     def baseline(self, weights: np.ndarray) -> np.ndarray:
-        return np.diff(np.log(np.bincount(self.y, weights)))
+        return np.diff(_log_totals(self.y, weights, 2))
 
     def at(self, scores: np.ndarray, weights: np.ndarray) -> Slopes:
         odds = self._odds_against(scores)
@@ -136,7 +136,7 @@ class Softmax(Loss):
         self._own = y, np.arange(len(y))
 
     def baseline(self, weights: np.ndarray) -> np.ndarray:
-        logs = np.log(np.bincount(self.y, weights))
+        logs = _log_totals(self.y, weights, self.outputs)
         return logs - logs.mean()
 
     def at(self, scores: np.ndarray, weights: np.ndarray) -> Slopes:
@@ -149,6 +149,12 @@ class Softmax(Loss):
         shares[self._own] -= 1
         shares /= curvatures
         return Slopes(losses, curvatures, np.negative(shares, out=shares))
+
+
+def _log_totals(y: np.ndarray, weights: np.ndarray, n_classes: int) -> np.ndarray:
+    """A class that a fold lacks counts as half of its lightest row."""
+    totals = np.bincount(y, weights, n_classes)
+    return np.log(np.where(totals > 0, totals, weights[weights > 0].min() / 2))
 
 
 def _quantiles(

@@ -43,7 +43,7 @@ def _merged(tree: Trees, homes: np.ndarray, stays_split: np.ndarray) -> Trees:
     keys, places = np.unique((numbers[owners] * stride + tree.indices)[used], return_inverse=True)
     nodes["n_terms"] = np.bincount(keys // stride, minlength=len(nodes))
     terms = (keys % stride).astype(np.int32), np.bincount(places, amounts[used])
-    return Trees(tree.width, np.array([len(nodes)]), nodes, *terms, tree.centres)
+    return Trees(tree.width, np.array([len(nodes)]), nodes, *terms, tree.centres, tree.categories)
 
 
 def pruning_path(tree: Trees) -> tuple[np.ndarray, np.ndarray]:

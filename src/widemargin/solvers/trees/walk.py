@@ -38,6 +38,8 @@ class _Map(NamedTuple):
     indices: np.ndarray
     amounts: np.ndarray
     centres: np.ndarray  # by term
+    first_rank: int  # the columns that hold the ranks of categories
+    n_ranks: int
 
 
 class _Block(NamedTuple):
@@ -78,6 +80,7 @@ def _prepare(trees: Trees, X: Matrix) -> tuple[_Map, Matrix]:
     if is_sparse not in trees.prepared:
         trees.prepared[is_sparse] = _lay_out(trees, is_sparse)
     layout, used = trees.prepared[is_sparse]
+    X = trees.categories.encoded(X) if trees.categories else X
     return layout, stored_columns(X, used) if is_sparse else X
 
 
@@ -97,7 +100,14 @@ def _lay_out(trees: Trees, is_sparse: bool) -> tuple[_Map, np.ndarray | None]:
     fixed = nodes.view()
     fixed.flags.writeable = False  # one type for Numba, whether the trees were grown or loaded
     _fill_steps(fixed, features, trees.term_starts, indices, amounts, steps)
-    return _Map(trees.roots, steps, trees.term_starts, indices, amounts, centres), used
+    ranks = (
+        (trees.categories.n_features, trees.categories.first_statistic)
+        if trees.categories
+        else (0, 0)
+    )
+    first, last = map(int, ranks if used is None else np.searchsorted(used, ranks))
+    arrays = trees.roots, steps, trees.term_starts, indices, amounts, centres
+    return _Map(*arrays, first, last - first), used
 
 
 @jit
@@ -169,7 +179,7 @@ def _walk(
                 block.rows[at], block.nodes[at] = start + at, 0
             while count:
                 for _ in range(min(_LEVELS, n_splits)):
-                    if len(layout.centres):
+                    if len(layout.centres) + layout.n_ranks:
                         _descend(layout, root, X, block, count, True)
                     else:
                         _descend(layout, root, X, block, count, False)
@@ -179,15 +189,15 @@ def _walk(
 @borrowing
 @jit(inline=True)
 def _descend(
-    layout: _Map, root: int, X: np.ndarray, block: _Block, count: int, has_planes: bool
+    layout: _Map, root: int, X: np.ndarray, block: _Block, count: int, is_mixed: bool
 ) -> None:
-    """One level. `has_planes` is a constant, so that the usual loop keeps to its registers."""
+    """One level. `is_mixed` is a constant, so that the usual loop keeps to its registers."""
     steps = layout.steps[root:]
     for at in range(count):
         node, base = block.nodes[at], block.rows[at] * X.shape[1]
         step = steps[node]
         prefetch(steps, step.left)
-        if has_planes and step.feature < 0:
+        if is_mixed and step.feature < 0:
             value = 0.0
             for term in range(layout.term_starts[root + node], layout.term_starts[root + node + 1]):
                 x = item(X, base + item(layout.indices, term)) - item(layout.centres, term)
@@ -195,6 +205,11 @@ def _descend(
         else:
             value = item(X, base + (np.uint32(step.feature) >> 1))
         right = (value > step.threshold) | ((value != value) & step.feature & 1)
+        if is_mixed:
+            is_rank = np.uint64((step.feature >> 1) - layout.first_rank) < np.uint64(layout.n_ranks)
+            bits, rank = step.threshold if is_rank else 0.0, value if is_rank & (value > 0) else 0.0
+            is_listed = np.int64(bits) >> (np.int64(rank) & 63)
+            right = (is_listed ^ step.feature) & 1 if is_rank else right
         block.nodes[at] = max(np.int64(node), step.left + right)
 
 
