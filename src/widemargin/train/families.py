@@ -18,7 +18,7 @@ class Family:
         hyperparameters: The parameters that decide its accuracy, which a summary always shows.
             Those that have an axis in `spaces.py` are tuned.
         tuning_rows: The most rows that cross-validation uses, to classify and to regress.
-        presets: Where the family's defaults are not the estimator's.
+        presets: Where the family's defaults are not the estimator's, for those that it has.
         sees: What it looks at in the features, which decides their preparation: "distances",
             "values", or only their "order".
         implied: For a parameter, the presets that change when it is given.
@@ -105,11 +105,15 @@ FAMILIES = {
         "GradientBoostingRegressor",
         ("max_leaf_nodes",),
         (50_000, 50_000),
-        {"max_depth": None, "min_samples_leaf": 10, "l2_regularization": 1.0}
-        | {"n_estimators": 1000, "n_iter_no_change": 15, "tol": 1e-4},
+        {"max_depth": None, "min_samples_leaf": 5, "l2_regularization": 1.0, "subsample": 0.8}
+        | {"learning_rate": 0.06, "n_estimators": 2000, "n_iter_no_change": 50, "tol": 0.0}
+        | {"vector_leaves": True},
         sees="order",
         implied={"n_estimators": {"n_iter_no_change": None}},  # a given number is no mere ceiling
-        settings={"boost": {"max_leaf_nodes": 8}, "boost (deep)": {"max_leaf_nodes": 31}},
+        settings={
+            "boost (random cuts)": {"max_leaf_nodes": 24, "max_thresholds": 1, "max_bins": 128},
+            "boost (small trees)": {"max_leaf_nodes": 8, "max_features": 0.5},
+        },
     ),
     "mlp": Family(
         "MLPClassifier", None, ("hidden_layer_sizes", "alpha"), (6_000, 0), {"tol": 1e-3}

@@ -104,8 +104,9 @@ class TableEncoder(TransformerMixin, Estimator):
 
     @property
     def code_columns(self) -> list[int]:
-        """The places of the level numbers in the matrix."""
-        return [self.numbers_.width + place for place in range(len(self._coded))]
+        """Where the categories are in the matrix, under `codes`."""
+        first = len(self._parts)
+        return list(range(first, first + list(self.roles.values()).count(CATEGORY)))
 
     @property
     def is_sparse(self) -> bool:

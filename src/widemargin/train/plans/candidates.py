@@ -123,7 +123,8 @@ def make_estimator(family: Family, task: str, parameters: Parameters, seed: int)
             f'{family.classifier} only classifies. For regression use `model="linear"` or ridge; '
             "if the labels are classes, use `AutoClassifier`."
         )
-    estimator = getattr(widemargin, title)(**family.presets)
+    kind = getattr(widemargin, title)
+    estimator = kind(**{k: v for k, v in family.presets.items() if k in kind._declared})
     known = estimator.get_params(deep=False)
     if "C" in known:  # logistic regression has a second name for it, which tuning would not see
         known.pop("alpha", None)

@@ -22,7 +22,6 @@ from widemargin.train.request import ModelOptions, SplitOptions
 _SAMPLE_ROWS = 5000
 _MOST_SVM_ROWS = 3000  # beyond these it adds little to the metric kernel, at a growing cost
 _MOST_TEXT_SVM_ROWS = 20_000
-_MOST_BOOSTED_CLASSES = 50  # boosting grows a tree for each class in each round
 
 
 def prepare_table(
@@ -75,7 +74,10 @@ def _encoded(
     found = found.replace(scales_target=examples.task == REGRESS and has_units)
     if sees == "order":
         scale = "none" if scale == "auto" else scale
-        return found.replace(preprocessing=encoder(scale=scale, compress=False, keep_gaps=True))
+        if found.family != "boost":  # whose rules, if printed, name each level
+            return found.replace(preprocessing=encoder(scale=scale, compress=False, keep_gaps=True))
+        found.estimator.set_params(categorical_features=probe.code_columns or None)
+        return found.replace(preprocessing=encoder(scale=scale, compress=False, codes=True))
     if scale != "auto":
         return found.replace(preprocessing=encoder(scale=scale, compress=False))
     found = found.replace(preprocessing=encoder())
@@ -94,7 +96,7 @@ def _suited(examples: Examples, is_sparse: bool) -> list[str]:
     is_classes = examples.task == CLASSIFY
     suits = {
         "logistic" if is_classes else "ridge": True,
-        "boost": not is_classes or len(examples.classes) <= _MOST_BOOSTED_CLASSES,
+        "boost": True,
         "svm": len(examples.y) <= (_MOST_TEXT_SVM_ROWS if is_sparse else _MOST_SVM_ROWS),
     }
     return [name for name, is_suited in suits.items() if is_suited]
