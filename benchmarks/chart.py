@@ -1,4 +1,4 @@
-"""The README's chart, drawn from the page of results: `python -m benchmarks.chart`."""
+"""The manual's charts, drawn from the page of results: `python -m benchmarks.chart`."""
 
 from pathlib import Path
 from statistics import geometric_mean
@@ -82,5 +82,21 @@ def draw(results: Path, picture: Path) -> None:
         figure.savefig(picture, dpi=130, metadata={"Software": None})
 
 
+def draw_tables(results: Path, picture: Path) -> None:
+    figure = Figure(figsize=(5.6, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for row in page.rows(results, "table_suite"):
+        if "Library" in row:
+            point = float(row["CPU s"]), float(row["Error over CatBoost's"])
+            axes.plot(*point, "o", color="#0072B2" if OURS in row["Library"] else "#777777")
+            axes.annotate(row["Library"], point, (0, 7), textcoords="offset points", ha="center")
+    axes.set(xlabel="CPU seconds for the 24 tables", ylabel="Error over CatBoost's")
+    axes.set_title("Lower and further left is better", loc="left", size=11)
+    axes.margins(0.15)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(picture, dpi=130, metadata={"Software": None}, facecolor="white")
+
+
 if __name__ == "__main__":
+    draw_tables(DOCS / "benchmarks.md", DOCS / "tables.png")
     draw(DOCS / "benchmarks.md", DOCS / "headline.png")

@@ -17,6 +17,7 @@ from tests.cli.test_commands import Result
 from tests.train.test_rare_classes import cases
 from widemargin.cli.main import main
 from widemargin.train import comparing
+from widemargin.train.blending import library
 from widemargin.train.families import FAMILIES
 from widemargin.train.tuning import cross_validation
 
@@ -49,7 +50,7 @@ def test_the_summary_tells_the_whole_story(run):
     facts = {name: text.strip() for name, text in facts.items()}
     assert (facts["Data"], facts["Skipped"]) == ("data: 340 rows", "rows: 4 without a label")
     assert facts["Set aside"] == "tag (identifier); ocean (constant)"
-    assert len(facts["Also tried"].split(", ")) == 3
+    assert ("Also tried" in facts) != ("Members" in facts and "Best single" in facts)
     assert float(facts["Score"].split()[1].rstrip("%")) > 97
     assert facts["Baseline"].startswith("accuracy 43.5")
     assert facts["Next"].startswith("widemargin predict model.wm")
@@ -169,21 +170,29 @@ def test_bad_options_are_named(run, options, cause):
     assert cause in result.err
 
 
-def test_after_ctrl_c_it_says_what_is_kept(run, monkeypatch):
-    calls, scores = [], cross_validation.CrossValidation.scores
+@pytest.mark.parametrize(
+    ("options", "owner", "method", "best"),
+    [
+        ("--model svm", cross_validation.CrossValidation, "scores", "SVC"),
+        ("", library.Library, "_fit_folds", "LogisticRegression"),
+    ],
+)
+def test_after_ctrl_c_it_says_what_is_kept(run, monkeypatch, options, owner, method, best):
+    calls, real = [], getattr(owner, method)
 
     def impatient(*arguments):
         if calls:
             raise KeyboardInterrupt
-        calls.append(scores(*arguments))
+        calls.append(real(*arguments))
+        return calls[0]
 
     with monkeypatch.context() as patch:
-        patch.setattr(cross_validation.CrossValidation, "scores", impatient)
-        result = run("train data --target species -o old", old="earlier")
+        patch.setattr(owner, method, impatient)
+        result = run(f"train data --target species -o old {options}", old="earlier")
     assert (result.code, Path("old").read_text()) == (130, "earlier")
     assert "old is kept as it was" in result.err
     again = run("train data --target species --json", *result.err.split("add:")[1].split()).json
-    assert (again["model"], again["tuning"]) == ("SVC", None)
+    assert (again["model"], again["tuning"]) == (best, None)
 
 
 def test_a_full_disk_leaves_the_earlier_model(run, monkeypatch):

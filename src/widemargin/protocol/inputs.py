@@ -157,6 +157,8 @@ def weighed_labels(
     is_whole = classes.dtype.kind == "f" and np.all((classes % 1 == 0) & (abs(classes) < 2**15))
     if not (is_whole or classes.dtype.kind in "biuU"):
         check_classification_targets(np.repeat(classes, 2))
+    if not len(classes):
+        raise InputError("y is empty: there are 0 samples.")
     if len(classes) < 2:
         raise InputError(
             f"y holds one class only, {classes.tolist()[0]!r}; a classifier needs at least two."

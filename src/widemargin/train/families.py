@@ -81,6 +81,17 @@ FAMILIES = {
         by_products=True,
         in_chunks=True,
     ),
+    "metric-kernel": Family(
+        "MetricKernelClassifier",
+        "MetricKernelRegressor",
+        ("metric", "kernel"),
+        (12_000, 12_000),
+        sees="distances",
+        settings={
+            "metric-kernel": {"metric": "diagonal", "kernel": "laplacian"},
+            "metric-kernel (full)": {"metric": "full", "kernel": "matern"},
+        },
+    ),
     "knn": Family(
         "KernelNeighborsClassifier",
         "KernelNeighborsRegressor",

@@ -11,7 +11,6 @@ from widemargin.train.blending.library import Library
 from widemargin.train.blending.portfolio import explore
 from widemargin.train.choosing import Choice
 from widemargin.train.examples import Examples
-from widemargin.train.families import CLASSIFY
 from widemargin.train.plans.candidates import Candidate
 from widemargin.train.plans.preparation import Preparation
 from widemargin.train.plans.splitter import Splitter
@@ -30,10 +29,10 @@ def choose_blend(
     models: ModelOptions,
     objective: Objective,
 ) -> Choice:
-    """The weights go by log loss or squared error, unless the user names a metric."""
+    """The weights go by log loss or squared error, unless the user's options name a metric."""
     examples, resources, scored_by = preparation.examples, objective.resources, objective.metric
     check_folds(examples, objective.split)
-    metric = models.metric or ("log_loss" if examples.task == CLASSIFY else "rmse")
+    metric = "log_loss" if scored_by == "accuracy" and not models.metric else scored_by
     single, started = models.single or models.model != "auto", clock()
     seconds = resources.time_limit * (_BEFORE_OTHER_SPLITS if preparation.split.alternatives else 1)
     with monitored("Tuning", seconds, resources.verbose) as monitor:

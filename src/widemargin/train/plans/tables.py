@@ -97,6 +97,7 @@ def _suited(examples: Examples, is_sparse: bool) -> list[str]:
     suits = {
         "logistic" if is_classes else "ridge": True,
         "boost": True,
+        "metric-kernel": not is_sparse,
         "svm": len(examples.y) <= (_MOST_TEXT_SVM_ROWS if is_sparse else _MOST_SVM_ROWS),
     }
     return [name for name, is_suited in suits.items() if is_suited]
