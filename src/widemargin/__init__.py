@@ -29,6 +29,8 @@ _HOMES = {
     "KernelRidgeClassifier": "models.gram.ridge",
     "KernelRidgeCV": "models.gram.ridge_cv",
     "KernelRidgeClassifierCV": "models.gram.ridge_cv",
+    "MetricKernelClassifier": "models.gram.metric",
+    "MetricKernelRegressor": "models.gram.metric",
     "KernelNeighborsClassifier": "models.gram.neighbors",
     "KernelNeighborsRegressor": "models.gram.neighbors",
     "KernelPCA": "models.gram.pca",
@@ -66,6 +68,8 @@ if TYPE_CHECKING:
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
     from widemargin.models.bayes.classifier import BayesClassifier as BayesClassifier
+    from widemargin.models.gram.metric import MetricKernelClassifier as MetricKernelClassifier
+    from widemargin.models.gram.metric import MetricKernelRegressor as MetricKernelRegressor
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )

@@ -23,6 +23,7 @@ from widemargin.kernels.compute.formulas import (
     power,
     root,
     root_decay,
+    smooth_decay,
     tanh,
 )
 from widemargin.kernels.compute.layout import far_centre, sample_rows, to_dense
@@ -287,6 +288,15 @@ class Exponential(_WithGamma):
     @property
     def formula(self) -> Formula:
         return dataclasses.replace(self._distance, link=root_decay, scale=self._gamma)
+
+
+@dataclass(frozen=True)
+class Matern(FormulaKernel):
+    """(1 + |x - z|) exp(-|x - z|), of smoothness 3/2. It is for rows that a metric has scaled."""
+
+    @property
+    def formula(self) -> Formula:
+        return Formula(EUCLIDEAN, True, smooth_decay)
 
 
 @dataclass(frozen=True)

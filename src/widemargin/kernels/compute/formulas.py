@@ -122,6 +122,13 @@ def root_decay(x: Vector, scale: float, offset: float, degree: int) -> Vector:
 
 
 @jit(inline=True)
+def smooth_decay(x: Vector, scale: float, offset: float, degree: int) -> Vector:
+    """(1 + r) exp(-r), where r = sqrt(scale x)."""
+    r = minimum(sqrt(x * scale), 1e3)  # infinity times zero would be NaN
+    return (1 + r) * exp2(r * -_LOG2_E)
+
+
+@jit(inline=True)
 def root(x: Vector, scale: float, offset: float, degree: int) -> Vector:
     return sqrt(x)
 

@@ -1,0 +1,279 @@
+"""What the two models with a learned metric share: fitting on folds, and sums over mapped rows."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.kernels.copies import find_copies
+from widemargin.kernels.matrix import KernelMatrix
+from widemargin.models.gram import parameters as common
+from widemargin.models.gram.base import KernelSums
+from widemargin.models.landmarks import seed_of
+from widemargin.protocol import shared
+from widemargin.protocol.convergence import warn_if_stopped
+from widemargin.protocol.cross_fitting import FitsFolds, Folded
+from widemargin.protocol.estimator import Certified, declared
+from widemargin.protocol.inputs import check_features
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.state import SavedState, cache, fitted, saved
+from widemargin.protocol.types import ArrayLike, Weights
+from widemargin.runtime.memory import cache_budget, new_array, require_class_tables
+from widemargin.runtime.progress import Monitor
+from widemargin.runtime.threads import parallel_map, single_threaded_blas
+from widemargin.runtime.types import Matrix
+from widemargin.solvers.folds import FOLDS, deal_folds
+from widemargin.solvers.gram import ridge
+from widemargin.solvers.gram.metric import SHAPES, Metric, mean_metric
+from widemargin.solvers.gram.metric_search import (
+    JUDGED_ROWS,
+    SAMPLE_ROWS,
+    Fit,
+    Search,
+    Task,
+    fit_sample,
+)
+from widemargin.solvers.gram.operator import GramOperator
+from widemargin.solvers.landmarks import ridge as landmark_ridge
+from widemargin.solvers.landmarks.basis import Basis, draw_landmarks
+from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, Stop
+
+_MOST_EXACT = 20_000  # rows
+_LANDMARKS, _LANDMARK_WORK = (1000, 4000), 1e12  # rows times landmarks squared
+_FOLD_ROWS = 8000  # that `fit` gives a fold, whose model serves only to calibrate
+_TOL = 3e-3
+_MEMORY = 1 << 30  # bytes for each solve
+_FLOAT32_ERROR = 1e-3  # of a standardised score
+_SEARCH_SHARE = 0.5  # of `max_time`
+_UNPROVEN = Certificate(math.nan, math.nan, math.nan, "float32", False)
+
+Fold = tuple[np.ndarray, np.ndarray]
+
+
+@declared
+class MetricModel(Certified, FitsFolds):
+    """A subclass says what its targets are, and what it makes of the scores."""
+
+    metric: Annotated[
+        Literal["diagonal", "full"], "A weight for each column, or a matrix that also mixes them."
+    ] = "diagonal"
+    _: KW_ONLY
+    kernel: Annotated[
+        Literal["auto", "exponential", "laplacian", "matern"],
+        "exp(-r) of the Euclidean or of the Manhattan distance r, or the smoother (1 + r) exp(-r). "
+        "'auto' tries two on held-out rows.",
+    ] = "auto"
+    alpha: Annotated[
+        float | None,
+        Bounds(above=0),
+        "The penalty, against weights that average 1. None chooses it on held-out rows.",
+    ] = None
+    max_rounds: Annotated[int, Bounds(at_least=0), "The most updates of the metric."] = 4
+    n_landmarks: Annotated[
+        shared.NLandmarks,
+        "Find the best model in the span of this many rows. None takes all of up to 20,000 rows, "
+        "and from 1,000 to 4,000 of more.",
+    ] = None
+    max_time: shared.MaxTime = None
+    n_jobs: shared.NJobs = None
+    random_state: common.RandomState = None
+    verbose: shared.Verbosity = False
+
+    feature_importances_: np.ndarray = saved(
+        "importances", "Each column's share of the distance between rows.", shape=("features",)
+    )
+    kernel_: Literal["exponential", "laplacian", "matern"] = saved("kernel", "The kernel's name.")
+    alpha_: float = saved("alpha", "The penalty.")
+    n_rounds_: int = saved("rounds", "How often the metric was updated.")
+    _rows: np.ndarray = saved("rows", shape=("rows", "columns"))  # mapped by the metric
+    _coef: np.ndarray = saved("coef", shape=("rows", "outputs"))
+    _intercept: np.ndarray = saved("intercept", shape=("outputs",))
+    _precision: str = saved("precision", read=SavedState.precision)
+    _metric: Metric = fitted()
+    _stop: Stop = fitted()
+    _sums: dict[str, KernelSums] = cache()
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
+        """Fit the model. Only the ratios of the weights matter."""
+        with self._checked_fit(), self._monitored() as monitor, single_threaded_blas():
+            task = self._task(X, y, sample_weight)
+            models = self._fold_models(task, self._own_folds(task), _share(monitor, 0.7))
+            self._join(models, task, monitor)
+        warn_if_stopped(self, [self._stop, *(each._stop for each in models)], self.certificate_)
+        return self
+
+    @property
+    def metric_(self) -> np.ndarray:
+        """The matrix M, or its diagonal if `metric="diagonal"`. A distance is sqrt(d'M d).
+
+        For the Laplacian kernel, it is the sum of the sizes of d's entries, times a root of M.
+        """
+        check_is_fitted(self)
+        width = self.n_features_in_
+        if self.metric == "diagonal":
+            return self._metric.diagonal(width)
+        matrix, mixed = new_array((width, width), np.float64), self._metric.columns
+        matrix[:] = 0
+        np.fill_diagonal(matrix, self._metric.diagonal(width))
+        matrix[np.ix_(mixed, mixed)] = self._metric.block(mixed, width)
+        return matrix
+
+    def _fit_folds(self, data: Folded) -> list[Self]:
+        self._check_parameters()
+        with self._monitored() as monitor, single_threaded_blas():
+            model = clone(self)
+            return model._fold_models(
+                model._task(data.X, data.y, data.weights), data.folds, monitor
+            )
+
+    def _from_folds(self, models: Sequence[Self], data: Folded) -> Self:
+        with self._monitored() as monitor, single_threaded_blas():
+            model = clone(self)
+            model._join(models, model._task(data.X, data.y, data.weights), monitor)
+        return model
+
+    def _task(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights) -> Task:
+        """Check the input, and keep what turns scores into predictions."""
+        raise NotImplementedError
+
+    def _calibrate(self, models: list[Self], held: list[Task]) -> None:
+        """Finish each fold's model, given the rows that it held out."""
+
+    def _inherit(self, models: Sequence[Self]) -> None:
+        """Take over what `_calibrate` found."""
+
+    def _own_folds(self, task: Task) -> list[Fold]:
+        """No more of them than it takes to hold out enough rows. Copies stay together."""
+        strata = task.y if task.classes else np.zeros(len(task.y), np.intp)
+        firsts, seed = find_copies(task.X, task.weights), seed_of(self)
+        places = deal_folds(strata, task.weights, firsts, seed)
+        if places.max() < 0:  # every class is tiny
+            places = deal_folds(0 * strata, task.weights, firsts, seed)
+        rows = np.random.default_rng(seed).permutation(np.flatnonzero(task.weights))
+        count = min(places.max() + 1, math.ceil(FOLDS * JUDGED_ROWS / len(rows)))
+        folds = [
+            (rows[places[rows] != fold][:_FOLD_ROWS], rows[places[rows] == fold][:_FOLD_ROWS])
+            for fold in range(count)
+        ]
+        return [fold for fold in folds if len(fold[0])] or [(rows[:_FOLD_ROWS], rows[:0])]
+
+    def _fold_models(self, task: Task, folds: Sequence[Fold], monitor: Monitor) -> list[Self]:
+        random = np.random.default_rng(seed_of(self))
+        folds = [
+            (_shuffled(train, task, random), random.permutation(test[task.weights[test] > 0]))
+            for train, test in folds
+        ]
+        is_full, rough = self.metric == "full", "laplacian"
+        kernels = ["exponential" if is_full else rough, "matern"]
+        search = Search(task, folds, is_full, self._threads, _share(monitor, _SEARCH_SHARE))
+        choice = search.best(
+            kernels if self.kernel == "auto" else [self.kernel], self.max_rounds, self.alpha
+        )
+        monitors = monitor.split(len(folds))
+
+        def fitted(fold: int) -> Self:
+            model = object.__new__(type(self))
+            vars(model).update(vars(self))
+            model.kernel_, model.alpha_ = choice.kernel, float(choice.alpha)  # type: ignore[assignment]
+            model.n_rounds_ = choice.rounds
+            model._solve(task.take(folds[fold][0]), choice.metrics[fold], monitors[fold])
+            model._stop = Stop.TIME_LIMIT if search.was_stopped else model._stop
+            return model
+
+        models = parallel_map(fitted, range(len(folds)), self._threads)
+        self._calibrate(models, [task.take(test) for _, test in folds])
+        return models
+
+    def _join(self, models: Sequence[Self], task: Task, monitor: Monitor) -> None:
+        first, random = models[0], np.random.default_rng(seed_of(self))
+        self.kernel_, self.alpha_, self.n_rounds_ = first.kernel_, first.alpha_, first.n_rounds_
+        metric = mean_metric([each._metric for each in models], self.n_features_in_)
+        self._solve(task.take(_shuffled(np.arange(len(task.y)), task, random)), metric, monitor)
+        self._inherit(models)
+
+    def _solve(self, task: Task, metric: Metric, monitor: Monitor) -> None:
+        """On rows in random order. If the time is too short for them all, on a sample."""
+        require_class_tables(len(task.y), task.classes, 3)
+        fit, self.certificate_, self._stop = None, _UNPROVEN, Stop.TIME_LIMIT
+        if monitor.seconds_left() > 0:
+            rows = metric(task.X, np.float64 if len(task.y) <= SMALL_PROBLEM else np.float32)
+            rows, found = self._ridge(rows, task, monitor)
+            self.certificate_, self._stop = found.certificate, found.stop
+            if not (found.stop is Stop.TIME_LIMIT and found.certificate.has_large_gap):
+                fit = Fit(metric, rows, np.ascontiguousarray(found.coef.T), found.intercept)
+        if fit is None:
+            sample = task.take(np.arange(min(len(task.y), SAMPLE_ROWS)))
+            fit, self.certificate_ = (
+                fit_sample(sample, self.kernel_, metric, self.alpha_),
+                _UNPROVEN,
+            )
+        self._metric, self._rows, self._coef, self._intercept = fit
+        error = np.finfo(np.float32).eps * np.linalg.norm(fit.coef, axis=0).max()
+        is_rough = fit.rows.dtype == np.float32 and error < _FLOAT32_ERROR
+        self._precision, self._sums = "float32" if is_rough else "float64", {}
+        self._coef = fit.coef.astype(self._precision)
+        self.feature_importances_ = self._importances(task.X[:SAMPLE_ROWS])
+
+    def _ridge(self, rows: np.ndarray, task: Task, monitor: Monitor) -> tuple[np.ndarray, Solution]:
+        """The rows that the model keeps, and their coefficients."""
+        kernel, targets, threads = SHAPES[self.kernel_].kernel, task.targets().T, self._threads
+        alphas, count = np.full(len(targets), self.alpha_), self.n_landmarks
+        if count is None and len(rows) <= _MOST_EXACT:
+            gram = GramOperator(KernelMatrix(kernel, rows), task.weights, True, threads)
+            effort = ridge.Effort(_TOL, "float32", cache_budget(None, _MEMORY), monitor)
+            return rows, ridge.solve(gram, targets, alphas, effort)
+        count = count or int(np.clip(math.sqrt(_LANDMARK_WORK / len(rows)), *_LANDMARKS))
+        basis = Basis.of(kernel, rows, draw_landmarks(count, task.weights, seed_of(self)), threads)
+        precisions = ["float32"] * basis.suits_float32(rows) + ["float64"]
+        found = landmark_ridge.solve(
+            basis, rows, targets, task.weights, alphas, True, precisions, threads, monitor
+        )
+        proof = dataclasses.replace(found.certificate, problem="landmarks")
+        coef = basis.coefficients(found.coef)
+        return basis.landmarks, dataclasses.replace(found, coef=coef, certificate=proof)
+
+    def _importances(self, X: Matrix) -> np.ndarray:
+        unmixed = dataclasses.replace(self._metric, mix=np.empty((0, 0)))
+        shares = np.zeros(self.n_features_in_)
+        shares[unmixed.columns] = unmixed(X).std(axis=0)
+        return shares / (shares.sum() or 1.0)
+
+    def _queries(self, X: ArrayLike) -> Matrix:
+        check_is_fitted(self)
+        return check_features(self, X, reset=False)
+
+    def _scores(self, X: Matrix) -> np.ndarray:
+        if not self._sums:
+            kernel = SHAPES[self.kernel_].kernel
+            self._sums["host"] = KernelSums(kernel, self._rows, self._coef, self._precision)
+        with single_threaded_blas():
+            mapped = self._metric(X, self._precision)
+            return self._sums["host"](mapped, self._threads) + self._intercept
+
+    def _export_state(self) -> dict[str, Any]:
+        return super()._export_state() | vars(self._metric)
+
+    def _import_state(self, state: SavedState) -> None:
+        super()._import_state(state)
+        columns, mix = state.array("columns", ("columns",), "i"), state.array("mix", ("mixed",) * 2)
+        state.require(self._rows.size, "it has no rows")
+        is_known = 0 <= columns.min() <= columns.max() < self.n_features_in_
+        state.require(is_known and len(mix) <= len(columns), "its metric has unknown columns")
+        centre, scales = (state.array(key, ("columns",)) for key in ("centre", "scales"))
+        self._metric = Metric(columns, centre, scales, mix)
+
+
+def _share(monitor: Monitor, share: float) -> Monitor:
+    """One with this share of the time that is left."""
+    left = monitor.seconds_left()
+    spared = (1 - share) * left if 0 < left < math.inf else 0.0
+    return dataclasses.replace(monitor, deadline=monitor.deadline - spared)
+
+
+def _shuffled(rows: np.ndarray, task: Task, random: np.random.Generator) -> np.ndarray:
+    return random.permutation(rows[task.weights[rows] > 0])
