@@ -17,6 +17,7 @@ from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.models.on_device import check_device
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.abilities import has_probabilities
+from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_choice
 from widemargin.protocol.types import Costs, KernelLike
 from widemargin.readers.table import Table
@@ -57,7 +58,7 @@ class Candidate:
 
     @property
     def kernel(self) -> KernelLike | None:
-        return self.parameters.get("kernel")
+        return self.estimator.kernel if isinstance(self.estimator, KernelEstimator) else None
 
     def settled(self, parameters: Parameters, preprocessing: Steps) -> "Candidate":
         estimator = clone(self.estimator).set_params(**parameters)
@@ -131,7 +132,8 @@ def make_estimator(family: Family, task: str, parameters: Parameters, seed: int)
     for name in parameters:
         if name not in known:
             raise InputError(f"{title} has no parameter {name!r}. {_hint(name, known, family)}")
-    if isinstance(parameters.get("kernel"), str | int | float):
+    is_named = isinstance(parameters.get("kernel"), str | int | float)
+    if is_named and isinstance(estimator, KernelEstimator):
         check_choice("kernel", parameters["kernel"], BY_NAME)
     kernel = parameters.get("kernel", known.get("kernel"))
     for name in sorted(ignored_by_kernel(kernel) & set(parameters)):
