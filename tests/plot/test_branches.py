@@ -25,6 +25,13 @@ def test_each_node_has_a_box_of_its_own_and_names_stay_text(kind):
     assert not any(a.overlaps(b) for a, b in itertools.combinations(frames, 2))
 
 
+def test_a_box_lists_a_few_levels_of_a_category():
+    levels = np.arange(20)[:, None]
+    model = wm.DecisionTreeClassifier(categorical_features=[0]).fit(levels, levels[:, 0] % 2)
+    ax = wm.plot.tree(model, ax=Figure().subplots())
+    assert ax.texts[-1].get_text().startswith("x[0] in {0, 2, 4, 7 more}")
+
+
 def test_what_cannot_be_drawn_is_refused_with_the_remedy():
     with pytest.raises(wm.InputError, match="one of its estimators_"):
         wm.plot.tree(wm.RandomForestClassifier(2).fit(X, CODES))

@@ -18,6 +18,16 @@ def table(rows=240, seed=0, missing=True):
     return X, signal
 
 
+def categories(rows=600, seed=0):
+    """Categories of 9 levels, a number, 2 levels and 70 levels, some missing. And a signal."""
+    random, effects = np.random.default_rng(seed), np.random.default_rng(99).normal(size=70)
+    few, pair, many = (random.integers(count, size=rows) for count in (9, 2, 70))
+    X = np.column_stack([few, random.normal(size=rows), pair, many])
+    signal = effects[few] + X[:, 1] * pair + effects[many] + random.normal(0, 0.5, rows)
+    X[random.random(X.shape) < 0.05] = np.nan
+    return X, signal
+
+
 def classes_of(signal, count):
     return np.digitize(signal, np.quantile(signal, np.arange(1, count) / count))
 
@@ -70,6 +80,24 @@ def tree(X, Y, w, queries, depth=99, leaves=10**6, min_leaf=1, l2=0.0, score=squ
     for rows, own, *_ in nodes:
         values[rows] = w[own] @ Y[own] / (w[own].sum() + l2)
     return values
+
+
+def monotonic_tree(X, y, directions, depth, low=-np.inf, high=np.inf):
+    """Predictions for the training rows, from `low` to `high`."""
+    found, best = np.full(len(y), np.clip(y.mean(), low, high)), None
+    bar = np.sum((y - found) ** 2) - 1e-9
+    for x, direction in zip(X.T, directions, strict=True):
+        for left in x <= np.unique(x)[:-1, None]:
+            ours, theirs = np.clip([y[left].mean(), y[~left].mean()], low, high)
+            error = np.sum((y - np.where(left, ours, theirs)) ** 2)
+            if error < bar and direction * (theirs - ours) >= 0:
+                best, bar = (left, direction, (ours + theirs) / 2), error - 1e-9
+    if best and depth:
+        left, direction, middle = best
+        bounds = [(low, middle), (middle, high)][::direction] if direction else [(low, high)] * 2
+        for side, own in zip((left, ~left), bounds, strict=True):
+            found[side] = monotonic_tree(X[side], y[side], directions, depth - 1, *own)
+    return found
 
 
 def gradient_boosting(X, y, w, queries, n_classes, rounds, rate, **limits):

@@ -22,6 +22,9 @@ FOREST = wm.RandomForestClassifier(3, split="linear", max_depth=3, random_state=
         wm.RandomForestRegressor(30, oob_score=True, random_state=0),
         wm.GradientBoostingClassifier(n_estimators=9, n_iter_no_change=2, random_state=0),
         wm.GradientBoostingRegressor(n_estimators=9, loss="huber"),
+        wm.GradientBoostingClassifier(vector_leaves=True, categorical_features=np.arange(11) < 2),
+        wm.GradientBoostingRegressor(categorical_features=[0, 4], max_bins=4, random_state=0),
+        wm.GradientBoostingRegressor(n_estimators=9, monotonic_cst=[1] + [0] * 10),
         wm.AdaBoostClassifier(n_estimators=9),
         wm.AdaBoostClassifier(wm.RandomForestClassifier(2, max_depth=2), n_estimators=3),
     ],
@@ -73,9 +76,32 @@ def put(place, value):
     ],
 )
 def test_a_malformed_tree_is_refused(key, change, words, tmp_path, monkeypatch):
-    forest = clone(FOREST).fit(X, LABELS)
-    state = forest._export_state()
-    monkeypatch.setattr(forest, "_export_state", lambda: state | {key: change(state[key])})
-    wm.save(forest, tmp_path / "m.wm")
+    assert_refused(clone(FOREST).fit(X, LABELS), key, change, words, tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "words"),
+    [
+        ("category_features", put(0, 4), "out of range"),
+        ("category_features", put(1, 0), "out of order"),
+        ("category_sizes", put(0, 1), "do not add up"),
+        ("category_levels", put(0, 5), "out of order"),
+        ("category_levels", put(-1, 2**31), "out of range"),
+        ("category_sources", put(0, 3), "out of range"),
+        ("category_sources", put(0, 0), "shape"),
+        ("category_means", lambda array: array[1:], "shape"),
+        ("split_features", put(0, 8), "out of range"),
+        ("split_thresholds", put(slice(None), 1e300), "set of levels"),
+    ],
+)
+def test_malformed_categories_are_refused(key, change, words, tmp_path, monkeypatch):
+    tree = wm.DecisionTreeRegressor(categorical_features=[0, 2, 3]).fit(*naive.categories())
+    assert_refused(tree, key, change, words, tmp_path, monkeypatch)
+
+
+def assert_refused(model, key, change, words, tmp_path, monkeypatch):
+    state = model._export_state()
+    monkeypatch.setattr(model, "_export_state", lambda: state | {key: change(state[key])})
+    wm.save(model, tmp_path / "m.wm")
     with pytest.raises(wm.ModelFileError, match=words):
         wm.load(tmp_path / "m.wm")

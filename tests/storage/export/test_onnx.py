@@ -8,14 +8,17 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition, preprocessing
 from sklearn.base import clone
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
 from tests.libsvm_tools import sample, tool, write_samples
+from tests.models.trees import naive
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.weights import ColumnWeights
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.preprocessing.target_scaler import TargetScaler
+from widemargin.protocol.cross_fitting import Folded
 from widemargin.storage.export import onnx_sums
 
 QUERIES = sample(400, 2, seed=1)[0]
@@ -184,6 +187,17 @@ def test_trees_with_missing_values(model, classes):
     (X, y), queries = sample(120, classes), np.where(QUERIES == 0, np.nan, QUERIES)
     X[X[:, 1] == 0, 1] = np.nan
     assert_same(clone(model).fit(X, y), np.vstack([queries, X]))
+
+
+@pytest.mark.parametrize("columns", [[0], [0, 2, 3], [3]])
+def test_trees_with_categories(columns):
+    (X, signal), (queries, _) = naive.categories(), naive.categories(seed=1)
+    queries[:5, columns] = np.array([-1, 999, 0.5, 2**31 + 1, 1e300])[:, None]
+    options = {"categorical_features": columns, "n_estimators": 9, "random_state": 0}
+    assert_same(wm.RandomForestRegressor(**options).fit(X, signal), queries)
+    model = wm.GradientBoostingClassifier(vector_leaves=True, **options)
+    data = Folded(X, naive.classes_of(signal, 20), None, list(KFold(2).split(X)))
+    assert_same(model._from_folds(model._fit_folds(data), data), queries)
 
 
 def test_tree_regressors():

@@ -1,10 +1,12 @@
 """One tree as people and scikit-learn's tools read it: an array entry for every node, or rules."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
 
 from widemargin.protocol.types import ArrayLike
+from widemargin.runtime.errors import InputError
 from widemargin.runtime.forks import cached_property
 from widemargin.solvers.trees.ensemble import ANY_NUMBER, Trees, levels, summed_upwards
 
@@ -17,7 +19,8 @@ class Structure:
     Attributes:
         children_left, children_right: -1 at a leaf.
         feature, threshold: A row goes left if that feature is at most the threshold. `feature` is
-            -2 at a leaf, and -3 at a linear split, which `hyperplane` describes.
+            -2 at a leaf, and -3 at a linear split, which `hyperplane` describes. `threshold` is NaN
+            at a split of a category, which `levels` describes.
         missing_go_to_left: Where a missing value goes.
         value: Class shares, of shape (nodes, 1, classes), or means, of shape (nodes, outputs, 1).
         impurity, n_node_samples, weighted_n_node_samples, node_count, n_leaves, max_depth
@@ -32,10 +35,11 @@ class Structure:
         self.max_depth = len(levels(left)) - 1
         self.children_left = np.where(left > 0, left, _LEAF)
         self.children_right = np.where(left > 0, left + 1, _LEAF)
-        features = np.where(nodes["n_terms"] > 0, _HYPERPLANE, nodes["feature"])
+        features = np.where(nodes["n_terms"] > 0, _HYPERPLANE, tree.features)
         self.feature = np.where(left > 0, features, _UNDEFINED)
         self.threshold = np.where(left > 0, nodes["threshold"], _UNDEFINED)
         self.threshold[self.threshold == ANY_NUMBER] = np.inf
+        self.threshold[nodes["feature"] >= n_features] = np.nan
         self.missing_go_to_left = nodes["missing_left"].astype(np.uint8)
         own = np.stack([nodes["count"], nodes["weight"], nodes["impurity"]], axis=1)
         counts, self.weighted_n_node_samples, impurities = summed_upwards(left, own).T
@@ -67,12 +71,25 @@ class Structure:
         size = abs(coefs[0]) or 1.0
         return features, coefs / size, float(self.threshold[node] + coefs @ centre) / size
 
+    def levels(self, node: int) -> np.ndarray:
+        """The levels that a split of a category sends the other way than missing values."""
+        column, threshold, side = self._tree.nodes[["feature", "threshold", "missing_left"]][node]
+        if self._tree.categories is None or column < self.n_features:
+            raise InputError(f"Node {node} does not split a category.")
+        return self._tree.categories.listed(column, threshold, side)
+
     def conditions(
         self, node: int, names: Sequence[str] | None, digits: int, most_terms: int, gap: str = " "
     ) -> tuple[str, str]:
         """In words, what sends a row to the left child, and what sends it to the right one."""
         features, coefs, threshold = self.hyperplane(node)
         words = [f"x[{j}]" if names is None else str(names[j]) for j in features[:most_terms]]
+        if np.isnan(threshold):
+            listed = [str(level) for level in self.levels(node)]
+            if len(listed) > 2 * most_terms:
+                listed[most_terms:] = [f"{len(listed) - most_terms} more"]
+            inside, outside = (f"{words[0]} {x} {{{', '.join(listed)}}}" for x in ("in", "not in"))
+            return (outside, inside) if self.missing_go_to_left[node] else (inside, outside)
         if threshold == np.inf:
             return f"{words[0]} is known", f"{words[0]} is missing"
         terms = [_term(coef, word, digits) for coef, word in zip(coefs, words, strict=False)]
@@ -107,7 +124,7 @@ class Structure:
                 continue
             if depth:
                 lines.append(f"{indent}{test}:")
-            tests = list(self.conditions(node, names, digits, self.n_features))
+            tests = list(self.conditions(node, names, digits, sys.maxsize))
             if show_missing and self.feature[node] >= 0 and self.threshold[node] < np.inf:
                 tests[0 if self.missing_go_to_left[node] else 1] += " or missing"
             pending += [(left + side, depth + 1, f"if {tests[side]}") for side in (1, 0)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.threads import spans
+from widemargin.solvers.trees.categories import LEVEL_BOUND, Categories
 from widemargin.solvers.trees.ensemble import Trees
 from widemargin.storage.export.onnx_graph import Value
 from widemargin.storage.export.parts import TreeSums
@@ -22,9 +23,32 @@ def tree_sums_of(X: Value, sums: TreeSums) -> Value:
     nodes = sums.trees.nodes
     if nodes["n_terms"][nodes["left"] > 0].any():
         raise ModelFileError("its trees split on hyperplanes. Train with split='axis'")
+    X = _encoded(X, sums.trees.categories) if sums.trees.categories else X
     groups = (sums.trees.part(s.start, s.stop) for s in spans(len(sums.trees), _GROUP_TREES))
     totals = (_values(_leaves(X, trees), trees) for trees in groups)
     return functools.reduce(operator.add, totals) @ sums.mix + sums.intercepts
+
+
+def _encoded(X: Value, categories: Categories) -> Value:
+    """As `Categories.encoded`, by a binary search. A missing level has the rank 0."""
+    graph, cells, starts = X.graph, X.take(categories.features), categories.starts
+    is_level = (cells >= 0.0).op("And", cells < float(LEVEL_BOUND))
+    is_level = is_level.op("And", cells.op("Equal", cells.op("Floor")))
+    wanted = is_level.where(cells + float(LEVEL_BOUND) * np.arange(len(starts) - 1), -1.0)
+    steps = len(categories.keys).bit_length()
+    keys = graph.constant(np.r_[categories.keys, np.full(2**steps - starts[-1], np.inf)])
+    places = is_level.cast(np.int64) * 0
+    for step in reversed(range(steps)):
+        is_beyond = keys.take(places + (2**step - 1), axis=0) < wanted
+        places = places + is_beyond.cast(np.int64) * 2**step
+    is_known = keys.take(places, axis=0).op("Equal", wanted)
+    ranks = (places + (1 - starts[:-1])) * is_known.cast(np.int64)
+    if not len(categories.sources):
+        return graph.join([X, ranks.cast()])
+    firsts = categories.mean_starts[:-1]
+    means = graph.constant(np.insert(categories.means, firsts, np.nan))
+    places = ranks.take(categories.sources) + (firsts + np.arange(len(firsts)))
+    return graph.join([X, ranks.cast(), means.take(places, axis=0)])
 
 
 def _leaves(X: Value, trees: Trees) -> Value:
@@ -39,8 +63,14 @@ def _leaves(X: Value, trees: Trees) -> Value:
     def descend(at: Value) -> tuple[Value, Value]:
         values = X.op("GatherElements", feature.take(at, axis=0), axis=1)
         is_missing = values.op("Equal", values).op("Not")
-        is_beyond = values > threshold.take(at, axis=0)
-        goes_right = is_beyond.op("Or", is_missing.op("And", missing_right.take(at, axis=0)))
+        bound = threshold.take(at, axis=0)
+        goes_right = (values > bound).op("Or", is_missing.op("And", missing_right.take(at, axis=0)))
+        if trees.categories:
+            is_set = graph.constant(trees.categories.are_ranks(nodes["feature"])).take(at, axis=0)
+            bits, ranks = (is_set.where(x, 0.0).cast(np.uint64) for x in (bound, values))
+            bit = bits.op("BitShift", ranks, direction="RIGHT").cast(np.int64).op("Mod", 2)
+            parts = (bit > 0).op("Xor", missing_right.take(at, axis=0))
+            goes_right = is_set.op("And", parts).op("Or", is_set.op("Not").op("And", goes_right))
         below = graph.constant(lefts).take(at, axis=0) + goes_right.cast(np.int64)
         return below, (below - at).op("ReduceSum", keepdims=0) > 0
 
