@@ -16,12 +16,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.auto.labels import as_labels, as_quantities, is_copy, is_missing, labelled
-from widemargin.inference.anatomy import expected_columns, first_step, steps_of
+from widemargin.inference.anatomy import expected_columns, first_step, steps_of, threshold_rule_of
+from widemargin.inference.applying import check_threshold, flags_of
+from widemargin.inference.intervals import NO_INTERVALS, IntervalPipeline
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.images.inputs import as_images
 from widemargin.protocol import shared
-from widemargin.protocol.abilities import is_frame
+from widemargin.protocol.abilities import has_probabilities, is_frame
 from widemargin.protocol.bases import ClassifierMixin, RegressorMixin
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import check_sample_weight, check_targets, unchanged_on_failure
@@ -43,7 +45,7 @@ from widemargin.train.tuning.contest import Tuning
 
 _PASSED_ON = (
     *("model", "scale", "features", "cv", "metric", "probability", "costs", "device"),
-    "single",
+    *("single", "recall", "precision", "positive"),
     *("time_limit", "n_jobs", "verbose", "scheduler"),
 )
 
@@ -274,7 +276,8 @@ def _offers(method: str) -> Any:
     def check(auto: "AutoClassifier") -> bool:
         if "best_estimator_" in vars(auto):
             return hasattr(auto.best_estimator_, method)
-        is_asked = auto.probability or auto.costs is not None or auto.metric == "log_loss"
+        has_rule = auto.recall or auto.precision or auto.costs is not None
+        is_asked = auto.probability or has_rule or auto.metric in ("log_loss", "f1")
         return bool(is_asked) and method == "predict_proba"
 
     return available_if(check)
@@ -302,6 +305,25 @@ class AutoClassifier(ClassifierMixin, _Auto):
     _: KW_ONLY
     probability: Annotated[bool, "Insist on `predict_proba`, and predict from it."] = False
     costs: Annotated[Costs, "As in `CostSensitiveClassifier`. They imply `probability`."] = None
+    recall: Annotated[float | None, "Set the threshold to catch this share of `positive`."] = None
+    precision: Annotated[float | None, "Set it so that this share of the flags is right."] = None
+    positive: Annotated[object, "The class to flag, of two. None is the rarer."] = None
+
+    def predict(self, X: Data, threshold: float | None = None) -> np.ndarray:
+        """A `threshold` on the positive class's probability replaces the model's own rule."""
+        if threshold is None:
+            return super().predict(X)
+        check_threshold(self, threshold)
+        if not has_probabilities(self):
+            raise InputError("`threshold` needs probabilities. Fit with `probability=True`.")
+        return self.classes_[flags_of(self, self.predict_proba(X), threshold)]
+
+    @property
+    def threshold_(self) -> float | None:
+        """That which was set on the held-out folds, if any."""
+        check_is_fitted(self)
+        rule = threshold_rule_of(self)
+        return None if rule is None else rule.threshold
 
     @property
     def classes_(self) -> np.ndarray:
@@ -335,6 +357,13 @@ class AutoRegressor(RegressorMixin, _Auto):
     """
 
     _task: ClassVar[str] = REGRESS
+
+    def predict_interval(self, X: Data, coverage: float = 0.9) -> np.ndarray:
+        """Each row's lower and upper bound, which hold this share of the true values."""
+        X = self._checked(X)
+        if not isinstance(self.best_estimator_, IntervalPipeline):
+            raise InputError(NO_INTERVALS)
+        return self.best_estimator_.predict_interval(X, coverage)
 
 
 def _has_names(X: object) -> bool:

@@ -13,6 +13,7 @@ _FLAGS = {
         for names in (
             "task target ignore weight group time_order unlabelled allow_unknown cv model scale",
             "features device metric probability costs time_limit memory to single",
+            "recall precision positive threshold",
         )
         for name in names.split()
     },

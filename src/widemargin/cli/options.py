@@ -76,6 +76,14 @@ Costs = Annotated[
         help="Predict what costs least. A table: true labels down, predictions across.",
     ),
 ]
+Threshold = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="Answer the positive class where its probability is over P."),
+]
+Interval = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="Bounds that hold this share of a quantity, such as 0.9."),
+]
 Priors = Annotated[
     str | None,
     typer.Option(

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.diagnostics.evaluation import Evaluation, Scores
-from widemargin.diagnostics.evidence import Evidence, Part, square_costs
+from widemargin.diagnostics.evidence import Evidence, Part, rule_of, square_costs
 from widemargin.inference.applying import Predictor
 from widemargin.protocol.abilities import has_probabilities
 from widemargin.readers.table import Column, Table, Texts
@@ -33,11 +33,14 @@ def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
         lines=outcomes.lines, first_column=predictor.expected.index_base or 0,
     )  # fmt: skip
     if not isinstance(result.figures, Scores):
-        return evidence
+        return dataclasses.replace(
+            evidence, bounds=outcomes.scores, coverage=predictor.interval or 0
+        )
     labels = result.figures.labels
     return dataclasses.replace(
         evidence,
         labels=labels,
+        **rule_of(predictor.model, predictor.threshold),
         scores=outcomes.scores,
         are_probabilities=has_probabilities(predictor.model),
         costs=None if predictor.costs is None else square_costs(predictor.costs, len(labels)),

@@ -69,12 +69,14 @@ class Scores:
 
 @dataclass(frozen=True)
 class Errors:
-    """`r2` is NaN where the true values do not vary."""
+    """`r2` is NaN where the true values do not vary. The last two are of any intervals."""
 
     n: int
     rmse: float
     mae: float
     r2: float
+    coverage: float | None = None
+    mean_width: float | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ class Outcomes:
     """The rows that have a true value. For classes, both are places in the scores' `labels`.
 
     Attributes:
-        scores: For each class. They are probabilities if the model gives any.
+        scores: For each class. They are probabilities if the model gives any. For a quantity,
+            the ends of any intervals.
         inputs: What the model was given for these rows, in pieces.
     """
 
@@ -124,6 +127,8 @@ def evaluate(
             n_labelled += len(rows)
             X = batch.X if is_labelled.all() else batch.X[rows]
             predicted, scores = predictor.predict_scored(X)
+            if predictor.interval is not None:
+                scores = predictor.bounds(X, predicted)
             tally.add(truth[rows], predicted, scores)
             if keep_rows:
                 kept.append((truth[rows], predicted, scores, batch.lines[rows], X))
@@ -150,12 +155,16 @@ class _Residuals:
     def __init__(self, marks: Sequence[str]) -> None:
         self._marks = marks
         self._n, self._origin, self._sums = 0, 0.0, np.zeros(4)
+        self._of_intervals: list[tuple[int, float]] = []
 
     def true_values(self, column: Column | None) -> tuple[np.ndarray, np.ndarray]:
         values = np.asarray(column, np.float64)
         return values, ~(np.isnan(values) | are_marked_numbers(values, self._marks))
 
-    def add(self, truth: np.ndarray, predictions: np.ndarray, _: object) -> None:
+    def add(self, truth: np.ndarray, predictions: np.ndarray, bounds: np.ndarray | None) -> None:
+        if bounds is not None:
+            inside = np.count_nonzero((bounds[:, 0] <= truth) & (truth <= bounds[:, 1]))
+            self._of_intervals.append((int(inside), float(np.diff(bounds).sum())))
         self._origin = self._origin if self._n else truth[0]
         self._n += len(truth)
         misses, shifts = predictions - truth, truth - self._origin
@@ -165,7 +174,8 @@ class _Residuals:
         squared, absolute, shift, squared_shift = (self._sums / self._n).tolist()
         variance = squared_shift - shift * shift
         r2 = 1 - squared / variance if variance > 0 else math.nan
-        return Errors(self._n, math.sqrt(squared), absolute, r2)
+        means = [sum(each) / self._n for each in zip(*self._of_intervals, strict=True)]
+        return Errors(self._n, math.sqrt(squared), absolute, r2, *means)
 
 
 class _Ranking:

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from widemargin.inference.anatomy import positive_of, threshold_rule_of
+from widemargin.protocol.abilities import has_probabilities
 from widemargin.readers.table import Table
 from widemargin.runtime.types import Matrix
 
@@ -35,6 +39,8 @@ class Evidence:
         groups: A number for each row, shared by rows that are not independent.
         lines: Where each row of a matrix is in its file, if that is known.
         first_column: The number by which the file knows a matrix's first column.
+        positive, threshold: Of two classes, the one that is flagged, and over which probability.
+        bounds: The ends of a quantity's intervals, which are meant to have this `coverage`.
     """
 
     X: Table | Matrix
@@ -50,10 +56,25 @@ class Evidence:
     groups: np.ndarray | None = None
     lines: np.ndarray | None = None
     first_column: int = 0
+    positive: int | None = None
+    threshold: float | None = None
+    bounds: np.ndarray | None = None
+    coverage: float = 0.9
 
     @property
     def has_images(self) -> bool:
         return len(self.X.shape) == 1
+
+
+def rule_of(model: BaseEstimator, given: float | None = None) -> dict[str, Any]:
+    """The evidence's `positive` and `threshold`, if there are probabilities of two classes."""
+    if len(model.classes_) != 2 or not has_probabilities(model):
+        return {}
+    own = threshold_rule_of(model)
+    return {
+        "positive": positive_of(model),
+        "threshold": own.threshold if own is not None and given is None else given,
+    }
 
 
 def square_costs(costs: np.ndarray, size: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.decision.tables import cost_table
-from widemargin.diagnostics.evidence import Evidence, Part, square_costs
+from widemargin.diagnostics.evidence import Evidence, Part, rule_of, square_costs
 from widemargin.readers.table import Table
 from widemargin.runtime.muting import muted
 from widemargin.runtime.types import Matrix
@@ -14,13 +14,15 @@ from widemargin.train.families import CLASSIFY
 from widemargin.train.request import ModelOptions
 from widemargin.train.training import Trained
 
+_FEWEST_FOR_BOUNDS = 40
+
 
 def out_of_fold(trained: Trained, models: ModelOptions) -> Evidence | None:
     """None without a cross-validation."""
     if trained.assessment is None:
         return None
     examples, folds = trained.preparation.examples, trained.assessment.folds
-    rows = np.concatenate([fold.rows for fold in folds])
+    rows = trained.assessment.held_rows
     order = np.argsort(rows)  # the file's
     rows, truth = rows[order], examples.y[rows[order]]
     more: dict[str, Any] = {}
@@ -34,6 +36,7 @@ def out_of_fold(trained: Trained, models: ModelOptions) -> Evidence | None:
         more["costs"] = None if costs is None else square_costs(costs, len(actions))
         scores, more["are_probabilities"] = held_out_scores(folds, classes)
         more["scores"] = None if scores is None else scores[order]
+        more |= rule_of(trained.pipeline)
 
     def part(fold: HeldOut) -> Part:
         def predict(X: Table | Matrix) -> np.ndarray:
@@ -49,6 +52,8 @@ def out_of_fold(trained: Trained, models: ModelOptions) -> Evidence | None:
 
     parts = [part(fold) for fold in folds]
     predicted = [each.predict(fold.X) for each, fold in zip(parts, folds, strict=True)]
+    if (held := trained.held_errors) is not None and len(rows) >= _FEWEST_FOR_BOUNDS:
+        more["bounds"] = held.errors.bounds(np.concatenate(predicted), held.sizes, 0.9)[order]
     paths = trained.preparation.images
     has_columns = paths is None and models.parameters.get("kernel") != "precomputed"
     return Evidence(

@@ -8,6 +8,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.decision.classifier import CostSensitiveClassifier
+from widemargin.decision.rule import frequencies_of
 from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import FileInput
@@ -72,6 +73,14 @@ def cost_rule_of(model: BaseEstimator) -> BaseEstimator | None:
 
 def threshold_rule_of(model: BaseEstimator) -> ThresholdClassifier | None:
     return next((p for p in parts_of(model) if isinstance(p, ThresholdClassifier)), None)
+
+
+def positive_of(model: BaseEstimator) -> int:
+    """The place of the class, of two, that a threshold is for: the model's own, or the rarer."""
+    if (own := threshold_rule_of(model)) is not None:
+        return 1 - own.usual
+    shares = frequencies_of(steps_of(model)[-1])
+    return int(shares is None or shares[0] >= shares[1] - 1e-9)
 
 
 def expected_columns(model: BaseEstimator) -> Expected:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from numbers import Real
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -18,13 +19,15 @@ from widemargin.inference.anatomy import (
     class_texts,
     cost_rule_of,
     expected_columns,
+    positive_of,
     steps_of,
     threshold_rule_of,
     transformed,
 )
+from widemargin.inference.intervals import NO_INTERVALS, IntervalPipeline
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.preprocessing.steps import ColumnScaler
-from widemargin.protocol.abilities import Detects, classes_of, has_probabilities
+from widemargin.protocol.abilities import Detects, classes_of, has_probabilities, refitted
 from widemargin.protocol.estimator import takes
 from widemargin.protocol.types import Costs, Priors
 from widemargin.readers import decisions
@@ -63,6 +66,21 @@ def check_predictor(model: BaseEstimator) -> None:
         )
 
 
+def check_threshold(model: BaseEstimator, threshold: float) -> None:
+    if not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise InputError(f"`threshold` must be a probability, from 0 to 1; got {threshold!r}.")
+    if len(model.classes_) != 2:
+        raise InputError(
+            f"`threshold` is for two classes, but the model has {len(model.classes_)}. Use `costs`."
+        )
+
+
+def flags_of(model: BaseEstimator, probabilities: np.ndarray, threshold: float) -> np.ndarray:
+    """Each row's place among two classes: the positive one's, where that is likely enough."""
+    positive = positive_of(model)
+    return np.where(probabilities[:, positive] > threshold, positive, 1 - positive)
+
+
 class Predictions(NamedTuple):
     """A regressor's numbers, or each row's place in the predictor's `labels`."""
 
@@ -70,13 +88,24 @@ class Predictions(NamedTuple):
     probabilities: np.ndarray | None = None
 
 
+class Rule(NamedTuple):
+    """What a command changes in the answers. `costs` is a file, and `priors` one or "uniform"."""
+
+    costs: str | None = None
+    priors: str | None = None
+    threshold: float | None = None
+    interval: float | None = None
+
+
+_ITS_OWN = Rule()
+
+
 class Predictor:
-    """A model that predicts under the costs and priors of files, or else under its own.
+    """A model that predicts under a given rule, or else under its own.
 
     It sets the model's `n_jobs` and `priors`.
 
     Args:
-        priors: A file, or "uniform".
         proba: Whether the probabilities are wanted.
         may_only_price: Whether a model without probabilities takes costs too. They then put a
             price on its predictions, and do not change them.
@@ -92,14 +121,14 @@ class Predictor:
         self,
         model: BaseEstimator,
         n_jobs: int | None = None,
+        given: Rule = _ITS_OWN,
         *,
-        costs: str | None = None,
-        priors: str | None = None,
         proba: bool = False,
         may_only_price: bool = False,
         table: TableOptions = DETECTED,
     ) -> None:
         check_predictor(model)
+        costs, priors, self.threshold, self.interval = given
         self.model, self.expected, self._proba = model, expected_columns(model), proba
         for step in all_parts(model):
             if "n_jobs" in vars(step):
@@ -109,13 +138,31 @@ class Predictor:
         self.costs: np.ndarray | None = None
         only_prices = may_only_price and bool(self.classes) and not has_probabilities(model)
         deciding_costs = None if only_prices else costs
-        flags = {"--proba": proba or None, "--costs": deciding_costs, "--priors": priors}
+        flags: dict[str, object] = {
+            "--proba": proba or None,
+            "--costs": deciding_costs,
+            "--priors": priors,
+        }
+        flags["--threshold"] = self.threshold
         for flag in (flag for flag, value in flags.items() if value is not None):
             self._require_probabilities(flag)
         if self.classes:
             self._set_rule(deciding_costs, priors, table)
         if only_prices and costs is not None:
             self._set_prices(costs, table)
+        if self.threshold is not None:
+            check_threshold(model, self.threshold)
+            self._decides = True
+        if self.interval is not None:
+            self.bounds(np.empty((0, 0)), np.empty(0))  # refuses before any row is read
+
+    def bounds(self, X: Table | Matrix, predictions: np.ndarray) -> np.ndarray:
+        """The intervals around the predictions for these rows."""
+        if self.classes:
+            raise InputError("--interval is for a quantity. For classes, use --proba.")
+        if not isinstance(model := refitted(self.model), IntervalPipeline):
+            raise InputError(NO_INTERVALS)
+        return model.bounds_around(X, predictions, cast(float, self.interval))
 
     def _require_probabilities(self, flag: str) -> None:
         if not self.classes:
@@ -180,7 +227,11 @@ class Predictor:
             made = rule.decide(
                 model.predict_proba(X), model.classes_, self._costs, self._priors, frequencies
             )
-            return Predictions(made.chosen, made.probabilities)
+            if self.threshold is None:
+                return Predictions(made.chosen, made.probabilities)
+            return Predictions(
+                flags_of(model, made.probabilities, self.threshold), made.probabilities
+            )
         if (values := model.predict(X)).size > len(values):
             raise InputError(_SEVERAL_LABELS)
         if not self.classes:

@@ -1,7 +1,7 @@
 """A regressor that learns a standardised target, so that C and epsilon have no units."""
 
 import copy
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_regressor
@@ -22,11 +22,14 @@ _BEYOND = 1.0  # the largest logarithm; further out, a straight line in the loga
 class TargetScaler(RegressorMixin, Estimator):
     """Predicts `z = centre_ + spread_ * estimator_.predict(X)`.
 
-    With `log`, it predicts `exp(min(z, ceiling_)) - shift_`.
+    With `log`, it predicts `exp(min(z, ceiling_)) - shift_`, or 0 if that is less.
     """
 
     estimator: Annotated[BaseEstimator, "A regressor."] = None
-    log: Annotated[bool, "Learn the logarithm of a target that is 0 or more."] = False
+    log: Annotated[
+        bool | Literal["log1p"],
+        "Learn the logarithm of a target that is 0 or more. 'log1p' takes log(1 + y) as it is.",
+    ] = False
 
     def fit(self, X: Matrix, y: np.ndarray, **fit_params: Any) -> Self:
         y = np.asarray(y, np.float64)
@@ -42,7 +45,7 @@ class TargetScaler(RegressorMixin, Estimator):
     def measure(self, y: np.ndarray) -> Self:
         """Learn the scale alone."""
         if self.log:
-            self.shift_ = _SHIFT * float(np.median(y[y > 0]))
+            self.shift_ = 1.0 if self.log == "log1p" else _SHIFT * float(np.median(y[y > 0]))
             y = np.log(y + self.shift_)
             self.ceiling_ = float(y.max()) + _BEYOND
         self.centre_, self.spread_ = centre_and_spread(y)
@@ -54,11 +57,13 @@ class TargetScaler(RegressorMixin, Estimator):
 
     def unscaled(self, values: np.ndarray) -> np.ndarray:
         z = self.centre_ + self.spread_ * np.asarray(values, np.float64)
-        return np.exp(np.minimum(z, self.ceiling_)) - self.shift_ if self.log else z
+        if not self.log:
+            return z
+        return np.maximum(np.exp(np.minimum(z, self.ceiling_)) - self.shift_, 0)
 
     def correct_bias(self, values: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> None:
         """The mean of logarithms is below that of the mean. This makes the totals agree."""
-        if self.log:
+        if self.log is True:
             means = np.average([y, self.unscaled(values)], axis=1, weights=weights) + self.shift_
             self.centre_ += float(np.log(means[0] / means[1]))
 
@@ -83,6 +88,7 @@ class TargetScaler(RegressorMixin, Estimator):
         super()._import_state(state)
         if self.log:
             self.shift_, self.ceiling_ = state.array("log", (2,)).tolist()
+            state.require(self.shift_ > 0, "its shift is not positive")
         self.estimator_ = state.value("estimator", BaseEstimator)
         state.require(is_regressor(self.estimator_), "its estimator is no regressor")
         check_is_fitted(self.estimator_)

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from widemargin.diagnostics.evidence import Evidence
 from widemargin.diagnostics.findings import ClassFindings, Findings
-from widemargin.plot import columns, confusion, curves, regression
+from widemargin.plot import columns, confusion, curves, intervals, regression
 from widemargin.report.formats import MEASURES
 from widemargin.report.svg import chart
 
@@ -38,7 +38,15 @@ def of_regression(evidence: Evidence) -> dict[str, Markup]:
             title, _THIRD_OF_PAGE, lambda ax: plot(evidence.truth, evidence.predicted, ax=ax)
         )
 
-    return {
+    of_intervals = {}
+    if evidence.bounds is not None:
+        rows = evidence.truth, evidence.predicted, evidence.bounds
+        coverage = partial(intervals.draw_coverage, *rows, evidence.coverage)
+        of_intervals = {
+            "intervals": chart("Intervals", _HALF_PAGE, partial(intervals.draw_intervals, *rows)),
+            "coverage": chart("Coverage of the intervals", _HALF_PAGE, coverage),
+        }
+    return of_intervals | {
         "predictions": drawn("Predictions against true values", regression.predicted_vs_true),
         "residuals": drawn("Residuals against predictions", regression.residuals),
         "histogram": drawn("Histogram of the residuals", regression.residual_histogram),

@@ -83,7 +83,7 @@ def _members(blend: Blend) -> list[dict[str, object]]:
 
 
 def _has_log_target(model: BaseEstimator) -> bool:
-    return any(isinstance(part, TargetScaler) and part.log for part in parts_of(model))
+    return any(isinstance(part, TargetScaler) and bool(part.log) for part in parts_of(model))
 
 
 def _detector_facts(detector: BaseEstimator) -> dict[str, object]:

@@ -28,7 +28,10 @@ MEASURES = {
     "accuracy": Measure("Accuracy", is_percent=True),
     "balanced_accuracy": Measure("Balanced accuracy", is_percent=True),
     "f1_macro": Measure("Macro F1"),
+    "f1": Measure("F1"),
     "roc_auc": Measure("ROC AUC"),
+    "average_precision": Measure("Average precision"),
+    "rmsle": Measure("RMSLE", higher_is_better=False),
     "log_loss": Measure("Log loss", higher_is_better=False),
     "mean_cost": Measure("Mean cost", higher_is_better=False),
     "rmse": Measure("RMSE", higher_is_better=False),
@@ -38,7 +41,7 @@ MEASURES = {
 
 
 def measured(value: float, name: str) -> str:
-    if name in ("f1_macro", "roc_auc", "r2") and abs(value) < 100:
+    if name in ("f1", "f1_macro", "roc_auc", "average_precision", "r2") and abs(value) < 100:
         return f"{value:.3f}"
     return percent(value) if MEASURES[name].is_percent else number(value)
 

@@ -67,6 +67,7 @@ def _parts_of(found: Findings) -> Mapping[str, Any]:
         "charts": charts.of_classes(found.classes, labels),
         "classes": tables.class_rows(found.classes, labels),
         "confusions": tables.frequent_confusions(confusion, labels),
+        "thresholds": tables.threshold_rows(evidence),
         "wrong": int(confusion.sum() - confusion.trace()),
         "commonest": labels[intervals.commonest_class(evidence)],
     }

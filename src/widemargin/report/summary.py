@@ -1,12 +1,13 @@
 """A training run in a few lines for people: what was read, set aside and chosen, and its score."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.diagnostics.curves import wilson
 from widemargin.preprocessing.columns.roles import ROLES
 from widemargin.readers.table import Table
 from widemargin.report.description import describe, notable_parameters
@@ -24,7 +25,8 @@ from widemargin.train.examples import Examples
 from widemargin.train.families import CLASSIFY
 from widemargin.train.plans.preparation import Preparation
 from widemargin.train.rare_classes import ClassScores
-from widemargin.train.request import Parameters, Request
+from widemargin.train.request import ModelOptions, Parameters, Request
+from widemargin.train.thresholds import Reach
 from widemargin.train.training import Trained
 from widemargin.train.tuning.contest import Tuning
 from widemargin.train.workload import Switch
@@ -32,9 +34,12 @@ from widemargin.train.workload import Switch
 Facts = list[tuple[str, str]]
 
 _MOST_CLASS_LINES = 8
+_MOST_NAMED = 6  # columns of one type
 _BASELINES = {
     "mean_cost": "always the cheapest answer",
     "log_loss": "the class frequencies alone",
+    "f1": "always the positive class",
+    "rmsle": "always the geometric mean",
     "mae": "always the median",
     "rmse": "always the mean",
     "r2": "always the mean",
@@ -56,6 +61,7 @@ def summary_of(trained: Trained, request: Request, reading: Reading = _AS_GIVEN)
     facts, tuning, assessment = describe(trained.pipeline), trained.tuning, trained.assessment
     notable = notable_parameters(trained.pipeline)
     defaults, solution = untuned_parameters(trained, models.parameters), solution_facts(facts)
+    solution = [(name, text + _why_threshold(name, facts, models)) for name, text in solution]
     members = [solution.pop(0)] if facts["members"] else []
     untuned = f" (defaults, not tuned: {', '.join(defaults)})" if defaults else ""
     return [
@@ -66,9 +72,32 @@ def summary_of(trained: Trained, request: Request, reading: Reading = _AS_GIVEN)
         *(_tuning_facts(tuning, assessment, bool(members)) if tuning else ()),
         *(_switch_facts(trained.switch, request.resources.time_limit) if trained.switch else ()),
         *(_score_facts(trained, assessment) if assessment else ()),
+        *(_reach_facts(trained.reach) if trained.reach else ()),
         *(_class_facts(trained, trained.by_class) if trained.by_class else ()),
         *([("Device", f"{models.device}, for the last fit")] if models.device != "cpu" else ()),
         *solution,
+    ]
+
+
+def _why_threshold(name: str, facts: Description, models: ModelOptions) -> str:
+    if name != "Threshold" or (facts["threshold"] == 0.5 and not models.aim):
+        return ""
+    if models.aim:
+        return f", as set for {models.aim} on the held-out folds"
+    return (
+        ", as set on the held-out folds. Otherwise it would seldom answer anything but one class; "
+        'for that, train with `metric="accuracy"`'
+    )
+
+
+def _reach_facts(reach: Reach) -> Facts:
+    def share(value: float, rows: int) -> str:
+        low, high = wilson(value, max(rows, 1))
+        return f"{value:.1%} (95% interval {low:.1%} to {high:.1%})" if rows else "none"
+
+    return [
+        ("Recall", f"{share(reach.recall, reach.n_cases)} of {reach.positive} is caught"),
+        ("Precision", f"{share(reach.precision, reach.n_flagged)} of what is flagged is right"),
     ]
 
 
@@ -134,13 +163,14 @@ def _input_facts(preparation: Preparation, features: str) -> Facts:
 
 
 def _roles_text(roles: Mapping[str, str]) -> str:
-    counts = Counter(roles.values())
     words = {"number": "numbers", "category": "categories", "date": "dates", "text": "of text"}
-    return ", ".join(
-        f"{count:,} {role if count == 1 and role != 'text' else words[role]}"
-        for role in ROLES
-        if (count := counts[role])
-    )
+    parts = []
+    for role in ROLES:
+        if names := [name for name in roles if roles[name] == role]:
+            word = role if len(names) == 1 and role != "text" else words[role]
+            few = f" ({names_text(names, _MOST_NAMED)})" if len(names) <= _MOST_NAMED else ""
+            parts.append(f"{len(names):,} {word}{few}")
+    return ", ".join(parts)
 
 
 def _reasons_text(reasons: Mapping[str, str]) -> str:
@@ -230,6 +260,7 @@ def _class_facts(trained: Trained, scores: ClassScores) -> Facts:
         for place in sorted(np.argsort(counts, kind="stable")[:_MOST_CLASS_LINES])
     ]
     facts = [("" if place else "By class", line) for place, line in enumerate(lines)]
+    facts = [] if trained.reach else facts
     if not math.isnan(scores.roc_auc):
         verdict = "" if scores.beats_chance else ", which is not clearly better"
         facts.insert(0, ("AUC", f"{scores.roc_auc:.3f}, where chance gives 0.5{verdict}"))

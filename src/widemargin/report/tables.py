@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.decision.tradeoff import Tradeoff
+from widemargin.diagnostics.evidence import Evidence
 from widemargin.diagnostics.findings import ClassFindings
 from widemargin.diagnostics.intervals import Score
 from widemargin.report.formats import MEASURES
 
 _MOST_IN_ORDER = 12
 _MOST_CELLS = 12
+_RECALLS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class Card(NamedTuple):
@@ -38,6 +41,15 @@ class Cell(NamedTuple):
     rows: int
     share: float
     cost: float = math.nan
+
+
+class ThresholdRow(NamedTuple):
+    threshold: float
+    flagged: int
+    caught: int
+    recall: float
+    precision: float
+    is_own: bool
 
 
 def card(score: Score) -> Card:
@@ -84,6 +96,22 @@ def cost_rows(confusion: np.ndarray, costs: np.ndarray, labels: list[str]) -> li
         Cell(labels[i], labels[j], int(confusion[i, j]), amounts[i, j] / total, costs[i, j])
         for i, j in _largest(amounts)
     ]
+
+
+def threshold_rows(evidence: Evidence) -> list[ThresholdRow]:
+    """Round thresholds that catch about each tenth of the positive class, and the model's own."""
+    if evidence.positive is None or evidence.scores is None:
+        return []
+    scores, is_case = evidence.scores[:, evidence.positive], evidence.truth == evidence.positive
+    curve = Tradeoff.of(is_case, scores, None)
+    found = [curve.thresholds[curve.for_recall(share)] for share in _RECALLS] * int(is_case.any())
+    own = [] if evidence.threshold is None else [evidence.threshold]
+    rows = []
+    for threshold in sorted({*(float(f"{each:.2g}") for each in found), *own}, reverse=True):
+        flagged, caught = (int(((scores > threshold) & each).sum()) for each in (True, is_case))
+        shares = caught / max(1, is_case.sum()), caught / flagged if flagged else math.nan
+        rows.append(ThresholdRow(threshold, flagged, caught, *shares, threshold in own))
+    return rows
 
 
 def _largest(amounts: np.ndarray) -> list[list[int]]:

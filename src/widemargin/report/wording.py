@@ -46,10 +46,7 @@ def _threshold_text(description: Description) -> str:
     rule = f"{others[0]} when its {measure}"
     if len(others) > 1:
         rule = f"another class when its {measure} against {usual}"
-    return (
-        f"it answers {rule} is over {threshold:.3g}, as set on the held-out folds. Otherwise it "
-        f'would seldom answer anything but {usual}; for that, train with `metric="accuracy"`'
-    )
+    return f"it answers {rule} is over {threshold:.3g}"
 
 
 def solution_facts(description: Description) -> list[tuple[str, str]]:

@@ -20,6 +20,7 @@ import widemargin
 from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
 from widemargin.decision.threshold import ThresholdClassifier
+from widemargin.inference.intervals import IntervalPipeline
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
@@ -35,7 +36,7 @@ from widemargin.storage import transformers
 from widemargin.storage.libsvm.estimators import IMPORTED
 
 _ESTIMATOR_PACKAGES = ("maps", "vision")
-_CONTAINERS = {Pipeline: "steps", FeatureUnion: "transformer_list"}
+_CONTAINERS = {Pipeline: "steps", IntervalPipeline: "steps", FeatureUnion: "transformer_list"}
 _NEVER_SAVED = {"memory", "scheduler"}  # a file must not point at pickles, or at an address
 _LISTED: dict[str, type] = {
     "Certificate": Certificate,
@@ -44,11 +45,12 @@ _LISTED: dict[str, type] = {
     "decision.ThresholdClassifier": ThresholdClassifier,
     "auto.FileInput": FileInput,
     "auto.ColumnScaler": ColumnScaler,
+    "auto.IntervalPipeline": IntervalPipeline,
     "auto.TableEncoder": TableEncoder,
     "auto.TargetScaler": TargetScaler,
     **{f"libsvm.{cls.__name__}": cls for cls in IMPORTED},
     **{f"kernels.{name}": cls for name, cls in SAVEABLE.items()},
-    **{f"sklearn.{cls.__name__}": cls for cls in _CONTAINERS},
+    **{f"sklearn.{cls.__name__}": cls for cls in (Pipeline, FeatureUnion)},
 }
 _require = SavedState.require
 
@@ -65,11 +67,12 @@ def take_apart(thing: object) -> tuple[str, Values, Values | None]:
         return name, without_pandas(fields), {}
     given = thing.get_params(deep=False)
     parameters = without_pandas({key: given[key] for key in given if key not in _NEVER_SAVED})
-    if cls is FrozenEstimator or cls in _CONTAINERS:
+    if cls is FrozenEstimator or (cls in _CONTAINERS and "errors_" not in vars(thing)):
         return name, parameters, {}
     if not _is_fitted(thing):
         return name, parameters, None
     seen = {"n_features": feature_count(thing), "feature_names": feature_names(thing)}
+    seen = dict.fromkeys(seen) if cls in _CONTAINERS else seen  # which ask their first step
     state = thing._export_state() if isinstance(thing, Saveable) else transformers.export(thing)
     return name, parameters, {**seen, "state": state}
 
@@ -87,6 +90,8 @@ def put_together(name: str, parameters: Values, fitted: Values | None) -> object
     check_scalars(thing, "verbose")
     if cls in _CONTAINERS:
         _check_container(thing)
+        if fitted and cls is IntervalPipeline:
+            _restore(thing, SavedState(fitted))
     elif cls is FrozenEstimator:
         check_model(thing.estimator)
     elif cls is Certificate:
@@ -108,7 +113,7 @@ def check_model(model: BaseEstimator) -> int:
         return 1
     steps = [step for _, step in vars(model)[_CONTAINERS[type(model)]]]
     count = sum(check_model(step) for step in steps if not isinstance(step, str | None))
-    for step in steps[:-1] if type(model) is Pipeline else steps:
+    for step in steps[:-1] if isinstance(model, Pipeline) else steps:
         transforms = isinstance(step, str | None) or hasattr(step, "transform")
         _require(transforms, f"a {type(step).__name__} stands where a transformer must")
     return count

@@ -17,6 +17,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.pipeline import Pipeline
 
 from widemargin.inference.anatomy import class_scores
+from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.readers.table import Table
 from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map
@@ -71,6 +72,16 @@ class Assessment:
     @property
     def mean(self) -> float:
         return float(np.nanmean(self.scores))
+
+    @property
+    def held_rows(self) -> np.ndarray:
+        """One fold after another."""
+        return np.concatenate([fold.rows for fold in self.folds])
+
+    @property
+    def held_turns(self) -> np.ndarray:
+        """The fold of each of those."""
+        return np.repeat(np.arange(len(self.folds)), [len(fold.rows) for fold in self.folds])
 
     @property
     def spread(self) -> float:
@@ -225,8 +236,12 @@ def _assessment(
 
 
 def _baseline(train: Examples, test: Examples, objective: Objective) -> float:
-    if train.task == CLASSIFY:
+    if objective.metric == "f1":  # which is 0 for the other class
+        model = DummyClassifier(strategy="constant", constant=np.array([objective.positive]))
+    elif train.task == CLASSIFY:
         model = deciding(DummyClassifier(), objective.costs)
+    elif objective.metric == "rmsle":
+        model = TargetScaler(DummyRegressor(), log="log1p")
     else:
         model = DummyRegressor(strategy="median" if objective.metric == "mae" else "mean")
     model.fit(np.zeros((len(train.y), 1)), train.y, sample_weight=train.weights)

@@ -15,6 +15,7 @@ from widemargin.train.examples import Examples
 from widemargin.train.plans.candidates import Candidate
 from widemargin.train.plans.splitting import check_folds
 from widemargin.train.request import Parameters
+from widemargin.train.thresholds import Cut, at_cuts
 from widemargin.train.tuning.contest import Tuning, TuningInterrupted, most_rows, tune
 from widemargin.train.tuning.cross_validation import Objective
 
@@ -22,7 +23,7 @@ _MOST_ASSESSED_ROWS = 50_000
 
 
 class Choice(NamedTuple):
-    """The folds of `assessment` decide by the `threshold`, if there is one.
+    """The folds of `assessment` decide by the `cut`, if there is one.
 
     Attributes:
         fit, assess: The last fit, and the score in other folds, where the winner alone does not
@@ -32,7 +33,7 @@ class Choice(NamedTuple):
     winner: Candidate
     tuning: Tuning | None
     assessment: Assessment | None
-    threshold: float | None = None
+    cut: Cut | None = None
     fit: Callable[[], Pipeline] | None = None
     assess: Callable[[Examples], Assessment | None] | None = None
 
@@ -51,7 +52,7 @@ def choose(
 def choose_by_ranking(
     candidates: Sequence[Candidate], examples: Examples, objective: Objective, given: Parameters
 ) -> Choice:
-    """Scored by accuracy, but tuned for ranking, and with a threshold if it needs one.
+    """Scored by the objective's metric, but tuned for ranking, as a threshold needs.
 
     Log loss sees the ranking and the probabilities' size. Where all candidates would need
     calibrating for it, in every fold, AUC is several times quicker.
@@ -61,19 +62,20 @@ def choose_by_ranking(
     )
     metric = "log_loss" if is_cheap else "roc_auc"
     candidates = [for_ranking(each, examples, given) for each in candidates]
-    objective = dataclasses.replace(objective, metric=metric, seeks_rare_classes=True)
-    choice = _choose(candidates, examples, objective, "accuracy", is_assessed=True)
-    return with_threshold(choice, examples)
+    ranking = dataclasses.replace(objective, metric=metric, seeks_rare_classes=True)
+    return _choose(candidates, examples, ranking, objective.metric, is_assessed=True)
 
 
-def with_threshold(choice: Choice, examples: Examples) -> Choice:
+def for_rare_classes(choice: Choice, examples: Examples, objective: Objective) -> Choice:
     """The same choice, unless it needs a threshold to find the rarer classes."""
     if choice.assessment is None:
         return choice
-    if (threshold := rare_classes.choose_threshold(choice.assessment, examples)) is None:
+    if (cut := rare_classes.choose_cut(choice.assessment, examples)) is None:
         return choice
-    assessment = rare_classes.at_threshold(choice.assessment, threshold, examples)
-    return choice._replace(assessment=assessment, threshold=threshold)
+    cuts = [cut] * len(choice.assessment.folds)
+    return choice._replace(
+        assessment=at_cuts(choice.assessment, cuts, examples, objective), cut=cut
+    )
 
 
 def for_ranking(candidate: Candidate, examples: Examples, given: Parameters) -> Candidate:
@@ -99,9 +101,9 @@ def rescored(choice: Choice, examples: Examples, objective: Objective) -> Assess
     else:
         split = fresh_split(examples, before.rows, objective)
         found = assess(choice.winner, examples, split, objective)
-    if found is None or choice.threshold is None:
+    if found is None or choice.cut is None:
         return found
-    return rare_classes.at_threshold(found, choice.threshold, examples)
+    return at_cuts(found, [choice.cut] * len(found.folds), examples, objective)
 
 
 def _choose(

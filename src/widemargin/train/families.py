@@ -134,10 +134,13 @@ METRICS = {
     "accuracy": Metric(CLASSIFY, "accuracy"),
     "balanced_accuracy": Metric(CLASSIFY, "balanced_accuracy"),
     "f1_macro": Metric(CLASSIFY, "f1_macro"),
+    "f1": Metric(CLASSIFY, "f1"),
     "roc_auc": Metric(CLASSIFY, "roc_auc"),
+    "average_precision": Metric(CLASSIFY, "average_precision"),
     "log_loss": Metric(CLASSIFY, "neg_log_loss", needs_probabilities=True),
     "mean_cost": Metric(CLASSIFY, "neg_mean_cost", needs_probabilities=True),
     "rmse": Metric(REGRESS, "neg_root_mean_squared_error", has_target_units=True),
     "mae": Metric(REGRESS, "neg_mean_absolute_error", has_target_units=True),
+    "rmsle": Metric(REGRESS, "neg_root_mean_squared_log_error", has_target_units=True),
     "r2": Metric(REGRESS, "r2"),
 }

@@ -4,7 +4,6 @@ Candidates are then chosen by how they rank, and the answer comes from a thresho
 the held-out folds. A metric, costs or class weights of the user's own replace all this.
 """
 
-import dataclasses
 import math
 from typing import NamedTuple
 
@@ -12,14 +11,14 @@ import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 from sklearn.pipeline import Pipeline
 
-from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.ranking import needs_ranking
-from widemargin.decision.threshold import ThresholdClassifier, challenges
+from widemargin.decision.threshold import challenges
 from widemargin.runtime.muting import muted
 from widemargin.train.assessment import Assessment, held_out_scores
 from widemargin.train.examples import Examples, class_codes
 from widemargin.train.families import CLASSIFY
 from widemargin.train.request import ModelOptions
+from widemargin.train.thresholds import Cut
 from widemargin.train.tuning.scorers import mean_auc
 
 _LOPSIDED = 0.8  # the commonest class's share of the rows
@@ -40,7 +39,7 @@ class ClassScores(NamedTuple):
 
 def is_left_to_us(examples: Examples, models: ModelOptions) -> bool:
     """Whether the user has said nothing of what a mistake costs."""
-    given = (models.metric, models.costs, models.parameters.get("class_weight"))
+    given = (models.metric, models.costs, models.aim, models.parameters.get("class_weight"))
     return examples.task == CLASSIFY and all(each is None for each in given)
 
 
@@ -89,7 +88,7 @@ def scores_of(assessment: Assessment, examples: Examples) -> ClassScores:
     return ClassScores(*held.ranking(examples), recall, precision)
 
 
-def choose_threshold(assessment: Assessment, examples: Examples) -> float | None:
+def choose_cut(assessment: Assessment, examples: Examples) -> Cut | None:
     """That of the best F1 score for the rarer classes, if their own answers fall far short of it.
 
     At least as many rows are flagged as there are cases, and beyond that at most half of all.
@@ -110,32 +109,7 @@ def choose_threshold(assessment: Assessment, examples: Examples) -> float | None
     is_fair = 2 * right / (weights[is_flagged].sum() + cases) >= _TOO_FEW_FOUND * f1[best]
     if is_fair and _swallowed(held.truth, held.answers) <= _ONE_SIDED:
         return None
-    return float(strengths[best : best + 2].mean())
-
-
-def with_threshold(pipeline: Pipeline, threshold: float, examples: Examples) -> Pipeline:
-    *steps, (name, model) = pipeline.steps
-    model = model.estimator_ if isinstance(model, CostSensitiveClassifier) else model
-    label = np.unique(examples.y)[_totals(examples).argmax()]
-    if label not in model.classes_:  # an early period may lack it
-        return pipeline
-    usual = int(np.searchsorted(model.classes_, label))
-    return Pipeline([*steps, (name, ThresholdClassifier.around(model, threshold, usual))])
-
-
-def at_threshold(assessment: Assessment, threshold: float, examples: Examples) -> Assessment:
-    """The accuracy that the same folds have with the threshold."""
-    folds = [
-        fold._replace(pipeline=with_threshold(fold.pipeline, threshold, examples))
-        for fold in assessment.folds
-    ]
-    tests = [examples.take(fold.rows) for fold in folds]
-    with muted():
-        scores = [
-            fold.pipeline.score(fold.X, test.y, sample_weight=test.weights)
-            for fold, test in zip(folds, tests, strict=True)
-        ]
-    return dataclasses.replace(assessment, folds=folds, scores=np.array(scores))
+    return Cut(float(strengths[best : best + 2].mean()), np.unique(examples.y)[usual])
 
 
 class _HeldOut(NamedTuple):
@@ -152,13 +126,13 @@ class _HeldOut(NamedTuple):
     @classmethod
     def of(cls, assessment: Assessment, examples: Examples) -> "_HeldOut":
         folds, classes = assessment.folds, np.unique(examples.y)
-        rows = np.concatenate([fold.rows for fold in folds])
+        rows = assessment.held_rows
         places = {label: place for place, label in enumerate(classes.tolist())}
         with muted():
             answers = [a for fold in folds for a in fold.pipeline.predict(fold.X).tolist()]
         return cls(
             rows,
-            np.repeat(np.arange(len(folds)), [len(fold.rows) for fold in folds]),
+            assessment.held_turns,
             class_codes(examples)[rows],
             np.array([places.get(answer, -1) for answer in answers]),  # costs may add an action
             np.ones(len(rows)) if examples.weights is None else examples.weights[rows],

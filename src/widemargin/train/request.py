@@ -69,6 +69,7 @@ class ModelOptions:
         features: The descriptors of images, joined by "+".
         device: Where the last fit runs. Tuning is on the CPU, whose folds share kernel values.
         costs: `costs[truth][prediction]`, by the labels of `Examples.y` or in their order.
+        recall, precision: What the threshold is to reach for the class `positive`, of two.
     """
 
     model: str = "auto"
@@ -81,6 +82,9 @@ class ModelOptions:
     probability: bool = False
     single: bool = False
     costs: "Costs" = None
+    recall: float | None = None
+    precision: float | None = None
+    positive: object = None
 
     def __post_init__(self) -> None:
         check_option("model", self.model, ("auto", *FAMILIES))
@@ -88,11 +92,26 @@ class ModelOptions:
         feature_names(self.features)
         if self.metric is not None:
             check_option("metric", self.metric, METRICS)
+        shares = {"recall": self.recall, "precision": self.precision}
+        for name, share in shares.items():
+            if share is not None and not (isinstance(share, Real) and 0 < float(share) <= 1):
+                raise InputError(f"`{name}` must be a share up to 1, such as 0.8; got {share!r}.")
+        rules = [name for name, own in (shares | {"costs": self.costs}).items() if own is not None]
+        if len(rules := rules + ['metric="f1"'] * (self.metric == "f1")) > 1:
+            raise InputError(f"`{rules[0]}` and `{rules[1]}` both set the threshold. Keep one.")
+
+    @property
+    def aim(self) -> str | None:
+        """What the threshold is to be set for."""
+        if self.recall or self.precision:
+            return "recall" if self.recall else "precision"
+        return "f1" if self.metric == "f1" else None
 
     @property
     def needs_probabilities(self) -> bool:
         by_metric = self.metric is not None and METRICS[self.metric].needs_probabilities
-        return self.probability or self.costs is not None or by_metric
+        has_rule = self.aim or self.costs is not None or self.positive is not None
+        return bool(self.probability or has_rule or by_metric)
 
 
 @dataclass(frozen=True)

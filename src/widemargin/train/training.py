@@ -9,24 +9,26 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from widemargin.decision.tables import cost_table
+from widemargin.inference.intervals import IntervalPipeline
 from widemargin.protocol.inputs import check_labels
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import Table
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import clock
-from widemargin.train import rare_classes
-from widemargin.train.assessment import Assessment
+from widemargin.train import rare_classes, thresholds
+from widemargin.train.assessment import Assessment, assess, fresh_split
 from widemargin.train.blending.run import choose_blend
 from widemargin.train.choosing import (
     Choice,
     choose,
     choose_by_ranking,
+    for_rare_classes,
     is_open,
     rescored,
-    with_threshold,
 )
 from widemargin.train.examples import Examples, examples_of
 from widemargin.train.families import CLASSIFY, FAMILIES, METRICS
+from widemargin.train.intervals import HeldErrors, errors_of
 from widemargin.train.overflow import for_shards, over_all_rows
 from widemargin.train.plans.candidates import Candidate, families_tried, fit_pipeline
 from widemargin.train.plans.preparation import Preparation, prepare_matrix
@@ -37,6 +39,8 @@ from widemargin.train.tuning.contest import Tuning, TuningInterrupted
 from widemargin.train.tuning.cross_validation import Objective
 from widemargin.train.workload import Switch, switch_for
 
+_INTERVAL_ROWS = 4000
+
 
 class Trained(NamedTuple):
     """The folds of `assessment` take the rows of `preparation.examples`.
@@ -44,6 +48,8 @@ class Trained(NamedTuple):
     Attributes:
         by_class: The held-out scores of each class, if one is rare.
         other_scores: By each other way to split that is open and gives a clearly different score.
+        reach: The recall and precision, if the threshold was set for an aim.
+        held_errors: Those of a quantity, from which the pipeline gives intervals.
     """
 
     pipeline: Pipeline
@@ -54,6 +60,8 @@ class Trained(NamedTuple):
     switch: Switch | None = None
     by_class: rare_classes.ClassScores | None = None
     other_scores: Sequence[tuple[Alternative, Assessment]] = ()
+    reach: thresholds.Reach | None = None
+    held_errors: HeldErrors | None = None
 
 
 def train(data: Dataset | Examples, request: Request) -> Trained:
@@ -73,17 +81,20 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     if _takes_portfolio(candidates, examples, models):
         choice = choose_blend(candidates, preparation, models, _since(started, objective))
         if is_left_to_us and choice.assessment and _neglects_classes(choice.assessment, examples):
-            return finished(with_threshold(choice, examples), shows_classes=True)
+            return finished(for_rare_classes(choice, examples, objective), shows_classes=True)
         return finished(choice)
-    if is_left_to_us and is_open(candidates) and rare_classes.is_lopsided(examples):
+    if models.aim and models.metric in (None, "f1"):
         return finished(choose_by_ranking(candidates, examples, objective, models.parameters))
-    trained = finished(choose(candidates, examples, objective, request.assess))
+    if is_left_to_us and is_open(candidates) and rare_classes.is_lopsided(examples):
+        choice = choose_by_ranking(candidates, examples, objective, models.parameters)
+        return finished(for_rare_classes(choice, examples, objective))
+    trained = finished(choose(candidates, examples, objective, request.assess or bool(models.aim)))
     model = trained.pipeline[len(preparation.fitted) :]
     if is_left_to_us and rare_classes.is_one_sided(model, trained.assessment, examples):
         hurried = _since(started, objective)
         choice = choose_by_ranking(candidates, examples, hurried, models.parameters)
         if choice.assessment and rare_classes.scores_of(choice.assessment, examples).beats_chance:
-            return finished(choice, shows_classes=True)
+            return finished(for_rare_classes(choice, examples, objective), shows_classes=True)
     return trained
 
 
@@ -116,10 +127,14 @@ def _finished(
     choice: Choice,
     shows_classes: bool = False,
 ) -> Trained:
-    examples, tuning, by_class = preparation.examples, choice.tuning, None
+    examples, tuning, by_class, reach = preparation.examples, choice.tuning, None, None
     try:
         choice, switch = _as_delivered(choice, preparation, models, objective)
-        if choice.assessment and (shows_classes or rare_classes.has_rare_class(examples)):
+        if models.aim:
+            cut, assessment = thresholds.aimed(choice.assessment, examples, models, objective)
+            choice = choice._replace(cut=cut, assessment=assessment)
+            reach = thresholds.reach_of(assessment, examples, objective.positive)
+        if choice.assessment and (shows_classes or reach or rare_classes.has_rare_class(examples)):
             by_class = rare_classes.scores_of(choice.assessment, examples)
         if choice.fit is not None:
             fitted = choice.fit()
@@ -127,16 +142,39 @@ def _finished(
             fitted = fit_pipeline(choice.winner, examples, objective.resources, models.device)
         else:
             fitted, examples = preparation.fit(choice.winner)
+        held = _held_errors(choice, preparation, objective)
         others = _other_scores(choice, preparation, objective)
     except KeyboardInterrupt as interrupt:
         raise (TuningInterrupted(tuning) if tuning else interrupt) from None
-    if choice.threshold is not None:
-        fitted = rare_classes.with_threshold(fitted, choice.threshold, examples)
+    if models.positive is not None and models.costs is None:  # so that the file remembers it
+        choice = choice._replace(cut=thresholds.facing(choice.cut, objective.positive, examples))
+    fitted = thresholds.with_cut(fitted, choice.cut) if choice.cut else fitted
     pipeline = Pipeline([*preparation.fitted, *fitted.steps])
-    preparation = replace(preparation, examples=examples)
     return Trained(
-        pipeline, examples.task, tuning, choice.assessment, preparation, switch, by_class, others
+        IntervalPipeline.of(pipeline, held.errors) if held else pipeline,
+        examples.task,
+        tuning,
+        choice.assessment,
+        replace(preparation, examples=examples),
+        switch,
+        by_class,
+        others,
+        reach,
+        held,
     )
+
+
+def _held_errors(
+    choice: Choice, preparation: Preparation, objective: Objective
+) -> HeldErrors | None:
+    """For a quantity. A table whose model was given outright gets folds of a sample for this."""
+    examples, assessment = preparation.examples, choice.assessment
+    if examples.task == CLASSIFY:
+        return None
+    if assessment is None and choice.tuning is None and isinstance(examples.X, Table):
+        split = fresh_split(examples, _INTERVAL_ROWS, objective)
+        assessment = assess(choice.winner, examples, split, objective)
+    return errors_of(assessment, preparation, objective) if assessment else None
 
 
 def _as_delivered(
@@ -195,7 +233,15 @@ def prepare(examples: Examples, request: Request) -> Preparation:
 
 def objective_of(request: Request, examples: Examples) -> Objective:
     metric = _metric(request.models, examples.task)
-    return Objective(metric, request.split, request.resources, request.models.costs)
+    if metric == "rmsle" and (examples.y.min() < 0 or examples.overflow):
+        cause = (
+            "rows that fit in memory" if examples.overflow else "a target that is never negative"
+        )
+        raise InputError(f'`metric="rmsle"` needs {cause}.')
+    positive = thresholds.positive_class(examples, request.models)
+    return Objective(
+        metric, request.split, request.resources, request.models.costs, positive=positive
+    )
 
 
 def _metric(models: ModelOptions, task: str) -> str:

@@ -51,6 +51,8 @@ def evaluate(
     ] = None,
     costs: options.Costs = None,
     priors: options.Priors = None,
+    threshold: options.Threshold = None,
+    interval: options.Interval = None,
     report: reporting.Option = None,
     sep: options.Sep = None,
     decimal: options.Decimal = None,
@@ -69,15 +71,14 @@ def evaluate(
     reporting.check(report)
 
     from widemargin.diagnostics import evaluation
-    from widemargin.inference.applying import Predictor
+    from widemargin.inference.applying import Predictor, Rule
     from widemargin.readers.batches import Reading, read_batches
     from widemargin.readers.streams import name_of
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
-    predictor = Predictor(
-        load(model), jobs, costs=costs, priors=priors, may_only_price=True, table=table
-    )
+    rule = Rule(costs, priors, threshold, interval)
+    predictor = Predictor(load(model), jobs, rule, may_only_price=True, table=table)
     reading = Reading(table, index_base, jobs, TEXT if predictor.classes else NUMBER, target)
     batches = read_batches(data, predictor.expected, reading)
     words = map_label or []
@@ -113,7 +114,11 @@ def _print_errors(errors: "Errors") -> None:
         ("RMSE", f"{errors.rmse:.6g}"),
         ("MAE", f"{errors.mae:.6g}"),
     ]
-    printing.print_facts([*facts, ("R2", r2)])
+    facts.append(("R2", r2))
+    if errors.coverage is not None:
+        width = f"whose mean width is {errors.mean_width:.6g}"
+        facts.append(("Coverage", f"{errors.coverage:.1%} lie in their intervals, {width}"))
+    printing.print_facts(facts)
 
 
 def _print_scores(scores: "Scores") -> None:

@@ -35,6 +35,8 @@ def predict(
     ] = None,
     costs: options.Costs = None,
     priors: options.Priors = None,
+    threshold: options.Threshold = None,
+    interval: options.Interval = None,
     sep: options.Sep = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -52,11 +54,12 @@ def predict(
     outputs.check([output], [model, *data, costs, priors])
 
     from widemargin.cli import writing
-    from widemargin.inference.applying import Predictor, move_to_device
+    from widemargin.inference.applying import Predictor, Rule, move_to_device
     from widemargin.readers.batches import Reading, read_batches
     from widemargin.storage.model_file import load
 
-    predictor = Predictor(load(model), jobs, costs=costs, priors=priors, proba=proba, table=table)
+    rule = Rule(costs, priors, threshold, interval)
+    predictor = Predictor(load(model), jobs, rule, proba=proba, table=table)
     move_to_device(predictor.model, device)
     reading = Reading(table, index_base, jobs, keep=keep or ())
     batches = read_batches(data[0], predictor.expected, reading, data[1:])
@@ -88,6 +91,11 @@ def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
     if labels := predictor.labels:
         kind = label_kind(labels, predictor.actions.tolist())
         results["prediction"] = Labels(values, np.array(labels, object), kind)
+    if predictor.interval is not None:
+        bounds = np.full((len(values), 2), np.nan)
+        is_present = np.full(len(values), True) if batch.errors is None else batch.errors.codes < 0
+        bounds[is_present] = predictor.bounds(batch.X, values[is_present])
+        results["lower"], results["upper"] = bounds.T
     if probabilities is not None:
         titles = [f"p_{label}" for label in predictor.classes]
         results |= zip(titles, probabilities.astype(np.float64).T, strict=True)

@@ -83,6 +83,17 @@ def train(
         bool, typer.Option("--probability", help="Learn probabilities, and predict from them.")
     ] = False,
     costs: learning.Costs = None,
+    recall: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Set the threshold to catch this share, such as 0.8."),
+    ] = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Set the threshold so that this share of flags is right."),
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The class to flag. Default: the rarer.")
+    ] = None,
     time_limit: learning.TimeLimit = 60,
     report: reporting.Option = None,
     sep: options.Sep = None,
@@ -110,6 +121,9 @@ def train(
         device=device,
         probability=probability,
         single=single,
+        recall=recall,
+        precision=precision,
+        positive=positive,
         assess=report is not None,
     )
     source = learning.source_of(context.params)

@@ -41,9 +41,7 @@ def _scores(graph: Graph, parts: Parts, X: Value | None) -> Value:
     for weight, member in zip(sums.weights, sums.members, strict=True):
         own = _scores(graph, member, X)
         own = _probabilities(own, member)[1] if member.task == "classify" else own
-        terms.append(
-            weight * (own if sums.ceiling is None else own.op("Min", sums.ceiling).op("Exp"))
-        )
+        terms.append(weight * (own if sums.limits is None else own.clip(*sums.limits).op("Exp")))
     return graph.op("Sum", *terms) + sums.intercepts
 
 

@@ -52,13 +52,13 @@ class TreeSums:
 class Mean:
     """The weighted sum of whole models' probabilities or predictions, plus `intercepts`.
 
-    With a `ceiling`, each prediction p is first made `exp(min(p, ceiling))`.
+    With `limits`, each prediction p is first clipped to them, and made exp(p).
     """
 
     members: "list[Parts]"
     weights: np.ndarray
     intercepts: np.ndarray
-    ceiling: float | None = None
+    limits: tuple[float, float] | None = None
 
     def stretched(self, factor: float, shift: float | np.ndarray = 0.0) -> "Mean":
         intercepts = factor * self.intercepts + shift
@@ -131,7 +131,8 @@ def take_apart(model: BaseEstimator) -> Parts:
         parts = replace(parts, scores=parts.scores.stretched(model.spread_, model.centre_))
         if not model.log:
             return parts
-        mean = Mean([parts], np.ones(1), np.array([-model.shift_]), model.ceiling_)
+        limits = float(np.log(model.shift_)), model.ceiling_
+        mean = Mean([parts], np.ones(1), np.array([-model.shift_]), limits)
         return replace(parts, scores=mean, steps=[])
     if isinstance(model, Blend):
         used = np.flatnonzero(model.weights_)

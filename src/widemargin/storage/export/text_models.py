@@ -146,7 +146,7 @@ def _solver_type(parts: Parts, is_logistic: bool) -> str:
 
 def _checked_sums(parts: Parts) -> Sums:
     if not isinstance(parts.scores, Sums):
-        has_log = isinstance(parts.scores, Mean) and parts.scores.ceiling is not None
+        has_log = isinstance(parts.scores, Mean) and parts.scores.limits is not None
         what = "learned the target's logarithm" if has_log else f"is a {parts.name}"
         raise ModelFileError(f"it {what}. Export to onnx, or train with --model svm or linear")
     if parts.task == "regress" and len(parts.scores.intercepts) > 1:

@@ -80,7 +80,8 @@ class Library:
         self.sample, self.split = examples.take(split.rows), split
         self.members: list[Member] = []
         self.weights, self.limit_reached = np.zeros(0), False
-        self.unit = 1.0 if examples.task == CLASSIFY else float(np.abs(examples.y).max()) or 1.0
+        has_unit = examples.task != CLASSIFY and objective.metric != "rmsle"
+        self.unit = float(np.abs(examples.y).max()) or 1.0 if has_unit else 1.0
         self._classes = np.unique(examples.y)
         self._encoded: dict[str, tuple[Steps, Matrix]] = {}
         self.criterion = self._criterion()
@@ -142,7 +143,10 @@ class Library:
         (steps, X), estimator = self.features(setting.candidate), self._estimator(setting)
         scaler = None
         if setting.candidate.scales_target:
-            scaler = TargetScaler(estimator, log=setting.log_target).measure(self.examples.y)
+            scaler = TargetScaler(
+                estimator, "log1p" if setting.candidate.log1p else setting.log_target
+            )
+            scaler.measure(self.examples.y)
         folds = [(fold.train, fold.scored[0]) for fold in self.split.folds]
         data = Folded(X, scaler.scaled(sample.y) if scaler else sample.y, sample.weights, folds)
         started = clock()
@@ -196,7 +200,9 @@ class Library:
             weights = check_labels(sample.y, len(sample.y), weights, self._class_weight).weights
         truth = np.searchsorted(self._classes, sample.y[rows])
         costs = cost_table(objective.costs, self._classes).values
-        return Criterion(objective.metric, truth, weights[rows], costs)
+        labels = self._classes.tolist()
+        positive = None if objective.positive is None else labels.index(objective.positive)
+        return Criterion(objective.metric, truth, weights[rows], costs, positive)
 
 
 def _fit_folds_within(

@@ -25,7 +25,7 @@ _AXIS_ROWS = 2000
 
 def explore(library: Library, candidates: Sequence[Candidate]) -> None:
     """The candidates come the cheapest first. The first two also try a log target."""
-    forms = (False, True) if _is_skewed(library.examples) else (False,)
+    forms = (False, True) if _is_skewed(library.examples) and not candidates[0].log1p else (False,)
     cheapest = _variants(candidates[0]) if len(candidates) > 1 else candidates[:1]
     opening = [*cheapest, *candidates[1:2]]
     library.add(*(_settings(library, each, log)[0] for each in opening for log in forms))

@@ -32,7 +32,8 @@ def choose_blend(
     """The weights go by log loss or squared error, unless the user's options name a metric."""
     examples, resources, scored_by = preparation.examples, objective.resources, objective.metric
     check_folds(examples, objective.split)
-    metric = "log_loss" if scored_by == "accuracy" and not models.metric else scored_by
+    by_ranking = scored_by == "f1" or (scored_by == "accuracy" and not models.metric)
+    metric = "log_loss" if by_ranking else scored_by
     single, started = models.single or models.model != "auto", clock()
     seconds = resources.time_limit * (_BEFORE_OTHER_SPLITS if preparation.split.alternatives else 1)
     with monitored("Tuning", seconds, resources.verbose) as monitor:

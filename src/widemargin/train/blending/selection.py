@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from widemargin.solvers.blending import greedy_weights, log_losses
-from widemargin.train.tuning.scorers import mean_auc
+from widemargin.train.tuning.scorers import mean_auc, mean_average_precision, rmsle
 from widemargin.train.tuning.search import is_behind
 
 _PARTS = 20  # of the rows, whose losses show the noise
@@ -26,6 +26,7 @@ class Criterion:
     truth: np.ndarray
     weights: np.ndarray
     costs: np.ndarray | None = None
+    positive: int | None = None
 
     def on(self, rows: np.ndarray | slice) -> Self:
         return replace(self, truth=self.truth[rows], weights=self.weights[rows])
@@ -44,12 +45,17 @@ class Criterion:
             return self._mean(log_losses(evidence))
         if self.metric == "mae":
             return self._mean(np.abs(evidence))
+        if self.metric == "rmsle":
+            return rmsle(self.truth, self.truth + evidence, self.weights)
         return self._mean(evidence**2) ** 0.5
 
     def _shortfall(self, probabilities: np.ndarray) -> float:
         truth, weights, count = self.truth, self.weights, probabilities.shape[1]
         if self.metric == "roc_auc":
             return 1 - mean_auc(truth[:, None] == np.arange(count), probabilities, weights)
+        if self.metric == "average_precision":
+            is_of_class = truth[:, None] == np.arange(count)
+            return 1 - mean_average_precision(is_of_class, probabilities, weights, self.positive)
         if self.metric == "mean_cost" and self.costs is not None:
             return self._mean(self.costs[truth, (probabilities @ self.costs).argmin(axis=1)])
         answers = probabilities.argmax(axis=1)

@@ -40,6 +40,7 @@ class Candidate:
         tuned: The names of the estimator's parameters that are to be searched.
         preprocessing: The steps before the estimator, which each fold fits for itself.
         other_preprocessing: Tried in its place, once the parameters are roughly known.
+        log1p: Whether the target that it scales is log(1 + y), as RMSLE asks.
         by_probabilities: Whether it predicts from probabilities, under any `costs`.
     """
 
@@ -49,6 +50,7 @@ class Candidate:
     preprocessing: Steps = ()
     other_preprocessing: tuple[Steps, ...] = ()
     scales_target: bool = False
+    log1p: bool = False
     by_probabilities: bool = False
     costs: Costs = None
 
@@ -101,6 +103,8 @@ def candidate_for(
         name,
         estimator,
         tuple(tunable(estimator, names)),
+        scales_target=options.metric == "rmsle",
+        log1p=options.metric == "rmsle",
         by_probabilities=options.needs_probabilities,
         costs=options.costs,
     )
@@ -185,7 +189,8 @@ def fit_pipeline(
     model = clone(candidate.estimator).set_params(**passing)
     model = deciding(model, candidate.costs) if candidate.by_probabilities else model
     is_wrapped = candidate.scales_target or candidate.by_probabilities
-    model = TargetScaler(model) if candidate.scales_target else model
+    if candidate.scales_target:
+        model = TargetScaler(model, log="log1p" if candidate.log1p else False)
     weights = {} if examples.weights is None else {"sample_weight": examples.weights}
     model.fit(X, examples.y, **weights)
     for estimator in (model.estimator, model.estimator_) if is_wrapped else (model,):

@@ -70,7 +70,7 @@ def _encoded(
         raise InputError("A precomputed kernel needs a matrix: a LIBSVM or .npz file.")
     scale = scaling_for_kernel(kernel, models.scale)
     # Plain trees keep the target's units, which their printed rules show.
-    has_units = sees != "order" or "tol" in found.parameters
+    has_units = sees != "order" or "tol" in found.parameters or found.log1p
     found = found.replace(scales_target=examples.task == REGRESS and has_units)
     if sees == "order":
         scale = "none" if scale == "auto" else scale

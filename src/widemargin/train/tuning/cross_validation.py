@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.metrics import get_scorer
+from sklearn.metrics import f1_score, get_scorer, make_scorer
 from sklearn.utils import get_tags
 
 from widemargin.decision.scoring import cost_scorer
@@ -28,7 +28,7 @@ from widemargin.train.families import METRICS
 from widemargin.train.plans.candidates import Candidate, Steps, deciding, fit_steps
 from widemargin.train.plans.splitter import Split
 from widemargin.train.request import Resources, SplitOptions
-from widemargin.train.tuning.scorers import RankingScorer
+from widemargin.train.tuning.scorers import RankingScorer, rmsle
 
 _MEMORY_SHARE = 0.1  # for the folds' encoded rows
 
@@ -43,6 +43,7 @@ class Objective:
     costs: Costs = None
     monitor: Monitor = dataclasses.field(default_factory=Monitor)
     seeks_rare_classes: bool = False
+    positive: Any = None  # the label, of two
 
     @property
     def threads(self) -> int:
@@ -56,8 +57,12 @@ class Objective:
     def scoring(self) -> str | Callable[..., float]:
         if self.metric == "mean_cost":
             return cost_scorer(self.costs)
-        if self.metric in ("roc_auc", "log_loss"):
-            return RankingScorer(self.metric)
+        if self.metric in ("roc_auc", "log_loss", "average_precision"):
+            return RankingScorer(self.metric, self.positive)
+        if self.metric == "f1":
+            return make_scorer(f1_score, pos_label=self.positive, zero_division=0)
+        if self.metric == "rmsle":
+            return make_scorer(rmsle, greater_is_better=False)
         return METRICS[self.metric].scoring
 
     def score(
@@ -103,7 +108,8 @@ class CrossValidation:
         if metric.needs_probabilities:  # otherwise they would only slow the search
             model = deciding(model, objective.costs)
             settings = [{f"estimator__{k}": v for k, v in each.items()} for each in settings]
-        candidates, scorers = Candidates(model, settings), Scorers(model, objective.scoring, np.nan)
+        scoring = METRICS["rmse"].scoring if candidate.log1p else objective.scoring
+        candidates, scorers = Candidates(model, settings), Scorers(model, scoring, np.nan)
 
         def run(task: tuple[list[Fold], Monitor]) -> None:
             state = SearchState(scorers, objective.threads, task[1], objective.resources.scheduler)
@@ -130,7 +136,7 @@ class CrossValidation:
             return _weighted_stage(X, examples.y, examples.weights, folds), 1.0
         rows, count = np.concatenate([fold.train, *fold.scored]), len(fold.train)
         own = Fold(fold.number, np.arange(count), (np.arange(count, len(rows)),))
-        y, unit = examples.y[rows], 1.0
+        y, unit = np.log1p(examples.y[rows]) if candidate.log1p else examples.y[rows], 1.0
         if candidate.scales_target:
             centre, unit = centre_and_spread(y[:count])
             y = (y - centre) / unit

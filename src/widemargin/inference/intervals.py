@@ -1,0 +1,117 @@
+"""Conformal intervals around a regressor's predictions (Papadopoulos and others, 2008).
+
+A small model guesses the size of each row's error. The held-out errors, each over that guess, have
+quantiles, and an interval is the prediction plus the guess times two of those.
+"""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.pipeline import Pipeline
+
+from widemargin.preprocessing.columns.encoder import TableEncoder
+from widemargin.protocol.state import SavedState
+from widemargin.protocol.types import ArrayLike
+from widemargin.readers.table import Table
+from widemargin.runtime.errors import InputError
+
+_MOST_RATIOS = 2000
+NO_INTERVALS = (
+    "Intervals need the held-out errors that `widemargin train` or `AutoRegressor` keeps for a "
+    "quantity, and this model has none. Train it again, leaving something to be tuned."
+)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """What a model's held-out errors were like.
+
+    Attributes:
+        encoder: Gives the columns that `sizes` sees beside the prediction, if any.
+        sizes: Predicts the logarithm of an error's size. None takes all to be alike.
+        ratios: Sorted errors over their sizes. Of very many, evenly spaced ones.
+        unit: Of the predictions that `sizes` sees.
+        floor: 0 for a target that was never negative.
+    """
+
+    encoder: TableEncoder | None
+    sizes: BaseEstimator | None
+    ratios: np.ndarray
+    unit: float
+    floor: float
+
+    def features(self, X: Table | ArrayLike, predictions: np.ndarray) -> np.ndarray:
+        own = (predictions / self.unit).clip(-1e30, 1e30)[:, None].astype(np.float32)
+        return own if self.encoder is None else np.hstack([self.encoder.transform(X), own])
+
+    def bounds(self, predictions: np.ndarray, sizes: np.ndarray, coverage: float) -> np.ndarray:
+        """Each end misses half of what the coverage leaves. The prediction is always inside."""
+        if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+            raise InputError(f"The coverage must be between 0 and 1, as in 0.9; got {coverage!r}.")
+        count = len(self.ratios)
+        if (rank := (count + 1) * (1 - coverage) / 2 + 1e-9) < 1:
+            raise InputError(
+                f"The model's {count:,} held-out errors cannot vouch for a coverage of "
+                f"{coverage:g}. The most is {math.floor(1000 - 2000 / (count + 1)) / 1000:g}."
+            )
+        low, high = np.interp([rank, count + 1 - rank], np.arange(1, count + 1), self.ratios)
+        lower = np.maximum(predictions + sizes * low, self.floor)
+        ends = np.minimum(lower, predictions), predictions + sizes * max(high, 0)
+        return np.column_stack(ends)
+
+    def sizes_of(self, X: Table | ArrayLike, predictions: np.ndarray) -> np.ndarray:
+        if self.sizes is None or not len(predictions):
+            return np.full(len(predictions), self.unit)
+        return self.unit * np.exp(self.sizes.predict(self.features(X, predictions)))
+
+    @staticmethod
+    def thinned(ratios: np.ndarray) -> np.ndarray:
+        count = min(len(ratios), _MOST_RATIOS)
+        return np.quantile(ratios, np.arange(1, count + 1) / (count + 1), method="weibull")
+
+
+class IntervalPipeline(Pipeline):
+    """A pipeline for a quantity that has kept its held-out errors. A new fit forgets them."""
+
+    errors_: Errors
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, errors: Errors) -> Self:
+        model = cls(pipeline.steps)
+        model.errors_ = errors
+        return model
+
+    def fit(self, X: Table | ArrayLike, y: ArrayLike | None = None, **params: Any) -> Self:
+        """As `Pipeline.fit`."""
+        self.__dict__.pop("errors_", None)
+        return super().fit(X, y, **params)
+
+    def predict_interval(self, X: Table | ArrayLike, coverage: float = 0.9) -> np.ndarray:
+        """Each row's lower and upper bound, which hold this share of the true values."""
+        return self.bounds_around(X, np.ravel(self.predict(X)), coverage)
+
+    def bounds_around(
+        self, X: Table | ArrayLike, predictions: np.ndarray, coverage: float
+    ) -> np.ndarray:
+        """As `predict_interval`, for rows that have been predicted already."""
+        if "errors_" not in vars(self):
+            raise InputError(NO_INTERVALS)
+        return self.errors_.bounds(predictions, self.errors_.sizes_of(X, predictions), coverage)
+
+    def _export_state(self) -> dict[str, Any]:
+        return dict(vars(self.errors_))
+
+    def _import_state(self, state: SavedState) -> None:
+        encoder: Any = state.value("encoder", (TableEncoder, type(None)))
+        sizes: Any = state.value("sizes", (BaseEstimator, type(None)))
+        ratios, unit, floor = (
+            state.array("ratios", (None,)),
+            *(state.value(key, float) for key in ("unit", "floor")),
+        )
+        is_valid = (sizes is None or is_regressor(sizes)) and 0 < unit < math.inf and floor <= 0
+        state.require(is_valid and (np.diff(ratios) >= 0).all(), "its errors are not valid")
+        self.errors_ = Errors(encoder, sizes, ratios, unit, floor)
