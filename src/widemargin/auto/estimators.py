@@ -1,9 +1,11 @@
 """`AutoClassifier` and `AutoRegressor`."""
 
+import copy
 import dataclasses
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
+from itertools import zip_longest
 from typing import Annotated, Any, ClassVar, Self, cast
 
 import narwhals as nw
@@ -15,12 +17,24 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widemargin.auto.labels import as_labels, as_quantities, is_copy, is_missing, labelled
-from widemargin.inference.anatomy import expected_columns, first_step, steps_of, threshold_rule_of
+from widemargin.auto.labels import (
+    as_labels,
+    as_quantities,
+    is_copy,
+    is_missing,
+    label_columns,
+    labelled,
+)
+from widemargin.inference.anatomy import (
+    by_target,
+    expected_columns,
+    steps_of,
+    threshold_rule_of,
+)
 from widemargin.inference.applying import check_threshold, flags_of
-from widemargin.inference.intervals import NO_INTERVALS, IntervalPipeline
+from widemargin.inference.intervals import intervals_of
+from widemargin.inference.targets import MultiTarget
 from widemargin.kernels.compute.layout import to_dense
-from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.images.inputs import as_images
 from widemargin.protocol import shared
 from widemargin.protocol.abilities import has_probabilities, is_frame
@@ -37,6 +51,7 @@ from widemargin.readers.tables.names import resolve_column
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.report.summary import summary_of
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.progress import clock
 from widemargin.train.examples import examples_of
 from widemargin.train.families import CLASSIFY, METRICS, REGRESS
 from widemargin.train.request import Parameters, Request, joined_parameters
@@ -60,7 +75,9 @@ class _Auto(Estimator):
 
     model: Annotated[str, "'auto', or a family such as 'svm', 'logistic' or 'boost'."] = "auto"
     _: KW_ONLY
-    target: Annotated[str | int | None, "The column of X with the labels, if there is no y."] = None
+    target: Annotated[Names, "The column of X with the labels, or several, if there is no y."] = (
+        None
+    )
     ignore: Annotated[Names, "Columns not to use."] = ()
     types: Annotated[
         Mapping[str, str] | None, "By column: 'number', 'category', 'date' or 'text'."
@@ -92,7 +109,10 @@ class _Auto(Estimator):
     device: Annotated[str, "'cuda' or 'cuda:N' runs a kernel model's last fit on a GPU."] = "cpu"
     scheduler: Annotated[object, "Spreads the tuning over Dask's workers."] = None
 
-    best_estimator_: Pipeline = saved("pipeline", "The fitted steps, from raw columns to answers.")
+    best_estimator_: Pipeline | MultiTarget = saved(
+        "pipeline",
+        "The fitted steps, from raw columns to answers. Of several targets, those of each.",
+    )
     best_params_: dict = saved("chosen", "What the tuning chose.")
     cv_scores_: np.ndarray = fitted("The metric on each held-out fold, if anything was tuned.")
     cv_results_: dict = fitted("The chosen family's trials. A model file does not keep them.")
@@ -101,7 +121,7 @@ class _Auto(Estimator):
     feature_names_in_: np.ndarray = fitted("Their names, if they had any.")
 
     def fit(self, X: Data, y: ArrayLike | None = None, sample_weight: Weights = None) -> Self:
-        """Choose, tune and fit a model. With `target`, the labels are that column of X."""
+        """Choose, tune and fit a model: one for each column of y, or each `target` in X."""
         if is_elsewhere(X):
             raise InputError(
                 f"{type(self).__name__} takes rows in memory, not shards. Give it a sample, or "
@@ -109,6 +129,9 @@ class _Auto(Estimator):
             )
         request = self._request()
         with unchanged_on_failure(self), request.connected() as request:
+            if len(targets := label_columns(y) or dict.fromkeys(_as_texts(self.target), y)) > 1:
+                self._fit_each(X, targets, sample_weight, request)
+                return self
             data = self._dataset(X, y)
             weights = check_sample_weight(sample_weight, len(data.y))
             marks = _as_texts(self.unlabelled)
@@ -124,6 +147,32 @@ class _Auto(Estimator):
             examples = examples_of(data, options, None if sample_weight is None else weights)
             self._keep(train(examples, request), request)
         return self
+
+    def _fit_each(
+        self, X: Any, targets: dict[str, Any], weights: Weights, request: Request
+    ) -> None:
+        """No target is a feature for another. They share the time limit."""
+        if len(_as_texts(self.target)) > 1 and next(iter(targets.values())) is not None:
+            raise InputError("Give several targets as y or as `target`, but not as both.")
+        names = as_table(X).schema.names if _has_names(X) else ()
+        in_frame = _as_texts(self.target) or [name for name in targets if name in names]
+        models, deadline = dict[str, _Auto](), clock() + self.time_limit
+        for name, y in targets.items():
+            model = copy.copy(self).set_params(
+                target=name if name in in_frame else None,
+                ignore=[*_as_texts(self.ignore), *(each for each in in_frame if each != name)],
+                time_limit=max(0.0, deadline - clock()) / (len(targets) - len(models)),
+                scheduler=request.resources.scheduler,
+            )
+            models[name] = model.fit(X, y, weights)
+        self._forget("n_features_in_", "feature_names_in_")
+        vars(self).update({key: vars(model)[key] for key in vars(model) if key.endswith("_in_")})
+        self.best_estimator_ = MultiTarget.of({n: m.best_estimator_ for n, m in models.items()})
+        self.best_params_ = {name: each.best_params_ for name, each in models.items()}
+        self.cv_results_ = {name: each.cv_results_ for name, each in models.items()}
+        scores = zip_longest(*(each.cv_scores_ for each in models.values()), fillvalue=np.nan)
+        self.cv_scores_ = np.array(list(scores), np.float64).T
+        self.summary_ = "\n\n".join(each.summary_ for each in models.values())
 
     def predict(self, X: Data) -> np.ndarray:
         """Columns are found by name, in any order; in an array, by position."""
@@ -173,8 +222,8 @@ class _Auto(Estimator):
         table = as_table(frame, types=self.types)
         names = table.schema.names
         self.n_features_in_, self.feature_names_in_ = len(names), np.array(names, object)
-        if self.target is not None:
-            target = resolve_column(table.schema, str(self.target), "`target`")
+        for text in _as_texts(self.target):
+            target = resolve_column(table.schema, text, "`target`")
             if y is None and self._task == REGRESS and table.schema.kinds[target] == NUMBER:
                 y = table.columns[target]  # it may have been written as $1,200
             y = column_of(frame, names.index(target)) if y is None else y
@@ -215,15 +264,15 @@ class _Auto(Estimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
-        if expected_columns(self).takes_images:
+        if (expected := expected_columns(self)).takes_images:
             return X
-        takes_tables = isinstance(first := first_step(self), TableEncoder)
+        takes_tables = expected.schema is not None
         if not (takes_tables and (_has_names(X) or "feature_names_in_" in vars(self))):
             X = self._array(X, reset=False)
         if not takes_tables:
             return X
         options = TableOptions(allow_unknown=self.allow_unknown)
-        return as_table(to_dense(X) if sp.issparse(X) else X, first.schema_, options=options)
+        return as_table(to_dense(X) if sp.issparse(X) else X, expected.schema, options=options)
 
     def _keep(self, trained: Trained, request: Request) -> None:
         tuning, assessment = trained.tuning, trained.assessment
@@ -252,8 +301,8 @@ class _Auto(Estimator):
 
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
-        last = steps_of(self)[-1]
-        is_of_task = is_classifier(last) if is_classifier(self) else is_regressor(last)
+        lasts = [steps_of(each)[-1] for each in by_target(self).values()]
+        is_of_task = all(map(is_classifier if is_classifier(self) else is_regressor, lasts))
         state.require(is_of_task, "it holds another kind of model than it names")
         state.require(not isinstance(self.kernel, np.ndarray), "its kernel is not valid")
         self.cv_scores_ = np.array(state.value("scores", list), np.float64)
@@ -313,10 +362,13 @@ class AutoClassifier(ClassifierMixin, _Auto):
         """A `threshold` on the positive class's probability replaces the model's own rule."""
         if threshold is None:
             return super().predict(X)
-        check_threshold(self, threshold)
-        if not has_probabilities(self):
-            raise InputError("`threshold` needs probabilities. Fit with `probability=True`.")
-        return self.classes_[flags_of(self, self.predict_proba(X), threshold)]
+        X, columns = self._checked(X), []
+        for model in by_target(self.best_estimator_).values():
+            check_threshold(model, threshold)
+            if not has_probabilities(model):
+                raise InputError("`threshold` needs probabilities. Fit with `probability=True`.")
+            columns.append(model.classes_[flags_of(model, model.predict_proba(X), threshold)])
+        return np.column_stack(columns) if len(columns) > 1 else columns[0]
 
     @property
     def threshold_(self) -> float | None:
@@ -326,15 +378,15 @@ class AutoClassifier(ClassifierMixin, _Auto):
         return None if rule is None else rule.threshold
 
     @property
-    def classes_(self) -> np.ndarray:
-        """The labels, sorted."""
-        return np.asarray(self.best_estimator_.classes_)
+    def classes_(self) -> Any:
+        """The labels, sorted. Of several targets, a list with those of each."""
+        return self.best_estimator_.classes_
 
     @_offers("predict_proba")
-    def predict_proba(self, X: Data) -> np.ndarray:
-        """The probability of each of `classes_`."""
+    def predict_proba(self, X: Data) -> Any:
+        """The probability of each of `classes_`. Of several targets, a list of such arrays."""
         X = self._checked(X)
-        return np.asarray(self.best_estimator_.predict_proba(X))
+        return self.best_estimator_.predict_proba(X)
 
     @_offers("decision_function")
     def decision_function(self, X: Data) -> np.ndarray:
@@ -361,9 +413,10 @@ class AutoRegressor(RegressorMixin, _Auto):
     def predict_interval(self, X: Data, coverage: float = 0.9) -> np.ndarray:
         """Each row's lower and upper bound, which hold this share of the true values."""
         X = self._checked(X)
-        if not isinstance(self.best_estimator_, IntervalPipeline):
-            raise InputError(NO_INTERVALS)
-        return self.best_estimator_.predict_interval(X, coverage)
+        model = self.best_estimator_
+        return (model if isinstance(model, MultiTarget) else intervals_of(model)).predict_interval(
+            X, coverage
+        )
 
 
 def _has_names(X: object) -> bool:

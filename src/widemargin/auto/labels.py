@@ -11,10 +11,13 @@ import numpy as np
 from sklearn.utils import column_or_1d
 
 from widemargin.inference.matching import is_marked
+from widemargin.kernels.compute.layout import to_dense
+from widemargin.protocol.abilities import is_frame, shape_of
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.dataset import Dataset
-from widemargin.readers.frames import as_table
+from widemargin.readers.frames import as_table, column_of
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.types import issparse
 
 
 def as_labels(y: Any) -> np.ndarray:
@@ -29,6 +32,16 @@ def as_labels(y: Any) -> np.ndarray:
         y = np.array(y, object)
     y = column_or_1d(y, warn=True)
     return y if y.dtype.kind != "O" or is_missing(y).any() else _narrowed(y)
+
+
+def label_columns(y: Any) -> dict[str, Any]:
+    """Each column of a y that has several, by its name or else its position from 1."""
+    if len(shape_of(y)) == 2 and is_frame(y):
+        columns = {str(name): column_of(y, place) for place, name in enumerate(y.columns)}
+    else:
+        rows = to_dense(y) if issparse(y) else np.asarray(y, None if shape_of(y) else object)
+        columns = {str(n): each for n, each in enumerate(rows.T if rows.ndim == 2 else (), 1)}
+    return columns if len(columns) > 1 else {}
 
 
 def as_quantities(y: np.ndarray) -> np.ndarray:

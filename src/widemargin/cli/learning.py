@@ -30,7 +30,8 @@ def _option(metavar: str, meaning: str, **limits: Any) -> Any:
 
 
 Target = Annotated[
-    str | None, _option("COL", "The column to predict, by name or position. Default: the last.")
+    list[str] | None,
+    _option("COL", "The column to predict, by name or position. Repeatable. Default: the last."),
 ]
 Ignore = Annotated[list[str] | None, _option("COL", "A column not to use. Repeatable.")]
 Types = Annotated[
@@ -91,7 +92,7 @@ class Source(NamedTuple):
 
     path: str
     table: TableOptions
-    target: str | None
+    target: list[str]
     ignore: list[str]
     index_base: int | None
     costs: str | None
@@ -116,12 +117,24 @@ def request_of(given: Parameters, task: str, **own: object) -> Request:
 def source_of(given: Parameters) -> Source:
     table, ignore = options.table_options(given), list(given["ignore"] or ())
     return Source(
-        given["data"], table, given["target"], ignore, given["index_base"], given["costs"]
+        given["data"],
+        table,
+        list(given["target"] or ()),
+        ignore,
+        given["index_base"],
+        given["costs"],
     )
 
 
 def read_examples(source: Source, request: Request) -> tuple["Examples", Request, "Reading"]:
-    """Returns the request too, with the costs of the source's file."""
+    """For a command that takes one target."""
+    if len(source.target) > 1:
+        raise InputError("Only train, for classes or a quantity, takes several --target. Name one.")
+    return read_targets(source, request)[0]
+
+
+def read_targets(source: Source, request: Request) -> list[tuple["Examples", Request, "Reading"]]:
+    """For each target, also the request with the costs of the source's file."""
     from widemargin.inference.matching import match_costs
     from widemargin.readers.decisions import read_costs
     from widemargin.report.summary import Reading
@@ -129,12 +142,17 @@ def read_examples(source: Source, request: Request) -> tuple["Examples", Request
 
     written = None if source.costs is None else read_costs(source.costs, source.table)
     data, overflow = _read(source, request)
-    examples = dataclasses.replace(examples_of(data, request.data), overflow=overflow)
-    costs: Mapping[Any, Mapping[Any, float]] | None = written
-    if written is not None and examples.task == CLASSIFY:
-        costs = match_costs(written, examples.classes, str(source.costs))
-    request = request._replace(models=dataclasses.replace(request.models, costs=costs))
-    return examples, request, Reading(data.notes, source.target is None)
+    if overflow and len(source.target) > 1:
+        raise InputError(f"{overflow.reason}, and several targets need it there. Name one.")
+    found = []
+    for each in data.by_target():
+        examples = dataclasses.replace(examples_of(each, request.data), overflow=overflow)
+        costs: Mapping[Any, Mapping[Any, float]] | None = written
+        if written is not None and examples.task == CLASSIFY:
+            costs = match_costs(written, examples.classes, str(source.costs))
+        own = request._replace(models=dataclasses.replace(request.models, costs=costs))
+        found.append((examples, own, Reading(data.notes, not source.target)))
+    return found
 
 
 def _read(source: Source, request: Request) -> tuple["Dataset", "Overflow | None"]:

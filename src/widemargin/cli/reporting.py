@@ -38,6 +38,14 @@ def check(path: str | None) -> None:
         import_extra(module, "plot", "--report")
 
 
+def paths(path: str | None, targets: int) -> list[str]:
+    """A page for each of several targets, as report-1.html and report-2.html."""
+    if path is None or targets < 2:
+        return [] if path is None else [path]
+    name = Path(path)
+    return [str(name.with_stem(f"{name.stem}-{number + 1}")) for number in range(targets)]
+
+
 @contextlib.contextmanager
 def noted_warnings() -> Iterator[list[str]]:
     """Warnings are shown as ever, and kept for the page."""

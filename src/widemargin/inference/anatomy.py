@@ -1,6 +1,8 @@
 """What any fitted model is made of: its steps, the columns that it takes, and its scores."""
 
 import copy
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,6 +12,7 @@ from sklearn.utils import get_tags
 from widemargin.decision.classifier import CostSensitiveClassifier
 from widemargin.decision.rule import frequencies_of
 from widemargin.decision.threshold import ThresholdClassifier
+from widemargin.inference.targets import MultiTarget
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import FileInput
 from widemargin.protocol.abilities import (
@@ -45,6 +48,12 @@ def parts_of(model: BaseEstimator) -> list[BaseEstimator]:
     if _is_wrapper(model):
         return [model, *parts_of(model.estimator_)]
     return [] if model is None or isinstance(model, str) else [model]
+
+
+def by_target(model: BaseEstimator) -> dict[str | None, BaseEstimator]:
+    """The model of each of several targets, or else the model itself under None."""
+    inner = refitted(model)
+    return {**inner.by_target} if isinstance(inner, MultiTarget) else {None: model}  # type: ignore[dict-item]
 
 
 def first_step(model: BaseEstimator) -> BaseEstimator:
@@ -84,6 +93,8 @@ def positive_of(model: BaseEstimator) -> int:
 
 
 def expected_columns(model: BaseEstimator) -> Expected:
+    if len(models := by_target(model)) > 1:
+        return _expected_by_all([expected_columns(each) for each in models.values()])
     steps = [first_step(model), *steps_of(model)]
     is_kernel = get_tags(steps[0]).input_tags.pairwise
     if isinstance(steps[0], Imported):
@@ -101,6 +112,18 @@ def expected_columns(model: BaseEstimator) -> Expected:
         takes_pixels=isinstance(steps[0], Segments),
         classes=() if (classes := classes_of(steps[-1])) is None else tuple(map(str, classes)),
     )
+
+
+def _expected_by_all(each: list[Expected]) -> Expected:
+    """The models of several targets may have set different columns aside."""
+    schemas = [own.schema for own in each if own.schema is not None]
+    if not schemas:
+        return each[0]
+    joined: dict[str, Any] = {
+        field: {name: item for own in schemas for name, item in vars(own)[field].items()}
+        for field in ("kinds", "notations", "levels")
+    }
+    return replace(each[0], schema=replace(schemas[0], target=None, **joined), classes=())
 
 
 def _takes_images(step: BaseEstimator) -> bool:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from numbers import Real
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_regressor
@@ -15,6 +15,7 @@ from widemargin.decision.tables import cost_table
 from widemargin.inference import matching
 from widemargin.inference.anatomy import (
     all_parts,
+    by_target,
     class_scores,
     class_texts,
     cost_rule_of,
@@ -24,10 +25,10 @@ from widemargin.inference.anatomy import (
     threshold_rule_of,
     transformed,
 )
-from widemargin.inference.intervals import NO_INTERVALS, IntervalPipeline
+from widemargin.inference.intervals import intervals_of
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.preprocessing.steps import ColumnScaler
-from widemargin.protocol.abilities import Detects, classes_of, has_probabilities, refitted
+from widemargin.protocol.abilities import Detects, classes_of, has_probabilities
 from widemargin.protocol.estimator import takes
 from widemargin.protocol.types import Costs, Priors
 from widemargin.readers import decisions
@@ -64,6 +65,23 @@ def check_predictor(model: BaseEstimator) -> None:
         raise InputError(
             f"This model ends with {last}, not a classifier or a regressor. Use it from Python."
         )
+
+
+def predictors_of(
+    model: BaseEstimator, n_jobs: int | None, given: "Rule", proba: bool = False, **options: Any
+) -> dict[str | None, "Predictor"]:
+    """One for each of `by_target`. Among classes and quantities, each takes what suits it."""
+    models = by_target(model)
+    is_mixed = len({classes_of(each) is None for each in models.values()}) > 1
+    found = {}
+    for name, each in models.items():
+        own, wants_proba = given, proba
+        if is_mixed and classes_of(each) is None:
+            own, wants_proba = Rule(interval=given.interval), False
+        elif is_mixed:
+            own = given._replace(interval=None)
+        found[name] = Predictor(each, n_jobs, own, proba=wants_proba, **options)
+    return found
 
 
 def check_threshold(model: BaseEstimator, threshold: float) -> None:
@@ -160,9 +178,7 @@ class Predictor:
         """The intervals around the predictions for these rows."""
         if self.classes:
             raise InputError("--interval is for a quantity. For classes, use --proba.")
-        if not isinstance(model := refitted(self.model), IntervalPipeline):
-            raise InputError(NO_INTERVALS)
-        return model.bounds_around(X, predictions, cast(float, self.interval))
+        return intervals_of(self.model).bounds_around(X, predictions, cast(float, self.interval))
 
     def _require_probabilities(self, flag: str) -> None:
         if not self.classes:

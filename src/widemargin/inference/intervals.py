@@ -14,13 +14,15 @@ from sklearn.base import BaseEstimator, is_regressor
 from sklearn.pipeline import Pipeline
 
 from widemargin.preprocessing.columns.encoder import TableEncoder
+from widemargin.protocol.abilities import refitted
 from widemargin.protocol.state import SavedState
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.table import Table
 from widemargin.runtime.errors import InputError
 
 _MOST_RATIOS = 2000
-NO_INTERVALS = (
+_LEAST_ROOT = 0.2
+_NO_INTERVALS = (
     "Intervals need the held-out errors that `widemargin train` or `AutoRegressor` keeps for a "
     "quantity, and this model has none. Train it again, leaving something to be tuned."
 )
@@ -32,9 +34,9 @@ class Errors:
 
     Attributes:
         encoder: Gives the columns that `sizes` sees beside the prediction, if any.
-        sizes: Predicts the logarithm of an error's size. None takes all to be alike.
+        sizes: Predicts the square root of an error's size, in units. None takes all to be alike.
         ratios: Sorted errors over their sizes. Of very many, evenly spaced ones.
-        unit: Of the predictions that `sizes` sees.
+        unit: The mean size of an error.
         floor: 0 for a target that was never negative.
     """
 
@@ -66,7 +68,10 @@ class Errors:
     def sizes_of(self, X: Table | ArrayLike, predictions: np.ndarray) -> np.ndarray:
         if self.sizes is None or not len(predictions):
             return np.full(len(predictions), self.unit)
-        return self.unit * np.exp(self.sizes.predict(self.features(X, predictions)))
+        return self.from_roots(self.sizes.predict(self.features(X, predictions)))
+
+    def from_roots(self, roots: np.ndarray) -> np.ndarray:
+        return self.unit * np.maximum(roots, _LEAST_ROOT) ** 2
 
     @staticmethod
     def thinned(ratios: np.ndarray) -> np.ndarray:
@@ -99,7 +104,7 @@ class IntervalPipeline(Pipeline):
     ) -> np.ndarray:
         """As `predict_interval`, for rows that have been predicted already."""
         if "errors_" not in vars(self):
-            raise InputError(NO_INTERVALS)
+            raise InputError(_NO_INTERVALS)
         return self.errors_.bounds(predictions, self.errors_.sizes_of(X, predictions), coverage)
 
     def _export_state(self) -> dict[str, Any]:
@@ -115,3 +120,10 @@ class IntervalPipeline(Pipeline):
         is_valid = (sizes is None or is_regressor(sizes)) and 0 < unit < math.inf and floor <= 0
         state.require(is_valid and (np.diff(ratios) >= 0).all(), "its errors are not valid")
         self.errors_ = Errors(encoder, sizes, ratios, unit, floor)
+
+
+def intervals_of(model: BaseEstimator) -> IntervalPipeline:
+    """The model, if it gives intervals."""
+    if not isinstance(found := refitted(model), IntervalPipeline):
+        raise InputError(_NO_INTERVALS)
+    return found

@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widemargin.readers import formats, npz, streams
 from widemargin.readers.images import folders as image_folders
-from widemargin.readers.table import Schema
+from widemargin.readers.table import Schema, Table
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
@@ -39,6 +39,20 @@ class Dataset:
     spellings: dict[float, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     queries: np.ndarray | None = None
+
+    def by_target(self) -> list["Dataset"]:
+        """One for each of a table's targets, in which the others are no features."""
+        if not isinstance(X := self.X, Table) or len(X.written) < 2:
+            return [self]
+
+        def table(target: str) -> Table:
+            kept = [name for name in X.columns if name == target or name not in X.written]
+            kinds = {name: X.schema.kinds[name] for name in kept}
+            schema = replace(X.schema, target=target, kinds=kinds)
+            columns = {name: X.columns[name] for name in kept}
+            return Table(columns, X.lines, schema, {target: X.written[target]})
+
+        return [replace(self, X=table(target)) for target in X.written]
 
 
 @dataclass(frozen=True)
@@ -80,7 +94,7 @@ def read_dataset(
     index_base: int | None = None,
     n_jobs: int | None = None,
     table: TableOptions = DETECTED,
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     ignore: Sequence[str] = (),
     types: Mapping[str, str] | None = None,
 ) -> Dataset:
@@ -88,7 +102,8 @@ def read_dataset(
 
     A table's target is by default its last column. It is also given as the file spelled it.
     """
-    of_tables = {"--target": target, "--ignore": ignore or None}
+    targets = [target] if isinstance(target, str) else target or ()
+    of_tables = {"--target": targets or None, "--ignore": ignore or None}
     if image_folders.is_image_source(path):
         name = image_folders.shown(path)
         refuse_for_images(name, table, of_tables | {"--index-base": index_base})
@@ -100,7 +115,7 @@ def read_dataset(
             from widemargin.readers.tables.reading import open_table, table_of  # loads Polars
 
             origin, blocks = open_table(source, form, table)
-            cells, notes = table_of(origin, blocks, target, ignore, types)
+            cells, notes = table_of(origin, blocks, targets, ignore, types)
             return Dataset(source.name, cells, np.empty(0), notes=notes)
         refuse_flags(source.name, form, of_tables)
         if form == formats.NPZ:

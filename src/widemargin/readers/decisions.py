@@ -128,7 +128,7 @@ def _numbers(
         header, given = Schema(("value",), {}), replace(DETECTED, decimal=decimal)
         column = StoredCells([marks.texts_of(texts)], np.array([line for _, line in cells]))
         origin = Origin(name, header, given, "line", sep)
-        columns, _ = ColumnReader(origin, {"value": 0}, None).learn(column, {"value": NUMBER}, None)
+        columns, _ = ColumnReader(origin, {"value": 0}, None).learn(column, {"value": NUMBER}, ())
         is_number = np.isfinite(values := np.asarray(columns["value"])).tolist()
     if not all(is_number):
         text, line = cells[is_number.index(False)]

@@ -21,6 +21,7 @@ from widemargin.decision.scoring import CostScorer
 from widemargin.decision.tables import without_pandas
 from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.inference.intervals import IntervalPipeline
+from widemargin.inference.targets import MultiTarget
 from widemargin.kernels.catalogue import SAVEABLE
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
@@ -46,6 +47,7 @@ _LISTED: dict[str, type] = {
     "auto.FileInput": FileInput,
     "auto.ColumnScaler": ColumnScaler,
     "auto.IntervalPipeline": IntervalPipeline,
+    "auto.MultiTarget": MultiTarget,
     "auto.TableEncoder": TableEncoder,
     "auto.TargetScaler": TargetScaler,
     **{f"libsvm.{cls.__name__}": cls for cls in IMPORTED},

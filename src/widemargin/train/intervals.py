@@ -18,7 +18,6 @@ from widemargin.train.tuning.cross_validation import Objective
 
 _FEWEST_ROWS = 100  # from which the sizes are learned
 _MOST_ROWS = 20_000
-_SMALLEST = 0.2  # of the mean error: a smaller one is luck, and its logarithm is noise
 _SIZES = {"n_estimators": 80, "learning_rate": 0.12, "max_depth": 3, "min_samples_leaf": 25}
 _SIZES |= {"n_iter_no_change": 8, "max_bins": 64}
 
@@ -49,7 +48,7 @@ def errors_of(assessment: Assessment, preparation: Preparation, objective: Objec
             (np.flatnonzero(is_used & (turns != turn)), np.flatnonzero(turns == turn))
             for turn in range(len(folds))
         ]
-        data = Folded(X, np.log(np.abs(misses) / unit + _SMALLEST), None, parts)
+        data = Folded(X, np.sqrt(np.abs(misses) / unit), None, parts)
         model = GradientBoostingRegressor(n_jobs=objective.resources.n_jobs).set_params(
             **_SIZES,
             categorical_features=encoder and (encoder.code_columns or None),
@@ -57,7 +56,7 @@ def errors_of(assessment: Assessment, preparation: Preparation, objective: Objec
         )
         models = fit_folds(model, data, objective.threads)
         for each, (_, rows) in zip(models, parts, strict=True):
-            sizes[rows] = unit * np.exp(each.predict(X[rows]))  # type: ignore[union-attr]
+            sizes[rows] = errors.from_roots(each.predict(X[rows]))  # type: ignore[union-attr]
         whole = fit_whole(model, models, data).set_params(n_jobs=None)
         errors = dataclasses.replace(errors, sizes=whole)
     return HeldErrors(dataclasses.replace(errors, ratios=Errors.thinned(misses / sizes)), sizes)

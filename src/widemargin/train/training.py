@@ -98,6 +98,23 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
     return trained
 
 
+def train_each(targets: Sequence[Examples], requests: Sequence[Request]) -> list[Trained]:
+    """Each target gets an equal share of the time that the earlier ones have left.
+
+    Among classes and quantities, what is asked of classes leaves the quantities alone.
+    """
+    runs, started = list[Trained](), clock()
+    is_mixed = len({examples.task for examples in targets}) > 1
+    for examples, request in zip(targets, requests, strict=True):
+        models, limit = request.models, request.resources.time_limit
+        left = max(0.0, limit - (clock() - started)) if runs else limit
+        resources = replace(request.resources, time_limit=left / (len(targets) - len(runs)))
+        if is_mixed and examples.task != CLASSIFY:
+            models = replace(models, probability=False, recall=None, precision=None, positive=None)
+        runs.append(train(examples, request._replace(models=models, resources=resources)))
+    return runs
+
+
 def _since(started: float, objective: Objective) -> Objective:
     """With the time that is left."""
     left = max(0.0, objective.resources.time_limit - (clock() - started))

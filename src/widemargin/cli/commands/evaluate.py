@@ -9,7 +9,7 @@ from typer.core import TyperCommand
 from widemargin.cli import options, outputs, printing, reporting
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
-from widemargin.runtime.words import counted
+from widemargin.runtime.words import counted, names_text
 
 if TYPE_CHECKING:
     from widemargin.diagnostics.evaluation import Errors, Scores
@@ -71,36 +71,56 @@ def evaluate(
     reporting.check(report)
 
     from widemargin.diagnostics import evaluation
-    from widemargin.inference.applying import Predictor, Rule
+    from widemargin.inference.applying import Rule, predictors_of
     from widemargin.readers.batches import Reading, read_batches
     from widemargin.readers.streams import name_of
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
     rule = Rule(costs, priors, threshold, interval)
-    predictor = Predictor(load(model), jobs, rule, may_only_price=True, table=table)
-    reading = Reading(table, index_base, jobs, TEXT if predictor.classes else NUMBER, target)
-    batches = read_batches(data, predictor.expected, reading)
-    words = map_label or []
+    predictors = predictors_of(load(model), jobs, rule, may_only_price=True, table=table)
+    if len(predictors) > 1 and (target is not None or data == "-"):
+        if target not in predictors or target is None:
+            names = names_text(list(map(str, predictors)))
+            raise InputError(f"Name one of the model's targets with --target here: {names}.")
+        predictors = {None: predictors[target]}
+    reports = reporting.paths(report, len(predictors))
+    outputs.check(reports, [model, data, costs, priors])
+    words, documents = map_label or [], {}
     renames = list(zip(words[::2], words[1::2], strict=True))
-    with (
-        reporting.noted_warnings() as warned,
-        monitored("Predicting", None, printing.on_terminal()) as monitor,
-    ):
-        result = evaluation.evaluate(
-            predictor, batches, name_of(data), monitor, renames, keep_rows=report is not None
-        )
-    if skipped := result.n_unlabelled:
-        printing.notify("note", f"skipped {counted(skipped, 'row')} without a true value")
-    if as_json:
+    for place, (name, predictor) in enumerate(predictors.items()):
+        reading = Reading(table, index_base, jobs, TEXT if predictor.classes else NUMBER, target)
+        batches = read_batches(data, predictor.expected, reading)
+        with (
+            reporting.noted_warnings() as warned,
+            monitored("Predicting", None, printing.on_terminal()) as monitor,
+        ):
+            result = evaluation.evaluate(
+                predictor, batches, name_of(data), monitor, renames, keep_rows=bool(reports)
+            )
+        if skipped := result.n_unlabelled:
+            printing.notify("note", f"skipped {counted(skipped, 'row')} without a true value")
         figures = vars(result.figures) | {"n_unlabelled": skipped or None}
-        printing.print_json({name: value for name, value in figures.items() if value is not None})
-    elif isinstance(result.figures, evaluation.Errors):
-        _print_errors(result.figures)
+        documents[name] = {key: value for key, value in figures.items() if value is not None}
+        if not as_json:
+            _print(result.figures, name, is_first=not place)
+        if reports:
+            page = reports[place]
+            reporting.write_evaluation(page, model, name_of(data), predictor, result, warned)
+    if as_json:
+        printing.print_json(documents.get(None, {"targets": documents}))
+
+
+def _print(figures: "Errors | Scores", target: str | None, is_first: bool) -> None:
+    from widemargin.diagnostics.evaluation import Errors
+
+    if target is not None:
+        print(end="" if is_first else "\n")
+        printing.print_facts([("Target", names_text([target]))])
+    if isinstance(figures, Errors):
+        _print_errors(figures)
     else:
-        _print_scores(result.figures)
-    if report is not None:
-        reporting.write_evaluation(report, model, name_of(data), predictor, result, warned)
+        _print_scores(figures)
 
 
 def _print_errors(errors: "Errors") -> None:

@@ -1,20 +1,35 @@
 """`widemargin inspect`."""
 
+from typing import TYPE_CHECKING
+
 from widemargin.cli import options, printing
 from widemargin.report.wording import classes_text, detector_facts, parameters_text, solution_facts
 from widemargin.runtime.words import names_text
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
 
 def inspect(model: options.ModelFile, as_json: options.AsJson = False) -> None:
     """Show what a model file holds."""
-    from widemargin.report.description import describe, notable_parameters
+    from widemargin.inference.anatomy import by_target
+    from widemargin.report.description import describe
     from widemargin.storage.model_file import load
 
-    fitted = load(model)
-    facts = describe(fitted)
+    models = by_target(load(model))
     if as_json:
-        printing.print_json(facts)
+        facts = {name: describe(each) for name, each in models.items()}
+        printing.print_json(facts.get(None, {"targets": facts}))
         return
+    for place, each in enumerate(models.values()):
+        print(end="\n" * bool(place))
+        _print(each)
+
+
+def _print(fitted: "BaseEstimator") -> None:
+    from widemargin.report.description import describe, notable_parameters
+
+    facts = describe(fitted)
     parameters = parameters_text(notable_parameters(fitted))
     lines = [("Model", f"{facts['model']}, {parameters}" if parameters else facts["model"])]
     if facts.get("task") == "detect":

@@ -1,6 +1,6 @@
 """`widemargin predict`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -54,21 +54,23 @@ def predict(
     outputs.check([output], [model, *data, costs, priors])
 
     from widemargin.cli import writing
-    from widemargin.inference.applying import Predictor, Rule, move_to_device
+    from widemargin.inference.anatomy import expected_columns
+    from widemargin.inference.applying import Rule, move_to_device, predictors_of
     from widemargin.readers.batches import Reading, read_batches
     from widemargin.storage.model_file import load
 
     rule = Rule(costs, priors, threshold, interval)
-    predictor = Predictor(load(model), jobs, rule, proba=proba, table=table)
-    move_to_device(predictor.model, device)
+    predictors = predictors_of(fitted := load(model), jobs, rule, proba, table=table)
+    for predictor in predictors.values():
+        move_to_device(predictor.model, device)
     reading = Reading(table, index_base, jobs, keep=keep or ())
-    batches = read_batches(data[0], predictor.expected, reading, data[1:])
+    batches = read_batches(data[0], expected_columns(fitted), reading, data[1:])
     count, is_shown = 0, printing.has_room_for_bar(output)
 
     def results() -> Iterator[dict[str, Any]]:
         nonlocal count
         for batch in batches:
-            yield _columns(predictor, batch)
+            yield _output(predictors, batch)
             count += len(batch.lines)
             monitor.tick(batch.progress, counted(count, "row"))
 
@@ -76,6 +78,20 @@ def predict(
         writing.write(output, form, results())
     if output != "-":
         printing.notify("note", f"wrote {counted(count, 'prediction')} to {output}")
+
+
+def _output(predictors: Mapping[str | None, "Predictor"], batch: "Batch") -> dict[str, Any]:
+    """With several targets, each column's name ends in that of its target."""
+    results = {
+        name if target is None else f"{name}_{target}": column
+        for target, predictor in predictors.items()
+        for name, column in _columns(predictor, batch).items()
+    }
+    if batch.errors is not None:
+        results["error"] = batch.errors
+    for name in batch.kept.keys() & results.keys():
+        raise InputError(f"--keep {name!r}: the output has its own column of that name. Rename it.")
+    return batch.kept | results
 
 
 def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
@@ -99,8 +115,4 @@ def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
     if probabilities is not None:
         titles = [f"p_{label}" for label in predictor.classes]
         results |= zip(titles, probabilities.astype(np.float64).T, strict=True)
-    if batch.errors is not None:
-        results["error"] = batch.errors
-    for name in batch.kept.keys() & results.keys():
-        raise InputError(f"--keep {name!r}: the output has its own column of that name. Rename it.")
-    return batch.kept | results
+    return results

@@ -129,7 +129,8 @@ def train(
     source = learning.source_of(context.params)
     if output == "-":
         raise InputError("A model cannot go to standard output. Give -o the name of a file.")
-    outputs.check([output, report], [data, costs])
+    reports = reporting.paths(report, len(source.target))
+    outputs.check([output, *reports], [data, costs])
     if task == "detect":
         train_detector(context, data, request, output, as_json)
         return
@@ -138,12 +139,13 @@ def train(
         return
     reporting.check(report)
     pictures.refuse_masks(data)
-    _train(source, request, output, as_json, report)
+    _train(source, request, output, as_json, reports)
 
 
 def _train(
-    source: learning.Source, request: Request, output: str, as_json: bool, report: str | None
+    source: learning.Source, request: Request, output: str, as_json: bool, reports: list[str]
 ) -> None:
+    from widemargin.inference.targets import MultiTarget
     from widemargin.report.summary import summary_of
     from widemargin.runtime.devices import open_device
     from widemargin.storage.model_file import save
@@ -153,31 +155,41 @@ def _train(
     open_device(request.models.device)  # before the data is read
     try:
         with reporting.noted_warnings() as warned, request.connected() as request:
-            examples, request, reading = learning.read_examples(source, request)
+            examples, requests, readings = zip(*learning.read_targets(source, request), strict=True)
             start = time.perf_counter()
-            trained = training.train(examples, request)
+            runs = training.train_each(examples, requests)
     except KeyboardInterrupt as interrupt:
-        tuning = interrupt.tuning if isinstance(interrupt, TuningInterrupted) else None
-        printing.notify("stopped", _what_is_kept(output, tuning))
+        is_one = isinstance(interrupt, TuningInterrupted) and len(source.target) < 2
+        printing.notify("stopped", _what_is_kept(output, interrupt.tuning if is_one else None))  # type: ignore[attr-defined]
         raise
-    seconds = time.perf_counter() - start
-    save(trained.pipeline, output)
-    if trained.tuning and trained.tuning.limit_reached:
+    seconds, is_one = time.perf_counter() - start, len(runs) == 1
+    names = [] if is_one else [str(each.table.schema.target) for each in examples]
+    pipelines = dict(zip(names, (run.pipeline for run in runs), strict=False))
+    save(runs[0].pipeline if is_one else MultiTarget.of(pipelines), output)
+    if any(run.tuning and run.tuning.limit_reached for run in runs):
         printing.notify(
             "warning",
             f"tuning stopped at --time-limit {request.resources.time_limit:g}, so another run may "
             "choose other values. Allow more time for a better and repeatable choice.",
         )
-    facts = [(name, with_flags(text)) for name, text in summary_of(trained, request, reading)]
-    facts.append(("Saved", f"{output}, trained in {seconds:.2f} s"))
+    summaries = [
+        [(name, with_flags(text)) for name, text in summary_of(*each)]
+        for each in zip(runs, requests, readings, strict=True)
+    ]
+    saved = ("Saved", f"{output}, trained in {seconds:.2f} s")
     if as_json:
-        printing.print_json({"path": output, "seconds": seconds} | _document(trained, request))
+        documents = list(map(_document, runs, requests))
+        whole = documents[0] if is_one else {"targets": dict(zip(names, documents, strict=True))}
+        printing.print_json({"path": output, "seconds": seconds} | whole)
     else:
         predict = printing.command_line("predict", output, "NEW_DATA") + " -o predictions.csv"
         evaluate = printing.command_line("evaluate", output, "TEST_DATA")
-        printing.print_facts([*facts, ("Next", predict), ("", evaluate)])
-    if report is not None:
-        reporting.write_training(report, output, trained, request, facts, warned)
+        for facts in summaries[:-1]:
+            printing.print_facts(facts)
+            print()
+        printing.print_facts([*summaries[-1], saved, ("Next", predict), ("", evaluate)])
+    for report, run, own, facts in zip(reports, runs, requests, summaries, strict=False):
+        reporting.write_training(report, output, run, own, [*facts, saved], warned)
 
 
 def _what_is_kept(output: str, tuning: "Tuning | None") -> str:

@@ -78,7 +78,7 @@ def _read(
     """The number of rows, and then their batches."""
     if (parts := Parts.at(path, n_jobs=n_jobs)) is None:
         raise InputError(f"{path} is no data file, and no folder of them.")
-    sample, count = parts.sample(_GLANCE, 0, target, ignore)
+    sample, count = parts.sample(_GLANCE, 0, () if target is None else [target], ignore)
     yield count
     if not isinstance(sample.X, Table):
         yield from ((batch.X, batch.truth) for batch in parts.batches(sample, NUMBER))

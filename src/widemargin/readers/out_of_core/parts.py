@@ -88,14 +88,16 @@ class Parts:
         return _GROWTH.get(form, 0) * units * sum(sizes) / max(sizes) > memory
 
     def sample(
-        self, limit: Limit, seed: int = 0, target: str | None = None, ignore: Sequence[str] = ()
+        self, limit: Limit, seed: int = 0, target: Sequence[str] = (), ignore: Sequence[str] = ()
     ) -> tuple[Dataset, int]:
         """Random rows in their order, from one pass over all; and how many rows there were."""
         with streams.open_source(self.paths[0]) as source:
             form = self._format(source)
         if form in formats.TABLES:
             return self._sample_table(limit, seed, target, ignore)
-        dataset.refuse_flags(self.name, form, {"--target": target, "--ignore": ignore or None})
+        dataset.refuse_flags(
+            self.name, form, {"--target": target or None, "--ignore": ignore or None}
+        )
         return self._sample_svmlight(limit, seed)
 
     def batches(self, sample: Dataset, truth: str) -> Iterator[Batch]:
@@ -122,7 +124,7 @@ class Parts:
                 yield source, form
 
     def _sample_table(
-        self, limit: Limit, seed: int, target: str | None, ignore: Sequence[str]
+        self, limit: Limit, seed: int, target: Sequence[str], ignore: Sequence[str]
     ) -> tuple[Dataset, int]:
         from widemargin.readers.tables import reading, rows  # loads Polars
 

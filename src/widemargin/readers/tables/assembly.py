@@ -16,29 +16,29 @@ _MOST_HELD = 64  # batches, of about a megabyte each
 def learned_table(
     origin: Origin,
     cells: Cells,
-    target: str | None = None,
+    targets: Sequence[str] = (),
     ignore: Sequence[str] = (),
     types: Mapping[str, str] | None = None,
 ) -> Table:
-    """A table to train on, with its schema. `target` and `ignore` must be the origin's names."""
+    """A table to train on, with its schema. `targets` and `ignore` are the origin's names."""
     header = origin.header
     places = {name: place for place, name in enumerate(header.names) if name not in ignore}
     given = {names.resolve_column(header, str(n), "`types`"): t for n, t in (types or {}).items()}
     for unknown in (each for each in given.values() if each not in _TYPES):
         raise InputError(f"`types` takes one of {', '.join(_TYPES)}; got {unknown!r}.")
-    is_unnamed = places.get(names.UNNAMED_FIRST) == 0 and target != names.UNNAMED_FIRST
+    is_unnamed = places.get(names.UNNAMED_FIRST) == 0 and names.UNNAMED_FIRST not in targets
     if is_unnamed and len(cells.texts([0])[0].values) in (0, len(cells.lines)):
         del places[names.UNNAMED_FIRST]
         origin.notes.append("the unnamed first column is taken for row names")
     reader = ColumnReader(origin, places, None)
-    columns, notations = reader.learn(cells, given, target)
+    columns, notations = reader.learn(cells, given, targets)
     kinds = {name: kind_of(column) for name, column in columns.items()}
-    schema = replace(header, kinds=kinds, target=target, notations=notations)
+    schema = replace(header, kinds=kinds, target=next(iter(targets), None), notations=notations)
     schema = replace(schema, sep=origin.sep, encoding=origin.encoding)
     reader.faults.warn(schema)
     if any(notation.decimal == "," for notation in notations.values()):
         origin.notes.append("decimal commas")
-    written = {} if target is None else {target: cells.texts([places[target]])[0]}
+    written = {target: cells.texts([places[target]])[0] for target in targets}
     return Table(columns, cells.lines, schema, written)
 
 

@@ -5,7 +5,7 @@ column's `Notation`, which `learn` finds and `apply` takes from a model.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class ColumnReader:
         self.faults = faults.Faults(origin)
 
     def learn(
-        self, cells: Cells, types: Mapping[str, str], target: str | None
+        self, cells: Cells, types: Mapping[str, str], targets: Collection[str]
     ) -> tuple[dict[str, Column], dict[str, Notation]]:
         """The columns of a whole table, and their notations. `types` are those a user gave."""
         declared = self._origin.header.kinds
@@ -75,7 +75,7 @@ class ColumnReader:
         found: dict[str, tuple[Column, Notation]] = {}
         for name, each in parsed.items():
             read = self._read(name, each)
-            if name in given or self._fits(cells, name, each, read, name == target):
+            if name in given or self._fits(cells, name, each, read, name in targets):
                 found[name] = self._noted(cells, name, each, read), self._learned(name, each, read)
             if name in given and 2 * faults.filled_count(read.values) < len(each.texts.values):
                 raise InputError(

@@ -56,26 +56,25 @@ def small_table(
 def table_of(
     origin: Origin,
     blocks: Iterable[rows.RowBlock],
-    target: str | None,
+    targets: Sequence[str],
     ignore: Sequence[str],
     types: Mapping[str, str] | None = None,
 ) -> tuple[Table, tuple[str, ...]]:
-    """These rows as a table, and a few words on how it was read."""
+    """These rows as a table, and a few words on how it was read. No target means the last."""
     header = origin.header
     ignore = [names.resolve_column(header, text, "--ignore") for text in ignore]
-    if target is not None:
-        target = names.resolve_column(header, target, "--target")
-        if target in ignore:
-            raise InputError(f"{target!r} is the target, so --ignore cannot name it too.")
-    else:
-        target = next((name for name in reversed(header.names) if name not in ignore), None)
+    targets = [names.resolve_column(header, text, "--target") for text in targets]
+    for target in set(targets) & set(ignore):
+        raise InputError(f"{target!r} is the target, so --ignore cannot name it too.")
+    used = [name for name in header.names if name not in ignore]
+    targets = list(dict.fromkeys(targets)) or used[-1:]
     given = [names.resolve_column(header, str(text), "`types`") for text in types or ()]
-    origin.spelled = {str(target), *given}
+    origin.spelled = {*targets, *given}
     cells = rows.RowBlock.joined(list(blocks))
-    if len(set(header.names) - set(ignore)) < 2:
+    if len(used) <= len(targets):
         raise InputError(
             f"{origin.name} has no column to learn from, besides the target. If its cells were "
             "not told apart, name their separator with --sep."
         )
-    table = assembly.learned_table(origin, cells, target, ignore, types)
+    table = assembly.learned_table(origin, cells, targets, ignore, types)
     return table, tuple(origin.notes)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from sklearn.base import BaseEstimator
 
+from widemargin.inference.anatomy import by_target
 from widemargin.runtime.errors import InputError, ModelFileError
 from widemargin.runtime.files import FilePath, atomic_write
 from widemargin.storage.export.parts import cut_at_zero, take_apart
@@ -60,13 +61,16 @@ def export(
     notes: list[str] = []
     scaling = None
     try:
-        parts = take_apart(model)
-        if isinstance(sums := parts.scores, Sums) and (error := sums.cancellation()):
-            check_rounding(error, sums.unit(parts.task))
+        targets = {name: take_apart(each) for name, each in by_target(model).items()}
+        for parts in targets.values():
+            if isinstance(sums := parts.scores, Sums) and (error := sums.cancellation()):
+                check_rounding(error, sums.unit(parts.task))
         if to == "onnx":
             from widemargin.storage.export.onnx_model import to_onnx
 
-            blocks: Iterable[bytes] = [to_onnx(parts)]
+            blocks: Iterable[bytes] = [to_onnx(targets)]
+        elif len(targets) > 1:
+            raise ModelFileError("it predicts several targets, and the format holds one. Use onnx")
         elif to == "libsvm":
             written, scaling = to_libsvm(cut_at_zero(parts), notes, ranges is not None)
             blocks = written.text_blocks()

@@ -1,8 +1,10 @@
 """A model's parts as one ONNX file: its inputs, and which outputs it has."""
 
 import json
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.storage.export import onnx_decisions as decisions
 from widemargin.storage.export.onnx_graph import Graph, Value
@@ -11,23 +13,34 @@ from widemargin.storage.export.onnx_sums import sums_of
 from widemargin.storage.export.onnx_trees import tree_sums_of
 from widemargin.storage.export.parts import Mean, Parts, TreeSums
 
+_Output = tuple[str, Value, DTypeLike, int | None]  # the name, and last the width
 
-def to_onnx(parts: Parts) -> bytes:
-    graph, metadata = Graph(), {"model": parts.name}
-    scores = _scores(graph, parts, None)
+
+def to_onnx(targets: Mapping[str | None, Parts]) -> bytes:
+    """With several targets, each output's name ends in that of its target."""
+    graph, metadata = Graph(), {}
+    for target, parts in targets.items():
+        ending = "" if target is None else f"_{target}"
+        for name, value, dtype, width in _outputs(_scores(graph, parts, None), parts):
+            graph.output(name + ending, value, dtype, width)
+        metadata["model" + ending] = parts.name
+        if parts.task == "classify":
+            metadata["classes" + ending] = json.dumps(_labels(parts.classes).tolist())
+    return graph.to_bytes(metadata)
+
+
+def _outputs(scores: Value, parts: Parts) -> Iterator[_Output]:
     if parts.task == "classify":
-        _classifier_outputs(graph, scores, parts)
-        metadata["classes"] = json.dumps(_labels(parts.classes).tolist())
+        yield from _classifier_outputs(scores, parts)
     elif parts.task == "detect":
         score = scores.take(0)
         is_inside = score > 0.0 if parts.libsvm_ties else score >= 0.0
-        graph.output("label", is_inside.cast(np.int64) * 2 - 1, np.int64)
-        graph.output("scores", score, np.float64)
+        yield "label", is_inside.cast(np.int64) * 2 - 1, np.int64, None
+        yield "scores", score, np.float64, None
     elif (targets := len(parts.scores.intercepts)) > 1:
-        graph.output("prediction", scores, np.float64, targets)
+        yield "prediction", scores, np.float64, targets
     else:
-        graph.output("prediction", scores.take(0), np.float64)
-    return graph.to_bytes(metadata)
+        yield "prediction", scores.take(0), np.float64, None
 
 
 def _scores(graph: Graph, parts: Parts, X: Value | None) -> Value:
@@ -54,7 +67,7 @@ def _probabilities(scores: Value, parts: Parts) -> tuple[Value, Value]:
     return logits, shares / shares.sum()
 
 
-def _classifier_outputs(graph: Graph, scores: Value, parts: Parts) -> None:
+def _classifier_outputs(scores: Value, parts: Parts) -> Iterator[_Output]:
     count, decision = len(parts.classes), parts.decision
     by_class, probabilities = decisions.class_scores(scores, parts), None
     if parts.link is not None:
@@ -67,15 +80,15 @@ def _classifier_outputs(graph: Graph, scores: Value, parts: Parts) -> None:
         labels, chosen = _labels(parts.classes), decisions.winners(by_class, parts)
     else:
         labels, chosen = _labels(decision.actions_), decisions.cheapest(probabilities, decision)
-    graph.output("label", graph.constant(labels).take(chosen, axis=0), labels.dtype)
+    yield "label", scores.graph.constant(labels).take(chosen, axis=0), labels.dtype, None
     if probabilities is not None:
-        graph.output("probabilities", probabilities, np.float64, count)
+        yield "probabilities", probabilities, np.float64, count
     if parts.link == "share":
         return
     if count == 2:
-        graph.output("scores", by_class.take(0), np.float64)
+        yield "scores", by_class.take(0), np.float64, None
     else:
-        graph.output("scores", by_class, np.float64, count)
+        yield "scores", by_class, np.float64, count
 
 
 def _labels(classes: np.ndarray) -> np.ndarray:
