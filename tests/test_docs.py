@@ -34,7 +34,11 @@ def examples(page):
         (language, block)
         for language, block in FENCE.findall(PAGES[page])
         if language == "python"
-        or (language == "sh" and page.startswith("docs/") and "examples/penguins.csv" in block)
+        or (
+            language == "sh"
+            and page.startswith("docs/")
+            and re.search(r"examples/\w+\.csv|churn\.wm", block)
+        )
     ]
 
 
@@ -69,7 +73,8 @@ def sections(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("examples").mkdir()
-    shutil.copy(ROOT / "examples/penguins.csv", "examples")
+    for table in ROOT.glob("examples/*.csv"):
+        shutil.copy(table, "examples")
     namespace = {}
     for language, block in examples(page):
         if language == "python":

@@ -55,7 +55,8 @@ def test_several_targets_of_both_kinds_share_one_file(run):
     options = "--model tree --param min_samples_leaf=20"
     run(f"train data --target churn --ignore spend {options}", data=data)
     alone = predictions(run, "new", new=new).prediction
-    trained = run(f"train data --target churn --target spend {options} --json --report r.html").json
+    line = f"train data --target churn --target spend {options} --json --report r.html"
+    trained = run(line, data=data).json
     assert [each["task"] for each in trained["targets"].values()] == ["classify", "regress"]
     assert all(len(each["columns"]) == 4 for each in trained["targets"].values())
     assert sorted(map(str, Path().glob("*.html"))) == ["r-1.html", "r-2.html"]

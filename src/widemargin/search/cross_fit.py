@@ -19,16 +19,20 @@ _NO_LIMIT = Monitor()
 def fit_folds(
     estimator: BaseEstimator, data: Folded, threads: int, monitor: Monitor = _NO_LIMIT
 ) -> list[BaseEstimator | None]:
-    """A model for each fold, or None where the deadline came first."""
+    """A model for each fold, or None where the deadline came first.
+
+    Only the first fold's may be one that the deadline cut short.
+    """
     if isinstance(estimator, FitsFolds):
         return list(_within(estimator, monitor)._fit_folds(data))
 
     def fit(fold: tuple[np.ndarray, np.ndarray]) -> BaseEstimator | None:
-        if monitor.seconds_left() <= 0:
+        is_first = fold is data.folds[0]
+        if monitor.seconds_left() <= 0 and not is_first:
             return None
         X, y, weights = (take(each, fold[0]) for each in (data.X, data.y, data.weights))
         model = _fitted(_within(estimator, monitor), X, y, weights)
-        return model if monitor.seconds_left() > 0 else None
+        return model if is_first or monitor.seconds_left() > 0 else None
 
     return parallel_map(fit, data.folds, threads)
 

@@ -120,6 +120,9 @@ class Library:
         y = member.scaler.scaled(examples.y) if member.scaler else examples.y
         folds = [(rows[fold.train], rows[fold.scored[0]]) for fold in self.split.folds]
         estimator = self._estimator(member.setting).set_params(verbose=resources.verbose)
+        if self.limit_reached and member is self.members[0]:  # which may itself have been cut short
+            seconds = max(self.objective.monitor.seconds_left(), self.seconds_to_finish(member))
+            estimator.set_params(max_time=seconds)
         model = fit_whole(estimator, member.models, Folded(X, y, examples.weights, folds))
         return member.pipeline(model.set_params(n_jobs=None, verbose=False, max_time=None))
 
@@ -157,7 +160,7 @@ class Library:
         if (taken := clock() - started) >= seconds:
             self.limit_reached = True
         done = [place for place, model in enumerate(models) if model is not None]
-        if not done or (len(done) < len(folds) and self.members):
+        if len(done) < len(folds) and self.members:
             return None
         if len(done) < len(folds):  # a score from a few folds is better than none
             self.split = Split(self.split.rows, [self.split.folds[place] for place in done])

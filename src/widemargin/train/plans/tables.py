@@ -22,6 +22,7 @@ from widemargin.train.request import ModelOptions, SplitOptions
 _SAMPLE_ROWS = 5000
 _MOST_SVM_ROWS = 3000  # beyond these it adds little to the metric kernel, at a growing cost
 _MOST_TEXT_SVM_ROWS = 20_000
+_FEW_CLASSES = 8
 
 
 def prepare_table(
@@ -100,4 +101,8 @@ def _suited(examples: Examples, is_sparse: bool) -> list[str]:
         "metric-kernel": not is_sparse,
         "svm": len(examples.y) <= (_MOST_TEXT_SVM_ROWS if is_sparse else _MOST_SVM_ROWS),
     }
-    return [name for name, is_suited in suits.items() if is_suited]
+    names = [name for name, is_suited in suits.items() if is_suited]
+    has_many = (
+        is_classes and len(examples.classes) > _FEW_CLASSES
+    )  # which make boosting the dearest
+    return sorted(names, key=lambda name: has_many and name == "boost")
