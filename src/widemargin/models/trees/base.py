@@ -127,10 +127,7 @@ class TreeModel(MatrixEstimator):
             found = find_categories(rows.X, features)
             X, found = training_rows(rows.X, found, self.max_bins, rows.y, weights, seed)
             rows = rows._replace(X=X, categories=found)
-        if earlier and not all(
-            np.array_equal(old, new, equal_nan=True)
-            for old, new in zip(earlier[0].categories or [0], rows.categories or [0], strict=False)
-        ):
+        if earlier and not are_same(earlier[0].categories, rows.categories):
             raise InputError(
                 "With categorical_features, warm_start needs the columns and levels of the last "
                 "fit, and if a column has many levels the same rows. Use warm_start=False."
@@ -216,6 +213,13 @@ class TreeClassifier(Classifier):
 def with_weight(rows: TrainingRows) -> TrainingRows:
     """Rows without weight are as good as absent, even to the bins."""
     return rows if rows.weights.all() else rows.part(np.flatnonzero(rows.weights))
+
+
+def are_same(first: Sequence[Any] | None, second: Sequence[Any] | None) -> bool:
+    """Of two tuples of arrays, either of which may be absent."""
+    if first is None or second is None:
+        return first is second
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(first, second, strict=True))
 
 
 def count_of(value: float, whole: int, least: int) -> int:

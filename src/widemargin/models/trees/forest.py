@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.copies import find_copies
 from widemargin.models.trees import parameters as common
-from widemargin.models.trees.base import TrainingRows, count_of, with_weight
+from widemargin.models.trees.base import TrainingRows, are_same, count_of, with_weight
 from widemargin.models.trees.decision import (
     Averaging,
     AveragingClassifier,
@@ -200,8 +200,7 @@ def _check_room(first: Trees, count: int) -> None:
 
 
 def _check_same_centres(parts: list[Trees]) -> None:
-    first, last = parts[0].centres or (), parts[-1].centres or ()
-    if len(first) != len(last) or not all(map(np.array_equal, first, last)):
+    if not are_same(parts[0].centres, parts[-1].centres):
         raise InputError(
             "With split='linear', warm_start needs the same rows, weights and split as the last "
             "fit. Use warm_start=False."

@@ -115,7 +115,10 @@ class _GradientBoosting(TreeModel, FitsFolds):
         models, boosters, grower = [], [], None
         with self._monitored() as monitor, np.errstate(**_QUIET):
             for role, seed in zip(roles, self._seeds(len(roles)), strict=True):
-                model, fold = copy.copy(blank), Fold(*(rows.weights * role), seed)
+                model, fold = (
+                    copy.copy(blank),
+                    Fold(rows.weights * role[0], rows.weights * role[1], seed),
+                )
                 loss, outputs, _ = model._pose(rows)
                 if grower is None or grower.is_supervised:
                     encoded = blank._encoded(rows, fold.training, seed)

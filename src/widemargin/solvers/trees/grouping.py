@@ -24,12 +24,12 @@ GROUPS = np.dtype(
 
 
 class Histogram(NamedTuple):
-    """`count` bins of `stride` numbers, from `bins[first]`. `whole` is their sum."""
+    """`size` bins of `stride` numbers, from `bins[first]`. `whole` is their sum."""
 
     bins: np.ndarray
     first: int | np.integer
-    count: int
-    stride: int
+    size: int
+    stride: int | np.integer
     whole: np.ndarray
 
 

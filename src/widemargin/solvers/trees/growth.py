@@ -94,7 +94,7 @@ def chance_of(counters: np.record, span: np.record, column: int) -> float:
     bits = counters.random + np.uint64(span.start + (span.depth << 32) + (column << 40))
     for _ in range(3):
         bits = (bits ^ bits >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.int64(bits >> np.uint64(32)) / 2.0**32  # type: ignore[return-value]
+    return np.int64(bits >> np.uint64(32)) / 2.0**32
 
 
 @borrowing

@@ -2,7 +2,7 @@
 
 The tree is fitted to all classes' gradients, with one curvature for each row. Many classes are
 first mixed at random into a few targets (Iosipoi and Vakhrushev, 2022). Each leaf then takes a
-Newton step for each of the classes that gain most there, so a model does not grow with the classes.
+Newton step for each of the classes that gain most there, which keeps the model small.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from widemargin.solvers.trees.boosting import Booster, Sample
 from widemargin.solvers.trees.ensemble import Trees
 
 MOST_TARGETS = 8
-_MOST_TERMS = 8
+_TERMS, _CLASSES_PER_TERM = 8, 16  # of a leaf, which gets the more that these give
 _LEAST_SHARE, _LEAST_CURVATURE = 1e-100, 1e-12
 
 
@@ -48,7 +48,8 @@ class VectorBooster(Booster):
         pulls, bends = np.zeros((2, (len(is_leaf) + 1) // 2, n_classes))
         _sum_slopes(shares, y, weights, rows[0][: rows[1]], leaves, pulls, bends)
         values = pulls / (bends + (self._schedule.l2 + 1e-300))
-        indices = np.argsort(-values * pulls, kind="stable")[:, :_MOST_TERMS].astype(np.int32)
+        terms = max(_TERMS, n_classes // _CLASSES_PER_TERM)
+        indices = np.argsort(-values * pulls, kind="stable")[:, :terms].astype(np.int32)
         amounts = values[np.arange(len(values))[:, None], indices]
         amounts *= self._schedule.rate * self._loss.damping
         amounts.clip(-self._loss.longest_step, self._loss.longest_step, out=amounts)

@@ -26,6 +26,7 @@ _STEP = np.dtype([("threshold", "f8"), ("left", "i4"), ("feature", "i4")])
 _TERMS = -1  # the `left` of a leaf of several terms
 _LEVELS = 4  # between looks at which rows have arrived
 _BLOCK_ROWS = 512
+_ROW_TREES = 16
 _BLOCK_CELLS = 1 << 18
 _TASK_WALKS = 1 << 17  # rows times trees
 _NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int64)
@@ -171,6 +172,9 @@ def _walk(
     leaves: np.ndarray,
     block: _Block,
 ) -> None:
+    if len(X) == len(scores) == 1:
+        _walk_row(layout, X, first, last, scores, block.nodes)
+        return
     for start in range(0, len(X), _BLOCK_ROWS):
         for tree in range(first, last):
             root, count = item(layout.roots, tree), min(len(X) - start, _BLOCK_ROWS)
@@ -192,25 +196,53 @@ def _descend(
     layout: _Map, root: int, X: np.ndarray, block: _Block, count: int, is_mixed: bool
 ) -> None:
     """One level. `is_mixed` is a constant, so that the usual loop keeps to its registers."""
-    steps = layout.steps[root:]
     for at in range(count):
-        node, base = block.nodes[at], block.rows[at] * X.shape[1]
-        step = steps[node]
-        prefetch(steps, step.left)
-        if is_mixed and step.feature < 0:
-            value = 0.0
-            for term in range(layout.term_starts[root + node], layout.term_starts[root + node + 1]):
-                x = item(X, base + item(layout.indices, term)) - item(layout.centres, term)
-                value += item(layout.amounts, term) * x if x == x else 0.0
-        else:
-            value = item(X, base + (np.uint32(step.feature) >> 1))
-        right = (value > step.threshold) | ((value != value) & step.feature & 1)
-        if is_mixed:
-            is_rank = np.uint64((step.feature >> 1) - layout.first_rank) < np.uint64(layout.n_ranks)
-            bits, rank = step.threshold if is_rank else 0.0, value if is_rank & (value > 0) else 0.0
-            is_listed = np.int64(bits) >> (np.int64(rank) & 63)
-            right = (is_listed ^ step.feature) & 1 if is_rank else right
-        block.nodes[at] = max(np.int64(node), step.left + right)
+        base = block.rows[at] * X.shape[1]
+        block.nodes[at] = _next_node(layout, root, block.nodes[at], X, base, is_mixed)
+
+
+@borrowing
+@jit(inline=True)
+def _next_node(layout: _Map, root: int, node: int, X: np.ndarray, base: int, is_mixed: bool) -> int:
+    steps = layout.steps[np.uint64(root) :]
+    step = steps[node]
+    prefetch(steps, step.left)
+    if is_mixed and step.feature < 0:
+        value = 0.0
+        for term in range(layout.term_starts[root + node], layout.term_starts[root + node + 1]):
+            x = item(X, base + item(layout.indices, term)) - item(layout.centres, term)
+            value += item(layout.amounts, term) * x if x == x else 0.0
+    else:
+        value = item(X, base + (np.uint32(step.feature) >> 1))
+    right = (value > step.threshold) | ((value != value) & step.feature & 1)
+    if is_mixed and layout.n_ranks:
+        is_rank = np.uint64((step.feature >> 1) - layout.first_rank) < np.uint64(layout.n_ranks)
+        bits, rank = step.threshold if is_rank else 0.0, value if is_rank & (value > 0) else 0.0
+        is_listed = np.int64(bits) >> (np.int64(rank) & 63)
+        right = (is_listed ^ step.feature) & 1 if is_rank else right
+    return max(np.int64(node), step.left + right)
+
+
+@borrowing
+@jit(inline=True)
+def _walk_row(
+    layout: _Map, X: np.ndarray, first: int, last: int, scores: np.ndarray, nodes: np.ndarray
+) -> None:
+    """One row goes down several trees together."""
+    for start in range(first, last, _ROW_TREES):
+        count, moved = min(last - start, _ROW_TREES), True
+        for at in range(count):
+            nodes[at] = 0
+        while moved:
+            moved = False
+            for at in range(count):
+                node = _next_node(
+                    layout, item(layout.roots, start + at), nodes[at], X, np.int64(0), True
+                )
+                moved |= node != nodes[at]
+                nodes[at] = node
+        for at in range(count):
+            _add_leaf(layout, item(layout.roots, start + at) + nodes[at], scores, np.uint32(0))
 
 
 @borrowing
