@@ -104,6 +104,7 @@ TABLE = {
     "forest": Entry(wm.RandomForestClassifier(**FEW), BOOTSTRAP),
     "forest-regressor": Entry(wm.RandomForestRegressor(**FEW), BOOTSTRAP),
     "boosting": Entry(wm.GradientBoostingClassifier(**FEW)),
+    "boosting-vector": Entry(wm.GradientBoostingClassifier(vector_leaves=True, **FEW)),
     "boosting-regressor": Entry(wm.GradientBoostingRegressor(**FEW)),
     "boosting-huber": Entry(wm.GradientBoostingRegressor(loss="huber", **FEW)),
     "adaboost": Entry(

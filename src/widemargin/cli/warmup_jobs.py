@@ -88,6 +88,7 @@ def _fit_trees() -> None:
     forest, boosting = widemargin.RandomForestClassifier, widemargin.GradientBoostingClassifier
     for kind in (forest, boosting, widemargin.AdaBoostClassifier):
         kind(n_estimators=2).fit(X, X[:, 0] > X[:, 1]).predict(X)
+    boosting(n_estimators=2, subsample=0.5, vector_leaves=True).fit(X, np.arange(60) % 3)
 
 
 def _search() -> None:

@@ -12,7 +12,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import widemargin as wm
 from tests.models.trees import naive
-from widemargin.solvers.trees import bins
+from widemargin.solvers.trees import bins, by_panel, grower
 
 X, SIGNAL = naive.categories()
 QUERIES = naive.categories(seed=1)[0]
@@ -103,6 +103,37 @@ def test_what_is_no_known_level_is_missing(model):
         assert_array_equal(scores(model, rows), expected)
     assert model.feature_importances_.shape == (X.shape[1],)
     assert model.feature_importances_[[0, 3]].all()
+
+
+@each_model
+def test_one_row_and_threads_change_nothing(model, monkeypatch):
+    expected = scores(fitted(clone(model).set_params(n_jobs=1)), QUERIES[:20])
+    monkeypatch.setattr(by_panel, "_PANEL_SLOTS", 16)
+    monkeypatch.setattr(by_panel, "_PANEL_ENTRIES", 1)
+    monkeypatch.setattr(grower, "_SHARED_WORK", 1)
+    model = fitted(clone(model).set_params(n_jobs=3))
+    assert_array_equal([scores(model, row[None])[0] for row in QUERIES[:20]], expected)
+
+
+@each_model
+def test_columns_without_levels_and_a_huge_width(model, tmp_path):
+    empty = fitted(model, np.where(np.arange(4) == 1, X, np.nan))
+    wm.save(empty, tmp_path / "model.wm")
+    assert_array_equal(scores(wm.load(tmp_path / "model.wm"), X), scores(empty, X))
+    wide = sp.csr_array(X)
+    wide = sp.csr_array(
+        (wide.data, wide.indices.astype(np.int64), wide.indptr), (len(X), 5 * 10**9)
+    )
+    assert np.isfinite(scores(fitted(model, wide), wide)).all()
+
+
+def test_the_common_levels_of_many_are_parted_freely():
+    """These levels all have the same mean, so only a set can tell their slopes."""
+    levels = np.r_[np.arange(40).repeat(40), np.arange(40, 500)]
+    x, slopes = np.resize([-1.0, 1.0], len(levels)), np.random.default_rng(0).choice([-1, 1], 500)
+    X, y = np.column_stack([levels, x]), (slopes[levels] + 1) * x
+    tree = wm.DecisionTreeRegressor(categorical_features=[0], max_depth=2, random_state=0)
+    assert tree.fit(X, y).score(X[:1600], y[:1600]) > 0.9
 
 
 def test_rows_are_predicted_in_the_leaves_that_they_were_given():

@@ -87,6 +87,7 @@ def test_a_malformed_tree_is_refused(key, change, words, tmp_path, monkeypatch):
         ("category_sizes", put(0, 1), "do not add up"),
         ("category_levels", put(0, 5), "out of order"),
         ("category_levels", put(-1, 2**31), "out of range"),
+        ("category_ranks", put(0, 53), "out of range"),
         ("category_sources", put(0, 3), "out of range"),
         ("category_sources", put(0, 0), "shape"),
         ("category_means", lambda array: array[1:], "shape"),

@@ -124,8 +124,8 @@ class TreeModel(MatrixEstimator):
         """With the columns that stand for categories, learnt by these `weights` of the rows."""
         features = chosen_columns(self.categorical_features, rows.n_features, feature_names(self))
         if len(features):
-            found = find_categories(rows.X, features)
-            X, found = training_rows(rows.X, found, self.max_bins, rows.y, weights, seed)
+            found = find_categories(rows.X, features, self.max_bins)
+            X, found = training_rows(rows.X, found, rows.y, weights, seed)
             rows = rows._replace(X=X, categories=found)
         if earlier and not are_same(earlier[0].categories, rows.categories):
             raise InputError(

@@ -111,7 +111,7 @@ class _GradientBoosting(TreeModel, FitsFolds):
         rows, roles = rows.part(used) if len(used) < len(rows.y) else rows, roles[..., used]
         if not roles[:, 0].any(axis=1).all():
             raise InputError("A fold has no rows with weight to learn from.")
-        require_class_tables(len(used), rows.width * len(roles), 4)
+        require_class_tables(len(used), rows.width, 4 * len(roles))
         models, boosters, grower = [], [], None
         with self._monitored() as monitor, np.errstate(**_QUIET):
             for role, seed in zip(roles, self._seeds(len(roles)), strict=True):

@@ -50,7 +50,7 @@ OobScore = Annotated[
     bool | Callable[..., float],
     "Score each row by the trees that did not draw it: as `score` does, or by `f(y, predictions)`.",
 ]
-Rounds = Annotated[NEstimators, "Rounds. Each adds a tree, or for over two classes one for each."]
+Rounds = Annotated[NEstimators, "Rounds. Each adds a tree, or one for each of many classes."]
 LearningRate = Annotated[float, Bounds(at_least=0), "The factor of each tree's values."]
 Subsample = Annotated[float, Bounds(above=0, at_most=1), "The share of rows that a round draws."]
 L2Regularization = Annotated[float, Bounds(at_least=0), "Added to each leaf's curvature."]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.protocol.state import SavedState
-from widemargin.solvers.trees.categories import FEW_LEVELS, LEVEL_BOUND, Categories
+from widemargin.solvers.trees.categories import LEVEL_BOUND, MOST_RANKS, Categories
 from widemargin.solvers.trees.ensemble import NODE, Centres, Trees
 
 _MOST_OUTPUTS = 1 << 20
@@ -39,6 +39,7 @@ def export_trees(trees: Trees) -> dict[str, Any]:
             "category_features": categories.features,
             "category_sizes": np.diff(categories.starts),
             "category_levels": categories.keys % LEVEL_BOUND,
+            "category_ranks": categories.ranks,
             "category_sources": categories.sources,
             "category_known": is_known,
             "category_means": categories.means[is_known],
@@ -77,7 +78,7 @@ def import_trees(state: SavedState, n_features: int) -> Trees:
     if categories:
         state.require(centres is None, "a tree has both categories and linear splits")
         bits = nodes["threshold"][categories.are_ranks(nodes["feature"])]
-        are_sets = (bits >= 0) & (bits < 2 << FEW_LEVELS) & (bits % 2 == 0)
+        are_sets = (bits >= 0) & (bits < 2 << MOST_RANKS) & (bits % 2 == 0)
         state.require(are_sets.all(), "a split's set of levels is out of range")
     return Trees(width, sizes, nodes, indices, amounts, centres, categories)
 
@@ -127,11 +128,12 @@ def _read_categories(state: SavedState, n_features: int) -> Categories:
     keys = levels + LEVEL_BOUND * np.arange(len(sizes)).repeat(sizes)
     in_order = (np.diff(features) > 0).all() and (np.diff(keys) > 0).all()
     state.require(in_order, "the categories or their levels are out of order")
+    ranks = _within(state, "category_ranks", len(keys), MOST_RANKS + 1).astype(np.int64)
     sources = _within(state, "category_sources", None, len(features)).astype(np.int64)
     is_known = _within(state, "category_known", int(sizes[sources].sum()), 2).astype(bool)
     means = np.full(len(is_known), np.nan)
     means[is_known] = state.array("category_means", (int(is_known.sum()),), _NUMBERS)
-    return Categories(n_features, features, keys, sources, means)
+    return Categories(n_features, features, keys, ranks, sources, means)
 
 
 def _within(

@@ -3,10 +3,12 @@
 Each gets a column of ranks, from 1 up, with NaN for a missing or unknown level. A split on it lists
 the ranks that part from the missing values, as the bits of its threshold.
 
-So free a choice among many levels would fit noise. Those get the levels' mean targets instead,
-shrunk towards the mean of all (Micci-Barreca, 2001). A training row's come from other rows only.
+So free a choice among many rare levels would fit noise. Of many, only the common ones have a rank,
+and all get their mean targets, shrunk towards the mean of all (Micci-Barreca, 2001). A training
+row's means come from other rows only.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,9 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees.bins import offsets, stored_columns
 
-FEW_LEVELS = 32
+MOST_RANKS = 52  # the bits of a float
 LEVEL_BOUND = 1 << 31
+_FEW_LEVELS, _COMMON_ROWS = 32, 30
 _FOLDS = 5
 _PRIOR_ROWS = 5.0
 _MOST_STATISTICS = 8  # of one column. More targets than this are mixed at random.
@@ -28,6 +31,7 @@ class Categories(NamedTuple):
 
     Attributes:
         keys: Sorted, for each level: its column's place in `features` times LEVEL_BOUND, plus it.
+        ranks: For each level, or 0 if it has none.
         sources: For each statistic, its column's place in `features`.
         means: For each statistic in turn, a value for each of the column's levels, or NaN.
     """
@@ -35,6 +39,7 @@ class Categories(NamedTuple):
     n_features: int
     features: np.ndarray
     keys: np.ndarray
+    ranks: np.ndarray
     sources: np.ndarray
     means: np.ndarray
 
@@ -68,32 +73,39 @@ class Categories(NamedTuple):
         """The levels that a split on an extra column parts from the missing values."""
         number = column - self.first_statistic
         source = column - self.n_features if number < 0 else self.sources[number]
-        levels = self.keys[slice(*self.starts[source : source + 2])] % LEVEL_BOUND
+        own = slice(*self.starts[source : source + 2])
+        levels = self.keys[own] % LEVEL_BOUND
         if number < 0:
-            return levels[[bool(int(threshold) >> rank & 2) for rank in range(len(levels))]]
+            return levels[int(threshold) >> self.ranks[own] & 1 > 0]
         means = self.means[slice(*self.mean_starts[number : number + 2])]
         return levels[means > threshold if missing_left else means <= threshold]
 
-    def ranks(self, X: Matrix) -> np.ndarray:
+    def places(self, X: Matrix) -> np.ndarray:
+        """Each cell's place among the keys, or -1."""
         cells = _cells(X, self.features)
         is_level = (cells >= 0) & (cells < LEVEL_BOUND) & (cells == np.floor(cells))
         keys = _keys(np.where(is_level, cells, 0))
         places = np.searchsorted(self.keys, keys)
-        is_level &= np.append(self.keys, -1)[places] == keys
-        return np.where(is_level, places - self.starts[:-1] + 1, np.nan)
+        return np.where(is_level & (np.append(self.keys, -1)[places] == keys), places, -1)
+
+    def ranks_at(self, places: np.ndarray) -> np.ndarray:
+        ranks = np.append(self.ranks, 0)[places]
+        return np.where(ranks > 0, ranks, np.nan)
 
     def encoded(self, X: Matrix) -> Matrix:
         """Rows to predict. Those from `training_rows` are encoded already."""
         if X.shape[1] > self.n_features:
             return X
-        ranks = self.ranks(X)
-        if not len(self.sources):
-            return _beside(X, ranks)
-        places = np.nan_to_num(ranks[:, self.sources] - 1 + self.mean_starts[:-1], nan=-1)
-        return _beside(X, np.hstack([ranks, np.append(self.means, np.nan)[places.astype(int)]]))
+        places = self.places(X)
+        extra = self.ranks_at(places)
+        if len(self.sources):
+            own, shifts = places[:, self.sources], self.mean_starts[:-1] - self.starts[self.sources]
+            means = np.append(self.means, np.nan)[np.where(own < 0, -1, own + shifts)]
+            extra = np.hstack([extra, means])
+        return _beside(X, extra)
 
 
-def find_categories(X: Matrix, features: np.ndarray) -> Categories:
+def find_categories(X: Matrix, features: np.ndarray, max_bins: int) -> Categories:
     """The levels of these sorted columns, with no statistics yet."""
     cells = _cells(X, features)
     is_level = cells >= 0
@@ -104,35 +116,44 @@ def find_categories(X: Matrix, features: np.ndarray) -> Categories:
             f"Column {features[place]} is in categorical_features, but holds {cells[row, place]:g}."
             " Number its levels from 0, with NaN for a missing one."
         )
-    keys = np.unique(_keys(np.where(is_level, cells, 0))[is_level])
-    return Categories(X.shape[1], features, keys, np.empty(0, np.int64), np.empty(0))
+    keys, counts = np.unique(_keys(np.where(is_level, cells, 0))[is_level], return_counts=True)
+    ranks = np.zeros(len(keys), np.int64)
+    found = Categories(X.shape[1], features, keys, ranks, np.empty(0, np.int64), np.empty(0))
+    for start, end in itertools.pairwise(found.starts):
+        ranked = np.arange(start, end)
+        if end - start > min(_FEW_LEVELS, max_bins):
+            ranked = ranked[np.argsort(-counts[ranked], kind="stable")][: min(MOST_RANKS, max_bins)]
+            ranked = ranked[counts[ranked] >= _COMMON_ROWS]
+        ranks[ranked] = 1 + np.arange(len(ranked))
+    return found
 
 
 def training_rows(
     X: Matrix,
     categories: Categories,
-    max_bins: int,
     y: np.ndarray,
     weights: np.ndarray,
     seed: int,
 ) -> tuple[Matrix, Categories]:
-    """The encoded rows, in which the columns that must not be split are zero, and the statistics.
+    """The encoded rows, with zeros where the levels were, and the categories with statistics.
 
     `y` is class numbers, or of shape (rows, targets). Only that of rows with weight has any effect.
     """
-    ranks, counts = categories.ranks(X), np.diff(categories.starts)
-    many = np.flatnonzero(counts > min(FEW_LEVELS, max_bins))
-    extra, tables = [ranks], [np.empty(0)]
+    places, starts = categories.places(X), categories.starts
+    counts = np.diff(starts)
+    many = np.union1d(
+        np.flatnonzero(counts > _FEW_LEVELS), categories.keys[categories.ranks == 0] // LEVEL_BOUND
+    )
+    extra, tables = [categories.ranks_at(places)], []
     if len(many):
         random = np.random.default_rng(seed)
         targets, folds = _few_targets(y, random), random.permutation(len(y)) % _FOLDS
         for place in many:
-            own = np.nan_to_num(ranks[:, place]).astype(np.int64)
+            own = np.maximum(places[:, place] - starts[place] + 1, 0)
             for target in targets.T:
                 means = _level_means(own, counts[place], folds, target, weights)
                 extra.append(means[np.where(weights > 0, folds, _FOLDS), own][:, None])
                 tables.append(means[_FOLDS, 1:])
-        ranks[:, many] = 0
         sources = many.repeat(targets.shape[1])
         categories = categories._replace(sources=sources, means=np.concatenate(tables))
     rows = _beside(X, np.hstack(extra))
@@ -152,10 +173,10 @@ def _few_targets(y: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _level_means(
-    ranks: np.ndarray, count: int, folds: np.ndarray, target: np.ndarray, weights: np.ndarray
+    levels: np.ndarray, count: int, folds: np.ndarray, target: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    """By rank, less the mean of all: a line without each fold's rows, and a last one with all."""
-    cells, shape = folds * (count + 1) + ranks, (_FOLDS + 1, count + 1)
+    """By level, from 1, less the mean of all: a line without each fold, and one with all rows."""
+    cells, shape = folds * (count + 1) + levels, (_FOLDS + 1, count + 1)
     amounts = weights * (target - np.average(target, weights=weights))
     sums, held = (np.bincount(cells, a, np.prod(shape)).reshape(shape) for a in (amounts, weights))
     sums, held = sums.sum(axis=0) - sums, held.sum(axis=0) - held

@@ -203,7 +203,9 @@ def _descend(
 
 @borrowing
 @jit(inline=True)
-def _next_node(layout: _Map, root: int, node: int, X: np.ndarray, base: int, is_mixed: bool) -> int:
+def _next_node(
+    layout: _Map, root: int, node: int, X: np.ndarray, base: int | np.integer, is_mixed: bool
+) -> int:
     steps = layout.steps[np.uint64(root) :]
     step = steps[node]
     prefetch(steps, step.left)
@@ -220,7 +222,7 @@ def _next_node(layout: _Map, root: int, node: int, X: np.ndarray, base: int, is_
         bits, rank = step.threshold if is_rank else 0.0, value if is_rank & (value > 0) else 0.0
         is_listed = np.int64(bits) >> (np.int64(rank) & 63)
         right = (is_listed ^ step.feature) & 1 if is_rank else right
-    return max(np.int64(node), step.left + right)
+    return max(np.int64(node), step.left + right)  # type: ignore[return-value]
 
 
 @borrowing
@@ -274,7 +276,7 @@ def _settle(
 
 @borrowing
 @jit(inline=True)
-def _add_leaf(layout: _Map, leaf: int, scores: np.ndarray, row: int) -> None:
+def _add_leaf(layout: _Map, leaf: int, scores: np.ndarray, row: int | np.integer) -> None:
     step, own = layout.steps[np.uint64(leaf)], np.uint64(row)
     if step.left != _TERMS:
         scores[own, np.uint64(_TERMS - 1 - step.left)] += step.threshold

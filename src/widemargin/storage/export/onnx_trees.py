@@ -42,13 +42,14 @@ def _encoded(X: Value, categories: Categories) -> Value:
         is_beyond = keys.take(places + (2**step - 1), axis=0) < wanted
         places = places + is_beyond.cast(np.int64) * 2**step
     is_known = keys.take(places, axis=0).op("Equal", wanted)
-    ranks = (places + (1 - starts[:-1])) * is_known.cast(np.int64)
+    places = is_known.where(places, -1)
+    ranks = graph.constant(np.append(categories.ranks, 0.0)).take(places, axis=0)
     if not len(categories.sources):
-        return graph.join([X, ranks.cast()])
-    firsts = categories.mean_starts[:-1]
-    means = graph.constant(np.insert(categories.means, firsts, np.nan))
-    places = ranks.take(categories.sources) + (firsts + np.arange(len(firsts)))
-    return graph.join([X, ranks.cast(), means.take(places, axis=0)])
+        return graph.join([X, ranks])
+    own = places.take(categories.sources)
+    places = (own < 0).where(-1, own + (categories.mean_starts[:-1] - starts[categories.sources]))
+    means = graph.constant(np.append(categories.means, np.nan))
+    return graph.join([X, ranks, means.take(places, axis=0)])
 
 
 def _leaves(X: Value, trees: Trees) -> Value:
