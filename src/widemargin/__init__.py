@@ -21,6 +21,8 @@ _HOMES = {
     "Ridge": "models.linear.ridge",
     "RidgeClassifier": "models.linear.ridge",
     "GridSearchCV": "search.grid",
+    "BlendClassifier": "search.blend",
+    "BlendRegressor": "search.blend",
     "AutoClassifier": "auto.estimators",
     "AutoRegressor": "auto.estimators",
     "SGDClassifier": "models.sgd",
@@ -29,6 +31,8 @@ _HOMES = {
     "KernelRidgeClassifier": "models.gram.ridge",
     "KernelRidgeCV": "models.gram.ridge_cv",
     "KernelRidgeClassifierCV": "models.gram.ridge_cv",
+    "MetricKernelClassifier": "models.gram.metric",
+    "MetricKernelRegressor": "models.gram.metric",
     "KernelNeighborsClassifier": "models.gram.neighbors",
     "KernelNeighborsRegressor": "models.gram.neighbors",
     "KernelPCA": "models.gram.pca",
@@ -66,6 +70,8 @@ if TYPE_CHECKING:
     from widemargin.decision.classifier import CostSensitiveClassifier as CostSensitiveClassifier
     from widemargin.decision.scoring import cost_scorer as cost_scorer
     from widemargin.models.bayes.classifier import BayesClassifier as BayesClassifier
+    from widemargin.models.gram.metric import MetricKernelClassifier as MetricKernelClassifier
+    from widemargin.models.gram.metric import MetricKernelRegressor as MetricKernelRegressor
     from widemargin.models.gram.neighbors import (
         KernelNeighborsClassifier as KernelNeighborsClassifier,
     )
@@ -106,6 +112,8 @@ if TYPE_CHECKING:
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError
+    from widemargin.search.blend import BlendClassifier as BlendClassifier
+    from widemargin.search.blend import BlendRegressor as BlendRegressor
     from widemargin.search.grid import GridSearchCV as GridSearchCV
     from widemargin.storage.export.formats import export as export
     from widemargin.storage.model_file import load as load

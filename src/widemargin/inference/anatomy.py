@@ -1,6 +1,8 @@
 """What any fitted model is made of: its steps, the columns that it takes, and its scores."""
 
 import copy
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -8,7 +10,9 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import get_tags
 
 from widemargin.decision.classifier import CostSensitiveClassifier
+from widemargin.decision.rule import frequencies_of
 from widemargin.decision.threshold import ThresholdClassifier
+from widemargin.inference.targets import MultiTarget
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import FileInput
 from widemargin.protocol.abilities import (
@@ -25,6 +29,7 @@ from widemargin.readers.dataset import Expected
 from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import Table
 from widemargin.runtime.types import Matrix
+from widemargin.search.blend import Blend
 
 
 def steps_of(model: BaseEstimator) -> list[BaseEstimator]:
@@ -45,6 +50,25 @@ def parts_of(model: BaseEstimator) -> list[BaseEstimator]:
     return [] if model is None or isinstance(model, str) else [model]
 
 
+def by_target(model: BaseEstimator) -> dict[str | None, BaseEstimator]:
+    """The model of each of several targets, or else the model itself under None."""
+    inner = refitted(model)
+    return {**inner.by_target} if isinstance(inner, MultiTarget) else {None: model}  # type: ignore[dict-item]
+
+
+def first_step(model: BaseEstimator) -> BaseEstimator:
+    """What reads the input. The members of a blend all read the same."""
+    first = steps_of(model)[0]
+    return first_step(first.estimators_[0]) if isinstance(first, Blend) else first
+
+
+def all_parts(model: BaseEstimator) -> list[BaseEstimator]:
+    """`parts_of`, and those of a blend's members too."""
+    parts = parts_of(model)
+    members = [each for part in parts if isinstance(part, Blend) for each in part.estimators_]
+    return parts + [part for member in members for part in all_parts(member)]
+
+
 def _is_wrapper(model: BaseEstimator) -> bool:
     return hasattr(model, "estimator_") and not hasattr(model, "estimators_")
 
@@ -60,8 +84,18 @@ def threshold_rule_of(model: BaseEstimator) -> ThresholdClassifier | None:
     return next((p for p in parts_of(model) if isinstance(p, ThresholdClassifier)), None)
 
 
+def positive_of(model: BaseEstimator) -> int:
+    """The place of the class, of two, that a threshold is for: the model's own, or the rarer."""
+    if (own := threshold_rule_of(model)) is not None:
+        return 1 - own.usual
+    shares = frequencies_of(steps_of(model)[-1])
+    return int(shares is None or shares[0] >= shares[1] - 1e-9)
+
+
 def expected_columns(model: BaseEstimator) -> Expected:
-    steps = steps_of(model)
+    if len(models := by_target(model)) > 1:
+        return _expected_by_all([expected_columns(each) for each in models.values()])
+    steps = [first_step(model), *steps_of(model)]
     is_kernel = get_tags(steps[0]).input_tags.pairwise
     if isinstance(steps[0], Imported):
         least, base = steps[0].min_features_, steps[0].index_base_
@@ -80,6 +114,18 @@ def expected_columns(model: BaseEstimator) -> Expected:
     )
 
 
+def _expected_by_all(each: list[Expected]) -> Expected:
+    """The models of several targets may have set different columns aside."""
+    schemas = [own.schema for own in each if own.schema is not None]
+    if not schemas:
+        return each[0]
+    joined: dict[str, Any] = {
+        field: {name: item for own in schemas for name, item in vars(own)[field].items()}
+        for field in ("kinds", "notations", "levels")
+    }
+    return replace(each[0], schema=replace(schemas[0], target=None, **joined), classes=())
+
+
 def _takes_images(step: BaseEstimator) -> bool:
     if isinstance(step, FeatureUnion):
         firsts = [first for _, part in step.transformer_list for first in steps_of(part)[:1]]
@@ -91,7 +137,7 @@ def _takes_images(step: BaseEstimator) -> bool:
 
 def brightness_of(model: BaseEstimator) -> Brightness:
     """The scale on which the model reads images. The parts of a union have learned the same."""
-    first = steps_of(model)[0]
+    first = first_step(model)
     if isinstance(first, FeatureUnion):
         parts = [part for _, part in first.transformer_list if not isinstance(part, str)]
         return brightness_of(parts[0])
@@ -133,5 +179,5 @@ def transformed(steps: list[BaseEstimator], X: Table | Matrix) -> Table | Matrix
 
 
 def _conventions(model: BaseEstimator) -> FileInput:
-    first = steps_of(model)[0]
+    first = first_step(model)
     return first if isinstance(first, FileInput) else FileInput()

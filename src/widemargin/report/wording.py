@@ -46,15 +46,17 @@ def _threshold_text(description: Description) -> str:
     rule = f"{others[0]} when its {measure}"
     if len(others) > 1:
         rule = f"another class when its {measure} against {usual}"
-    return (
-        f"it answers {rule} is over {threshold:.3g}, as set on the held-out folds. Otherwise it "
-        f'would seldom answer anything but {usual}; for that, train with `metric="accuracy"`'
-    )
+    return f"it answers {rule} is over {threshold:.3g}"
 
 
 def solution_facts(description: Description) -> list[tuple[str, str]]:
     """The size of the solution and its certificate, where the model has them."""
     facts = []
+    if members := description["members"]:
+        shares = ", ".join(f"{each['weight']:.0%} {each['name']}" for each in members)
+        facts.append(("Members", shares))
+    if description["log_target"]:
+        facts.append(("Learns", "the target's logarithm, and predicts in the target's own unit"))
     if description["costs"] is not None:
         extra = description["actions"][len(description["classes"]) :]
         also = f"; it may also answer {', '.join(extra)}" if extra else ""
