@@ -19,7 +19,7 @@ from widemargin.kernels.standard import Linear
 from widemargin.models.rows import InMemory, Rows
 from widemargin.models.sharded.sampling import Sample
 from widemargin.models.svm.fits import fit_outputs, fit_pairs
-from widemargin.protocol.estimator import HasCost
+from widemargin.protocol.estimator import Estimator, HasCost
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
@@ -37,7 +37,7 @@ _FLOAT32_FROM = 1 << 22  # feature values; fewer cost next to nothing in float64
 _PREDICTION_ERROR = 1e-4  # relative to the targets
 
 
-def seed_of(model: KernelEstimator) -> int:
+def seed_of(model: Estimator) -> int:
     """None is a fixed seed."""
     try:
         return int(check_random_state(model.random_state or 0).randint(2**31 - 1))

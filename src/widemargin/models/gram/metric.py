@@ -53,13 +53,12 @@ class MetricKernelRegressor(RegressorMixin, MetricModel):
 
     def _task(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights) -> Task:
         X = check_features(self, X, reset=True)
-        y = column_or_1d(check_targets(y, X.shape[0]), warn=True)
-        weights = _around_one(check_sample_weight(sample_weight, len(y)))
-        y = np.where(weights > 0, y, 0)
-        self._centre = float(y @ (weights / weights.sum()))
-        misses = (y - self._centre) * np.sqrt(weights / weights.sum())
+        values = column_or_1d(check_targets(y, X.shape[0]), warn=True)
+        weights = _around_one(check_sample_weight(sample_weight, len(values)))
+        self._centre = float(values @ (weights / weights.sum()))
+        misses = (values - self._centre) * np.sqrt(weights / weights.sum())
         self._spread = float(np.hypot.reduce(np.abs(misses))) or 1.0
-        return Task(X, (y - self._centre) / self._spread, weights)
+        return Task(X, (values - self._centre) / self._spread, weights)
 
     def _import_state(self, state: SavedState) -> None:
         state.lengths["outputs"] = 1

@@ -1,5 +1,6 @@
 """What the two models with a learned metric share: fitting on folds, and sums over mapped rows."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Sequence
@@ -29,14 +30,16 @@ from widemargin.runtime.threads import parallel_map, single_threaded_blas
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.folds import FOLDS, deal_folds
 from widemargin.solvers.gram import ridge
-from widemargin.solvers.gram.metric import SHAPES, Metric, mean_metric
+from widemargin.solvers.gram.metric import KERNELS, KernelName, Metric, mean_metric
 from widemargin.solvers.gram.metric_search import (
     JUDGED_ROWS,
     SAMPLE_ROWS,
     Fit,
+    Fold,
     Search,
     Task,
     fit_sample,
+    updated_metric,
 )
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.landmarks import ridge as landmark_ridge
@@ -46,13 +49,11 @@ from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, St
 _MOST_EXACT = 20_000  # rows
 _LANDMARKS, _LANDMARK_WORK = (1000, 4000), 1e12  # rows times landmarks squared
 _FOLD_ROWS = 8000  # that `fit` gives a fold, whose model serves only to calibrate
-_TOL = 3e-3
+_TOL = 1e-2  # a closer solve predicts no better
 _MEMORY = 1 << 30  # bytes for each solve
 _FLOAT32_ERROR = 1e-3  # of a standardised score
 _SEARCH_SHARE = 0.5  # of `max_time`
 _UNPROVEN = Certificate(math.nan, math.nan, math.nan, "float32", False)
-
-Fold = tuple[np.ndarray, np.ndarray]
 
 
 @declared
@@ -87,7 +88,7 @@ class MetricModel(Certified, FitsFolds):
     feature_importances_: np.ndarray = saved(
         "importances", "Each column's share of the distance between rows.", shape=("features",)
     )
-    kernel_: Literal["exponential", "laplacian", "matern"] = saved("kernel", "The kernel's name.")
+    kernel_: KernelName = saved("kernel", "The kernel's name.")
     alpha_: float = saved("alpha", "The penalty.")
     n_rounds_: int = saved("rounds", "How often the metric was updated.")
     _rows: np.ndarray = saved("rows", shape=("rows", "columns"))  # mapped by the metric
@@ -96,6 +97,7 @@ class MetricModel(Certified, FitsFolds):
     _precision: str = saved("precision", read=SavedState.precision)
     _metric: Metric = fitted()
     _stop: Stop = fitted()
+    _proposal: Metric = fitted()  # of a fold's model, for that of all the rows
     _sums: dict[str, KernelSums] = cache()
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
@@ -168,35 +170,40 @@ class MetricModel(Certified, FitsFolds):
             (_shuffled(train, task, random), random.permutation(test[task.weights[test] > 0]))
             for train, test in folds
         ]
-        is_full, rough = self.metric == "full", "laplacian"
-        kernels = ["exponential" if is_full else rough, "matern"]
+        is_full = self.metric == "full"
+        both: list[KernelName] = ["exponential" if is_full else "laplacian", "matern"]
         search = Search(task, folds, is_full, self._threads, _share(monitor, _SEARCH_SHARE))
-        choice = search.best(
-            kernels if self.kernel == "auto" else [self.kernel], self.max_rounds, self.alpha
+        choice, metrics = search.best(
+            both if self.kernel == "auto" else [self.kernel], self.max_rounds, self.alpha
         )
-        monitors = monitor.split(len(folds))
+        self.kernel_, self.alpha_, self.n_rounds_ = (
+            choice.kernel,
+            float(choice.alpha),
+            choice.rounds,
+        )
+        models, monitors = [copy.copy(self) for _ in folds], monitor.split(len(folds))
 
-        def fitted(fold: int) -> Self:
-            model = object.__new__(type(self))
-            vars(model).update(vars(self))
-            model.kernel_, model.alpha_ = choice.kernel, float(choice.alpha)  # type: ignore[assignment]
-            model.n_rounds_ = choice.rounds
-            model._solve(task.take(folds[fold][0]), choice.metrics[fold], monitors[fold])
+        def finish(fold: int) -> None:
+            model, rows = models[fold], task.take(folds[fold][0])
+            fit = model._solve(rows, metrics[fold], monitors[fold])
             model._stop = Stop.TIME_LIMIT if search.was_stopped else model._stop
-            return model
+            model._proposal = fit.metric
+            if choice.rounds and len(fit.rows) > SAMPLE_ROWS:  # it knows more than the search did
+                sample = rows.take(slice(SAMPLE_ROWS))
+                model._proposal = updated_metric(fit, sample, choice.kernel, is_full)
 
-        models = parallel_map(fitted, range(len(folds)), self._threads)
+        parallel_map(finish, range(len(folds)), self._threads)
         self._calibrate(models, [task.take(test) for _, test in folds])
         return models
 
     def _join(self, models: Sequence[Self], task: Task, monitor: Monitor) -> None:
         first, random = models[0], np.random.default_rng(seed_of(self))
         self.kernel_, self.alpha_, self.n_rounds_ = first.kernel_, first.alpha_, first.n_rounds_
-        metric = mean_metric([each._metric for each in models], self.n_features_in_)
+        metric = mean_metric([each._proposal for each in models], self.n_features_in_)
         self._solve(task.take(_shuffled(np.arange(len(task.y)), task, random)), metric, monitor)
         self._inherit(models)
 
-    def _solve(self, task: Task, metric: Metric, monitor: Monitor) -> None:
+    def _solve(self, task: Task, metric: Metric, monitor: Monitor) -> Fit:
         """On rows in random order. If the time is too short for them all, on a sample."""
         require_class_tables(len(task.y), task.classes, 3)
         fit, self.certificate_, self._stop = None, _UNPROVEN, Stop.TIME_LIMIT
@@ -207,7 +214,7 @@ class MetricModel(Certified, FitsFolds):
             if not (found.stop is Stop.TIME_LIMIT and found.certificate.has_large_gap):
                 fit = Fit(metric, rows, np.ascontiguousarray(found.coef.T), found.intercept)
         if fit is None:
-            sample = task.take(np.arange(min(len(task.y), SAMPLE_ROWS)))
+            sample = task.take(slice(SAMPLE_ROWS))
             fit, self.certificate_ = (
                 fit_sample(sample, self.kernel_, metric, self.alpha_),
                 _UNPROVEN,
@@ -217,16 +224,21 @@ class MetricModel(Certified, FitsFolds):
         is_rough = fit.rows.dtype == np.float32 and error < _FLOAT32_ERROR
         self._precision, self._sums = "float32" if is_rough else "float64", {}
         self._coef = fit.coef.astype(self._precision)
-        self.feature_importances_ = self._importances(task.X[:SAMPLE_ROWS])
+        spreads = metric.spreads(task.X[:SAMPLE_ROWS])
+        self.feature_importances_ = np.zeros(self.n_features_in_)
+        self.feature_importances_[metric.columns] = spreads / (spreads.sum() or 1.0)
+        return fit
 
     def _ridge(self, rows: np.ndarray, task: Task, monitor: Monitor) -> tuple[np.ndarray, Solution]:
         """The rows that the model keeps, and their coefficients."""
-        kernel, targets, threads = SHAPES[self.kernel_].kernel, task.targets().T, self._threads
+        kernel, targets, threads = KERNELS[self.kernel_], task.targets().T, self._threads
         alphas, count = np.full(len(targets), self.alpha_), self.n_landmarks
         if count is None and len(rows) <= _MOST_EXACT:
-            gram = GramOperator(KernelMatrix(kernel, rows), task.weights, True, threads)
+            gram = GramOperator(KernelMatrix(kernel, rows), task.weights, False, threads)
             effort = ridge.Effort(_TOL, "float32", cache_budget(None, _MEMORY), monitor)
-            return rows, ridge.solve(gram, targets, alphas, effort)
+            mean = np.average(targets, 1, task.weights)
+            found = ridge.solve(gram, targets - mean[:, None], alphas, effort)
+            return rows, dataclasses.replace(found, intercept=mean)
         count = count or int(np.clip(math.sqrt(_LANDMARK_WORK / len(rows)), *_LANDMARKS))
         basis = Basis.of(kernel, rows, draw_landmarks(count, task.weights, seed_of(self)), threads)
         precisions = ["float32"] * basis.suits_float32(rows) + ["float64"]
@@ -237,19 +249,13 @@ class MetricModel(Certified, FitsFolds):
         coef = basis.coefficients(found.coef)
         return basis.landmarks, dataclasses.replace(found, coef=coef, certificate=proof)
 
-    def _importances(self, X: Matrix) -> np.ndarray:
-        unmixed = dataclasses.replace(self._metric, mix=np.empty((0, 0)))
-        shares = np.zeros(self.n_features_in_)
-        shares[unmixed.columns] = unmixed(X).std(axis=0)
-        return shares / (shares.sum() or 1.0)
-
     def _queries(self, X: ArrayLike) -> Matrix:
         check_is_fitted(self)
         return check_features(self, X, reset=False)
 
     def _scores(self, X: Matrix) -> np.ndarray:
         if not self._sums:
-            kernel = SHAPES[self.kernel_].kernel
+            kernel = KERNELS[self.kernel_]
             self._sums["host"] = KernelSums(kernel, self._rows, self._coef, self._precision)
         with single_threaded_blas():
             mapped = self._metric(X, self._precision)

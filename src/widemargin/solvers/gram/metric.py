@@ -7,7 +7,7 @@ feature machine (Radhakrishnan, Beaglehole, Pandit and Belkin, Science 2024).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,25 +23,20 @@ from widemargin.runtime.threads import checkpoint, spans
 from widemargin.runtime.types import Matrix
 
 _MOST_MIXED = 320  # columns; the lighter ones only get a weight
-_NEGLIGIBLE = 1e-4  # of the heaviest column's spread
-_SHRINKAGE = 0.3  # of a full metric, towards its diagonal
-_POWER = 0.8
-_SPACING_ROWS = 200
+_NEGLIGIBLE = 1e-4  # of the greatest effect of a column
+_FLAT = 1e-10  # an effect so small is rounding error
+_SHRINKAGE = 0.5  # of a full metric, towards its diagonal
+_POWER = 0.85  # of the slopes; below 1, so that one noisy round does not lose a column
+_SPACING_ROWS = _GRADIENT_ROWS = 256
 _TILE_VALUES = 1 << 18
+_UNMIXED = np.empty((0, 0))
 
 
-class Shape(NamedTuple):
-    """A kernel, SciPy's name for its distance, and a good mean distance between two rows."""
-
-    kernel: Kernel
-    distance: str
-    spacing: float
-
-
-SHAPES = {
-    "exponential": Shape(Exponential(), "euclidean", 1 / 3),
-    "laplacian": Shape(Laplacian(), "cityblock", 1 / 3),
-    "matern": Shape(Matern(), "euclidean", 1.5),
+KernelName = Literal["exponential", "laplacian", "matern"]
+KERNELS: dict[KernelName, Kernel] = {
+    "exponential": Exponential(),
+    "laplacian": Laplacian(),
+    "matern": Matern(),
 }
 
 
@@ -71,13 +66,17 @@ class Metric:
     def times(self, factor: float) -> "Metric":
         return replace(self, scales=factor * self.scales)
 
-    def spaced(self, X: Matrix, shape: Shape) -> "Metric":
-        """Scaled so that these rows, which are in random order, lie as the kernel likes them."""
-        distances = pdist(self(X[:_SPACING_ROWS]), shape.distance)
+    def spacing(self, X: Matrix, kernel: KernelName) -> float:
+        """The mean distance between rows that are in random order. No outlier counts for much."""
+        distance = "cityblock" if kernel == "laplacian" else "euclidean"
+        distances = pdist(self(X[:_SPACING_ROWS]), distance)
         if not distances.any():
-            return self
-        usual = np.median(distances[distances > 0])
-        return self.times(shape.spacing / distances.clip(max=10 * usual).mean())
+            return 1.0
+        return distances.clip(max=10 * np.median(distances[distances > 0])).mean()
+
+    def spreads(self, X: Matrix) -> np.ndarray:
+        """The standard deviation of each of `columns`, once scaled."""
+        return replace(self, mix=_UNMIXED)(X).std(axis=0)
 
     def diagonal(self, width: int) -> np.ndarray:
         """Of M, where the squared length of a mapped difference d is d'M d."""
@@ -106,54 +105,53 @@ def plain_metric(X: Matrix, targets: np.ndarray, most: int) -> Metric:
     rows = to_dense(X[:, columns]).astype(np.float64)
     centre = np.median(rows[:_SPACING_ROWS], axis=0)
     size = np.abs(rows - centre).max() or 1.0
-    return Metric(columns, centre, np.full(len(columns), 1 / size), np.empty((0, 0)))
+    return Metric(columns, centre, np.full(len(columns), 1 / size), _UNMIXED)
 
 
-def kernel_block(kernel: Kernel, A: np.ndarray, B: np.ndarray) -> np.ndarray:
-    evaluator, out = kernel.bind(B, B.dtype), np.empty((len(A), len(B)), B.dtype)
+def kernel_block(kernel: KernelName, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    evaluator, out = KERNELS[kernel].bind(B, B.dtype), np.empty((len(A), len(B)), B.dtype)
     tiles.fill_block(evaluator, evaluator.points(A), evaluator.points(B), out, 1)
     return out
 
 
 def gradients(
-    kernel: Kernel, rows: np.ndarray, coef: np.ndarray, outputs: np.ndarray
+    kernel: KernelName, places: np.ndarray, rows: np.ndarray, coef: np.ndarray, outputs: np.ndarray
 ) -> np.ndarray:
-    """At each row, the gradient of its own one of the `outputs` of k(x, rows) @ coef.
+    """At each of `places`, the gradient of its own one of the `outputs` of k(x, rows) @ coef.
 
-    Where a term has a point, and so no slope, it is left out.
+    A term that comes to a point there has no slope, and is left out.
     """
-    slopes, by_output = np.empty_like(rows), np.ascontiguousarray(coef.T, rows.dtype)
+    slopes, by_output = np.empty_like(places), np.ascontiguousarray(coef.T, rows.dtype)
     by_column = np.ascontiguousarray(rows.T)
-    for part in spans(len(rows), max(1, _TILE_VALUES // len(rows))):
-        checkpoint()
-        pulls = kernel_block(Exponential() if kernel == Matern() else kernel, rows[part], rows)
-        if kernel == Exponential():
+    for part in spans(len(places), _GRADIENT_ROWS):
+        pulls = kernel_block("exponential" if kernel == "matern" else kernel, places[part], rows)
+        if kernel == "exponential":
             distances = -np.log(pulls.clip(1e-30))
             pulls /= np.where(distances > 1e-5, distances, np.inf)
         pulls *= by_output[outputs[part]]
-        if kernel == Laplacian():
-            _signed_sums(rows[part], by_column, pulls, slopes[part])
+        if kernel == "laplacian":
+            _signed_sums(places[part], by_column, pulls, slopes[part])
         else:
-            slopes[part] = pulls @ rows - pulls.sum(axis=1, keepdims=True) * rows[part]
+            slopes[part] = pulls @ rows - pulls.sum(axis=1, keepdims=True) * places[part]
     return slopes
 
 
 def next_metric(
     metric: Metric, X: Matrix, slopes: np.ndarray, weights: np.ndarray, is_full: bool
 ) -> Metric:
-    """From the `slopes` of a model at these rows, along the axes that `metric` maps them to."""
-    slopes, count = slopes * np.sqrt(weights / weights.sum())[:, None], len(metric.mix)
+    """Up to a factor, from a model's `slopes` at these rows along the axes of `metric`."""
+    slopes, count = slopes * np.sqrt(weights)[:, None], len(metric.mix)
     slopes[:, :count] = slopes[:, :count] @ metric.mix
-    slopes *= metric.scales / metric.scales.max()
-    sizes = np.linalg.norm(slopes, axis=0)
-    spreads = sizes * replace(metric, scales=metric.scales * 0 + 1, mix=np.empty((0, 0)))(X).std(0)
-    if not spreads.max() > 0:
+    lengths = np.linalg.norm(slopes, axis=0)
+    effects = lengths * metric.spreads(X)
+    if not effects.max() > _FLAT:
         return metric
-    kept = np.argsort(-spreads, kind="stable")[: (spreads > _NEGLIGIBLE * spreads.max()).sum()]
+    kept = np.argsort(-effects, kind="stable")[: (effects > _NEGLIGIBLE * effects.max()).sum()]
     mixed = kept[: _MOST_MIXED * is_full]
-    units = slopes[:, mixed] / sizes[mixed]
-    mix = _power((1 - _SHRINKAGE) * units.T @ units + _SHRINKAGE * np.eye(len(mixed)), 0.5)
-    scales = (sizes[kept] / sizes.max()) ** (_POWER if is_full else 1) * metric.scales.max()
+    units = slopes[:, mixed] / lengths[mixed]
+    mix = _root((1 - _SHRINKAGE) * units.T @ units + _SHRINKAGE * np.eye(len(mixed)))
+    sizes = (lengths * metric.scales)[kept]
+    scales = (sizes / sizes.max()) ** _POWER * metric.scales.max()
     return Metric(metric.columns[kept], metric.centre[kept], scales, mix)
 
 
@@ -168,13 +166,13 @@ def mean_metric(metrics: Sequence[Metric], width: int) -> Metric:
     mixed = columns[: _MOST_MIXED * any(len(each.mix) for each in metrics)]
     block = np.mean([each.block(mixed, width) for each in metrics], axis=0)
     scales = np.sqrt(squares[columns])
-    mix = _power(block / scales[: len(mixed)] / scales[: len(mixed), None], 0.5)
+    mix = _root(block / scales[: len(mixed)] / scales[: len(mixed), None])
     return Metric(columns, centre[columns], scales, mix)
 
 
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+def _root(matrix: np.ndarray) -> np.ndarray:
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * values.clip(0) ** exponent) @ vectors.T
+    return (vectors * np.sqrt(values.clip(0))) @ vectors.T
 
 
 @jit(fastmath=("reassoc",))

@@ -1,23 +1,23 @@
 """Learning a metric in each fold, and choosing what the folds share by their held-out rows.
 
-Each fold works on a sample of its training rows, small enough for a Cholesky factor. Rounds go on
-while the pooled held-out loss does not rise much. From the best round, a compass search then moves
-the ridge and the kernel's width.
+Each fold works on a sample of its training rows, small enough for a Cholesky factor. The first
+folds are the judges, whose pooled held-out loss decides each step: a ridge for the plain metric,
+then rounds while the loss does not rise much, then the kernel's width and the ridge again. The
+other folds only repeat the rounds that were kept.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
-from widemargin.runtime.types import Matrix
+from widemargin.runtime.types import Index, Matrix
 from widemargin.solvers.gram.link import fit_link
 from widemargin.solvers.gram.metric import (
-    SHAPES,
+    KernelName,
     Metric,
     gradients,
     kernel_block,
@@ -25,15 +25,19 @@ from widemargin.solvers.gram.metric import (
     plain_metric,
 )
 from widemargin.solvers.numerics import lapack
-from widemargin.solvers.solution import SMALL_PROBLEM
 
 SAMPLE_ROWS = 1500
-JUDGED_ROWS = 4000  # held out, in all the folds together
+JUDGED_ROWS = 3000  # held out, in all the folds together
+_FLOAT64_ROWS = 250
 _MOST_COLUMNS, _MOST_VALUES = 2048, 1 << 29
-_FIRST_ALPHA, _ALPHAS = 0.1, (3e-4, 100.0)
-_ALPHA_STEP, _WIDTH_STEP, _MOST_WIDENING = 4.0, 2.0, 8.0
+_FIRST_ALPHA, _LEAST_ALPHA, _MOST_ALPHA = 0.1, 3e-4, 100.0
+_FIRST_SPACINGS = {"exponential": 0.5, "laplacian": 1.0, "matern": 1.5}
+_ALPHA_STEP, _SPACING_STEP, _MOST_STEPS = 4.0, 2.0, 3
 _WORSE, _BETTER = 1.03, 0.999  # than the least loss so far: to give up, and to move
 _FEW_CLASSES = 32  # beyond, a link costs more than the fit that it judges
+
+
+Fold = tuple[np.ndarray, np.ndarray]
 
 
 class Task(NamedTuple):
@@ -44,7 +48,7 @@ class Task(NamedTuple):
     weights: np.ndarray
     classes: int = 0
 
-    def take(self, rows: np.ndarray) -> "Task":
+    def take(self, rows: Index) -> "Task":
         return Task(self.X[rows], self.y[rows], self.weights[rows], self.classes)
 
     def targets(self) -> np.ndarray:
@@ -64,140 +68,139 @@ class Fit(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """A fit to each fold's sample, and what they share."""
+    """What the folds share, its held-out loss, and the judges' fits."""
 
-    loss: float
-    kernel: str
-    rounds: int
+    kernel: KernelName
     alpha: float
-    metrics: list[Metric]
+    spacing: float
+    rounds: int = 0
+    loss: float = math.inf
+    fits: Sequence[Fit] = ()
 
 
-def fit_sample(sample: Task, kernel: str, metric: Metric, alpha: float) -> Fit:
-    """Kernel ridge with a free intercept, by one factorisation."""
-    is_small = len(sample.y) <= SMALL_PROBLEM // 2
-    rows = metric(sample.X, np.float64 if is_small or alpha < _ALPHAS[0] else np.float32)
-    gram, targets = kernel_block(SHAPES[kernel].kernel, rows, rows), sample.targets()
-    gram.flat[:: len(gram) + 1] += np.minimum(alpha / sample.weights, 1e12)
+def fit_sample(sample: Task, kernel: KernelName, metric: Metric, alpha: float) -> Fit:
+    """Kernel ridge on the centred targets, by one factorisation."""
+    is_exact = len(sample.y) <= _FLOAT64_ROWS or alpha < _LEAST_ALPHA
+    rows, targets = metric(sample.X, np.float64 if is_exact else np.float32), sample.targets()
+    gram, mean = kernel_block(kernel, rows, rows), np.average(targets, 0, sample.weights)
+    gram.flat[:: len(gram) + 1] += alpha / sample.weights.clip(1e-12)
     factor, _ = lapack.jittered_factor(gram)
     assert factor is not None
-    mean = np.average(targets, axis=0, weights=sample.weights)
-    solved = lapack.solve(factor, np.vstack([(targets - mean).T, np.ones(len(rows))]))
-    shift = solved[:-1].sum(axis=1) / solved[-1].sum()
-    return Fit(metric, rows, solved[:-1].T - np.outer(solved[-1], shift), mean + shift)
+    return Fit(metric, rows, lapack.solve(factor, (targets - mean).T).T, mean)
 
 
-@dataclass
+def updated_metric(fit: Fit, sample: Task, kernel: KernelName, is_full: bool) -> Metric:
+    """One round, from the slopes at the sample. With many classes, a row looks at its own."""
+    outputs = sample.y if sample.classes > 2 else np.zeros(len(sample.y), np.intp)
+    slopes = gradients(kernel, fit.metric(sample.X, fit.rows.dtype), fit.rows, fit.coef, outputs)
+    metric = next_metric(fit.metric, sample.X, slopes, sample.weights, is_full)
+    return metric.times(fit.metric.spacing(sample.X, kernel) / metric.spacing(sample.X, kernel))
+
+
 class Search:
     """The rows of each fold are in random order. A fold may hold none out."""
 
-    task: Task
-    folds: Sequence[tuple[np.ndarray, np.ndarray]]
-    is_full: bool
-    threads: int
-    monitor: Monitor
-
-    def __post_init__(self) -> None:
+    def __init__(
+        self, task: Task, folds: Sequence[Fold], is_full: bool, threads: int, monitor: Monitor
+    ) -> None:
+        self._is_full, self._threads, self._monitor = is_full, threads, monitor
+        self._samples = [task.take(train[:SAMPLE_ROWS]) for train, _ in folds]
+        before = np.cumsum([0, *(len(test) for _, test in folds[:-1])])
+        self._held = [
+            task.take(test[:JUDGED_ROWS]) for _, test in folds[: (before < JUDGED_ROWS).sum()]
+        ]
+        self._width = min(_MOST_COLUMNS, _MOST_VALUES // len(task.y))
         self.was_stopped = False
-        self._samples = [self.task.take(train[:SAMPLE_ROWS]) for train, _ in self.folds]
-        self._held = [self.task.take(test[:JUDGED_ROWS]) for _, test in self.folds]
-        before = np.cumsum([0, *(len(held.y) for held in self._held[:-1])])
-        self._judges = int(np.count_nonzero(before < JUDGED_ROWS))
 
-    def best(self, kernels: Sequence[str], most_rounds: int, alpha: float | None) -> Choice:
-        """It fits once even if the time is up."""
-        found = [self._rounds(kernels[0], most_rounds)]
-        found += [self._rounds(kernel, most_rounds) for kernel in kernels[1:] if self._in_time()]
-        tuned = [self._tuned(choice, alpha) for choice in found]
-        return min(tuned, key=lambda choice: choice.loss)
+    def best(
+        self, kernels: Sequence[KernelName], most_rounds: int, alpha: float | None
+    ) -> tuple[Choice, list[Metric]]:
+        """Also each fold's metric. A given `alpha` stays."""
+        learned = [self._learned(kernel, most_rounds, alpha) for kernel in kernels]
+        start = min(learned, key=lambda choice: choice.loss)
+        # The ridge follows the width, as the kernel's fall over a short distance does.
+        follows = 0 if alpha else 2 if start.kernel == "matern" else 1
+        best = self._walked(start, _SPACING_STEP**follows, _SPACING_STEP)
+        best = best if alpha else self._walked(best, _ALPHA_STEP, 1)
 
-    def _rounds(self, kernel: str, most: int) -> Choice:
-        shape = SHAPES[kernel]
-        width = min(_MOST_COLUMNS, _MOST_VALUES // len(self.task.y))
+        def metric_of(fold: int) -> Metric:
+            if fold < len(best.fits):
+                return best.fits[fold].metric
+            sample, metric = self._samples[fold], self._plain(fold, start)
+            for _ in range(start.rounds):
+                if self._in_time():
+                    fit = fit_sample(sample, start.kernel, metric, start.alpha)
+                    metric = updated_metric(fit, sample, start.kernel, self._is_full)
+            return metric.times(best.spacing / start.spacing)
 
-        def first(fold: int) -> Metric:
-            sample = self._samples[fold]
-            return plain_metric(sample.X, sample.targets(), width).spaced(sample.X, shape)
+        return best, parallel_map(metric_of, range(len(self._samples)), self._threads)
 
-        def following(fold: int) -> Metric:
-            sample, fit = self._samples[fold], fits[fold]
-            outputs = sample.y if sample.classes > 2 else np.zeros(len(sample.y), np.intp)
-            slopes = gradients(shape.kernel, fit.rows, fit.coef, outputs)
-            metric = next_metric(fit.metric, sample.X, slopes, sample.weights, self.is_full)
-            return metric.spaced(sample.X, shape)
-
-        best = Choice(math.inf, kernel, 0, _FIRST_ALPHA, self._each(first))
-        metrics = best.metrics
-        for done in range(most + 1):
-            if not (self._in_time() and (tried := self._tried(kernel, metrics, _FIRST_ALPHA))):
-                break
-            loss, fits = tried
-            if loss <= best.loss:
-                best = Choice(loss, kernel, done, _FIRST_ALPHA, metrics)
-            if loss > _WORSE * best.loss or done == most:
-                break
-            metrics = self._each(following)
+    def _learned(self, kernel: KernelName, most_rounds: int, alpha: float | None) -> Choice:
+        first = Choice(kernel, alpha or _FIRST_ALPHA, _FIRST_SPACINGS[kernel])
+        last = self._tried(first, lambda fold: self._plain(fold, first))
+        best = last = last if alpha else self._walked(last, _ALPHA_STEP, 1)
+        while last.fits and last.rounds < most_rounds and last.loss <= _WORSE * best.loss:
+            last = self._next_round(last)
+            best = last if last.loss <= best.loss else best
         return best
 
-    def _tuned(self, start: Choice, alpha: float | None) -> Choice:
-        """A given `alpha` stays. Otherwise it follows the width, as the kernel's slope does."""
+    def _next_round(self, last: Choice) -> Choice:
+        def metric_of(fold: int) -> Metric:
+            return updated_metric(last.fits[fold], self._samples[fold], last.kernel, self._is_full)
 
-        def at(alpha: float, factor: float) -> Choice:
-            metrics = [metric.times(factor) for metric in start.metrics]
-            tried = self._tried(start.kernel, metrics[: self._judges], alpha)
-            return start._replace(
-                loss=tried[0] if tried else math.inf, alpha=alpha, metrics=metrics
-            )
+        return self._tried(last._replace(rounds=last.rounds + 1), metric_of)
 
-        best, factor = start if alpha is None else at(alpha, 1), 1.0
-        follows = 0 if alpha is not None else 2 if start.kernel == "matern" else 1
-        moves = [(_ALPHA_STEP, 1.0)] * (alpha is None) + [(_WIDTH_STEP**follows, _WIDTH_STEP)]
-        for ridge_step, width_step in moves:
-            for sign in (-1, 1):
-                before = best
-                while self._in_time():
-                    ridge, scale = best.alpha * ridge_step**sign, factor * width_step**sign
-                    is_allowed = alpha is not None or _ALPHAS[0] <= ridge <= _ALPHAS[1]
-                    if not (is_allowed and 1 / _MOST_WIDENING <= scale <= _MOST_WIDENING):
-                        break
-                    if not (trial := at(ridge, scale)).loss < _BETTER * best.loss:
-                        break
-                    best, factor = trial, scale
-                if best is not before:
+    def _walked(self, start: Choice, alpha_step: float, spacing_step: float) -> Choice:
+        """Steps by these factors, or by their inverses, for as long as they pay."""
+
+        def at(steps: int) -> Choice:
+            alpha, factor = start.alpha * alpha_step**steps, spacing_step**steps
+            if alpha_step != 1 and not _LEAST_ALPHA <= alpha <= _MOST_ALPHA:
+                return start
+            moved = start._replace(alpha=alpha, spacing=factor * start.spacing)
+            return self._tried(moved, lambda fold: start.fits[fold].metric.times(factor))
+
+        best = start
+        for sign in (-1, 1):
+            for steps in range(1, _MOST_STEPS + 1):
+                if not (trial := at(sign * steps)).loss < _BETTER * best.loss:
                     break
+                best = trial
+            if best is not start:
+                break
         return best
 
-    def _tried(
-        self, kernel: str, metrics: list[Metric], alpha: float
-    ) -> tuple[float, list[Fit]] | None:
-        """The held-out loss, and the fits. None if the time ran out."""
+    def _plain(self, fold: int, choice: Choice) -> Metric:
+        sample = self._samples[fold]
+        metric = plain_metric(sample.X, sample.targets(), self._width)
+        return metric.times(choice.spacing / metric.spacing(sample.X, choice.kernel))
+
+    def _tried(self, choice: Choice, metric_of: Callable[[int], Metric]) -> Choice:
+        """With its loss and its fits, or with neither if the time runs out."""
 
         def fitted(fold: int) -> tuple[Fit, np.ndarray] | None:
             if not self._in_time():
                 return None
-            fit = fit_sample(self._samples[fold], kernel, metrics[fold], alpha)
-            held = self._held[fold].X
-            if fold >= self._judges or not held.shape[0]:
+            fit = fit_sample(self._samples[fold], choice.kernel, metric_of(fold), choice.alpha)
+            held = fit.metric(self._held[fold].X, fit.rows.dtype)
+            if not len(held):
                 return fit, np.empty((0, len(fit.intercept)))
-            block = kernel_block(SHAPES[kernel].kernel, fit.metric(held, fit.rows.dtype), fit.rows)
-            return fit, block @ fit.coef + fit.intercept
+            return fit, kernel_block(choice.kernel, held, fit.rows) @ fit.coef + fit.intercept
 
-        done = [each for each in parallel_map(fitted, range(len(metrics)), self.threads) if each]
-        if len(done) < len(metrics):
-            return None
-        return self._loss(np.vstack([scores for _, scores in done])), [fit for fit, _ in done]
+        done = list(filter(None, parallel_map(fitted, range(len(self._held)), self._threads)))
+        if len(done) < len(self._held):
+            return choice._replace(loss=math.inf, fits=())
+        fits, scores = zip(*done, strict=True)
+        return choice._replace(loss=self._loss(np.vstack(scores)), fits=fits)
 
     def _loss(self, scores: np.ndarray) -> float:
-        held = self._held[: self._judges]
+        held = self._held
         weights = np.concatenate([each.weights for each in held])
-        if 0 < self.task.classes <= _FEW_CLASSES:
+        if 0 < held[0].classes <= _FEW_CLASSES:
             return fit_link(scores, np.concatenate([each.y for each in held]), weights)[1]
         misses = scores - np.vstack([each.targets() for each in held])
         return math.sqrt(weights @ np.square(misses).sum(axis=1))
 
-    def _each(self, job: Callable[[int], Metric]) -> list[Metric]:
-        return parallel_map(job, range(len(self.folds)), self.threads)
-
     def _in_time(self) -> bool:
-        self.was_stopped |= not self.monitor.tick(0, "learning the metric")
+        self.was_stopped |= not self._monitor.tick(0, "learning the metric")
         return not self.was_stopped
