@@ -1,12 +1,13 @@
 """A training run in a few lines for people: what was read, set aside and chosen, and its score."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.diagnostics.curves import wilson
 from widemargin.preprocessing.columns.roles import ROLES
 from widemargin.readers.table import Table
 from widemargin.report.description import describe, notable_parameters
@@ -24,7 +25,8 @@ from widemargin.train.examples import Examples
 from widemargin.train.families import CLASSIFY
 from widemargin.train.plans.preparation import Preparation
 from widemargin.train.rare_classes import ClassScores
-from widemargin.train.request import Parameters, Request
+from widemargin.train.request import ModelOptions, Parameters, Request
+from widemargin.train.thresholds import Reach
 from widemargin.train.training import Trained
 from widemargin.train.tuning.contest import Tuning
 from widemargin.train.workload import Switch
@@ -32,9 +34,12 @@ from widemargin.train.workload import Switch
 Facts = list[tuple[str, str]]
 
 _MOST_CLASS_LINES = 8
+_MOST_NAMED = 6  # columns of one type
 _BASELINES = {
     "mean_cost": "always the cheapest answer",
     "log_loss": "the class frequencies alone",
+    "f1": "always the positive class",
+    "rmsle": "always the geometric mean",
     "mae": "always the median",
     "rmse": "always the mean",
     "r2": "always the mean",
@@ -55,18 +60,44 @@ def summary_of(trained: Trained, request: Request, reading: Reading = _AS_GIVEN)
     models = request.models
     facts, tuning, assessment = describe(trained.pipeline), trained.tuning, trained.assessment
     notable = notable_parameters(trained.pipeline)
-    defaults = untuned_parameters(trained, models.parameters)
+    defaults, solution = untuned_parameters(trained, models.parameters), solution_facts(facts)
+    solution = [(name, text + _why_threshold(name, facts, models)) for name, text in solution]
+    members = [solution.pop(0)] if facts["members"] else []
     untuned = f" (defaults, not tuned: {', '.join(defaults)})" if defaults else ""
     return [
         *data_facts(trained.preparation, request, reading),
         *_encoding_facts(facts, models.scale),
         ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
-        *(_tuning_facts(tuning, assessment) if tuning else ()),
+        *members,
+        *(_tuning_facts(tuning, assessment, bool(members)) if tuning else ()),
         *(_switch_facts(trained.switch, request.resources.time_limit) if trained.switch else ()),
         *(_score_facts(trained, assessment) if assessment else ()),
+        *(_reach_facts(trained.reach) if trained.reach else ()),
         *(_class_facts(trained, trained.by_class) if trained.by_class else ()),
         *([("Device", f"{models.device}, for the last fit")] if models.device != "cpu" else ()),
-        *solution_facts(facts),
+        *solution,
+    ]
+
+
+def _why_threshold(name: str, facts: Description, models: ModelOptions) -> str:
+    if name != "Threshold" or (facts["threshold"] == 0.5 and not models.aim):
+        return ""
+    if models.aim:
+        return f", as set for {models.aim} on the held-out folds"
+    return (
+        ", as set on the held-out folds. Otherwise it would seldom answer anything but one class; "
+        'for that, train with `metric="accuracy"`'
+    )
+
+
+def _reach_facts(reach: Reach) -> Facts:
+    def share(value: float, rows: int) -> str:
+        low, high = wilson(value, max(rows, 1))
+        return f"{value:.1%} (95% interval {low:.1%} to {high:.1%})" if rows else "none"
+
+    return [
+        ("Recall", f"{share(reach.recall, reach.n_cases)} of {reach.positive} is caught"),
+        ("Precision", f"{share(reach.precision, reach.n_flagged)} of what is flagged is right"),
     ]
 
 
@@ -132,13 +163,14 @@ def _input_facts(preparation: Preparation, features: str) -> Facts:
 
 
 def _roles_text(roles: Mapping[str, str]) -> str:
-    counts = Counter(roles.values())
     words = {"number": "numbers", "category": "categories", "date": "dates", "text": "of text"}
-    return ", ".join(
-        f"{count:,} {role if count == 1 and role != 'text' else words[role]}"
-        for role in ROLES
-        if (count := counts[role])
-    )
+    parts = []
+    for role in ROLES:
+        if names := [name for name in roles if roles[name] == role]:
+            word = role if len(names) == 1 and role != "text" else words[role]
+            few = f" ({names_text(names, _MOST_NAMED)})" if len(names) <= _MOST_NAMED else ""
+            parts.append(f"{len(names):,} {word}{few}")
+    return ", ".join(parts)
 
 
 def _reasons_text(reasons: Mapping[str, str]) -> str:
@@ -161,23 +193,24 @@ def _encoding_facts(facts: Description, scale: str) -> Facts:
     scaling = facts["scale"] + (" (chosen automatically)" if scale == "auto" else "")
     if facts["tamed"]:
         scaling += f"; long tails drawn in: {names_text(facts['tamed'])}"
-    if "ColumnWeights" in facts["steps"]:
-        scaling += "; a learned weight for each column"
     return [("Scaling", scaling)]
 
 
-def _tuning_facts(tuning: Tuning, assessment: Assessment | None) -> Facts:
+def _tuning_facts(tuning: Tuning, assessment: Assessment | None, is_blend: bool) -> Facts:
     scored_by = assessment.metric if assessment else tuning.metric
-    names = ", ".join(tuning.chosen) or "the family"
+    names = "the weights" if is_blend else ", ".join(tuning.chosen) or "the family"
     if tuning.score is None:
         return [("Tuned", f"no candidate was scored, so it has a first guess of {names}")]
     tried = f"{counted(tuning.candidates, 'candidate')} in {tuning.seconds:.1f} s"
     ending = ", until the time limit" if tuning.limit_reached else ""
     aim = "" if tuning.metric == scored_by else f" for {tuning.metric}, which sees the ranking"
     facts = [("Tuned", f"{names}{aim}, from {tried}{ending}")]
-    if beaten := list(
-        dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
-    ):
+    beaten = dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
+    if tuning.best_single:
+        name, score = tuning.best_single
+        alone = f"{scored_by} {score_text(scored_by, score)}"
+        facts.append(("Best single", f"{name} would score {alone}; for that, add `single=True`"))
+    elif beaten:
         facts.append(("Also tried", ", ".join(beaten)))
     return facts
 
@@ -227,6 +260,7 @@ def _class_facts(trained: Trained, scores: ClassScores) -> Facts:
         for place in sorted(np.argsort(counts, kind="stable")[:_MOST_CLASS_LINES])
     ]
     facts = [("" if place else "By class", line) for place, line in enumerate(lines)]
+    facts = [] if trained.reach else facts
     if not math.isnan(scores.roc_auc):
         verdict = "" if scores.beats_chance else ", which is not clearly better"
         facts.insert(0, ("AUC", f"{scores.roc_auc:.3f}, where chance gives 0.5{verdict}"))

@@ -18,12 +18,13 @@ class Family:
         hyperparameters: The parameters that decide its accuracy, which a summary always shows.
             Those that have an axis in `spaces.py` are tuned.
         tuning_rows: The most rows that cross-validation uses, to classify and to regress.
-        presets: Where the family's defaults are not the estimator's.
+        presets: Where the family's defaults are not the estimator's, for those that it has.
         sees: What it looks at in the features, which decides their preparation: "distances",
             "values", or only their "order".
         implied: For a parameter, the presets that change when it is given.
         by_products: Whether it can work from the rows' inner products alone, so that very many
             columns do not defeat it.
+        settings: A few that are good across tables, by name, which take the place of a search.
         in_chunks: Whether it can be fitted to rows that are not in memory.
     """
 
@@ -36,6 +37,7 @@ class Family:
     implied: dict[str, dict[str, Any]] = field(default_factory=dict)
     by_products: bool = False
     in_chunks: bool = False
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def estimator_name(self, task: str) -> str | None:
         return self.classifier if task == CLASSIFY else self.regressor
@@ -79,6 +81,17 @@ FAMILIES = {
         by_products=True,
         in_chunks=True,
     ),
+    "metric-kernel": Family(
+        "MetricKernelClassifier",
+        "MetricKernelRegressor",
+        ("metric", "kernel"),
+        (12_000, 12_000),
+        sees="distances",
+        settings={
+            "metric-kernel": {"metric": "diagonal", "kernel": "laplacian"},
+            "metric-kernel (full)": {"metric": "full", "kernel": "matern"},
+        },
+    ),
     "knn": Family(
         "KernelNeighborsClassifier",
         "KernelNeighborsRegressor",
@@ -103,10 +116,15 @@ FAMILIES = {
         "GradientBoostingRegressor",
         ("max_leaf_nodes",),
         (50_000, 50_000),
-        {"max_depth": None, "min_samples_leaf": 10, "l2_regularization": 1.0}
-        | {"n_estimators": 1000, "n_iter_no_change": 15, "tol": 1e-4},
+        {"max_depth": None, "min_samples_leaf": 5, "l2_regularization": 1.0, "subsample": 0.8}
+        | {"learning_rate": 0.06, "n_estimators": 2000, "n_iter_no_change": 50, "tol": 0.0}
+        | {"vector_leaves": True},
         sees="order",
         implied={"n_estimators": {"n_iter_no_change": None}},  # a given number is no mere ceiling
+        settings={
+            "boost (random cuts)": {"max_leaf_nodes": 24, "max_thresholds": 1, "max_bins": 128},
+            "boost (small trees)": {"max_leaf_nodes": 8, "max_features": 0.5},
+        },
     ),
     "mlp": Family(
         "MLPClassifier", None, ("hidden_layer_sizes", "alpha"), (6_000, 0), {"tol": 1e-3}
@@ -116,10 +134,13 @@ METRICS = {
     "accuracy": Metric(CLASSIFY, "accuracy"),
     "balanced_accuracy": Metric(CLASSIFY, "balanced_accuracy"),
     "f1_macro": Metric(CLASSIFY, "f1_macro"),
+    "f1": Metric(CLASSIFY, "f1"),
     "roc_auc": Metric(CLASSIFY, "roc_auc"),
+    "average_precision": Metric(CLASSIFY, "average_precision"),
     "log_loss": Metric(CLASSIFY, "neg_log_loss", needs_probabilities=True),
     "mean_cost": Metric(CLASSIFY, "neg_mean_cost", needs_probabilities=True),
     "rmse": Metric(REGRESS, "neg_root_mean_squared_error", has_target_units=True),
     "mae": Metric(REGRESS, "neg_mean_absolute_error", has_target_units=True),
+    "rmsle": Metric(REGRESS, "neg_root_mean_squared_log_error", has_target_units=True),
     "r2": Metric(REGRESS, "r2"),
 }

@@ -8,14 +8,16 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition, preprocessing
 from sklearn.base import clone
+from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
 from tests.libsvm_tools import sample, tool, write_samples
+from tests.models.trees import naive
 from widemargin.preprocessing.columns.encoder import TableEncoder
-from widemargin.preprocessing.columns.weights import ColumnWeights
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.preprocessing.target_scaler import TargetScaler
+from widemargin.protocol.cross_fitting import Folded
 from widemargin.storage.export import onnx_sums
 
 QUERIES = sample(400, 2, seed=1)[0]
@@ -186,6 +188,17 @@ def test_trees_with_missing_values(model, classes):
     assert_same(clone(model).fit(X, y), np.vstack([queries, X]))
 
 
+@pytest.mark.parametrize("columns", [[0], [0, 2, 3], [3]])
+def test_trees_with_categories(columns):
+    (X, signal), (queries, _) = naive.categories(), naive.categories(seed=1)
+    queries[:5, columns] = np.array([-1, 999, 0.5, 2**31 + 1, 1e300])[:, None]
+    options = {"categorical_features": columns, "n_estimators": 9, "random_state": 0}
+    assert_same(wm.RandomForestRegressor(**options).fit(X, signal), queries)
+    model = wm.GradientBoostingClassifier(vector_leaves=True, **options)
+    data = Folded(X, naive.classes_of(signal, 20), None, list(KFold(2).split(X)))
+    assert_same(model._from_folds(model._fit_folds(data), data), queries)
+
+
 def test_tree_regressors():
     X, y = sample(120, 0)
     assert_same(wm.GradientBoostingRegressor(n_estimators=40).fit(X + 1e9, y), QUERIES + 1e9)
@@ -208,7 +221,8 @@ def table(count, seed):
 @pytest.mark.parametrize(
     ("encoder", "rest"),
     [
-        ({}, [ColumnWeights("regress"), TargetScaler(wm.SVR())]),
+        ({}, [TargetScaler(wm.SVR())]),
+        ({"scale": "none", "codes": True}, [wm.GradientBoostingRegressor(n_estimators=20)]),
         ({"scale": "minmax", "compress": False}, [TargetScaler(wm.Ridge())]),
         ({"scale": "none", "keep_gaps": True}, [wm.GradientBoostingRegressor(n_estimators=20)]),
     ],
@@ -220,6 +234,26 @@ def test_tables(encoder, rest):
     queries, _ = table(200, 1)
     inputs = {name: column[:, None] for name, column in queries.items()}
     assert_same(model, queries, inputs, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_blend_of_classifiers(count):
+    X, y = sample(150, count)
+    members = [wm.SVC(probability=True), wm.LogisticRegression(), wm.RandomForestClassifier(5)]
+    named = [("a", make_pipeline(ColumnScaler(), each).fit(X, y)) for each in members]
+    assert_same(wm.BlendClassifier.of(named, np.array([0.5, 0.3, 0.2])))
+
+
+def test_a_blend_of_a_table_s_encodings_with_a_log_target():
+    roles = {"label": "number", "colour é": "category", "_1": "number", "grade": "category"}
+    (X, y), (queries, _) = table(150, 0), table(200, 1)
+    members = [
+        make_pipeline(TableEncoder(roles), TargetScaler(wm.Ridge(), log=True)),
+        make_pipeline(TableEncoder(roles, codes=True), TargetScaler(wm.DecisionTreeRegressor())),
+    ]
+    named = [("a", each.fit(X, np.exp(y))) for each in members]
+    inputs = {name: column[:, None] for name, column in queries.items()}
+    assert_same(wm.BlendRegressor.of(named, np.array([0.7, 0.3])), queries, inputs, tolerance=1e-4)
 
 
 def test_an_automatic_classifier_with_costs():

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _TASKS = ("auto", *TASKS, "detect", "segment")
 _TUNING_FIELDS = (
     *("chosen", "metric", "score", "folds", "rows", "candidates", "seconds", "limit_reached"),
-    "standings",
+    *("standings", "best_single"),
 )
 
 
@@ -49,6 +49,9 @@ def train(
             metavar="NAME", help=f"One of {', '.join(FAMILIES)}. auto tries those that suit."
         ),
     ] = "auto",
+    single: Annotated[
+        bool, typer.Option("--single", help="Keep the best one model, in place of a blend.")
+    ] = False,
     kernel: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="rbf (default), linear, poly, exp_chi2, ..."),
@@ -80,6 +83,17 @@ def train(
         bool, typer.Option("--probability", help="Learn probabilities, and predict from them.")
     ] = False,
     costs: learning.Costs = None,
+    recall: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Set the threshold to catch this share, such as 0.8."),
+    ] = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Set the threshold so that this share of flags is right."),
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The class to flag. Default: the rarer.")
+    ] = None,
     time_limit: learning.TimeLimit = 60,
     report: reporting.Option = None,
     sep: options.Sep = None,
@@ -106,6 +120,10 @@ def train(
         parameters=learning.parameters(flags, param),
         device=device,
         probability=probability,
+        single=single,
+        recall=recall,
+        precision=precision,
+        positive=positive,
         assess=report is not None,
     )
     source = learning.source_of(context.params)

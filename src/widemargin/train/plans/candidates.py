@@ -17,6 +17,7 @@ from widemargin.kernels.catalogue import BY_NAME, as_kernel
 from widemargin.models.on_device import check_device
 from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.abilities import has_probabilities
+from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.parameters import check_choice
 from widemargin.protocol.types import Costs, KernelLike
 from widemargin.readers.table import Table
@@ -39,7 +40,7 @@ class Candidate:
         tuned: The names of the estimator's parameters that are to be searched.
         preprocessing: The steps before the estimator, which each fold fits for itself.
         other_preprocessing: Tried in its place, once the parameters are roughly known.
-        additions: Steps that are tried after the best preprocessing.
+        log1p: Whether the target that it scales is log(1 + y), as RMSLE asks.
         by_probabilities: Whether it predicts from probabilities, under any `costs`.
     """
 
@@ -48,8 +49,8 @@ class Candidate:
     tuned: tuple[str, ...] = ()
     preprocessing: Steps = ()
     other_preprocessing: tuple[Steps, ...] = ()
-    additions: Steps = ()
     scales_target: bool = False
+    log1p: bool = False
     by_probabilities: bool = False
     costs: Costs = None
 
@@ -59,7 +60,7 @@ class Candidate:
 
     @property
     def kernel(self) -> KernelLike | None:
-        return self.parameters.get("kernel")
+        return self.estimator.kernel if isinstance(self.estimator, KernelEstimator) else None
 
     def settled(self, parameters: Parameters, preprocessing: Steps) -> "Candidate":
         estimator = clone(self.estimator).set_params(**parameters)
@@ -68,7 +69,6 @@ class Candidate:
             preprocessing=preprocessing,
             tuned=(),
             other_preprocessing=(),
-            additions=(),
         )
 
     def replace(self, **changes: Any) -> "Candidate":
@@ -103,6 +103,8 @@ def candidate_for(
         name,
         estimator,
         tuple(tunable(estimator, names)),
+        scales_target=options.metric == "rmsle",
+        log1p=options.metric == "rmsle",
         by_probabilities=options.needs_probabilities,
         costs=options.costs,
     )
@@ -126,14 +128,16 @@ def make_estimator(family: Family, task: str, parameters: Parameters, seed: int)
             f'{family.classifier} only classifies. For regression use `model="linear"` or ridge; '
             "if the labels are classes, use `AutoClassifier`."
         )
-    estimator = getattr(widemargin, title)(**family.presets)
+    kind = getattr(widemargin, title)
+    estimator = kind(**{k: v for k, v in family.presets.items() if k in kind._declared})
     known = estimator.get_params(deep=False)
     if "C" in known:  # logistic regression has a second name for it, which tuning would not see
         known.pop("alpha", None)
     for name in parameters:
         if name not in known:
             raise InputError(f"{title} has no parameter {name!r}. {_hint(name, known, family)}")
-    if isinstance(parameters.get("kernel"), str | int | float):
+    is_named = isinstance(parameters.get("kernel"), str | int | float)
+    if is_named and isinstance(estimator, KernelEstimator):
         check_choice("kernel", parameters["kernel"], BY_NAME)
     kernel = parameters.get("kernel", known.get("kernel"))
     for name in sorted(ignored_by_kernel(kernel) & set(parameters)):
@@ -185,7 +189,8 @@ def fit_pipeline(
     model = clone(candidate.estimator).set_params(**passing)
     model = deciding(model, candidate.costs) if candidate.by_probabilities else model
     is_wrapped = candidate.scales_target or candidate.by_probabilities
-    model = TargetScaler(model) if candidate.scales_target else model
+    if candidate.scales_target:
+        model = TargetScaler(model, log="log1p" if candidate.log1p else False)
     weights = {} if examples.weights is None else {"sample_weight": examples.weights}
     model.fit(X, examples.y, **weights)
     for estimator in (model.estimator, model.estimator_) if is_wrapped else (model,):
