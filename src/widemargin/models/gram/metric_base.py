@@ -51,7 +51,6 @@ _LANDMARKS, _LANDMARK_WORK = (1000, 4000), 1e12  # rows times landmarks squared
 _FOLD_ROWS = 8000  # that `fit` gives a fold, whose model serves only to calibrate
 _TOL = 1e-2  # a closer solve predicts no better
 _MEMORY = 1 << 30  # bytes for each solve
-_FLOAT32_ERROR = 1e-3  # of a standardised score
 _SEARCH_SHARE = 0.5  # of `max_time`
 _UNPROVEN = Certificate(math.nan, math.nan, math.nan, "float32", False)
 
@@ -94,7 +93,6 @@ class MetricModel(Certified, FitsFolds):
     _rows: np.ndarray = saved("rows", shape=("rows", "columns"))  # mapped by the metric
     _coef: np.ndarray = saved("coef", shape=("rows", "outputs"))
     _intercept: np.ndarray = saved("intercept", shape=("outputs",))
-    _precision: str = saved("precision", read=SavedState.precision)
     _metric: Metric = fitted()
     _stop: Stop = fitted()
     _proposal: Metric = fitted()  # of a fold's model, for that of all the rows
@@ -220,10 +218,7 @@ class MetricModel(Certified, FitsFolds):
                 _UNPROVEN,
             )
         self._metric, self._rows, self._coef, self._intercept = fit
-        error = np.finfo(np.float32).eps * np.linalg.norm(fit.coef, axis=0).max()
-        is_rough = fit.rows.dtype == np.float32 and error < _FLOAT32_ERROR
-        self._precision, self._sums = "float32" if is_rough else "float64", {}
-        self._coef = fit.coef.astype(self._precision)
+        self._sums = {}
         spreads = metric.spreads(task.X[:SAMPLE_ROWS])
         self.feature_importances_ = np.zeros(self.n_features_in_)
         self.feature_importances_[metric.columns] = spreads / (spreads.sum() or 1.0)
@@ -238,7 +233,9 @@ class MetricModel(Certified, FitsFolds):
             effort = ridge.Effort(_TOL, "float32", cache_budget(None, _MEMORY), monitor)
             mean = np.average(targets, 1, task.weights)
             found = ridge.solve(gram, targets - mean[:, None], alphas, effort)
-            return rows, dataclasses.replace(found, intercept=mean)
+            return rows, dataclasses.replace(
+                found, coef=found.coef.astype(rows.dtype), intercept=mean
+            )
         count = count or int(np.clip(math.sqrt(_LANDMARK_WORK / len(rows)), *_LANDMARKS))
         basis = Basis.of(kernel, rows, draw_landmarks(count, task.weights, seed_of(self)), threads)
         precisions = ["float32"] * basis.suits_float32(rows) + ["float64"]
@@ -255,11 +252,10 @@ class MetricModel(Certified, FitsFolds):
 
     def _scores(self, X: Matrix) -> np.ndarray:
         if not self._sums:
-            kernel = KERNELS[self.kernel_]
-            self._sums["host"] = KernelSums(kernel, self._rows, self._coef, self._precision)
+            rows = self._rows.astype(np.float64)
+            self._sums["host"] = KernelSums(KERNELS[self.kernel_], rows, self._coef, np.float64)
         with single_threaded_blas():
-            mapped = self._metric(X, self._precision)
-            return self._sums["host"](mapped, self._threads) + self._intercept
+            return self._sums["host"](self._metric(X), self._threads) + self._intercept
 
     def _export_state(self) -> dict[str, Any]:
         return super()._export_state() | vars(self._metric)

@@ -31,6 +31,7 @@ JUDGED_ROWS = 3000  # held out, in all the folds together
 _FLOAT64_ROWS = 250
 _MOST_COLUMNS, _MOST_VALUES = 2048, 1 << 29
 _FIRST_ALPHA, _LEAST_ALPHA, _MOST_ALPHA = 0.1, 3e-4, 100.0
+_ALPHA_BY_ROW = 1.1e-6  # with less, the solve on all the rows is slow, and hardly better
 _FIRST_SPACINGS = {"exponential": 0.5, "laplacian": 1.0, "matern": 1.5}
 _ALPHA_STEP, _SPACING_STEP, _MOST_STEPS = 4.0, 2.0, 3
 _WORSE, _BETTER = 1.03, 0.999  # than the least loss so far: to give up, and to move
@@ -110,6 +111,7 @@ class Search:
             task.take(test[:JUDGED_ROWS]) for _, test in folds[: (before < JUDGED_ROWS).sum()]
         ]
         self._width = min(_MOST_COLUMNS, _MOST_VALUES // len(task.y))
+        self._least_alpha = max(_LEAST_ALPHA, _ALPHA_BY_ROW * min(len(task.y), 10_000))
         self.was_stopped = False
 
     def best(
@@ -155,9 +157,11 @@ class Search:
 
         def at(steps: int) -> Choice:
             alpha, factor = start.alpha * alpha_step**steps, spacing_step**steps
-            if alpha_step != 1 and not _LEAST_ALPHA <= alpha <= _MOST_ALPHA:
-                return start
+            if alpha_step != 1:
+                alpha = min(max(alpha, self._least_alpha), _MOST_ALPHA)
             moved = start._replace(alpha=alpha, spacing=factor * start.spacing)
+            if (alpha, moved.spacing) == (best.alpha, best.spacing):
+                return best
             return self._tried(moved, lambda fold: start.fits[fold].metric.times(factor))
 
         best = start

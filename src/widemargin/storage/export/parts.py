@@ -16,8 +16,9 @@ from widemargin.decision.threshold import ThresholdClassifier
 from widemargin.inference.anatomy import steps_of
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.calibration import Calibrated, Sigmoids, Softmax
+from widemargin.models.gram.metric_base import MetricModel
 from widemargin.models.gram.ridge import RidgeModel
-from widemargin.models.linear.base import LinearModel
+from widemargin.models.linear.base import NEVER, LinearModel
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.models.trees.decision import Averaging
 from widemargin.preprocessing.steps import FileInput
@@ -25,8 +26,9 @@ from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.abilities import refitted
 from widemargin.runtime.errors import ModelFileError
 from widemargin.search.blend import Blend
+from widemargin.solvers.gram.metric import KERNELS
 from widemargin.solvers.trees.ensemble import Trees
-from widemargin.storage.export.sums import Sums
+from widemargin.storage.export.sums import MetricSums, Sums
 from widemargin.storage.libsvm.estimators import ImportedModel
 from widemargin.storage.libsvm.linear_model import LiblinearModel
 
@@ -85,7 +87,7 @@ class Parts:
     estimator: BaseEstimator
     task: str
     width: int
-    scores: Sums | TreeSums | Mean
+    scores: Sums | MetricSums | TreeSums | Mean
     classes: np.ndarray
     pairwise: bool = False
     libsvm_ties: bool = False
@@ -196,6 +198,8 @@ def _estimator_parts(model: BaseEstimator) -> Parts:
         coef = model.dual_coef_.reshape(len(model.dual_coef_), -1).T
         intercepts = np.zeros(len(coef)) + model.intercept_
         return _parts(model, Sums(coef, intercepts, model.kernel_, model._rows))
+    if isinstance(model, MetricModel):
+        return _metric_parts(model)
     if isinstance(model, Averaging):
         trees = model._averaged()
         means = TreeSums(trees, np.eye(trees.width) / len(trees), np.zeros(trees.width))
@@ -213,7 +217,9 @@ def _estimator_parts(model: BaseEstimator) -> Parts:
     )
 
 
-def _parts(model: BaseEstimator, scores: Sums | TreeSums | Mean, link: Link = None) -> Parts:
+def _parts(
+    model: BaseEstimator, scores: Sums | MetricSums | TreeSums | Mean, link: Link = None
+) -> Parts:
     task, classes = ("classify", model.classes_) if is_classifier(model) else ("regress", _NONE)
     link = model.calibration_ if isinstance(model, Calibrated) else link
     return Parts(model, task, vars(model).get("n_features_in_", 0), scores, classes, link=link)
@@ -227,6 +233,19 @@ def _adaboost_parts(model: "wm.AdaBoostClassifier") -> Parts:
         return _parts(model, sums, _logit_link(2))
     sums = TreeSums(model._voting_trees(), mix, np.full(count, -1 / rivals))
     return _parts(model, sums, Softmax(1 / rivals, np.zeros(count), model.class_prior_ > 0))
+
+
+def _metric_parts(model: MetricModel) -> Parts:
+    sums = Sums(model._coef.T, model._intercept, KERNELS[model.kernel_], model._rows)
+    if not is_classifier(model):
+        scores = MetricSums(model._metric, sums, None, np.eye(1), np.zeros(1))
+        return _parts(model, scores.stretched(model._spread, model._centre))
+    present = model.class_prior_ > 0
+    mix, intercepts = np.eye(len(present))[present], np.where(present, 0.0, NEVER)
+    if len(present) == 2:
+        mix, intercepts = np.diff(mix), np.zeros(1)
+    scores = MetricSums(model._metric, sums, model._link, mix, intercepts)
+    return _parts(model, scores, _logit_link(len(present)))
 
 
 def _machine_parts(model: SupportVectorMachine) -> Parts:

@@ -15,6 +15,8 @@ from widemargin.kernels.standard import Linear, Polynomial
 from widemargin.models.svm.scores import Scorer, linear_weights
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.types import Matrix
+from widemargin.solvers.gram.link import Link
+from widemargin.solvers.gram.metric import Metric
 
 _TOLERATED = 1e-3  # of a score's unit
 _DIGITS = 16  # of float64
@@ -84,6 +86,20 @@ class Sums:
         assert self.kernel is not None
         arrays = (self.vectors, to_dense(self.coef), self.per_class, self.intercepts)
         return Scorer(self.kernel, *arrays, np.float64).evaluate(X, lambda scores: scores, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class MetricSums:
+    """Scores that are `link(sums(metric(X))) @ mix + intercepts`."""
+
+    metric: Metric
+    sums: Sums
+    link: Link | None
+    mix: np.ndarray
+    intercepts: np.ndarray
+
+    def stretched(self, factor: float, shift: float | np.ndarray = 0.0) -> "MetricSums":
+        return replace(self, mix=factor * self.mix, intercepts=factor * self.intercepts + shift)
 
 
 def check_rounding(error: float, unit: float, culprit: str = "rounding") -> None:
