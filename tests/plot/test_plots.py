@@ -16,6 +16,8 @@ from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
 from widemargin.plot.text import shown
@@ -156,6 +158,16 @@ def test_without_matplotlib_the_error_names_the_extra():
     code = "import sys, widemargin as wm; sys.modules['matplotlib'] = None; wm.plot.roc_curve"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert '".[plot]"' in result.stderr
+
+
+def test_learned_importance_is_sorted_and_named_by_the_steps(ax):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=["a", "b", "c"])
+    model = make_pipeline(StandardScaler(), wm.MetricKernelRegressor(kernel="matern"))
+    wm.plot.learned_importance(model.fit(rows, rows.b + 3 * rows.c), count=2, ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["c", "b"]
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([0.75, 0.25], abs=0.05)
+    with pytest.raises(wm.InputError, match="column_importance"):
+        wm.plot.learned_importance(MODEL)
 
 
 def test_with_a_rare_class_importance_is_the_auc_lost(ax):

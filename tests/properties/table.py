@@ -37,6 +37,7 @@ LANDMARKS = unless(DRAWN, "landmarks are drawn by position", n_landmarks=300)
 CALIBRATED = unless(
     (ORDER, CLASS_ORDER), "folds are dealt by position, class by class", probability=False
 )
+METRIC = unless((*DRAWN, CLASS_ORDER), "folds are dealt by position, class by class")
 BOOTSTRAP = unless(DRAWN, "the bootstrap draws by position", bootstrap=False)
 SAMPLED = unless([ORDER], "it starts from rows or descriptors that are drawn by position")
 STEPS = unless([ORDER], "steps follow the rows' order") | unless([REPEATS], "a repeat is a step")
@@ -91,6 +92,8 @@ TABLE = {
     "kernel-ridge-classifier": Entry(wm.KernelRidgeClassifier(kernel="intersection")),
     "kernel-ridge-cv": Entry(wm.KernelRidgeCV(kernel="rbf")),
     "kernel-ridge-classifier-cv": Entry(wm.KernelRidgeClassifierCV(kernel="rbf")),
+    "metric-kernel-classifier": Entry(wm.MetricKernelClassifier(max_rounds=1), METRIC),
+    "metric-kernel-regressor": Entry(wm.MetricKernelRegressor("full", max_rounds=1), METRIC),
     "neighbors-classifier": Entry(wm.KernelNeighborsClassifier()),
     "neighbors-regressor": Entry(wm.KernelNeighborsRegressor(weights="distance")),
     "kernel-pca": Entry(wm.KernelPCA(3, kernel="rbf", **SEEDED)),

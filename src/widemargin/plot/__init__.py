@@ -14,6 +14,7 @@ _HOMES = {
     "column_importance": "columns",
     "confusion_matrix": "confusion",
     "decision_regions": "regions",
+    "learned_importance": "columns",
     "precision_recall_curve": "curves",
     "predicted_vs_true": "regression",
     "residual_histogram": "regression",
@@ -29,6 +30,7 @@ __all__ = [*_HOMES]
 if TYPE_CHECKING:
     from widemargin.plot.branches import tree as tree
     from widemargin.plot.columns import column_importance as column_importance
+    from widemargin.plot.columns import learned_importance as learned_importance
     from widemargin.plot.confusion import confusion_matrix as confusion_matrix
     from widemargin.plot.curves import calibration_curve as calibration_curve
     from widemargin.plot.curves import precision_recall_curve as precision_recall_curve

@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from widemargin.decision import ranking
 from widemargin.diagnostics.importance import HeldOut, Importance, measure_importance
-from widemargin.inference.anatomy import class_scores
+from widemargin.inference.anatomy import class_scores, steps_of
 from widemargin.plot import inputs, style, text
 from widemargin.protocol.parameters import check_number
 from widemargin.protocol.types import ArrayLike
@@ -95,6 +96,62 @@ def column_importance(
     return draw_importance(ax, found, names, measure, count, percent=classifies)
 
 
+def learned_importance(
+    model: BaseEstimator,
+    *,
+    feature_names: Sequence[str] | None = None,
+    count: int = 15,
+    ax: Axes | None = None,
+) -> Axes:
+    """A model's own `feature_importances_`, such as those of a learned metric. It needs no rows.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted metric kernel or tree model, alone or at the end of a pipeline.
+    feature_names : list of str or None, default=None
+        A name for each of its features. None takes those of a data frame, or of the earlier steps.
+    count : int, default=15
+        How many of the most important features are drawn.
+    ax : Matplotlib axis or None, default=None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Matplotlib axis
+        The one that was drawn on.
+
+    Examples
+    --------
+    >>> import widemargin as wm
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ax = wm.plot.learned_importance(wm.MetricKernelClassifier().fit(X, y))
+    """
+    check_number("count", count, at_least=1, integer=True)
+    steps = steps_of(model)
+    check_is_fitted(steps[-1])
+    if (shares := getattr(steps[-1], "feature_importances_", None)) is None:
+        raise InputError(f"A {type(steps[-1]).__name__} learns none. Use column_importance.")
+    given = _names_after(steps) if feature_names is None else feature_names
+    names = inputs.feature_names(shares[None], given)
+    order = np.argsort(-shares, kind="stable")[:count]
+    ax = style.axis(ax, *inches_for(len(order)))
+    _draw_bars(ax, shares[order], [names[c] for c in order], style.BLUE, percent=True)
+    ax.set_xlabel("Share of the learned importance")
+    return ax
+
+
+def _names_after(steps: list[BaseEstimator]) -> list[str] | None:
+    """Of the last step's features, as far as the steps know them."""
+    names = getattr(steps[-1], "feature_names_in_", None)
+    for step in steps[:-1] if names is None else []:
+        names = (
+            step.get_feature_names_out(names) if hasattr(step, "get_feature_names_out") else None
+        )
+    return None if names is None else list(names)
+
+
 def _ranked_classes(model: BaseEstimator, X: Matrix, truth: np.ndarray) -> np.ndarray | None:
     """Those whose AUC to measure, if accuracy would not do and the model has scores."""
     size = len(model.classes_)
@@ -120,17 +177,24 @@ def draw_importance(
     percent: bool,
 ) -> Axes:
     rises, margins = found.rises[:count], found.margins[:count]
-    places = np.arange(len(rises))
     colors = [style.BLUE if is_clear else style.FAINT for is_clear in rises > margins]
-    ax.barh(places, rises, 0.68, color=colors)
-    ax.hlines(places, rises - margins, rises + margins, color=style.INK, linewidth=1)
-    text.set_names(ax.yaxis, places, text.shown((names[c] for c in found.columns[:count]), 28))
-    ax.set(ylim=(len(rises) - 0.4, -0.6), xlabel=f"{measure} when shuffled")
+    _draw_bars(ax, rises, [names[c] for c in found.columns[:count]], colors, percent=percent)
+    ax.hlines(range(len(rises)), rises - margins, rises + margins, color=style.INK, linewidth=1)
+    ax.set_xlabel(f"{measure} when shuffled")
     if not (rises.any() or margins.any()):
         ax.set_xlim(0, 0.01 if percent else 1)
+    return ax
+
+
+def _draw_bars(
+    ax: Axes, values: np.ndarray, names: list[Hashable], colors: str | list[str], *, percent: bool
+) -> None:
+    places = np.arange(len(values))
+    ax.barh(places, values, 0.68, color=colors)
+    text.set_names(ax.yaxis, places, text.shown(names, 28))
+    ax.set_ylim(len(values) - 0.4, -0.6)
     ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if percent:
         ax.xaxis.set_major_formatter(lambda value, _: f"{round(100 * value, 8):g}%")
     style.open_frame(ax, "x")
     ax.tick_params(axis="y", length=0)
-    return ax

@@ -61,6 +61,7 @@ CLASSIFIERS = [
     wm.LinearSVC(multi_class="ovo", probability=True),
     wm.LogisticRegression(),
     wm.RidgeClassifier(),
+    wm.SVC(kernel="laplacian"),
     wm.SGDClassifier("log_loss", random_state=0),
     wm.SGDClassifier("modified_huber", random_state=0),
 ]
@@ -77,6 +78,20 @@ def test_classifiers(model, classes):
 def test_a_class_without_weight(model, classes):
     X, y = sample(120, classes)
     assert_same(clone(model).fit(X, y, sample_weight=y != 7))
+
+
+@pytest.mark.parametrize("metric", ["diagonal", "full"])
+@pytest.mark.parametrize("kernel", ["exponential", "laplacian", "matern"])
+def test_learned_metrics(metric, kernel, monkeypatch):
+    monkeypatch.setattr("widemargin.solvers.gram.metric._MOST_MIXED", 2)
+    X, y = sample(120, 4)
+    model = wm.MetricKernelClassifier(metric, kernel=kernel)
+    assert_same(clone(model).fit(X, y == 7))
+    assert_same(model.fit(X, y, sample_weight=y != 7))
+    X = sample(600, 2)[0]  # enough to be kept in float32
+    model = wm.MetricKernelRegressor(metric, kernel=kernel).fit(X, 50 + 9 * X[:, 0] * X[:, 1])
+    assert model.n_rounds_
+    assert_same(model)
 
 
 def test_both_rules_for_tied_votes():
@@ -271,7 +286,7 @@ def test_refusals():
     days = {"day": np.arange(120).astype("datetime64[D]")}
     wide = sp.hstack([sp.csr_matrix(X), sp.csr_matrix((120, 5_000_000))], format="csr")
     for model, message in [
-        (wm.SVC(kernel="laplacian").fit(X, y), "its kernel is Laplacian"),
+        (wm.SVC(kernel="cosine").fit(X, y), "its kernel is Cosine"),
         (make_pipeline(preprocessing.Binarizer(), wm.SVC()).fit(X, y), "Binarizer step"),
         (make_pipeline(TableEncoder({"day": "date"}), wm.SVC()).fit(days, y), "'day' is a date"),
         (wm.SVC(gamma=0.2).fit(wide, y), "holds 2 GiB"),

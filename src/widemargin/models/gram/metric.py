@@ -49,7 +49,7 @@ class MetricKernelRegressor(RegressorMixin, MetricModel):
     @by_partition
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The predicted targets."""
-        return self._centre + self._spread * self._scores(self._queries(X))[:, 0]
+        return self._scores(self._queries(X))[:, 0] * self._spread + self._centre
 
     def _task(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights) -> Task:
         X = check_features(self, X, reset=True)

@@ -39,6 +39,7 @@ from widemargin.solvers.gram.metric_search import (
     Search,
     Task,
     fit_sample,
+    slopes_of,
     updated_metric,
 )
 from widemargin.solvers.gram.operator import GramOperator
@@ -49,6 +50,7 @@ from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, St
 _MOST_EXACT = 20_000  # rows
 _LANDMARKS, _LANDMARK_WORK = (1000, 4000), 1e12  # rows times landmarks squared
 _FOLD_ROWS = 8000  # that `fit` gives a fold, whose model serves only to calibrate
+_IMPORTANCE_ROWS = 500
 _TOL = 1e-2  # a closer solve predicts no better
 _MEMORY = 1 << 30  # bytes for each solve
 _SEARCH_SHARE = 0.5  # of `max_time`
@@ -73,7 +75,7 @@ class MetricModel(Certified, FitsFolds):
         Bounds(above=0),
         "The penalty, against weights that average 1. None chooses it on held-out rows.",
     ] = None
-    max_rounds: Annotated[int, Bounds(at_least=0), "The most updates of the metric."] = 4
+    max_rounds: Annotated[int, Bounds(at_least=0), "The most updates of the metric."] = 6
     n_landmarks: Annotated[
         shared.NLandmarks,
         "Find the best model in the span of this many rows. None takes all of up to 20,000 rows, "
@@ -85,7 +87,7 @@ class MetricModel(Certified, FitsFolds):
     verbose: shared.Verbosity = False
 
     feature_importances_: np.ndarray = saved(
-        "importances", "Each column's share of the distance between rows.", shape=("features",)
+        "importances", "Each column's share of slope times spread.", shape=("features",)
     )
     kernel_: KernelName = saved("kernel", "The kernel's name.")
     alpha_: float = saved("alpha", "The penalty.")
@@ -177,7 +179,7 @@ class MetricModel(Certified, FitsFolds):
         self.kernel_, self.alpha_, self.n_rounds_ = (
             choice.kernel,
             float(choice.alpha),
-            choice.rounds,
+            len(choice.rounds),
         )
         models, monitors = [copy.copy(self) for _ in folds], monitor.split(len(folds))
 
@@ -219,9 +221,10 @@ class MetricModel(Certified, FitsFolds):
             )
         self._metric, self._rows, self._coef, self._intercept = fit
         self._sums = {}
-        spreads = metric.spreads(task.X[:SAMPLE_ROWS])
+        sample = task.take(slice(_IMPORTANCE_ROWS))
+        effects = metric.effects(sample.X, slopes_of(fit, sample, self.kernel_))
         self.feature_importances_ = np.zeros(self.n_features_in_)
-        self.feature_importances_[metric.columns] = spreads / (spreads.sum() or 1.0)
+        self.feature_importances_[metric.columns] = effects / (effects.sum() or 1.0)
         return fit
 
     def _ridge(self, rows: np.ndarray, task: Task, monitor: Monitor) -> tuple[np.ndarray, Solution]:

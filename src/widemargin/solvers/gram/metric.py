@@ -74,9 +74,9 @@ class Metric:
             return 1.0
         return distances.clip(max=10 * np.median(distances[distances > 0])).mean()
 
-    def spreads(self, X: Matrix) -> np.ndarray:
-        """The standard deviation of each of `columns`, once scaled."""
-        return replace(self, mix=_UNMIXED)(X).std(axis=0)
+    def effects(self, X: Matrix, slopes: np.ndarray) -> np.ndarray:
+        """How far each of `columns` moves a model that has these slopes along the scaled ones."""
+        return np.linalg.norm(slopes, axis=0) * replace(self, mix=_UNMIXED)(X).std(axis=0)
 
     def diagonal(self, width: int) -> np.ndarray:
         """Of M, where the squared length of a mapped difference d is d'M d."""
@@ -136,14 +136,9 @@ def gradients(
     return slopes
 
 
-def next_metric(
-    metric: Metric, X: Matrix, slopes: np.ndarray, weights: np.ndarray, is_full: bool
-) -> Metric:
-    """Up to a factor, from a model's `slopes` at these rows along the axes of `metric`."""
-    slopes, count = slopes * np.sqrt(weights)[:, None], len(metric.mix)
-    slopes[:, :count] = slopes[:, :count] @ metric.mix
-    lengths = np.linalg.norm(slopes, axis=0)
-    effects = lengths * metric.spreads(X)
+def next_metric(metric: Metric, X: Matrix, slopes: np.ndarray, is_full: bool) -> Metric:
+    """Up to a factor, from a model's `slopes` at these rows along the metric's scaled columns."""
+    lengths, effects = np.linalg.norm(slopes, axis=0), metric.effects(X, slopes)
     if not effects.max() > _FLAT:
         return metric
     kept = np.argsort(-effects, kind="stable")[: (effects > _NEGLIGIBLE * effects.max()).sum()]

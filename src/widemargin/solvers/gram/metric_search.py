@@ -2,8 +2,8 @@
 
 Each fold works on a sample of its training rows, small enough for a Cholesky factor. The first
 folds are the judges, whose pooled held-out loss decides each step: a ridge for the plain metric,
-then rounds while the loss does not rise much, then the kernel's width and the ridge again. The
-other folds only repeat the rounds that were kept.
+then rounds while they pay, then the kernel's width and the ridge again. Those two are also chosen
+anew after a round that changes the loss much. The other folds only repeat the rounds that were kept.
 """
 
 import math
@@ -34,7 +34,8 @@ _FIRST_ALPHA, _LEAST_ALPHA, _MOST_ALPHA = 0.1, 3e-4, 100.0
 _ALPHA_BY_ROW = 1.1e-6  # with less, the solve on all the rows is slow, and hardly better
 _FIRST_SPACINGS = {"exponential": 0.5, "laplacian": 1.0, "matern": 1.5}
 _ALPHA_STEP, _SPACING_STEP, _MOST_STEPS = 4.0, 2.0, 3
-_WORSE, _BETTER = 1.03, 0.999  # than the least loss so far: to give up, and to move
+_STEP_GAIN, _ROUND_GAIN, _UPHEAVAL = 0.002, 0.003, 0.15  # shares of the loss
+_PATIENCE = 2  # rounds without such a gain
 _FEW_CLASSES = 32  # beyond, a link costs more than the fit that it judges
 
 
@@ -74,7 +75,7 @@ class Choice(NamedTuple):
     kernel: KernelName
     alpha: float
     spacing: float
-    rounds: int = 0
+    rounds: tuple[tuple[float, float], ...] = ()  # the ridge and the spacing before each
     loss: float = math.inf
     fits: Sequence[Fit] = ()
 
@@ -90,11 +91,21 @@ def fit_sample(sample: Task, kernel: KernelName, metric: Metric, alpha: float) -
     return Fit(metric, rows, lapack.solve(factor, (targets - mean).T).T, mean)
 
 
-def updated_metric(fit: Fit, sample: Task, kernel: KernelName, is_full: bool) -> Metric:
-    """One round, from the slopes at the sample. With many classes, a row looks at its own."""
+def slopes_of(fit: Fit, sample: Task, kernel: KernelName) -> np.ndarray:
+    """Along the metric's scaled columns, times the roots of the rows' weights.
+
+    With many classes, each row looks at the score of its own.
+    """
     outputs = sample.y if sample.classes > 2 else np.zeros(len(sample.y), np.intp)
     slopes = gradients(kernel, fit.metric(sample.X, fit.rows.dtype), fit.rows, fit.coef, outputs)
-    metric = next_metric(fit.metric, sample.X, slopes, sample.weights, is_full)
+    slopes, count = slopes * np.sqrt(sample.weights)[:, None], len(fit.metric.mix)
+    slopes[:, :count] = slopes[:, :count] @ fit.metric.mix
+    return slopes
+
+
+def updated_metric(fit: Fit, sample: Task, kernel: KernelName, is_full: bool) -> Metric:
+    """One round, which keeps the rows' spacing."""
+    metric = next_metric(fit.metric, sample.X, slopes_of(fit, sample, kernel), is_full)
     return metric.times(fit.metric.spacing(sample.X, kernel) / metric.spacing(sample.X, kernel))
 
 
@@ -119,38 +130,46 @@ class Search:
     ) -> tuple[Choice, list[Metric]]:
         """Also each fold's metric. A given `alpha` stays."""
         learned = [self._learned(kernel, most_rounds, alpha) for kernel in kernels]
-        start = min(learned, key=lambda choice: choice.loss)
-        # The ridge follows the width, as the kernel's fall over a short distance does.
-        follows = 0 if alpha else 2 if start.kernel == "matern" else 1
-        best = self._walked(start, _SPACING_STEP**follows, _SPACING_STEP)
-        best = best if alpha else self._walked(best, _ALPHA_STEP, 1)
+        best = self._tuned(min(learned, key=lambda choice: choice.loss), alpha)
 
         def metric_of(fold: int) -> Metric:
             if fold < len(best.fits):
                 return best.fits[fold].metric
-            sample, metric = self._samples[fold], self._plain(fold, start)
-            for _ in range(start.rounds):
+            sample, metric = self._samples[fold], self._plain(fold, best.kernel, 1.0)
+            for ridge, spacing in best.rounds:
                 if self._in_time():
-                    fit = fit_sample(sample, start.kernel, metric, start.alpha)
-                    metric = updated_metric(fit, sample, start.kernel, self._is_full)
-            return metric.times(best.spacing / start.spacing)
+                    fit = fit_sample(sample, best.kernel, metric.times(spacing), ridge)
+                    metric = updated_metric(fit, sample, best.kernel, self._is_full)
+                    metric = metric.times(1 / spacing)
+            return metric.times(best.spacing)
 
         return best, parallel_map(metric_of, range(len(self._samples)), self._threads)
 
     def _learned(self, kernel: KernelName, most_rounds: int, alpha: float | None) -> Choice:
         first = Choice(kernel, alpha or _FIRST_ALPHA, _FIRST_SPACINGS[kernel])
-        last = self._tried(first, lambda fold: self._plain(fold, first))
+        last = self._tried(first, lambda fold: self._plain(fold, kernel, first.spacing))
         best = last = last if alpha else self._walked(last, _ALPHA_STEP, 1)
-        while last.fits and last.rounds < most_rounds and last.loss <= _WORSE * best.loss:
-            last = self._next_round(last)
+        idle = 0
+        while last.fits and len(last.rounds) < most_rounds and idle < _PATIENCE:
+            before, last = last.loss, self._next_round(last)
+            if abs(last.loss - before) > _UPHEAVAL * before:
+                last = self._tuned(last, alpha)
+            idle = 0 if last.loss < (1 - _ROUND_GAIN) * best.loss else idle + 1
             best = last if last.loss <= best.loss else best
         return best
+
+    def _tuned(self, start: Choice, alpha: float | None) -> Choice:
+        # The ridge follows the width, as the kernel's fall over a short distance does.
+        follows = 0 if alpha else 2 if start.kernel == "matern" else 1
+        best = self._walked(start, _SPACING_STEP**follows, _SPACING_STEP)
+        return best if alpha else self._walked(best, _ALPHA_STEP, 1)
 
     def _next_round(self, last: Choice) -> Choice:
         def metric_of(fold: int) -> Metric:
             return updated_metric(last.fits[fold], self._samples[fold], last.kernel, self._is_full)
 
-        return self._tried(last._replace(rounds=last.rounds + 1), metric_of)
+        rounds = (*last.rounds, (last.alpha, last.spacing))
+        return self._tried(last._replace(rounds=rounds), metric_of)
 
     def _walked(self, start: Choice, alpha_step: float, spacing_step: float) -> Choice:
         """Steps by these factors, or by their inverses, for as long as they pay."""
@@ -167,17 +186,17 @@ class Search:
         best = start
         for sign in (-1, 1):
             for steps in range(1, _MOST_STEPS + 1):
-                if not (trial := at(sign * steps)).loss < _BETTER * best.loss:
+                if not (trial := at(sign * steps)).loss < (1 - _STEP_GAIN) * best.loss:
                     break
                 best = trial
             if best is not start:
                 break
         return best
 
-    def _plain(self, fold: int, choice: Choice) -> Metric:
+    def _plain(self, fold: int, kernel: KernelName, spacing: float) -> Metric:
         sample = self._samples[fold]
         metric = plain_metric(sample.X, sample.targets(), self._width)
-        return metric.times(choice.spacing / metric.spacing(sample.X, choice.kernel))
+        return metric.times(spacing / metric.spacing(sample.X, kernel))
 
     def _tried(self, choice: Choice, metric_of: Callable[[int], Metric]) -> Choice:
         """With its loss and its fits, or with neither if the time runs out."""
