@@ -29,7 +29,7 @@ from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState, fitted, saved
 from widemargin.protocol.types import ArrayLike, Costs, KernelLike, Weights
 from widemargin.readers.dataset import Dataset, refuse_for_images
-from widemargin.readers.frames import as_table, column_of
+from widemargin.readers.frames import as_table, column_of, is_line
 from widemargin.readers.table import NUMBER, Table
 from widemargin.readers.tables.names import resolve_column
 from widemargin.readers.tables.options import DETECTED, TableOptions
@@ -213,9 +213,9 @@ class _Auto(Estimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self)
-        if expected_columns(self).takes_images:
-            return X
         takes_tables = isinstance(first := first_step(self), TableEncoder)
+        if not takes_tables and expected_columns(self).takes_images:
+            return X
         if not (takes_tables and (_has_names(X) or "feature_names_in_" in vars(self))):
             X = self._array(X, reset=False)
         if not takes_tables:
@@ -338,6 +338,8 @@ class AutoRegressor(RegressorMixin, _Auto):
 
 
 def _has_names(X: object) -> bool:
+    if is_line(X):
+        return True
     if isinstance(X, list | tuple):
         return bool(X) and isinstance(X[0], dict)
     is_record = isinstance(X, np.ndarray) and X.dtype.names

@@ -1,7 +1,9 @@
 """Data frames, dicts of columns and arrays as tables, by the same rules as files."""
 
+import contextlib
 import datetime
 import decimal
+import functools
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +19,13 @@ from widemargin.readers.tables.cells import Origin, Split, as_written
 from widemargin.readers.tables.numbers import LEAST_CODE, spelled
 from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.runtime.errors import InputError
+
+_UNTITLED = "text"
+_FEW_ROWS = 16
+_PLAIN_TYPES = {np.float64, np.int64, np.bool_, np.object_, str}
+_NUMBER_TYPES = {float, int, bool, np.float64, np.int64, type(None)}
+
+_names = functools.lru_cache(8)(names.unique_names)
 
 
 def as_table(
@@ -37,12 +46,17 @@ def as_table(
         header = replace(X.schema, names=tuple(X.columns))
         cells = StoredCells(list(X.columns.values()), X.lines)
     else:
-        header, cells = _stored(X)
+        header, cells = _stored(X, schema)
     origin = Origin("X", header, options, is_frame=True)
     if schema is None:
         return assembly.learned_table(origin, cells, types=types)
     [(table, _)] = assembly.conformed_tables(origin, [cells], schema)
     return table
+
+
+def is_line(X: Any) -> bool:
+    """Whether X has one axis, and yet may be a table: as a row, or as a column of texts."""
+    return bool(nw.dependencies.is_pandas_like_series(X)) or _is_texts(X)
 
 
 def column_of(X: Any, position: int) -> Any:
@@ -52,7 +66,7 @@ def column_of(X: Any, position: int) -> Any:
 
 @dataclass(frozen=True)
 class StoredCells:
-    """Columns that carry their own types: narwhals series, arrays, or a table's columns."""
+    """Columns that carry their own types: narwhals series, arrays, lists, or a table's columns."""
 
     columns: Sequence[Any]
     lines: np.ndarray
@@ -64,12 +78,12 @@ class StoredCells:
         return [_split(self.columns[position], may_be_codes) for position in decimals]
 
 
-def _stored(X: Any) -> tuple[Schema, StoredCells]:
-    titles, columns = _columns(X)
+def _stored(X: Any, model: Schema | None) -> tuple[Schema, StoredCells]:
+    titles, columns = _columns(X, model)
     lengths = {len(column) for column in columns}
     if len(lengths) != 1:
         raise InputError(f"X needs columns of one length, but has lengths {sorted(lengths)}.")
-    found = names.unique_names(map(str, titles)) if titles else names.positions(len(columns))
+    found = _names(tuple(map(str, titles))) if titles else names.positions(len(columns))
     kinds = {
         name: TEXT
         for name, column in zip(found, columns, strict=True)
@@ -79,11 +93,15 @@ def _stored(X: Any) -> tuple[Schema, StoredCells]:
     return Schema(found, kinds, has_header=bool(titles)), cells
 
 
-def _columns(X: Any) -> tuple[list[Any], list[Any]]:
+def _columns(X: Any, model: Schema | None = None) -> tuple[list[Any], list[Any]]:
     """The titles, if any, and the columns."""
-    if nw.dependencies.is_pandas_like_dataframe(X):  # its titles may repeat, or be numbers
-        frame = nw.from_native(X.set_axis(names.positions(X.shape[1]), axis=1), eager_only=True)
-        return list(X.columns), list(frame.iter_columns())
+    if model is not None and (row := _as_row(X, model)):
+        return list(row), [[cell] for cell in row.values()]
+    if _is_texts(X) or (model is not None and is_line(X)):
+        title = getattr(X, "name", None) or _UNTITLED
+        return [title] if model is None else [], [_one_column(title, X)]
+    if nw.dependencies.is_pandas_like_dataframe(X):
+        return list(X.columns), _pandas_columns(X, model is not None)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
@@ -106,7 +124,45 @@ def _columns(X: Any) -> tuple[list[Any], list[Any]]:
     return [], list(rows.T)
 
 
+def _as_row(X: Any, model: Schema) -> Mapping[Any, Any] | None:
+    """For a model of one column, a series is that column unless its index names it."""
+    if nw.dependencies.is_pandas_like_series(X):
+        used = model.kinds.keys() - {model.target}
+        is_row = len(used) > 1 or (model.has_header and used <= set(X.index))
+        return dict(zip(X.index.tolist(), X.tolist(), strict=True)) if is_row else None
+    return X if isinstance(X, Mapping) and all(map(_is_cell, X.values())) else None
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+
+
+def _is_texts(X: Any) -> bool:
+    is_flat = isinstance(X, list | tuple) or len(getattr(X, "shape", ())) == 1
+    if not is_flat or isinstance(X, Table) or not len(X) or not _is_cell(next(iter(X))):
+        return False
+    cells = X if isinstance(X, list | tuple | np.ndarray) else _one_column("", X)
+    filled = (cell for cell in cells if isinstance(cell, str) or _text(cell) is not None)
+    return isinstance(next(filled, None), str) and all(isinstance(cell, str) for cell in filled)
+
+
+def _pandas_columns(X: Any, is_applied: bool) -> list[Any]:
+    """A series costs more to make than a few cells to read, where those need no type of it."""
+    columns: list[Any] = [None] * X.shape[1]
+    if is_applied and len(X) <= _FEW_ROWS:
+        pairs = zip(X.dtypes.tolist(), X.to_numpy(object).T.tolist(), strict=True)
+        columns = [cells if dtype.type in _PLAIN_TYPES else None for dtype, cells in pairs]
+    if others := [place for place, cells in enumerate(columns) if cells is None]:
+        rest = X if len(others) == len(columns) else X.iloc[:, others]
+        rest = rest.set_axis(names.positions(len(others)), axis=1)  # titles may repeat
+        for place, series in zip(others, nw.from_native(rest).iter_columns(), strict=True):
+            columns[place] = series
+    return columns
+
+
 def _one_column(title: Any, column: Any) -> Any:
+    if isinstance(column, list) and all(map(_is_cell, column[:1])):
+        return column
     column = nw.from_native(column, series_only=True, pass_through=True)
     if isinstance(column, nw.Series):
         return column
@@ -119,6 +175,8 @@ def _one_column(title: Any, column: Any) -> Any:
 def _written(column: Any) -> Texts:
     if isinstance(column, Texts):
         return column
+    if isinstance(column, list):
+        return _object_texts(column)
     if isinstance(column, nw.Series):
         if not (column.dtype.is_float() or column.dtype in (nw.Date, nw.Datetime)):
             return _object_texts(column.to_list())
@@ -133,6 +191,8 @@ def _written(column: Any) -> Texts:
 def _split(column: Any, may_be_codes: bool) -> Split:
     if isinstance(column, Texts):
         return Split(texts=column)
+    if isinstance(column, list):
+        return _from_objects(column, may_be_codes)
     if isinstance(column, nw.Series):
         found, is_whole = _from_series(column), column.dtype.is_integer()
     else:
@@ -176,9 +236,13 @@ def _from_array(array: np.ndarray) -> Split:
     return _from_objects(array.tolist())
 
 
-def _from_objects(cells: list[Any]) -> Split:
+def _from_objects(cells: list[Any], may_be_codes: bool = True) -> Split:
     """Integers and dates have one spelling, which loses nothing. A fraction must stay a number."""
-    if set(map(type, cells)) <= {str, int, type(None)}:
+    types = set(map(type, cells))
+    if not may_be_codes and types <= _NUMBER_TYPES:
+        with contextlib.suppress(OverflowError):
+            return Split(np.array(cells, np.float64))
+    if types <= {str, int, type(None)}:
         return Split(texts=_object_texts(cells))
     values = list(map(_quantity, cells))
     texts = _object_texts([c if v is None else None for c, v in zip(cells, values, strict=True)])

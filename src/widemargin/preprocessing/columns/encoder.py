@@ -1,6 +1,6 @@
 """The first step of a model that was trained on a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self, cast
 
@@ -14,7 +14,7 @@ from widemargin.preprocessing.columns.dates import DATE_PARTS, date_parts
 from widemargin.preprocessing.columns.numbers import NumberEncoding
 from widemargin.preprocessing.columns.roles import CATEGORY, ROLES
 from widemargin.preprocessing.columns.schemas import export_schema, restore_schema
-from widemargin.preprocessing.columns.text import TextEncoding
+from widemargin.preprocessing.columns.text import MOST_TERMS, TextEncoding
 from widemargin.protocol.bases import TransformerMixin
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.parameters import check_flags
@@ -22,7 +22,7 @@ from widemargin.protocol.state import SavedState, fitted
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.frames import as_table
 from widemargin.readers.levels import Levels
-from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, kind_of
+from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, Texts, kind_of
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
 from widemargin.runtime.types import Matrix
@@ -47,6 +47,8 @@ class TableEncoder(TransformerMixin, Estimator):
     compress: Annotated[bool, "Whether long tails are drawn in first."] = True
     keep_gaps: Annotated[bool, "Whether a dense matrix keeps NaN, as trees like."] = False
     codes: Annotated[bool, "Whether a category is one column of level numbers. Keeps NaN."] = False
+    ngrams: Annotated[Sequence[str], "The text columns that get character n-grams too."] = ()
+    max_terms: Annotated[int, "The most words, and n-grams, of each text column."] = MOST_TERMS
 
     schema_: Schema = fitted("The training table's columns, and how those in use are read.")
     numbers_: NumberEncoding = fitted("The encoding of all numbers and parts of dates.")
@@ -57,7 +59,9 @@ class TableEncoder(TransformerMixin, Estimator):
         columns, known = table.columns, table.schema
         kinds = {name: kind_of(columns[name]) for name in self.roles}
         self.encodings_ = {
-            name: _ENCODINGS[role].learn(columns[name])
+            name: CategoryEncoding.learn(columns[name])
+            if role == CATEGORY
+            else TextEncoding.learn(cast(Texts, columns[name]), name in self.ngrams, self.max_terms)
             for name, role in self.roles.items()
             if role in _ENCODINGS
         }

@@ -36,7 +36,7 @@ def survey(table: Table, given: Mapping[str, str]) -> Survey:
     for name, column in table.columns.items():
         if name in given:
             roles[name] = _checked_role(name, column, given[name])
-        elif (role := _judge(name, column)) in ROLES:
+        elif (role := _judge(name, column, len(table.columns) == 1)) in ROLES:
             roles[name] = role
         else:
             set_aside[name] = role
@@ -64,7 +64,7 @@ def _checked_role(name: str, column: Column, role: str) -> str:
     return role
 
 
-def _judge(name: str, column: Column) -> str:
+def _judge(name: str, column: Column, is_alone: bool) -> str:
     """A role, or the reason to have none."""
     if isinstance(column, Texts):
         present = column.codes[column.codes >= 0]
@@ -79,9 +79,11 @@ def _judge(name: str, column: Column) -> str:
         return CATEGORY if kind_of(column) != DATE else DATE
     if isinstance(column, Texts):
         values = column.values[np.unique(present)]
-        if is_prose(values):
-            return TEXT
         is_unique = len(present) >= _FEWEST_TO_JUDGE and len(values) > _NEARLY_ALL * len(present)
+        # With no other column, names and phrases must be read by their parts, or new ones are lost.
+        has_parts = is_alone and (is_unique or 2 * sum(" " in v for v in values) > len(values))
+        if is_prose(values) or (has_parts and not _NAME_OF_AN_ID.search(name)):
+            return TEXT
         return IDENTIFIER if is_unique else CATEGORY
     return (
         IDENTIFIER if kind_of(column) == NUMBER and _is_serial(name, present) else kind_of(column)

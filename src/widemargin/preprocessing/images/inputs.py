@@ -25,9 +25,14 @@ def as_images(X: Any) -> np.ndarray | None:
         X = np.asarray(X)
         if X.ndim > 2:
             return X
-    if not any(map(_is_image, X[:_LOOKED_AT])):
+    found = [_is_image(item) for item in X[:_LOOKED_AT] if _is_image(item) or _is_text(item)]
+    if not any(found) or 2 * sum(found) < len(found):  # a stray text may end in .jpg
         return None
     return np.fromiter(X, object, len(X))
+
+
+def _is_text(item: Any) -> bool:
+    return isinstance(item, str) and " " in item
 
 
 def _is_image(item: Any) -> bool:

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
-from widemargin.readers.table import Table
+from widemargin.preprocessing.columns.text import character_count
+from widemargin.readers.table import TEXT, Table, Texts
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
 from widemargin.train.examples import Examples
@@ -21,7 +22,11 @@ from widemargin.train.request import ModelOptions, SplitOptions
 
 _SAMPLE_ROWS = 5000
 _MOST_SVM_ROWS = 3000  # beyond these it adds little to the metric kernel, at a growing cost
-_MOST_TEXT_SVM_ROWS = 20_000
+_MOST_SPARSE_SVM_ROWS = 20_000
+_MOST_SVM_PRODUCTS = 5e9  # rows times all their terms: some seconds for each setting
+_BOOSTED_TERMS = 300  # in a blend, whose linear model reads the rest
+_SHORT_TEXT = 500  # characters, on average
+_MOST_NGRAM_CHARACTERS = 4_000_000
 
 
 def prepare_table(
@@ -46,7 +51,7 @@ def prepare_table(
             candidate_for(family, examples.task, models, presets), probe, examples, models
         )
 
-    return Preparation(examples, candidate, _suited(examples, probe.is_sparse), split, roles=roles)
+    return Preparation(examples, candidate, _suited(examples, probe), split, roles=roles)
 
 
 def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
@@ -77,27 +82,47 @@ def _encoded(
         if found.family != "boost":  # whose rules, if printed, name each level
             return found.replace(preprocessing=encoder(scale=scale, compress=False, keep_gaps=True))
         found.estimator.set_params(categorical_features=probe.code_columns or None)
-        return found.replace(preprocessing=encoder(scale=scale, compress=False, codes=True))
+        n_texts = list(probe.roles.values()).count(TEXT)
+        few = {"max_terms": _BOOSTED_TERMS // n_texts} if n_texts and models.model == "auto" else {}
+        return found.replace(preprocessing=encoder(scale=scale, compress=False, codes=True, **few))
+    first: dict[str, Any]
+    others: list[dict[str, Any]]
     if scale != "auto":
-        return found.replace(preprocessing=encoder(scale=scale, compress=False))
-    found = found.replace(preprocessing=encoder())
-    if not (found.tuned and probe.numbers_.width):
-        return found
-    if sees == "values":  # a straight line in a skewed column is bent by compression
-        return found.replace(
-            other_preprocessing=(encoder(compress=False),) if probe.compressed_columns else ()
-        )
-    alike = encoder(scale="minmax", compress=False)  # for columns of one kind, as pixels
-    return found.replace(other_preprocessing=(alike,))
+        first, others = {"scale": scale, "compress": False}, []
+    elif sees == "values":  # a straight line in a skewed column is bent by compression
+        first, others = {}, [{"compress": False}] * bool(probe.compressed_columns)
+    else:  # for columns of one kind, as pixels
+        first, others = {}, [{"scale": "minmax", "compress": False}] * bool(probe.numbers_.width)
+    if FAMILIES[found.family].by_products and (short := _short_texts(examples.table, probe.roles)):
+        first, others = first | {"ngrams": short}, [first, *(o | {"ngrams": short} for o in others)]
+    return found.replace(
+        preprocessing=encoder(**first),
+        other_preprocessing=tuple(encoder(**other) for other in others if found.tuned),
+    )
 
 
-def _suited(examples: Examples, is_sparse: bool) -> list[str]:
+def _short_texts(table: Table, roles: Mapping[str, str]) -> tuple[str, ...]:
+    """Character n-grams cost far more than words, and add little where words are plenty."""
+    sizes = _characters(table, roles)
+    short = tuple(name for name, size in sizes.items() if size <= _SHORT_TEXT * len(table))
+    return short if sum(sizes[name] for name in short) <= _MOST_NGRAM_CHARACTERS else ()
+
+
+def _characters(table: Table, roles: Mapping[str, str]) -> dict[str, int]:
+    texts = [name for name, role in roles.items() if role == TEXT]
+    return {name: character_count(cast(Texts, table.columns[name])) for name in texts}
+
+
+def _suited(examples: Examples, probe: TableEncoder) -> list[str]:
     """The cheapest first."""
-    is_classes = examples.task == CLASSIFY
+    table, roles, is_sparse = examples.table, probe.roles, probe.is_sparse
+    sizes, short = _characters(table, roles), _short_texts(table, roles)
+    terms = sum(size * (2 if name in short else 0.25) for name, size in sizes.items())
     suits = {
-        "logistic" if is_classes else "ridge": True,
-        "boost": True,
+        "logistic" if examples.task == CLASSIFY else "ridge": True,
+        "boost": len(sizes) < len(roles),  # on words alone it is slow, and far behind
         "metric-kernel": not is_sparse,
-        "svm": len(examples.y) <= (_MOST_TEXT_SVM_ROWS if is_sparse else _MOST_SVM_ROWS),
+        "svm": len(table) <= (_MOST_SPARSE_SVM_ROWS if is_sparse else _MOST_SVM_ROWS)
+        and len(table) * terms <= _MOST_SVM_PRODUCTS,
     }
     return [name for name, is_suited in suits.items() if is_suited]
