@@ -61,6 +61,8 @@ def is_line(X: Any) -> bool:
 
 def column_of(X: Any, position: int) -> Any:
     column = _columns(X)[1][position]
+    if isinstance(column, list):
+        return np.array(column, object)
     return column.to_native() if isinstance(column, nw.Series) else column
 
 

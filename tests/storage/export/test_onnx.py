@@ -268,13 +268,11 @@ def test_an_automatic_classifier_with_costs():
 
 def test_refusals():
     X, y = sample(120, 2)
-    days = {"day": np.arange(120).astype("datetime64[D]")}
     wide = sp.hstack([sp.csr_matrix(X), sp.csr_matrix((120, 5_000_000))], format="csr")
     for model, message in [
         (wm.SVC(kernel="laplacian").fit(X, y), "its kernel is Laplacian"),
         (make_pipeline(preprocessing.Binarizer(), wm.SVC()).fit(X, y), "Binarizer step"),
-        (make_pipeline(TableEncoder({"day": "date"}), wm.SVC()).fit(days, y), "'day' is a date"),
-        (wm.SVC(gamma=0.2).fit(wide, y), "holds 2 GiB"),
+        (wm.SVC(gamma=0.2).fit(1e3 * wide, y), "holds 2 GiB"),
     ]:
         with pytest.raises(wm.ModelFileError, match=message):
             wm.export(model, "model.onnx")

@@ -23,7 +23,7 @@ UNREADABLE = {
 ALSO_WORDS = ("NA", "None")
 # Among numbers or dates these words cannot be categories either.
 _NO_QUANTITY = {mark.casefold() for mark in MISSING_MARKS} | {"missing", "nil", "unknown", "..", ""}
-_SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""})
+SPACES = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2009": " ", "\u200b": "", "\ufeff": ""})
 
 
 def is_no_quantity(text: str) -> bool:
@@ -33,7 +33,7 @@ def is_no_quantity(text: str) -> bool:
 def tidy(text: str) -> str:
     """One spelling for text that looks the same."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text.translate(_SPACES))
+        text = unicodedata.normalize("NFC", text.translate(SPACES))
     return text.strip()
 
 

@@ -66,7 +66,7 @@ def export(
         if to == "onnx":
             from widemargin.storage.export.onnx_model import to_onnx
 
-            blocks: Iterable[bytes] = [to_onnx(parts)]
+            blocks: Iterable[bytes] = [to_onnx(parts, notes)]
         elif to == "libsvm":
             written, scaling = to_libsvm(cut_at_zero(parts), notes, ranges is not None)
             blocks = written.text_blocks()

@@ -1,7 +1,7 @@
 """Writes an ONNX graph as NumPy would be written. Floats are float64 and integers int64."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -20,7 +20,8 @@ else:
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 9  # what runtimes from 2023 on accept
 MAX_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less room for the nodes
 
-_ML = "ai.onnx.ml"
+_ML, _RUNTIME = "ai.onnx.ml", "com.microsoft"
+_TEXT_OPSET = 20  # from 2024 on, and asked for only by a graph that reads dates or free text
 _ROWS = "rows"
 
 Operand: TypeAlias = "Value | ArrayLike"
@@ -44,6 +45,11 @@ class Value:
     __matmul__ = _operator("MatMul")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __and__, __or__, equals = _operator("And"), _operator("Or"), _operator("Equal")
+    followed_by, kept = _operator("StringConcat"), _operator("Compress")
+
+    def __invert__(self) -> "Value":
+        return self.op("Not")
 
     def op(self, name: str, *others: Operand, **attributes: object) -> "Value":
         return self.graph.op(name, self, *others, **attributes)
@@ -70,9 +76,51 @@ class Value:
     def where(self, if_true: Operand, if_false: Operand) -> "Value":
         return self.op("Where", if_true, if_false)
 
+    def rounded(self) -> "Value":
+        """To the nearest float32."""
+        return self.cast(np.float32).cast()
+
+    def flat(self) -> "Value":
+        return self.op("Reshape", [-1])
+
+    def places(self) -> "Value":
+        """Where a vector is true."""
+        return self.op("NonZero").take(0, axis=0)
+
+    def running_count(self) -> "Value":
+        return self.cast(np.int64).op("CumSum", 0)
+
+    def added_at(self, places: "Value", size: "Value") -> "Value":
+        """As `np.bincount(places, self, size)`."""
+        zeros = self.graph.op("Expand", 0.0, size.flat())
+        return zeros.op("ScatterElements", places, self, reduction="add")
+
+    def required(self, holds: "Value", message: str) -> "Value":
+        """These booleans, or else an index error that the runtime reports with the message."""
+        passed = self.graph.op("Gather", [True], (~holds).cast(np.int64), title=message)
+        return self & passed
+
+    def look_up(self, table: Mapping[str, int] | Mapping[str, str], default: int | str) -> "Value":
+        kind = "string" if isinstance(default, str) else "int64"
+        values = {f"values_{kind}s": list(table.values()), f"default_{kind}": default}
+        return self.op("LabelEncoder", domain=_ML, keys_strings=list(table), **values)
+
+    def matches(self, pattern: str) -> "Value":
+        """Whether each whole text does, in RE2's syntax."""
+        return self.op("RegexFullMatch", pattern=pattern)
+
+    def split(self, pattern: str | None = None) -> "Value":
+        """A row for each text, with its characters or else its matches, padded with ""."""
+        how = {"separators": [""]} if pattern is None else {"tokenexp": pattern}
+        return self.op("Tokenizer", domain=_RUNTIME, mark=0, mincharnum=1, pad_value="", **how)
+
 
 class Graph:
+    """`notes` say where it will not behave as the model does."""
+
     def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._built: dict[Hashable, Value] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
         self._inputs: dict[str, onnx.ValueInfoProto] = {}
@@ -80,7 +128,7 @@ class Graph:
         self._taken: set[str] = set()
         self._numbers = itertools.count()
         self._bytes = 0
-        self._uses_ml = False
+        self._domains: set[str] = set()
 
     def input(self, name: str, dtype: DTypeLike, width: int) -> Value:
         """A name gives the same input each time, as a blend's members read the same columns."""
@@ -94,28 +142,35 @@ class Graph:
         self._outputs.append(_declared(name, dtype, [_ROWS] if width is None else [_ROWS, width]))
 
     def op(self, name: str, *inputs: Operand, **attributes: Any) -> Value:
-        """Inputs that are not values become constants."""
+        return self.ops(name, 1, *inputs, **attributes)[0]
+
+    def ops(
+        self, name: str, count: int, *inputs: Operand, title: str = "", **attributes: Any
+    ) -> list[Value]:
+        """An operator's `count` outputs. Inputs that are not values become constants."""
         names = [(x if isinstance(x, Value) else self.constant(x)).name for x in inputs]
-        result = self._fresh()
-        self._nodes.append(onnx.helper.make_node(name, names, [result.name], **attributes))
-        return result
+        results = [self._fresh() for _ in range(count)]
+        outputs, title = [each.name for each in results], title and self._free(title)
+        self._nodes.append(onnx.helper.make_node(name, names, outputs, title, **attributes))
+        self._domains.add(attributes.get("domain", ""))
+        return results
+
+    def once(self, key: Hashable, build: Callable[[], Value]) -> Value:
+        """For work that a blend's members share."""
+        if key not in self._built:
+            self._built[key] = build()
+        return self._built[key]
 
     def constant(self, values: ArrayLike) -> Value:
-        array = np.asarray(values)
+        array = np.asarray(values, object if isinstance(values, str) else None)
         self.check_room(array.size)
         self._bytes += 8 * array.size
         result, wide = self._fresh(), {"f": np.float64, "i": np.int64, "u": np.int64}
         self._constants[result.name] = array.astype(wide.get(array.dtype.kind, array.dtype))
         return result
 
-    def join(self, values: Sequence[Operand]) -> Value:
-        return self.op("Concat", *values, axis=1)
-
-    def look_up(self, texts: Value, places: Mapping[str, int], default: int) -> Value:
-        """The one operator from outside the main set, which cannot compare text."""
-        self._uses_ml = True
-        table = {"keys_strings": list(places), "values_int64s": list(places.values())}
-        return self.op("LabelEncoder", texts, domain=_ML, default_int64=default, **table)
+    def join(self, values: Sequence[Operand], axis: int = 1) -> Value:
+        return self.op("Concat", *values, axis=axis)
 
     def repeat(
         self,
@@ -123,14 +178,15 @@ class Graph:
         step: Callable[[Value], tuple[Value, Value]],
         most: int,
         dtype: DTypeLike = np.float64,
+        ndim: int = 2,
     ) -> Value:
-        """`step` gives the next matrix, and a boolean scalar that says whether to go on."""
+        """`step` gives the next array, and a boolean scalar that says whether to go on."""
         turn, going, state = self._fresh(), self._fresh(), self._fresh()
         outer, self._nodes = self._nodes, []
         following, goes_on = step(state)
         nodes, self._nodes = self._nodes, outer
         flags = [_declared(value.name, np.bool_, []) for value in (going, goes_on)]
-        states = [_declared(value.name, dtype, [None, None]) for value in (state, following)]
+        states = [_declared(value.name, dtype, [None] * ndim) for value in (state, following)]
         inputs = [_declared(turn.name, np.int64, []), flags[0], states[0]]
         body = onnx.helper.make_graph(nodes, "step", inputs, [flags[1], states[1]])
         return self.op("Loop", most, True, start, body=body)
@@ -145,7 +201,8 @@ class Graph:
 
     def to_bytes(self, metadata: dict[str, str]) -> bytes:
         helper = onnx.helper
-        sets = [("", OPSET), (_ML, ML_OPSET)][: 1 + self._uses_ml]
+        versions = {"": _TEXT_OPSET if _RUNTIME in self._domains else OPSET, _ML: ML_OPSET}
+        sets = [(domain, versions.get(domain, 1)) for domain in sorted(self._domains)]
         model = helper.make_model(
             helper.make_graph(self._nodes, "widemargin", [*self._inputs.values()], self._outputs),
             opset_imports=[helper.make_opsetid(*each) for each in sets],

@@ -12,7 +12,7 @@ from widemargin.storage.export.onnx_trees import tree_sums_of
 from widemargin.storage.export.parts import Mean, Parts, TreeSums
 
 
-def to_onnx(parts: Parts) -> bytes:
+def to_onnx(parts: Parts, notes: list[str]) -> bytes:
     graph, metadata = Graph(), {"model": parts.name}
     scores = _scores(graph, parts, None)
     if parts.task == "classify":
@@ -27,6 +27,7 @@ def to_onnx(parts: Parts) -> bytes:
         graph.output("prediction", scores, np.float64, targets)
     else:
         graph.output("prediction", scores.take(0), np.float64)
+    notes += dict.fromkeys(graph.notes)
     return graph.to_bytes(metadata)
 
 

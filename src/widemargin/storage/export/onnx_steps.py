@@ -17,7 +17,8 @@ def features(graph: Graph, parts: Parts, X: Value | None) -> Value:
     """What the estimator sees of X, or else of the graph's inputs."""
     steps = parts.steps
     if steps and isinstance(steps[0], TableEncoder):
-        X, steps = encoded_table(graph, steps[0]), steps[1:]
+        encoder, *steps = steps
+        X = graph.once(id(encoder), lambda: encoded_table(graph, encoder))
     elif X is None:
         width = vars(steps[0]).get("n_features_in_", parts.width) if steps else parts.width
         X = graph.input("X", np.float64, int(width))

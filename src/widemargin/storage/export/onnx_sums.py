@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.compute.layout import to_dense
@@ -15,7 +16,7 @@ from widemargin.kernels.standard import RBF, Exponential, Polynomial, Sigmoid
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.threads import spans
-from widemargin.runtime.types import Matrix
+from widemargin.runtime.types import Matrix, issparse
 from widemargin.storage.export.onnx_graph import Value
 from widemargin.storage.export.sums import Sums
 
@@ -24,6 +25,7 @@ _BLOCK_VECTORS = 512  # the runtime holds rows x this many kernel values, not ro
 # How far a column may reach, in kernel widths, before its square's rounding shows: as 1e-8 in a
 # Gaussian kernel, and as 1e-6 in an exponential one, which takes its root.
 _GAUSSIAN_REACH, _EXPONENTIAL_REACH = 3000.0, 50.0
+_SPARSE_SHARE = 0.1
 
 Block = Callable[[slice], Value]
 
@@ -61,6 +63,10 @@ def _kernel_block(X: Value, kernel: Kernel | None, vectors: Matrix) -> Block:
             f"its kernel is {kernel!r}, and only the linear, polynomial, Gaussian, exponential "
             "and sigmoid kernels are exported. Train with one of those, such as --kernel rbf"
         )
+    if issparse(vectors) and 0 < vectors.nnz < _SPARSE_SHARE * math.prod(vectors.shape):
+        scale = float(kernel.gamma) ** (0.5 if isinstance(kernel, RBF) else 1)
+        if scale * np.abs(vectors.data).max() <= _EXPONENTIAL_REACH:
+            return _sparse_block(X, kernel, vectors.astype(np.float64))
     X.graph.check_room(math.prod(vectors.shape))
     vectors = to_dense(vectors).astype(np.float64)
     if isinstance(kernel, RBF):
@@ -69,10 +75,34 @@ def _kernel_block(X: Value, kernel: Kernel | None, vectors: Matrix) -> Block:
     if isinstance(kernel, Exponential):
         squares = _negated_squares(X, vectors, float(kernel.gamma), _EXPONENTIAL_REACH)
         return lambda part: squares(part).op("Abs").op("Sqrt").op("Neg").op("Exp")
+    return lambda part: _of_products(X @ (kernel.gamma * vectors[part].T), kernel)
+
+
+def _of_products(products: Value, kernel: Polynomial | Sigmoid) -> Value:
+    inner = products + kernel.coef0
+    return inner.op("Tanh") if isinstance(kernel, Sigmoid) else _power(inner, kernel.degree)
+
+
+def _sparse_block(
+    X: Value, kernel: RBF | Exponential | Polynomial | Sigmoid, vectors: sp.csr_matrix
+) -> Block:
+    """The file keeps the vectors sparse. A run spreads them over the columns that its rows use."""
+    graph, gamma = X.graph, float(kernel.gamma)
+    is_used = X.op("Abs").op("ReduceMax", [0], keepdims=0) > 0.0
+    used = graph.join([[0], is_used.places()], axis=0)  # the first slot stands for all the others
+    slots, narrow = is_used.running_count() * is_used.cast(np.int64), X.take(used)
+    norms = (X * X).sum()
 
     def block(part: slice) -> Value:
-        inner = X @ (kernel.gamma * vectors[part].T) + kernel.coef0
-        return inner.op("Tanh") if isinstance(kernel, Sigmoid) else _power(inner, kernel.degree)
+        own = vectors[part].tocoo()
+        count, places = own.shape[0], slots.take(own.col, axis=0)
+        values = (places > 0).cast() * own.data
+        spread = values.added_at(places * count + own.row, used.op("Size") * count)
+        products = narrow @ spread.op("Reshape", [-1, count])
+        if isinstance(kernel, Polynomial | Sigmoid):
+            return _of_products(gamma * products, kernel)
+        squares = (norms + np.bincount(own.row, own.data**2, count) - 2.0 * products).op("Abs")
+        return (-gamma * (squares if isinstance(kernel, RBF) else squares.op("Sqrt"))).op("Exp")
 
     return block
 

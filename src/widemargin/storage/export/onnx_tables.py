@@ -1,6 +1,7 @@
 """A table's raw columns as ONNX inputs, and `TableEncoder`'s matrix from them."""
 
 import contextlib
+import functools
 
 import numpy as np
 
@@ -8,37 +9,51 @@ from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.numbers import LARGEST, NumberEncoding
 from widemargin.preprocessing.columns.roles import CATEGORY
 from widemargin.readers.levels import MISSING, TRUTHS, Levels
-from widemargin.readers.table import NUMBER
+from widemargin.readers.table import DATE, NUMBER
 from widemargin.readers.tables.marks import MISSING_MARKS
 from widemargin.runtime.errors import ModelFileError
+from widemargin.storage.export.onnx_dates import date_parts_of, forms_read
 from widemargin.storage.export.onnx_graph import Graph, Value
+from widemargin.storage.export.onnx_texts import tf_idf
+
+_SPELLINGS = (
+    "The ONNX model knows a category's levels as they were in training, and in lower, upper and "
+    "title case. Other spellings, as with spaces around them, count as unknown levels."
+)
 
 
 def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
     """Each column in use is an input of its own name, of float64 or of text."""
-    for name, role in encoder.roles.items():
-        if role not in (NUMBER, CATEGORY):
-            raise ModelFileError(
-                f"its column {name!r} is {'a date' if role == 'date' else 'free text'}, and only "
-                "numbers and categories are exported. Leave it out of training with --ignore"
-            )
-    is_number = {name: kind == NUMBER for name, kind in encoder.schema_.kinds.items()}
-    inputs = {
-        name: graph.input(name, np.float64 if is_number[name] else object, 1)
-        for name in encoder.roles
-    }
-    blocks = []
-    if numbers := [inputs[name] for name, role in encoder.roles.items() if role == NUMBER]:
-        blocks += _numbers(graph.join(numbers), encoder.numbers_, encoder._keeps_gaps)
-    for name, encoding in encoder.encodings_.items():
-        indicators = _of_numbers if is_number[name] else _of_texts
-        if encoder.codes:
-            blocks.append(_code(indicators(inputs[name], encoding.known), encoding.width))
-        elif encoding.levels:
-            blocks.append(indicators(inputs[name], encoding.known))
+    schema, roles = encoder.schema_, encoder.roles
+    is_number = {name: kind == NUMBER for name, kind in schema.kinds.items()}
+    inputs = {name: graph.input(name, np.float64 if is_number[name] else object, 1) for name in roles}
+    numbers, blocks = [], []
+    for name, role in roles.items():
+        if role == NUMBER:
+            numbers.append(inputs[name])
+        elif role == DATE:
+            read = functools.partial(date_parts_of, inputs[name], name, schema.notation(name))
+            numbers.append(graph.once((name, schema.notation(name)), read))
+            graph.notes.append(forms_read(name, schema.notation(name)))
+        elif role == CATEGORY and not is_number[name]:
+            graph.notes.append(_SPELLINGS)
+    if numbers:  # with the rounding that a tree's cuts saw
+        encoded = _numbers(graph.join(numbers), encoder.numbers_, encoder._keeps_gaps)
+        blocks += [block.rounded() for block in encoded]
+
+    def indicators(name: str) -> Value:
+        known = encoder.encodings_[name].known
+        return (_of_numbers if is_number[name] else _of_texts)(inputs[name], known)
+
+    blocks += [_code(indicators(name), encoder.encodings_[name].width) for name in encoder._coded]
+    for name, encoding in encoder._spread_out.items():
+        if encoding.width and roles[name] == CATEGORY:
+            blocks.append(indicators(name))
+        elif encoding.width:
+            blocks.append(tf_idf(inputs[name], encoding, schema.notation(name)))
     if not blocks:
         raise ModelFileError("none of its columns gives a feature")
-    return graph.join(blocks).cast(np.float32).cast()  # the rounding that a tree's cuts saw
+    return graph.join(blocks) if len(blocks) > 1 else blocks[0]
 
 
 def _code(indicators: Value, count: int) -> Value:
@@ -70,7 +85,7 @@ def _asinh(values: Value) -> Value:
 
 
 def _of_texts(column: Value, known: Levels) -> Value:
-    """A graph cannot trim text or fold its case, so the usual other spellings are listed."""
+    """The usual other spellings are listed, which needs no operator from outside the standard."""
     levels = known.names
     others = [*levels, *TRUTHS, "0", "1"] if known.truths else levels
     spellings = [form for text in others for form in (text.lower(), text.upper(), text.title())]
@@ -79,7 +94,7 @@ def _of_texts(column: Value, known: Levels) -> Value:
     places |= dict.fromkeys(sorted(MISSING_MARKS), known.find(MISSING))
     places |= {level: place for place, level in enumerate(levels)}
     places = {f" {text}": place for text, place in places.items()} | places
-    return column.graph.look_up(column, places, -1).op("Equal", np.arange(len(levels))).cast()
+    return column.look_up(places, -1).op("Equal", np.arange(len(levels))).cast()
 
 
 def _of_numbers(column: Value, known: Levels) -> Value:
