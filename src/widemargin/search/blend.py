@@ -26,8 +26,10 @@ from widemargin.protocol.bases import ClassifierMixin, MetaEstimatorMixin, Regre
 from widemargin.protocol.cross_fitting import Folded
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.inputs import check_labels, check_sample_weight, check_targets
-from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.state import SavedState, cache, fitted, saved
 from widemargin.protocol.types import ArrayLike, Weights
+from widemargin.readers.frames import as_table
+from widemargin.readers.table import Schema, Table
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.muting import muted
 from widemargin.search.cross_fit import fit_folds, fit_whole, probabilities_over
@@ -49,12 +51,14 @@ class Blend(MetaEstimatorMixin, Estimator):
     weights_: np.ndarray = saved("weights", "One for each. They add up to 1.", shape=(None,))
     n_features_in_: int = fitted("That of the first member, if it has one.")
     feature_names_in_: np.ndarray = fitted("Those of the first member, if it has them.")
+    _takes: dict[str, bool] = cache()
 
     @classmethod
     def of(cls, named: Sequence[tuple[str, BaseEstimator]], weights: np.ndarray) -> Self:
         """The blend of members that are fitted already."""
         blend = cls([(name, clone(member)) for name, member in named])
         blend.estimators_, blend.weights_ = [member for _, member in named], weights
+        blend._takes = {}
         return blend
 
     def fit(
@@ -62,7 +66,7 @@ class Blend(MetaEstimatorMixin, Estimator):
     ) -> Self:
         """Cross-validate the candidates, weigh them, and fit each. `groups` goes to `cv`."""
         with self._checked_fit():
-            members = self._members()
+            members, self._takes = self._members(), {}
             X = indexable(X)[0] if shape_of(X) or isinstance(X, Sequence) else np.asarray(X)
             y = self._targets(y, row_count(X), sample_weight)
             weights = None if sample_weight is None else check_sample_weight(sample_weight, len(y))
@@ -119,21 +123,29 @@ class Blend(MetaEstimatorMixin, Estimator):
         """Each weight above 0, its member's last step, and what that step is to see."""
         check_is_fitted(self)
         shared_outputs: dict[int, ArrayLike] = {}
+        schema, table = None, X
         for weight, member in zip(self.weights_.tolist(), self.estimators_, strict=True):
             first, rest = _parted(member)
             if weight and first is not None and id(first) not in shared_outputs:
-                shared_outputs[id(first)] = first.transform(X)
+                own = vars(first).get("schema_")
+                reads = isinstance(own, Schema) and not isinstance(X, Table)
+                if reads and own != schema:  # once, for all that read it alike
+                    schema, table = own, as_table(X, own)
+                shared_outputs[id(first)] = first.transform(table if reads else X)
             if weight:
                 yield weight, rest, shared_outputs.get(id(first), X)
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        try:
-            inputs = [get_tags(each).input_tags for each in self._members() if has_tags(each)]
-        except InputError:  # reported at fit
-            return tags
-        tags.input_tags.sparse = all(each.sparse for each in inputs)
-        tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
+        """A fitted blend keeps its members' answer, since each prediction asks several times."""
+        tags, takes = super().__sklearn_tags__(), vars(self).get("_takes", {})
+        if not takes:
+            try:
+                inputs = [get_tags(each).input_tags for each in self._members() if has_tags(each)]
+            except InputError:  # reported at fit
+                return tags
+            takes["sparse"] = all(each.sparse for each in inputs)
+            takes["allow_nan"] = all(each.allow_nan for each in inputs)
+        tags.input_tags.sparse, tags.input_tags.allow_nan = takes["sparse"], takes["allow_nan"]
         return tags
 
     def _export_state(self) -> dict[str, Any]:

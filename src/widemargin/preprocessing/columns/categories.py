@@ -45,16 +45,14 @@ class CategoryEncoding:
     def places(self, column: Column) -> np.ndarray:
         """Each row's position among the levels, or -1."""
         texts = as_written(column)
-        return np.array(list(map(self.known.find, (*texts.values, MISSING))), np.int32)[texts.codes]
+        found = list(map(self.known.find, [*texts.values.tolist(), MISSING]))
+        return np.array(found, np.int32).take(texts.codes)
 
     def encode(self, column: Column) -> sp.csr_matrix:
         places = self.places(column)
         indices, starts = places[places >= 0], np.append(0, np.cumsum(places >= 0))
         ones = np.ones(len(indices), np.float32)
         return sp.csr_matrix((ones, indices, starts), shape=(len(places), self.width))
-
-    def dense(self, column: Column) -> np.ndarray:
-        return self.places(column)[:, None] == np.arange(self.width)
 
     def names(self, column: str) -> list[str]:
         return [f"{column} = {level}" if level else f"{column} is missing" for level in self.levels]

@@ -77,13 +77,14 @@ class TableEncoder(TransformerMixin, Estimator):
     def transform(self, X: Table | ArrayLike) -> Matrix:
         check_is_fitted(self)
         table = as_table(X, self.schema_)
-        coded, spread_out, is_sparse = self._coded, self._spread_out, self.is_sparse
+        coded, spread_out = self._coded, self._spread_out
         count, keeps_gaps = self.numbers_.width, self._keeps_gaps
-        width = count + len(coded)
-        extra = 0 if is_sparse else sum(each.width for each in spread_out.values())
+        widths = [each.width for each in spread_out.values()]
+        width, is_sparse = count + len(coded), sum(widths) > _MOST_DENSE_INDICATORS
+        extra = 0 if is_sparse else sum(widths)
         require_table(len(table), width + extra, 4, "Use fewer rows, or ignore some columns")
         matrix = np.zeros((len(table), width + extra), np.float32)
-        for rows in spans(len(table), max(256, _TILE_VALUES // max(1, count))):
+        for rows in spans(len(table) if count else 0, max(256, _TILE_VALUES // max(1, count))):
             part = table if rows.stop - rows.start == len(table) else table[rows]
             matrix[rows, :count] = self.numbers_.encode(self._numbers(part), keeps_gaps).T
         for place, name in enumerate(coded, count):
@@ -92,9 +93,16 @@ class TableEncoder(TransformerMixin, Estimator):
         if is_sparse:
             blocks = [each.encode(table.columns[name]) for name, each in spread_out.items()]
             return sp.hstack([sp.csr_matrix(matrix), *blocks], format="csr")
-        for name, each in spread_out.items():
-            matrix[:, width : width + each.width] = each.dense(table.columns[name])
-            width += each.width
+        starts, found = [], []
+        for (name, each), own in zip(spread_out.items(), widths, strict=True):
+            if isinstance(each, TextEncoding):
+                matrix[:, width : width + own] = each.encode(table.columns[name]).toarray()
+            else:
+                starts.append(width)
+                found.append(each.places(table.columns[name]))
+            width += own
+        if found:
+            _mark(matrix, np.array(starts), np.array(found))
         if not width:  # a few rows may share no level and no term, and a model needs a column
             return np.zeros((len(table), 1), np.float32)
         return matrix
@@ -179,3 +187,10 @@ class TableEncoder(TransformerMixin, Estimator):
             if role in _ENCODINGS
         }
         self.schema_ = replace(schema, levels=self._levels)
+
+
+def _mark(matrix: np.ndarray, starts: np.ndarray, places: np.ndarray) -> None:
+    """Set the indicators of all categories at once. `places` has a row for each, with -1 for none."""
+    for rows in spans(len(matrix), max(1, _TILE_VALUES // len(starts))):
+        owners, lines = np.nonzero(places[:, rows] >= 0)
+        matrix[rows][lines, starts[owners] + places[:, rows][owners, lines]] = 1

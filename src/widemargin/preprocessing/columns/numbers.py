@@ -76,7 +76,8 @@ class NumberEncoding:
 
 
 def _compress(values: np.ndarray, origin: np.ndarray, knee: np.ndarray) -> None:
-    compressed = np.flatnonzero(knee > 0)
+    if not len(compressed := np.flatnonzero(knee > 0)):
+        return
     with np.errstate(over="ignore"):
         ratios = (values[compressed] - origin[compressed, None]) / knee[compressed, None]
     values[compressed] = np.arcsinh(ratios.clip(-1e300, 1e300))

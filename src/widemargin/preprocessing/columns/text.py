@@ -148,9 +148,6 @@ class TextEncoding:
         X.data = (values * self.lengths[kinds]).astype(np.float32)
         return X
 
-    def dense(self, column: Texts) -> np.ndarray:
-        return self.encode(column).toarray()
-
     def names(self, column: str) -> list[str]:
         """Dots show where an n-gram's word goes on."""
         parts = [f"…{ngram}…".replace("… ", "").replace(" …", "") for ngram in self.ngrams]

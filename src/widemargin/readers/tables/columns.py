@@ -142,7 +142,7 @@ class ColumnReader:
     ) -> _Parsed:
         if column.typed is not None and kind_of(column.typed) != kind:
             column = Split(texts=self._written(cells, name))
-        typed = np.empty(0) if column.typed is None else column.typed
+        typed = _NO_READINGS[0] if column.typed is None else column.typed
         texts = _NO_TEXTS if column.texts is None else marks.quantities(column.texts)
         if kind == DATE:
             is_format_1 = notation is not None and notation.filled is None
@@ -156,14 +156,8 @@ class ColumnReader:
         if column.mark:
             self._decimals.prove(name, column.mark, faults.filled_count(typed))
         if not len(texts.values):
-            return _Parsed(
-                kind,
-                column,
-                texts,
-                np.empty((2, 0)),
-                texts.values,
-                notation or Notation(unit=column.unit),
-            )
+            notation = notation or Notation(unit=column.unit)
+            return _Parsed(kind, column, texts, _NO_READINGS, texts.values, notation)
         readings, found = numbers.readings(texts.values.tolist())
         self._decimals.observe(name, texts, readings)
         if notation is None:
@@ -184,11 +178,8 @@ class ColumnReader:
             rows[faults.ODD] = np.isinf(values)
             if converted is not values:
                 rows[faults.OTHER_UNIT] = np.isnan(converted) & ~np.isnan(values)
-            values = (
-                np.where(rows[faults.ODD], np.nan, converted)
-                if rows[faults.ODD].any()
-                else converted
-            )
+            is_odd = rows[faults.ODD]
+            values = np.where(is_odd, np.nan, converted) if np.count_nonzero(is_odd) else converted
         if not len(texts.values):
             return _Read(np.full(len(texts), np.nan) if values is None else values, rows)
         own = self._decimals.values(name, texts, readings)
@@ -267,7 +258,7 @@ class ColumnReader:
         if parsed.column.texts is not None:
             self._note_errors(name, parsed.column.texts, cells.lines)
         for fault, rows in read.faults.items():
-            if rows.any():
+            if np.count_nonzero(rows):  # a quarter of the cost of `any` on a few rows
                 self.faults.note(name, fault, self._written(cells, name)[rows], cells.lines[rows])
         return read.values
 
@@ -285,6 +276,7 @@ class ColumnReader:
 
 
 _NO_TEXTS = Texts(np.empty(0, np.int32), np.empty(0, object))
+_NO_READINGS = np.empty((2, 0))
 
 
 def _merged(typed: np.ndarray | None, values: np.ndarray, texts: Texts) -> np.ndarray:

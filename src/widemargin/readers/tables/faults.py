@@ -18,6 +18,7 @@ NEW_UNIT = "had no unit in training, so 12% is read as 0.12, and 12 kg as 12"
 
 _SHOWN = 5
 _MARKS_KEPT = 5
+_CHANCE = 0.001
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Faults:
     def __init__(self, origin: Origin) -> None:
         self._origin, self._rows = origin, 0
         self._cells: dict[tuple[str, str], _Cells] = defaultdict(_Cells)
-        self._filled: Counter[str] = Counter()
+        self._filled: dict[str, int] = defaultdict(int)
         self._unknown: Counter[str] = Counter()
         self._strangers: dict[str, list[str]] = defaultdict(list)
 
@@ -67,8 +68,9 @@ class Faults:
             self._filled[name] += filled_count(column)
             if levels := model.levels.get(name):
                 texts = as_written(column)
-                counts = texts.counts()
-                is_new = np.array([levels.find(text) < 0 for text in texts.values], bool)
+                if not any(news := [levels.find(text) < 0 for text in texts.values.tolist()]):
+                    continue
+                counts, is_new = texts.counts(), np.array(news)
                 self._unknown[name] += int(counts[is_new].sum())
                 seen = [*self._strangers[name], *texts.values[is_new & (counts > 0)][:_SHOWN]]
                 self._strangers[name] = list(dict.fromkeys(seen))[:_SHOWN]
@@ -105,8 +107,8 @@ class Faults:
             told = fault.format(kind=schema.kinds[name], unit=_unit(schema, name))
             self._warn(name, f"{told}: {cells}.")
         for name, filled in self._filled.items():
-            usual, unknown = schema.notation(name).filled, self._unknown[name]
-            is_blank = not filled if usual is None else filled + 0.25 <= usual * self._rows / 2
+            usual, unknown = schema.notation(name).filled, self._unknown.get(name)
+            is_blank = not filled if usual is None else _is_emptier(filled, self._rows, usual)
             if is_blank and name != schema.target and (name, ODD) not in self._cells:
                 before = "" if usual is None else f", against {1 - usual:.0%} in training"
                 self._warn(name, f"is blank in {self._share(self._rows - filled)}{before}.")
@@ -125,8 +127,14 @@ class Faults:
 
 
 def filled_count(column: Column) -> int:
-    is_missing = column.codes < 0 if isinstance(column, Texts) else np.isnan(column)
-    return len(column) - int(np.count_nonzero(is_missing))
+    if isinstance(column, Texts):
+        return int(np.count_nonzero(column.codes + 1))
+    return len(column) - int(np.count_nonzero(np.isnan(column)))
+
+
+def _is_emptier(filled: int, n_rows: int, usual: float) -> bool:
+    """By half, and by more than chance: one row may well lack what is often blank."""
+    return filled + 0.25 <= usual * n_rows / 2 and (1 - usual) ** (n_rows - filled) < _CHANCE
 
 
 def _unit(schema: Schema, name: str) -> str:

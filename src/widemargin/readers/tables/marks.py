@@ -62,7 +62,7 @@ def mapped(column: Texts, change: Callable[[str], str | None]) -> Texts:
 
 def categories(column: Texts, words: Collection[str] = ()) -> Texts:
     """`words` are marks that do not stand for a missing cell here."""
-    missing = MISSING_MARKS.difference(words)
+    missing = MISSING_MARKS.difference(words) if words else MISSING_MARKS
     return mapped(column, lambda text: None if (text := tidy(text)) in missing else text)
 
 
