@@ -5,7 +5,9 @@ import scipy.sparse as sp
 from scipy import stats
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+import widemargin as wm
 from widemargin import InputError
+from widemargin.preprocessing.columns import text
 from widemargin.preprocessing.columns.dates import DATE_PARTS, date_parts
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
@@ -109,6 +111,25 @@ def test_text_is_scikit_learns_tf_idf():
     found = encoded({"t": train}, {"t": queries})[[f"t: {t}" for t in peer.get_feature_names_out()]]
     np.testing.assert_allclose(found, peer.transform(queries).toarray(), atol=1e-6)
     assert terms("Ça VA, 好吗") == ["ça", "va", "好", "吗", "ça va", "va 好", "好 吗"]
+
+
+def test_character_ngrams_are_scikit_learns(monkeypatch, tmp_path):
+    monkeypatch.setattr(text, "_TILE_CHARACTERS", 100)
+    train, queries = [*sentences(40), "Odd, ODD!"] * 2, [*sentences(9), "plots, oddly", "", "q"]
+    options = {"min_df": 2, "sublinear_tf": True}
+    words = TfidfVectorizer(analyzer=terms, **options).fit(train)
+    parts = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 4), **options).fit(train)
+    wm.save(TableEncoder({"t": "text"}, ngrams=["t"]).fit({"t": train}), tmp_path / "t.wm")
+    encoder = wm.load(tmp_path / "t.wm")
+    own = encoder.encodings_["t"]
+    expected = [
+        share**0.5 * peer.transform(queries).toarray()[:, [peer.vocabulary_[t] for t in known]]
+        for share, peer, known in ((0.2, words, own.vocabulary), (0.8, parts, own.ngrams))
+    ]
+    found = sp.csr_matrix(encoder.transform({"t": queries})).toarray()
+    np.testing.assert_allclose(found, np.hstack(expected), atol=1e-6)
+    assert len(own.ngrams) == len(parts.vocabulary_)
+    assert len({*encoder.get_feature_names_out(), 't: "plo…"', 't: "…ot"'}) == found.shape[1]
 
 
 def test_many_levels_give_a_sparse_matrix():

@@ -40,10 +40,11 @@ def as_table(
     Columns are matched by name, or by position if either side has no names. The target is left out.
     """
     if isinstance(X, Table):
-        wanted = {} if schema is None else dict(schema.kinds)
-        if all(X.schema.kinds.get(n) == k or n == X.schema.target for n, k in wanted.items()):
+        own = X.schema
+        wanted = {} if schema is None or schema.kinds == own.kinds else schema.kinds
+        if all(own.kinds.get(name) == kind or name == own.target for name, kind in wanted.items()):
             return X
-        header = replace(X.schema, names=tuple(X.columns))
+        header = replace(own, names=tuple(X.columns))
         cells = StoredCells(list(X.columns.values()), X.lines)
     else:
         header, cells = _stored(X, schema)
@@ -103,7 +104,7 @@ def _columns(X: Any, model: Schema | None = None) -> tuple[list[Any], list[Any]]
         title = getattr(X, "name", None) or _UNTITLED
         return [title] if model is None else [], [_one_column(title, X)]
     if nw.dependencies.is_pandas_like_dataframe(X):
-        return list(X.columns), _pandas_columns(X, model is not None)
+        return X.columns.tolist(), _pandas_columns(X, model is not None)
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
@@ -136,7 +137,7 @@ def _as_row(X: Any, model: Schema) -> Mapping[Any, Any] | None:
 
 
 def _is_cell(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__len__")
+    return isinstance(value, (str, bytes)) or not hasattr(value, "__len__")
 
 
 def _is_texts(X: Any) -> bool:
@@ -152,8 +153,11 @@ def _pandas_columns(X: Any, is_applied: bool) -> list[Any]:
     """A series costs more to make than a few cells to read, where those need no type of it."""
     columns: list[Any] = [None] * X.shape[1]
     if is_applied and len(X) <= _FEW_ROWS:
-        pairs = zip(X.dtypes.tolist(), X.to_numpy(object).T.tolist(), strict=True)
-        columns = [cells if dtype.type in _PLAIN_TYPES else None for dtype, cells in pairs]
+        types = [dtype.type for dtype in X.dtypes.tolist()]
+        # A row with text in it keeps each cell's type, and is the quickest to get.
+        rows = X.iloc[0].to_numpy()[None] if len(X) == 1 and str in types else X.to_numpy(object)
+        pairs = zip(types, rows.T.tolist(), strict=True)
+        columns = [cells if own in _PLAIN_TYPES else None for own, cells in pairs]
     if others := [place for place, cells in enumerate(columns) if cells is None]:
         rest = X if len(others) == len(columns) else X.iloc[:, others]
         rest = rest.set_axis(names.positions(len(others)), axis=1)  # titles may repeat

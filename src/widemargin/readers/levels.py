@@ -33,7 +33,7 @@ class Levels:
 
     @cached_property
     def _places(self) -> dict[str | float, int]:
-        places: dict[str | float, int] = {}
+        places: dict[str | float, int] = {MISSING: -1}
         if self.truths:
             places |= {word: self.truths[truth] for word, truth in TRUTHS.items()}
             places |= self.truths.items()

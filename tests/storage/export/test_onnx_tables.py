@@ -61,7 +61,9 @@ def test_characters_are_folded_as_python_does():
     changed = [c for c in every if unicodedata.normalize("NFKD", c).casefold() != c]
     marks = [chr(code) for code in range(0x300, 0x1000) if unicodedata.combining(chr(code))]
     parts = sorted(set(unicodedata.normalize("NFD", "".join(changed[:2500]) + "각")))
-    mixed = ["".join(random.choice(pool, 5)) for pool in (parts, marks[:60] + [*"aeuoα" * 6]) * 2000]
+    mixed = [
+        "".join(random.choice(pool, 5)) for pool in (parts, marks[:60] + [*"aeuoα" * 6]) * 2000
+    ]
     texts = ["\u0301 first", *changed, *mixed, "", "\u1100\u1161\u11a8"]
     graph = Graph()
     graph.output("folded", folded_characters(graph.input("x", object, 1)), object)

@@ -40,7 +40,7 @@ class CategoryEncoding:
 
     @property
     def width(self) -> int:
-        return len(self.levels)
+        return len(self.known.names)
 
     def places(self, column: Column) -> np.ndarray:
         """Each row's position among the levels, or -1."""

@@ -22,7 +22,7 @@ from widemargin.protocol.state import SavedState, fitted
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.frames import as_table
 from widemargin.readers.levels import Levels
-from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, Texts, kind_of
+from widemargin.readers.table import DATE, NUMBER, TEXT, Column, Schema, Table, Texts, kind_of
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
 from widemargin.runtime.types import Matrix
@@ -156,10 +156,12 @@ class TableEncoder(TransformerMixin, Estimator):
         return [(name, part) for name, role in self.roles.items() for part in parts.get(role, ())]
 
     def _numbers(self, table: Table) -> np.ndarray:
-        found: list[np.ndarray] = []
+        found: list[Column] = []
         for name, role in self.roles.items():
-            column = cast(np.ndarray, table.columns[name])
-            found += [column] if role == NUMBER else date_parts(column) if role == DATE else []
+            if role == NUMBER:
+                found.append(table.columns[name])
+            elif role == DATE:
+                found += date_parts(cast(np.ndarray, table.columns[name]))
         return np.array(found, np.float64).reshape(len(found), len(table))
 
     def _export_state(self) -> dict[str, Any]:
@@ -190,7 +192,7 @@ class TableEncoder(TransformerMixin, Estimator):
 
 
 def _mark(matrix: np.ndarray, starts: np.ndarray, places: np.ndarray) -> None:
-    """Set the indicators of all categories at once. `places` has a row for each, with -1 for none."""
+    """Set the indicators of all categories at once. `places` has a row for each."""
     for rows in spans(len(matrix), max(1, _TILE_VALUES // len(starts))):
         owners, lines = np.nonzero(places[:, rows] >= 0)
         matrix[rows][lines, starts[owners] + places[:, rows][owners, lines]] = 1

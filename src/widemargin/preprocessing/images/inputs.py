@@ -1,5 +1,6 @@
 """Telling images from tables, in whatever form they come from Python. It needs no Pillow."""
 
+import contextlib
 import os
 from typing import Any
 
@@ -25,17 +26,15 @@ def as_images(X: Any) -> np.ndarray | None:
         X = np.asarray(X)
         if X.ndim > 2:
             return X
-    found = [_is_image(item) for item in X[:_LOOKED_AT] if _is_image(item) or _is_text(item)]
-    if not any(found) or 2 * sum(found) < len(found):  # a stray text may end in .jpg
+    count = sum(map(_is_image, X[:_LOOKED_AT]))
+    texts = sum(isinstance(item, str) and bool(item) for item in X[:_LOOKED_AT])
+    if not count or 2 * count < texts:  # a stray text may end in .jpg
         return None
     return np.fromiter(X, object, len(X))
 
 
-def _is_text(item: Any) -> bool:
-    return isinstance(item, str) and " " in item
-
-
 def _is_image(item: Any) -> bool:
     if isinstance(item, str | os.PathLike):
-        return bool(item) and is_image_source(item)
+        with contextlib.suppress(OSError, ValueError):  # a text may be no name of a file at all
+            return bool(item) and is_image_source(item)
     return hasattr(type(item), "getbands") or (isinstance(item, np.ndarray) and item.ndim > 1)

@@ -29,6 +29,7 @@ from widemargin.readers.tables.conventions import DateOrder, DecimalMark
 from widemargin.runtime.errors import InputError
 
 _LARGEST_FRACTION = 5  # a column that goes beyond it would write 12% as 12
+_FEW_ROWS = 1000
 
 
 class _Parsed(NamedTuple):
@@ -98,11 +99,14 @@ class ColumnReader:
     def apply(self, cells: Cells, schema: Schema) -> dict[str, Column]:
         """The columns of one batch."""
         splits = self._split(cells, [n for n in self._places if schema.kinds[n] != TEXT], False)
+        numeric = [n for n in splits if schema.kinds[n] == NUMBER and not schema.notation(n).unit]
+        found = _stored_numbers({name: splits[name] for name in numeric}, len(cells.lines))
         parsed = {
             name: self._parsed(cells, name, schema.kinds[name], split, schema.notation(name))
             for name, split in splits.items()
+            if name not in found
         }
-        found: dict[str, Column] = {
+        found |= {
             name: self._noted(cells, name, each, self._read(name, each))
             for name, each in parsed.items()
         }
@@ -277,6 +281,19 @@ class ColumnReader:
 
 _NO_TEXTS = Texts(np.empty(0, np.int32), np.empty(0, object))
 _NO_READINGS = np.empty((2, 0))
+
+
+def _stored_numbers(splits: Mapping[str, Split], n_rows: int) -> dict[str, Column]:
+    """Those with no text, mark, unit or infinity, which leave nothing to read or to report."""
+    bare = {
+        name: split.typed
+        for name, split in splits.items()
+        if split.typed is not None and split.typed.dtype.kind == "f"
+        if split.texts is None and not (split.mark or split.unit)
+    }
+    # One check for all the columns, where that copies little.
+    is_clean = n_rows <= _FEW_ROWS and not np.isinf(list(bare.values())).any()
+    return dict(bare) if is_clean else {}
 
 
 def _merged(typed: np.ndarray | None, values: np.ndarray, texts: Texts) -> np.ndarray:

@@ -107,6 +107,8 @@ class Faults:
             told = fault.format(kind=schema.kinds[name], unit=_unit(schema, name))
             self._warn(name, f"{told}: {cells}.")
         for name, filled in self._filled.items():
+            if filled == self._rows > 0 and name not in self._unknown:
+                continue
             usual, unknown = schema.notation(name).filled, self._unknown.get(name)
             is_blank = not filled if usual is None else _is_emptier(filled, self._rows, usual)
             if is_blank and name != schema.target and (name, ODD) not in self._cells:

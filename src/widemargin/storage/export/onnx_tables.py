@@ -26,7 +26,9 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
     """Each column in use is an input of its own name, of float64 or of text."""
     schema, roles = encoder.schema_, encoder.roles
     is_number = {name: kind == NUMBER for name, kind in schema.kinds.items()}
-    inputs = {name: graph.input(name, np.float64 if is_number[name] else object, 1) for name in roles}
+    inputs = {
+        name: graph.input(name, np.float64 if is_number[name] else object, 1) for name in roles
+    }
     numbers, blocks = [], []
     for name, role in roles.items():
         if role == NUMBER:
