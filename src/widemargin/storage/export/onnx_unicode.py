@@ -10,8 +10,6 @@ import sys
 import unicodedata
 from collections.abc import Mapping
 
-import numpy as np
-
 from widemargin.readers.tables.marks import SPACES
 from widemargin.storage.export.onnx_graph import Value
 

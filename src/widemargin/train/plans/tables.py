@@ -27,6 +27,7 @@ _MOST_SVM_PRODUCTS = 5e9  # rows times all their terms: some seconds for each se
 _BOOSTED_TERMS = 300  # in a blend, whose linear model reads the rest
 _SHORT_TEXT = 500  # characters, on average
 _MOST_NGRAM_CHARACTERS = 4_000_000
+_FEW_CLASSES = 8
 
 
 def prepare_table(
@@ -115,14 +116,17 @@ def _characters(table: Table, roles: Mapping[str, str]) -> dict[str, int]:
 
 def _suited(examples: Examples, probe: TableEncoder) -> list[str]:
     """The cheapest first."""
+    is_classes = examples.task == CLASSIFY
     table, roles, is_sparse = examples.table, probe.roles, probe.is_sparse
     sizes, short = _characters(table, roles), _short_texts(table, roles)
     terms = sum(size * (2 if name in short else 0.25) for name, size in sizes.items())
     suits = {
-        "logistic" if examples.task == CLASSIFY else "ridge": True,
+        "logistic" if is_classes else "ridge": True,
         "boost": len(sizes) < len(roles),  # on words alone it is slow, and far behind
         "metric-kernel": not is_sparse,
         "svm": len(table) <= (_MOST_SPARSE_SVM_ROWS if is_sparse else _MOST_SVM_ROWS)
         and len(table) * terms <= _MOST_SVM_PRODUCTS,
     }
-    return [name for name, is_suited in suits.items() if is_suited]
+    names = [name for name, is_suited in suits.items() if is_suited]
+    has_many = is_classes and len(examples.classes) > _FEW_CLASSES  # boosting is then the dearest
+    return sorted(names, key=lambda name: has_many and name == "boost")
