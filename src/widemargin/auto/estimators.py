@@ -45,7 +45,7 @@ from widemargin.protocol.partitions import is_elsewhere
 from widemargin.protocol.state import SavedState, fitted, saved
 from widemargin.protocol.types import ArrayLike, Costs, KernelLike, Weights
 from widemargin.readers.dataset import Dataset, refuse_for_images
-from widemargin.readers.frames import as_table, column_of
+from widemargin.readers.frames import as_table, column_of, is_line
 from widemargin.readers.table import NUMBER, Table
 from widemargin.readers.tables.names import resolve_column
 from widemargin.readers.tables.options import DETECTED, TableOptions
@@ -420,6 +420,8 @@ class AutoRegressor(RegressorMixin, _Auto):
 
 
 def _has_names(X: object) -> bool:
+    if is_line(X):
+        return True
     if isinstance(X, list | tuple):
         return bool(X) and isinstance(X[0], dict)
     is_record = isinstance(X, np.ndarray) and X.dtype.names

@@ -16,7 +16,7 @@ from widemargin.storage.export.parts import Mean, Parts, TreeSums
 _Output = tuple[str, Value, DTypeLike, int | None]  # the name, and last the width
 
 
-def to_onnx(targets: Mapping[str | None, Parts]) -> bytes:
+def to_onnx(targets: Mapping[str | None, Parts], notes: list[str]) -> bytes:
     """With several targets, each output's name ends in that of its target."""
     graph, metadata = Graph(), {}
     for target, parts in targets.items():
@@ -26,6 +26,7 @@ def to_onnx(targets: Mapping[str | None, Parts]) -> bytes:
         metadata["model" + ending] = parts.name
         if parts.task == "classify":
             metadata["classes" + ending] = json.dumps(_labels(parts.classes).tolist())
+    notes += dict.fromkeys(graph.notes)
     return graph.to_bytes(metadata)
 
 
