@@ -49,6 +49,7 @@ _HOMES = {
     "InputError": "runtime.errors",
     "ModelFileError": "runtime.errors",
     "NotSeparableError": "runtime.errors",
+    "explain": "reasons.explanation",
     "load": "storage.model_file",
     "save": "storage.model_file",
     "export": "storage.export.formats",
@@ -109,6 +110,7 @@ if TYPE_CHECKING:
     from widemargin.readers.out_of_core.chunks import read_chunks as read_chunks
     from widemargin.readers.svmlight.reader import read_svmlight as read_svmlight
     from widemargin.readers.svmlight.writer import write_svmlight as write_svmlight
+    from widemargin.reasons.explanation import explain as explain
     from widemargin.runtime.errors import InputError as InputError
     from widemargin.runtime.errors import ModelFileError as ModelFileError
     from widemargin.runtime.errors import NotSeparableError as NotSeparableError

@@ -16,7 +16,7 @@ from widemargin.runtime.types import Matrix
 
 
 def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
-    outcomes = result.outcomes
+    outcomes, model = result.outcomes, predictor.model
     assert outcomes is not None
     X, rows = _joined(outcomes.inputs), np.arange(len(outcomes.truth))
 
@@ -29,7 +29,7 @@ def evidence_of(predictor: Predictor, result: Evaluation) -> Evidence:
             return predictor.predict_scored(batch)[1]
 
     evidence = Evidence(
-        X, rows, outcomes.truth, outcomes.predictions, [Part(rows, predict, score)],
+        X, rows, outcomes.truth, outcomes.predictions, [Part(rows, predict, score, model)],
         lines=outcomes.lines, first_column=predictor.expected.index_base or 0,
     )  # fmt: skip
     if not isinstance(result.figures, Scores):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from widemargin.readers.table import Table
 from widemargin.runtime.types import Matrix
@@ -19,6 +20,7 @@ class Part:
     places: np.ndarray
     predict: Callable[[Table | Matrix], np.ndarray]
     score: Callable[[Table | Matrix], np.ndarray | None] | None = None
+    model: BaseEstimator | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,11 +44,13 @@ class Mistake:
     """One row.
 
     Attributes:
+        place: Its place in the evidence.
         where: Its line in the file or else its row, from 1; or its image's path.
         size: A regressor's error, the wrong class's probability, or the lead of its score.
         values: Those of the columns `Findings.shown_columns`.
     """
 
+    place: int
     where: int | str
     truth: str | float
     predicted: str | float
@@ -204,6 +206,7 @@ def _mistakes(evidence: Evidence, columns: list[int]) -> list[Mistake]:
 
     return [
         Mistake(
+            place=int(place),
             where=where(row),
             truth=named(truth[place]),
             predicted=named(predicted[place]),

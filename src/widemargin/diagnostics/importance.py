@@ -86,7 +86,7 @@ def measure_importance(
             checkpoint()
             if clock() > deadline:
                 break
-            rises.append(part.loss(_with_column(batch, donors, column), rows) - before)
+            rises.append(part.loss(with_column(batch, donors, column), rows) - before)
         if len(rises) < len(columns):
             break
         places = np.searchsorted(used, rows)
@@ -172,7 +172,7 @@ def _as_numbers(X: Any) -> tuple[Any, np.ndarray, Any]:
     return values, np.arange(X.shape[1]), is_text
 
 
-def _with_column(X: Any, donors: Any, column: int) -> Any:
+def with_column(X: Any, donors: Any, column: int) -> Any:
     """A copy of X with one column taken from the donors."""
     if isinstance(X, Table):
         name = list(X.columns)[column]

@@ -33,8 +33,8 @@ def surest_mistakes(
 def largest_errors(
     truth: np.ndarray, predicted: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows farthest from their true value, and the prediction minus that value."""
-    errors = predicted - truth
+    """The rows farthest from their true value, and that value minus the prediction."""
+    errors = truth - predicted
     rows = np.argsort(-np.abs(errors), kind="stable")[:count]
     rows = rows[errors[rows] != 0]
     return rows, errors[rows]

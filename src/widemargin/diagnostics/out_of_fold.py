@@ -45,7 +45,8 @@ def out_of_fold(trained: Trained, models: ModelOptions) -> Evidence | None:
             return held_out_scores([fold._replace(X=X)], classes)[0]
 
         has_scores = more.get("scores") is not None
-        return Part(np.searchsorted(rows, fold.rows), predict, score if has_scores else None)
+        held = np.searchsorted(rows, fold.rows)
+        return Part(held, predict, score if has_scores else None, fold.pipeline)
 
     parts = [part(fold) for fold in folds]
     predicted = [each.predict(fold.X) for each, fold in zip(parts, folds, strict=True)]

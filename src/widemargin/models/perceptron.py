@@ -18,7 +18,7 @@ from widemargin.models.linear.base import NEVER
 from widemargin.protocol import shared
 from widemargin.protocol.batches import check_batch_labels
 from widemargin.protocol.convergence import warn_if_stopped
-from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, declared
+from widemargin.protocol.estimator import CLASS_PRIOR, Classifier, KeepsMeans, declared
 from widemargin.protocol.inputs import Labels, check_features, check_labels, unchanged_on_failure
 from widemargin.protocol.parameters import Bounds, check_number
 from widemargin.protocol.state import SavedState, fitted, saved
@@ -51,7 +51,7 @@ def _can_stream(model: "MLPClassifier") -> bool:
 
 
 @declared
-class MLPClassifier(Classifier):
+class MLPClassifier(Classifier, KeepsMeans):
     """A multilayer perceptron, by default trained by Adam in float32. It needs scaled features.
 
     Each batch lowers its rows' weighted log loss plus `alpha |W|^2 / 2`, over its weight.

@@ -106,6 +106,12 @@ class MatrixEstimator(Estimator):
         super()._import_state(state)
 
 
+class KeepsMeans(MatrixEstimator):
+    """`check_features` records the features' means, which `explain` compares a row with."""
+
+    _means: np.ndarray = saved("feature_means", shape=("features",), if_unset="omit")
+
+
 class Classifier(ClassifierMixin, MatrixEstimator):
     classes_: np.ndarray = saved("classes", "The labels, sorted.", read=SavedState.classes)
 

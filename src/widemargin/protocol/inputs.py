@@ -14,6 +14,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin.protocol.abilities import feature_count, feature_names
 from widemargin.protocol.bounds import MAX_CLASSES
+from widemargin.protocol.means import record_means
 from widemargin.protocol.types import ArrayLike, ClassWeight, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix
@@ -74,13 +75,13 @@ def check_features(
     if not sp.issparse(X):
         if X.dtype.kind == "O":
             X = check_array(X, dtype=np.float64, **finite)
-        return X
+        return record_means(estimator, X) if reset else X
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
     if X.nnz and not 0 <= X.indices.min() <= X.indices.max() < X.shape[1]:
         raise InputError("X is not a valid sparse matrix: a column index is outside its shape.")
-    return X
+    return record_means(estimator, X) if reset else X
 
 
 def _is_plain(X: Any, missing: bool) -> bool:

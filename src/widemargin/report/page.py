@@ -15,7 +15,7 @@ from widemargin.diagnostics.findings import Findings
 from widemargin.plot import text
 from widemargin.readers.images.brightness import Brightness
 from widemargin.readers.table import Table
-from widemargin.report import charts, formats, search, tables
+from widemargin.report import charts, formats, reasons, search, tables
 from widemargin.runtime.words import counted
 from widemargin.train.tuning.contest import Tuning
 
@@ -47,7 +47,7 @@ def render(run: Run, findings: Findings | None) -> str:
     parts["name"] = PurePath(run.data_name).name or run.data_name
     parts["search"] = run.tuning and search.account_of(run.tuning)
     if findings is not None:
-        parts |= _parts_of(findings)
+        parts |= {**_parts_of(findings), **reasons.parts_of(findings)}
     return _environment().get_template("page.html").render(parts)
 
 

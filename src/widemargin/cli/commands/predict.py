@@ -29,6 +29,12 @@ def predict(
     proba: Annotated[
         bool, typer.Option("--proba", help="Add each class's probability, as p_LABEL.")
     ] = False,
+    explain: Annotated[
+        int | None,
+        typer.Option(
+            metavar="K", min=1, max=1000, help="Add each row's K main reasons, and their effects."
+        ),
+    ] = None,
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="Copy a table's column to the output. Repeatable."),
@@ -58,6 +64,10 @@ def predict(
 
     predictor = Predictor(load(model), jobs, costs=costs, priors=priors, proba=proba, table=table)
     move_to_device(predictor.model, device)
+    if explain:
+        from widemargin.cli.reasons import announce
+
+        announce(predictor, priors)
     reading = Reading(table, index_base, jobs, keep=keep or ())
     batches = read_batches(data[0], predictor.expected, reading, data[1:])
     count, is_shown = 0, printing.has_room_for_bar(output)
@@ -65,7 +75,7 @@ def predict(
     def results() -> Iterator[dict[str, Any]]:
         nonlocal count
         for batch in batches:
-            yield _columns(predictor, batch)
+            yield _columns(predictor, batch, explain, jobs)
             count += len(batch.lines)
             monitor.tick(batch.progress, counted(count, "row"))
 
@@ -75,7 +85,9 @@ def predict(
         printing.notify("note", f"wrote {counted(count, 'prediction')} to {output}")
 
 
-def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
+def _columns(
+    predictor: "Predictor", batch: "Batch", explain: int | None, jobs: int | None
+) -> dict[str, Any]:
     import numpy as np
 
     from widemargin.cli.writing import Labels, label_kind
@@ -91,6 +103,10 @@ def _columns(predictor: "Predictor", batch: "Batch") -> dict[str, Any]:
     if probabilities is not None:
         titles = [f"p_{label}" for label in predictor.classes]
         results |= zip(titles, probabilities.astype(np.float64).T, strict=True)
+    if explain:
+        from widemargin.cli import reasons
+
+        results |= reasons.columns(predictor, batch.X, values, explain, jobs)
     if batch.errors is not None:
         results["error"] = batch.errors
     for name in batch.kept.keys() & results.keys():

@@ -18,7 +18,7 @@ from widemargin.models.bayes.kde import KernelDensities
 from widemargin.models.bayes.lookup import ByteTable
 from widemargin.models.bayes.sample import Density, Sample
 from widemargin.protocol import shared
-from widemargin.protocol.estimator import Classifier, declared
+from widemargin.protocol.estimator import Classifier, KeepsMeans, declared
 from widemargin.protocol.inputs import check_features, check_labels
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.priors import possible_priors
@@ -55,7 +55,7 @@ _TABLE_FROM = 4096  # rows of bytes
 
 
 @declared
-class BayesClassifier(Classifier):
+class BayesClassifier(Classifier, KeepsMeans):
     """Learns a density p(x | y) for each class, and predicts the greatest p(x | y) p(y).
 
     No automatic choice depends on the features' units, or is misled by repeated rows. A feature

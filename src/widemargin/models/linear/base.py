@@ -18,7 +18,7 @@ from widemargin.protocol.bases import RegressorMixin
 from widemargin.protocol.estimator import (
     Certified,
     Classifier,
-    MatrixEstimator,
+    KeepsMeans,
     WeightedClassifier,
     declared,
 )
@@ -40,7 +40,7 @@ _WEIGHT_COPIES = 4  # the least that a solver holds
 NEVER = -1e30  # the intercept of a class that has no weight
 
 
-class LinearModel(MatrixEstimator):
+class LinearModel(KeepsMeans):
     coef_: Matrix = saved("coef", "A row of weights for each output.", shape=(..., "features"))
     intercept_: Numbers = fitted("One for each row of `coef_`.")
 

@@ -30,7 +30,7 @@ from widemargin.models.svm.fits import Fit, fit_outputs
 from widemargin.models.svm.scores import Scorer, linear_weights
 from widemargin.protocol import shared
 from widemargin.protocol.abilities import shape_of
-from widemargin.protocol.estimator import Certified, HasCost, declared
+from widemargin.protocol.estimator import Certified, HasCost, KeepsMeans, declared
 from widemargin.protocol.inputs import unchanged_on_failure
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.state import SavedState, cache, fitted, saved
@@ -46,7 +46,7 @@ from widemargin.solvers.solution import SMALL_PROBLEM, Certificate
 
 
 @declared
-class SupportVectorMachine(KernelEstimator, Certified):
+class SupportVectorMachine(KernelEstimator, Certified, KeepsMeans):
     """A subclass checks its targets, and says how to fit them on a kernel matrix."""
 
     _: KW_ONLY

@@ -1,0 +1,1 @@
+"""Splits a fitted model's predictions among the columns that it was given."""
