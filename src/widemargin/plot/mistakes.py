@@ -76,7 +76,7 @@ def worst_mistakes(
     else:
         rows, sizes = largest_errors(truth, predicted, count)
         pairs = [(f"{truth[row]:.6g}", f"{predicted[row]:.6g}") for row in rows]
-        measure = "Prediction minus true value"
+        measure = "True value minus prediction"
     if not len(rows):
         ax = style.axis(ax, 5.2, 1.5)
         text.write(ax, 0.5, 0.5, "No mistakes", transform=ax.transAxes)

@@ -23,7 +23,7 @@ from widemargin.protocol.abilities import is_frame
 from widemargin.protocol.estimator import Estimator
 from widemargin.protocol.inputs import check_features
 from widemargin.reasons import backgrounds
-from widemargin.reasons.additive import Additive, Function, Players, linked, summed
+from widemargin.reasons.additive import Additive, Players, linked, summed
 from widemargin.reasons.sampling import sampled
 from widemargin.reasons.trees import of_trees
 from widemargin.runtime.errors import InputError
@@ -32,9 +32,6 @@ from widemargin.runtime.types import Matrix, issparse
 Unit = Literal["prediction", "probability", "score"]
 
 _METHODS = {"prediction": "predict", "probability": "predict_proba", "score": "decision_function"}
-_ORDERS = (8, 16, 32, 64, 128, 256)
-_MOST_BACKGROUND = 32
-_ROW_WORK = 1e8  # products of features, for one row
 _KERNEL_WORK = 16  # products that take as long as finishing one kernel value
 _PLAIN_ROWS = 2000  # a model that holds no rows is taken to cost as much as these
 
@@ -119,26 +116,22 @@ def _from_logits(logits: np.ndarray) -> np.ndarray:
 def _sampled(
     model: Estimator, unit: Unit, players: Players, given: Matrix | None, threads: int
 ) -> Additive:
-    function, held = functools.partial(outputs, model, unit), backgrounds.held_rows(model)
-    means = None if given is not None else vars(model).get("_means")
-    rows, orders = held if given is None else given, _orders(held, players)
+    held = backgrounds.held_rows(model)
+    rows, means = (held, vars(model).get("_means")) if given is None else (given, None)
     if rows is None and isinstance(model, TreeModel):
         raise _needs_background(f"A {type(model).__name__} with linear splits or other members")
     if rows is None:
         rows = backgrounds.means_of(model, None, players)[None]
-    typical = backgrounds.typical_rows(
-        rows, min(orders, _MOST_BACKGROUND), function, players, means
-    )
-    return sampled(function, typical, orders, players, threads)
+    function = functools.partial(outputs, model, unit)
+    return sampled(function, rows, means, _work(held, players), players, threads)
 
 
-def _orders(held: Matrix | None, players: Players) -> int:
-    """As many as a fixed amount of work allows. It depends on the model alone."""
+def _work(held: Matrix | None, players: Players) -> int:
+    """The products of features that one order takes. It depends on the model alone."""
     count, width = (_PLAIN_ROWS, len(players.owners)) if held is None else held.shape
     if held is not None and issparse(held):
         width = held.nnz // count + 1
-    work = count * (width + _KERNEL_WORK) * min(players.count, width)
-    return max(orders for orders in _ORDERS if orders == _ORDERS[0] or orders * work <= _ROW_WORK)
+    return count * (width + _KERNEL_WORK) * min(players.count, width)
 
 
 def _of_foreign(
@@ -147,20 +140,15 @@ def _of_foreign(
     """Another library's estimator, or steps that mix the columns. It may need a data frame."""
     if background is None:
         raise _needs_background(f"This {type(model).__name__}")
-    function: Function = functools.partial(outputs, model, unit)
-    if is_frame(background):
-        frame = nw.from_native(background, eager_only=True)
+    frame = nw.from_native(background, eager_only=True) if is_frame(background) else None
 
-        def function(cells: np.ndarray) -> np.ndarray:
+    def function(cells: Any) -> np.ndarray:
+        if frame is not None:
             columns = dict(zip(frame.columns, cells.T.tolist(), strict=True))
-            return outputs(
-                model, unit, nw.from_dict(columns, backend=frame.implementation).to_native()
-            )
+            cells = nw.from_dict(columns, backend=frame.implementation).to_native()
+        return outputs(model, unit, cells)
 
-    orders = _orders(None, players)
-    count = min(orders, _MOST_BACKGROUND)
-    typical = backgrounds.typical_rows(_cells(background), count, function, players, None)
-    found = sampled(function, typical, orders, players, threads)
+    found = sampled(function, _cells(background), None, _work(None, players), players, threads)
     return Additive(found.base, lambda X: found.effects(_cells(X)))
 
 

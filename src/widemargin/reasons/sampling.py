@@ -10,22 +10,47 @@ import scipy.sparse as sp
 
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.reasons.additive import Additive, Function, Players
+from widemargin.reasons.backgrounds import typical_rows
 from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.runtime.types import Matrix, issparse
 
+_ROW_WORK = 1e8  # products of features, for one row
+_PAIRS = (4, 8, 16, 32, 64, 128)  # of orders
+_MOST_BACKGROUND = 32
+_CENTRING_ROWS, _CENTRING_WORK = 64, 4e10
 _TILE_VALUES = 1 << 20
 
 
 def sampled(
-    function: Function, background: np.ndarray, orders: int, players: Players, threads: int
+    function: Function,
+    rows: Matrix,
+    means: np.ndarray | None,
+    order_work: int,
+    players: Players,
+    threads: int,
 ) -> Additive:
-    """Each row of `background` starts equally many orders: about `orders` in all."""
+    """Against a background of `rows`, with as many orders as a fixed amount of work allows."""
+    pairs = max(n for n in _PAIRS if n == _PAIRS[0] or 2 * n * order_work <= _ROW_WORK)
+    background = typical_rows(rows, min(pairs, _MOST_BACKGROUND), function, players, means)
+    found = _along_orders(function, background, pairs, players, threads)
+    count = min(_CENTRING_ROWS, int(_CENTRING_WORK / (2 * pairs * order_work)))
+    if min(count, rows.shape[0]) <= len(background):
+        return found
+    # True effects average zero over the background, so the mean of these is error: about half.
+    typical = typical_rows(rows, count, function, players, means)
+    error = found.effects(sp.csr_array(typical) if issparse(rows) else typical).mean(axis=0)
+    return Additive(found.base + error.sum(axis=0), lambda X: found.effects(X) - error)
+
+
+def _along_orders(
+    function: Function, background: np.ndarray, pairs: int, players: Players, threads: int
+) -> Additive:
     with muted():
         at_start = function(background)
-    starts = np.arange(len(background)).repeat(max(1, orders // len(background)))
+    starts = np.arange(len(background)).repeat(2 * (pairs // len(background)))
     keys = np.random.default_rng(0).random((len(starts), players.count), np.float32)
-    keys[1::2] = -keys[: len(keys) - 1 : 2]
+    keys[1::2] = -keys[::2]
     is_filled = (background != 0).any(axis=0)
 
     def of_row(X: Matrix) -> np.ndarray:
