@@ -1,5 +1,6 @@
 """`predict --explain`: the columns `reason_i` and `effect_i`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ from widemargin.runtime.muting import muted
 from widemargin.runtime.types import Matrix
 
 
-def announce(predictor: Predictor, priors: str | None) -> None:
+def announce(predictors: Mapping[str | None, Predictor], priors: str | None) -> None:
     """Before any row is read: refuse what cannot be explained, or say what the effects measure."""
     if priors is not None:
         raise InputError("--explain is for the model's own probabilities. Drop --priors.")
-    unit, classes = unit_of(predictor.model), predictor.classes
-    if classes:
-        whose = repr(classes[1]) if len(classes) == 2 else "the predicted class"
-        printing.notify("note", f"an effect is a change in the {unit} of {whose}.")
+    for target, predictor in predictors.items():
+        unit, classes = unit_of(predictor.model), predictor.classes
+        if classes:
+            whose = repr(classes[1]) if len(classes) == 2 else "the predicted class"
+            start = "" if target is None else f"for {target!r}, "
+            printing.notify("note", f"{start}an effect is a change in the {unit} of {whose}.")
 
 
 def columns(

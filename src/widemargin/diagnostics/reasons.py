@@ -15,7 +15,7 @@ from widemargin.runtime.progress import clock
 from widemargin.search.folds import take
 
 _SECONDS = 5.0
-_REASONS = 4
+_REASONS = 3
 
 
 class Reason(NamedTuple):

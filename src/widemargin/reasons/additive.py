@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 
 _PATH = (np.arange(16) + 0.5) / 16
-_STEP = 1e-5
 _NO_MOVE = 1e-18  # a squared distance, below which a secant is rounding
 
 Function = Callable[[Any], np.ndarray]
@@ -56,10 +55,11 @@ def mean_of(parts: Sequence[Additive], weights: np.ndarray) -> Additive:
     return Additive(weights @ np.array([part.base for part in parts]), effects)
 
 
-def linked(inner: Additive, link: Function) -> Additive:
+def linked(inner: Additive, link: Function, step: float = 1e-5) -> Additive:
     """Through a curve, by its mean slopes on the line from the base to the row's own outputs.
 
     With one output, all of a row's effects are stretched by one factor, so they keep their order.
+    Slopes are measured over twice `step`.
     """
     base = link(inner.base[None])[0]
 
@@ -67,9 +67,9 @@ def linked(inner: Additive, link: Function) -> Additive:
         found = inner.effects(X)
         move = found.sum(axis=1)
         path = (inner.base + _PATH[:, None, None] * move).reshape(-1, len(inner.base))
-        rises = (link(path + step) - link(path - step) for step in _STEP * np.eye(len(inner.base)))
+        rises = (link(path + way) - link(path - way) for way in step * np.eye(len(inner.base)))
         means = [rise.reshape(len(_PATH), len(move), -1).mean(axis=0) for rise in rises]
-        slopes = np.stack(means, axis=1) / (2 * _STEP)
+        slopes = np.stack(means, axis=1) / (2 * step)
         # The least change to the slopes that makes them arrive exactly (Gonzalez, 1996).
         miss = link(inner.base + move) - base - np.einsum("ri,rio->ro", move, slopes)
         length = np.square(move).sum(axis=1, keepdims=True)

@@ -40,7 +40,7 @@ def held_rows(model: BaseEstimator) -> Matrix | None:
 
 
 def typical_rows(
-    rows: Matrix, count: int, function: Function, players: Players, means: np.ndarray | None
+    rows: Matrix, count: int, function: Function | None, players: Players, means: np.ndarray | None
 ) -> np.ndarray:
     """At most `count` rows with about the means, the spreads and the mean output of them all.
 
@@ -50,10 +50,10 @@ def typical_rows(
     size = min(rows.shape[0], max(count, min(_POOL_ROWS, _POOL_VALUES // rows.shape[1])))
     pool = np.array(to_dense(rows[np.linspace(0, rows.shape[0] - 1, size).astype(int)]))
     pool[:, players.is_term] = 0
-    if size <= count:
-        return pool
+    if size <= count or players.is_term.all():
+        return pool[:count]
     with muted():
-        traits = [_OUTPUT_WEIGHT * _standardised(function(pool))]
+        traits = [_OUTPUT_WEIGHT * _standardised(function(pool))] if function else []
     if pool.dtype.kind != "O":
         numbers = np.nan_to_num(pool[:, ~players.is_term].astype(np.float64))
         scaled = _standardised(numbers, None if means is None else means[~players.is_term])

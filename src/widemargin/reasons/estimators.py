@@ -1,29 +1,34 @@
-"""The method for each kind of last step: exact for trees and linear models, and else sampled."""
+"""The method for each kind of last step: exact for trees and linear models, else approximate."""
 
 import functools
 from typing import Any, Literal
 
 import narwhals as nw
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import expit, softmax
 from sklearn.base import BaseEstimator
 from sklearn.utils import get_tags
 
 from widemargin.kernels.compute.layout import to_dense
-from widemargin.kernels.standard import Linear
+from widemargin.kernels.standard import RBF, Exponential, Linear
 from widemargin.models.calibration import Calibrated
+from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel
 from widemargin.models.linear.logistic import LogisticRegression
 from widemargin.models.svm.base import SupportVectorMachine
+from widemargin.models.svm.scores import linear_weights
 from widemargin.models.trees.adaboost import AdaBoostClassifier
 from widemargin.models.trees.base import TreeModel
 from widemargin.models.trees.decision import Averaging
 from widemargin.models.trees.scored import ScoredClassifier
+from widemargin.models.voting import pair_scores_to_class_scores
 from widemargin.protocol.abilities import is_frame
 from widemargin.protocol.estimator import Estimator
 from widemargin.protocol.inputs import check_features
 from widemargin.reasons import backgrounds
 from widemargin.reasons.additive import Additive, Players, linked, summed
+from widemargin.reasons.distances import along_distances
 from widemargin.reasons.sampling import sampled
 from widemargin.reasons.trees import of_trees
 from widemargin.runtime.errors import InputError
@@ -32,6 +37,8 @@ from widemargin.runtime.types import Matrix, issparse
 Unit = Literal["prediction", "probability", "score"]
 
 _METHODS = {"prediction": "predict", "probability": "predict_proba", "score": "decision_function"}
+_MOST_SAMPLED = 64  # players, if there is a path to take instead
+_PATHS = 16
 _KERNEL_WORK = 16  # products that take as long as finishing one kernel value
 _PLAIN_ROWS = 2000  # a model that holds no rows is taken to cost as much as these
 
@@ -55,30 +62,57 @@ def of_estimator(
     allows_nan = get_tags(model).input_tags.allow_nan
     checked = functools.partial(check_features, model, reset=False, missing=allows_nan)
     given = None if background is None else checked(background)
-    found = _exact(model, unit, players, given, threads)
-    found = found or _sampled(model, unit, players, given, threads)
-    return Additive(found.base, lambda X: found.effects(checked(X)))
-
-
-def _exact(
-    model: Estimator, unit: Unit, players: Players, given: Matrix | None, threads: int
-) -> Additive | None:
+    found = None
     if isinstance(model, TreeModel):
-        is_plain = given is None and model._has_trees() and not model._trees.centres
-        return _of_tree_model(model, unit, players, threads) if is_plain else None
-    is_linear = isinstance(model, SupportVectorMachine) and isinstance(model.kernel_, Linear)
-    if not (is_linear or isinstance(model, LinearModel)):
+        if given is None and model._has_trees() and not model._trees.centres:
+            found = _of_tree_model(model, unit, players, threads)
+    elif scores := _linear(model, players, given) or _radial(model, players, given, threads):
+        found = _in_unit(model, unit, scores)
+    base, effects = found or _sampled(model, unit, players, given, threads)
+    return Additive(base, lambda X: effects(checked(X)))
+
+
+def _linear(model: Estimator, players: Players, given: Matrix | None) -> Additive | None:
+    has_weights = isinstance(model, SupportVectorMachine) and isinstance(model.kernel_, Linear)
+    if not (has_weights or isinstance(model, LinearModel)):
         return None
-    is_pairwise = model._is_pairwise if is_linear else getattr(model, "_pairwise", False)
     coef = np.array(to_dense(model.coef_), np.float64, ndmin=2).T
     means = backgrounds.means_of(model, given, players)
 
     def effects(X: Matrix) -> np.ndarray:
         return summed((to_dense(X) - means)[:, :, None] * coef, players.owners, players.count)
 
-    scores = Additive(means @ coef + model.intercept_, effects)
+    return Additive(means @ coef + model.intercept_, effects)
+
+
+def _radial(
+    model: Estimator, players: Players, given: Matrix | None, threads: int
+) -> Additive | None:
+    """The scores of a kernel machine with too many players to sample."""
+    if not isinstance(model, SupportVectorMachine | RidgeModel) or players.count <= _MOST_SAMPLED:
+        return None
+    vectors = backgrounds.held_rows(model)
+    if vectors is None or not isinstance(model.kernel_, RBF | Exponential):
+        return None
+    if isinstance(model, RidgeModel):
+        coef = model.dual_coef_.reshape(vectors.shape[0], -1)
+    else:
+        each = sp.eye_array(vectors.shape[0], format="csr")
+        coef = to_dense(linear_weights(each, to_dense(model.dual_coef_), model._per_class())).T
+    rows, means = (vectors, vars(model).get("_means")) if given is None else (given, None)
+    typical = backgrounds.typical_rows(rows, _PATHS, None, players, means)
+    sums = along_distances(model.kernel_, vectors, coef, typical, players, threads)
+    return sums._replace(base=sums.base + model.intercept_)
+
+
+def _in_unit(model: Estimator, unit: Unit, scores: Additive) -> Additive | None:
+    """From the scores of a linear model or a kernel machine, which may be those of pairs."""
     if unit != "probability":
-        return None if is_pairwise else scores
+        is_pairwise = getattr(model, "_is_pairwise", False) or getattr(model, "_pairwise", False)
+        if not is_pairwise or getattr(model, "decision_function_shape", "ovr") != "ovr":
+            return scores
+        count = len(model.classes_)  # a vote has no slope, so it is smoothed over the margin
+        return linked(scores, lambda pairs: pair_scores_to_class_scores(pairs, count), 1.0)
     if isinstance(model, Calibrated) and (calibration := model.calibration_):
         return linked(scores, lambda values: of_second(calibration.probabilities(values)))
     return linked(scores, _from_logits) if isinstance(model, LogisticRegression) else None

@@ -6,11 +6,12 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from widemargin.inference.anatomy import expected_columns
+from widemargin.inference.anatomy import by_target, expected_columns
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.table import Column, Table, Texts
 from widemargin.reasons.explainer import Explainer
+from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
 
 
@@ -38,6 +39,7 @@ def explain(
     model: BaseEstimator,
     X: ArrayLike,
     *,
+    target: str | None = None,
     unit: Literal["auto", "probability", "score", "prediction"] = "auto",
     background: ArrayLike | None = None,
     words: bool = True,
@@ -45,7 +47,7 @@ def explain(
 ) -> Explanation:
     """How much each column of X moved each row's prediction from a base value.
 
-    The effects are Shapley values: exact for the scores of trees and linear models, and sampled
+    The effects are Shapley values: exact for the scores of trees and linear models, and estimated
     for other models. A row's effects and base value add up to its prediction.
 
     Parameters
@@ -54,6 +56,8 @@ def explain(
         A fitted classifier, regressor, blend or pipeline.
     X : array-like
         The rows, as `predict` takes them.
+    target : str or None, default=None
+        Which to explain, if the model was trained on several named targets.
     unit : {"auto", "probability", "score", "prediction"}, default="auto"
         Whether to explain `predict_proba`, `decision_function`, or a regressor's `predict`. "auto"
         prefers the probability for a model from `train` or `AutoClassifier`, and otherwise the
@@ -84,7 +88,10 @@ def explain(
     >>> found.base_values.round(3), found.values.round(3)
     (array([4.]), array([[ 3., -1.]]))
     """
-    explainer = Explainer(model, X, unit, background, words, n_jobs)
+    if target not in (models := by_target(model)):
+        allowed = " or ".join(map(repr, models))
+        raise InputError(f"For this model, target must be {allowed}; got {target!r}.")
+    explainer = Explainer(models[target], X, unit, background, words, n_jobs)
     count, width, base = explainer.X.shape[0], len(explainer.columns), explainer.base
     remedy = "Explain fewer rows at a time or, for free text, set words=False"
     require_table(count, width, 16 * len(base) + 40, remedy)

@@ -59,6 +59,6 @@ def _draw(ax: Axes, response: Response, limits: tuple[float, float], percent: bo
     measured = ax.xaxis if isinstance(values, list) else ax.yaxis
     measured.set_major_locator(MaxNLocator(3 if isinstance(values, list) else 5))
     measured.set_major_formatter(
-        lambda value, _: f"{round(100 * value, 8):g}%" if percent else formats.value(value)
+        lambda value, _: f"{round(100 * value, 8):g}%" if percent else formats.number(value)
     )
     style.open_frame(ax)
