@@ -56,9 +56,8 @@ def write(name, header, rows):
 def run(tmp_path, monkeypatch, capsys):
     """In data.csv one column tells the class, one is noise, and line 9 is mislabelled."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        "widemargin.diagnostics.importance.clock", lambda: 0
-    )  # however busy the machine
+    for module in ("importance", "reasons", "responses"):  # however busy the machine
+        monkeypatch.setattr(f"widemargin.diagnostics.{module}.clock", lambda: 0)
     noise = np.random.default_rng(0).normal(size=(90, 2)).round(3)
     rows = [[10 * (i % 3) + noise[i, 0], noise[i, 1], LABELS[i % 3]] for i in range(90)]
     rows[7] = [21.125, 0.5, LABELS[0]]

@@ -15,7 +15,7 @@ from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.operands import has_few_digits
 from widemargin.protocol import shared
 from widemargin.protocol.bases import TransformerMixin
-from widemargin.protocol.estimator import MatrixEstimator, declared
+from widemargin.protocol.estimator import KeepsMeans, declared
 from widemargin.protocol.inputs import check_features
 from widemargin.protocol.state import SavedState
 from widemargin.protocol.types import ArrayLike
@@ -28,7 +28,7 @@ TILE_VALUES = 1 << 17  # of a result; a tile stays in the second-level cache
 
 
 @declared
-class FeatureMap(TransformerMixin, MatrixEstimator, ABC):
+class FeatureMap(TransformerMixin, KeepsMeans, ABC):
     """A subclass gives `_transform` and `_names`; if it learns, also `_fit` and its fields."""
 
     _: KW_ONLY

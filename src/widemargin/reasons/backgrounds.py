@@ -2,6 +2,7 @@
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.decomposition import PCA
 
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.models.gram.base import GramModel
@@ -37,6 +38,12 @@ def held_rows(model: BaseEstimator) -> Matrix | None:
     if isinstance(model, SupportVectorMachine):
         return model._vectors if model._vectors.shape[0] else None
     return model._rows if isinstance(model, GramModel) else None
+
+
+def kept_by(step: BaseEstimator) -> Matrix | None:
+    """What a transformer knows of the rows that it was fitted on: some of them, or their means."""
+    means = step.mean_ if isinstance(step, PCA) else vars(step).get("_means")
+    return held_rows(step) if means is None else means[None]
 
 
 def typical_rows(

@@ -1,7 +1,7 @@
 """Effects along a path, for kernels of the Euclidean distance on many features.
 
-Sampling would take a prediction for each feature. But the squared distance to a vector is a sum over
-the features. As a background row turns into the row, the kernel's change is shared among the
+Sampling would take a prediction for each feature. But the squared distance to a vector is a sum
+over the features. As a background row turns into the row, the kernel's change is shared among the
 features as that of the distance is. Shapley values come to this as each share grows small (Aumann
 and Shapley, 1974).
 """

@@ -13,7 +13,7 @@ from widemargin.preprocessing.steps import FileInput
 from widemargin.protocol.abilities import can_fit, has_probabilities, has_scores, shape_of
 from widemargin.readers.frames import as_table
 from widemargin.readers.table import TEXT
-from widemargin.readers.tables.options import TableOptions
+from widemargin.readers.tables.options import DETECTED, TableOptions
 from widemargin.reasons.additive import Players
 from widemargin.reasons.columns import PIECE_VALUES, words_in
 from widemargin.reasons.estimators import Unit, outputs
@@ -60,13 +60,14 @@ class Explainer:
         background: Any = None,
         words: bool = True,
         n_jobs: int | None = None,
+        options: TableOptions = DETECTED,
     ) -> None:
         self.model, self.unit, first = model, unit_of(model, unit), first_step(model)
         self._encoder = first if isinstance(first, TableEncoder) else None
-        self.X, self._names_words = self._rows(X, "X"), words
+        self.X, self._names_words = self._rows(X, "X", options), words
         width = self.X.shape[1] if self._encoder is None else len(self._encoder.roles)
         require_table(1, width, 256, "Explain a model with fewer features")
-        given = None if background is None else self._rows(background, "background")
+        given = None if background is None else self._rows(background, "background", options)
         if self._encoder is None:
             outputs(model, self.unit, take(self.X, np.arange(1)))  # it says what is wrong with X
         self.columns = self._column_names(width)
@@ -90,9 +91,8 @@ class Explainer:
             effects += miss[:, None] * sizes / sizes.sum(axis=1, keepdims=True)
             yield Reasons(self.columns, self._words(X), effects)
 
-    def _rows(self, X: Any, name: str) -> Any:
+    def _rows(self, X: Any, name: str, options: TableOptions) -> Any:
         if self._encoder is not None:
-            options = TableOptions(allow_unknown=vars(self.model).get("allow_unknown", False))
             X = as_table(X.toarray() if issparse(X) else X, self._encoder.schema_, options=options)
         X = X.tocsr() if issparse(X) else X if shape_of(X) else np.asarray(X)
         if len(X.shape) != 2 or not X.shape[0]:

@@ -10,9 +10,12 @@ from widemargin.inference.anatomy import by_target, expected_columns
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.table import Column, Table, Texts
+from widemargin.readers.tables.options import TableOptions
 from widemargin.reasons.explainer import Explainer
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
+
+_SHOWN = 30  # characters of a text
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ def explain(
         score, as shap does.
     background : array-like or None, default=None
         Rows to compare with, in place of what the model keeps from its training. With them, trees
-        are sampled too. Another library's estimator needs them, as do steps that mix columns.
+        are sampled too. Another library's estimator needs them, as may steps that mix columns.
     words : bool, default=True
         Whether each word of free text gets an effect, named as in "review: awful". What no word of
         the row accounts for is then "review: (the rest)".
@@ -78,7 +81,7 @@ def explain(
         is (rows, columns), and `base_values` has a number for each row. With two classes they are
         those of the second. More classes or targets add a last axis to both. It also has
         `feature_names`, the classes as `output_names`, the `unit`, and the rows themselves: as
-        numbers in `data`, and as they were given in `display_data`.
+        numbers in `data`, and as plots show them in `display_data`.
 
     Examples
     --------
@@ -91,7 +94,8 @@ def explain(
     if target not in (models := by_target(model)):
         allowed = " or ".join(map(repr, models))
         raise InputError(f"For this model, target must be {allowed}; got {target!r}.")
-    explainer = Explainer(models[target], X, unit, background, words, n_jobs)
+    options = TableOptions(allow_unknown=getattr(model, "allow_unknown", False))
+    explainer = Explainer(models[target], X, unit, background, words, n_jobs, options)
     count, width, base = explainer.X.shape[0], len(explainer.columns), explainer.base
     remedy = "Explain fewer rows at a time or, for free text, set words=False"
     require_table(count, width, 16 * len(base) + 40, remedy)
@@ -125,7 +129,9 @@ def _cells(explainer: Explainer) -> tuple[np.ndarray, np.ndarray]:
 
 def _column(column: Column) -> tuple[np.ndarray, list[object]]:
     if isinstance(column, Texts):
-        return np.full(len(column), np.nan), [text or "" for text in column.tolist()]
+        texts = [text or "" for text in column.tolist()]
+        ranks = np.unique(np.array(texts, object), return_inverse=True)[1]
+        return ranks, [text[:_SHOWN] + "…" * (len(text) > _SHOWN) for text in texts]
     if column.dtype.kind != "M":
         return column, column.tolist()
     days = (column - np.datetime64(0, "s")) / np.timedelta64(1, "D")

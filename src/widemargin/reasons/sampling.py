@@ -17,7 +17,6 @@ from widemargin.runtime.types import Matrix, issparse
 
 _ROW_WORK = 1e8  # products of features, for one row
 _PAIRS = (4, 8, 16, 32, 64, 128)  # of orders
-_MOST_BACKGROUND = 32
 _CENTRING_ROWS, _CENTRING_WORK = 64, 4e10
 _TILE_VALUES = 1 << 20
 
@@ -32,7 +31,7 @@ def sampled(
 ) -> Additive:
     """Against a background of `rows`, with as many orders as a fixed amount of work allows."""
     pairs = max(n for n in _PAIRS if n == _PAIRS[0] or 2 * n * order_work <= _ROW_WORK)
-    background = typical_rows(rows, min(pairs, _MOST_BACKGROUND), function, players, means)
+    background = typical_rows(rows, pairs, function, players, means)
     found = _along_orders(function, background, pairs, players, threads)
     count = min(_CENTRING_ROWS, int(_CENTRING_WORK / (2 * pairs * order_work)))
     if min(count, rows.shape[0]) <= len(background):

@@ -18,6 +18,7 @@ from widemargin.preprocessing.target_scaler import TargetScaler
 from widemargin.protocol.abilities import refitted
 from widemargin.protocol.estimator import Estimator
 from widemargin.reasons.additive import Additive, Players, linked, mean_of
+from widemargin.reasons.backgrounds import kept_by
 from widemargin.reasons.columns import by_column, players_of
 from widemargin.reasons.estimators import Unit, of_estimator, of_second
 from widemargin.search.blend import Blend
@@ -69,6 +70,7 @@ def _of_pipeline(model: Pipeline, asked: Question) -> Additive:
         steps = [step for _, step in (*first.steps, *model.steps[1:])]
         return additive_of(Pipeline([(str(at), step) for at, step in enumerate(steps)]), asked)
     if not (isinstance(first, TableEncoder) or _keeps_columns(first)):
+        given = kept_by(first) if given is None else given
         return of_estimator(model, asked.unit, asked.players, given, asked.threads)
     asked = replace(asked, background=None if given is None else first.transform(given))
     if isinstance(first, TableEncoder):
