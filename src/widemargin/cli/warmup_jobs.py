@@ -87,7 +87,7 @@ def _fit_trees() -> None:
     X = np.random.default_rng(0).normal(size=(60, 4))
     forest, boosting = widemargin.RandomForestClassifier, widemargin.GradientBoostingClassifier
     for kind in (forest, boosting, widemargin.AdaBoostClassifier):
-        kind(n_estimators=2).fit(X, X[:, 0] > X[:, 1]).predict(X)
+        widemargin.explain(kind(n_estimators=2).fit(X, X[:, 0] > X[:, 1]), X)
 
 
 def _search() -> None:

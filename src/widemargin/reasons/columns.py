@@ -79,8 +79,8 @@ def _by_word(encoder: TableEncoder, table: Table, name: str, terms: np.ndarray) 
     for said, effects in zip(texts, terms, strict=True):
         places = {word: place for place, word in enumerate(dict.fromkeys(said))}
         givers: dict[int, set[str]] = {}
-        for own in (itertools.pairwise(said), zip(said)):
-            found_here = defaultdict(set)
+        for own in (itertools.pairwise(said), zip(said)):  # the later overrules
+            found_here: dict[int, set[str]] = defaultdict(set)
             for piece in own:
                 for term in gives[piece]:
                     found_here[term].update(piece)

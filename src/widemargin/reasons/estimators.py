@@ -23,7 +23,6 @@ from widemargin.models.trees.base import TreeModel
 from widemargin.models.trees.decision import Averaging
 from widemargin.models.trees.scored import ScoredClassifier
 from widemargin.models.voting import pair_scores_to_class_scores
-from widemargin.protocol.abilities import is_frame
 from widemargin.protocol.estimator import Estimator
 from widemargin.protocol.inputs import check_features
 from widemargin.reasons import backgrounds
@@ -174,10 +173,10 @@ def _of_foreign(
     """Another library's estimator, or steps that mix the columns. It may need a data frame."""
     if background is None:
         raise _needs_background(f"This {type(model).__name__}")
-    frame = nw.from_native(background, eager_only=True) if is_frame(background) else None
+    frame = nw.from_native(background, eager_only=True, pass_through=True)
 
     def function(cells: Any) -> np.ndarray:
-        if frame is not None:
+        if isinstance(frame, nw.DataFrame):
             columns = dict(zip(frame.columns, cells.T.tolist(), strict=True))
             cells = nw.from_dict(columns, backend=frame.implementation).to_native()
         return outputs(model, unit, cells)

@@ -66,8 +66,9 @@ def _along_orders(
         values = np.empty((len(order), at_start.shape[1]))
         for part in spans(len(order), max(1, _TILE_VALUES // max(1, len(features)))):
             mixed = np.where(turns[order[part]] <= turn[part, None], own, others[order[part]])
+            mixed = _widened(mixed, features, len(row)) if issparse(X) else mixed
             with muted():  # as that the rows have no column names
-                values[part] = function(_widened(mixed, features, X) if issparse(X) else mixed)
+                values[part] = function(mixed)
         is_first = np.diff(order, prepend=-1) > 0
         before = np.where(is_first[:, None], at_start[starts[order]], np.roll(values, 1, axis=0))
         found = np.zeros((players.count, at_start.shape[1]))
@@ -83,7 +84,7 @@ def _along_orders(
     return Additive(at_start.mean(axis=0), effects)
 
 
-def _widened(values: np.ndarray, features: np.ndarray, like: Matrix) -> Matrix:
+def _widened(values: np.ndarray, features: np.ndarray, width: int) -> Matrix:
     narrow = sp.csr_array(values)
-    parts = narrow.data, features[narrow.indices].astype(like.indices.dtype), narrow.indptr
-    return sp.csr_array(parts, (len(values), like.shape[1]))
+    parts = narrow.data, features[narrow.indices].astype(narrow.indices.dtype), narrow.indptr
+    return sp.csr_array(parts, (len(values), width))
