@@ -16,6 +16,7 @@ from widemargin.search.folds import take
 
 _SECONDS = 5.0
 _REASONS = 3
+_MOST_COLUMNS = 1 << 18  # each row costs as much as a dense one
 
 
 class Reason(NamedTuple):
@@ -35,7 +36,7 @@ def reasons_for_mistakes(found: Findings) -> dict[int, list[Reason]]:
     by_place: dict[int, list[Reason]] = {}
     for part in evidence.parts:
         own = places[np.isin(places, part.places)]
-        if part.model is None or not len(own):
+        if part.model is None or not len(own) or len(found.column_names) > _MOST_COLUMNS:
             continue
         try:
             with muted():

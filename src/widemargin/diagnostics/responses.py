@@ -12,7 +12,7 @@ from widemargin.readers.table import Column, Table, Texts
 from widemargin.runtime.progress import clock
 from widemargin.search.folds import take
 
-ROWS = 200
+_ROWS = 200
 _SECONDS = 5.0
 _MOST_COLUMNS, _MOST_CLASSES, _MOST_LEVELS = 6, 5, 8
 _QUANTILES = np.linspace(0.02, 0.98, 20)
@@ -42,7 +42,7 @@ def responses_of(found: Findings) -> list[Response]:
         return []
     part, outputs = max(evidence.parts, key=lambda each: len(each.places)), shown_classes(found)
     schema = None if part.model is None else expected_columns(part.model).schema
-    sample = evidence.rows[np.random.default_rng(0).permutation(part.places)[:ROWS]]
+    sample = evidence.rows[np.random.default_rng(0).permutation(part.places)[:_ROWS]]
     responses: list[Response] = []
     for place in found.importance.columns[found.importance.rises > 0].tolist():
         if len(responses) == _MOST_COLUMNS or clock() > deadline:

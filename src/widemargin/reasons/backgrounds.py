@@ -57,8 +57,8 @@ def typical_rows(
     size = min(rows.shape[0], max(count, min(_POOL_ROWS, _POOL_VALUES // rows.shape[1])))
     pool = np.array(to_dense(rows[np.linspace(0, rows.shape[0] - 1, size).astype(int)]))
     pool[:, players.is_term] = 0
-    if size <= count or players.is_term.all():
-        return pool[:count]
+    if size <= count:
+        return pool
     with muted():
         traits = [_OUTPUT_WEIGHT * _standardised(function(pool))] if function else []
     if pool.dtype.kind != "O":

@@ -31,10 +31,9 @@ def along_distances(
     gamma, power = float(kernel.gamma), 1.0 if isinstance(kernel, RBF) else 0.5
     centre = 0.0 if issparse(vectors) else background.mean(axis=0, dtype=np.float64)
     vectors = sp.csr_array(vectors, dtype=np.float64) if issparse(vectors) else vectors - centre
-    starts, counts = np.unique(background - centre, axis=0, return_counts=True)
-    shares, lengths = counts / counts.sum(), (vectors * vectors).sum(axis=1)
+    starts, lengths = background - centre, (vectors * vectors).sum(axis=1)
     filled = np.flatnonzero(starts.any(axis=0))
-    at_filled = vectors[:, filled]
+    starts, at_filled = starts if len(filled) else starts[:1], vectors[:, filled]
 
     def seen_from(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Squared distances and kernel values, as (rows, vectors)."""
@@ -58,15 +57,13 @@ def along_distances(
                 pulls = slopes * own
                 sums[:, features] += at * (at * pulls.sum(axis=1)[:, None] - 2 * (pulls @ part))
 
-        for share, start, before, was in zip(
-            shares, starts, start_squares, start_values, strict=True
-        ):
+        for start, before, was in zip(starts, start_squares, start_values, strict=True):
             moves = squares - before
             slopes = np.divide(
                 values - was, moves, tangents.copy(), where=abs(moves) > _NEAR * before
             )
-            add(-share * slopes, start[filled], at_filled, filled)
-            mean_slopes += share * slopes
+            add(-slopes / len(starts), start[filled], at_filled, filled)
+            mean_slopes += slopes / len(starts)
         add(mean_slopes, rows, vectors, slice(None))
         return summed(found.transpose(1, 2, 0), players.owners, players.count)
 
@@ -75,4 +72,4 @@ def along_distances(
         with single_threaded_blas():
             return np.concatenate(parallel_map(of_tile, tiles, threads))
 
-    return Additive(shares @ start_values @ coef, effects)
+    return Additive(start_values.mean(axis=0) @ coef, effects)

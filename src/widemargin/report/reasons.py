@@ -43,7 +43,8 @@ def _draw(ax: Axes, response: Response, limits: tuple[float, float], percent: bo
         order = np.argsort(-means[:, 0], kind="stable")
         for line, color, marker in zip(means[order].T, style.COLORS, style.MARKERS, strict=False):
             ax.plot(line, range(len(line)), marker, color=color)
-        names = text.shown((formats.value(values[place]) for place in order), 18)
+        levels = ["(missing)" if level is None else formats.value(level) for level in values]
+        names = text.shown((levels[place] for place in order), 20)
         text.set_names(ax.yaxis, range(len(names)), names)
         ax.set(xlim=limits, ylim=(len(names) - 0.5, -0.5))
     else:
@@ -57,7 +58,9 @@ def _draw(ax: Axes, response: Response, limits: tuple[float, float], percent: bo
             ax.xaxis.set_major_locator(MaxNLocator(4, integer=not (values % 1).any()))
             ax.xaxis.set_major_formatter(lambda value, _: formats.value(value))
     measured = ax.xaxis if isinstance(values, list) else ax.yaxis
-    measured.set_major_locator(MaxNLocator(3 if isinstance(values, list) else 5))
+    measured.set_major_locator(
+        MaxNLocator(4 if isinstance(values, list) else 6, steps=[1, 2, 5, 10])
+    )
     measured.set_major_formatter(
         lambda value, _: f"{round(100 * value, 8):g}%" if percent else formats.number(value)
     )
