@@ -36,6 +36,11 @@ class FitsFolds(ABC):
     folds choose together. Neither method changes the estimator, and each keeps to its `max_time`.
     """
 
+    @property
+    def _was_hurried(self) -> bool:
+        """Whether a fold's model left work undone, so as to end before `max_time`."""
+        return False
+
     @abstractmethod
     def _fit_folds(self, data: Folded) -> list[Self]:
         """A fitted model for each fold."""

@@ -202,7 +202,10 @@ class BlendClassifier(ClassifierMixin, Blend):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each of `classes_`."""
-        parts = [weight * model.predict_proba(rows) for weight, model, rows in self._at_work(X)]
+        at_work, classes = self._at_work(X), self.classes_
+        parts = [
+            weight * probabilities_over(classes, model, rows) for weight, model, rows in at_work
+        ]
         return np.array(parts, np.float64).sum(axis=0)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -214,13 +217,16 @@ class BlendClassifier(ClassifierMixin, Blend):
     def classes_(self) -> np.ndarray:
         """The labels, sorted."""
         check_is_fitted(self)
-        return np.asarray(self.estimators_[0].classes_)
+        return np.asarray(max((each.classes_ for each in self.estimators_), key=len))
 
     @property
     def class_prior_(self) -> np.ndarray:
         """The class frequencies that the members' probabilities assume, if they record them."""
         lasts = [each[-1] if isinstance(each, Pipeline) else each for each in self.estimators_]
-        return self.weights_ @ np.array([each.class_prior_ for each in lasts])
+        priors = np.zeros(len(classes := self.classes_))
+        for weight, last in zip(self.weights_, lasts, strict=True):
+            priors[np.searchsorted(classes, last.classes_)] += weight * last.class_prior_
+        return priors
 
     def _targets(self, y: ArrayLike, n_rows: int, sample_weight: Weights) -> np.ndarray:
         for member in self._members():

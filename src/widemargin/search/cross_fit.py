@@ -49,6 +49,8 @@ def fit_whole(
 def probabilities_over(classes: np.ndarray, model: BaseEstimator, X: ArrayLike) -> np.ndarray:
     """A class that the model never saw gets no chance."""
     own = np.asarray(model.predict_proba(X))
+    if own.shape[1] == len(classes):
+        return own
     found = np.zeros((len(own), len(classes)))
     found[:, np.searchsorted(classes, model.classes_)] = own
     return found

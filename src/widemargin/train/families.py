@@ -116,14 +116,16 @@ FAMILIES = {
         "GradientBoostingRegressor",
         ("max_leaf_nodes",),
         (50_000, 50_000),
-        {"max_depth": None, "min_samples_leaf": 5, "l2_regularization": 1.0, "subsample": 0.8}
-        | {"learning_rate": 0.06, "n_estimators": 2000, "n_iter_no_change": 50, "tol": 0.0}
-        | {"vector_leaves": True},
+        {"max_depth": None, "min_samples_leaf": 4, "l2_regularization": 1.0, "vector_leaves": True}
+        | {"learning_rate": 0.1, "n_estimators": 2000, "n_iter_no_change": 50, "tol": 0.0}
+        | {"category_smoothing": 30.0},
         sees="order",
         implied={"n_estimators": {"n_iter_no_change": None}},  # a given number is no mere ceiling
         settings={
-            "boost (random cuts)": {"max_leaf_nodes": 24, "max_thresholds": 1, "max_bins": 128},
-            "boost (small trees)": {"max_leaf_nodes": 8, "max_features": 0.5},
+            "boost": {"max_leaf_nodes": 16, "max_thresholds": 5, "max_features": 0.5}
+            | {"subsample": 0.8, "max_bins": 128, "learning_rate": 0.06, "n_estimators": 1600},
+            "boost (small trees)": {"max_leaf_nodes": 6, "max_thresholds": 8, "max_features": 0.7}
+            | {"min_samples_leaf": 2, "l2_regularization": 0.5, "learning_rate": 0.1},
         },
     ),
     "mlp": Family(

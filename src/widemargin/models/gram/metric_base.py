@@ -125,6 +125,10 @@ class MetricModel(Certified, FitsFolds):
         matrix[np.ix_(mixed, mixed)] = self._metric.block(mixed, width)
         return matrix
 
+    @property
+    def _was_hurried(self) -> bool:
+        return self._stop is Stop.TIME_LIMIT
+
     def _fit_folds(self, data: Folded) -> list[Self]:
         self._check_parameters()
         with self._monitored() as monitor, single_threaded_blas():

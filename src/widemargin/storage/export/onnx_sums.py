@@ -18,8 +18,8 @@ from widemargin.runtime.threads import spans
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.gram.link import SOFTNESS, Link
 from widemargin.storage.export.onnx_graph import Value
-from widemargin.storage.export.sums import MetricSums, Sums
 from widemargin.storage.export.onnx_sparse import sparse_block
+from widemargin.storage.export.sums import MetricSums, Sums
 
 _KERNELS = (RBF, Exponential, Laplacian, Matern, Polynomial, Sigmoid)
 _BLOCK_VECTORS = 512  # the runtime holds rows x this many kernel values, not rows x all

@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from widemargin.decision.tables import cost_table
 from widemargin.inference.anatomy import transformed
 from widemargin.preprocessing.target_scaler import TargetScaler
-from widemargin.protocol.cross_fitting import Folded
+from widemargin.protocol.cross_fitting import FitsFolds, Folded
 from widemargin.protocol.inputs import check_labels
 from widemargin.protocol.types import ClassWeight
 from widemargin.runtime.cluster import as_finished
@@ -83,6 +83,7 @@ class Library:
         has_unit = examples.task != CLASSIFY and objective.metric != "rmsle"
         self.unit = float(np.abs(examples.y).max()) or 1.0 if has_unit else 1.0
         self._classes = np.unique(examples.y)
+        self.n_classes = len(self._classes) if examples.task == CLASSIFY else 0
         self._encoded: dict[str, tuple[Steps, Matrix]] = {}
         self.criterion = self._criterion()
 
@@ -157,7 +158,8 @@ class Library:
             models = self._fit_folds(estimator, data, seconds)
         except (InputError, MemoryError):  # others may suit; if none does, the last fit says why
             return None
-        if (taken := clock() - started) >= seconds:
+        taken, first = clock() - started, models[0]
+        if taken >= seconds or (isinstance(first, FitsFolds) and first._was_hurried):
             self.limit_reached = True
         done = [place for place, model in enumerate(models) if model is not None]
         if len(done) < len(folds) and self.members:

@@ -21,6 +21,8 @@ _CLOSE = 1.1  # times the least loss
 _WORTH_A_STEP = 0.998  # of the loss
 _STRIDE = 2  # powers of two
 _AXIS_ROWS = 2000
+_FEW_CLASSES = 8
+_LONG_STEPS = {"learning_rate": 0.2, "n_estimators": 600}  # for boosting with more classes
 
 
 def explore(library: Library, candidates: Sequence[Candidate]) -> None:
@@ -49,7 +51,11 @@ def _settings(library: Library, candidate: Candidate, log: bool) -> list[Setting
     listed = FAMILIES[family].settings or {
         family: {axis.name: axis.value(axis.usual) for axis in _axes(library, candidate)}
     }
-    return [Setting(name + ending, candidate, own, log) for name, own in listed.items()]
+    is_slow = family == "boost" and library.n_classes > _FEW_CLASSES
+    return [
+        Setting(name + ending, candidate, own | _LONG_STEPS if is_slow else own, log)
+        for name, own in listed.items()
+    ]
 
 
 def _variants(candidate: Candidate) -> list[Candidate]:

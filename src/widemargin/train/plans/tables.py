@@ -123,7 +123,7 @@ def _suited(examples: Examples, probe: TableEncoder) -> list[str]:
     suits = {
         "logistic" if is_classes else "ridge": True,
         "boost": len(sizes) < len(roles),  # on words alone it is slow, and far behind
-        "metric-kernel": not is_sparse,
+        "metric-kernel": not (is_sparse and sizes),
         "svm": len(table) <= (_MOST_SPARSE_SVM_ROWS if is_sparse else _MOST_SVM_ROWS)
         and len(table) * terms <= _MOST_SVM_PRODUCTS,
     }
