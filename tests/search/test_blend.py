@@ -17,7 +17,6 @@ from widemargin.solvers.blending import greedy_weights
 
 X, Y = make_classification(240, 6, n_informative=4, n_classes=3, flip_y=0.1, random_state=0)
 FOLDS = KFold(3, shuffle=True, random_state=0)
-SHUFFLED = "repeated rows fall into other folds than weighted ones"
 
 
 @parametrize_with_checks(
@@ -25,10 +24,6 @@ SHUFFLED = "repeated rows fall into other folds than weighted ones"
         wm.BlendClassifier([wm.LogisticRegression(), wm.LogisticRegression(C=0.1)], cv=2),
         wm.BlendRegressor([("a", wm.Ridge()), ("b", wm.Ridge(alpha=10))], cv=2),
     ],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": SHUFFLED,
-        "check_sample_weight_equivalence_on_sparse_data": SHUFFLED,
-    },
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
