@@ -30,7 +30,7 @@ HALF_A_FLAG = "[\U0001f1e6-\U0001f1ff]"
 # A skin tone is left out, so that it makes no new word.
 EMOJI = "[\u231a-\u23ff\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001f3fa\U0001f400-\U0001faff]"
 LONGEST_NGRAM = 4
-MOST_TERMS = 100_000
+MOST_TERMS, FEW_TERMS = 100_000, 10_000
 
 _PLAIN = f"{LETTERS}|[{UNSPACED}]"
 _WORD = {
@@ -39,7 +39,8 @@ _WORD = {
 }
 _GAP = re.compile(rf"\s+|[{UNSPACED}]")
 _LENGTHS = np.sqrt([0.2, 0.8])  # of a row's words and its n-grams, which are the better guide
-_MOST_LEARNED = 10_000_000  # characters, which bounds the counts that are held
+_READ_PER_TERM = 100  # characters. A sample of that size bounds the counts that are held
+_FEWEST_READ = 100  # rows
 _TILE_CHARACTERS = 500_000
 _CACHED_CHUNKS = 50_000
 _SAMPLE = 1000
@@ -97,8 +98,8 @@ class TextEncoding:
     @classmethod
     def learn(cls, column: Texts, has_ngrams: bool, most: int) -> Self:
         """Keeps the `most` commonest of each kind, among those that occur in two rows or more."""
-        if (share := _MOST_LEARNED / max(1, character_count(column))) < 1:
-            size = max(_SAMPLE, int(share * len(column)))
+        if (share := _READ_PER_TERM * max(most, FEW_TERMS) / max(1, character_count(column))) < 1:
+            size = max(_FEWEST_READ, int(share * len(column)))
             column = column[np.random.default_rng(0).permutation(len(column))[:size]]
         cut = functools.lru_cache(_CACHED_CHUNKS)(ngrams)
         by_word = _commonest(column, terms, most)

@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
-from widemargin.preprocessing.columns.text import character_count
+from widemargin.preprocessing.columns.text import FEW_TERMS, character_count
 from widemargin.readers.table import TEXT, Table, Texts
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 5000
 _MOST_SVM_ROWS = 3000  # beyond these it adds little to the metric kernel, at a growing cost
 _MOST_SPARSE_SVM_ROWS = 20_000
 _MOST_SVM_PRODUCTS = 5e9  # rows times all their terms: some seconds for each setting
-_BOOSTED_TERMS = 300  # in a blend, whose linear model reads the rest
+_BOOSTED_TERMS = 100  # in a blend, whose linear model reads the rest
 _SHORT_TEXT = 500  # characters, on average
 _MOST_NGRAM_CHARACTERS = 4_000_000
 _FEW_CLASSES = 8
@@ -41,18 +41,24 @@ def prepare_table(
     roles = {name: role for name, role in roles.items() if name not in examples.set_aside}
     warn_of_giveaways(examples, {name: roles[name] for name in roles if name != split.time})
     spread_out = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS)).astype(np.intp)
-    probe = TableEncoder(roles).fit(table[spread_out])
+    probe = TableEncoder(roles, max_terms=FEW_TERMS).fit(table[spread_out])
 
     def candidate(family: str) -> Candidate:
         # On tables, the exponential kernel's sharp peak follows uneven data better.
         # Its width trades almost exactly against alpha, so one of them is enough to tune.
         is_open = family == "kernel-ridge" and "kernel" not in models.parameters
         presets = {"kernel": "exponential", "gamma": "scale"} if is_open else {}
+        if family == "svm" and _is_chosen_for_text(roles, models):
+            presets = {"gamma": "scale"}  # rows of text have length 1, so the usual width suits
         return _encoded(
             candidate_for(family, examples.task, models, presets), probe, examples, models
         )
 
     return Preparation(examples, candidate, _suited(examples, probe), split, roles=roles)
+
+
+def _is_chosen_for_text(roles: Mapping[str, str], models: ModelOptions) -> bool:
+    return set(roles.values()) == {TEXT} and models.model == "auto" and not models.parameters
 
 
 def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
