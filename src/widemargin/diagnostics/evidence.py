@@ -23,6 +23,7 @@ class Part:
     places: np.ndarray
     predict: Callable[[Table | Matrix], np.ndarray]
     score: Callable[[Table | Matrix], np.ndarray | None] | None = None
+    model: BaseEstimator | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,11 +111,14 @@ class _GradientBoosting(TreeModel, FitsFolds):
         rows, roles = rows.part(used) if len(used) < len(rows.y) else rows, roles[..., used]
         if not roles[:, 0].any(axis=1).all():
             raise InputError("A fold has no rows with weight to learn from.")
-        require_class_tables(len(used), rows.width * len(roles), 4)
+        require_class_tables(len(used), rows.width, 4 * len(roles))
         models, boosters, grower = [], [], None
         with self._monitored() as monitor, np.errstate(**_QUIET):
             for role, seed in zip(roles, self._seeds(len(roles)), strict=True):
-                model, fold = copy.copy(blank), Fold(*(rows.weights * role), seed)
+                model, fold = (
+                    copy.copy(blank),
+                    Fold(rows.weights * role[0], rows.weights * role[1], seed),
+                )
                 loss, outputs, _ = model._pose(rows)
                 if grower is None or grower.is_supervised:
                     encoded = blank._encoded(rows, fold.training, seed)
