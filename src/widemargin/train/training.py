@@ -13,6 +13,7 @@ from widemargin.inference.intervals import IntervalPipeline
 from widemargin.protocol.inputs import check_labels
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.table import Table
+from widemargin.runtime.devices import CPU
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import clock
 from widemargin.train import rare_classes, thresholds
@@ -125,7 +126,8 @@ def _takes_portfolio(
     candidates: Sequence[Candidate], examples: Examples, models: ModelOptions
 ) -> bool:
     """A table in memory does, unless the user has settled the model or some of its parameters."""
-    has_list = len(candidates) > 1 or FAMILIES[candidates[0].family].settings
+    is_ours = models.model == "auto" and models.device == CPU  # even if just one family suits
+    has_list = is_ours or FAMILIES[candidates[0].family].settings
     is_free = models.parameters.keys() <= {"class_weight"}
     return bool(isinstance(examples.X, Table) and has_list and is_free)
 

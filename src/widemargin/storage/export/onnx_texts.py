@@ -25,7 +25,8 @@ _UNSEEN = "\0\u200b\ufeff"  # the reader removes these
 def tf_idf(texts: Value, encoding: TextEncoding, notation: Notation) -> Value:
     """(rows, terms), rounded to float32."""
     graph, width = texts.graph, encoding.width
-    characters = graph.once(texts.name, lambda: folded_characters(_unmarked(texts, notation)))
+    key = (texts.name, notation.words)
+    characters = graph.once(key, lambda: folded_characters(_unmarked(texts, notation)))
     found = [_words(characters, encoding)] if encoding.vocabulary else []
     found += [_ngrams(characters, encoding)] if encoding.ngrams else []
     # Unknown terms share a further place, whose weight is 0.

@@ -26,7 +26,7 @@ _MOST_SPARSE_SVM_ROWS = 20_000
 _MOST_SVM_PRODUCTS = 5e9  # rows times all their terms: some seconds for each setting
 _BOOSTED_TERMS = 100  # in a blend, whose linear model reads the rest
 _SHORT_TEXT = 500  # characters, on average
-_MOST_NGRAM_CHARACTERS = 4_000_000
+_MOST_NGRAM_CHARACTERS = 3_000_000
 _FEW_CLASSES = 8
 
 
