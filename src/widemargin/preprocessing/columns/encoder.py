@@ -95,7 +95,7 @@ class TableEncoder(TransformerMixin, Estimator):
             return sp.hstack([sp.csr_matrix(matrix), *blocks], format="csr")
         starts, found = [], []
         for (name, each), own in zip(spread_out.items(), widths, strict=True):
-            if isinstance(each, TextEncoding):
+            if self.roles[name] == TEXT:
                 matrix[:, width : width + own] = each.encode(table.columns[name]).toarray()
             else:
                 starts.append(width)
