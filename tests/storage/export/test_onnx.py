@@ -254,7 +254,8 @@ def test_tables(encoder, rest):
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_blend_of_classifiers(count):
     X, y = sample(150, count)
-    members = [wm.SVC(probability=True), wm.LogisticRegression(), wm.RandomForestClassifier(5)]
+    forest = wm.RandomForestClassifier(5, random_state=0)
+    members = [wm.SVC(probability=True), wm.LogisticRegression(), forest]
     named = [("a", make_pipeline(ColumnScaler(), each).fit(X, y)) for each in members]
     assert_same(wm.BlendClassifier.of(named, np.array([0.5, 0.3, 0.2])))
 
