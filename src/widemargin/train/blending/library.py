@@ -33,6 +33,7 @@ from widemargin.train.plans.splitter import Split
 from widemargin.train.request import Parameters
 from widemargin.train.tuning.cross_validation import Objective
 
+_PASSING = ("n_jobs", "verbose", "max_time")
 _SHARE = 0.7  # of the free time, which one member may take
 _SCORING = 0.1  # of the time in the folds: what it takes to score them at the end
 _LAST_FIT = 1.5  # times the folds' seconds for each row that they learned from
@@ -125,7 +126,8 @@ class Library:
             seconds = max(self.objective.monitor.seconds_left(), self.seconds_to_finish(member))
             estimator.set_params(max_time=seconds)
         model = fit_whole(estimator, member.models, Folded(X, y, examples.weights, folds))
-        return member.pipeline(model.set_params(n_jobs=None, verbose=False, max_time=None))
+        own = member.setting.candidate.parameters  # the others served this fit alone
+        return member.pipeline(model.set_params(**{name: own[name] for name in _PASSING}))
 
     def seconds_to_finish(self, member: Member) -> float:
         return member.seconds * self._finishing_ratio(member.family)

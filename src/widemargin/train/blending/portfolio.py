@@ -97,7 +97,7 @@ def _axes(library: Library, candidate: Candidate) -> list[Axis]:
 
 def _is_skewed(examples: Examples) -> bool:
     y = examples.y
-    return examples.task == REGRESS and 0 <= y.min() < y.max() and skew(y / y.max()) > _SKEWED
+    return examples.task == REGRESS and 0 <= y.min() < y.max() / 2 and skew(y / y.max()) > _SKEWED
 
 
 def _weighted(library: Library) -> list[tuple[Member, float]]:
