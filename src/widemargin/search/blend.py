@@ -123,13 +123,8 @@ class Blend(MetaEstimatorMixin, Estimator):
         """Each weight above 0, its member's last step, and what that step is to see."""
         check_is_fitted(self)
         shared_outputs: dict[int, ArrayLike] = {}
-<<<<<<< HEAD
-        schema: Schema | None = None
-        table: Table | ArrayLike = X
-=======
         schema: object = None
         table: Any = None
->>>>>>> texts
         for weight, member in zip(self.weights_.tolist(), self.estimators_, strict=True):
             first, rest = _parted(member)
             if weight and first is not None and id(first) not in shared_outputs:
