@@ -230,6 +230,38 @@ def pack(
     return held
 
 
+@borrowing
+@jit(inline=True)
+def _best_of(
+    histogram: Histogram,
+    kind: int,
+    chance: float,
+    bar: float,
+    rules: Rules,
+    sweep: Sweep,
+    span: np.record,
+) -> float:
+    """Put the column's best cut in `span` and return its score, or -inf if none beats `bar`."""
+    bins, first, held, stride, whole = histogram
+    regroups = (kind == CATEGORY) | (rules.max_thresholds < UNLIMITED)
+    if regroups:
+        bins = sweep.regrouped
+        held = regroup(histogram, kind, rules, chance, sweep.groups[0], bins)
+    if stride == HEAD:
+        score, cut, missing_left, pivot = best_cut(bins, first, held, whole, rules, bar, span, kind)
+    else:
+        score, cut, missing_left, pivot = best_wide_cut(
+            bins, int(stride), held, whole, sweep.left, sweep.right, rules, bar
+        )
+    if not cut:
+        return -np.inf
+    span.below, span.above = sweep.packed_codes[cut], sweep.packed_codes[cut + 1]
+    span.missing_left, span.pivot = missing_left, pivot
+    if regroups:
+        place_cut(sweep.groups[0], cut, kind, sweep.packed_codes, span)
+    return score
+
+
 @spliced
 def search_node(
     growth: Growth, span: np.record, columns: Columns, rules: Rules, sample: Sample, sweep: Sweep
@@ -268,26 +300,11 @@ def search_node(
         if span.column >= 0:
             wins_ties = (column < span.column) & (not rules.shuffle)
             bar = tying(best) if wins_ties else best * (1 + TIE)
-        swept, kind, start = sweep.packed, columns.kinds[column], np.int64(0)
-        regroups = (kind == CATEGORY) | (rules.max_thresholds < UNLIMITED)
-        if regroups:
-            histogram = Histogram(swept, start, held, stride, sample.whole)
-            swept, chance = sweep.regrouped, chance_of(growth.counters[0], span, column)
-            held = regroup(histogram, kind, rules, chance, sweep.groups[0], swept)
-        if stride == HEAD:
-            score, cut, missing_left, pivot = best_cut(
-                swept, start, held, sample.whole, rules, bar, span, kind
-            )
-        else:
-            score, cut, missing_left, pivot = best_wide_cut(
-                swept, stride, held, sample.whole, sweep.left, sweep.right, rules, bar
-            )
-        if cut:
+        histogram = Histogram(sweep.packed, np.int64(0), held, stride, sample.whole)
+        chance = chance_of(growth.counters[0], span, column)
+        score = _best_of(histogram, columns.kinds[column], chance, bar, rules, sweep, span)
+        if score > -np.inf:
             best, span.gain, span.column = score, score - unsplit, column
-            span.below, span.above = sweep.packed_codes[cut], sweep.packed_codes[cut + 1]
-            span.missing_left, span.pivot = missing_left, pivot
-            if regroups:
-                place_cut(sweep.groups[0], cut, kind, sweep.packed_codes, span)
             if rules.shuffle & (best >= perfect):
                 break
     span.inherited = constant
