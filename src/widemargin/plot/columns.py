@@ -146,9 +146,8 @@ def _names_after(steps: list[BaseEstimator]) -> list[str] | None:
     """Of the last step's features, as far as the steps know them."""
     names = getattr(steps[-1], "feature_names_in_", None)
     for step in steps[:-1] if names is None else []:
-        names = (
-            step.get_feature_names_out(names) if hasattr(step, "get_feature_names_out") else None
-        )
+        rename = getattr(step, "get_feature_names_out", None)
+        names = rename(names) if rename else None
     return None if names is None else list(names)
 
 

@@ -14,7 +14,7 @@ import widemargin as wm
 from widemargin.models.gram import metric_base
 from widemargin.protocol.cross_fitting import Folded
 from widemargin.protocol.state import SavedState
-from widemargin.solvers.gram import metric, metric_search
+from widemargin.solvers.gram import metric, metric_ridge, metric_search
 
 RANDOM = np.random.default_rng(0)
 X, QUERIES = RANDOM.normal(size=(240, 6)), RANDOM.normal(size=(400, 6))
@@ -85,7 +85,16 @@ def test_it_is_weighted_kernel_ridge_on_its_metric(form, kernel):
     coef = np.linalg.solve(naive_kernel(kernel, rows, rows) + np.diag(0.05 / weights), y - mean)
     expected = naive_kernel(kernel, QUERIES @ root, rows) @ coef + mean
     assert_allclose(model.predict(QUERIES), expected, atol=1e-6)
+    assert_allclose(model.predict(QUERIES[:2]), expected[:2], atol=1e-6)  # by another route
     assert model.certificate_.converged
+
+
+@pytest.mark.parametrize("form", ["diagonal", "full"])
+def test_importances_are_shares_of_slope_times_spread(form):
+    model = wm.MetricKernelRegressor(form, kernel="matern").fit(rows := X * [1, 1, 1, 1, 3, 1], Y)
+    slopes = [model.predict(rows + h) - model.predict(rows - h) for h in 1e-4 * np.eye(6)]
+    effects = np.linalg.norm(slopes, axis=1) * rows.std(axis=0)
+    assert_allclose(model.feature_importances_, effects / effects.sum(), atol=1e-5)
 
 
 def test_a_diagonal_metric_finds_the_columns():
@@ -167,8 +176,8 @@ def test_many_rows_on_any_number_of_threads(most_exact, monkeypatch):
     for module in (metric_base, metric_search):
         monkeypatch.setattr(module, "SAMPLE_ROWS", 150)
         monkeypatch.setattr(module, "JUDGED_ROWS", 200)
-    monkeypatch.setattr(metric_base, "_MOST_EXACT", most_exact)
-    monkeypatch.setattr(metric_base, "_LANDMARKS", (200, 200))
+    monkeypatch.setattr(metric_ridge, "_MOST_EXACT", most_exact)
+    monkeypatch.setattr(metric_ridge, "_LANDMARKS", (200, 200))
     rows = np.vstack([X, -X, X[:, ::-1]])
     one, three = (wm.MetricKernelRegressor(n_jobs=n).fit(rows, wave(rows)) for n in (1, 3))
     assert_array_equal(one.predict(QUERIES), three.predict(QUERIES))

@@ -124,7 +124,7 @@ class MetricKernelClassifier(WeightedClassifier, MetricModel):
 
     def _calibrate(self, models: list[Self], held: list[Task]) -> None:
         """A link that mixes classes has many numbers, so a fold's comes from the other folds."""
-        none = np.empty((0, len(models[0]._intercept)))
+        none = np.empty((0, len(models[0]._fit.intercept)))
         parts = [
             (model._scores(rows.X) if len(rows.y) else none, rows.y, rows.weights)
             for model, rows in zip(models, held, strict=True)
@@ -148,7 +148,7 @@ class MetricKernelClassifier(WeightedClassifier, MetricModel):
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
         count = int(np.count_nonzero(state.shares("class_prior")))
-        is_whole = count > 1 and len(self._intercept) == (count if count > 2 else 1)
+        is_whole = count > 1 and len(self._fit.intercept) == (count if count > 2 else 1)
         state.require(is_whole, "its classes and outputs disagree")
         mix = state.array("link_mix", (None, None))
         state.require(mix.shape in ((0, 0), (count, count)), "its classes and link disagree")

@@ -1,4 +1,4 @@
-"""What the two models with a learned metric share: fitting on folds, and sums over mapped rows."""
+"""What the two models with a learned metric share: fitting on folds, and saving."""
 
 import copy
 import dataclasses
@@ -12,9 +12,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.copies import find_copies
-from widemargin.kernels.matrix import KernelMatrix
 from widemargin.models.gram import parameters as common
-from widemargin.models.gram.base import KernelSums
 from widemargin.models.landmarks import seed_of
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
@@ -24,13 +22,13 @@ from widemargin.protocol.inputs import check_features
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, cache, fitted, saved
 from widemargin.protocol.types import ArrayLike, Weights
-from widemargin.runtime.memory import cache_budget, new_array, require_class_tables
+from widemargin.runtime.memory import require_table
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.folds import FOLDS, deal_folds
-from widemargin.solvers.gram import ridge
-from widemargin.solvers.gram.metric import KERNELS, KernelName, Metric, mean_metric
+from widemargin.solvers.gram.metric import KernelName, Metric, mean_metric
+from widemargin.solvers.gram.metric_ridge import Effort, Scorer, solve, usual_landmarks
 from widemargin.solvers.gram.metric_search import (
     JUDGED_ROWS,
     SAMPLE_ROWS,
@@ -42,17 +40,11 @@ from widemargin.solvers.gram.metric_search import (
     slopes_of,
     updated_metric,
 )
-from widemargin.solvers.gram.operator import GramOperator
-from widemargin.solvers.landmarks import ridge as landmark_ridge
-from widemargin.solvers.landmarks.basis import Basis, draw_landmarks
-from widemargin.solvers.solution import SMALL_PROBLEM, Certificate, Solution, Stop
+from widemargin.solvers.solution import Certificate, Stop
 
-_MOST_EXACT = 20_000  # rows
-_LANDMARKS, _LANDMARK_WORK = (1000, 4000), 1e12  # rows times landmarks squared
 _FOLD_ROWS = 8000  # that `fit` gives a fold, whose model serves only to calibrate
-_IMPORTANCE_ROWS = 500
-_TOL = 1e-2  # a closer solve predicts no better
-_MEMORY = 1 << 30  # bytes for each solve
+_QUICK_ROWS = 500
+_WIDE = 500  # columns; beyond, only the kernel that BLAS can compute is tried
 _SEARCH_SHARE = 0.5  # of `max_time`
 _UNPROVEN = Certificate(math.nan, math.nan, math.nan, "float32", False)
 
@@ -68,7 +60,7 @@ class MetricModel(Certified, FitsFolds):
     kernel: Annotated[
         Literal["auto", "exponential", "laplacian", "matern"],
         "exp(-r) of the Euclidean or of the Manhattan distance r, or the smoother (1 + r) exp(-r). "
-        "'auto' tries two on held-out rows.",
+        "'auto' tries two, or for over 500 columns takes the last.",
     ] = "auto"
     alpha: Annotated[
         float | None,
@@ -78,8 +70,8 @@ class MetricModel(Certified, FitsFolds):
     max_rounds: Annotated[int, Bounds(at_least=0), "The most updates of the metric."] = 6
     n_landmarks: Annotated[
         shared.NLandmarks,
-        "Find the best model in the span of this many rows. None takes all of up to 20,000 rows, "
-        "and from 1,000 to 4,000 of more.",
+        "Find the best model in the span of this many rows. None takes all of up to 30,000 rows, "
+        "and from 1,000 to 2,500 of more.",
     ] = None
     max_time: shared.MaxTime = None
     n_jobs: shared.NJobs = None
@@ -92,13 +84,10 @@ class MetricModel(Certified, FitsFolds):
     kernel_: KernelName = saved("kernel", "The kernel's name.")
     alpha_: float = saved("alpha", "The penalty.")
     n_rounds_: int = saved("rounds", "How often the metric was updated.")
-    _rows: np.ndarray = saved("rows", shape=("rows", "columns"))  # mapped by the metric
-    _coef: np.ndarray = saved("coef", shape=("rows", "outputs"))
-    _intercept: np.ndarray = saved("intercept", shape=("outputs",))
-    _metric: Metric = fitted()
+    _fit: Fit = fitted()
     _stop: Stop = fitted()
     _proposal: Metric = fitted()  # of a fold's model, for that of all the rows
-    _sums: dict[str, KernelSums] = cache()
+    _scorer: dict[str, Scorer] = cache()
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Fit the model. Only the ratios of the weights matter."""
@@ -116,13 +105,12 @@ class MetricModel(Certified, FitsFolds):
         For the Laplacian kernel, it is the sum of the sizes of d's entries, times a root of M.
         """
         check_is_fitted(self)
-        width = self.n_features_in_
+        metric, width = self._fit.metric, self.n_features_in_
         if self.metric == "diagonal":
-            return self._metric.diagonal(width)
-        matrix, mixed = new_array((width, width), np.float64), self._metric.columns
-        matrix[:] = 0
-        np.fill_diagonal(matrix, self._metric.diagonal(width))
-        matrix[np.ix_(mixed, mixed)] = self._metric.block(mixed, width)
+            return metric.diagonal(width)
+        require_table(width, width, remedy="Use feature_importances_")
+        matrix = np.zeros((width, width))
+        matrix[np.ix_(metric.columns, metric.columns)] = metric.block(metric.columns, width)
         return matrix
 
     def _fit_folds(self, data: Folded) -> list[Self]:
@@ -171,24 +159,20 @@ class MetricModel(Certified, FitsFolds):
             for train, test in folds
         ]
         is_full = self.metric == "full"
-        both: list[KernelName] = ["exponential" if is_full else "laplacian", "matern"]
         search = Search(task, folds, is_full, self._threads, _share(monitor, _SEARCH_SHARE))
-        choice, metrics = search.best(
-            both if self.kernel == "auto" else [self.kernel], self.max_rounds, self.alpha
-        )
-        self.kernel_, self.alpha_, self.n_rounds_ = (
-            choice.kernel,
-            float(choice.alpha),
-            len(choice.rounds),
-        )
+        choice, metrics = search.best(self._kernels(), self.max_rounds, self.alpha)
+        self.kernel_, self.alpha_ = choice.kernel, float(choice.alpha)
+        self.n_rounds_ = len(choice.rounds)
         models, monitors = [copy.copy(self) for _ in folds], monitor.split(len(folds))
 
         def finish(fold: int) -> None:
             model, rows = models[fold], task.take(folds[fold][0])
-            fit = model._solve(rows, metrics[fold], monitors[fold])
+            so_far = choice.fits[fold] if fold < len(choice.fits) else None
+            fit = model._solve(rows, metrics[fold], so_far, monitors[fold])
             model._stop = Stop.TIME_LIMIT if search.was_stopped else model._stop
             model._proposal = fit.metric
-            if choice.rounds and len(fit.rows) > SAMPLE_ROWS:  # it knows more than the search did
+            # With more rows than the search had, one more round is better informed.
+            if choice.rounds and len(fit.rows) > SAMPLE_ROWS and monitor.seconds_left() > 0:
                 sample = rows.take(slice(SAMPLE_ROWS))
                 model._proposal = updated_metric(fit, sample, choice.kernel, is_full)
 
@@ -196,81 +180,60 @@ class MetricModel(Certified, FitsFolds):
         self._calibrate(models, [task.take(test) for _, test in folds])
         return models
 
+    def _kernels(self) -> list[KernelName]:
+        if self.kernel != "auto":
+            return [self.kernel]
+        if self.n_features_in_ > _WIDE:
+            return ["matern"]
+        return ["exponential" if self.metric == "full" else "laplacian", "matern"]
+
     def _join(self, models: Sequence[Self], task: Task, monitor: Monitor) -> None:
         first, random = models[0], np.random.default_rng(seed_of(self))
         self.kernel_, self.alpha_, self.n_rounds_ = first.kernel_, first.alpha_, first.n_rounds_
         metric = mean_metric([each._proposal for each in models], self.n_features_in_)
-        self._solve(task.take(_shuffled(np.arange(len(task.y)), task, random)), metric, monitor)
+        rows = task.take(_shuffled(np.arange(len(task.y)), task, random))
+        self._solve(rows, metric, first._fit, monitor)
         self._inherit(models)
 
-    def _solve(self, task: Task, metric: Metric, monitor: Monitor) -> Fit:
-        """On rows in random order. If the time is too short for them all, on a sample."""
-        require_class_tables(len(task.y), task.classes, 3)
-        fit, self.certificate_, self._stop = None, _UNPROVEN, Stop.TIME_LIMIT
+    def _solve(self, task: Task, metric: Metric, so_far: Fit | None, monitor: Monitor) -> Fit:
+        """On rows in random order. If the time is too short, it keeps the fit so far."""
+        fit, self.certificate_, self._stop = so_far, _UNPROVEN, Stop.TIME_LIMIT
         if monitor.seconds_left() > 0:
-            rows = metric(task.X, np.float64 if len(task.y) <= SMALL_PROBLEM else np.float32)
-            rows, found = self._ridge(rows, task, monitor)
-            self.certificate_, self._stop = found.certificate, found.stop
+            count = self.n_landmarks or usual_landmarks(len(task.y), self.max_time)
+            effort = Effort(count, seed_of(self), self._threads, monitor)
+            new, found = solve(task, self.kernel_, metric, self.alpha_, effort)
             if not (found.stop is Stop.TIME_LIMIT and found.certificate.has_large_gap):
-                fit = Fit(metric, rows, np.ascontiguousarray(found.coef.T), found.intercept)
-        if fit is None:
-            sample = task.take(slice(SAMPLE_ROWS))
-            fit, self.certificate_ = (
-                fit_sample(sample, self.kernel_, metric, self.alpha_),
-                _UNPROVEN,
-            )
-        self._metric, self._rows, self._coef, self._intercept = fit
-        self._sums = {}
-        sample = task.take(slice(_IMPORTANCE_ROWS))
-        effects = metric.effects(sample.X, slopes_of(fit, sample, self.kernel_))
-        self.feature_importances_ = np.zeros(self.n_features_in_)
-        self.feature_importances_[metric.columns] = effects / (effects.sum() or 1.0)
+                fit, self.certificate_, self._stop = new, found.certificate, found.stop
+        sample = task.take(slice(_QUICK_ROWS))
+        self._fit = fit = fit or fit_sample(sample, self.kernel_, metric, self.alpha_)
+        effects = fit.metric.effects(sample.X, slopes_of(fit, sample, self.kernel_))
+        self.feature_importances_, self._scorer = np.zeros(self.n_features_in_), {}
+        self.feature_importances_[fit.metric.columns] = effects / (effects.sum() or 1.0)
         return fit
-
-    def _ridge(self, rows: np.ndarray, task: Task, monitor: Monitor) -> tuple[np.ndarray, Solution]:
-        """The rows that the model keeps, and their coefficients."""
-        kernel, targets, threads = KERNELS[self.kernel_], task.targets().T, self._threads
-        alphas, count = np.full(len(targets), self.alpha_), self.n_landmarks
-        if count is None and len(rows) <= _MOST_EXACT:
-            gram = GramOperator(KernelMatrix(kernel, rows), task.weights, False, threads)
-            effort = ridge.Effort(_TOL, "float32", cache_budget(None, _MEMORY), monitor)
-            mean = np.average(targets, 1, task.weights)
-            found = ridge.solve(gram, targets - mean[:, None], alphas, effort)
-            return rows, dataclasses.replace(
-                found, coef=found.coef.astype(rows.dtype), intercept=mean
-            )
-        count = count or int(np.clip(math.sqrt(_LANDMARK_WORK / len(rows)), *_LANDMARKS))
-        basis = Basis.of(kernel, rows, draw_landmarks(count, task.weights, seed_of(self)), threads)
-        precisions = ["float32"] * basis.suits_float32(rows) + ["float64"]
-        found = landmark_ridge.solve(
-            basis, rows, targets, task.weights, alphas, True, precisions, threads, monitor
-        )
-        proof = dataclasses.replace(found.certificate, problem="landmarks")
-        coef = basis.coefficients(found.coef)
-        return basis.landmarks, dataclasses.replace(found, coef=coef, certificate=proof)
 
     def _queries(self, X: ArrayLike) -> Matrix:
         check_is_fitted(self)
         return check_features(self, X, reset=False)
 
     def _scores(self, X: Matrix) -> np.ndarray:
-        if not self._sums:
-            rows = self._rows.astype(np.float64)
-            self._sums["host"] = KernelSums(KERNELS[self.kernel_], rows, self._coef, np.float64)
-        with single_threaded_blas():
-            return self._sums["host"](self._metric(X), self._threads) + self._intercept
+        if not self._scorer:
+            self._scorer["host"] = Scorer(self.kernel_, self._fit)
+        return self._scorer["host"](X, self._threads)
 
     def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | vars(self._metric)
+        arrays = self._fit._asdict()
+        return super()._export_state() | vars(arrays.pop("metric")) | arrays
 
     def _import_state(self, state: SavedState) -> None:
         super()._import_state(state)
-        columns, mix = state.array("columns", ("columns",), "i"), state.array("mix", ("mixed",) * 2)
-        state.require(self._rows.size, "it has no rows")
+        rows, coef = state.array("rows", ("rows", "kept")), state.array("coef", ("rows", "outputs"))
+        state.require(rows.size, "it has no rows")
+        columns, mix = state.array("columns", ("kept",), "i"), state.array("mix", ("mixed",) * 2)
         is_known = 0 <= columns.min() <= columns.max() < self.n_features_in_
         state.require(is_known and len(mix) <= len(columns), "its metric has unknown columns")
-        centre, scales = (state.array(key, ("columns",)) for key in ("centre", "scales"))
-        self._metric = Metric(columns, centre, scales, mix)
+        centre, scales = (state.array(key, ("kept",)) for key in ("centre", "scales"))
+        metric = Metric(columns, centre, scales, mix)
+        self._fit = Fit(metric, rows, coef, state.array("intercept", ("outputs",)))
 
 
 def _share(monitor: Monitor, share: float) -> Monitor:

@@ -17,9 +17,10 @@ from scipy.special import log_softmax
 from widemargin.runtime.threads import checkpoint
 
 SOFTNESS = 0.07
+FEW_CLASSES = 32  # beyond, a fit is dear, and has too few rows for offsets
 _MOST_MIXED = 12  # classes
 _MIX_PENALTY, _OFFSET_PENALTY, _SLOPE_PENALTY = 1.0, 1.0, 0.01  # in rows
-_MOST_VALUES = 1 << 19
+_MOST_VALUES = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +44,9 @@ def fit_link(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> tupl
     """Also its mean loss. With two classes, `scores` has one column, for the second."""
     count = max(scores.shape[1], 2)
     step = 1 + len(codes) * count // _MOST_VALUES
+    doubt = 0.5 / (np.bincount(codes)[codes[::step], None] + 1)
     shares, codes, weights = _by_class(scores[::step]), codes[::step], weights[::step]
     logs, mixed = np.arcsinh(shares / SOFTNESS), count if 2 < count <= _MOST_MIXED else 0
-    doubt = 0.5 / (np.bincount(codes, minlength=count)[codes, None] + 1)
     targets = np.where(codes[:, None] == np.arange(count), 1 - doubt, doubt / (count - 1))
     weights = weights[:, None] * (weights.sum() / (weights @ weights or 1.0))
     penalties = np.repeat([_SLOPE_PENALTY, _OFFSET_PENALTY, _MIX_PENALTY], [2, count, mixed**2])
@@ -64,7 +65,7 @@ def fit_link(scores: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> tupl
         loss = pull @ (point - start) / 2 - np.vdot(weights * targets, found)
         return loss / total, (gradient + pull) / total
 
-    bounds = [(0, None)] * 2 + [(None, None)] * (len(start) - 2)
+    bounds = [(0, None)] * 2 + [(None, None) if count <= FEW_CLASSES else (0, 0)] * (len(start) - 2)
     options = {"maxiter": 60, "ftol": 1e-6}
     best = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return link_at(best.x), float(best.fun)

@@ -3,7 +3,7 @@
 Each fold works on a sample of its training rows, small enough for a Cholesky factor. The first
 folds are the judges, whose pooled held-out loss decides each step: a ridge for the plain metric,
 then rounds while they pay, then the kernel's width and the ridge again. Those two are also chosen
-anew after a round that changes the loss much. The other folds only repeat the rounds that were kept.
+anew after a round that changes the loss much. The other folds only repeat the rounds.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
 from widemargin.runtime.types import Index, Matrix
-from widemargin.solvers.gram.link import fit_link
+from widemargin.solvers.gram.link import FEW_CLASSES, fit_link
 from widemargin.solvers.gram.metric import (
     KernelName,
     Metric,
@@ -29,14 +29,13 @@ from widemargin.solvers.numerics import lapack
 SAMPLE_ROWS = 1500
 JUDGED_ROWS = 3000  # held out, in all the folds together
 _FLOAT64_ROWS = 250
-_MOST_COLUMNS, _MOST_VALUES = 2048, 1 << 29
+_MOST_COLUMNS, _MOST_VALUES = 1024, 1 << 29
 _FIRST_ALPHA, _LEAST_ALPHA, _MOST_ALPHA = 0.1, 3e-4, 100.0
 _ALPHA_BY_ROW = 1.1e-6  # with less, the solve on all the rows is slow, and hardly better
 _FIRST_SPACINGS = {"exponential": 0.5, "laplacian": 1.0, "matern": 1.5}
 _ALPHA_STEP, _SPACING_STEP, _MOST_STEPS = 4.0, 2.0, 3
 _STEP_GAIN, _ROUND_GAIN, _UPHEAVAL = 0.002, 0.003, 0.15  # shares of the loss
 _PATIENCE = 2  # rounds without such a gain
-_FEW_CLASSES = 32  # beyond, a link costs more than the fit that it judges
 
 
 Fold = tuple[np.ndarray, np.ndarray]
@@ -219,7 +218,7 @@ class Search:
     def _loss(self, scores: np.ndarray) -> float:
         held = self._held
         weights = np.concatenate([each.weights for each in held])
-        if 0 < held[0].classes <= _FEW_CLASSES:
+        if 0 < held[0].classes <= FEW_CLASSES:
             return fit_link(scores, np.concatenate([each.y for each in held]), weights)[1]
         misses = scores - np.vstack([each.targets() for each in held])
         return math.sqrt(weights @ np.square(misses).sum(axis=1))

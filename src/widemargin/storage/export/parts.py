@@ -236,15 +236,16 @@ def _adaboost_parts(model: "wm.AdaBoostClassifier") -> Parts:
 
 
 def _metric_parts(model: MetricModel) -> Parts:
-    sums = Sums(model._coef.T, model._intercept, KERNELS[model.kernel_], model._rows)
+    metric, rows, coef, intercept = model._fit
+    sums = Sums(coef.T, intercept, KERNELS[model.kernel_], rows)
     if not is_classifier(model):
-        scores = MetricSums(model._metric, sums, None, np.eye(1), np.zeros(1))
+        scores = MetricSums(metric, sums, None, np.eye(1), np.zeros(1))
         return _parts(model, scores.stretched(model._spread, model._centre))
     present = model.class_prior_ > 0
     mix, intercepts = np.eye(len(present))[present], np.where(present, 0.0, NEVER)
     if len(present) == 2:
         mix, intercepts = np.diff(mix), np.zeros(1)
-    scores = MetricSums(model._metric, sums, model._link, mix, intercepts)
+    scores = MetricSums(metric, sums, model._link, mix, intercepts)
     return _parts(model, scores, _logit_link(len(present)))
 
 
