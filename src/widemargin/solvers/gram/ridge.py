@@ -129,7 +129,8 @@ class RidgeFit:
         with np.errstate(over="ignore", invalid="ignore"):
             figures = [primals * self.scales**2, bound * (primals - gaps) * self.scales**2]
         rows = np.column_stack([*figures, bound * relative]).tolist()
-        return [Certificate(p, d, gap, "float64", self.error <= tol) for p, d, gap in rows]
+        is_solved = self.error <= tol
+        return [Certificate(p, d, gap, "float64", is_solved) for p, d, gap in rows]
 
 
 def joined(fits: list[RidgeFit], outputs: list[np.ndarray], tol: float, stop: Stop) -> Solution:
