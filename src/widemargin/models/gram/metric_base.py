@@ -113,6 +113,10 @@ class MetricModel(Certified, FitsFolds):
         matrix[np.ix_(metric.columns, metric.columns)] = metric.block(metric.columns, width)
         return matrix
 
+    @property
+    def _was_hurried(self) -> bool:
+        return self._stop is Stop.TIME_LIMIT
+
     def _fit_folds(self, data: Folded) -> list[Self]:
         self._check_parameters()
         with self._monitored() as monitor, single_threaded_blas():

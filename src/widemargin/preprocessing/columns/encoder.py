@@ -1,6 +1,6 @@
 """The first step of a model that was trained on a table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self, cast
 
@@ -14,7 +14,7 @@ from widemargin.preprocessing.columns.dates import DATE_PARTS, date_parts
 from widemargin.preprocessing.columns.numbers import NumberEncoding
 from widemargin.preprocessing.columns.roles import CATEGORY, ROLES
 from widemargin.preprocessing.columns.schemas import export_schema, restore_schema
-from widemargin.preprocessing.columns.text import TextEncoding
+from widemargin.preprocessing.columns.text import MOST_TERMS, TextEncoding
 from widemargin.protocol.bases import TransformerMixin
 from widemargin.protocol.estimator import Estimator, declared
 from widemargin.protocol.parameters import check_flags
@@ -22,7 +22,7 @@ from widemargin.protocol.state import SavedState, fitted
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.frames import as_table
 from widemargin.readers.levels import Levels
-from widemargin.readers.table import DATE, NUMBER, TEXT, Schema, Table, kind_of
+from widemargin.readers.table import DATE, NUMBER, TEXT, Column, Schema, Table, Texts, kind_of
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
 from widemargin.runtime.types import Matrix
@@ -47,6 +47,8 @@ class TableEncoder(TransformerMixin, Estimator):
     compress: Annotated[bool, "Whether long tails are drawn in first."] = True
     keep_gaps: Annotated[bool, "Whether a dense matrix keeps NaN, as trees like."] = False
     codes: Annotated[bool, "Whether a category is one column of level numbers. Keeps NaN."] = False
+    ngrams: Annotated[Sequence[str], "The text columns that get character n-grams too."] = ()
+    max_terms: Annotated[int, "The most words, and n-grams, of each text column."] = MOST_TERMS
 
     schema_: Schema = fitted("The training table's columns, and how those in use are read.")
     numbers_: NumberEncoding = fitted("The encoding of all numbers and parts of dates.")
@@ -57,7 +59,9 @@ class TableEncoder(TransformerMixin, Estimator):
         columns, known = table.columns, table.schema
         kinds = {name: kind_of(columns[name]) for name in self.roles}
         self.encodings_ = {
-            name: _ENCODINGS[role].learn(columns[name])
+            name: CategoryEncoding.learn(columns[name])
+            if role == CATEGORY
+            else TextEncoding.learn(cast(Texts, columns[name]), name in self.ngrams, self.max_terms)
             for name, role in self.roles.items()
             if role in _ENCODINGS
         }
@@ -73,13 +77,14 @@ class TableEncoder(TransformerMixin, Estimator):
     def transform(self, X: Table | ArrayLike) -> Matrix:
         check_is_fitted(self)
         table = as_table(X, self.schema_)
-        coded, spread_out, is_sparse = self._coded, self._spread_out, self.is_sparse
+        coded, spread_out = self._coded, self._spread_out
         count, keeps_gaps = self.numbers_.width, self._keeps_gaps
-        width = count + len(coded)
-        extra = 0 if is_sparse else sum(each.width for each in spread_out.values())
+        widths = [each.width for each in spread_out.values()]
+        width, is_sparse = count + len(coded), sum(widths) > _MOST_DENSE_INDICATORS
+        extra = 0 if is_sparse else sum(widths)
         require_table(len(table), width + extra, 4, "Use fewer rows, or ignore some columns")
         matrix = np.zeros((len(table), width + extra), np.float32)
-        for rows in spans(len(table), max(256, _TILE_VALUES // max(1, count))):
+        for rows in spans(len(table) if count else 0, max(256, _TILE_VALUES // max(1, count))):
             part = table if rows.stop - rows.start == len(table) else table[rows]
             matrix[rows, :count] = self.numbers_.encode(self._numbers(part), keeps_gaps).T
         for place, name in enumerate(coded, count):
@@ -88,9 +93,16 @@ class TableEncoder(TransformerMixin, Estimator):
         if is_sparse:
             blocks = [each.encode(table.columns[name]) for name, each in spread_out.items()]
             return sp.hstack([sp.csr_matrix(matrix), *blocks], format="csr")
-        for name, each in spread_out.items():
-            matrix[:, width : width + each.width] = each.dense(table.columns[name])
-            width += each.width
+        starts, found = [], []
+        for (name, each), own in zip(spread_out.items(), widths, strict=True):
+            if isinstance(each, TextEncoding):
+                matrix[:, width : width + own] = each.encode(table.columns[name]).toarray()
+            else:
+                starts.append(width)
+                found.append(each.places(table.columns[name]))
+            width += own
+        if found:
+            _mark(matrix, np.array(starts), np.array(found))
         if not width:  # a few rows may share no level and no term, and a model needs a column
             return np.zeros((len(table), 1), np.float32)
         return matrix
@@ -144,10 +156,12 @@ class TableEncoder(TransformerMixin, Estimator):
         return [(name, part) for name, role in self.roles.items() for part in parts.get(role, ())]
 
     def _numbers(self, table: Table) -> np.ndarray:
-        found: list[np.ndarray] = []
+        found: list[Column] = []
         for name, role in self.roles.items():
-            column = cast(np.ndarray, table.columns[name])
-            found += [column] if role == NUMBER else date_parts(column) if role == DATE else []
+            if role == NUMBER:
+                found.append(table.columns[name])
+            elif role == DATE:
+                found += date_parts(cast(np.ndarray, table.columns[name]))
         return np.array(found, np.float64).reshape(len(found), len(table))
 
     def _export_state(self) -> dict[str, Any]:
@@ -175,3 +189,10 @@ class TableEncoder(TransformerMixin, Estimator):
             if role in _ENCODINGS
         }
         self.schema_ = replace(schema, levels=self._levels)
+
+
+def _mark(matrix: np.ndarray, starts: np.ndarray, places: np.ndarray) -> None:
+    """Set the indicators of all categories at once. `places` has a row for each."""
+    for rows in spans(len(matrix), max(1, _TILE_VALUES // len(starts))):
+        owners, lines = np.nonzero(places[:, rows] >= 0)
+        matrix[rows][lines, starts[owners] + places[:, rows][owners, lines]] = 1
