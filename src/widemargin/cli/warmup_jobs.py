@@ -87,7 +87,9 @@ def _fit_trees() -> None:
     X = np.random.default_rng(0).normal(size=(60, 4))
     forest, boosting = widemargin.RandomForestClassifier, widemargin.GradientBoostingClassifier
     for kind in (forest, boosting, widemargin.AdaBoostClassifier):
-        widemargin.explain(kind(n_estimators=2).fit(X, X[:, 0] > X[:, 1]), X)
+        kind(n_estimators=2).fit(X, X[:, 0] > X[:, 1]).predict(X)
+    boosting(n_estimators=2, subsample=0.5, vector_leaves=True).fit(X, np.arange(60) % 3)
+    widemargin.explain(widemargin.DecisionTreeRegressor().fit(X, X[:, 0]), X)
 
 
 def _search() -> None:

@@ -49,17 +49,16 @@ class MetricKernelRegressor(RegressorMixin, MetricModel):
     @by_partition
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The predicted targets."""
-        return self._centre + self._spread * self._scores(self._queries(X))[:, 0]
+        return self._scores(self._queries(X))[:, 0] * self._spread + self._centre
 
     def _task(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights) -> Task:
         X = check_features(self, X, reset=True)
-        y = column_or_1d(check_targets(y, X.shape[0]), warn=True)
-        weights = _around_one(check_sample_weight(sample_weight, len(y)))
-        y = np.where(weights > 0, y, 0)
-        self._centre = float(y @ (weights / weights.sum()))
-        misses = (y - self._centre) * np.sqrt(weights / weights.sum())
+        values = column_or_1d(check_targets(y, X.shape[0]), warn=True)
+        weights = _around_one(check_sample_weight(sample_weight, len(values)))
+        self._centre = float(values @ (weights / weights.sum()))
+        misses = (values - self._centre) * np.sqrt(weights / weights.sum())
         self._spread = float(np.hypot.reduce(np.abs(misses))) or 1.0
-        return Task(X, (y - self._centre) / self._spread, weights)
+        return Task(X, (values - self._centre) / self._spread, weights)
 
     def _import_state(self, state: SavedState) -> None:
         state.lengths["outputs"] = 1
