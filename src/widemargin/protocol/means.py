@@ -15,10 +15,8 @@ def record_means(estimator: BaseEstimator, X: Matrix) -> Matrix:
         return X
     vars(estimator).pop("_means", None)
     if X.shape[1] <= _MOST_FEATURES:
-        count = max(_FEWEST_ROWS, _SAMPLE_VALUES * X.shape[0] // max(1, X.size))
-        rows = X
-        if count < X.shape[0]:
-            rows = X[np.sort(np.random.default_rng(0).integers(X.shape[0], size=count))]
+        step = min(X.size // _SAMPLE_VALUES, X.shape[0] // _FEWEST_ROWS) | 1  # rows may alternate
+        rows = X[::step] if step > 1 else X
         shares = np.full(rows.shape[0], 1 / rows.shape[0])  # a plain sum could overflow
         means = shares @ rows if issparse(rows) else np.einsum("i,ij->j", shares, rows)
         estimator._means = means.astype(np.float64)
