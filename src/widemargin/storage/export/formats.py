@@ -68,7 +68,7 @@ def export(
         if to == "onnx":
             from widemargin.storage.export.onnx_model import to_onnx
 
-            blocks: Iterable[bytes] = [to_onnx(targets)]
+            blocks: Iterable[bytes] = [to_onnx(targets, notes)]
         elif len(targets) > 1:
             raise ModelFileError("it predicts several targets, and the format holds one. Use onnx")
         elif to == "libsvm":

@@ -18,6 +18,7 @@ from widemargin.runtime.threads import spans
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.gram.link import SOFTNESS, Link
 from widemargin.storage.export.onnx_graph import Value
+from widemargin.storage.export.onnx_sparse import sparse_block
 from widemargin.storage.export.sums import MetricSums, Sums
 
 _KERNELS = (RBF, Exponential, Laplacian, Matern, Polynomial, Sigmoid)
@@ -38,7 +39,7 @@ def sums_of(X: Value, sums: Sums | MetricSums) -> Value:
         width = (sums.coef if sums.kernel is None else sums.vectors).shape[1]
         X.graph.check_room(width * len(sums.intercepts))
         return X @ to_dense(sums.as_weights().coef).T + sums.intercepts
-    block = _kernel_block(X, sums.kernel, sums.vectors)
+    block = sparse_block(X, sums) or _kernel_block(X, sums.kernel, sums.vectors)
     size = _BLOCK_VECTORS
     if isinstance(sums.kernel, Laplacian):
         size = min(size, max(16, _BLOCK_DIFFERENCES // sums.vectors.shape[1]))
