@@ -1,5 +1,6 @@
 """The method for each kind of last step: exact for trees and linear models, else approximate."""
 
+import copy
 import functools
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ from sklearn.utils import get_tags
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.standard import RBF, Exponential, Linear
 from widemargin.models.calibration import Calibrated
+from widemargin.models.gram.base import KernelSums
+from widemargin.models.gram.metric_base import MetricModel
 from widemargin.models.gram.ridge import RidgeModel
 from widemargin.models.linear.base import LinearModel
 from widemargin.models.linear.logistic import LogisticRegression
@@ -32,12 +35,14 @@ from widemargin.reasons.sampling import sampled
 from widemargin.reasons.trees import of_trees
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix, issparse
+from widemargin.solvers.gram.metric import KERNELS
 
 Unit = Literal["prediction", "probability", "score"]
 
 _METHODS = {"prediction": "predict", "probability": "predict_proba", "score": "decision_function"}
 _MOST_SAMPLED = 64  # players, if there is a path to take instead
 _PATHS = 16
+_LARGEST_IN_FLOAT32 = 1e4  # coefficients, which then move a standardised score by 0.001
 _KERNEL_WORK = 16  # products that take as long as finishing one kernel value
 _PLAIN_ROWS = 2000  # a model that holds no rows is taken to cost as much as these
 
@@ -155,8 +160,17 @@ def _sampled(
         raise _needs_background(f"A {type(model).__name__} with linear splits or other members")
     if rows is None:
         rows = backgrounds.means_of(model, None, players)[None]
-    function = functools.partial(outputs, model, unit)
+    function = functools.partial(outputs, _quicker(model), unit)
     return sampled(function, rows, means, _work(held, players), players, threads)
+
+
+def _quicker(model: Estimator) -> Estimator:
+    """A metric kernel in float32, whose rounding is far below the error of sampling."""
+    if not isinstance(model, MetricModel) or np.linalg.norm(model._coef) > _LARGEST_IN_FLOAT32:
+        return model
+    twin, rows = copy.copy(model), model._rows.astype(np.float32)
+    twin._sums = {"host": KernelSums(KERNELS[model.kernel_], rows, model._coef, np.float32)}
+    return twin
 
 
 def _work(held: Matrix | None, players: Players) -> int:
