@@ -76,6 +76,21 @@ def test_a_blend_of_a_table_is_explained_by_column_and_by_word(blend):
     assert found.display_data[0, 1] == FRAME.plan[0]
 
 
+@pytest.mark.parametrize("ngrams", [(), ("a", "b")])
+def test_words_take_all_of_a_linear_model_s_terms_in_each_text(ngrams):
+    texts = pd.DataFrame({"a": FRAME.note + " :)", "b": FRAME.note.to_numpy()[::-1]})
+    encoder = TableEncoder({"a": "text", "b": "text"}, ngrams=ngrams)
+    model = make_pipeline(encoder, wm.Ridge()).fit(texts, AMOUNT)
+    texts.loc[1, "a"] = None
+    found = wm.explain(model, texts[:5])
+    effects = pd.DataFrame(found.values, columns=found.feature_names)
+    np.testing.assert_allclose(found.values[:, :2], 0, atol=1e-6)
+    terms = sp.csr_array(encoder.transform(texts[:5])).toarray() * model[-1].coef_
+    wanted = terms[:, : encoder.encodings_["a"].width].sum(axis=1)
+    np.testing.assert_allclose(effects.filter(like="a: ").sum(axis=1), wanted, atol=1e-6)
+    assert effects.iloc[0].idxmax() == "a: superb"
+
+
 def test_only_rounding_is_left_to_correct(blend):
     costly = wm.CostSensitiveClassifier(wm.LogisticRegression(), priors="uniform")
     costly.fit(NUMBERS, NUMBERS[:, 0] > 1)
@@ -88,13 +103,14 @@ def test_only_rounding_is_left_to_correct(blend):
         np.testing.assert_allclose(total[:, 0], wanted, atol=1e-4)
 
 
-def test_neither_batch_nor_threads_nor_saving_changes_a_row(blend, tmp_path):
+def test_neither_batch_nor_threads_nor_saving_changes_a_row(blend, tmp_path, monkeypatch):
+    monkeypatch.setattr("widemargin.reasons.columns.PIECE_VALUES", 1000)
     wm.save(blend, tmp_path / "m.wm")
-    together = wm.explain(blend, FRAME[:70], n_jobs=2)
-    alone = wm.explain(wm.load(tmp_path / "m.wm"), FRAME[66:67], n_jobs=1)
+    together = wm.explain(blend, FRAME[:20], n_jobs=2)
+    alone = wm.explain(wm.load(tmp_path / "m.wm"), FRAME[17:18], n_jobs=1)
     places = [together.feature_names.index(name) for name in alone.feature_names]
-    np.testing.assert_allclose(alone.values[0], together.values[66, places], atol=1e-9)
-    assert alone.base_values[0] == together.base_values[66]
+    np.testing.assert_allclose(alone.values[0], together.values[17, places], atol=1e-9)
+    assert alone.base_values[0] == together.base_values[17]
 
 
 @pytest.mark.parametrize("family", ["logistic", "forest", "bayes"])

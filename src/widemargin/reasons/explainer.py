@@ -113,7 +113,7 @@ class Explainer:
     def _words(self, X: Any) -> list[list[str]]:
         if self._encoder is None or not self._names_words:
             return [[]] * X.shape[0]
-        return [[f"{name}: {word}" for name, word in own] for own in words_in(X, self._encoder)]
+        return words_in(X, self._encoder)
 
 
 def unit_of(model: BaseEstimator, unit: str = "auto") -> Unit:

@@ -75,7 +75,7 @@ def _of_pipeline(model: Pipeline, asked: Question) -> Additive:
     asked = replace(asked, background=None if given is None else first.transform(given))
     if isinstance(first, TableEncoder):
         inner = additive_of(model[1:], replace(asked, players=players_of(first)))
-        return by_column(first, inner, asked.names_words)
+        return by_column(first, inner, asked.names_words, asked.threads)
     inner = additive_of(model[1:], asked)
     return Additive(inner.base, lambda X: inner.effects(first.transform(X)))
 
