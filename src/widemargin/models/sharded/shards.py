@@ -19,6 +19,7 @@ from widemargin.protocol import partitions
 from widemargin.protocol.abilities import shape_of
 from widemargin.protocol.inputs import Labels, check_targets, weighed_labels
 from widemargin.protocol.kernel_estimator import KernelEstimator, wants_landmarks
+from widemargin.protocol.means import record_means
 from widemargin.protocol.parameters import is_left_out
 from widemargin.protocol.types import ArrayLike, ClassWeight, Samples, Weights
 from widemargin.runtime.cluster import is_dask
@@ -103,6 +104,7 @@ class Shards(NamedTuple):
         found = survey(source, is_classifier(model))
         header = partitions.like(X, np.empty((0, len(found.features.mean))))
         validate_data(model, header, skip_check_array=True)
+        record_means(model, found.features.mean[None])
         labels = sorted(found.classes)
         totals = [found.classes[label] for label in labels] or [found.features.weight]
         classes = np.array(labels, found.label_type) if labels else None
