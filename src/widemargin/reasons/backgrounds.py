@@ -27,7 +27,7 @@ def means_of(model: BaseEstimator, given: Matrix | None, players: Players) -> np
 def held_rows(model: BaseEstimator) -> Matrix | None:
     """The training rows that a kernel model keeps in order to predict."""
     if isinstance(model, MetricModel):
-        metric, mapped = model._metric, model._rows.astype(np.float64)
+        metric, mapped = model._fit.metric, model._fit.rows.astype(np.float64)
         mixed = slice(len(metric.mix))
         mapped[:, mixed] = mapped[:, mixed] @ np.linalg.pinv(metric.mix)
         rows = np.zeros((len(mapped), model.n_features_in_), np.float32)

@@ -166,10 +166,12 @@ def _sampled(
 
 def _quicker(model: Estimator) -> Estimator:
     """A metric kernel in float32, whose rounding is far below the error of sampling."""
-    if not isinstance(model, MetricModel) or np.linalg.norm(model._coef) > _LARGEST_IN_FLOAT32:
+    if not isinstance(model, MetricModel) or np.linalg.norm(model._fit.coef) > _LARGEST_IN_FLOAT32:
         return model
-    twin, rows = copy.copy(model), model._rows.astype(np.float32)
-    twin._sums = {"host": KernelSums(KERNELS[model.kernel_], rows, model._coef, np.float32)}
+    metric, rows, coef, intercept = model._fit
+    sums = KernelSums(KERNELS[model.kernel_], rows.astype(np.float32), coef, np.float32)
+    twin: Any = copy.copy(model)
+    twin._scorer = {"host": lambda X, threads: sums(metric(X, np.float32), threads) + intercept}
     return twin
 
 
