@@ -50,7 +50,7 @@ def run(names: list[str], settings: Settings) -> None:
     )
     if OURS in found:
         header = ["Table", "CatBoost's error", "Ours over it", "CPU s", "CatBoost's s"]
-        header += ["Printed", "Test", "Standard errors", "One row, ms", "File, MB"]
+        header += ["Printed", "Test", "Standard errors", "One row, ms", "File, MB", "Coverage"]
         by_table = zip(names, found[OURS], base, strict=True)
         print_table("Our model on each table", header, [_line(*each) for each in by_table])
 
@@ -61,7 +61,7 @@ def _line(name: str, ours: Run, base: Run) -> list[str]:
         *(f"{base['error']:.4g}", f"{ours['error'] / base['error']:.2f}"),
         *(f"{ours['seconds']:.1f}", f"{base['seconds']:.1f}"),
         *(f"{ours['printed']:.4g}", f"{ours['score']:.4g}", f"{ours['errors_apart']:+.1f}"),
-        *(f"{ours['row_ms']:.1f}", f"{ours['megabytes']:.1f}"),
+        *(f"{ours['row_ms']:.1f}", f"{ours['megabytes']:.1f}", ours["coverage"]),
     ]
 
 
@@ -110,7 +110,15 @@ def _promises(model, X, y, is_classes: bool) -> Run:
         "errors_apart": (folds.mean() - score) / spread,
         "row_ms": 1e3 * timed(lambda: model.predict(row), at_least=0.2)[0],
         "megabytes": megabytes,
+        "coverage": "" if is_classes else _coverage(model, X, y),
     }
+
+
+def _coverage(model, X, y) -> str:
+    """Of 90% intervals: in all, and in the worst quarter of the predictions."""
+    lower, upper = model.predict_interval(X, 0.9).T
+    inside = ((lower <= y) & (y <= upper))[np.argsort(model.predict(X), kind="stable")]
+    return f"{inside.mean():.0%}; {min(map(np.mean, np.array_split(inside, 4))):.0%}"
 
 
 def _ours(library: str, X, is_classes: bool, threads: int):

@@ -1,11 +1,13 @@
 """Conformal intervals around a regressor's predictions (Papadopoulos and others, 2008).
 
 A small model guesses the size of each row's error. The held-out errors, each over that guess, have
-quantiles, and an interval is the prediction plus the guess times two of those.
+quantiles, and an interval is the prediction plus the guess times two of those. Where the rows are
+enough, the quantiles are those among similar predictions, so that low and high ones are covered.
 """
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -21,11 +23,13 @@ from widemargin.readers.table import Table
 from widemargin.runtime.errors import InputError
 
 _MOST_RATIOS = 2000
+_MOST_BANDS, _BAND_ROWS = 12, 160
 _LEAST_ROOT = 0.2
 _NO_INTERVALS = (
     "Intervals need the held-out errors that `widemargin train` or `AutoRegressor` keeps for a "
     "quantity, and this model has none. Train it again, leaving something to be tuned."
 )
+_none = functools.partial(np.empty, 0)
 
 
 @dataclass(frozen=True)
@@ -36,15 +40,18 @@ class Errors:
         encoder: Gives the columns that `sizes` sees beside the prediction, if any.
         sizes: Predicts the square root of an error's size, in units. None takes all to be alike.
         ratios: Sorted errors over their sizes. Of very many, evenly spaced ones.
+        local, centres: The same for each band of predictions, and the bands' medians.
         unit: The mean size of an error.
         floor: 0 for a target that was never negative.
     """
 
-    encoder: TableEncoder | None
-    sizes: BaseEstimator | None
-    ratios: np.ndarray
     unit: float
     floor: float
+    encoder: TableEncoder | None = None
+    sizes: BaseEstimator | None = None
+    ratios: np.ndarray = field(default_factory=_none)
+    local: np.ndarray = field(default_factory=_none)
+    centres: np.ndarray = field(default_factory=_none)
 
     def features(self, X: Table | ArrayLike, predictions: np.ndarray) -> np.ndarray:
         own = (predictions / self.unit).clip(-1e30, 1e30)[:, None].astype(np.float32)
@@ -55,15 +62,18 @@ class Errors:
         if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
             raise InputError(f"The coverage must be between 0 and 1, as in 0.9; got {coverage!r}.")
         count = len(self.ratios)
-        if (rank := (count + 1) * (1 - coverage) / 2 + 1e-9) < 1:
+        if (count + 1) * (tail := (1 - coverage) / 2 + 1e-12) < 1:
             raise InputError(
                 f"The model's {count:,} held-out errors cannot vouch for a coverage of "
                 f"{coverage:g}. The most is {math.floor(1000 - 2000 / (count + 1)) / 1000:g}."
             )
-        low, high = np.interp([rank, count + 1 - rank], np.arange(1, count + 1), self.ratios)
+        is_local = (self.local.shape[1] + 1) * tail >= 1
+        table = self.local if is_local else np.tile(self.ratios, (len(self.centres), 1))
+        ends = np.quantile(table, [tail, 1 - tail], axis=1, method="weibull")
+        low, high = (np.interp(predictions, self.centres, each) for each in ends)
         lower = np.maximum(predictions + sizes * low, self.floor)
-        ends = np.minimum(lower, predictions), predictions + sizes * max(high, 0)
-        return np.column_stack(ends)
+        upper = predictions + sizes * np.maximum(high, 0)
+        return np.column_stack([np.minimum(lower, predictions), upper])
 
     def sizes_of(self, X: Table | ArrayLike, predictions: np.ndarray) -> np.ndarray:
         if self.sizes is None or not len(predictions):
@@ -73,10 +83,17 @@ class Errors:
     def from_roots(self, roots: np.ndarray) -> np.ndarray:
         return self.unit * np.maximum(roots, _LEAST_ROOT) ** 2
 
-    @staticmethod
-    def thinned(ratios: np.ndarray) -> np.ndarray:
-        count = min(len(ratios), _MOST_RATIOS)
-        return np.quantile(ratios, np.arange(1, count + 1) / (count + 1), method="weibull")
+    def with_ratios(self, ratios: np.ndarray, predictions: np.ndarray) -> Self:
+        count = int(np.clip(len(ratios) // _BAND_ROWS, 1, _MOST_BANDS))
+        bands = np.array_split(np.argsort(predictions, kind="stable"), count)
+        local = np.array([_thinned(ratios[rows], len(bands[-1])) for rows in bands])
+        centres = np.array([np.median(predictions[rows]) for rows in bands], np.float64)
+        return replace(self, ratios=_thinned(ratios, len(ratios)), local=local, centres=centres)
+
+
+def _thinned(ratios: np.ndarray, count: int) -> np.ndarray:
+    count = min(count, _MOST_RATIOS)
+    return np.quantile(ratios, np.arange(1, count + 1) / (count + 1), method="weibull")
 
 
 class IntervalPipeline(Pipeline):
@@ -119,7 +136,9 @@ class IntervalPipeline(Pipeline):
         )
         is_valid = (sizes is None or is_regressor(sizes)) and 0 < unit < math.inf and floor <= 0
         state.require(is_valid and (np.diff(ratios) >= 0).all(), "its errors are not valid")
-        self.errors_ = Errors(encoder, sizes, ratios, unit, floor)
+        bands = state.array("local", ("bands", None)), state.array("centres", ("bands",))
+        state.require(bands[0].size, "it has no errors")
+        self.errors_ = Errors(unit, floor, encoder, sizes, ratios, *bands)
 
 
 def intervals_of(model: BaseEstimator) -> IntervalPipeline:

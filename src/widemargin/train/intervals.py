@@ -37,7 +37,7 @@ def errors_of(assessment: Assessment, preparation: Preparation, objective: Objec
         predictions = np.concatenate([np.ravel(fold.pipeline.predict(fold.X)) for fold in folds])
     misses = held.y - predictions
     unit, floor = float(np.abs(misses).mean()) or 1.0, 0.0 if examples.y.min() >= 0 else -np.inf
-    errors, sizes = Errors(None, None, misses, unit, floor), np.full(len(misses), unit)
+    errors, sizes = Errors(unit, floor), np.full(len(misses), unit)
     if len(misses) >= _FEWEST_ROWS and len(folds) > 1:
         roles = {name: role for name, role in (preparation.roles or {}).items() if role != TEXT}
         encoder = TableEncoder(roles, "none", False, codes=True).fit(held.X) if roles else None
@@ -59,4 +59,4 @@ def errors_of(assessment: Assessment, preparation: Preparation, objective: Objec
             sizes[rows] = errors.from_roots(each.predict(X[rows]))  # type: ignore[union-attr]
         whole = fit_whole(model, models, data).set_params(n_jobs=None)
         errors = dataclasses.replace(errors, sizes=whole)
-    return HeldErrors(dataclasses.replace(errors, ratios=Errors.thinned(misses / sizes)), sizes)
+    return HeldErrors(errors.with_ratios(misses / sizes, predictions), sizes)
