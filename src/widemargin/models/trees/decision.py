@@ -22,7 +22,7 @@ from widemargin.protocol.parameters import check_number
 from widemargin.protocol.state import SavedState, saved
 from widemargin.protocol.types import ArrayLike, Weights
 from widemargin.runtime.errors import InputError
-from widemargin.solvers.trees.ensemble import Trees
+from widemargin.solvers.trees.ensemble import Trees, paths
 from widemargin.solvers.trees.pruning import pruned, pruning_path
 from widemargin.solvers.trees.walk import find_leaves
 
@@ -131,14 +131,8 @@ class _DecisionTree(Averaging):
 
     def decision_path(self, X: ArrayLike) -> sp.csr_matrix:
         """A CSR matrix, of rows by nodes, with 1 where the row passes through the node."""
-        nodes, left = self.apply(X), self.tree_.children_left
-        parents, splits = np.zeros(len(left), np.intp), np.flatnonzero(left > 0)
-        parents[left[splits]] = parents[left[splits] + 1] = splits
-        shape, visits = (len(nodes), len(left)), [np.stack([np.arange(len(nodes)), nodes])]
-        while (below := visits[-1][:, visits[-1][1] > 0]).size:
-            visits.append(np.stack([below[0], parents[below[1]]]))
-        cells = np.hstack(visits)
-        return sp.csr_matrix((np.ones(cells.shape[1], np.intp), tuple(cells)), shape)
+        leaves = self.apply(X)
+        return paths(self._trees.nodes["left"], leaves)
 
     def cost_complexity_pruning_path(
         self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None

@@ -1,10 +1,12 @@
 """Random forests (Breiman, 2001)."""
 
 import warnings
-from dataclasses import KW_ONLY
-from typing import Annotated, Literal, Self
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, field
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
@@ -22,33 +24,47 @@ from widemargin.models.trees.decision import (
 from widemargin.protocol.bases import MultiOutputMixin, RegressorMixin
 from widemargin.protocol.estimator import declared
 from widemargin.protocol.parameters import check_flags
-from widemargin.protocol.state import fitted, saved
+from widemargin.protocol.state import SavedState, fitted, saved
 from widemargin.protocol.types import ArrayLike, ClassWeight, Weights
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_memory, require_table
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.trees.ensemble import Trees
+from widemargin.solvers.trees.ensemble import Trees, paths
 from widemargin.solvers.trees.grower import Grown
 from widemargin.solvers.trees.pruning import pruned
 from widemargin.solvers.trees.walk import find_leaves
 
 
-class _Bootstrap:
-    """Draws rows with replacement, in proportion to their weights."""
+class _Bootstrap(NamedTuple):
+    """Draws rows with replacement, in proportion to their weights. No `draws` takes each once."""
 
-    def __init__(self, weights: np.ndarray, draws: int) -> None:
-        self.draws, self._n_rows = draws, len(weights)
-        self._edges = np.cumsum(weights) if np.ptp(weights) else None
+    n_rows: int
+    draws: int
+    edges: np.ndarray | None = None  # the running total of unequal weights
+    places: np.ndarray | None = None  # among the caller's rows, if some of those have no weight
+
+    @classmethod
+    def of(cls, weights: np.ndarray, draws: int) -> Self:
+        places = None if weights.all() else np.flatnonzero(weights)
+        weights = weights if places is None else weights[places]
+        return cls(len(weights), draws, np.cumsum(weights) if np.ptp(weights) else None, places)
 
     def counts(self, seed: int) -> np.ndarray:
+        """How often each row with weight is drawn."""
+        return np.bincount(self._drawn(seed), minlength=self.n_rows).astype(np.float64)
+
+    def sample(self, seed: int) -> np.ndarray:
+        """The draws, as numbers of the caller's rows."""
+        rows = self._drawn(seed) if self.draws else np.arange(self.n_rows)
+        return rows if self.places is None else self.places[rows]
+
+    def _drawn(self, seed: int) -> np.ndarray:
         random = np.random.default_rng(seed)
-        if self._edges is None:
-            rows = random.integers(self._n_rows, size=self.draws)
-        else:
-            points = np.sort(random.random(self.draws)) * self._edges[-1]
-            rows = np.searchsorted(self._edges[:-1], points, side="right")
-        return np.bincount(rows, minlength=self._n_rows).astype(np.float64)
+        if self.edges is None:
+            return random.integers(self.n_rows, size=self.draws)
+        points = np.sort(random.random(self.draws)) * self.edges[-1]
+        return np.searchsorted(self.edges[:-1], points, side="right")
 
 
 @declared
@@ -61,6 +77,7 @@ class _Forest(Averaging):
     warm_start: common.WarmStart = False
 
     oob_score_: float = saved("oob_score", "With `oob_score`, that score.", if_unset="null")
+    _bootstraps: Sequence[_Bootstrap] = field(default=(), init=False)  # by tree, if all are known
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
         """Grow the trees. X may be sparse, and NaN in it is a missing value."""
@@ -71,11 +88,13 @@ class _Forest(Averaging):
             rows = with_weight(all_rows)
             share = 1.0 if self.max_samples is None else self.max_samples
             draws = count_of(share, len(rows.y), 1)
-            bootstrap = _Bootstrap(rows.weights, draws) if self.bootstrap else None
+            bootstrap = _Bootstrap.of(all_rows.weights, draws) if self.bootstrap else None
             if parts and bootstrap and self.oob_score:
                 self._check_same_draws(rows, bootstrap, seeds)
             with self._monitored() as monitor:
                 new = self._grow(rows, bootstrap, seeds[sum(map(len, parts)) :], monitor)
+            earlier, whole = self._bootstraps if parts else (), _Bootstrap(len(all_rows.y), 0)
+            self._bootstraps = [*earlier, *[bootstrap or whole] * len(new)]
             parts += [grown.tree for grown in new]
             _check_same_centres(parts)
             self._trees = Trees.joined(parts)
@@ -97,11 +116,30 @@ class _Forest(Averaging):
             trees.prepared["estimators"] = [clone(blank)._standing_for(p, self) for p in parts]
         return trees.prepared["estimators"]
 
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows that each tree drew, with repeats. No file keeps those of unequal weights."""
+        check_is_fitted(self)
+        if not len(self._kept_seeds) >= len(self._bootstraps) == len(self._trees):
+            raise AttributeError(
+                "estimators_samples_ was not in the model file, since the forest's rows had "
+                "unequal weights or an earlier version saved it. Fit the forest again."
+            )
+        require_table(len(self._trees), max(b.draws or b.n_rows for b in self._bootstraps))
+        return list(map(_Bootstrap.sample, self._bootstraps, self._kept_seeds))
+
     def apply(self, X: ArrayLike) -> np.ndarray:
         """Each row's leaf in each tree."""
         X = self._queries(X)
         require_table(X.shape[0], len(self._trees))
         return find_leaves(self._trees, X, self._threads)
+
+    def decision_path(self, X: ArrayLike) -> tuple[sp.csr_matrix, np.ndarray]:
+        """The trees' `decision_path`s side by side, and the columns at which they start and end."""
+        leaves, trees = self.apply(X), self._trees
+        require_table(len(leaves), int(np.log2(trees.sizes).sum()), 24)  # if they are balanced
+        lefts = np.split(trees.nodes["left"], trees.roots[1:-1])
+        return sp.hstack(list(map(paths, lefts, leaves.T)), "csr"), trees.roots.copy()
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -188,6 +226,19 @@ class _Forest(Averaging):
         metric = self.oob_score if callable(self.oob_score) else metric
         pair = truth[scored], self._decide(means[scored])
         self.oob_score_ = float(metric(*pair)) if scored.any() else np.nan
+
+    def _export_state(self) -> dict[str, Any]:
+        # Unequal weights would take a number for each training row.
+        sizes = [b[:2] for b in self._bootstraps if b.edges is None and b.places is None]
+        known = {"bootstraps": np.array(sizes, np.uint32)} if len(sizes) == len(self._trees) else {}
+        return super()._export_state() | known
+
+    def _import_state(self, state: SavedState) -> None:
+        super()._import_state(state)
+        if "bootstraps" in state:
+            sizes = state.array("bootstraps", (len(self._trees), 2), "u")
+            state.require(sizes[:, 0].all() and sizes.max() < 2**32, "bootstraps is out of range")
+            self._bootstraps = [_Bootstrap(*pair) for pair in sizes.tolist()]
 
 
 def _check_room(first: Trees, count: int) -> None:

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY
 from typing import Annotated, Any, Literal, Self
 
@@ -64,15 +64,41 @@ class _GradientBoosting(TreeModel, FitsFolds):
     validation_fraction: common.ValidationFraction = 0.1
     warm_start: common.WarmStart = False
 
-    train_score_: np.ndarray = saved("train_score", "Each round's mean loss.", shape=(None,))
+    train_score_: np.ndarray = saved("train_score", "Each round's mean loss.", shape=("rounds",))
     validation_score_: np.ndarray = saved(
         "validation_score", "The same for any held-out rows.", shape=(None,)
+    )
+    oob_scores_: np.ndarray = saved(
+        "oob_scores",
+        "With `subsample` below 1, the same for the rows that the round did not draw.",
+        shape=("rounds",),
+        if_unset="omit",
+    )
+    oob_improvement_: np.ndarray = saved(
+        "oob_improvement", "Each round's fall in that.", shape=("rounds",), if_unset="omit"
     )
     max_features_: int = saved("max_features", "The number of features drawn for each split.")
     _baseline: np.ndarray = saved("baseline", shape=(None,))
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
-        """Add the trees, round by round. X may be sparse, and NaN in it is a missing value."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: Weights = None,
+        monitor: Callable[[int, Self, dict[str, Any]], object] | None = None,
+    ) -> Self:
+        """Add the trees, round by round. X may be sparse, and NaN in it is a missing value.
+
+        `monitor(i, model, {})` is called after round `i`, and ends the fit by returning True. The
+        model then holds the rounds so far, and can predict. Its parameters are not read again.
+        """
+        if not (monitor is None or callable(monitor)):
+            raise InputError(f"monitor must be a function of three arguments; got {monitor!r}.")
+
+        def is_last(number: int) -> object:
+            self._keep(earlier, booster, outputs)
+            return monitor is not None and monitor(number, self, {})
+
         with self._checked_fit():
             rows, earlier = self._start(X, y, sample_weight, self.n_estimators)
             rows, [seed] = with_weight(rows), self._resumed_seeds(1, bool(earlier))
@@ -88,13 +114,16 @@ class _GradientBoosting(TreeModel, FitsFolds):
             else:
                 self._begin(loss.baseline(fold.training), outputs)
             start = self._scores(rows.X) if earlier else self._baseline[None]
-            schedule = self._schedule(len(self.train_score_))
-            with self._monitored() as monitor, np.errstate(**_QUIET):
+            schedule = self._schedule(len(self.train_score_))._replace(
+                out_of_bag=self.subsample < 1
+            )
+            with self._monitored() as progress, np.errstate(**_QUIET):
                 if earlier and held.any():
                     self._check_still_unseen(loss, start.T[outputs], fold)
                 grower = self._newton_grower(rows, loss)
                 booster = self._booster(grower, loss, start.T[outputs], fold, schedule)
-                in_time = boost([booster], schedule, monitor, self._threads)
+                watch = None if monitor is None else is_last
+                in_time = boost([booster], schedule, progress, self._threads, watch)
             self._keep(earlier, booster, outputs)
         if not in_time:
             self._warn_of_time(f"{self.n_estimators_} of {self.n_estimators} rounds")
@@ -157,6 +186,11 @@ class _GradientBoosting(TreeModel, FitsFolds):
     def n_trees_per_iteration_(self) -> int:
         """The trees in a round."""
         return len(self._trees) // self.n_estimators_
+
+    @property
+    def oob_score_(self) -> float:
+        """The last of `oob_scores_`."""
+        return float(self.oob_scores_[-1])
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -261,6 +295,8 @@ class _GradientBoosting(TreeModel, FitsFolds):
         return kind(grower, loss, scores, fold, schedule)
 
     def _keep(self, earlier: list[Trees], booster: Booster, outputs: np.ndarray) -> None:
+        """Hold the booster's rounds after the earlier ones, in place of any from a call before."""
+        first = booster.first_round
         training, held = np.reshape(booster.losses, (-1, 2)).T
         if not np.isfinite(training).all():
             raise InputError("The scores overflowed. Use a smaller learning_rate.")
@@ -268,9 +304,19 @@ class _GradientBoosting(TreeModel, FitsFolds):
         new = trees.indices[sum(len(part.indices) for part in earlier) :]
         new[:] = outputs[new]
         self._trees = dataclasses.replace(trees, width=len(self._baseline))
-        self.train_score_ = np.append(self.train_score_, training / booster.fold.training.sum())
+        training = training / booster.fold.training.sum()
+        self.train_score_ = np.append(self.train_score_[:first], training)
         if weight := booster.fold.held.sum():
-            self.validation_score_ = np.append(self.validation_score_, held / weight)
+            self.validation_score_ = np.append(self.validation_score_[:first], held / weight)
+        self._keep_out_of_bag(first, booster.out_of_bag)
+
+    def _keep_out_of_bag(self, first: int, latest: list[float]) -> None:
+        scores = np.append(vars(self).get("oob_scores_", ())[:first], latest[1:])
+        if len(scores) < len(self.train_score_):  # some rounds drew every row
+            self._forget("oob_scores_", "oob_improvement_")
+            return
+        start = scores[0] + self.oob_improvement_[0] if first else latest[0]
+        self.oob_scores_, self.oob_improvement_ = scores, -np.diff(scores, prepend=start)
 
     def _scores(self, X: Matrix) -> np.ndarray:
         return self._sums(X) + self._baseline
@@ -291,6 +337,8 @@ class _GradientBoosting(TreeModel, FitsFolds):
         state.require(self._trees.centres is None, "a boosted tree has a linear split")
         rounds = len(self.train_score_)
         state.require(rounds and len(self._trees) % rounds == 0, "the trees do not fit the rounds")
+        are_paired = state.lacks("oob_scores") == state.lacks("oob_improvement")
+        state.require(are_paired, "it has only half of its out-of-bag scores")
 
 
 @declared

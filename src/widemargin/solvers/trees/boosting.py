@@ -9,7 +9,7 @@ loss of all their held-out rows.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ class Schedule(NamedTuple):
     l2: float
     patience: int | None
     tol: float
+    out_of_bag: bool = False  # also take the loss of the rows that a round does not draw
 
 
 class Fold(NamedTuple):
@@ -46,7 +47,11 @@ class Fold(NamedTuple):
 
 
 class Booster:
-    """One fold's rounds so far: their trees, and the summed losses after each."""
+    """One fold's rounds so far: their trees, and the summed losses after each.
+
+    `out_of_bag` is the mean loss of the rows that a round left out: before the first round, and
+    then after each.
+    """
 
     def __init__(
         self, grower: Grower, loss: Loss, scores: np.ndarray, fold: Fold, schedule: Schedule
@@ -56,6 +61,9 @@ class Booster:
         self._weights = np.stack([fold.training, fold.held])
         self._listed = np.concatenate([*map(np.flatnonzero, self._weights)]).astype(np.uint32)
         self._count, self._random = int(np.count_nonzero(fold.training)), np.zeros(1, COUNTERS)
+        self.first_round, self.out_of_bag = schedule.rounds.start, list[float]()
+        if schedule.out_of_bag:
+            self._first_losses = loss.at(scores, fold.training).losses
         self._begin(scores)
 
     def advance(self, numbers: range, monitor: Monitor, threads: int) -> None:
@@ -69,8 +77,15 @@ class Booster:
             trees, losses = self._round((rows, size), seed + 1, monitor, threads)
             self.rounds.append(trees)
             self.losses.append(np.einsum("ki,i", self._weights, losses))
+            if self._schedule.out_of_bag and size < self._count:
+                self._score_out_of_bag(rows[size : self._count], losses)
             if not monitor.tick(0.0):
                 return
+
+    def _score_out_of_bag(self, rows: np.ndarray, losses: np.ndarray) -> None:
+        weights = self.fold.training.take(rows)
+        for each in [losses] if self.out_of_bag else [self._first_losses, losses]:
+            self.out_of_bag.append(np.einsum("i,i", weights, each.take(rows)) / weights.sum())
 
     def _begin(self, scores: np.ndarray) -> None:
         self._scores, self._slopes = scores, self._loss.at(scores, self.fold.training)
@@ -114,8 +129,17 @@ def hold_out(groups: np.ndarray, fraction: float, seed: int) -> np.ndarray:
     return held
 
 
-def boost(boosters: Sequence[Booster], schedule: Schedule, monitor: Monitor, threads: int) -> bool:
-    """Run the rounds, and leave each booster with those that are kept. False if time ran out."""
+def boost(
+    boosters: Sequence[Booster],
+    schedule: Schedule,
+    monitor: Monitor,
+    threads: int,
+    is_last: Callable[[int], object] | None = None,
+) -> bool:
+    """Run the rounds, and leave each booster with those that are kept. False if time ran out.
+
+    `is_last` is asked after each turn, with the number of its last round.
+    """
     quiet, rounds = Monitor(monitor.deadline), schedule.rounds
     threads = threads if len(boosters[0].fold.held) >= _SHARED_ROWS else 1
     weight = sum(booster.fold.held.sum() for booster in boosters)
@@ -135,8 +159,11 @@ def boost(boosters: Sequence[Booster], schedule: Schedule, monitor: Monitor, thr
             bar, waited = (latest - schedule.tol, 0) if latest < bar else (bar, waited + 1)
         loss = boosters[0].losses[done - 1][0] / boosters[0].fold.training.sum()
         in_time = monitor.tick(done / len(rounds), f"round {rounds[done - 1] + 1}, loss {loss:.4g}")
+        if is_last and is_last(rounds[done - 1]):
+            in_time = True
+            break
     for booster in boosters:
-        del booster.rounds[kept:], booster.losses[kept:]
+        del booster.rounds[kept:], booster.losses[kept:], booster.out_of_bag[kept + 1 :]
     return in_time or waited == schedule.patience
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.runtime.forks import cached_property
 from widemargin.solvers.trees.bins import offsets
@@ -179,6 +180,17 @@ def levels(left: np.ndarray) -> list[np.ndarray]:
     while len(children := (lefts := left[found[-1]])[lefts > 0]):
         found.append(np.stack([children, children + 1], axis=1).ravel())
     return found
+
+
+def paths(left: np.ndarray, leaves: np.ndarray) -> sp.csr_matrix:
+    """Rows by the nodes of one tree, with 1 from the root down to each row's leaf."""
+    parents, splits = np.zeros(len(left), np.intp), np.flatnonzero(left)
+    parents[left[splits]] = parents[left[splits] + 1] = splits
+    visits = [np.stack([np.arange(len(leaves)), leaves])]
+    while (below := visits[-1][:, visits[-1][1] > 0]).size:
+        visits.append(np.stack([below[0], parents[below[1]]]))
+    cells = np.hstack(visits)
+    return sp.csr_matrix((np.ones(cells.shape[1], np.intp), tuple(cells)), (len(leaves), len(left)))
 
 
 def summed_upwards(left: np.ndarray, own: np.ndarray) -> np.ndarray:
