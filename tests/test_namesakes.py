@@ -11,12 +11,13 @@ import pytest
 import sklearn
 from packaging.version import Version
 from sklearn.svm import SVC
-from sklearn.utils import all_estimators
 
 import widemargin as wm
 from tests.test_versions import pins
 
-THEIRS = dict(all_estimators())
+# Not `all_estimators`, which scikit-learn 1.6.0 cannot run beside a recent SciPy.
+MODULES = [getattr(sklearn, name) for name in sklearn.__all__]
+THEIRS = {n: c for m in MODULES for n, c in vars(m).items() if inspect.isclass(c)}
 OURS = {n: getattr(home, n) for home in (wm, wm.maps) for n in home.__all__ if n in THEIRS}
 PINNED, INSTALLED = pins("constraints.txt")["scikit-learn"], Version(sklearn.__version__)
 X, Y = np.random.default_rng(0).random((60, 4)), np.arange(60) % 2
@@ -38,7 +39,7 @@ LACKS = {
     "fit(intercept_init)",
 }
 # What scikit-learn has dropped between the oldest version that is allowed and the pinned one.
-LACKS_OF_OLDER = {}
+LACKS_OF_OLDER = {"LogisticRegression": "multi_class=", "AdaBoostClassifier": "algorithm="}
 # Some attributes exist only with these.
 OPTIONS = {"n_estimators": 20, "oob_score": True, "subsample": 0.5, "fit_inverse_transform": True}
 OPTIONS |= {"return_train_score": True, "random_state": 0}
