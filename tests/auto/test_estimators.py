@@ -58,7 +58,7 @@ def test_every_kind_of_column_is_learned_from(fitted):
     accuracy = fitted.score(test, test.outcome)
     assert accuracy > 0.87
     assert fitted.cv_scores_.mean() == pytest.approx(accuracy, abs=0.05)
-    assert "1 number, 1 category, 1 date, 1 of text" in fitted.summary_
+    assert "1 number (price), 1 category (shop), 1 date (day), 1 of text" in fitted.summary_
     assert "order (identifier)" in fitted.summary_
     assert (fitted.classes_[fitted.predict_proba(test).argmax(1)] == fitted.predict(test)).all()
 
