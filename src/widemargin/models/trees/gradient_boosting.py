@@ -96,7 +96,8 @@ class _GradientBoosting(TreeModel, FitsFolds):
             raise InputError(f"monitor must be a function of three arguments; got {monitor!r}.")
 
         def is_last(number: int) -> object:
-            self._keep(earlier, booster, outputs)
+            joined = number - booster.first_round  # joining all anew would be slow
+            self._keep([self._trees] if joined else earlier, booster, outputs, joined)
             return monitor is not None and monitor(number, self, {})
 
         with self._checked_fit():
@@ -294,13 +295,15 @@ class _GradientBoosting(TreeModel, FitsFolds):
         kind = VectorBooster if self._has_vector_leaves(loss) else Booster
         return kind(grower, loss, scores, fold, schedule)
 
-    def _keep(self, earlier: list[Trees], booster: Booster, outputs: np.ndarray) -> None:
-        """Hold the booster's rounds after the earlier ones, in place of any from a call before."""
-        first = booster.first_round
+    def _keep(
+        self, earlier: list[Trees], booster: Booster, outputs: np.ndarray, joined: int = 0
+    ) -> None:
+        """Hold the booster's rounds after the `earlier` trees, which include `joined` of them."""
+        first, rounds = booster.first_round, booster.rounds[joined:]
         training, held = np.reshape(booster.losses, (-1, 2)).T
         if not np.isfinite(training).all():
             raise InputError("The scores overflowed. Use a smaller learning_rate.")
-        trees = Trees.joined([*earlier, *(tree for trees in booster.rounds for tree in trees)])
+        trees = Trees.joined([*earlier, *(tree for trees in rounds for tree in trees)])
         new = trees.indices[sum(len(part.indices) for part in earlier) :]
         new[:] = outputs[new]
         self._trees = dataclasses.replace(trees, width=len(self._baseline))
