@@ -132,3 +132,16 @@ def test_no_target_is_a_feature_for_another():
     model = wm.AutoRegressor("ridge").fit(X.join(y), y)
     assert (model.cv_scores_.mean(axis=1) > [0.9, 1.8]).all()
     assert model.predict_interval(NEW[:4]).shape == (4, 2, 2)
+
+
+def test_a_column_that_is_only_named_like_a_target_stays_a_feature():
+    frame = pd.DataFrame(X.iloc[:200, :3].to_numpy())
+    with pytest.warns(UserWarning, match="named like y"):
+        model = wm.AutoRegressor("ridge").fit(frame, 3 * frame[[0, 1]])
+    assert model.score(frame, 3 * frame[[0, 1]]) > 0.99
+
+
+def test_the_score_of_several_targets_is_the_share_of_rows_that_are_all_right():
+    y = pd.DataFrame({"churn": LABELS, "band": (SPEND // 10).astype(int).clip(3, 5)})
+    model = wm.AutoClassifier("logistic", C=1).fit(X, y)
+    assert model.score(X, y) == (model.predict(X) == y).all(axis=1).mean() > 0.3

@@ -75,9 +75,12 @@ def test_frames_weights_pipelines_and_the_model_file(tmp_path):
     assert loaded.feature_names_in_.tolist() == list(frame)
 
 
-def test_a_class_that_a_fold_lacks():
+@pytest.mark.parametrize("cv", [3, FOLDS])
+def test_a_class_of_one_row(cv):
     y = np.where(np.arange(len(Y)) == 0, 7, Y)
-    blend = wm.BlendClassifier([wm.LogisticRegression(), wm.GradientBoostingClassifier()]).fit(X, y)
+    members = [wm.LogisticRegression(), wm.GradientBoostingClassifier()]
+    blend = wm.BlendClassifier(members, cv=cv).fit(X, y)
+    assert len(wm.BlendClassifier(members[:1]).fit(X, y == 7).classes_) == 2
     np.testing.assert_allclose(blend.predict_proba(X).sum(axis=1), 1)
     assert blend.classes_.tolist() == [0, 1, 2, 7]
 

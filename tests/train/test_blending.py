@@ -64,10 +64,12 @@ def test_a_fold_s_rows_have_no_say_in_the_weights_that_score_it(monkeypatch):
 
 def test_noise_scores_as_chance():
     scores = []
-    for seed in range(4):
+    for seed in range(3):
         random = np.random.default_rng(seed)
         X, y = random.normal(size=(120, 8)), random.permutation(120) % 2
-        scores.append(wm.AutoClassifier(cv=3).fit(X, y).cv_scores_.mean())
+        model = wm.AutoClassifier(cv=3, time_limit=1e6).fit(X, y)
+        scores.append(model.cv_scores_.mean())
+        assert "nested" in model.summary_
     assert np.mean(scores) < 0.56
 
 

@@ -155,7 +155,11 @@ class _Auto(Estimator):
         if len(_as_texts(self.target)) > 1 and next(iter(targets.values())) is not None:
             raise InputError("Give several targets as y or as `target`, but not as both.")
         names = as_table(X).schema.names if _has_names(X) else ()
-        in_frame = _as_texts(self.target) or [name for name in targets if name in names]
+        in_frame = _as_texts(self.target) or [
+            name
+            for place, name in enumerate(names)
+            if name in targets and is_copy(column_of(X, place), targets[name])
+        ]
         models, deadline = dict[str, _Auto](), clock() + self.time_limit
         for name, y in targets.items():
             model = copy.copy(self).set_params(
@@ -369,6 +373,18 @@ class AutoClassifier(ClassifierMixin, _Auto):
                 raise InputError("`threshold` needs probabilities. Fit with `probability=True`.")
             columns.append(model.classes_[flags_of(model, model.predict_proba(X), threshold)])
         return np.column_stack(columns) if len(columns) > 1 else columns[0]
+
+    def score(self, X: Data, y: ArrayLike, sample_weight: Weights = None) -> float:
+        """The share of the rows that are right; of several targets, right in all of them."""
+        if not (columns := label_columns(y)):
+            return super().score(X, y, sample_weight)
+        pairs = zip(self.predict(X).T, map(as_labels, columns.values()), strict=True)
+        is_right = np.all([answers == truth for answers, truth in pairs], axis=0)
+        return float(
+            np.average(
+                is_right, weights=np.asarray(sample_weight) if sample_weight is not None else None
+            )
+        )
 
     @property
     def threshold_(self) -> float | None:

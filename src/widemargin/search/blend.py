@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, column_or_1d, get_tags, indexable
+from sklearn.utils import Tags, check_random_state, column_or_1d, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.compute.evaluator import row_count
@@ -70,7 +70,7 @@ class Blend(MetaEstimatorMixin, Estimator):
             X = indexable(X)[0] if shape_of(X) or isinstance(X, Sequence) else np.asarray(X)
             y = self._targets(y, row_count(X), sample_weight)
             weights = None if sample_weight is None else check_sample_weight(sample_weight, len(y))
-            data = Folded(X, y, weights, list(self._splitter(y).split(X, y, groups)))
+            data = Folded(X, y, weights, self._folds(X, y, groups))
             with muted():  # the last fits give any that matter
                 by_fold = [fit_folds(member, data, self._threads) for member in members]
                 held_out = [self._held_out(models, data) for models in by_fold]
@@ -108,12 +108,21 @@ class Blend(MetaEstimatorMixin, Estimator):
             )
         return members
 
-    def _splitter(self, y: np.ndarray) -> Any:
+    def _folds(self, X: ArrayLike, y: np.ndarray, groups: Weights) -> list[Any]:
+        """Shuffled folds give each class its share, and never hold out a class's only row."""
         if not isinstance(self.cv, Integral):
-            return check_cv(self.cv)
-        by_class = is_classifier(self) and np.unique(y, return_counts=True)[1].min() >= self.cv
-        kind = StratifiedKFold if by_class else KFold
-        return kind(int(self.cv), shuffle=True, random_state=self.random_state)
+            return list(check_cv(self.cv).split(X, y, groups))
+        codes = np.unique(y, return_inverse=True)[1] * is_classifier(self)
+        rows = check_random_state(self.random_state).permutation(len(y))
+        rows = rows[np.bincount(codes)[codes[rows]] > 1]
+        if not 2 <= (count := int(self.cv)) <= len(rows):
+            raise InputError(
+                f"cv must be from 2 to the {len(rows)} samples that can be held out; got {count}."
+                + " X has only one sample." * (len(y) == 1)
+            )
+        turns = np.full(len(y), -1)
+        turns[rows[np.argsort(codes[rows], kind="stable")]] = np.arange(len(rows)) % count
+        return [(np.flatnonzero(turns != k), np.flatnonzero(turns == k)) for k in range(count)]
 
     def _held_out(self, models: list[BaseEstimator], data: Folded) -> np.ndarray:
         pairs = zip(models, data.folds, strict=True)

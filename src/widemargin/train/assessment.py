@@ -145,6 +145,13 @@ def assess_fitted(
     return _assessment(outcomes, split, objective.metric, is_nested=False)
 
 
+def may_be_luck(plain: Assessment, examples: Examples) -> bool:
+    """Whether the rows are so few that choosing on them could explain much of the lead."""
+    distinct = len(examples.y if examples.copies is None else np.unique(examples.copies))
+    luck = _LUCK * standard_error(plain.scores)
+    return distinct <= _MOST_NESTED_ROWS and luck > _MATERIAL * plain.lead
+
+
 def reassess(
     plain: Assessment, candidates: Sequence[Candidate], examples: Examples, objective: Objective
 ) -> Assessment:
@@ -152,9 +159,7 @@ def reassess(
 
     `objective` are those of the search.
     """
-    luck = _LUCK * standard_error(plain.scores)
-    distinct = len(examples.y if examples.copies is None else np.unique(examples.copies))
-    if distinct > _MOST_NESTED_ROWS or luck <= _MATERIAL * plain.lead:
+    if not may_be_luck(plain, examples):
         return plain
 
     def choose(train: Examples) -> Candidate:

@@ -13,7 +13,6 @@ from widemargin.decision.tradeoff import Tradeoff
 from widemargin.inference.matching import LabelIndex
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.muting import muted
-from widemargin.runtime.words import names_text
 from widemargin.train.assessment import Assessment, HeldOut, held_out_scores
 from widemargin.train.examples import Examples, class_codes
 from widemargin.train.families import CLASSIFY, METRICS
@@ -54,7 +53,7 @@ def positive_class(examples: Examples, models: ModelOptions) -> Any:
         return labels[int(totals[0] >= totals[1])]
     if (place := LabelIndex(list(classes)).find(str(models.positive))) is None:
         raise InputError(
-            f"`positive` must be one of the classes, {names_text(list(classes))}; "
+            f"`positive` must be one of the classes, {' or '.join(classes)}; "
             f"got {str(models.positive)!r}."
         )
     return labels[place]

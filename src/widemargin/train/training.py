@@ -102,7 +102,7 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
 def train_each(targets: Sequence[Examples], requests: Sequence[Request]) -> list[Trained]:
     """Each target gets an equal share of the time that the earlier ones have left.
 
-    Among classes and quantities, what is asked of classes leaves the quantities alone.
+    Among classes and quantities, each takes the options that suit it.
     """
     runs, started = list[Trained](), clock()
     is_mixed = len({examples.task for examples in targets}) > 1
@@ -112,6 +112,8 @@ def train_each(targets: Sequence[Examples], requests: Sequence[Request]) -> list
         resources = replace(request.resources, time_limit=left / (len(targets) - len(runs)))
         if is_mixed and examples.task != CLASSIFY:
             models = replace(models, probability=False, recall=None, precision=None, positive=None)
+        if is_mixed and models.metric and METRICS[models.metric].task != examples.task:
+            models = replace(models, metric=None)
         runs.append(train(examples, request._replace(models=models, resources=resources)))
     return runs
 

@@ -4,8 +4,9 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+from widemargin.runtime.muting import muted
 from widemargin.runtime.progress import Monitor, clock, monitored
-from widemargin.train.assessment import Assessment
+from widemargin.train.assessment import Assessment, assess_fitted, may_be_luck
 from widemargin.train.blending import outcome
 from widemargin.train.blending.library import Library
 from widemargin.train.blending.portfolio import explore
@@ -38,7 +39,8 @@ def choose_blend(
     seconds = resources.time_limit * (_BEFORE_OTHER_SPLITS if preparation.split.alternatives else 1)
     with monitored("Tuning", seconds, resources.verbose) as monitor:
         objective = dataclasses.replace(objective, metric=metric, monitor=monitor)
-        if (library := _library(examples, models, objective)) is None:
+        library = _library(examples, models, objective)
+        if library is None or len(library.split.folds) < 2:
             return Choice(candidates[0], None, None)
         try:
             explore(library, candidates)
@@ -46,19 +48,22 @@ def choose_blend(
                 return Choice(candidates[0], _unscored(library, candidates[0], started), None)
             members = outcome.affordable(library, single)
             weighted = outcome.chosen(library, members, single)
-            assessment = outcome.cross_scored(library, members, single, scored_by)
+            kinds = (single, True) if len(weighted) > 1 else (single,)
+            scores = [outcome.cross_scored(library, members, each, scored_by) for each in kinds]
             best = outcome.chosen(library, members, True)
-            alone = len(weighted) > 1 and outcome.cross_scored(library, members, True, scored_by)
+            has_time = (1 + len(library.split.folds)) * (clock() - started) < seconds
+            if scores[0] and has_time and may_be_luck(scores[0], examples):
+                scores = _nested(library, candidates, models, kinds, scored_by) or scores
         except KeyboardInterrupt:
             if not library.members:
                 raise
             best = outcome.chosen(library, library.members, True)
             raise TuningInterrupted(outcome.tuning_of(library, best, clock() - started)) from None
-    tuning = outcome.tuning_of(library, weighted, clock() - started)
+    tuning, (assessment, *alone) = outcome.tuning_of(library, weighted, clock() - started), scores
     if assessment and metric == scored_by:
         tuning = dataclasses.replace(tuning, score=assessment.mean)
-    if alone:
-        tuning = dataclasses.replace(tuning, best_single=(best[0][0].setting.name, alone.mean))
+    if alone and alone[0]:
+        tuning = dataclasses.replace(tuning, best_single=(best[0][0].setting.name, alone[0].mean))
     return Choice(
         tuning.winner,
         tuning,
@@ -69,11 +74,39 @@ def choose_blend(
 
 
 def _library(examples: Examples, models: ModelOptions, objective: Objective) -> Library | None:
-    """None if too few rows can be held out."""
+    """None if no row can be held out."""
     split = Splitter(examples, objective.split.cv, objective.split.seed).split(_MOST_ROWS)
-    if len(split.folds) < 2:
+    if not split.folds:
         return None
     return Library(examples, split, objective, models.parameters.get("class_weight"))
+
+
+def _nested(
+    outer: Library,
+    candidates: Sequence[Candidate],
+    models: ModelOptions,
+    kinds: Sequence[bool],
+    metric: str,
+) -> list[Assessment | None]:
+    """The scores when each fold repeats the whole choice, with and without `single`.
+
+    Members choose their rounds and penalties on all the folds together, which flatters them on very
+    few rows. Empty if a fold cannot do it.
+    """
+    libraries = []
+    for fold in outer.split.folds:
+        if library := _library(outer.sample.take(fold.train), models, outer.objective):
+            explore(library, candidates)
+        if library is None or library.limit_reached or not library.members:
+            return []
+        libraries.append(library)
+    objective, scores = dataclasses.replace(outer.objective, metric=metric), []
+    with muted():
+        for single in kinds:
+            fitted = [outcome.deliver(e, outcome.chosen(e, e.members, single)) for e in libraries]
+            found = assess_fitted(fitted, 0.0, outer.examples, outer.split, objective)
+            scores.append(found and dataclasses.replace(found, is_nested=True))
+    return scores
 
 
 def _unscored(library: Library, guess: Candidate, started: float) -> Tuning:
