@@ -377,7 +377,7 @@ class AutoClassifier(ClassifierMixin, _Auto):
     def score(self, X: Data, y: ArrayLike, sample_weight: Weights = None) -> float:
         """The share of the rows that are right; of several targets, right in all of them."""
         if not (columns := label_columns(y)):
-            return super().score(X, y, sample_weight)
+            return super().score(cast(ArrayLike, X), y, sample_weight)
         pairs = zip(self.predict(X).T, map(as_labels, columns.values()), strict=True)
         is_right = np.all([answers == truth for answers, truth in pairs], axis=0)
         return float(

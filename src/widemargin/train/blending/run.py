@@ -51,8 +51,7 @@ def choose_blend(
             kinds = (single, True) if len(weighted) > 1 else (single,)
             scores = [outcome.cross_scored(library, members, each, scored_by) for each in kinds]
             best = outcome.chosen(library, members, True)
-            has_time = (1 + len(library.split.folds)) * (clock() - started) < seconds
-            if scores[0] and has_time and may_be_luck(scores[0], examples):
+            if scores[0] and may_be_luck(scores[0], examples):
                 scores = _nested(library, candidates, models, kinds, scored_by) or scores
         except KeyboardInterrupt:
             if not library.members:
@@ -93,11 +92,15 @@ def _nested(
     Members choose their rounds and penalties on all the folds together, which flatters them on very
     few rows. Empty if a fold cannot do it.
     """
-    libraries = []
+    libraries, needed = [], len(outer.split.folds) * sum(each.seconds for each in outer.members)
+    if needed > outer.objective.monitor.seconds_left():
+        outer.limit_reached = True
+        return []
     for fold in outer.split.folds:
         if library := _library(outer.sample.take(fold.train), models, outer.objective):
             explore(library, candidates)
-        if library is None or library.limit_reached or not library.members:
+            outer.limit_reached |= library.limit_reached
+        if library is None or outer.limit_reached or not library.members:
             return []
         libraries.append(library)
     objective, scores = dataclasses.replace(outer.objective, metric=metric), []

@@ -96,7 +96,8 @@ def candidate_for(
     if options.needs_probabilities and not has_probabilities(with_probabilities(estimator)):
         raise InputError(
             f"{type(estimator).__name__} gives no probabilities, which `probability`, `costs`, "
-            '`recall`, `precision`, `positive` and some metrics need. Use `model="svm"`, linear or logistic.'
+            "`recall`, `precision`, `positive` and some metrics need. "
+            'Use `model="svm"`, linear or logistic.'
         )
     names = [name for name in family.hyperparameters if name not in fixed]
     return Candidate(
