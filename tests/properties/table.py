@@ -124,6 +124,18 @@ TABLE = {
         wm.GridSearchCV(wm.SVC(), {"C": [0.5, 4]}, cv=3),
         unless(DRAWN, "folds are cut by position", param_grid={"C": [4]}),
     ),
+    "blend-classifier": Entry(
+        wm.BlendClassifier([wm.LogisticRegression(**TIGHT), wm.BayesClassifier()], cv=3),
+        unless(
+            (*DRAWN, CLASS_ORDER), "folds are dealt by position", estimators=[wm.BayesClassifier()]
+        ),
+        GAP,
+    ),
+    "blend-regressor": Entry(
+        wm.BlendRegressor([wm.Ridge(**TIGHT), wm.KernelRidge(kernel="rbf")], cv=3),
+        unless(DRAWN, "folds are dealt by position", estimators=[wm.Ridge(**TIGHT)]),
+        GAP,
+    ),
     "auto-classifier": Entry(wm.AutoClassifier(C=2, gamma=0.1, kernel="rbf", cv=2), AUTO, 1e-3),
     "auto-regressor": Entry(wm.AutoRegressor("ridge", params={"alpha": 1}, cv=2), AUTO, 1e-2),
     "angle-map": Entry(maps.AngleMap()),

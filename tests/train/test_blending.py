@@ -8,7 +8,7 @@ from sklearn import metrics
 import widemargin as wm
 from widemargin.report.description import describe
 from widemargin.runtime import progress
-from widemargin.train.blending import outcome
+from widemargin.train.blending import outcome, run
 from widemargin.train.blending.selection import Criterion, weigh
 
 
@@ -58,6 +58,7 @@ def test_a_fold_s_rows_have_no_say_in_the_weights_that_score_it(monkeypatch):
     monkeypatch.setattr(
         outcome, "weigh", lambda e, c, s: sizes.append(len(c.truth)) or real(e, c, s)
     )
+    monkeypatch.setattr(run, "may_be_luck", lambda *_: False)  # nesting weighs again
     wm.AutoRegressor(cv=3, single=True).fit(*mixed(90))
     assert sizes.count(60) == 3
 

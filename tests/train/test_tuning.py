@@ -35,14 +35,15 @@ def test_tuning_finds_what_the_defaults_miss(monkeypatch):
 
 @pytest.mark.parametrize("model", FAMILIES)
 def test_every_family_classifies_and_regresses(model):
-    X, y = make_moons(200, noise=0.2, random_state=0)
-    assert train(Dataset("moons", X, y), Request.of(model=model)).tuning.score > 0.8
+    def score(X, y, **options):
+        request = Request.of(model=model, **options)._replace(assess=True)
+        return train(Dataset("data", X, y), request).assessment.mean
+
+    assert score(*make_moons(200, noise=0.2, random_state=0)) > 0.8
     if FAMILIES[model].regressor:
         X, y = make_friedman1(150, 5, noise=0.1, random_state=0)
         least = 0.4 if model == "tree" else 0.6  # 120 rows are few for one tree's steps
-        assert (
-            train(Dataset("curve", X, y), Request.of(model=model, metric="r2")).tuning.score > least
-        )
+        assert score(X, y, metric="r2") > least
 
 
 @pytest.mark.parametrize("unit", [2.0**-20, 2.0**20])

@@ -131,7 +131,7 @@ def _takes_portfolio(
     is_ours = models.model == "auto" and models.device == CPU  # even if just one family suits
     has_list = is_ours or FAMILIES[candidates[0].family].settings
     is_free = models.parameters.keys() <= {"class_weight"}
-    return bool(isinstance(examples.X, Table) and has_list and is_free)
+    return bool(isinstance(examples.X, Table) and not examples.overflow and has_list and is_free)
 
 
 def _neglects_classes(assessment: Assessment, examples: Examples) -> bool:
