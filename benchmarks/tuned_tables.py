@@ -27,7 +27,7 @@ WORKLOADS = {
     "adult-raw": Workload("adult.data", "15", "adult.test"),
     "adult-raw-svm": Workload("adult.data", "15", "adult.test", ("--model", "svm")),
     "housing-raw": HOUSING,
-    "housing-raw-kernel": HOUSING._replace(options=("--model", "kernel-ridge")),
+    "housing-raw-kernel": HOUSING._replace(options=("--model", "metric-kernel")),
     "bank-raw": Workload("bank-full.csv", "y"),
     "wine-raw": Workload("winequality-red.csv", "quality"),
     "german-raw": Workload("german.data", "21"),

@@ -4,6 +4,7 @@ from typing import cast
 
 import numpy as np
 
+from widemargin.preprocessing.columns.contrasts import parts_of
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.readers.table import CATEGORY, TEXT, Table, Texts
 from widemargin.reasons.additive import Additive, Players, summed
@@ -14,21 +15,24 @@ PIECE_VALUES = 1 << 22
 
 
 def players_of(encoder: TableEncoder) -> Players:
-    """The columns, and then each term of free text by itself."""
+    """The columns, and then each contrast and each term of free text by itself."""
     columns, roles = _columns(encoder), np.array(list(encoder.roles.values()))
-    is_term = roles[columns] == TEXT
-    owners = np.where(is_term, len(roles) + np.cumsum(is_term) - 1, columns)
+    is_term, start = roles[columns] == TEXT, encoder.numbers_.width
+    is_apart = is_term.copy()
+    is_apart[start : start + len(encoder.contrasts)] = True
+    owners = np.where(is_apart, len(roles) + np.cumsum(is_apart) - 1, columns)
     shares = (roles[columns] == CATEGORY) / np.bincount(columns)[columns]
-    return Players(len(roles) + int(is_term.sum()), owners, is_term, shares)
+    return Players(len(roles) + int(is_apart.sum()), owners, is_term, shares)
 
 
 def _columns(encoder: TableEncoder) -> np.ndarray:
-    """The place among the roles of each feature's column."""
+    """The place among the roles of each feature's column, or of a contrast's first."""
     places = {name: place for place, name in enumerate(encoder.roles)}
     numbers = np.array([places[name] for name, _ in encoder._parts], int)
     others = dict.fromkeys(encoder._coded, 1) | {n: e.width for n, e in encoder._spread_out.items()}
     rest = np.array([places[name] for name in others], int).repeat(list(others.values()))
-    found = np.concatenate([numbers, numbers[encoder.numbers_.flagged], rest])
+    firsts = numbers[parts_of(encoder.contrasts)[0]]
+    found = np.concatenate([numbers, numbers[encoder.numbers_.flagged], firsts, rest])
     return found if len(found) else np.zeros(1, int)
 
 
@@ -42,9 +46,13 @@ def words_in(table: Table, encoder: TableEncoder) -> list[list[str]]:
 
 
 def by_column(encoder: TableEncoder, inner: Additive, names_words: bool, threads: int) -> Additive:
-    """The players become the columns, and then the row's own `words_in`, which leave theirs."""
+    """The players become the columns, and then the row's own `words_in`, which leave theirs.
+
+    The two columns of a contrast share its effect equally.
+    """
     players, columns, count = players_of(encoder), _columns(encoder), len(encoder.roles)
-    homes = np.append(np.arange(count), columns[players.is_term])
+    homes = np.append(np.arange(count), columns[players.owners >= count])
+    pairs = columns[parts_of(encoder.contrasts)[:2]].T
 
     def effects(table: Table) -> np.ndarray:
         ends, moves = np.full(len(table), count), {}
@@ -58,6 +66,9 @@ def by_column(encoder: TableEncoder, inner: Additive, names_words: bool, threads
         def fill(part: slice) -> None:
             fine = inner.effects(encoder.transform(table[part]))
             found[part, :count] = summed(fine, homes, count)
+            for player, (first, second) in enumerate(pairs, count):
+                found[part, first] -= fine[:, player] / 2
+                found[part, second] += fine[:, player] / 2
             for place, move in moves.items():
                 own = slice(*np.searchsorted(move[0], [part.start, part.stop]))
                 rows, slots, terms, shares = (each[own] for each in move)

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.preprocessing.choices import SCALINGS
 from widemargin.preprocessing.columns.categories import CategoryEncoding
+from widemargin.preprocessing.columns.contrasts import Contrast, parts_of, strongest_pairs
 from widemargin.preprocessing.columns.dates import DATE_PARTS, date_parts
 from widemargin.preprocessing.columns.numbers import NumberEncoding
 from widemargin.preprocessing.columns.roles import CATEGORY, ROLES
@@ -37,9 +38,9 @@ _TILE_VALUES = 1 << 20
 class TableEncoder(TransformerMixin, Estimator):
     """Turns a table or a data frame into a float32 matrix, finding its columns by name.
 
-    The matrix has the numbers and the parts of dates, then indicators of missing numbers, then
-    the levels of categories and the terms of free text. It is sparse if those are many. With
-    `codes`, the categories follow the numbers directly, and an unknown level is NaN.
+    The matrix has the numbers and the parts of dates, indicators of missing numbers and the
+    contrasts, then the levels of categories and the terms of free text. It is sparse if those are
+    many. With `codes`, each category is one column, where an unknown level is NaN.
     """
 
     roles: Annotated[Mapping[str, str], "For each column to use: number, date, category or text."]
@@ -49,6 +50,7 @@ class TableEncoder(TransformerMixin, Estimator):
     codes: Annotated[bool, "Whether a category is one column of level numbers. Keeps NaN."] = False
     ngrams: Annotated[Sequence[str], "The text columns that get character n-grams too."] = ()
     max_terms: Annotated[int, "The most words, and n-grams, of each text column."] = MOST_TERMS
+    contrasts: Annotated[Sequence[Contrast], "Sums or differences of two numbers to add."] = ()
 
     schema_: Schema = fitted("The training table's columns, and how those in use are read.")
     numbers_: NumberEncoding = fitted("The encoding of all numbers and parts of dates.")
@@ -78,7 +80,7 @@ class TableEncoder(TransformerMixin, Estimator):
         check_is_fitted(self)
         table = as_table(X, self.schema_)
         coded, spread_out = self._coded, self._spread_out
-        count, keeps_gaps = self.numbers_.width, self._keeps_gaps
+        count = self.numbers_.width + len(self.contrasts)
         widths = [each.width for each in spread_out.values()]
         width, is_sparse = count + len(coded), sum(widths) > _MOST_DENSE_INDICATORS
         extra = 0 if is_sparse else sum(widths)
@@ -86,7 +88,7 @@ class TableEncoder(TransformerMixin, Estimator):
         matrix = np.zeros((len(table), width + extra), np.float32)
         for rows in spans(len(table) if count else 0, max(256, _TILE_VALUES // max(1, count))):
             part = table if rows.stop - rows.start == len(table) else table[rows]
-            matrix[rows, :count] = self.numbers_.encode(self._numbers(part), keeps_gaps).T
+            matrix[rows, :count] = self._encoded_numbers(part).T
         for place, name in enumerate(coded, count):
             matrix[:, place] = self.encodings_[name].places(table.columns[name])
         matrix[:, count:width][matrix[:, count:width] < 0] = np.nan
@@ -112,11 +114,18 @@ class TableEncoder(TransformerMixin, Estimator):
         flagged = [self._parts[place][0] for place in np.flatnonzero(self.numbers_.flagged)]
         missing = [f"{name} is missing" for name in flagged]
         levels = [text for name, each in self._spread_out.items() for text in each.names(name)]
-        return np.array([*numbers, *missing, *self._coded, *levels], object)
+        pairs = [f"{numbers[i]} {'+' if s > 0 else '-'} {numbers[j]}" for i, j, s in self.contrasts]
+        return np.array([*numbers, *missing, *pairs, *self._coded, *levels], object)
+
+    def contrasts_in(self, table: Table) -> tuple[Contrast, ...]:
+        """Those worth adding. The parts of dates take no part."""
+        is_plain = np.array([not part for _, part in self._parts], bool)
+        numbers = self.numbers_.encode(self._numbers(table), False)[: len(is_plain)]
+        return strongest_pairs(numbers * is_plain[:, None])
 
     @property
     def code_columns(self) -> list[int]:
-        """Where the categories are in the matrix, under `codes`."""
+        """Where the categories are in the matrix, under `codes` and without contrasts."""
         first = len(self._parts)
         return list(range(first, first + list(self.roles.values()).count(CATEGORY)))
 
@@ -164,6 +173,13 @@ class TableEncoder(TransformerMixin, Estimator):
                 found += date_parts(cast(np.ndarray, table.columns[name]))
         return np.array(found, np.float64).reshape(len(found), len(table))
 
+    def _encoded_numbers(self, table: Table) -> np.ndarray:
+        numbers = self.numbers_.encode(self._numbers(table), self._keeps_gaps)
+        if not len(self.contrasts):
+            return numbers
+        firsts, seconds, signs = parts_of(self.contrasts)
+        return np.vstack([numbers, numbers[firsts] + signs[:, None] * numbers[seconds]])
+
     def _export_state(self) -> dict[str, Any]:
         return {
             **export_schema(self.schema_),
@@ -180,6 +196,9 @@ class TableEncoder(TransformerMixin, Estimator):
         for name, role in roles.items():
             state.require(role in ROLES and kinds[name] in _KINDS[role], "a column has no kind")
         state.require(schema.target not in roles, "its target is also a feature")
+        places = range(len(self._parts))
+        is_known = all(i in places and j in places and s in (-1, 1) for i, j, s in self.contrasts)
+        state.require(is_known, "a contrast has an unknown column")
         numbers = SavedState(state.value("numbers", dict))
         self.numbers_ = NumberEncoding.restore(numbers, len(self._parts))
         saved = SavedState(state.value("encodings", dict))

@@ -5,6 +5,7 @@ import functools
 
 import numpy as np
 
+from widemargin.preprocessing.columns.contrasts import parts_of
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.numbers import LARGEST, NumberEncoding
 from widemargin.preprocessing.columns.roles import CATEGORY
@@ -41,6 +42,9 @@ def encoded_table(graph: Graph, encoder: TableEncoder) -> Value:
             graph.notes.append(_SPELLINGS)
     if numbers:  # with the rounding that a tree's cuts saw
         encoded = _numbers(graph.join(numbers), encoder.numbers_, encoder._keeps_gaps)
+        if len(encoder.contrasts):
+            firsts, seconds, signs = parts_of(encoder.contrasts)
+            encoded.append(encoded[0].take(firsts) + encoded[0].take(seconds) * (1.0 * signs))
         blocks += [block.rounded() for block in encoded]
 
     def indicators(name: str) -> Value:

@@ -23,6 +23,9 @@ _STRIDE = 2  # powers of two
 _AXIS_ROWS = 2000
 _FEW_CLASSES = 8
 _LONG_STEPS = {"learning_rate": 0.2, "n_estimators": 600}  # for boosting with more classes
+_MANY_ROWS = 12_000
+_FINE_CUTS = {"max_bins": 255, "max_thresholds": None, "max_features": 0.4, "max_leaf_nodes": 24}
+_SKETCH = {"n_landmarks": 500}  # the exact kernel's time grows with the square of the rows
 
 
 def explore(library: Library, candidates: Sequence[Candidate]) -> None:
@@ -38,7 +41,8 @@ def explore(library: Library, candidates: Sequence[Candidate]) -> None:
         if not own:
             continue
         best, least = min(own, key=lambda m: m.loss), min(m.loss for m in library.members)
-        if _share(library, candidate.family) < _HELPS and best.loss > _CLOSE * least:
+        is_close = best.loss <= _CLOSE * least and "n_landmarks" not in best.setting.parameters
+        if _share(library, candidate.family) < _HELPS and not is_close and len(candidates) > 1:
             continue
         if FAMILIES[candidate.family].settings:
             library.add(*_settings(library, candidate, log)[1:])
@@ -51,6 +55,10 @@ def _settings(library: Library, candidate: Candidate, log: bool) -> list[Setting
     listed = FAMILIES[family].settings or {
         family: {axis.name: axis.value(axis.usual) for axis in _axes(library, candidate)}
     }
+    if len(library.sample.y) > _MANY_ROWS and family == "boost":  # which need no random cuts
+        listed = listed | {family: listed[family] | _FINE_CUTS}
+    if len(library.sample.y) > _MANY_ROWS and family == "metric-kernel":
+        listed = {f"{family} (landmarks)": listed[family] | _SKETCH, family: listed[family]}
     is_slow = family == "boost" and library.n_classes > _FEW_CLASSES
     return [
         Setting(name + ending, candidate, own | _LONG_STEPS if is_slow else own, log)

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from widemargin.preprocessing.columns.contrasts import Contrast
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
 from widemargin.preprocessing.columns.text import FEW_TERMS, character_count
@@ -42,6 +43,8 @@ def prepare_table(
     warn_of_giveaways(examples, {name: roles[name] for name in roles if name != split.time})
     spread_out = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS)).astype(np.intp)
     probe = TableEncoder(roles, max_terms=FEW_TERMS).fit(table[spread_out])
+    is_ours = models.model == models.scale == "auto"
+    contrasts = probe.contrasts_in(table[spread_out]) if is_ours else ()
 
     def candidate(family: str) -> Candidate:
         # On tables, the exponential kernel's sharp peak follows uneven data better.
@@ -51,7 +54,11 @@ def prepare_table(
         if family == "svm" and _is_chosen_for_text(roles, models):
             presets = {"gamma": "scale"}  # rows of text have length 1, so the usual width suits
         return _encoded(
-            candidate_for(family, examples.task, models, presets), probe, examples, models
+            candidate_for(family, examples.task, models, presets),
+            probe,
+            contrasts,
+            examples,
+            models,
         )
 
     return Preparation(examples, candidate, _suited(examples, probe), split, roles=roles)
@@ -72,7 +79,11 @@ def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
 
 
 def _encoded(
-    found: Candidate, probe: TableEncoder, examples: Examples, models: ModelOptions
+    found: Candidate,
+    probe: TableEncoder,
+    contrasts: tuple[Contrast, ...],
+    examples: Examples,
+    models: ModelOptions,
 ) -> Candidate:
     def encoder(**options: Any) -> Steps:
         return (("columns", TableEncoder(probe.roles, **options)),)
@@ -88,10 +99,12 @@ def _encoded(
         scale = "none" if scale == "auto" else scale
         if found.family != "boost":  # whose rules, if printed, name each level
             return found.replace(preprocessing=encoder(scale=scale, compress=False, keep_gaps=True))
-        found.estimator.set_params(categorical_features=probe.code_columns or None)
+        codes = [place + len(contrasts) for place in probe.code_columns]
+        found.estimator.set_params(categorical_features=codes or None)
         n_texts = list(probe.roles.values()).count(TEXT)
         few = {"max_terms": _BOOSTED_TERMS // n_texts} if n_texts and models.model == "auto" else {}
-        return found.replace(preprocessing=encoder(scale=scale, compress=False, codes=True, **few))
+        numbers = {"contrasts": contrasts} if contrasts else {"scale": scale, "compress": False}
+        return found.replace(preprocessing=encoder(codes=True, **numbers, **few))
     first: dict[str, Any]
     others: list[dict[str, Any]]
     if scale != "auto":
