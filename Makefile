@@ -6,7 +6,7 @@ PINS ?= constraints.txt
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PINS:%=-c %)
 DEMO := build/demo
 
-.PHONY: demo test test-oldest test-newest lint docs fuzz clean
+.PHONY: demo test test-oldest test-newest lint docs wheel fuzz clean
 
 demo: $(VENV)/.installed
 	mkdir -p $(DEMO)
@@ -19,17 +19,14 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# The two ends of the versions that pyproject.toml allows. Each has an environment and a cache of
-# compiled code to itself, since two versions of Numba overwrite each other's.
+# The two ends of the versions that pyproject.toml allows, each in an environment of its own.
 test-oldest: PYTHON = python3.11
 test-oldest:
-	NUMBA_CACHE_DIR="$(CURDIR)/build/oldest/numba" \
-		$(MAKE) test PYTHON="$(PYTHON)" VENV=build/oldest PINS=constraints-oldest.txt
+	$(MAKE) test PYTHON="$(PYTHON)" VENV=build/oldest PINS=constraints-oldest.txt
 
 test-newest:
 	rm -rf build/newest
-	NUMBA_CACHE_DIR="$(CURDIR)/build/newest/numba" \
-		$(MAKE) test PYTHON="$(PYTHON)" VENV=build/newest PINS=
+	$(MAKE) test PYTHON="$(PYTHON)" VENV=build/newest PINS=
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -45,6 +42,9 @@ docs: $(VENV)/.installed-docs
 	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs/site \
 		--doctree-dir build/pages/.doctrees build/pages build/site
 	cp build/site/README.html build/site/index.html
+
+wheel: $(VENV)/.installed
+	$(BIN)/python -m tools.wheel
 
 fuzz: $(VENV)/.installed-dev
 	for target in svmlight model libsvm; do $(BIN)/python -m tests.fuzz $$target || exit; done

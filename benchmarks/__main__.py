@@ -13,6 +13,7 @@ from benchmarks.harness import Settings
 SUITES = (
     "kernel_svm",
     "gpu",
+    "first_use",
     "kernel_costs",
     "probabilities",
     "kernel_regression",

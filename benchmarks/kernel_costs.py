@@ -1,25 +1,9 @@
-"""The kernel SVM's other costs: histogram kernels, memory under a small cache, and cold start."""
-
-import os
-import subprocess
-import sys
-import tempfile
-from statistics import median as median_of
+"""The kernel SVM's other costs: histogram kernels, and memory under a small cache."""
 
 import numpy as np
 
 from benchmarks import datasets, kernel_svm
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race, timed
-
-FIRST_FIT = """
-import time
-from sklearn.datasets import load_iris
-from widemargin import SVC
-X, y = load_iris(return_X_y=True)
-start = time.perf_counter()
-SVC().fit(X, y)
-print(time.perf_counter() - start)
-"""
 
 
 def chi2_gram(library: str, settings: Settings) -> Run:
@@ -66,22 +50,7 @@ def _small_cache(settings: Settings) -> None:
     print_table(title, ["Fit s", "Peak MB of the process"], [row])
 
 
-def _cold_start(settings: Settings) -> None:
-    def first_fit(cache: str) -> float:
-        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
-        return float(subprocess.check_output([sys.executable, "-c", FIRST_FIT], env=environment))
-
-    times = []
-    for _ in range(settings.repeats):
-        with tempfile.TemporaryDirectory() as cache:
-            times.append((first_fit(cache), first_fit(cache)))
-    row = [f"{median_of(column):.2f}" for column in zip(*times, strict=True)]
-    print_table(
-        "Seconds for a first fit on iris, beyond imports", ["Ever", "In a later process"], [row]
-    )
-
-
-WORKLOADS = {"chi2": _chi2, "small-cache": _small_cache, "cold-start": _cold_start}
+WORKLOADS = {"chi2": _chi2, "small-cache": _small_cache}
 
 
 def run(names: list[str], settings: Settings) -> None:

@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import widemargin as wm
-from widemargin.cli import warmup_jobs as warmup
 from widemargin.cli.main import main
 from widemargin.inference import applying
 from widemargin.train import training
@@ -319,13 +318,6 @@ def test_a_saved_search_works_on_the_command_line(run):
 
 def test_a_parameter_with_no_effect_is_pointed_out(run):
     assert "has no gamma" in run("train train --kernel linear --gamma 2").err
-
-
-def test_warmup_runs(run, monkeypatch):
-    monkeypatch.setattr(warmup, "BY_NAME", {"rbf": wm.kernels.RBF})
-    monkeypatch.setattr(warmup, "_LINEAR", [("RidgeClassifier", {})])
-    result = run("warmup")
-    assert (result.code, result.err) == (0, "")
 
 
 @pytest.mark.parametrize("arguments", ["--help", "train --help", "--version"])

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.utils import check_random_state
 
 from widemargin.kernels.base import Definiteness, Kernel
 from widemargin.kernels.external import Precomputed
@@ -19,9 +18,9 @@ from widemargin.kernels.standard import Linear
 from widemargin.models.rows import InMemory, Rows
 from widemargin.models.sharded.sampling import Sample
 from widemargin.models.svm.fits import fit_outputs, fit_pairs
-from widemargin.protocol.estimator import Estimator, HasCost
+from widemargin.protocol.estimator import HasCost
+from widemargin.protocol.inputs import seed_of
 from widemargin.protocol.kernel_estimator import KernelEstimator
-from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import single_threaded_blas
 from widemargin.solvers.kernel import reductions
@@ -35,14 +34,6 @@ _PILOT_STEPS = 20  # for each row of the sample
 _PILOT_CACHE = 1 << 27  # bytes; fixed, so that the landmarks do not depend on the machine
 _FLOAT32_FROM = 1 << 22  # feature values; fewer cost next to nothing in float64
 _PREDICTION_ERROR = 1e-4  # relative to the targets
-
-
-def seed_of(model: Estimator) -> int:
-    """None is a fixed seed."""
-    try:
-        return int(check_random_state(model.random_state or 0).randint(2**31 - 1))
-    except ValueError as error:
-        raise InputError(f"random_state is not valid: {error}") from error
 
 
 @single_threaded_blas()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils import assert_all_finite, check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
@@ -214,3 +214,11 @@ def _class_weights(
     if not all(isinstance(weight, Real) and 0 <= float(weight) < np.inf for weight in weights):
         raise InputError(f"class_weight must hold finite numbers from 0 up; got {class_weight!r}.")
     return np.array(weights, dtype=np.float64)
+
+
+def seed_of(model: BaseEstimator) -> int:
+    """None is a fixed seed."""
+    try:
+        return int(check_random_state(model.random_state or 0).randint(2**31 - 1))
+    except ValueError as error:
+        raise InputError(f"random_state is not valid: {error}") from error

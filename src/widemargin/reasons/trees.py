@@ -14,7 +14,7 @@ import numpy as np
 
 from widemargin.kernels.compute.layout import to_dense
 from widemargin.reasons.additive import Additive, Players
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
 from widemargin.runtime.types import Matrix
 from widemargin.solvers.trees.bins import stored_columns
@@ -118,7 +118,6 @@ def _laid_out(
     return nodes, weight / weight[levels[0]].repeat(trees.sizes), len(levels) - 1, met
 
 
-@borrowing
 @jit(fastmath=["contract"])
 def _add_effects(
     nodes: _Nodes,
@@ -173,7 +172,6 @@ def _add_effects(
             depth -= not goes_down
 
 
-@borrowing
 @jit(inline=True)
 def _split(nodes: _Nodes, cells: np.ndarray, stack: _Stack, depth: int, side: int) -> None:
     """Mark the rows that all of the player's splits let through to the node at this depth."""

@@ -24,6 +24,14 @@ class _Clock:
     def __call__(self) -> float:
         return time.monotonic() - self.compiling
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.compiling += time.monotonic() - started
+
 
 clock = _Clock()
 

@@ -59,7 +59,9 @@ class _VectorModel(models.PrimitiveModel):
 # Memory
 
 
-def _vector_of(array: types.Array, size: types.Integer) -> Vector | None:
+def _vector_of(array: types.Array, size: types.Type) -> Vector | None:
+    if isinstance(size, Vector) and size.element == array.dtype and array.layout == "C":
+        return size
     if isinstance(size, types.IntegerLiteral) and array.layout == "C":
         return Vector(array.dtype, size.literal_value * 8 // array.dtype.bitwidth)
     return None
@@ -93,7 +95,7 @@ def item(typing: Context, array: types.Array, index: types.Integer) -> Intrinsic
 def load(
     typing: Context, array: types.Array, index: types.Integer, size: types.Integer
 ) -> Intrinsic:
-    """The `size` bytes that start at `array[index]`. `size` is a constant."""
+    """The `size` bytes that start at `array[index]`. `size` is a constant, or a like vector."""
     if (vector := _vector_of(array, size)) is None:
         return None
 

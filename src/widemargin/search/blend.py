@@ -7,7 +7,6 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
-from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, check_random_state, column_or_1d, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
@@ -111,6 +110,8 @@ class Blend(MetaEstimatorMixin, Estimator):
     def _folds(self, X: ArrayLike, y: np.ndarray, groups: Weights) -> list[Any]:
         """Shuffled folds give each class its share, and never hold out a class's only row."""
         if not isinstance(self.cv, Integral):
+            from sklearn.model_selection import check_cv  # which predicting does not wait for
+
             return list(check_cv(self.cv).split(X, y, groups))
         codes = np.unique(y, return_inverse=True)[1] * is_classifier(self)
         rows = check_random_state(self.random_state).permutation(len(y))

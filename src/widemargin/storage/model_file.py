@@ -1,6 +1,7 @@
 """`save` and `load`. docs/files.md describes the format."""
 
 import os
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,6 @@ from sklearn.base import BaseEstimator
 from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.files import FilePath
 from widemargin.storage import archive, objects, values
-from widemargin.storage.libsvm.estimators import as_estimator
-from widemargin.storage.libsvm.models import read_text_model
 from widemargin.storage.migrations import MIGRATIONS
 
 # What a constructor, or NumPy, raises when a manifest gives it nonsense.
@@ -77,8 +76,12 @@ def load(path: FilePath) -> BaseEstimator:
     >>> wm.load("model.wm").predict([[0.9, 0.8]]).tolist()
     ['yes']
     """
-    if os.access(path, os.R_OK) and Path(path).is_file() and (text := read_text_model(path)):
-        return as_estimator(text)
+    if os.access(path, os.R_OK) and Path(path).is_file() and not zipfile.is_zipfile(path):
+        from widemargin.storage.libsvm.estimators import as_estimator
+        from widemargin.storage.libsvm.models import read_text_model
+
+        if text := read_text_model(path):
+            return as_estimator(text)
     try:
         with archive.open_archive(path) as (manifest, read):
             try:

@@ -34,7 +34,6 @@ from widemargin.runtime.errors import ModelFileError
 from widemargin.runtime.limits import available_cores
 from widemargin.solvers.solution import Certificate
 from widemargin.storage import transformers
-from widemargin.storage.libsvm.estimators import IMPORTED
 
 _ESTIMATOR_PACKAGES = ("maps", "vision")
 _CONTAINERS = {Pipeline: "steps", IntervalPipeline: "steps", FeatureUnion: "transformer_list"}
@@ -50,7 +49,6 @@ _LISTED: dict[str, type] = {
     "auto.MultiTarget": MultiTarget,
     "auto.TableEncoder": TableEncoder,
     "auto.TargetScaler": TargetScaler,
-    **{f"libsvm.{cls.__name__}": cls for cls in IMPORTED},
     **{f"kernels.{name}": cls for name, cls in SAVEABLE.items()},
     **{f"sklearn.{cls.__name__}": cls for cls in (Pipeline, FeatureUnion)},
 }
@@ -184,6 +182,10 @@ def _class_named(name: str) -> type | None:
     package, _, short = name.rpartition(".")
     if package == "sklearn":
         return transformers.class_named(short)
+    if package == "libsvm":
+        from widemargin.storage.libsvm.estimators import IMPORTED
+
+        return next((cls for cls in IMPORTED if cls.__name__ == short), None)
     if package and package not in _ESTIMATOR_PACKAGES:
         return None
     home = importlib.import_module(f"widemargin.{package}") if package else widemargin
@@ -196,7 +198,7 @@ def _name_of(thing: object) -> str:
     cls = type(thing)
     own = cls.__module__.removeprefix("widemargin.").partition(".")[0]
     candidates = [name for name, listed in _LISTED.items() if listed is cls]
-    own = "auto" if own == "preprocessing" else own  # the name that model files know it by
+    own = {"preprocessing": "auto", "storage": "libsvm"}.get(own, own)  # as model files know them
     for name in (*candidates, f"{own}.{cls.__name__}", cls.__name__):
         if _class_named(name) is cls:
             return name

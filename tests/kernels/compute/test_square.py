@@ -1,12 +1,16 @@
 """The oracle is the kernel's own float64 matrix, which reads no table."""
 
+import numba
 import numpy as np
 import pytest
 
 from widemargin.kernels import RBF, Laplacian, Polynomial
-from widemargin.kernels.compute.square import Square, row_start
+from widemargin.kernels.compute import square as square_module
+from widemargin.kernels.compute.square import Square
 from widemargin.kernels.tabulated import Table, Tabulated
 from widemargin.runtime.simd import aligned_empty
+
+row_start = numba.njit(lambda held, row: square_module.row_start(held, row))
 
 ROWS = {
     "one": [7],

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from widemargin.cli import options, outputs, printing
+from widemargin.cli.starting import import_sklearn_alone
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.words import counted
@@ -59,6 +60,7 @@ def predict(
     form = options.results_form(output)
     outputs.check([output], [model, *data, costs, priors])
 
+    import_sklearn_alone()
     from widemargin.cli import writing
     from widemargin.inference.anatomy import expected_columns
     from widemargin.inference.applying import Rule, move_to_device, predictors_of

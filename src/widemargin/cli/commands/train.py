@@ -10,6 +10,7 @@ from widemargin.cli import learning, options, outputs, pictures, printing, repor
 from widemargin.cli.commands.train_detector import train_detector
 from widemargin.cli.commands.train_pixels import train_pixels
 from widemargin.cli.flags import with_flags
+from widemargin.cli.starting import import_sklearn_alone
 from widemargin.report.wording import score_text
 from widemargin.runtime.errors import InputError
 from widemargin.train.families import CLASSIFY, FAMILIES, TASKS
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from widemargin.train.tuning.contest import Tuning
 
 _TASKS = ("auto", *TASKS, "detect", "segment")
+_TABLE_ENDINGS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _TUNING_FIELDS = (
     *("chosen", "metric", "score", "folds", "rows", "candidates", "seconds", "limit_reached"),
     *("standings", "best_single"),
@@ -145,6 +147,11 @@ def train(
 def _train(
     source: learning.Source, request: Request, output: str, as_json: bool, reports: list[str]
 ) -> None:
+    if request.models.model == "auto" and _TABLE_ENDINGS & {*Path(source.path).suffixes}:
+        from widemargin.train import compiling
+
+        compiling.while_reading(request.resources)  # and while the rest is imported
+    import_sklearn_alone()
     from widemargin.inference.targets import MultiTarget
     from widemargin.report.summary import summary_of
     from widemargin.runtime.devices import open_device

@@ -70,14 +70,14 @@ class IntersectionTable:
             known = np.flatnonzero(np.append(self._features, -1)[place] == entries.col)
             order, starts = _grouped(known, place, len(self._features))
             values, rows = entries.data[order].astype(float), entries.row[order].astype(np.int64)
-            _look_up(values, rows, starts, 0, table, work, sums)
+            _look_up(values, rows, starts, 0, table, work, sums.reshape(-1))
         else:
             rows = np.tile(np.arange(count), min(_FEATURES, len(self._features)))
             for part in spans(len(self._features), _FEATURES):
                 checkpoint()
                 values = np.array(X[:, self._features[part]].T, np.float64, order="C").reshape(-1)
                 starts = np.arange(0, len(values) + 1, count)
-                _look_up(values, rows, starts, part.start, table, work, sums)
+                _look_up(values, rows, starts, part.start, table, work, sums.reshape(-1))
         return np.ascontiguousarray(sums.transpose(1, 0, 2))
 
 
@@ -153,11 +153,10 @@ def _look_up(
     work: Arrays,
     sums: np.ndarray,
 ) -> None:
-    """Add the queries' values, given feature by feature, to `sums`."""
+    """Add the queries' values, given feature by feature, to the flat `sums`."""
     first_slots, edges, line_of, lines = table
     xs, owners, slots = work
-    groups, columns = sums.shape[1:]
-    flat_sums, flat_lines, flat_line_of = sums.ravel(), lines.ravel(), line_of.ravel()
+    groups, columns = line_of.shape[1], lines.shape[2]
     for place in range(len(starts) - 1):
         first = first_slots[first_feature + place]
         length = first_slots[first_feature + place + 1] - first
@@ -173,14 +172,14 @@ def _look_up(
             length -= half
         if groups * columns == 1:
             for i in range(count):
-                line = 2 * item(flat_line_of, slots[i])
-                flat_sums[owners[i]] += item(flat_lines, line) + xs[i] * item(flat_lines, line + 1)
+                line = 2 * item(line_of, slots[i])
+                sums[owners[i]] += item(lines, line) + xs[i] * item(lines, line + 1)
             continue
         for i in range(count):
             for group in range(groups):
-                line = 2 * columns * item(flat_line_of, slots[i] * groups + group)
+                line = 2 * columns * item(line_of, slots[i] * groups + group)
                 out = np.uint64((owners[i] * groups + group) * columns)
                 for column in range(columns):
-                    slope = item(flat_lines, line + columns + column)
-                    value = item(flat_lines, line + column) + xs[i] * slope
-                    flat_sums[out + np.uint64(column)] += value
+                    slope = item(lines, line + columns + column)
+                    value = item(lines, line + column) + xs[i] * slope
+                    sums[out + np.uint64(column)] += value

@@ -3,6 +3,7 @@
 The panel loop transposes a few rows of `b` into a panel that stays in the first-level cache, one
 lane per row, and streams the rows of `a` past it. Sums stay in registers through the link and, for
 a product, through the multiplication by the coefficients, so no kernel value reaches memory.
+The steps that no formula changes are helpers, which Numba then translates only once.
 """
 
 import functools
@@ -14,6 +15,7 @@ from widemargin.kernels.compute.formulas import Constants, Link, Term
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
     ALIGNMENT,
+    Vector,
     item,
     lane_count,
     load,
@@ -65,46 +67,25 @@ def panel_loop(
         in `work`. It is all zeros on entry and on return.
         """
         a_values, a_indices, a_starts, a_own = a
-        b_values, b_indices, b_starts, b_own = b
         scale, offset, degree, tiny = constants
         zero = zeros(work, size)
         lanes = lane_count(zero)
         step = width if sparse else PANEL_FEATURES
-        own_terms, weights, spare, partial = lanes, 2 * lanes, 3 * lanes, 4 * lanes
+        own_terms, partial = lanes, 4 * lanes
         panel = partial + (len(a_rows) * lanes if width > step else 0)
         store(work, 0, zero)
 
         for first in range(0, len(b_rows), lanes):
-            count = min(lanes, len(b_rows) - first)
-            store(work, own_terms, zero)
-            store(work, weights, zero)
-            for lane in range(count):
-                work[own_terms + lane] = item(b_own, item(b_rows, first + lane))
-                if len(coef):
-                    work[weights + lane] = item(coef, first + lane)
-
+            rows = b_rows[first : first + lanes]
+            _start_panel(b, rows, first, coef, work, zero)
             for begin in range(0, width, step):
-                depth = min(step, width - begin)
+                depth = step if step < width - begin else width - begin
                 if sparse:
-                    used = panel
-                    for lane in range(count):
-                        row = item(b_rows, first + lane)
-                        for entry in range(item(b_starts, row), item(b_starts, row + 1)):
-                            feature = item(b_indices, entry)
-                            if item(slots, feature) == 0:
-                                slots[feature] = used
-                                store(work, used, zero)
-                                used += lanes
-                            work[item(slots, feature) + lane] = item(b_values, entry)
+                    _scatter(b, rows, work, panel, slots, zero)
                 else:
-                    if count < lanes:
-                        for feature in range(depth):
-                            store(work, panel + feature * lanes, zero + 1 if by_fours else zero)
-                    for lane in range(count):
-                        start = item(b_rows, first + lane) * width + begin
-                        for feature in range(depth):
-                            work[panel + feature * lanes + lane] = item(b_values, start + feature)
-
+                    _transpose(
+                        b, rows, width, begin, depth, work, panel, zero + 1 if by_fours else zero
+                    )
                 for i in range(len(a_rows)):
                     row = item(a_rows, i)
                     x = zero
@@ -137,27 +118,97 @@ def panel_loop(
                         own = load(work, own_terms, size) + item(a_own, row)
                         x = maximum(0, multiply_add(x, -2, own))
                     x = link(x, scale, offset, degree)
-                    if len(coef):
-                        sums[i] += total(x * load(work, weights, size))
-                    elif count == lanes:
-                        # The hardware does not foresee these short writes, a whole row apart.
-                        soon = (i + _ROWS_AHEAD) * len(b_rows) + first
-                        for line in range(size // ALIGNMENT + 1):
-                            prefetch(block, soon + line * (lanes * ALIGNMENT // size))
-                        store(block, i * len(b_rows) + first, x)
-                    else:
-                        store(work, spare, x)
-                        ragged = block[i * len(b_rows) + first :]
-                        for lane in range(count):
-                            ragged[lane] = item(work, spare + lane)
-
+                    _deliver(x, i, first, len(b_rows), work, len(coef) > 0, sums, block)
             if sparse:
-                for lane in range(count):
-                    row = item(b_rows, first + lane)
-                    for entry in range(item(b_starts, row), item(b_starts, row + 1)):
-                        slots[item(b_indices, entry)] = 0
+                _clear_slots(b, rows, slots)
 
     return loop
+
+
+@jit(inline=True)
+def _start_panel(
+    b: Arrays, rows: np.ndarray, first: int, coef: np.ndarray, work: np.ndarray, zero: Vector
+) -> None:
+    """Sets the lanes' own terms and coefficients."""
+    lanes = lane_count(zero)
+    store(work, lanes, zero)
+    store(work, 2 * lanes, zero)
+    for lane in range(len(rows)):
+        work[lanes + lane] = item(b[3], item(rows, lane))
+        if len(coef):
+            work[2 * lanes + lane] = item(coef, first + lane)
+
+
+@jit(inline=True)
+def _transpose(
+    b: Arrays,
+    rows: np.ndarray,
+    width: int,
+    begin: int,
+    depth: int,
+    work: np.ndarray,
+    panel: int,
+    blank: Vector,
+) -> None:
+    lanes = lane_count(blank)
+    for feature in range(depth if len(rows) < lanes else 0):
+        store(work, panel + feature * lanes, blank)
+    for lane in range(len(rows)):
+        start = item(rows, lane) * width + begin
+        for feature in range(depth):
+            work[panel + feature * lanes + lane] = item(b[0], start + feature)
+
+
+@jit(inline=True)
+def _scatter(
+    b: Arrays, rows: np.ndarray, work: np.ndarray, used: int, slots: np.ndarray, zero: Vector
+) -> None:
+    """Each feature that the rows have takes the next vector of the panel, from `used` on."""
+    values, indices, starts, _ = b
+    for lane in range(len(rows)):
+        for entry in range(item(starts, item(rows, lane)), item(starts, item(rows, lane) + 1)):
+            feature = item(indices, entry)
+            if item(slots, feature) == 0:
+                slots[feature] = used
+                store(work, used, zero)
+                used += lane_count(zero)
+            work[item(slots, feature) + lane] = item(values, entry)
+
+
+@jit(inline=True)
+def _clear_slots(b: Arrays, rows: np.ndarray, slots: np.ndarray) -> None:
+    _, indices, starts, _ = b
+    for row in rows:
+        for entry in range(item(starts, row), item(starts, row + 1)):
+            slots[item(indices, entry)] = 0
+
+
+@jit(inline=True)
+def _deliver(
+    x: Vector,
+    i: int,
+    first: int,
+    columns: int,
+    work: np.ndarray,
+    is_product: bool,
+    sums: np.ndarray,
+    block: np.ndarray,
+) -> None:
+    """The kernel values of row i, from column `first` on."""
+    lanes = lane_count(x)
+    if is_product:
+        sums[i] += total(x * load(work, 2 * lanes, x))
+    elif first + lanes <= columns:
+        # The hardware does not foresee these short writes, a whole row apart.
+        soon, per_line = (i + _ROWS_AHEAD) * columns + first, lane_count(zeros(block, ALIGNMENT))
+        for line in range(lanes // per_line + 1):
+            prefetch(block, soon + line * per_line)
+        store(block, i * columns + first, x)
+    else:
+        store(work, 3 * lanes, x)
+        ragged = block[i * columns + first :]
+        for lane in range(columns - first):
+            ragged[lane] = item(work, 3 * lanes + lane)
 
 
 @functools.cache

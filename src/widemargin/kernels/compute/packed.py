@@ -11,9 +11,9 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from llvmlite import binding
 
 from widemargin.kernels.compute.formulas import Constants, Link
+from widemargin.runtime.compiling.processors import target
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
     item,
@@ -33,10 +33,7 @@ _DEPTH = 256  # features in one pass, so that their part of a panel stays in the
 @functools.cache
 def vector_bytes() -> int:
     """Two registers, so that twelve sums are in flight."""
-    try:
-        return 128 if binding.get_host_cpu_features().get("avx512f") else 64
-    except RuntimeError:  # LLVM cannot tell on some systems
-        return 64
+    return 128 if target().has("avx512f") else 64
 
 
 @jit

@@ -11,7 +11,7 @@ import numpy as np
 from widemargin.kernels.compute import formulas, tiles
 from widemargin.kernels.compute.evaluator import Distances, Evaluator, Points
 from widemargin.kernels.compute.loops import LINK_BYTES
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item, lane_count, load, store, zeros
 
 
@@ -40,8 +40,7 @@ class Square(NamedTuple):
         return cls(values, count, whole.diagonal().copy(), np.ones(count, bool), source)
 
 
-@borrowing
-@jit
+@jit(internal=True)
 def row_start(square: Square, row: int) -> int:
     """Where the row is in `values`, once it is made."""
     start = row * square.stride

@@ -13,12 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.kernels.copies import find_copies
 from widemargin.models.gram import parameters as common
-from widemargin.models.landmarks import seed_of
 from widemargin.protocol import shared
 from widemargin.protocol.convergence import warn_if_stopped
 from widemargin.protocol.cross_fitting import FitsFolds, Folded
 from widemargin.protocol.estimator import Certified, declared
-from widemargin.protocol.inputs import check_features
+from widemargin.protocol.inputs import check_features, seed_of
 from widemargin.protocol.parameters import Bounds
 from widemargin.protocol.state import SavedState, cache, fitted, saved
 from widemargin.protocol.types import ArrayLike, Weights

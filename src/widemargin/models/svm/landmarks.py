@@ -16,13 +16,13 @@ from widemargin.kernels.compute.layout import to_dense
 from widemargin.kernels.copies import find_copies
 from widemargin.kernels.external import take_rows
 from widemargin.models.calibration import Calibration
-from widemargin.models.landmarks import Landmarks, seed_of
+from widemargin.models.landmarks import Landmarks
 from widemargin.models.linear.base import NEVER
 from widemargin.models.linear.probabilities import calibrate
 from widemargin.models.rows import InMemory, Rows
 from widemargin.models.svm.fits import Fit
 from widemargin.models.voting import class_pairs
-from widemargin.protocol.inputs import Labels
+from widemargin.protocol.inputs import Labels, seed_of
 from widemargin.protocol.kernel_estimator import KernelEstimator
 from widemargin.protocol.types import Samples
 from widemargin.runtime.errors import InputError

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from widemargin.kernels.compute.square import Square, row_start
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
     Vector,
     aligned_empty,
@@ -80,6 +80,18 @@ def optimise(
     Two groups take their steps in turn.
     """
     work = workspace(len(point[0]), block.dtype)
+    return _take_plain_steps(block, point, second_group, tolerance, max_steps, work)
+
+
+@jit
+def _take_plain_steps(
+    block: np.ndarray,
+    point: Point,
+    second_group: np.ndarray,
+    tolerance: float,
+    max_steps: int,
+    work: np.ndarray,
+) -> int:
     return take_steps(block, point, second_group, tolerance, max_steps, work, None, None)
 
 
@@ -88,7 +100,6 @@ def workspace(variables: int, dtype: DTypeLike) -> np.ndarray:
     return aligned_empty(6 * (variables + OVERHANG), dtype)
 
 
-@borrowing
 @jit(inline=True)
 def _row_start(block: np.ndarray, size: int, variable: int, lazy: LazyRows | None) -> int:
     if lazy is None:
@@ -106,7 +117,6 @@ def _row_start(block: np.ndarray, size: int, variable: int, lazy: LazyRows | Non
     return item(lazy.starts, variable)
 
 
-@borrowing
 @jit(inline=True)
 def _own_value(block: np.ndarray, size: int, variable: int, lazy: LazyRows | None) -> float:
     if lazy is None:
@@ -114,8 +124,7 @@ def _own_value(block: np.ndarray, size: int, variable: int, lazy: LazyRows | Non
     return item(lazy.square.diagonal, item(lazy.members, variable))
 
 
-@borrowing
-@jit
+@jit(internal=True)
 def take_steps(
     block: np.ndarray,
     point: Point,
@@ -189,7 +198,6 @@ def take_steps(
     return steps
 
 
-@borrowing
 @jit(inline=True)
 def _update(
     block: np.ndarray, row_i: int, row_j: int, step: float, work: np.ndarray, padded: int, rise: int
@@ -206,7 +214,6 @@ def _update(
     return int(smallest(if_less(lowest, best, padded, best_place))), lowest
 
 
-@borrowing
 @jit(inline=True)
 def _update_for_both(
     block: np.ndarray, row_i: int, row_j: int, step: float, work: np.ndarray, padded: int, rise: int
@@ -229,7 +236,6 @@ def _update_for_both(
     return i, lowest, int(smallest(if_less(high, highest, padded, high_place))), highest - lowest
 
 
-@borrowing
 @jit(inline=True)
 def _moved_gradient(
     block: np.ndarray, row_i: int, row_j: int, step: float, work: np.ndarray, k: int
@@ -240,7 +246,6 @@ def _moved_gradient(
     return g
 
 
-@borrowing
 @jit(inline=True)
 def _best_partner(
     block: np.ndarray, row_i: int, i: int, lowest: float, work: np.ndarray, padded: int, fall: int

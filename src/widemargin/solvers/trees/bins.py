@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.runtime.types import Arrays, Matrix, Sparse, issparse
@@ -172,7 +172,6 @@ def _bin_block(
     return block._replace(low=block.low[:used], high=block.high[:used])
 
 
-@borrowing
 @jit(inline=True)
 def _count_distinct(
     ordered: np.ndarray, start: int, end: int, zeros: int, distinct: np.ndarray, counts: np.ndarray
@@ -193,7 +192,6 @@ def _count_distinct(
         found += 1
 
 
-@borrowing
 @jit(inline=True)
 def _look_up(
     values: np.ndarray, start: int, end: int, tops: np.ndarray, bins: int, codes: np.ndarray
@@ -213,7 +211,6 @@ def _look_up(
             codes[np.uint64(at)] = code + (is_above << step)
 
 
-@borrowing
 @jit
 def _encode(
     values: np.ndarray,

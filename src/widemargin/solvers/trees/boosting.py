@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.trees.ensemble import Trees
@@ -167,7 +167,6 @@ def boost(
     return in_time or waited == schedule.patience
 
 
-@borrowing
 @jit
 def _subsample(
     listed: np.ndarray, count: int, size: int, random: np.ndarray, rows: np.ndarray

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item, load, store, zeros
 from widemargin.runtime.threads import spans
 from widemargin.solvers.trees.bins import CATEGORY, Columns
@@ -27,7 +27,6 @@ from widemargin.solvers.trees.growth import (
     may_split,
     tying,
 )
-from widemargin.solvers.trees.splicing import spliced
 
 _CACHED_BYTES = 1 << 18
 _SMALL_CELLS = 1 << 19  # so few codes stay in the cache in any order
@@ -85,7 +84,6 @@ def workspace(
     return sample, Sweep(by_row, codes, histogram, touched, packed, *spare)
 
 
-@borrowing
 @jit(inline=True)
 def gather(
     growth: Growth, span: np.record, rules: Rules, sample: Sample
@@ -146,7 +144,6 @@ def gather(
     return stride, squares / (all_weight + rules.l2), perfect
 
 
-@borrowing
 @jit(inline=True)
 def _read(
     columns: Columns, column: int, rows: np.ndarray, span: np.record, sample: Sample, sweep: Sweep
@@ -172,7 +169,6 @@ def _read(
         codes[np.uint64(place)] = item(source, base + step * item(rows, start + place))
 
 
-@borrowing
 @jit(inline=True)
 def pack(
     size: int,
@@ -230,7 +226,6 @@ def pack(
     return held
 
 
-@borrowing
 @jit(inline=True)
 def _best_of(
     histogram: Histogram,
@@ -262,7 +257,7 @@ def _best_of(
     return score
 
 
-@spliced
+@jit(inline=True)
 def search_node(
     growth: Growth, span: np.record, columns: Columns, rules: Rules, sample: Sample, sweep: Sweep
 ) -> tuple[int, float, int]:
@@ -311,7 +306,6 @@ def search_node(
     return stride, unsplit, tried * (best < perfect)
 
 
-@borrowing
 @jit(inline=True)
 def hand_down(span: np.record, inherited: int, is_last: bool, rules: Rules) -> None:
     """A node's constant columns stay at the front of `order` only if it is the next to be split."""
@@ -319,7 +313,7 @@ def hand_down(span: np.record, inherited: int, is_last: bool, rules: Rules) -> N
         span.inherited = inherited
 
 
-@spliced
+@jit(inline=True)
 def search_columns(
     growth: Growth, columns: Columns, rules: Rules, space: tuple[Sample, Sweep]
 ) -> int:

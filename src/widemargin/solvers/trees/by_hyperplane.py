@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.memory import require_memory
 from widemargin.runtime.simd import item
 from widemargin.runtime.types import Matrix, issparse
@@ -31,7 +31,6 @@ from widemargin.solvers.trees.growth import (
     may_split,
     partition,
 )
-from widemargin.solvers.trees.splicing import spliced
 
 _ITERATIONS = 20
 _FEWEST_ROWS = 6
@@ -102,7 +101,6 @@ def make_planes(values: np.ndarray, max_features: int, n_classes: int) -> Planes
     )
 
 
-@borrowing
 @jit(inline=True, fastmath=_SUMS)
 def _dot(a: np.ndarray, start: int, b: np.ndarray, width: int) -> float:
     result = np.float32(0)
@@ -111,7 +109,6 @@ def _dot(a: np.ndarray, start: int, b: np.ndarray, width: int) -> float:
     return result  # type: ignore[return-value]
 
 
-@borrowing
 @jit(inline=True, fastmath=_SUMS)
 def _add(
     into: np.ndarray, keep: float, factor: float, a: np.ndarray, start: int, width: int
@@ -122,7 +119,6 @@ def _add(
         into[np.uint64(j)] = old + np.float32(factor) * item(a, start + j)
 
 
-@borrowing
 @jit(inline=True)
 def _centre_rows(
     rows: np.ndarray, drawn: np.ndarray, stride: int, sample: Sample, planes: Planes
@@ -148,7 +144,6 @@ def _centre_rows(
     return variance
 
 
-@borrowing
 @jit(inline=True)
 def _group_classes(stride: int, width: int, whole: np.ndarray, planes: Planes) -> None:
     """Give each class a sign, and leave the difference of the groups' centres in `by_column[1]`."""
@@ -174,7 +169,6 @@ def _group_classes(stride: int, width: int, whole: np.ndarray, planes: Planes) -
         level = _dot(middle, 0, axis, width)
 
 
-@borrowing
 @jit(inline=True)
 def _fit_svm(size: int, width: int, penalty: float, sample: Sample, planes: Planes) -> None:
     """Leave the coefficients in `by_column[0]`, and the rows' scores in `by_row[0]`."""
@@ -222,7 +216,7 @@ def _fit_svm(size: int, width: int, penalty: float, sample: Sample, planes: Plan
             scores[i] += step * slopes[i]
 
 
-@spliced
+@jit(inline=True)
 def _try_hyperplane(
     growth: Growth,
     node: int,
@@ -269,7 +263,7 @@ def _try_hyperplane(
     )
 
 
-@spliced
+@jit(inline=True)
 def search_hyperplanes(
     growth: Growth, columns: Columns, rules: Rules, space: tuple[Sample, Sweep, Planes]
 ) -> int:

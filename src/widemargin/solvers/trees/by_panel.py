@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import aligned_empty, item, load, multiply_add, prefetch, store, zeros
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.trees.bins import CATEGORY, Columns, offsets
@@ -28,7 +28,6 @@ from widemargin.solvers.trees.growth import (
     first_bar,
     may_split,
 )
-from widemargin.solvers.trees.splicing import spliced
 
 WANTS_THREADS = -1
 _PANEL_SLOTS = 2048
@@ -111,7 +110,6 @@ def make_pool(columns: Columns, panels: Panels, max_leaves: int) -> Pool:
     )
 
 
-@borrowing
 @jit(inline=True)
 def _sum_rows(
     growth: Growth,
@@ -137,7 +135,6 @@ def _sum_rows(
     return whole
 
 
-@borrowing
 @jit
 def survey(
     growth: Growth, columns: Columns, rules: Rules, panels: Panels, pool: Pool, panel: int
@@ -200,7 +197,6 @@ def survey(
                     place_cut(pool.groups[panel], cut, kind, pool.codes, found)
 
 
-@borrowing
 @jit(inline=True)
 def _prepare(growth: Growth, rules: Rules, pool: Pool) -> int:
     """Give the fresh nodes their histograms and columns. Says how many rows will be summed."""
@@ -225,7 +221,7 @@ def _prepare(growth: Growth, rules: Rules, pool: Pool) -> int:
     return size
 
 
-@spliced
+@jit(inline=True)
 def search_panels(
     growth: Growth, columns: Columns, rules: Rules, space: tuple[Panels, Pool]
 ) -> int:

@@ -18,7 +18,7 @@ import math
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item, load, multiply_add, store, total, zeros
 from widemargin.solvers.trees.bins import CATEGORY
 from widemargin.solvers.trees.growth import TIE, Rules
@@ -26,7 +26,6 @@ from widemargin.solvers.trees.growth import TIE, Rules
 HEAD = 4
 
 
-@borrowing
 @jit(inline=True)
 def bounded(moment: float, weight: float, span: np.record) -> tuple[float, float]:
     """The best value within the node's bounds, and its score."""
@@ -34,7 +33,6 @@ def bounded(moment: float, weight: float, span: np.record) -> tuple[float, float
     return value, value * (2 * moment - value * weight)
 
 
-@borrowing
 @jit(inline=True)
 def best_cut(
     bins: np.ndarray,
@@ -84,7 +82,6 @@ def best_cut(
     return best, cut, missing_left, pivot
 
 
-@borrowing
 @jit(inline=True)
 def entropy_score(sums: np.ndarray, stride: int, weight: float) -> float:
     """Weight times (a constant less the entropy). The constant keeps every score positive."""
@@ -95,7 +92,6 @@ def entropy_score(sums: np.ndarray, stride: int, weight: float) -> float:
     return score
 
 
-@borrowing
 @jit(inline=True)
 def best_wide_cut(
     bins: np.ndarray,

@@ -14,7 +14,7 @@ A bin ends wherever the running sum of the shares passes a whole number.
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 
 # Among evenly scattered values, about one gap in a million is 5 times as wide as the next 8.
@@ -22,15 +22,13 @@ _BREAK, _BESIDE = 5.0, 8
 _TINY, _HUGE = 1e-300, 1e100
 
 
-@borrowing
 @jit(inline=True)
 def _span(distinct: np.ndarray, first: int, last: int) -> float:
     """A quarter of the distance between two values, which neither overflows nor vanishes."""
     return max(item(distinct, last) / 4 - item(distinct, first) / 4, _TINY)
 
 
-@borrowing
-@jit(fastmath=("reassoc",))
+@jit(fastmath=("reassoc",), internal=True)
 def _hand_out(shares: np.ndarray, sizes: np.ndarray, gaps: int, total: float) -> None:
     """Raise `shares` to one multiple of `sizes`, each up to 1, until they nearly sum to `total`.
 
@@ -49,7 +47,6 @@ def _hand_out(shares: np.ndarray, sizes: np.ndarray, gaps: int, total: float) ->
         multiple += (total - spent) / slope
 
 
-@borrowing
 @jit(inline=True)
 def _shrink_towards_ends(
     shares: np.ndarray, counts: np.ndarray, gaps: int, edges: int, common: float
@@ -67,8 +64,7 @@ def _shrink_towards_ends(
             shares[gap] = max(shares[gap], min(edges / 64 * rows / beyond, 1.0))
 
 
-@borrowing
-@jit
+@jit(internal=True)
 def share_edges(
     distinct: np.ndarray,
     counts: np.ndarray,

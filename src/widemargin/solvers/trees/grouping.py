@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item, load, store
 from widemargin.solvers.trees.bins import CATEGORY
 from widemargin.solvers.trees.cuts import HEAD
@@ -33,7 +33,6 @@ class Histogram(NamedTuple):
     whole: np.ndarray
 
 
-@borrowing
 @jit(inline=True)
 def _sort_levels(histogram: Histogram, smoothing: float, groups: np.record) -> None:
     bins, first, _, stride, whole = histogram
@@ -58,7 +57,6 @@ def _sort_levels(histogram: Histogram, smoothing: float, groups: np.record) -> N
         keys[place], members[place] = key, code
 
 
-@borrowing
 @jit(inline=True)
 def regroup(
     histogram: Histogram, kind: int, rules: Rules, chance: float, groups: np.record, out: np.ndarray
@@ -86,7 +84,6 @@ def regroup(
     return cuts + 2
 
 
-@borrowing
 @jit(inline=True)
 def place_cut(groups: np.record, cut: int, kind: int, codes: np.ndarray, span: np.record) -> None:
     """Say in `span` which codes a cut between groups parts. `codes` has that of each bin."""

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.simd import item
 from widemargin.runtime.threads import checkpoint, parallel_map
@@ -33,7 +33,6 @@ from widemargin.solvers.trees.growth import (
     Rules,
     partition,
 )
-from widemargin.solvers.trees.splicing import spliced
 
 _DONE, _PAUSED, _WANTS_THREADS = range(3)
 _SLICE_WORK = 1 << 25
@@ -272,14 +271,12 @@ def _add_planes(
     return np.insert(indices, places, columns[filled]), np.insert(amounts, places, coefs[filled])
 
 
-@borrowing
 @jit(inline=True)
 def _between(low: float, high: float) -> float:
     middle = low / 2 + high / 2
     return middle if low <= middle < high else low
 
 
-@borrowing
 @jit(inline=True)
 def _place_threshold(columns: Columns, span: np.record) -> tuple[float, int]:
     """Midway across the node's gap but inside no bin, and the last code that is below it."""
@@ -295,7 +292,7 @@ def _place_threshold(columns: Columns, span: np.record) -> tuple[float, int]:
     return threshold, slot - base
 
 
-@spliced
+@jit(inline=True)
 def _split(growth: Growth, columns: Columns, span: np.record, node: np.record) -> None:
     """Part the node's rows, and add its two children."""
     counters, rows, column = growth.counters[0], growth.rows, span.column
@@ -344,7 +341,6 @@ def _split(growth: Growth, columns: Columns, span: np.record, node: np.record) -
 
 @functools.cache
 def _loop_with(search: Callable[..., int]) -> Callable[..., int]:
-    @borrowing
     @jit
     def advance(
         growth: Growth,
@@ -382,7 +378,6 @@ def _loop_with(search: Callable[..., int]) -> Callable[..., int]:
     return advance
 
 
-@borrowing
 @jit
 def _fill_leaves(
     growth: Growth,

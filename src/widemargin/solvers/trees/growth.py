@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 
 UNLIMITED = 1 << 31
@@ -78,7 +78,6 @@ class Growth(NamedTuple):
     order: np.ndarray  # of the columns, as they have been drawn
 
 
-@borrowing
 @jit(inline=True)
 def draw(counters: np.record, bound: int) -> int:
     """A whole number below `bound`, from the high bits of a linear congruential generator."""
@@ -87,7 +86,6 @@ def draw(counters: np.record, bound: int) -> int:
     return np.int64(state >> np.uint64(33)) * bound >> 31  # type: ignore[return-value]
 
 
-@borrowing
 @jit(inline=True)
 def chance_of(counters: np.record, span: np.record, column: int) -> float:
     """From 0 up to 1, by a hash that changes no state, so that threads may ask in any order."""
@@ -97,21 +95,18 @@ def chance_of(counters: np.record, span: np.record, column: int) -> float:
     return np.int64(bits >> np.uint64(32)) / 2.0**32
 
 
-@borrowing
 @jit(inline=True)
 def may_split(span: np.record, rules: Rules) -> bool:
     size = span.end - span.start
     return (span.depth < rules.max_depth) & (size >= rules.min_split) & (size >= 2 * rules.min_leaf)
 
 
-@borrowing
 @jit(inline=True)
 def tying(score: float) -> float:
     """A bar that a score equal to this one clears, even if it is 0."""
     return score * (1 - TIE) - 1e-200
 
 
-@borrowing
 @jit(inline=True)
 def first_bar(unsplit: float, rules: Rules) -> float:
     """The score that a split must exceed, in a node that scores `unsplit` as it is."""
@@ -120,7 +115,6 @@ def first_bar(unsplit: float, rules: Rules) -> float:
     return tying(unsplit + rules.min_gain)  # no gain now may lead to some later, as in XOR
 
 
-@borrowing
 @jit(inline=True)
 def partition(
     rows: np.ndarray,

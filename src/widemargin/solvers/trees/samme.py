@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item
 
 _LEAST_SHARE = 1e-30  # of the weight: no row is ever quite forgotten
@@ -38,7 +38,6 @@ def judge(
     return Round(error, votes, new)
 
 
-@borrowing
 @jit(fastmath=("reassoc",))
 def _sum_where(weights: np.ndarray, flags: np.ndarray) -> float:
     total = 0.0
@@ -47,7 +46,6 @@ def _sum_where(weights: np.ndarray, flags: np.ndarray) -> float:
     return total
 
 
-@borrowing
 @jit
 def _scale(
     weights: np.ndarray, flags: np.ndarray, factors: np.ndarray, least: float, new: np.ndarray

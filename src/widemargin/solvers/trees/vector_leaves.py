@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 from scipy.special import softmax
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import Monitor
 from widemargin.solvers.trees.boosting import Booster, Sample
 from widemargin.solvers.trees.ensemble import Trees
@@ -60,7 +60,6 @@ class VectorBooster(Booster):
         return [tree], -np.log(own)
 
 
-@borrowing
 @jit
 def _sum_slopes(
     shares: np.ndarray,
@@ -79,7 +78,6 @@ def _sum_slopes(
         pull[y[row]] += weight
 
 
-@borrowing
 @jit(fastmath=("reassoc",))
 def _move(
     shares: np.ndarray,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import item, prefetch
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.runtime.types import Matrix, issparse
@@ -161,7 +161,6 @@ def _walk_all(
         parallel_map(walk_part, spans(n_rows, size), threads)
 
 
-@borrowing
 @jit
 def _walk(
     layout: _Map,
@@ -190,7 +189,6 @@ def _walk(
                 count = _settle(layout, tree, block, count, scores, leaves)
 
 
-@borrowing
 @jit(inline=True)
 def _descend(
     layout: _Map, root: int, X: np.ndarray, block: _Block, count: int, is_mixed: bool
@@ -201,7 +199,6 @@ def _descend(
         block.nodes[at] = _next_node(layout, root, block.nodes[at], X, base, is_mixed)
 
 
-@borrowing
 @jit(inline=True)
 def _next_node(
     layout: _Map, root: int, node: int, X: np.ndarray, base: int | np.integer, is_mixed: bool
@@ -225,7 +222,6 @@ def _next_node(
     return max(np.int64(node), step.left + right)  # type: ignore[return-value]
 
 
-@borrowing
 @jit(inline=True)
 def _walk_row(
     layout: _Map, X: np.ndarray, first: int, last: int, scores: np.ndarray, nodes: np.ndarray
@@ -247,7 +243,6 @@ def _walk_row(
             _add_leaf(layout, item(layout.roots, start + at) + nodes[at], scores, np.uint32(0))
 
 
-@borrowing
 @jit(inline=True)
 def _settle(
     layout: _Map, tree: int, block: _Block, count: int, scores: np.ndarray, leaves: np.ndarray
@@ -274,7 +269,6 @@ def _settle(
     return kept
 
 
-@borrowing
 @jit(inline=True)
 def _add_leaf(layout: _Map, leaf: int, scores: np.ndarray, row: int | np.integer) -> None:
     step, own = layout.steps[np.uint64(leaf)], np.uint64(row)

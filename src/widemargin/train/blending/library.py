@@ -25,6 +25,7 @@ from widemargin.runtime.threads import checkpoint, parallel_map
 from widemargin.runtime.types import Matrix
 from widemargin.search.cross_fit import fit_folds, fit_whole, probabilities_over
 from widemargin.solvers.blending import greedy_weights
+from widemargin.train import compiling
 from widemargin.train.blending.selection import Criterion
 from widemargin.train.examples import Examples
 from widemargin.train.families import CLASSIFY, FAMILIES
@@ -100,6 +101,7 @@ class Library:
         for group in [settings] if is_spread else [[each] for each in settings]:
             for each in group:
                 self.features(each.candidate)
+                compiling.before_fitting(each.candidate.family, self.n_classes)
             with muted():  # the last fits give any that matter
                 self.members += filter(None, parallel_map(self._cross_fit, group, len(group)))
             if self.members:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from widemargin.runtime.muting import muted
 from widemargin.runtime.progress import Monitor, clock, monitored
+from widemargin.train import compiling
 from widemargin.train.assessment import Assessment, assess_fitted, may_be_luck
 from widemargin.train.blending import outcome
 from widemargin.train.blending.library import Library
@@ -42,6 +43,7 @@ def choose_blend(
         library = _library(examples, models, objective)
         if library is None or len(library.split.folds) < 2:
             return Choice(candidates[0], None, None)
+        compiling.start([each.family for each in candidates[1:]], library.n_classes, resources)
         try:
             explore(library, candidates)
             if not library.members:

@@ -16,7 +16,7 @@ import math
 import numpy as np
 
 from widemargin.runtime import simd
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 
 _LANES = 8
 _VECTOR = 4 * _LANES  # bytes
@@ -60,7 +60,6 @@ class Gradients:
         return (sums[:, :count, :, :width] * self._scales).transpose(0, 2, 1, 3)
 
 
-@borrowing
 @jit
 def _add(
     powers: np.ndarray,
@@ -102,7 +101,6 @@ def _add(
                 _accumulate(sums, start + width + j, residual * residual - 1, posterior)
 
 
-@borrowing
 @jit(inline=True)
 def _accumulate(sums: np.ndarray, at: int, vector: np.ndarray, weight: float) -> None:
     simd.store(sums, at, simd.multiply_add(vector, weight, simd.load(sums, at, _VECTOR)))

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from widemargin.runtime import simd
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.vision.descriptors.angles import half_turns
 
 LANES = 8
@@ -103,7 +103,6 @@ def _shares(side: Any, share: Any) -> Any:
     return simd.multiply_add(side * 2 - 1, share, 1 - side)
 
 
-@borrowing
 @jit
 def _vote(
     pixels: np.ndarray,
@@ -227,7 +226,6 @@ def _squared_length(
     return simd.total(squares) + _FLOOR
 
 
-@borrowing
 @jit
 def _normalise(cells: np.ndarray, sizes: tuple[int, ...], clip: float, blocks: np.ndarray) -> None:
     """A block is `height` runs of `run` values. A store past a run is overwritten by the next."""

@@ -14,7 +14,7 @@ from PIL import Image
 from widemargin.readers.images.decoding import MAX_PIXELS, ImageSource, Size, read_image
 from widemargin.runtime import simd
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.vision.descriptors.hog_loops import (
     BYTES,
     LANES,
@@ -145,7 +145,6 @@ def _whole_vectors(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-@borrowing
 @jit
 def _correlate(
     blocks: np.ndarray,

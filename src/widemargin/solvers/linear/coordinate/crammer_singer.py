@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime import simd
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.types import Arrays
 from widemargin.solvers.linear.coordinate.bounds import Bounds, solve_outputs
 from widemargin.solvers.linear.coordinate.dual_descent import (
@@ -78,7 +78,10 @@ class _ClassDescent(Descent):
     def sweep(self, schedule: Schedule, limits: Budget) -> Budget:
         lines, state = self.bounds.design.lines, (self.duals.T, self.table, self.intercepts)
         costs = self.bounds.costs[0]
-        return _sweep_classes(lines, costs, self.coupling, self.active, schedule, limits, state)
+        size = len(state[2])
+        work = *np.zeros((3, size)), np.zeros(size + _CACHE_LINE, state[1].dtype)
+        given = lines, costs, self.coupling, self.active, schedule, limits
+        return _sweep_classes(*given, state, work)
 
 
 def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -90,7 +93,6 @@ def _by_feature(weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return table
 
 
-@borrowing
 @jit(inline=True, fastmath=SUMS)
 def _score(
     lines: Lines,
@@ -117,7 +119,6 @@ def _score(
         simd.store(out, first, total)
 
 
-@borrowing
 @jit(inline=True, fastmath=SUMS)
 def _move(
     lines: Lines,
@@ -156,12 +157,12 @@ def _sweep_classes(
     schedule: Schedule,
     limits: Budget,
     state: Arrays,
+    work: Arrays,
 ) -> Budget:
     """`duals` is (n, K). An unused class is dropped from a row once it is `reach` behind."""
     duals, table, intercepts = state
     made, spent, value, size = 0, 0, 0.0, len(intercepts)
-    point, raised, totals = np.empty(size), np.empty(size), np.zeros(size)
-    by_class = np.zeros(size + _CACHE_LINE, table.dtype)
+    point, raised, totals, by_class = work  # all zeros
     for row in range(len(costs)):
         for k in range(size):
             totals[k] += duals[row, k]

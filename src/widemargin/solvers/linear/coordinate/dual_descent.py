@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.types import Arrays
 from widemargin.solvers.linear.coordinate import proximal_newton
 from widemargin.solvers.linear.coordinate.bounds import Bounds
@@ -74,7 +74,6 @@ class Budget(NamedTuple):
     gap: float
 
 
-@borrowing
 @jit(inline=True)
 def next_row(schedule: Schedule, lines: Lines) -> int:
     schedule.counts[1] -= 1
@@ -83,8 +82,7 @@ def next_row(schedule: Schedule, lines: Lines) -> int:
     return schedule.due[schedule.counts[1]]
 
 
-@borrowing
-@jit
+@jit(internal=True)
 def plan_sweep(schedule: Schedule, linear_terms: float) -> float:
     """Returns the estimated relative gap: the optimum is at least half of `linear_terms`."""
     kept, visits, violators, squares, slack = 0, 0, 0, 0.0, 0.0
@@ -192,14 +190,15 @@ class BoxDescent(Descent):
             self.intercepts[0] = bounds.design.ones * mean
 
     def unsettled(self, scores: np.ndarray) -> np.ndarray:
-        return _may_move(self.box, scores[0], self.duals[0], self.reach[0])
+        moving = np.empty(scores.shape[1], np.bool_)
+        _mark_moving(self.box, scores[0], self.duals[0], self.reach[0], moving)
+        return moving
 
     def sweep(self, schedule: Schedule, limits: Budget) -> Budget:
         lines, state = self.bounds.design.lines, (self.duals[0], self.weights[0], self.intercepts)
         return _sweep_rows(lines, self.box, self.coupling, schedule, limits, state)
 
 
-@borrowing
 @jit(inline=True)
 def _is_settled(box: Box, row: int, score: float, dual: float, reach: float) -> bool:
     """Whether a row would stay put even were its score off by `reach` either way."""
@@ -209,14 +208,13 @@ def _is_settled(box: Box, row: int, score: float, dual: float, reach: float) -> 
 
 
 @jit
-def _may_move(box: Box, scores: np.ndarray, duals: np.ndarray, reach: float) -> np.ndarray:
-    moving = np.empty(len(scores), np.bool_)
+def _mark_moving(
+    box: Box, scores: np.ndarray, duals: np.ndarray, reach: float, moving: np.ndarray
+) -> None:
     for row in range(len(scores)):
         moving[row] = not _is_settled(box, row, scores[row], duals[row], reach)
-    return moving
 
 
-@borrowing
 @jit(fastmath=SUMS)
 def _sweep_rows(
     lines: Lines, box: Box, coupling: Coupling, schedule: Schedule, limits: Budget, state: Arrays

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.solvers.linear import losses
 from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.losses import Loss
@@ -62,7 +62,6 @@ class Box(NamedTuple):
         return cls(targets.copy(), low, high, softness, 0.0)
 
 
-@borrowing
 @jit(inline=True)
 def best_in_box(box: Box, row: int, score: float, anchor: float, stiffness: float) -> float:
     """The envelope's maximiser for one row, where `stiffness` is 1 / sigma."""
@@ -73,7 +72,6 @@ def best_in_box(box: Box, row: int, score: float, anchor: float, stiffness: floa
     return min(max(pull / (box.softness[row] + stiffness), box.low[row]), box.high[row])
 
 
-@borrowing
 @jit(inline=True)
 def project(point: np.ndarray, count: int, own: int, cost: float) -> None:
     """Move `point[:count]` to the nearest one that sums to 0, with all <= 0 but `own` <= `cost`.
@@ -120,7 +118,8 @@ class Envelope:
             return -self.costs * losses.slopes(self.loss, self.targets.T, scores.T).T
         duals = np.empty(scores.shape)
         if self.loss is Loss.CRAMMER_SINGER:
-            _simplex_duals(self.labels, self.costs[0], scores, self.anchor, self.sharpness, duals)
+            given = self.labels, self.costs[0], scores, self.anchor, self.sharpness
+            _simplex_duals(*given, np.empty(len(duals)), duals)
         else:
             width = 1 / self.sharpness if self.kinked else 0.0
             _box_duals(self.box, scores[0], self.anchor[0], width, self.scale[0], duals[0])
@@ -153,7 +152,6 @@ class Envelope:
         return float(np.vdot(np.abs(duals) + np.abs(self.anchor), moved))
 
 
-@borrowing
 @jit
 def _box_duals(
     box: Box,
@@ -175,9 +173,9 @@ def _simplex_duals(
     scores: np.ndarray,
     anchor: np.ndarray,
     sharpness: float,
+    point: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    point = np.empty(len(out))
     for row, own in enumerate(labels):
         for k in range(len(point)):
             excess = scores[k, row] - scores[own, row] + (k != own)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map, spans
 from widemargin.runtime.types import issparse
 from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, add, dot, position
@@ -198,7 +198,6 @@ def _offsets(problem: LinearProblem) -> np.ndarray:
     return offsets
 
 
-@borrowing
 @jit(fastmath=SUMS)
 def _dot_lines(
     lines: Lines, first: int, last: int, vectors: np.ndarray, squared: bool, out: np.ndarray
@@ -215,7 +214,6 @@ def _dot_lines(
             out[k, line] = total
 
 
-@borrowing
 @jit(fastmath=SUMS)
 def _add_lines(
     lines: Lines, first: int, last: int, factors: np.ndarray, squared: bool, out: np.ndarray

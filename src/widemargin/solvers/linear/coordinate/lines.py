@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin.runtime import simd
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 
 SUMS = ("reassoc", "contract")
 _ONE, _TWO, _THREE, _FOUR = np.arange(1, 5, dtype=np.uint64)
@@ -33,7 +33,6 @@ class Lines(NamedTuple):
         return int(self.stops.sum() - self.starts.sum())
 
 
-@borrowing
 @jit(inline=True)
 def prefetch(values: np.ndarray, indices: np.ndarray | None, start: Entry, stop: Entry) -> None:
     """Start loading the head of a line. The processor cannot foresee a random order."""
@@ -57,13 +56,11 @@ def length(lines: Lines, line: int) -> Any:
     return np.int64(lines.stops[line] - lines.starts[line])
 
 
-@borrowing
 @jit(inline=True, fastmath=SUMS)
 def dot(lines: Lines, line: int, vector: np.ndarray) -> float:
     return _dot(lines.values, lines.indices, lines.starts[line], lines.stops[line], vector)
 
 
-@borrowing
 @jit(inline=True, fastmath=SUMS)
 def _dot(
     values: np.ndarray, indices: np.ndarray | None, start: Entry, stop: Entry, vector: np.ndarray
@@ -81,7 +78,6 @@ def _dot(
     return (first + second) + (third + fourth)
 
 
-@borrowing
 @jit(inline=True, fastmath=SUMS)
 def add(lines: Lines, line: int, factor: float, vector: np.ndarray) -> None:
     start = lines.starts[line]

@@ -25,7 +25,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint, parallel_map, spans
 from widemargin.runtime.types import Arrays, Matrix
@@ -208,7 +208,6 @@ def _shuffle(order: np.ndarray, seed: np.ndarray) -> None:
     shuffle(order, len(order), seed)
 
 
-@borrowing
 @jit(fastmath=SUMS)
 def _summed_loss(
     rows: _Samples, first: int, last: int, code: int, loss: int, model: np.ndarray
@@ -246,7 +245,6 @@ def _slope(loss: int, z: float, reach: float) -> float:
     return min(slope, 4.0) if loss == _HUBER else slope
 
 
-@borrowing
 @jit(fastmath=SUMS)
 def _steps(rows: _Samples, order: np.ndarray, code: int, rule: Rule, state: Arrays) -> None:
     """While this runs, w is `scale * v`, and the iterates add up to `sums + lag * v`."""
@@ -295,7 +293,6 @@ def _steps(rows: _Samples, order: np.ndarray, code: int, rule: Rule, state: Arra
     counters[_MASS], counters[_ACCRUED] = mass, accrued
 
 
-@borrowing
 @jit(inline=True)
 def _settle(v: np.ndarray, sums: np.ndarray, scale: float, lag: float) -> None:
     for j in range(len(v) - 1):
@@ -303,7 +300,6 @@ def _settle(v: np.ndarray, sums: np.ndarray, scale: float, lag: float) -> None:
         v[j] *= scale
 
 
-@borrowing
 @jit(inline=True)
 def _pay(
     lines: Lines,

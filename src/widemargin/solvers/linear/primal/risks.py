@@ -141,13 +141,14 @@ class SoftmaxRisk(Risk):
         super().__init__(problem, threads)
         self._labels = self.targets.argmax(axis=0)
         self._chances = np.zeros_like(self.duals)
+        self._work = np.zeros((len(self.duals), _BLOCK)), np.zeros((3, _BLOCK))
 
     def linearise(self, outputs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.full(len(outputs), self.linearise_one(0, scores)[0]), np.zeros(len(outputs))
 
     def linearise_one(self, k: int, scores: np.ndarray) -> tuple[float, float]:
         arrays = self._chances, self.duals, self.curvature
-        return _linearise_softmax(self._labels, self.costs[0], scores, arrays), 0.0
+        return _linearise_softmax(self._labels, self.costs[0], scores, arrays, self._work), 0.0
 
     def bend(self, outputs: Index, moves: np.ndarray) -> np.ndarray:
         bent = moves - np.einsum("kn,kn->n", self._chances, moves)
@@ -156,7 +157,8 @@ class SoftmaxRisk(Risk):
         return bent
 
     def probe(self, k: int, scores: np.ndarray, moves: np.ndarray) -> Probe:
-        return lambda step: _probe_softmax(self._labels, self.costs[0], scores, moves, step)
+        given, spare = (self._labels, self.costs[0], scores, moves), np.empty((3, _BLOCK))
+        return lambda step: _probe_softmax(*given, step, self._work, spare)
 
 
 @jit(inline=True)
@@ -252,16 +254,18 @@ def _probe_curve(curve: Curve) -> Callable[..., tuple[float, float, float]]:
     return loop
 
 
-@jit
+@jit(internal=True)
 def _softmax(
-    labels: np.ndarray, f: np.ndarray, first: int, moves: np.ndarray, step: float, block: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The chances of the rows from `first`, into the (K, _BLOCK) `block`.
+    labels: np.ndarray, f: np.ndarray, first: int, moves: np.ndarray, step: float, work: Arrays
+) -> int:
+    """The chances of the rows from `first`, into the (K, _BLOCK) `work[0]`. Returns their count.
 
-    Returns their losses and their chances of a wrong label.
+    `work[1]` gets their losses and their chances of a wrong label, and has a spare row.
     """
     count = min(_BLOCK, len(labels) - first)
-    top, others, losses = np.full(_BLOCK, -np.inf), np.zeros(_BLOCK), np.zeros(_BLOCK)
+    block, losses, others, top = work[0], work[1][0], work[1][1], work[1][2]
+    for i in range(_BLOCK):
+        top[i], others[i] = -np.inf, 0.0
     for k in range(len(f)):
         scores, changes = f[k, first:], moves[k, first:]
         for i in range(count):
@@ -284,46 +288,52 @@ def _softmax(
     for k in range(len(f)):
         for i in range(count):
             block[k, i] *= top[i]
-    return losses[:count], others[:count]
+    return count
 
 
 @jit
-def _linearise_softmax(labels: np.ndarray, costs: np.ndarray, f: np.ndarray, out: Arrays) -> float:
+def _linearise_softmax(
+    labels: np.ndarray, costs: np.ndarray, f: np.ndarray, out: Arrays, work: Arrays
+) -> float:
     chances, duals, curvature = out
-    risk = 0.0
-    block = np.zeros((len(f), _BLOCK))
+    block, losses, wrong, risk = work[0], work[1][0], work[1][1], 0.0
     for first in range(0, len(labels), _BLOCK):
-        losses, wrong = _softmax(labels, f, first, f, 0.0, block)
+        count = _softmax(labels, f, first, f, 0.0, work)
         for k in range(len(f)):
-            for i in range(len(losses)):
+            for i in range(count):
                 row, p = first + i, block[k, i]
                 own = k == labels[row]
                 chances[k, row] = p
                 duals[k, row] = costs[row] * (wrong[i] if own else -p)
                 curvature[k, row] = costs[row] * p * (wrong[i] if own else 1 - p)
-        for i in range(len(losses)):
+        for i in range(count):
             risk += costs[first + i] * losses[i]
     return risk
 
 
 @jit
 def _probe_softmax(
-    labels: np.ndarray, costs: np.ndarray, f: np.ndarray, moves: np.ndarray, step: float
+    labels: np.ndarray,
+    costs: np.ndarray,
+    f: np.ndarray,
+    moves: np.ndarray,
+    step: float,
+    work: Arrays,
+    spare: np.ndarray,
 ) -> tuple[float, float, float]:
     value = slope = bend = 0.0
-    block = np.zeros((len(f), _BLOCK))
-    own, mean, square = np.zeros(_BLOCK), np.zeros(_BLOCK), np.zeros(_BLOCK)
+    block, losses, own, mean, square = work[0], work[1][0], spare[0], spare[1], spare[2]
     for first in range(0, len(labels), _BLOCK):
-        losses = _softmax(labels, f, first, moves, step, block)[0]
-        for i in range(len(losses)):
+        count = _softmax(labels, f, first, moves, step, work)
+        for i in range(count):
             own[i], mean[i], square[i] = moves[labels[first + i], first + i], 0.0, 0.0
         for k in range(len(f)):
             changes = moves[k, first:]
-            for i in range(len(losses)):
+            for i in range(count):
                 move = changes[i] - own[i]
                 mean[i] += block[k, i] * move
                 square[i] += block[k, i] * move * move
-        for i in range(len(losses)):
+        for i in range(count):
             value += costs[first + i] * losses[i]
             slope += costs[first + i] * mean[i]
             bend += costs[first + i] * (square[i] - mean[i] * mean[i])

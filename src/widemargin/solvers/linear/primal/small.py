@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from widemargin.runtime.jit import borrowing, jit
+from widemargin.runtime.jit import jit
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.linear.losses import Loss
@@ -150,7 +150,6 @@ class Descent:
             _products(search, self._rows, search.shape[1], False, moves)
 
 
-@borrowing
 @jit(fastmath=SUMS)
 def _products(
     left: np.ndarray, right: np.ndarray, length: int, lower: bool | np.bool_, out: np.ndarray
@@ -173,7 +172,6 @@ def _products(
             out[i1, j], out[i1, j1], out[i1, j2], out[i1, j3] = bp, bq, br, bs
 
 
-@borrowing
 @jit
 def _gradient(
     columns: np.ndarray,
@@ -193,7 +191,6 @@ def _gradient(
     return value / 2, square
 
 
-@borrowing
 @jit
 def _along(
     penalty: np.ndarray, weights: np.ndarray, gradient: np.ndarray, direction: np.ndarray
@@ -208,7 +205,6 @@ def _along(
     return slope, bend, fall / 2
 
 
-@borrowing
 @jit
 def _add(total: np.ndarray, factor: float, term: np.ndarray) -> None:
     for k in range(len(total)):
@@ -216,7 +212,6 @@ def _add(total: np.ndarray, factor: float, term: np.ndarray) -> None:
             total[k, j] += factor * term[k, j]
 
 
-@borrowing
 @jit(fastmath=SUMS)
 def _factorise(
     rows: np.ndarray,
@@ -258,7 +253,6 @@ def _factorise(
     return True
 
 
-@borrowing
 @jit
 def _divide(factors: np.ndarray, rows: np.ndarray, sign: float, out: np.ndarray) -> None:
     """Each row times the inverse of its factorised matrix. Joint outputs then lose their mean."""

@@ -1,0 +1,1 @@
+"""What makes compiled loops start quickly: their cache, and the processes that fill it."""

@@ -1,0 +1,1 @@
+"""Small jobs that fill the cache of compiled code, and the process that runs them."""
