@@ -99,6 +99,7 @@ def _metric_kernel() -> None:
         for rows in (60, 400):  # in float64, and in float32
             model = wm.MetricKernelClassifier(**settings, max_rounds=1, alpha=0.1)
             model.fit(X[:rows], X[:rows, 0] > 0.5).predict(X)
+            model.predict(X[:1])
 
 
 def _small_svm() -> None:
@@ -139,13 +140,16 @@ def _other_models() -> None:
         models: list[Any] = [wm.SVR(), wm.NuSVC()]
         models += [wm.SVC(multi_class="crammer_singer"), wm.LinearSVR()]
         models += [wm.SVC(n_landmarks=20), wm.KernelRidge(kernel="rbf"), wm.Ridge()]
-        models += [wm.MLPClassifier(max_iter=2), wm.KernelNeighborsClassifier()]
+        models += [wm.MLPClassifier(max_iter=2), wm.MLPClassifier(max_iter=2, solver="sgd")]
+        models += [wm.KernelNeighborsClassifier()]
         models += [wm.RandomForestRegressor(2), wm.GradientBoostingRegressor(n_estimators=2)]
         if X is not sparse:
             models += [wm.BayesClassifier("histogram"), wm.BayesClassifier("mixture")]
             models += [wm.DecisionTreeClassifier(split="linear")]
         for model in models:
             model.fit(X, y).predict(X)
+    X = _uniform(1500, 100)
+    wm.GridSearchCV(wm.SVC(probability=True), {"C": [1, 2]}, cv=2).fit(X, np.arange(1500) // 500)
     X = _uniform(2000, 8)
     wm.SVC(kernel="intersection").fit(X, np.arange(2000) % 2).predict(X)
 

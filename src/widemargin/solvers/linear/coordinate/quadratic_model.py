@@ -175,7 +175,7 @@ class Stepper:
                     model.l1[face],
                 )
                 residual = gradient[face] + l1 * np.sign(values)
-                while drops > 0 and _drop_first_zero(factor, l1, residual, values):
+                while drops > 0 and _drop_first_zero(factor, l1, residual, values, -residual):
                     drops -= 1
                 weights[face] = values
             gradient = model.gradient + hessian @ (weights - model.weights)
@@ -267,13 +267,14 @@ def _descend_gram(
 
 @jit(fastmath=SUMS)
 def _drop_first_zero(
-    factor: np.ndarray, l1: np.ndarray, residual: np.ndarray, weights: np.ndarray
+    factor: np.ndarray, l1: np.ndarray, residual: np.ndarray, weights: np.ndarray, step: np.ndarray
 ) -> bool:
     """Take the Newton step until a weight reaches zero, and remove it from the upper `factor`.
 
     False if none did. A removed unknown keeps its place, as a row of the identity.
+    `step` comes as minus the residual, and is overwritten.
     """
-    size, step = len(weights), -residual
+    size = len(weights)
     for j in range(size):
         step[j] /= factor[j, j]
         for later in range(j + 1, size):
