@@ -77,12 +77,12 @@ def read_batches(
     if expected.takes_images:
         yield from _of_images([path, *more], reading)
         return
+    if expected.takes_pixels and (not expected.n_features or image_folders.is_image_source(path)):
+        raise InputError(
+            "This model labels each pixel of an image. Use it with: widemargin segment MODEL "
+            "IMAGES... -o DIR"
+        )
     if image_folders.is_image_source(path):
-        if expected.takes_pixels:
-            raise InputError(
-                "This model labels each pixel of an image. Use it with: widemargin segment MODEL "
-                "IMAGES... -o DIR"
-            )
         raise InputError(
             f"{image_folders.shown(path)} is a folder or an image, but the model was not trained "
             "on images. Give it a file like the one that it was trained on."

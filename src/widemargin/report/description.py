@@ -22,7 +22,7 @@ from widemargin.models.linear.base import LinearModel
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import ColumnScaler, FileInput
 from widemargin.preprocessing.target_scaler import TargetScaler
-from widemargin.protocol.abilities import Detects, Imported, classes_of, has_probabilities
+from widemargin.protocol.abilities import Detects, Imported, Segments, classes_of, has_probabilities
 from widemargin.search.blend import Blend
 from widemargin.train.families import FAMILIES
 from widemargin.train.plans.spaces import ignored_by_kernel
@@ -62,6 +62,7 @@ def describe(model: BaseEstimator) -> dict[str, Any]:
         "n_trees": getattr(last, "n_estimators_", vars(last).get("n_estimators")),
         **_weight_counts(last),
         "certificate": certificate and dataclasses.asdict(certificate),
+        **(_segmenter_facts(last) if isinstance(last, Segments) and not n_features else {}),
         **(_detector_facts(last) if isinstance(last, Detects) else {}),
     }
 
@@ -97,6 +98,10 @@ def _detector_facts(detector: BaseEstimator) -> dict[str, object]:
         "n_weights": detector.coef_.size,
         "n_nonzero_weights": np.count_nonzero(detector.coef_),
     }
+
+
+def _segmenter_facts(segmenter: BaseEstimator) -> dict[str, object]:
+    return {"task": "segment", "features": segmenter.features_, "scores": segmenter.scores_}
 
 
 def _image_features(steps: list[BaseEstimator]) -> str | None:

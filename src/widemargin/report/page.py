@@ -43,12 +43,16 @@ class Run:
 
 def render(run: Run, findings: Findings | None) -> str:
     """Without findings, the page has only the facts of the run."""
-    parts: dict[str, Any] = {"run": run, "found": findings, "row": "row", "version": __version__}
+    parts = {} if findings is None else {**_parts_of(findings), **reasons.parts_of(findings)}
+    return fill("page.html", run, found=findings, **parts)
+
+
+def fill(template: str, run: Run, **own: Any) -> str:
+    """`template` is page.html, or extends it."""
+    parts: dict[str, Any] = {"run": run, "found": None, "row": "row", "version": __version__}
     parts["name"] = PurePath(run.data_name).name or run.data_name
     parts["search"] = run.tuning and search.account_of(run.tuning)
-    if findings is not None:
-        parts |= {**_parts_of(findings), **reasons.parts_of(findings)}
-    return _environment().get_template("page.html").render(parts)
+    return _environment().get_template(template).render(parts | own)
 
 
 def _parts_of(found: Findings) -> Mapping[str, Any]:

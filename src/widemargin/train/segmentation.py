@@ -15,13 +15,13 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.muting import muted
 from widemargin.train.examples import Examples
 from widemargin.vision.segmentation.color_counts import ColorCounts, color_columns, is_color_value
-from widemargin.vision.segmentation.segmenter import PixelClassifier
+from widemargin.vision.segmentation.pixel_classifier import PixelClassifier
 
 _FOLDS = 5  # one of which is held out
 _SET_BY_FLAGS = {"costs", "max_time", "n_jobs", "random_state", "verbose"}
 
 
-class Segmenter(NamedTuple):
+class Trained(NamedTuple):
     """`accuracy` is by pixels and without costs, on `held_out` that a second fit did not see."""
 
     model: PixelClassifier
@@ -39,7 +39,7 @@ def new_model(parameters: Mapping[str, Any], **settings: Any) -> PixelClassifier
     return PixelClassifier(**parameters, **settings)
 
 
-def train_on_patches(model: PixelClassifier, paths: Any, labels: Any) -> Segmenter:
+def train_on_patches(model: PixelClassifier, paths: Any, labels: Any) -> Trained:
     """A patch's pixels are alike, so whole patches are held out if every class has several."""
     brightness = model._measure(paths)
     counts = model._count(paths, labels, brightness)
@@ -55,7 +55,7 @@ def train_on_patches(model: PixelClassifier, paths: Any, labels: Any) -> Segment
     return _trained(model, counts, brightness, parts)
 
 
-def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) -> Segmenter:
+def train_on_table(model: PixelClassifier, examples: Examples, has_order: bool) -> Trained:
     """Without colours for names, the columns are in the model's order, which `has_order` means."""
     X, names = examples.X, None
     if isinstance(X, Table):
@@ -113,7 +113,7 @@ def _trained(
     counts: ColorCounts,
     brightness: Brightness,
     patches: list[ColorCounts] | None = None,
-) -> Segmenter:
+) -> Trained:
     """`patches` are the counts of those that are kept, and of those that are held out."""
     model._fit_counts(counts, brightness)
     colors = np.unique(counts.colors @ [1 << 16, 1 << 8, 1], return_inverse=True)[1]
@@ -125,8 +125,6 @@ def _trained(
         ColorCounts(*(part[rows] for part in counts)) for rows in (~is_held, is_held)
     )
     if min(len(np.unique(part.labels)) for part in (kept, held)) < len(model.classes_):
-        return Segmenter(model, n_colors, None)
+        return Trained(model, n_colors, None)
     judge = clone(model.classifier_).set_params(priors=model.priors).fit(*kept)
-    return Segmenter(
-        model, n_colors, float(judge.score(*held)), "patches" if patches else "colours"
-    )
+    return Trained(model, n_colors, float(judge.score(*held)), "patches" if patches else "colours")

@@ -9,7 +9,8 @@ from widemargin.vision.descriptors.sift import DenseSIFT, Descriptors
 from widemargin.vision.descriptors.words import BagOfWords
 from widemargin.vision.detection.detector import Detector
 from widemargin.vision.folders import load_image_folder
-from widemargin.vision.segmentation.segmenter import PixelClassifier
+from widemargin.vision.segmentation.pixel_classifier import PixelClassifier
+from widemargin.vision.segmentation.segmenter import Segmenter
 
 __all__ = [
     "HOG",
@@ -22,5 +23,6 @@ __all__ = [
     "FisherVector",
     "PixelClassifier",
     "Pixels",
+    "Segmenter",
     "load_image_folder",
 ]

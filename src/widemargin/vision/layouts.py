@@ -4,10 +4,10 @@ import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,25 @@ _FLAT = 0.7  # the share of a mask's pixels, at least, that equal their neighbou
 _PAIRS_OPENED = 5
 
 
+class Masked(NamedTuple):
+    """Some images and their masks, not yet paired. `finding` says how they were told."""
+
+    finding: str
+    images: list[str]
+    masks: list[str]
+
+
 def refuse_masks(folder: FilePath) -> None:
-    """Masks would be learnt as a class, or as examples of one.
+    """Masks would be learnt as a class, or as examples of one."""
+    for found in find_masks(folder):
+        raise InputError(
+            f"{found.finding}. To learn from masks, use train --task segment, or `Segmenter`. If "
+            "these are classes, rename them."
+        )
+
+
+def find_masks(folder: FilePath) -> Iterator[Masked]:
+    """Masks lie beside their images, or in a folder beside theirs.
 
     A class may well be named "mask", and numbered files pair up by chance. So it takes two of three
     signs: a folder named for images, one named for annotations, and pairs of a picture and a mask.
@@ -37,8 +54,9 @@ def refuse_masks(folder: FilePath) -> None:
     inside, siblings = defaultdict[Path, list[str]](list), defaultdict[Path, set[Path]](set)
     for path, files in _images_by_folder(folder).items():
         masks = {file for file in files if _is_annotation(file.rpartition(os.sep)[2])}
-        if masks and _are_masks_of([file for file in files if file not in masks], sorted(masks)):
-            _refuse(f"{shown(min(masks))} seems to be the mask of an image beside it")
+        if masks and _are_masks_of(rest := [f for f in files if f not in masks], sorted(masks)):
+            finding = f"{shown(min(masks))} seems to be the mask of an image beside it"
+            yield Masked(finding, rest, sorted(masks))
         for above in (path, *path.parents)[: len(path.relative_to(folder).parts)]:
             inside[above] += files
             siblings[above.parent].add(above)
@@ -51,7 +69,8 @@ def refuse_masks(folder: FilePath) -> None:
             for images, own in [*product(plain, others), *product(others, marks)]
             if _are_masks_of(inside[images], inside[own])
         ):
-            _refuse(f"{shown(own)} seems to hold the masks of {shown(images)}")
+            finding = f"{shown(own)} seems to hold the masks of {shown(images)}"
+            yield Masked(finding, inside[images], inside[own])
 
 
 def refuse_boxes(folder: FilePath, crops: Sequence[str]) -> None:
@@ -80,14 +99,6 @@ def _names_one_of(path: Path, images: Sequence[str]) -> bool:
     return any(os.fsencode(Path(image).name) in text for image in images[::step])
 
 
-def _refuse(finding: str) -> NoReturn:
-    raise InputError(
-        f"{finding}, and masks are not read. Give a folder with one folder for each class: of "
-        "whole images to classify, of small patches for --task segment, or of crops and "
-        "backgrounds for --task detect. If these are classes, rename them."
-    )
-
-
 def _images_by_folder(top: FilePath) -> dict[Path, list[str]]:
     found = defaultdict(list)
     with contextlib.suppress(InputError):  # such as for a folder of tables
@@ -96,29 +107,30 @@ def _images_by_folder(top: FilePath) -> dict[Path, list[str]]:
     return {Path(folder): paths for folder, paths in found.items()}
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
+def naming_words(name: str) -> tuple[str, ...]:
+    """Those that an image and its mask share."""
+    return tuple(w for w in words_of(name) if not (_ANNOTATION.fullmatch(w) or _IMAGE.fullmatch(w)))
+
+
 def _is_annotation(name: str) -> bool:
-    return any(map(_ANNOTATION.fullmatch, _words(name)))
+    return any(map(_ANNOTATION.fullmatch, words_of(name)))
 
 
 def _is_plain(name: str) -> bool:
     """Whether the name says that these are images, and nothing of what they show."""
-    words = [word for word in _words(name) if not _FILLER.fullmatch(word)]
+    words = [word for word in words_of(name) if not _FILLER.fullmatch(word)]
     return bool(words) and all(map(_IMAGE.fullmatch, words))
 
 
 def _are_masks_of(images: Sequence[str], masks: Sequence[str]) -> bool:
     """Whether most have a namesake of their size among the images, and are flat where it is not."""
-
-    def key(path: str) -> tuple[str, ...]:
-        words = _words(Path(path).stem)
-        return tuple(w for w in words if not (_ANNOTATION.fullmatch(w) or _IMAGE.fullmatch(w)))
-
-    namesakes = {key(path): path for path in images}
-    pairs = [(image, mask) for mask in masks if (image := namesakes.get(key(mask)))]
+    namesakes = {naming_words(Path(path).stem): path for path in images}
+    keys = {mask: naming_words(Path(mask).stem) for mask in masks}
+    pairs = [(namesakes[key], mask) for mask, key in keys.items() if key in namesakes]
     if 2 * len(pairs) <= len(masks):
         return False
     sample = pairs[:: max(1, len(pairs) // _PAIRS_OPENED)]

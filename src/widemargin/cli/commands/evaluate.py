@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from widemargin.cli import options, outputs, printing, reporting
+from widemargin.cli.commands.evaluate_masks import evaluate_masks, takes_masks
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.words import counted, names_text
@@ -77,8 +78,12 @@ def evaluate(
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
+    fitted = load(model)
+    if takes_masks(fitted, data):
+        evaluate_masks(context, fitted)
+        return
     rule = Rule(costs, priors, threshold, interval)
-    predictors = predictors_of(load(model), jobs, rule, may_only_price=True, table=table)
+    predictors = predictors_of(fitted, jobs, rule, may_only_price=True, table=table)
     if len(predictors) > 1 and (target is not None or data == "-"):
         if target not in predictors or target is None:
             names = names_text(list(map(str, predictors)))

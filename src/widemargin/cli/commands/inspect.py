@@ -35,6 +35,13 @@ def _print(fitted: "BaseEstimator") -> None:
     if facts.get("task") == "detect":
         printing.print_facts([*lines, *detector_facts(facts), *solution_facts(facts)])
         return
+    if facts.get("task") == "segment":
+        from widemargin.report.segmentation import model_facts
+
+        printing.print_facts(
+            [*lines, ("Classes", classes_text(facts["classes"])), *model_facts(fitted)]
+        )
+        return
     if facts["target"] is not None:
         lines.append(("Target", names_text([facts["target"]])))
     if columns := facts["columns"]:

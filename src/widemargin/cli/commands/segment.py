@@ -25,7 +25,7 @@ def segment(
     jobs: options.Jobs = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Label every pixel by its colour, and write a mask and an overlay for each image."""
+    """Label every pixel, and write a mask and an overlay for each image."""
     from widemargin.runtime.limits import thread_count
     from widemargin.runtime.progress import monitored
     from widemargin.runtime.threads import parallel_map
@@ -39,7 +39,6 @@ def segment(
     written = [path for own in targets for path in own.values()] + [folder / x for x in _LEGENDS]
     pictures.make_folder(folder, written[-1])
     outputs.check([], [model, *paths, costs, priors], written)
-    segmenter.predict([[0, 0, 0]])  # makes the table before the threads need it
     with monitored("Segmenting", None, printing.on_terminal() and len(paths) > 1) as monitor:
 
         def run(place: int) -> dict[str, Any]:
@@ -60,14 +59,22 @@ def segment(
 
 
 def _load(path: str, costs: str | None, priors: str | None, jobs: int | None) -> Any:
-    from widemargin.inference import matching
-    from widemargin.readers import decisions
+    from widemargin.protocol.abilities import Segments
     from widemargin.storage.model_file import load
-    from widemargin.vision.segmentation.segmenter import PixelClassifier
 
     model = load(path)
-    if not isinstance(model, PixelClassifier):
+    if not isinstance(model, Segments):
         raise InputError(f"{path} does not label pixels. Make a model with train --task segment.")
+    return with_rule(model, costs, priors, jobs)
+
+
+def with_rule(model: Any, costs: str | None, priors: str | None, jobs: int | None) -> Any:
+    """The model, under the costs and priors of these files."""
+    import numpy as np
+
+    from widemargin.inference import matching
+    from widemargin.readers import decisions
+
     classes = {str(label): label for label in model.classes_.tolist()}
     if costs is not None:
         model.costs = matching.match_costs(decisions.read_costs(costs), classes, costs)
@@ -75,32 +82,34 @@ def _load(path: str, costs: str | None, priors: str | None, jobs: int | None) ->
         model.priors = priors
     elif priors is not None:
         model.priors = matching.match_priors(decisions.read_priors(priors), classes, priors)
-    return model.set_params(n_jobs=jobs)
+    model.n_jobs = jobs
+    model.segment(np.zeros((1, 1), np.uint8))  # makes any table before threads need it
+    return model
 
 
 def _segment_file(model: Any, path: str, targets: dict[str, Path]) -> dict[str, Any]:
     from widemargin.readers.images.decoding import BrokenImageError, read_image
-    from widemargin.vision.segmentation import masks
+    from widemargin.vision.segmentation import drawing
 
     try:
         pixels = read_image(path, color=True, brightness=model.brightness_)
     except BrokenImageError as error:
         return {"path": path, "error": str(error)}
     mask, colors = model.segment(pixels), model.colors_
-    picture = masks.mask_image(mask, colors)
+    picture = drawing.mask_image(mask, colors)
     pictures.save(picture, targets["mask"])
-    pictures.save(masks.overlay_image(pixels, mask, colors), targets["overlay"])
+    pictures.save(drawing.overlay_image(pixels, mask, colors), targets["overlay"])
     counts = zip(model.actions_.tolist(), picture.histogram(), strict=False)
     shares = {str(label): count / mask.size for label, count in counts}
     return {"path": path, **{kind: str(file) for kind, file in targets.items()}, "shares": shares}
 
 
 def _write_legend(model: Any, folder: Path) -> list[dict[str, Any]]:
-    from widemargin.vision.segmentation import masks
+    from widemargin.vision.segmentation import drawing
 
     labels, colors = [str(label) for label in model.actions_.tolist()], model.colors_
     pictures.save(
-        masks.legend_image(list(map(printing.printable, labels)), colors), folder / _LEGENDS[0]
+        drawing.legend_image(list(map(printing.printable, labels)), colors), folder / _LEGENDS[0]
     )
     legend = [
         {"value": value, "label": label, "color": f"#{color.tobytes().hex()}"}

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from widemargin.cli import learning, options, printing
+from widemargin.cli.commands.train_masks import train_masks
 from widemargin.report.wording import classes_text, parameters_text
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.words import counted
 from widemargin.train.request import Request
 
 if TYPE_CHECKING:
-    from widemargin.train.segmentation import Segmenter
+    from widemargin.train.segmentation import Trained
 
 _FOR_ANY_DATA = {"data", "output", "task", "model", "param", "probability", "costs", "time_limit"}
 _FOR_ANY_DATA |= {"jobs", "seed", "as_json"}
@@ -24,6 +25,11 @@ _FOR_FILES |= {"sep", "decimal", "encoding", "header", "sheet"}
 def train_pixels(
     context: typer.Context, source: learning.Source, request: Request, output: str, as_json: bool
 ) -> None:
+    from widemargin.vision.segmentation.mask_folders import has_masks
+
+    if has_masks(source.path):
+        train_masks(context, request, output, as_json)
+        return
     is_folder = Path(source.path).is_dir()
     allowed = _FOR_ANY_DATA if is_folder else _FOR_ANY_DATA | _FOR_FILES
     options.refuse_other_flags(context, allowed, _case)
@@ -77,7 +83,7 @@ def _case(option: str) -> str:
     return "--task segment" + " from a folder" * (option in _FOR_FILES)
 
 
-def _from_folder(model: Any, source: learning.Source, request: Request) -> tuple["Segmenter", str]:
+def _from_folder(model: Any, source: learning.Source, request: Request) -> tuple["Trained", str]:
     from widemargin.inference.matching import match_costs
     from widemargin.readers.decisions import read_costs
     from widemargin.train.segmentation import train_on_patches
@@ -92,14 +98,14 @@ def _from_folder(model: Any, source: learning.Source, request: Request) -> tuple
     return trained, f"{counted(len(paths), 'patch', 'patches')}, {pixels}"
 
 
-def _from_file(model: Any, source: learning.Source, request: Request) -> tuple["Segmenter", str]:
+def _from_file(model: Any, source: learning.Source, request: Request) -> tuple["Trained", str]:
     from widemargin.readers.images.folders import is_image_source
     from widemargin.train.segmentation import train_on_table
 
     if is_image_source(source.path):
         raise InputError(
-            f"{source.path} is one image. --task segment learns from a folder with a folder of "
-            "patches for each class, or from a table of R, G, B and label."
+            f"{source.path} is one image. --task segment learns from a folder with images "
+            "and masks, from a folder of patches for each class, or from a table of R, G, B and label."
         )
     examples, request, _ = learning.read_examples(source, request)
     model.costs = request.models.costs

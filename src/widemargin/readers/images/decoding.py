@@ -139,6 +139,14 @@ def read_opacity(source: ImageSource) -> np.ndarray | None:
     return pixels[..., -1] if pixels.dtype == np.uint8 else opacity(pixels[..., -1])
 
 
+def open_upright(path: FilePath) -> Image.Image:
+    """A file's image in its own mode, with no conversion of its values."""
+    with _opened(path) as image:
+        upright = _upright(image)
+        upright.format = image.format
+        return upright
+
+
 def image_size(source: ImageSource) -> Size:
     """The size that `read_image` gives, from a file's header alone where the format allows."""
     if isinstance(source, str | os.PathLike):

@@ -22,6 +22,7 @@ _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 _SPLIT = r"(.+[ _-])?({})([ _-]?(set|data|images|\d+))?"
 _TRAINING = re.compile(_SPLIT.format("train|training"), re.IGNORECASE)
 _HELD_OUT = re.compile(_SPLIT.format("test|testing|val|valid|validation|dev|eval"), re.IGNORECASE)
+PARTS = _TRAINING, _HELD_OUT
 _SIGNATURES = {
     "JPEG": (b"\xff\xd8\xff",),
     "PNG": (b"\x89PNG\r\n\x1a\n",),
@@ -105,7 +106,7 @@ def warn_of_left_out(paths: Sequence[str], what: str) -> None:
 def _refuse_splits(folder: FilePath, found: ImageFiles) -> None:
     """Beside other classes, and with no folders of its own, `train` is taken for the vehicle."""
     names = sorted(set(filter(None, found.labels)))
-    training, held_out = (list(filter(kind.fullmatch, names)) for kind in (_TRAINING, _HELD_OUT))
+    training, held_out = (list(filter(kind.fullmatch, names)) for kind in PARTS)
     if not (training and held_out):
         return
     pairs = zip(found.paths, found.labels, strict=True)

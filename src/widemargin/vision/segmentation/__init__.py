@@ -1,1 +1,1 @@
-"""Labelling every pixel by its colour."""
+"""Labelling every pixel, by its colour or by what lies around it."""

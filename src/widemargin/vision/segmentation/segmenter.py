@@ -1,179 +1,249 @@
-"""A label for every pixel, from its colour alone."""
+"""A label for every pixel, learned from images with masks."""
 
-import itertools
+import copy
+import math
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 from scipy.special import softmax
-from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin.decision import rule
-from widemargin.decision.scoring import mean_cost
 from widemargin.decision.tables import cost_table
-from widemargin.models.bayes.classifier import BayesClassifier
-from widemargin.models.bayes.lookup import ByteTable
+from widemargin.models.perceptron import MLPClassifier
 from widemargin.protocol import shared
-from widemargin.protocol.abilities import is_frame, shape_of
 from widemargin.protocol.estimator import declared
-from widemargin.protocol.inputs import unchanged_on_failure
-from widemargin.protocol.parameters import check_choice
-from widemargin.protocol.priors import possible_priors
-from widemargin.protocol.state import SavedState, cache, fitted, saved
-from widemargin.protocol.types import ArrayLike, Costs, Priors, Weights
-from widemargin.readers.images.brightness import Brightness
+from widemargin.protocol.parameters import Bounds
+from widemargin.protocol.priors import possible_priors, prior_values
+from widemargin.protocol.state import SavedState, fitted, saved
+from widemargin.protocol.types import Costs, Priors
 from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.runtime.errors import InputError
-from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
-from widemargin.runtime.types import issparse
-from widemargin.vision.base import (
-    ImageEstimator,
-    check_images,
+from widemargin.runtime.progress import Monitor
+from widemargin.runtime.threads import parallel_map, spans
+from widemargin.vision.base import ImageEstimator, check_images
+from widemargin.vision.near_copies import find_near_copies
+from widemargin.vision.segmentation import drawing, filters, fitting, passes, sampling, scores
+from widemargin.vision.segmentation.masked_images import MaskedImages
+from widemargin.vision.segmentation.color_counts import check_table_size
+from widemargin.vision.segmentation.legend import (
+    IGNORED,
+    ClassNames,
+    Legend,
+    make_legend,
+    match_legend,
 )
-from widemargin.vision.folders import load_image_folder
-from widemargin.vision.segmentation import color_counts, masks
-from widemargin.vision.segmentation.color_counts import ColorCounts, as_rgb, count_patches
+from widemargin.vision.segmentation.mask_folders import read_mask_folder
+from widemargin.vision.segmentation.pixel_classifier import PixelClassifier, is_image
 
-_ORDERS = tuple(map("".join, itertools.permutations("rgb")))
-_Levels = Literal[4, 8, 16, 32, 64, 128]
-_AS_IN_BAYES = "As in `BayesClassifier`."
-_FOR_THE_TABLE = ("priors", "costs", "levels", "column_order")  # the rest are the density's
-_TILE_VALUES = 1 << 16
+_Features = Literal["color", "texture", "context"]
+_TILE = 1 << 15  # pixels
+
+
+class HeldOut(NamedTuple):
+    """What a fit saw, and a model for each image that did not learn from it, if there are such."""
+
+    data: MaskedImages
+    n_given: int
+    n_copies: int
+    models: Sequence["Segmenter"]
 
 
 @declared
-class PixelClassifier(ClassifierMixin, ImageEstimator):
-    """Learns each class's colours, and gives every pixel the label of least expected cost.
+class Segmenter(ImageEstimator):
+    """Learns from images and their masks to give every pixel a class.
 
-    The decision for each cell of the colour cube is kept in a table, so the time for a frame does
-    not depend on the density. `priors` and `costs` may be changed on a fitted model.
+    It tries three kinds of features, and keeps the quickest that does about as well as any on
+    held-out images. "color" is a `PixelClassifier`, which is quick enough for video. "texture" is a
+    perceptron on filters of several scales. "context" adds a second one, which also sees what the
+    first has found nearby.
 
-    Priors are "uniform", or shares in the order of `classes_` or by label. A prior of 0 switches
-    a class off. `column_order` is for a table whose names do not tell; an image is always RGB.
+    `priors` and `costs` are as in `PixelClassifier`, and may be changed on a fitted model.
 
     Examples
     --------
     >>> import widemargin as wm
     >>> import numpy as np
-    >>> colors = [[30, 160, 40], [50, 140, 60], [90, 150, 240], [120, 180, 250]]
-    >>> model = wm.vision.PixelClassifier("gaussian").fit(colors, ["grass", "grass", "sky", "sky"])
-    >>> image = np.array([[[105, 165, 245], [40, 150, 50]]], np.uint8)
-    >>> model.predict(image).tolist()
+    >>> masks = [np.tri(24, k=k, dtype=int) for k in range(-3, 3)]
+    >>> colors = np.array([[90, 150, 240], [30, 160, 40]], np.uint8)
+    >>> model = wm.vision.Segmenter(class_names=["sky", "grass"])
+    >>> model.fit([colors[mask] for mask in masks], masks).features_
+    'color'
+    >>> model.predict(colors[[[0, 1]]]).tolist()
     [['sky', 'grass']]
-    >>> model.segment(image)
-    array([[1, 0]], dtype=uint8)
     """
 
-    density: Annotated[str, "'mixture', 'histogram', 'gaussian' or 'kde'."] = "mixture"
-    priors: Annotated[Priors, "None is each class's share of the training pixels."] = None
-    costs: Annotated[Costs, "`costs[truth][prediction]`, as in `CostSensitiveClassifier`."] = None
+    features: Annotated[Literal["auto"] | _Features, "What a pixel is judged by."] = "auto"
     _: KW_ONLY
-    levels: Annotated[_Levels, "The cells of the colour cube on each side."] = 64
-    column_order: Annotated[str, "The order of a table's columns, such as 'bgr'."] = "rgb"
-    covariance: Annotated[str, _AS_IN_BAYES] = "full"
-    n_components: Annotated[int | str, _AS_IN_BAYES] = "auto"
-    bins: Annotated[int | str, _AS_IN_BAYES] = "auto"
-    bandwidth: Annotated[str | float | ArrayLike, _AS_IN_BAYES] = "auto"
-    max_time: shared.MaxTime = None
+    class_names: Annotated[ClassNames, "By a mask's value, or in the order of the values."] = None
+    unlabelled: Annotated[
+        Sequence[object] | None, "The values that are no class. None takes the usual ones."
+    ] = None
+    priors: Annotated[Priors, "None is those with the best mean IoU on held-out images."] = None
+    costs: Annotated[Costs, "`costs[truth][prediction]`, as in `CostSensitiveClassifier`."] = None
+    n_samples: Annotated[int, Bounds(at_least=100), "About how many pixels are drawn."] = 200_000
+    max_pixels: Annotated[
+        int, Bounds(at_least=1), "Images shrink by the factor that leaves the median one this many."
+    ] = 400_000
+    max_time: Annotated[
+        float | None, Bounds(above=0), "Seconds, after which no further features are tried."
+    ] = None
     random_state: shared.RandomState = 0
 
-    classifier_: BayesClassifier = saved("classifier", "The model that has the densities.")
-    _levels: int = saved("levels")
-    column_order_: str = saved("column_order", "The order of the training table's columns.")
-    _usually_bytes: bool = saved("usually_bytes", if_unset="omit")
-    classes_: np.ndarray = fitted("The labels, sorted.")
-    class_count_: np.ndarray = fitted("The training pixels of each class.")
-    n_features_in_: int = fitted("3, for the colours.")
-    _tables: dict[str, Any] = cache()
+    classes_: np.ndarray = saved(
+        "classes", "The labels, in the order of the masks' values.", read=SavedState.classes
+    )
+    class_count_: np.ndarray = saved("counts", "The pixels of each.", read=SavedState.shares)
+    features_: _Features = saved("features", "Those that were chosen.")
+    scores_: dict[str, float] = fitted("The held-out mean IoU of each kind of features tried.")
+    confusion_: np.ndarray = saved(
+        "confusion",
+        "The held-out pixels, as estimated from the sample: true classes down, answers across.",
+        shape=("classes", "classes"),
+    )
+    scale_: float = saved("scale", "The factor by which images shrink before they are filtered.")
+    _power: float = saved("power")
+    # These number the classes from the commonest, so that a fit does not depend on their values.
+    _stages: list[Any] = saved("stages", read=lambda state, key: state.value(key, list))
+    _legend: Legend = fitted()
 
-    def fit(self, X: Any, y: ArrayLike | None = None, sample_weight: Weights = None) -> Self:
-        """Learn from a folder of class folders, from patches and their labels, or from a table.
+    def fit(self, images: Any, masks: Any = None) -> Self:
+        """Learn from images and a mask for each, or from a folder with `images` and `masks`.
 
-        A table has three colour columns, from 0 to 255 or floats from 0 to 1. Without y, its one
-        other column holds the labels. Transparent pixels of a patch are left out.
+        Both are paths, Pillow images or arrays. A mask has a number or a colour for each class.
         """
-        if isinstance(X, str | os.PathLike):
-            if y is not None:
-                raise InputError("A folder's labels are its class folders, so leave y out.")
-            X, y = load_image_folder(X)
-        brightness = self._measure(X)
-        self._fit_counts(
-            self._count(X, y, brightness, sample_weight), brightness, self._order_of(X)
+        images, masks, names = _pairs(images, masks, held_out=False)
+        self._fit(images, masks, names)
+        return self
+
+    def _fit(self, images: Any, masks: Any, names: ClassNames) -> HeldOut:
+        """`names` are those of a folder's own file."""
+        with self._checked_fit(), self._monitored() as monitor:
+            self.brightness_ = self._measure(check_images(images))
+            data = MaskedImages.of(images, masks, self.brightness_, self._threads)
+            self._legend = self._legend_of(data, self.class_names or names)
+            self.classes_ = self._legend.classes
+            return self._learn(data, monitor)
+
+    def _legend_of(self, data: MaskedImages, names: ClassNames) -> Legend:
+        given = self.unlabelled
+        given = [given] if isinstance(given, str | int | np.integer) else given
+        legend = make_legend(data.inventory, names, given)
+        return data.without_canvas(legend) if given is None else legend
+
+    def _learn(self, given: MaskedImages, monitor: Monitor) -> HeldOut:
+        legend, threads, count = self._legend, self._threads, len(self.classes_)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        counts = np.array(
+            parallel_map(
+                lambda at: np.bincount(given.codes(at, legend).ravel() + 1, minlength=count + 1)[
+                    1:
+                ],
+                range(len(given)),
+                threads,
+            )
         )
-        if _is_table(X):
-            self._note_scale(X if y is not None else _split_labels(X)[0])
-        return self
+        area = float(np.median(np.prod(given.sizes, axis=1)))
+        self.scale_ = min(1.0, math.sqrt(self.max_pixels / area))
+        taken = sampling.choose_images(counts, area * self.scale_**2, seed)
+        self.class_count_ = np.maximum(counts[taken].sum(axis=0), 1.0)
+        self._check_rule()
+        data, order, ranks = given.take(taken), self._order, np.argsort(self._order)
+        ranked = legend._replace(codes=np.append(ranks, IGNORED)[legend.codes])
+        chances = sampling.chances_of(self.class_count_[order], self.n_samples)
+        samples = parallel_map(
+            lambda at: sampling.draw(data.pixels(at), data.codes(at, ranked), chances, [seed, at]),
+            range(len(data)),
+            threads,
+        )
+        copies = find_near_copies(data.images, self.brightness_, threads)
+        groups = np.arange(len(data)) if copies is None else copies
+        folds = sampling.image_folds(counts[taken][:, order], groups, seed)
+        priors = None if self.priors is None else prior_values(self.priors, self.classes_)[order]
+        examples = fitting.Examples(
+            data.pixels, samples, self.class_count_[order], chances, folds, self.scale_, priors
+        )
+        tried, in_time = fitting.compare(examples, self.features, seed, threads, monitor)
+        if not in_time:
+            message = (
+                f"Segmenter reached its time limit, and tried nothing after {tried[-1].features}."
+            )
+            warnings.warn(f"{message} Allow more time for a better model.", ConvergenceWarning, 4)
+        chosen = fitting.choose(tried, self.features)
+        self._stages = fitting.refit(tried, chosen, threads)
+        self.features_, self._power = chosen.features, chosen.power
+        self.scores_ = {each.features: each.score for each in tried}
+        self.confusion_ = chosen.confusion[np.ix_(ranks, ranks)]
+        by_fold = {fold: copy.copy(self) for fold in chosen.by_fold}
+        for fold, model in by_fold.items():
+            model._stages = chosen.by_fold[fold]
+        models = [] if folds is None else [by_fold.get(fold, self) for fold in folds]
+        return HeldOut(data, len(given), len(data) - len(np.unique(groups)), models)
 
-    def _note_scale(self, X: ArrayLike) -> None:
-        """Whether the training table went from 0 to 255, for later rows that do not show it."""
-        values = _color_columns(X, "rgb")[0]
-        values = values.toarray() if issparse(values) else values
-        self._usually_bytes = bool(np.asarray(values, np.float64).max() > 1)
-
-    def _measure(self, X: ArrayLike) -> Brightness:
-        self._check_parameters()
-        check_choice("column_order", self.column_order, _ORDERS)
-        return Brightness() if _is_table(X) else super()._measure(check_images(X))
-
-    def _count(
-        self, X: ArrayLike, y: Any, brightness: Brightness, sample_weight: Weights = None
-    ) -> ColorCounts:
-        """The first half of `fit`: each class's distinct colours, and their weights."""
-        if not _is_table(X):
-            return count_patches(X, y, sample_weight, self.levels, brightness, self._threads)
-        X, y = (X, y) if y is not None else _split_labels(X)
-        rows = as_rgb(*_color_columns(X, self.column_order))
-        return color_counts.count_rows(rows, y, sample_weight, self.levels)
-
-    def _fit_counts(
-        self, counts: ColorCounts, brightness: Brightness, column_order: str | None = None
-    ) -> Self:
-        """The second half of `fit`."""
-        options = {k: v for k, v in self.get_params(deep=False).items() if k not in _FOR_THE_TABLE}
-        with unchanged_on_failure(self):
-            self._adopt(BayesClassifier(**options).fit(*counts))
-            self._levels, self.column_order_ = self.levels, column_order or self.column_order
-            self.brightness_, self._usually_bytes = brightness, False
-            self._forget("feature_names_in_")
-            self._table()
-        return self
+    def _check_rule(self) -> None:
+        possible_priors(self.priors, self.classes_, self.class_count_)
+        check_table_size(len(cost_table(self.costs, self.classes_).actions), 1)
 
     def segment(self, image: ImageSource) -> np.ndarray:
         """A (height, width) mask of bytes: each pixel's place in `actions_`."""
-        pixels = self._pixels(image)
-        return self._decided(pixels.reshape(-1, 3)).astype(np.uint8).reshape(pixels.shape[:2])
+        pixels, order = self._pixels(image), self._order
+        table = cost_table(self.costs, self.classes_)
+        places = np.append(order, np.arange(len(order), len(table.actions))).astype(np.uint8)
+        costs = None if table.values is None else table.values[np.ix_(order, places)]
+        if self.features_ == fitting.COLOR:
+            return places.take(self._by_color(costs).segment(pixels))
+
+        def decide(logs: np.ndarray) -> np.ndarray:
+            risks = (
+                -logs
+                if costs is None
+                else rule.expected_costs(softmax(logs, axis=1), table._replace(values=costs))
+            )
+            return places[risks.argmin(axis=1)]
+
+        return self._by_filters(pixels, decide)
 
     def overlay(self, image: ImageSource) -> Image.Image:
         """The image in grey, with each pixel tinted in its label's colour."""
         pixels = self._pixels(image)
-        return masks.overlay_image(pixels, self.segment(pixels), self.colors_)
+        return drawing.overlay_image(pixels, self.segment(pixels), self.colors_)
 
     def predict(self, X: Any) -> Any:
-        """A label for each row of a table, or for each pixel of an image or of a list of them."""
-        actions = self.actions_
-        return self._for_each_pixel(X, lambda rows: actions.take(self._decided(rows)))
+        """The label of each pixel of an image. For a sequence of images, a list of those."""
+        if not is_image(X):
+            return [self.actions_[self.segment(image)] for image in check_images(X)]
+        return self.actions_[self.segment(X)]
 
     def predict_proba(self, X: Any) -> Any:
-        """The probability of each class, along a last axis. X is as for `predict`."""
-        return self._for_each_pixel(
-            X, lambda rows: self._posteriors(color_counts.cells_of(rows, self._levels))
+        """The probability of each class under `class_prior_`, along a last axis."""
+        if not is_image(X):
+            return [self.predict_proba(self._pixels(image)) for image in check_images(X)]
+        pixels, ranks = self._pixels(X), np.argsort(self._order)
+        if self.features_ == fitting.COLOR:
+            return self._by_color(None).predict_proba(pixels)[..., ranks]
+        return self._by_filters(pixels, lambda logs: softmax(logs, axis=1)[:, ranks])
+
+    def score(self, images: Any, masks: Any = None) -> float:
+        """The mean over the classes of intersection over union. The input is as for `fit`."""
+        check_is_fitted(self)
+        images, masks, names = _pairs(images, masks, held_out=True)
+        data = MaskedImages.of(images, masks, self.brightness_, self._threads)
+        legend = match_legend(self._legend, data.inventory, names, {})
+        return scores.mean_iou(
+            scores.tally([self] * len(data), data, legend, self._threads).confusion
         )
 
-    def score(self, X: Any, y: Any, sample_weight: Weights = None) -> float:
-        """The share of rows or pixels labelled rightly. An image's y is one label, or a map."""
-        found = self.predict(X)
-        if _is_table(X):
-            return 1 - mean_cost(y, found, self.classes_, None, sample_weight)
-        found, y = ([found], [y]) if _is_image(X) else (found, y)
-        shares = [np.mean(own == truth) for own, truth in zip(found, y, strict=True)]
-        sizes = np.array([own.size for own in found])
-        return float(
-            np.average(shares, 0, sizes * np.asarray(1 if sample_weight is None else sample_weight))
-        )
+    @property
+    def iou_(self) -> np.ndarray:
+        """Each class's intersection over union on the held-out pixels."""
+        return scores.iou_of(self.confusion_)
 
     @property
     def actions_(self) -> np.ndarray:
@@ -183,116 +253,83 @@ class PixelClassifier(ClassifierMixin, ImageEstimator):
 
     @property
     def colors_(self) -> np.ndarray:
-        """The colour of each of `actions_` in an overlay."""
-        return masks.palette(len(self.actions_))
+        """The colour of each of `actions_` in an overlay: that of the masks, if they had one."""
+        return self._legend.colors(len(self.actions_))
 
     @property
     def class_prior_(self) -> np.ndarray:
-        """The priors in use."""
+        """The priors in use. With `costs`, the default is each class's share of the pixels."""
         check_is_fitted(self)
-        return possible_priors(self.priors, self.classes_, self.class_count_)
+        power = self._power if self.costs is None else 1
+        return possible_priors(self.priors, self.classes_, self.class_count_**power)
 
-    def _adopt(self, classifier: BayesClassifier) -> None:
-        self.classifier_, self.n_features_in_, self._tables = classifier, 3, {}
-        self.classes_, self.class_count_ = classifier.classes_, classifier.class_count_
-
-    def _order_of(self, X: ArrayLike) -> str:
-        return "".join(_named_colors(X) or self.column_order)
-
-    def _for_each_pixel(self, X: Any, answer: Callable[[np.ndarray], np.ndarray]) -> Any:
-        check_is_fitted(self)
-        if _is_table(X):
-            return answer(as_rgb(*_color_columns(X, self.column_order_), self._usually_bytes))
-        if _is_image(X):
-            pixels = self._pixels(X)
-            found = answer(pixels.reshape(-1, 3))
-            return found.reshape(*pixels.shape[:2], *found.shape[1:])
-        results = [self._for_each_pixel(self._pixels(x), answer) for x in check_images(X)]
-        return np.array(results) if _is_stack(X) else results
+    @property
+    def _order(self) -> np.ndarray:
+        return np.argsort(-self.class_count_, kind="stable")
 
     def _pixels(self, image: ImageSource) -> np.ndarray:
         check_is_fitted(self)
         return read_image(image, color=True, brightness=self.brightness_)
 
-    def _decided(self, rows: np.ndarray) -> np.ndarray:
-        return self._table().look_up(rows, self._threads)
+    def _by_color(self, costs: np.ndarray | None) -> PixelClassifier:
+        [model] = self._stages
+        model.priors, model.n_jobs = self.class_prior_[self._order], self.n_jobs
+        model.costs = (
+            None
+            if costs is None
+            else dict(enumerate(dict(enumerate(row)) for row in costs.tolist()))
+        )
+        return model
 
-    def _table(self) -> ByteTable:
-        """The decisions under the present priors and costs."""
-        priors, costs = self.class_prior_, cost_table(self.costs, self.classes_)
-        key = priors.tobytes(), None if costs.values is None else costs.values.tobytes()
-        known_key, table = self._tables.get("decisions", (None, None))
-        if key != known_key:
-            color_counts.check_table_size(len(costs.actions), self._levels)
-            self._log_likelihoods()  # before the threads need them
-
-            def decide(cells: slice) -> np.ndarray:
-                return rule.expected_costs(self._posteriors(cells), costs).argmin(axis=1)
-
-            parts = spans(self._levels**3, _TILE_VALUES // len(costs.actions))
-            table = ByteTable(np.tile(np.arange(256)[:, None] * self._levels // 256, 3))
-            with single_threaded_blas():
-                table.fill(np.concatenate(parallel_map(decide, parts, self._threads)))
-            self._tables["decisions"] = key, table
-        return table
-
-    def _posteriors(self, cells: slice | np.ndarray) -> np.ndarray:
+    def _by_filters(
+        self, pixels: np.ndarray, answer: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """`answer` gets some pixels' log posteriors, up to a term for each."""
+        small, counts = passes.shrunk(pixels, self.scale_), self.class_count_[self._order]
+        logs = passes.log_likelihoods(small, self._stages, counts / counts.sum(), self._threads)
         with np.errstate(divide="ignore"):
-            return softmax(self._log_likelihoods()[:, cells].T + np.log(self.class_prior_), axis=1)
+            priors = np.log(self.class_prior_[self._order], dtype=np.float32)
+        height, width = pixels.shape[:2]
 
-    def _log_likelihoods(self) -> np.ndarray:
-        """(classes, cells)"""
-        if "likelihoods" not in self._tables:
-            self.classifier_.n_jobs = self.n_jobs
-            centres = color_counts.centres_of(np.arange(self._levels**3), self._levels)
-            self._tables["likelihoods"] = self.classifier_.log_likelihood(centres).T
-        return self._tables["likelihoods"]
+        def tile(part: slice) -> np.ndarray:
+            if small is pixels:
+                return answer(logs.reshape(height * width, -1)[part] + priors)
+            places = np.divmod(np.arange(part.start, part.stop), width)
+            rows, columns = map(passes.moved, places, pixels.shape, small.shape)
+            return answer(filters.read_at([filters.Maps(0, logs)], rows, columns) + priors)
+
+        found = np.concatenate(parallel_map(tile, spans(height * width, _TILE), self._threads))
+        return found.reshape(height, width, *found.shape[1:])
+
+    def _export_state(self) -> dict[str, Any]:
+        values = dict(zip(Legend._fields[:3], self._legend, strict=False))
+        return super()._export_state() | values | {"scores": self.scores_}
 
     def _import_state(self, state: SavedState) -> None:
-        self._usually_bytes = False
         super()._import_state(state)
-        is_valid = self._levels in get_args(_Levels) and self.column_order_ in _ORDERS
-        state.require(is_valid, "its colour cube is not valid")
-        state.require(self.classifier_.n_features_in_ == 3, "it has no colour densities")
-        self._adopt(self.classifier_)
-        color_counts.check_table_size(len(self.actions_), self._levels)
+        count, self.scores_ = len(self.classes_), state.value("scores", dict)
+        stored, shown, codes = (state.array(key, ("values",), "i") for key in Legend._fields[:3])
+        self._legend = Legend(stored, shown, codes, self.classes_)
+        state.require({*codes, IGNORED} == set(range(IGNORED, count)), "a class has no value")
+        are_scores = all(isinstance(score, float) for score in self.scores_.values())
+        is_valid = 0 < self.scale_ <= 1 and 0 <= self._power <= 1 and self.class_count_.all()
+        state.require(are_scores and is_valid, "its scores, scale or priors are not valid")
+        expected: list[tuple[type, int]] = [(PixelClassifier, 3)]
+        if self.features_ != fitting.COLOR:
+            widths = filters.widths(count)[: fitting.FEATURES.index(self.features_)]
+            expected = [(MLPClassifier, width) for width in widths]
+        found = [(type(each), vars(each).get("n_features_in_")) for each in self._stages]
+        state.require(found == expected, "its passes do not fit its features")
+        for stage in self._stages:
+            state.require(np.array_equal(stage.classes_, range(count)), "a pass has other classes")
+        self._check_rule()
 
 
-def _is_table(X: object) -> bool:
-    """A data frame but for one column of paths, or rows of three values and perhaps a label."""
-    if is_frame(X) or issparse(X):
-        return bool(X.shape[1] > 1)
-    if isinstance(X, list | tuple) and X and isinstance(X[0], list | tuple | np.ndarray):
-        return np.shape(X[0]) in ((3,), (4,))
-    return isinstance(X, np.ndarray) and X.shape[1:] in ((3,), (4,))
-
-
-def _is_image(X: object) -> bool:
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
-        return not _is_stack(X)
-    return isinstance(X, str | os.PathLike | Image.Image)
-
-
-def _is_stack(X: object) -> bool:
-    return isinstance(X, np.ndarray) and (X.ndim > 3 or (X.ndim == 3 and X.shape[2] > 4))
-
-
-def _named_colors(X: object) -> dict[str, str] | None:
-    return color_counts.color_columns(X.columns) if is_frame(X) else None
-
-
-def _color_columns(X: ArrayLike, order: str) -> tuple[ArrayLike, str]:
-    """The three columns, and their order."""
-    if named := _named_colors(X):
-        return X[list(named.values())], "".join(named)
-    return X, order
-
-
-def _split_labels(X: ArrayLike) -> tuple[ArrayLike, ArrayLike]:
-    if (shape_of(X) or np.asarray(X).shape)[1] != 4:
-        raise InputError("Give the labels as y, or as the fourth column of the table.")
-    if is_frame(X):
-        names = list((_named_colors(X) or {}).values()) or list(X.columns)[:3]
-        return X[names], X[next(name for name in X.columns if name not in names)]
-    table = np.asarray(X)
-    return table[:, :3], np.array(table[:, 3].tolist())
+def _pairs(images: Any, masks: Any, held_out: bool) -> tuple[Any, Any, ClassNames]:
+    if masks is None and isinstance(images, str | os.PathLike):
+        return read_mask_folder(images, held_out)[:3]
+    if masks is None or is_image(images):
+        raise InputError(
+            "Give a list of images and a list of their masks, or one folder that holds both."
+        )
+    return images, masks, None

@@ -9,7 +9,7 @@ from PIL import Image
 import widemargin as wm
 from tests.vision.segmentation.pitch import FRAME, NAMES, PATCHES, TRUTH, write_patches
 from widemargin.vision import PixelClassifier
-from widemargin.vision.segmentation import masks
+from widemargin.vision.segmentation import drawing
 from widemargin.vision.segmentation.color_counts import color_columns
 
 ROWS = np.concatenate([patch.reshape(-1, 3) for patch in PATCHES])
@@ -106,7 +106,7 @@ def test_pictures():
     overlay = np.asarray(model.overlay(FRAME), float)
     tints = model.colors_[TRUTH].astype(float)
     assert_allclose(np.diff(overlay), 0.55 * np.diff(tints), atol=1.5)  # the rest is grey
-    assert len(np.unique(masks.palette(256), axis=0)) == 256
+    assert len(np.unique(drawing.palette(256), axis=0)) == 256
 
 
 @pytest.mark.parametrize(

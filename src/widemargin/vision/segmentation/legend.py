@@ -1,0 +1,203 @@
+"""Which class each value of a mask stands for, and which values are no class."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from widemargin.readers.images import masks
+from widemargin.readers.images.masks import COLOR, TRANSPARENT
+from widemargin.runtime.errors import InputError
+from widemargin.vision.segmentation import drawing
+from widemargin.vision.segmentation.color_counts import MAX_LABELS
+from widemargin.vision.segmentation.inventory import SAME_PAINT, SMALL_NUMBERS, Inventory
+
+ClassNames: TypeAlias = Mapping[Any, str] | Sequence[str] | None
+
+IGNORED = -1
+
+_VOID = masks.value_of((224, 224, 192))  # the outlines in Pascal VOC's masks
+_NO_CLASS = {"void", "ignore", "ignored", "unlabeled", "unlabelled"}
+_MOST_SHOWN = 8
+
+
+class Legend(NamedTuple):
+    """For each value of an `Inventory`, `codes` has its place in `classes`, or `IGNORED`."""
+
+    stored: np.ndarray
+    shown: np.ndarray
+    codes: np.ndarray
+    classes: np.ndarray
+
+    @property
+    def texts(self) -> list[str]:
+        """The values, as a user would write them."""
+        return _texts(self.stored)
+
+    def colors(self, count: int) -> np.ndarray:
+        """For the classes and any further labels: the masks' own, where those can be seen."""
+        colors = drawing.palette(count)
+        own = np.array([self.shown[self.codes == code][0] for code in range(len(self.classes))])
+        if ((own >= COLOR) & (own != TRANSPARENT)).any():
+            colors[: len(own)] = masks.colors_of(own)
+        elif own[0] == 0:
+            colors = np.vstack([np.zeros((1, 3), np.uint8), colors[:-1]])
+        return colors
+
+
+def make_legend(found: Inventory, names: ClassNames, unlabelled: Sequence[object] | None) -> Legend:
+    """The classes come in the order of their values. Values of one name are one class."""
+    texts, named = _texts(found.stored), _names(found, names)
+    if unlabelled is None:
+        is_ignored = _usually_ignored(found, named)
+    else:
+        is_ignored = _among(found, named, [each for each in unlabelled if each != ""])
+    if names and (
+        missing := [t for t, n, i in zip(texts, named, is_ignored, strict=True) if not (n or i)]
+    ):
+        warnings.warn(f"The class names leave out the masks' {_some(missing)}.", stacklevel=4)
+    labels = [name or text for name, text in zip(named, texts, strict=True)]
+    classes = list(dict.fromkeys(np.array(labels)[~is_ignored].tolist()))
+    _check_count(classes, texts)
+    if found.numbers_objects and not names:
+        warnings.warn(
+            "Every mask counts up from 0 with no gap, so its values may number objects, not "
+            "classes. If so, give them all one name in a file classes.csv, with lines such as "
+            "0,background and 1,person and 2,person.",
+            stacklevel=4,
+        )
+    codes = [
+        IGNORED if no else classes.index(own) for own, no in zip(labels, is_ignored, strict=True)
+    ]
+    are_numbers = (
+        not any(named) and (found.stored[~is_ignored] < COLOR).all() and "#" not in texts[0]
+    )
+    return Legend(
+        found.stored, found.shown, np.array(codes), np.array(classes, int if are_numbers else str)
+    )
+
+
+def match_legend(
+    model: Legend, found: Inventory, names: ClassNames, renames: Mapping[str, str]
+) -> Legend:
+    """For other masks, which may be saved in another way. New classes follow the model's.
+
+    `renames` has the model's class for some of their values or names.
+    """
+    known, texts, named = list(map(str, model.classes)), _texts(found.stored), _names(found, names)
+    views = [(model.shown, found.shown), (model.stored, found.stored)]
+    matches = max((_matches(*view, model.codes, found.is_blurred) for view in views), key=len)
+    matches |= {place: known.index(name) for place, name in enumerate(named) if name in known}
+    for old, label in renames.items():
+        matches |= dict.fromkeys(np.flatnonzero(_among(found, named, [old])), known.index(label))
+    strange = [place for place in range(len(texts)) if place not in matches]
+    unseen = [code for code in range(len(known)) if code not in matches.values()]
+    if len(known) == len(texts) == 2 and len(strange) == len(unseen) == 1:  # as 255 for 1
+        matches[strange.pop()] = unseen.pop()
+    is_ignored = _usually_ignored(found, named)
+    matches |= {place: IGNORED for place in strange if is_ignored[place]}
+    new = {place: named[place] or texts[place] for place in strange if not is_ignored[place]}
+    if new and unseen:
+        raise InputError(
+            f"These masks have {_some(list(new.values()))}, which the model does not know, and "
+            f"lack its {_some([known[code] for code in unseen])}. Say which is which, with "
+            "--map-label VALUE CLASS or a file of class names."
+        )
+    if new:
+        what = _some(list(new.values()))
+        warnings.warn(
+            f"The model does not know {what}, so those pixels count as missed.", stacklevel=4
+        )
+    classes = list(dict.fromkeys([*known, *new.values()]))
+    matches |= {place: classes.index(label) for place, label in new.items()}
+    codes = np.array([matches[place] for place in range(len(texts))])
+    return Legend(found.stored, found.shown, codes, np.array(classes))
+
+
+def _matches(
+    known: np.ndarray, values: np.ndarray, codes: np.ndarray, is_blurred: bool
+) -> dict[int, int]:
+    """The code of each of the values that is known, by its place."""
+    offsets = masks.colors_of(values)[:, None] - masks.colors_of(known)
+    distances = np.where(values[:, None] == known, -1, np.linalg.norm(offsets, axis=2))
+    # Either side may have come from JPEG, but small numbers that are near each other differ.
+    are_paints = (np.minimum.outer(values, known) >= SMALL_NUMBERS) | is_blurred
+    are_near = are_paints & (distances <= SAME_PAINT / (1 if is_blurred else 8))
+    are_near &= np.maximum.outer(values, known) != TRANSPARENT
+    are_near &= is_blurred | (np.maximum.outer(values, known) >= COLOR)
+    distances[(distances >= 0) & ~are_near] = np.inf
+    return {
+        place: int(codes[own.argmin()])
+        for place, own in enumerate(distances)
+        if np.isfinite(own).any()
+    }
+
+
+def _names(found: Inventory, names: ClassNames) -> list[str | None]:
+    stored, shown = found.stored.tolist(), found.shown.tolist()
+    if isinstance(names, str):
+        raise InputError("class_names must be a list, or a dict from a mask's value to its name.")
+    if names is None or isinstance(names, Mapping):
+        given = {masks.value_of(value): str(name) for value, name in (names or {}).items()}
+        return [given.get(a, given.get(b)) for a, b in zip(stored, shown, strict=True)]
+    listed, numbers = list(map(str, names)), [value for value in stored if 0 <= value < 255]
+    if max(numbers, default=0) == len(listed) and stored[-1] < COLOR:  # it names the objects alone
+        listed.insert(0, "background")
+    is_spread = len(stored) == len(listed) and len(stored) < stored[-1] < COLOR  # as 0 and 255
+    is_spread = is_spread and (len(stored) == 2 or not _has_spare_255(found.stored))
+    by_value = dict(zip(stored, listed, strict=True) if is_spread else enumerate(listed))
+    return [by_value.get(value) for value in stored]
+
+
+def _usually_ignored(found: Inventory, named: Sequence[str | None]) -> np.ndarray:
+    values, has_name = found.stored, np.array([name is not None for name in named])
+    is_void = (values < 0) | (values == _VOID)
+    is_void |= np.isin(values, (255, 65535)) & _has_spare_255(values)
+    is_void &= ~has_name
+    is_void |= [str(name).strip("_").lower() in _NO_CLASS for name in named]
+    is_clear = (found.shown == TRANSPARENT) & ~has_name
+    # Beside a single paint, what is left clear is the background.
+    return is_void | (is_clear & (np.count_nonzero(~(is_void | is_clear)) > 1))
+
+
+def _has_spare_255(values: np.ndarray) -> bool:
+    """It is a class in 0 and 255, or in 0, 128 and 255, but not after classes that are counted."""
+    others = values[(values >= 0) & (values != 255) & (values != 65535) & (values != TRANSPARENT)]
+    if len(others) < 2 or others.max() >= COLOR:
+        return False
+    return bool(others.max() < SMALL_NUMBERS or np.diff(others).min() == 1)
+
+
+def _among(found: Inventory, named: Sequence[str | None], given: Sequence[object]) -> np.ndarray:
+    """Which values are given, by themselves or by their names."""
+    values = [masks.value_of(each) for each in given if each not in named]
+    for absent in set(values) - {*found.stored.tolist(), *found.shown.tolist()}:
+        warnings.warn(
+            f"No mask has {masks.text_of(absent)}. They have {_some(_texts(found.stored))}.",
+            stacklevel=5,
+        )
+    by_name = [name is not None and name in given for name in named]
+    return np.isin(found.stored, values) | np.isin(found.shown, values) | by_name
+
+
+def _check_count(classes: Sequence[str], texts: Sequence[str]) -> None:
+    if len(classes) < 2:
+        raise InputError(
+            f"The masks hold {_some(texts)}, which leaves {'one class' if classes else 'no class'}."
+            " A segmenter needs two, so paint some of the background too."
+        )
+    if len(classes) > MAX_LABELS:
+        raise InputError(
+            f"The masks hold {len(classes):,} different values, and there can be {MAX_LABELS} "
+            "classes. Give each class one value, the same in every mask."
+        )
+
+
+def _texts(values: np.ndarray) -> list[str]:
+    has_colors = bool(((values >= COLOR) & (values != TRANSPARENT)).any())
+    return [masks.text_of(value, has_colors) for value in values.tolist()]
+
+
+def _some(texts: Sequence[str]) -> str:
+    return ", ".join(texts[:_MOST_SHOWN]) + ", ..." * (len(texts) > _MOST_SHOWN)

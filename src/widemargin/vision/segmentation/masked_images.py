@@ -1,0 +1,117 @@
+"""Images with their masks, checked against each other and read as each pixel's class."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin.readers.images.brightness import Brightness
+from widemargin.readers.images.decoding import (
+    BrokenImageError,
+    ImageSource,
+    Size,
+    read_image,
+    warn_of_broken,
+)
+from widemargin.readers.images.masks import name_of, read_mask, text_of
+from widemargin.runtime.errors import InputError
+from widemargin.runtime.threads import parallel_map
+from widemargin.vision.base import check_images
+from widemargin.vision.segmentation.inventory import Inventory, take_inventory
+from widemargin.vision.segmentation.legend import IGNORED, Legend
+from widemargin.vision.segmentation.strokes import are_strokes
+
+_BLANKS = (0, 255)  # black and white
+_IMAGES_LOOKED_AT = 12
+
+
+@dataclass(frozen=True)
+class MaskedImages:
+    """`sizes` are the images', which a mask in the same proportions is stretched to."""
+
+    images: Sequence[ImageSource]
+    masks: Sequence[ImageSource]
+    sizes: Sequence[Size]
+    brightness: Brightness
+    inventory: Inventory
+
+    @classmethod
+    def of(cls, images: Any, masks: Any, brightness: Brightness, threads: int) -> "MaskedImages":
+        """A pair with a broken file is named and skipped."""
+        images, masks = check_images(images), check_images(masks)
+        if len(images) != len(masks):
+            raise InputError(f"There are {len(images):,} images, but {len(masks):,} masks.")
+
+        def measure(place: int) -> tuple[Size, Size] | BrokenImageError:
+            try:
+                height, width = read_image(images[place], brightness=brightness).shape[:2]
+                return (height, width), read_mask(masks[place]).places.shape
+            except BrokenImageError as error:
+                return BrokenImageError(error.path, error.reason)
+
+        found = parallel_map(measure, range(len(images)), threads)
+        warn_of_broken([each for each in found if isinstance(each, BrokenImageError)], "Skipped")
+        sizes = {at: each for at, each in enumerate(found) if isinstance(each, tuple)}
+        if not sizes:
+            raise InputError("No image can be read together with its mask.")
+        _check_sizes([(masks[at], *pair) for at, pair in sizes.items() if pair[0] != pair[1]])
+        images, masks = ([each[at] for at in sizes] for each in (images, masks))
+        inventory = take_inventory(masks, threads)
+        return cls(images, masks, [pair[0] for pair in sizes.values()], brightness, inventory)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, places: np.ndarray) -> "MaskedImages":
+        parts = ("images", "masks", "sizes")
+        return dataclasses.replace(self, **{n: [vars(self)[n][i] for i in places] for n in parts})
+
+    def pixels(self, place: int) -> np.ndarray:
+        return read_image(self.images[place], color=True, brightness=self.brightness)
+
+    def codes(self, place: int, legend: Legend) -> np.ndarray:
+        codes = legend.codes.astype(np.int16)[self.inventory.places(self.masks[place])]
+        if codes.shape == self.sizes[place]:
+            return codes
+        sides = zip(codes.shape, self.sizes[place], strict=True)
+        return codes[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in sides))]
+
+    def without_canvas(self, legend: Legend) -> Legend:
+        """Black or white is no class if it is only what some strokes left blank."""
+        place, counts = int(self.inventory.counts.argmax()), self.inventory.counts
+        blank, count, value = legend.codes[place], len(legend.classes), int(legend.stored[place])
+        if value not in _BLANKS or blank == IGNORED or count < 3 or 2 * counts.max() < counts.sum():
+            return legend
+        looked_at = range(0, len(self), max(1, len(self) // _IMAGES_LOOKED_AT))
+        if not are_strokes(
+            ((self.pixels(i), self.codes(i, legend)) for i in looked_at), count, blank
+        ):
+            return legend
+        warnings.warn(
+            f"The masks look like strokes on a blank canvas, so {text_of(value)} is taken as not "
+            'painted. If it is a class, add `unlabelled=""`.',
+            stacklevel=4,
+        )
+        codes = np.where(legend.codes == blank, IGNORED, legend.codes - (legend.codes > blank))
+        return legend._replace(codes=codes, classes=np.delete(legend.classes, blank))
+
+
+def _check_sizes(unequal: Sequence[tuple[ImageSource, Size, Size]]) -> None:
+    for mask, (height, width), (own_height, own_width) in unequal:
+        if abs(own_height * width - own_width * height) > max(
+            height + width, own_height + own_width
+        ):
+            is_turned = (height, width) == (own_width, own_height)
+            raise InputError(
+                f"{name_of(mask)} has {own_width} x {own_height} pixels, but its image has {width} "
+                f"x {height}{', after any EXIF rotation' * is_turned}. Give both the same size."
+            )
+    if unequal:
+        warnings.warn(
+            f"Stretched {len(unequal):,} mask(s) to the size of their images. "
+            f"{name_of(unequal[0][0])} is one.",
+            stacklevel=5,
+        )
