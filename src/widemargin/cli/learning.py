@@ -39,7 +39,7 @@ Types = Annotated[
     typer.Option(
         "--type",
         metavar="COL=TYPE",
-        help="Read a column as number, category, date or text, whatever it looks like. Repeatable.",
+        help="Read a column as number, category, date, text or image. Repeatable.",
     ),
 ]
 Weight = Annotated[str | None, _option("COL", "The column with each row's weight.")]

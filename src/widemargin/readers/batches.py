@@ -83,6 +83,11 @@ def read_batches(
             "IMAGES... -o DIR"
         )
     if image_folders.is_image_source(path):
+        if expected.schema and expected.schema.images:
+            raise InputError(
+                f"The model was trained on a table. Give it one with the columns "
+                f"{names.some(expected.schema.kinds)}, and the images' paths in it."
+            )
         raise InputError(
             f"{image_folders.shown(path)} is a folder or an image, but the model was not trained "
             "on images. Give it a file like the one that it was trained on."
@@ -108,10 +113,14 @@ def read_batches(
 
 
 def _of_images(sources: Sequence[FilePath], reading: Reading) -> Iterator[Batch]:
-    """True classes are the names of folders. Where they are wanted, a broken image is skipped."""
+    """True values are the names of folders. Where they are wanted, a broken image is skipped."""
     from widemargin.readers.images import decoding  # loads Pillow
 
     paths, labels = _listed_images(sources, reading)
+    is_quantity = reading.truth == NUMBER
+    truths: Column = (
+        np.array(image_folders.numbers_of(sources[0], labels)) if is_quantity else _texts(labels)
+    )
     found = decoding.survey_images(paths, thread_count(reading.n_jobs))
     decoding.warn_of_broken(found, "Skipped" if labels else "No prediction for")
     reasons = [f.reason if isinstance(f, decoding.BrokenImageError) else None for f in found]
@@ -123,8 +132,7 @@ def _of_images(sources: Sequence[FilePath], reading: Reading) -> Iterator[Batch]
         is_whole = np.array([reason is None for reason in reasons[rows]])
         progress = rows.stop / len(paths)
         if labels:
-            truth = _texts(labels[rows])[is_whole]
-            yield Batch(own[is_whole], lines[is_whole], truth, progress=progress)
+            yield Batch(own[is_whole], lines[is_whole], truths[rows][is_whole], progress=progress)
         else:
             errors = _texts(reasons[rows]) if has_errors else None
             yield Batch(own[is_whole], lines, None, {"path": _texts(paths[rows])}, progress, errors)
@@ -141,8 +149,6 @@ def _listed_images(sources: Sequence[FilePath], reading: Reading) -> tuple[list[
         )
     flags = reading.table_flags | {"--index-base": reading.index_base}
     dataset.refuse_for_images(name, reading.table, flags)
-    if reading.truth == NUMBER:
-        raise InputError("This model predicts a number, but folders hold classes. Use predict.")
     if reading.truth is not None:
         return image_folders.list_classes(sources[0])
     found = image_folders.list_images(sources)
@@ -211,14 +217,29 @@ def _of_table(
         first = next(blocks)
         model = _with_target(origin, model, reading, _ends_with_truth(origin, first, expected))
         blocks = itertools.chain([first], blocks)
-    for table, kept in assembly.conformed_tables(
-        origin, blocks, model, reading.truth, reading.keep
-    ):
+    tables = assembly.conformed_tables(origin, blocks, model, reading.truth, reading.keep)
+    for table, kept in _in_small_pieces(tables) if model.images else tables:
         truth = None
         if reading.truth is not None:
             truth = (table.written if reading.truth == TEXT else table.columns)[str(model.target)]
         X = table if expected.schema else _matrix(origin, table, expected)
         yield Batch(X, table.lines, truth, kept, source.progress())
+
+
+def _in_small_pieces(
+    tables: Iterator[tuple[Table, dict[str, Texts]]],
+) -> Iterator[tuple[Table, dict[str, Texts]]]:
+    """Each has its own `memo`, so that the descriptors of its images go when it does."""
+    for table, kept in tables:
+        for rows in spans(len(table), _BATCH_IMAGES):
+            piece = table[rows]
+            fresh = {
+                n: replace(c, memo={}) for n, c in piece.columns.items() if isinstance(c, Texts)
+            }
+            yield (
+                replace(piece, columns={**piece.columns, **fresh}),
+                {n: c[rows] for n, c in kept.items()},
+            )
 
 
 def _schema_of_matrix(name: str, expected: Expected) -> Schema:

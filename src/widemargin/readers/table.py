@@ -10,20 +10,25 @@ from widemargin.readers.levels import Levels
 
 NUMBER, DATE, TEXT = "number", "date", "text"
 CATEGORY = "category"  # no kind, but a type that a user may give: cells are then only names
+IMAGE = "image"  # another such type: cells of text are paths
 
 
 @dataclass(frozen=True, eq=False)
 class Texts:
-    """A column of text. Row i holds `values[codes[i]]`, or nothing if its code is -1."""
+    """A column of text. Row i holds `values[codes[i]]`, or nothing if its code is -1.
+
+    `memo` keeps what is slow to work out from the values, for all the slices of the column.
+    """
 
     codes: np.ndarray
     values: np.ndarray
+    memo: dict[object, Any] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Texts":
-        return Texts(self.codes[rows], self.values)
+        return Texts(self.codes[rows], self.values, self.memo)
 
     def tolist(self) -> list[str | None]:
         return np.append(self.values, np.array([None]))[self.codes].tolist()
@@ -60,6 +65,7 @@ class Notation:
         words: Marks of a missing cell, such as "None", that are values in this column.
         missing: Further cells that had no value in it, such as "<0.1".
         filled: The share of the cells that had a value. Format 1 did not record it.
+        is_image: Whether the cells are paths of images.
     """
 
     decimal: str | None = None
@@ -74,6 +80,7 @@ class Notation:
     words: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     filled: float | None = None
+    is_image: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,11 @@ class Schema:
 
     def notation(self, name: str) -> Notation:
         return self.notations.get(name, _PLAIN)
+
+    @property
+    def images(self) -> list[str]:
+        """The columns in use that hold paths of images."""
+        return [name for name in self.kinds if self.notation(name).is_image]
 
 
 _PLAIN = Notation()

@@ -26,7 +26,8 @@ def _columns(encoder: TableEncoder) -> np.ndarray:
     """The place among the roles of each feature's column."""
     places = {name: place for place, name in enumerate(encoder.roles)}
     numbers = np.array([places[name] for name, _ in encoder._parts], int)
-    others = dict.fromkeys(encoder._coded, 1) | {n: e.width for n, e in encoder._spread_out.items()}
+    blocks = encoder._spread_out | encoder._images
+    others = dict.fromkeys(encoder._coded, 1) | {name: e.width for name, e in blocks.items()}
     rest = np.array([places[name] for name in others], int).repeat(list(others.values()))
     found = np.concatenate([numbers, numbers[encoder.numbers_.flagged], rest])
     return found if len(found) else np.zeros(1, int)

@@ -164,10 +164,11 @@ def _input_facts(preparation: Preparation, features: str) -> Facts:
 
 def _roles_text(roles: Mapping[str, str]) -> str:
     words = {"number": "numbers", "category": "categories", "date": "dates", "text": "of text"}
+    words["image"] = "of images"
     parts = []
     for role in ROLES:
         if names := [name for name in roles if roles[name] == role]:
-            word = role if len(names) == 1 and role != "text" else words[role]
+            word = role if len(names) == 1 and role not in ("text", "image") else words[role]
             few = f" ({names_text(names, _MOST_NAMED)})" if len(names) <= _MOST_NAMED else ""
             parts.append(f"{len(names):,} {word}{few}")
     return ", ".join(parts)

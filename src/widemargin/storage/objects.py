@@ -181,6 +181,8 @@ def _class_named(name: str) -> type | None:
         return _LISTED[name]
     if name == "auto.ImageFeatures":  # only a model of images waits for Pillow
         return importlib.import_module("widemargin.preprocessing.images.features").ImageFeatures
+    if name == "auto.ImageColumn":
+        return importlib.import_module("widemargin.preprocessing.images.column").ImageColumn
     package, _, short = name.rpartition(".")
     if package == "sklearn":
         return transformers.class_named(short)

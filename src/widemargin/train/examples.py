@@ -3,11 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widemargin.readers.dataset import Dataset
+from widemargin.readers.images.folders import numbers_of
 from widemargin.readers.table import DATE, NUMBER, Column, Table, Texts, kind_of
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
@@ -115,7 +117,9 @@ def examples_of(data: Dataset, options: DataOptions, weights: np.ndarray | None 
             )
     task = labels.task_of(data.y) if options.task == "auto" else options.task
     spellings = {}
-    if task == REGRESS:
+    if task == REGRESS and data.y.dtype.kind == "U" and Path(data.name).is_dir():
+        y = np.array(numbers_of(data.name, data.y.tolist()))
+    elif task == REGRESS:
         y = labels.quantities(data.name, data.y)
     else:
         y = labels.whole_numbers(data.name, data.y) if data.y.dtype.kind == "f" else data.y

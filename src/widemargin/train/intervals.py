@@ -9,7 +9,7 @@ from widemargin.inference.intervals import Errors
 from widemargin.models.trees.gradient_boosting import GradientBoostingRegressor
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.protocol.cross_fitting import Folded
-from widemargin.readers.table import TEXT
+from widemargin.readers.table import IMAGE, TEXT
 from widemargin.runtime.muting import muted
 from widemargin.search.cross_fit import fit_folds, fit_whole
 from widemargin.train.assessment import Assessment
@@ -39,7 +39,9 @@ def errors_of(assessment: Assessment, preparation: Preparation, objective: Objec
     unit, floor = float(np.abs(misses).mean()) or 1.0, 0.0 if examples.y.min() >= 0 else -np.inf
     errors, sizes = Errors(unit, floor), np.full(len(misses), unit)
     if len(misses) >= _FEWEST_ROWS and len(folds) > 1:
-        roles = {name: role for name, role in (preparation.roles or {}).items() if role != TEXT}
+        roles = {
+            n: role for n, role in (preparation.roles or {}).items() if role not in (TEXT, IMAGE)
+        }
         encoder = TableEncoder(roles, "none", False, codes=True).fit(held.X) if roles else None
         errors = dataclasses.replace(errors, encoder=encoder)
         X, turns = errors.features(held.X, predictions), assessment.held_turns

@@ -245,10 +245,12 @@ def prepare(examples: Examples, request: Request) -> Preparation:
         from widemargin.train.plans.images import prepare_images  # loads Pillow
 
         return prepare_images(examples, models, request.split, request.resources, request.assess)
-    if models.features != "auto":
+    if models.features != "auto" and not (
+        isinstance(examples.X, Table) and examples.X.schema.images
+    ):
         raise InputError(f"`features` is for images, but {examples.name} holds none.")
     if isinstance(examples.X, Table):
-        return prepare_table(examples, request.data.types, models, request.split)
+        return prepare_table(examples, request)
     return prepare_matrix(examples, models, request.split)
 
 

@@ -22,13 +22,23 @@ from widemargin.protocol.state import SavedState, fitted
 from widemargin.protocol.types import ArrayLike
 from widemargin.readers.frames import as_table
 from widemargin.readers.levels import Levels
-from widemargin.readers.table import DATE, NUMBER, TEXT, Column, Schema, Table, Texts, kind_of
+from widemargin.readers.table import (
+    DATE,
+    IMAGE,
+    NUMBER,
+    TEXT,
+    Column,
+    Schema,
+    Table,
+    Texts,
+    kind_of,
+)
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.threads import spans
 from widemargin.runtime.types import Matrix
 
 _ENCODINGS: dict[str, Any] = {CATEGORY: CategoryEncoding, TEXT: TextEncoding}
-_KINDS = {NUMBER: (NUMBER,), DATE: (DATE,), TEXT: (TEXT,), CATEGORY: (TEXT, NUMBER)}
+_KINDS = {NUMBER: (NUMBER,), DATE: (DATE,), TEXT: (TEXT,), CATEGORY: (TEXT, NUMBER), IMAGE: (TEXT,)}
 _MOST_DENSE_INDICATORS = 400
 _TILE_VALUES = 1 << 20
 
@@ -38,17 +48,18 @@ class TableEncoder(TransformerMixin, Estimator):
     """Turns a table or a data frame into a float32 matrix, finding its columns by name.
 
     The matrix has the numbers and the parts of dates, then indicators of missing numbers, then
-    the levels of categories and the terms of free text. It is sparse if those are many. With
-    `codes`, the categories follow the numbers directly, and an unknown level is NaN.
+    the levels of categories and the terms of free text, then the descriptors of images. It is sparse
+    if the levels and terms are many. With `codes`, the categories follow the numbers directly, and an unknown level is NaN.
     """
 
-    roles: Annotated[Mapping[str, str], "For each column to use: number, date, category or text."]
+    roles: Annotated[Mapping[str, str], "For each column: number, date, category, text or image."]
     scale: Annotated[str, "For the numbers: standard, minmax, maxabs or none."] = "standard"
     compress: Annotated[bool, "Whether long tails are drawn in first."] = True
     keep_gaps: Annotated[bool, "Whether a dense matrix keeps NaN, as trees like."] = False
     codes: Annotated[bool, "Whether a category is one column of level numbers. Keeps NaN."] = False
     ngrams: Annotated[Sequence[str], "The text columns that get character n-grams too."] = ()
     max_terms: Annotated[int, "The most words, and n-grams, of each text column."] = MOST_TERMS
+    images: Annotated[Mapping[str, Any] | None, "A fitted `ImageColumn` for each of those."] = None
 
     schema_: Schema = fitted("The training table's columns, and how those in use are read.")
     numbers_: NumberEncoding = fitted("The encoding of all numbers and parts of dates.")
@@ -81,7 +92,7 @@ class TableEncoder(TransformerMixin, Estimator):
         count, keeps_gaps = self.numbers_.width, self._keeps_gaps
         widths = [each.width for each in spread_out.values()]
         width, is_sparse = count + len(coded), sum(widths) > _MOST_DENSE_INDICATORS
-        extra = 0 if is_sparse else sum(widths)
+        extra = (0 if is_sparse else sum(widths)) + sum(e.width for e in self._images.values())
         require_table(len(table), width + extra, 4, "Use fewer rows, or ignore some columns")
         matrix = np.zeros((len(table), width + extra), np.float32)
         for rows in spans(len(table) if count else 0, max(256, _TILE_VALUES // max(1, count))):
@@ -90,9 +101,14 @@ class TableEncoder(TransformerMixin, Estimator):
         for place, name in enumerate(coded, count):
             matrix[:, place] = self.encodings_[name].places(table.columns[name])
         matrix[:, count:width][matrix[:, count:width] < 0] = np.nan
+        end = matrix.shape[1]
+        for name, each in reversed(self._images.items()):
+            matrix[:, end - each.width : end] = each.encode(table.columns[name])
+            end -= each.width
         if is_sparse:
             blocks = [each.encode(table.columns[name]) for name, each in spread_out.items()]
-            return sp.hstack([sp.csr_matrix(matrix), *blocks], format="csr")
+            sides = sp.csr_matrix(matrix[:, :end]), sp.csr_matrix(matrix[:, end:])
+            return sp.hstack([sides[0], *blocks, sides[1]], format="csr")
         starts, found = [], []
         for (name, each), own in zip(spread_out.items(), widths, strict=True):
             if self.roles[name] == TEXT:
@@ -103,7 +119,9 @@ class TableEncoder(TransformerMixin, Estimator):
             width += own
         if found:
             _mark(matrix, np.array(starts), np.array(found))
-        if not width:  # a few rows may share no level and no term, and a model needs a column
+        if not matrix.shape[
+            1
+        ]:  # a few rows may share no level and no term, and a model needs a column
             return np.zeros((len(table), 1), np.float32)
         return matrix
 
@@ -111,7 +129,8 @@ class TableEncoder(TransformerMixin, Estimator):
         numbers = [f"{name}: {part}" if part else name for name, part in self._parts]
         flagged = [self._parts[place][0] for place in np.flatnonzero(self.numbers_.flagged)]
         missing = [f"{name} is missing" for name in flagged]
-        levels = [text for name, each in self._spread_out.items() for text in each.names(name)]
+        blocks = self._spread_out | self._images
+        levels = [text for name, each in blocks.items() for text in each.names(name)]
         return np.array([*numbers, *missing, *self._coded, *levels], object)
 
     @property
@@ -144,6 +163,10 @@ class TableEncoder(TransformerMixin, Estimator):
         """The encodings that give a column for each level or term."""
         coded = set(self._coded)
         return {name: each for name, each in self.encodings_.items() if name not in coded}
+
+    @property
+    def _images(self) -> dict[str, Any]:
+        return dict(self.images or {})
 
     @property
     def _keeps_gaps(self) -> bool:
@@ -180,6 +203,15 @@ class TableEncoder(TransformerMixin, Estimator):
         for name, role in roles.items():
             state.require(role in ROLES and kinds[name] in _KINDS[role], "a column has no kind")
         state.require(schema.target not in roles, "its target is also a feature")
+        if (pictured := [n for n, role in roles.items() if role == IMAGE]) or self.images:
+            from widemargin.preprocessing.images.column import ImageColumn  # loads Pillow
+
+            fitted = [
+                n
+                for n, e in self._images.items()
+                if isinstance(e, ImageColumn) and "mean_" in vars(e)
+            ]
+            state.require(fitted == list(self._images) == pictured, "its images are not described")
         numbers = SavedState(state.value("numbers", dict))
         self.numbers_ = NumberEncoding.restore(numbers, len(self._parts))
         saved = SavedState(state.value("encodings", dict))

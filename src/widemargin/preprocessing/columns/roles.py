@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.preprocessing.columns.text import is_prose
-from widemargin.readers.table import DATE, NUMBER, TEXT, Column, Table, Texts, kind_of
+from widemargin.readers.table import DATE, IMAGE, NUMBER, TEXT, Column, Table, Texts, kind_of
 from widemargin.runtime.errors import InputError
 
 CATEGORY = "category"
-ROLES = (NUMBER, CATEGORY, DATE, TEXT)
+ROLES = (NUMBER, CATEGORY, DATE, TEXT, IMAGE)
 
 _POSSIBLE = {NUMBER: (NUMBER, CATEGORY), TEXT: (CATEGORY, TEXT), DATE: (DATE,)}
 IDENTIFIER = "identifier"
@@ -34,7 +34,9 @@ def survey(table: Table, given: Mapping[str, str]) -> Survey:
     """`given` holds roles that the user chose."""
     roles, set_aside = {}, {}
     for name, column in table.columns.items():
-        if name in given:
+        if table.schema.notation(name).is_image:
+            roles[name] = IMAGE
+        elif name in given:
             roles[name] = _checked_role(name, column, given[name])
         elif (role := _judge(name, column, len(table.columns) == 1)) in ROLES:
             roles[name] = role

@@ -56,6 +56,7 @@ def _notation(saved: dict[str, object]) -> Notation:
         state.value("words", tuple),
         state.value("missing", tuple),
         state.value("filled", (float, type(None))),
+        state.value("is_image", bool),
     )
     state.require(
         found.decimal in (None, *MARKS)

@@ -26,6 +26,7 @@ from widemargin.vision.base import Images, ImageTransformer
 Part = tuple[str, ImageTransformer, float]
 
 _PIXELS_AT_ONCE = 1 << 24
+_ROWS_AT_ONCE = 32
 _SAMPLE_VALUES = 1 << 23
 _LEAST_SPREAD = 0.2  # of the rows' length: a part that hardly varies is not blown up
 
@@ -60,6 +61,21 @@ class ImageFeatures(ImageTransformer):
                 for block, factor in zip(blocks, self.factors_, strict=True):
                     block *= factor
         return rows
+
+    def keep(self, names: Sequence[str], rows: np.ndarray) -> np.ndarray:
+        """Drop the other parts, and their columns of `rows`, whose memory the result takes over."""
+        kept = [place for place, (name, _, _) in enumerate(self.parts) if name in names]
+        if len(kept) == len(self.parts):
+            return rows
+        columns = [self._columns()[place] for place in kept]
+        self.parts = [self.parts[place] for place in kept]
+        self.transformers_ = [self.transformers_[place] for place in kept]
+        before, self.n_features_out_ = self.factors_[kept], self._width()
+        self.factors_ = before if len(kept) > 1 else np.ones(1, np.float32)
+        out = rows.reshape(-1)[: len(rows) * self._width()].reshape(len(rows), -1)
+        for part in spans(len(rows), _ROWS_AT_ONCE):
+            out[part] = np.hstack([rows[part, own] for own in columns])
+        return out if len(kept) > 1 else np.divide(out, before, out=out)
 
     def _factor(self, block: np.ndarray, importance: float) -> float:
         if not self.balance:

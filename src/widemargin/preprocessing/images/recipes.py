@@ -32,6 +32,7 @@ _DESCRIPTORS_PER_COMPONENT = 500  # to fit a mixture on
 _IMPORTANCE = {BACKBONE: 2.0, "fisher": 1.0, "bow": 1.0, "hog": 0.35, "color": 0.25, "pixels": 0.15}
 _BANDS, _WHOLE = ((1, 1), (3, 1)), ((1, 1),)
 _FISHER_DIMENSIONS = 80
+_ROOM_FOR_MORE = 10_000  # columns
 _FISHER_SIZES = ((128, _BANDS), (64, _BANDS), (32, _BANDS), (32, _WHOLE), (16, _WHOLE), (8, _WHOLE))
 _BAG_SIZES = ((400, 3), (200, 3), (200, 2), (100, 2))  # words and levels
 
@@ -77,6 +78,13 @@ def suited_features(images: Collection, signed: bool) -> list[str]:
     else:
         names = ["hog", texture] if images.area <= _CROP and images.is_aligned else [texture]
     return names + ["color"] * images.has_color
+
+
+def worth_trying(usual: Sequence[str], images: Collection, most_width: int) -> list[str]:
+    """With the quick ones that see what textures miss: outlines, and the brightness of grey."""
+    if "fisher" not in usual or most_width < _ROOM_FOR_MORE:
+        return list(usual)
+    return ["hog", "fisher", "color" if images.has_color else "pixels"]
 
 
 def features_for(

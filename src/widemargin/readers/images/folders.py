@@ -14,8 +14,8 @@ from widemargin.runtime.files import FilePath
 FORMATS = "JPEG, PNG, PGM/PPM, BMP, TIFF or WebP"
 UNSUPPORTED = f"image(s) that are not {FORMATS}"
 
-_ENDINGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
-_ENDINGS |= {".pbm", ".pgm", ".ppm", ".pnm"}
+ENDINGS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp"}
+ENDINGS |= {".pbm", ".pgm", ".ppm", ".pnm"}
 _UNSUPPORTED_ENDINGS = {".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".svg", ".psd", ".dcm"}
 _UNSUPPORTED_ENDINGS |= {".dng", ".cr2", ".cr3", ".nef", ".arw"}
 _SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
@@ -23,6 +23,7 @@ _SPLIT = r"(.+[ _-])?({})([ _-]?(set|data|images|\d+))?"
 _TRAINING = re.compile(_SPLIT.format("train|training"), re.IGNORECASE)
 _HELD_OUT = re.compile(_SPLIT.format("test|testing|val|valid|validation|dev|eval"), re.IGNORECASE)
 PARTS = _TRAINING, _HELD_OUT
+_QUANTITY = re.compile(r"[+-]?([0-9]*\.?[0-9]+([eE][+-]?[0-9]{1,2})?|[0-9]+,(?![0-9]{3}$)[0-9]+)")
 _SIGNATURES = {
     "JPEG": (b"\xff\xd8\xff",),
     "PNG": (b"\x89PNG\r\n\x1a\n",),
@@ -98,6 +99,17 @@ def list_classes(folder: FilePath) -> tuple[list[str], list[str]]:
     return paths, [label for label in found.labels if label is not None]
 
 
+def numbers_of(folder: FilePath, labels: Sequence[str]) -> list[float]:
+    """The names of folders as quantities. 2,5 has a decimal comma, but 2,500 may not."""
+    for label in (label for label in labels if not _QUANTITY.fullmatch(label)):
+        raise InputError(
+            f"{shown(folder)} has a folder named {label!r}, but regression needs numbers. Name "
+            "each folder by its number alone, such as 12 or 0.5, or give a table with a column of "
+            "image paths and one of numbers."
+        )
+    return [float(label.replace(",", ".")) for label in labels]
+
+
 def warn_of_left_out(paths: Sequence[str], what: str) -> None:
     if paths:
         warnings.warn(f"Left out {len(paths):,} {what}, such as {shown(paths[0])}.", stacklevel=4)
@@ -122,7 +134,7 @@ def _refuse_splits(folder: FilePath, found: ImageFiles) -> None:
 def is_image_source(path: FilePath) -> bool:
     """True of a folder, and of a file that is named as an image or starts like one."""
     path = Path(path)
-    return path.is_dir() or path.suffix.lower() in _ENDINGS or _starts_like_image(path)
+    return path.is_dir() or path.suffix.lower() in ENDINGS or _starts_like_image(path)
 
 
 def format_of(start: bytes) -> str | None:
@@ -173,7 +185,7 @@ def _label(name: str) -> str:
 def _is_listed(path: Path) -> bool:
     ending = path.suffix.lower().strip()
     has_no_ending = not ending or ending[1:].isdecimal()
-    return ending in _ENDINGS or (has_no_ending and _starts_like_image(path))
+    return ending in ENDINGS or (has_no_ending and _starts_like_image(path))
 
 
 def _starts_like_image(path: Path) -> bool:

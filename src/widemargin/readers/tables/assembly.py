@@ -1,15 +1,28 @@
 """From a source's named cells to a `Table`: which columns are taken, and as what."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
-from widemargin.readers.table import CATEGORY, DATE, NUMBER, TEXT, Schema, Table, Texts, kind_of
-from widemargin.readers.tables import names
+from widemargin.readers.table import (
+    CATEGORY,
+    DATE,
+    IMAGE,
+    NUMBER,
+    TEXT,
+    Column,
+    Schema,
+    Table,
+    Texts,
+    kind_of,
+)
+from widemargin.readers.tables import image_paths, names
 from widemargin.readers.tables.cells import Cells, Origin
 from widemargin.readers.tables.columns import ColumnReader
 from widemargin.runtime.errors import InputError
 
-_TYPES = (NUMBER, CATEGORY, DATE, TEXT)
+_TYPES = (NUMBER, CATEGORY, DATE, TEXT, IMAGE)
 _MOST_HELD = 64  # batches, of about a megabyte each
 
 
@@ -31,7 +44,12 @@ def learned_table(
         del places[names.UNNAMED_FIRST]
         origin.notes.append("the unnamed first column is taken for row names")
     reader = ColumnReader(origin, places, None)
-    columns, notations = reader.learn(cells, given, targets)
+    columns, notations = reader.learn(
+        cells, {name: TEXT if own == IMAGE else own for name, own in given.items()}, targets
+    )
+    for name in (name for name in columns if name not in targets):
+        if paths := _image_column(origin, name, columns[name], given.get(name)):
+            columns[name], notations[name] = paths, replace(notations[name], is_image=True)
     kinds = {name: kind_of(column) for name, column in columns.items()}
     schema = replace(header, kinds=kinds, target=next(iter(targets), None), notations=notations)
     schema = replace(schema, sep=origin.sep, encoding=origin.encoding)
@@ -40,6 +58,29 @@ def learned_table(
         origin.notes.append("decimal commas")
     written = {target: cells.texts([places[target]])[0] for target in targets}
     return Table(columns, cells.lines, schema, written)
+
+
+def _image_column(origin: Origin, name: str, column: Column, given: str | None) -> Texts | None:
+    """The paths, if the column is one of images."""
+    if not isinstance(column, Texts) or given not in (None, IMAGE):
+        return None
+    if given is None and not image_paths.names_images(column):
+        return None
+    if (paths := image_paths.located(column, origin.name)) is None:
+        problem = image_paths.not_found(name, column, origin.name)
+        if given:
+            raise InputError(problem)
+        warnings.warn(f"{problem} So the pictures are not used.", stacklevel=2)
+    return paths
+
+
+def _with_paths(origin: Origin, columns: dict[str, Column], schema: Schema) -> dict[str, Column]:
+    for name in schema.images:
+        column = cast(Texts, columns[name])
+        if (paths := image_paths.located(column, origin.name)) is None:
+            raise InputError(image_paths.not_found(name, column, origin.name))
+        columns[name] = paths
+    return columns
 
 
 def conformed_tables(
@@ -68,7 +109,8 @@ def conformed_tables(
     held, broken = [], None
     for cells in batches:
         written = {name: cells.texts([places[matches[name]]])[0] for name in spelled}
-        table = Table(reader.apply(cells, schema), cells.lines, schema, written)
+        columns = _with_paths(origin, reader.apply(cells, schema), schema)
+        table = Table(columns, cells.lines, schema, written)
         texts = cells.texts([places[name] for name in kept.values()])
         held.append((table, dict(zip(kept, texts, strict=True))))
         if not (broken := reader.faults.broken(schema)):

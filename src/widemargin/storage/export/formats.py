@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from sklearn.base import BaseEstimator
 
-from widemargin.inference.anatomy import by_target
+from widemargin.inference.anatomy import all_parts, by_target
+from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.runtime.errors import InputError, ModelFileError
 from widemargin.runtime.files import FilePath, atomic_write
 from widemargin.storage.export.parts import cut_at_zero, take_apart
@@ -61,6 +62,12 @@ def export(
     notes: list[str] = []
     scaling = None
     try:
+        for step in (part for each in by_target(model).values() for part in all_parts(each)):
+            if isinstance(step, TableEncoder) and step.images:
+                raise ModelFileError(
+                    f"its column {next(iter(step.images))!r} holds images, which only widemargin "
+                    "can describe. To export the rest, train with that column ignored"
+                )
         targets = {name: take_apart(each) for name, each in by_target(model).items()}
         for parts in targets.values():
             if isinstance(sums := parts.scores, Sums) and (error := sums.cancellation()):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from widemargin.kernels.compute.layout import to_dense
-from widemargin.readers.table import TEXT, Table, Texts
+from widemargin.readers.table import IMAGE, TEXT, Table, Texts
 from widemargin.runtime.words import names_text
 from widemargin.train.examples import Examples, class_codes
 from widemargin.train.families import CLASSIFY
@@ -103,6 +103,6 @@ def _columns(
     for name, role in (roles or {}).items():
         column = examples.table.columns[name]
         if isinstance(column, Texts):
-            yield name, None if role == TEXT else column.codes, column.codes < 0
+            yield name, None if role in (TEXT, IMAGE) else column.codes, column.codes < 0
         else:
             yield name, column, np.isnan(column)

@@ -26,6 +26,7 @@ from widemargin.runtime.types import Matrix
 from widemargin.train.examples import Examples, class_codes
 from widemargin.train.families import CLASSIFY, FAMILIES
 from widemargin.train.plans.candidates import Candidate, candidate_for, families_tried, fit_pipeline
+from widemargin.train.plans.descriptors import choose_descriptors
 from widemargin.train.plans.preparation import MOST_KERNEL_ROWS, Preparation, scaling_for_kernel
 from widemargin.train.plans.splitting import plan_images
 from widemargin.train.request import ModelOptions, Resources, SplitOptions
@@ -48,13 +49,20 @@ def prepare_images(
     threads = thread_count(resources.n_jobs)
     examples, images = _readable(examples, threads)
     plan = _Plan(examples.task, images, models)
-    tried = [plan.candidate(family) for family in families_tried(models, plan.suited)]
-    step = plan.features(tried[0].family)
-    X = step.set_params(n_jobs=resources.n_jobs, verbose=resources.verbose).fit_transform(
-        examples.matrix
-    )
-    step.set_params(n_jobs=None, verbose=False)
+    is_open = models.features == "auto" and not _are_few(examples)
+    is_open = is_open and not any(map(_takes_histograms, plan.tried))
+    step = plan.features(is_open)
+    X = _described(step, examples, resources)
     examples, split = plan_images(examples, step.brightness_, splitting, threads)
+    if is_open:
+        names = choose_descriptors(step, X, examples, plan.names, splitting, threads)
+        chosen = dataclasses.replace(models, features="+".join(names))
+        is_changed, plan = names != plan.names, _Plan(examples.task, images, chosen)
+        if is_changed and "fisher" not in names:  # whose settings may differ when they are alone
+            X = _described(step := plan.features(is_open=False), examples, resources)
+        else:
+            X = step.keep(names, X)
+    tried = plan.tried
     preparation = Preparation(
         dataclasses.replace(examples, X=X, describe_anew=_describer(step, examples)),
         plan.candidate,
@@ -74,6 +82,17 @@ def prepare_images(
     return _in_span(_only_for(_sees_only_products, preparation), coordinates, models, resources)
 
 
+def _described(step: ImageFeatures, examples: Examples, resources: Resources) -> np.ndarray:
+    step.set_params(n_jobs=resources.n_jobs, verbose=resources.verbose)
+    X = step.fit_transform(examples.matrix)
+    step.set_params(n_jobs=None, verbose=False)
+    return X
+
+
+def _are_few(examples: Examples) -> bool:
+    return len(examples.y) <= min(_FEW_IMAGES, _FEW_OF_A_CLASS * (class_codes(examples).max() + 1))
+
+
 def _describer(
     step: ImageFeatures, examples: Examples
 ) -> Callable[[np.ndarray, np.ndarray], tuple[Matrix, Matrix]] | None:
@@ -81,10 +100,7 @@ def _describer(
 
     Each is then unlike the rest of its class, as no new image is, and the folds score too low.
     """
-    count, has_mixture = len(examples.y), any(name == "fisher" for name, _, _ in step.parts)
-    if not has_mixture or count > min(
-        _FEW_IMAGES, _FEW_OF_A_CLASS * (class_codes(examples).max() + 1)
-    ):
+    if not (any(name == "fisher" for name, _, _ in step.parts) and _are_few(examples)):
         return None
 
     @functools.cache
@@ -124,8 +140,8 @@ class _Plan:
         if isinstance(kernel, str | int | float):
             check_choice("kernel", kernel, BY_NAME)
         is_signed = kernel is None or not as_kernel(kernel).needs_nonnegative
-        self._names = feature_names(models.features) or recipes.suited_features(images, is_signed)
-        self._kinds = {name.partition(":")[0] for name in self._names}
+        self.names = feature_names(models.features) or recipes.suited_features(images, is_signed)
+        self._kinds = {name.partition(":")[0] for name in self.names}
         if not is_signed and self._kinds & SIGNED:
             raise InputError(
                 f'`features="{min(self._kinds & SIGNED)}"` has negative values, which the {kernel} '
@@ -135,16 +151,19 @@ class _Plan:
         self.suited = [linear, "svm"] if BACKBONE in self._kinds else ["svm"]
         if "fisher" in self._kinds or images.n_images > MOST_KERNEL_ROWS:
             self.suited = [linear]
-        self._as_histograms = False
+        self.as_histograms = False
         first = self.candidate(families_tried(models, self.suited)[0])
-        self._as_histograms = self._kinds <= HISTOGRAMS and _takes_histograms(first)
+        self.as_histograms = self._kinds <= HISTOGRAMS and _takes_histograms(first)
+        self.tried = [self.candidate(family) for family in families_tried(models, self.suited)]
 
-    def features(self, family: str) -> ImageFeatures:
+    def features(self, is_open: bool) -> ImageFeatures:
+        """While the choice `is_open`, it has further parts."""
         room = min(_MOST_BYTES, _MEMORY_SHARE * available_memory())
         most = int(room / 4 / self._images.n_images)
-        most = most if FAMILIES[family].by_products else min(most, _MOST_COLUMNS)
+        most = most if _by_products(self.tried[0]) else min(most, _MOST_COLUMNS)
+        names = recipes.worth_trying(self.names, self._images, most) if is_open else self.names
         seed = self._models.seed
-        return recipes.features_for(self._names, self._images, most, self._as_histograms, seed)
+        return recipes.features_for(names, self._images, most, self.as_histograms, seed)
 
     def candidate(self, family: str) -> Candidate:
         found = candidate_for(family, self._task, self._models, self._presets(family))
@@ -152,7 +171,7 @@ class _Plan:
         scale = scaling_for_kernel(found.kernel, self._models.scale)
         if self._models.scale not in ("auto", "none"):
             return found.replace(preprocessing=(("scale", ColumnScaler(scale)),))
-        if self._as_histograms and not _takes_histograms(found):
+        if self.as_histograms and not _takes_histograms(found):
             return found.replace(preprocessing=(("root", HellingerMap()),))
         return found
 

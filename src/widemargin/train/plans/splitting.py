@@ -16,7 +16,7 @@ from widemargin.kernels.copies import beyond_chance
 from widemargin.kernels.equal_rows import first_equals
 from widemargin.preprocessing.columns.roles import IDENTIFIER
 from widemargin.readers.images.brightness import Brightness
-from widemargin.readers.table import DATE, NUMBER, TEXT, Table, Texts
+from widemargin.readers.table import DATE, IMAGE, NUMBER, TEXT, Table, Texts
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix
 from widemargin.train.examples import Examples, class_codes, group_numbers
@@ -91,11 +91,22 @@ def plan_images(
     )
     if copies is None:
         return examples, SplitPlan()
+    return with_image_copies(examples, SplitPlan(), copies)
+
+
+def with_image_copies(examples: Examples, plan: SplitPlan, pictures: np.ndarray) -> Planned:
+    """`pictures` has a number that rows share if they show the same, or -1 for no image."""
+    copies = _released(pictures, pictures < 0)
     # Most of a class alike is how that class looks, as with a printed symbol.
     codes = class_codes(examples)
     cells = np.unique(copies * len(codes) + codes, return_inverse=True)[1]
     is_typical = 2 * np.bincount(cells)[cells] > np.bincount(codes)[codes]
-    return _keeping(examples, SplitPlan(), _released(copies, is_typical))
+    copies = _ranks(_released(_ranks(copies), is_typical))
+    return _keeping(
+        examples,
+        plan,
+        copies if examples.copies is None else _joined(_ranks(examples.copies), copies),
+    )
 
 
 def plan_table(
@@ -112,7 +123,11 @@ def plan_table(
             examples, plan = timed, replace(plan, time=name, found=[name])
     if options.group is None:
         identifiers = [name for name, why in examples.set_aside.items() if why == IDENTIFIER]
-        named = [name for name in roles if name not in typed and _is_identifier(name, examples)]
+        named = [
+            name
+            for name in roles
+            if name not in typed and roles[name] != IMAGE and _is_identifier(name, examples)
+        ]
         # With nothing else to learn from, the labels of the known subjects are what is asked for.
         named = named if len(named) < len(roles) else []
         examples, plan = _with_subjects(examples, plan, [*named, *identifiers], options)
@@ -183,7 +198,10 @@ def _as_numbers(table: Table, roles: Mapping[str, str]) -> np.ndarray:
         column = table.columns[name]
         if not isinstance(column, Texts):
             matrix[:, place] = np.where(np.isnan(column), np.nan, column.astype(np.float64))
-        elif role == TEXT:  # two sentences are as unlikely to agree as two fine measurements
+        elif role in (
+            TEXT,
+            IMAGE,
+        ):  # two sentences are as unlikely to agree as two fine measurements
             fine = np.random.default_rng(0).random(len(column.values))
             matrix[:, place] = np.where(column.codes < 0, np.nan, fine[column.codes])
         else:
@@ -227,7 +245,7 @@ def _open_questions(
         telling = {
             name: _telling(name, role, table, sample)
             for name, role in roles.items()
-            if role != DATE
+            if role not in (DATE, IMAGE)
         }
         if telling and max(telling.values()) > _TELLING:
             name = max(telling, key=telling.__getitem__)

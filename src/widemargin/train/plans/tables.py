@@ -6,10 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from widemargin.kernels.catalogue import as_kernel
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
 from widemargin.preprocessing.columns.text import FEW_TERMS, character_count
-from widemargin.readers.table import TEXT, Table, Texts
+from widemargin.readers.table import IMAGE, TEXT, Table, Texts
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
 from widemargin.train.examples import Examples
@@ -18,7 +19,7 @@ from widemargin.train.plans.candidates import Candidate, Steps, candidate_for
 from widemargin.train.plans.giveaways import warn_of_giveaways
 from widemargin.train.plans.preparation import Preparation, scaling_for_kernel
 from widemargin.train.plans.splitting import plan_table
-from widemargin.train.request import ModelOptions, SplitOptions
+from widemargin.train.request import ModelOptions, Request
 
 _SAMPLE_ROWS = 5000
 _MOST_SVM_ROWS = 3000  # beyond these it adds little to the metric kernel, at a growing cost
@@ -28,13 +29,12 @@ _BOOSTED_TERMS = 100  # in a blend, whose linear model reads the rest
 _SHORT_TEXT = 500  # characters, on average
 _MOST_NGRAM_CHARACTERS = 3_000_000
 _FEW_CLASSES = 8
+_COMPONENTS, _ROWS_PER_COMPONENT = (32, 128), 10  # of an image: for trees, and beside sparse text
 
 
-def prepare_table(
-    examples: Examples, types: Mapping[str, str], models: ModelOptions, splitting: SplitOptions
-) -> Preparation:
-    table = examples.table
-    given = _given_roles(table, types)
+def prepare_table(examples: Examples, request: Request) -> Preparation:
+    table, models, splitting = examples.table, request.models, request.split
+    given = _given_roles(table, request.data.types)
     roles, set_aside = survey(table, given)
     examples = dataclasses.replace(examples, set_aside=examples.set_aside | set_aside)
     examples, split = plan_table(examples, roles, list(given), splitting)
@@ -42,6 +42,17 @@ def prepare_table(
     warn_of_giveaways(examples, {name: roles[name] for name in roles if name != split.time})
     spread_out = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS)).astype(np.intp)
     probe = TableEncoder(roles, max_terms=FEW_TERMS).fit(table[spread_out])
+    few: dict[str, Any] = {}
+    if IMAGE in roles.values():
+        from widemargin.train.plans.image_columns import describe_columns  # loads Pillow
+
+        examples, split, whole = describe_columns(examples, split, roles, request)
+        count = np.clip(len(table) // _ROWS_PER_COMPONENT, 2, _COMPONENTS[probe.is_sparse])
+        few = {
+            name: each.reduced(cast(Texts, table.columns[name]), count)
+            for name, each in whole.items()
+        }
+        probe.images = few if probe.is_sparse else whole
 
     def candidate(family: str) -> Candidate:
         # On tables, the exponential kernel's sharp peak follows uneven data better.
@@ -50,9 +61,9 @@ def prepare_table(
         presets = {"kernel": "exponential", "gamma": "scale"} if is_open else {}
         if family == "svm" and _is_chosen_for_text(roles, models):
             presets = {"gamma": "scale"}  # rows of text have length 1, so the usual width suits
-        return _encoded(
-            candidate_for(family, examples.task, models, presets), probe, examples, models
-        )
+        found = candidate_for(family, examples.task, models, presets)
+        images = probe.images if FAMILIES[family].by_products else few or None
+        return _encoded(found, probe, images, examples, models)
 
     return Preparation(examples, candidate, _suited(examples, probe), split, roles=roles)
 
@@ -72,14 +83,22 @@ def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
 
 
 def _encoded(
-    found: Candidate, probe: TableEncoder, examples: Examples, models: ModelOptions
+    found: Candidate,
+    probe: TableEncoder,
+    images: Mapping[str, Any] | None,
+    examples: Examples,
+    models: ModelOptions,
 ) -> Candidate:
     def encoder(**options: Any) -> Steps:
-        return (("columns", TableEncoder(probe.roles, **options)),)
+        return (("columns", TableEncoder(probe.roles, images=images, **options)),)
 
     sees, kernel = FAMILIES[found.family].sees, found.kernel
     if kernel == "precomputed":
         raise InputError("A precomputed kernel needs a matrix: a LIBSVM or .npz file.")
+    if images and kernel is not None and as_kernel(kernel).needs_nonnegative:
+        raise InputError(
+            f"A table's images give negative values, which the {kernel} kernel cannot take."
+        )
     scale = scaling_for_kernel(kernel, models.scale)
     # Plain trees keep the target's units, which their printed rules show.
     has_units = sees != "order" or "tol" in found.parameters or found.log1p

@@ -12,6 +12,8 @@ import scipy.sparse as sp
 
 BYTES_PER_PIXEL = 400  # at the peak of `texture_maps`
 CONTEXT_LEVEL = 2  # at which the first pass is read
+# The second pass sees only these. Given the wide filters too, it learns the first one's mistakes.
+FINE_LEVELS, FINE_WIDTH = 3, 51
 
 _LEVELS = 5
 _POOLED_LEVELS, _POOLINGS = 3, (2, 4)  # the finest levels, each averaged so many levels up
@@ -67,7 +69,7 @@ def context_maps(probabilities: np.ndarray) -> list[Maps]:
 def widths(classes: int) -> tuple[int, int]:
     """The number of features of the first pass, and of the second."""
     first = 3 + 12 * (_LEVELS + _POOLED_LEVELS * len(_POOLINGS))
-    return first, first + classes * (_CONTEXT_LEVELS + 2 * (_CONTEXT_LEVELS // 2))
+    return first, FINE_WIDTH + classes * (_CONTEXT_LEVELS + 2 * (_CONTEXT_LEVELS // 2))
 
 
 def read_at(maps: list[Maps], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -115,8 +115,8 @@ class _Contest:
             def context(texture: list[filters.Maps], image: int) -> list[filters.Maps]:
                 return passes.context_of(texture, first.by_fold[folds[image]][0], self._shares)
 
-            near = self._described(0.5, context)
-            second = self._scored(CONTEXT, functools.partial(self._pass, [X, near]))
+            blocks = [X[:, : filters.FINE_WIDTH], self._described(0.5, context)]
+            second = self._scored(CONTEXT, functools.partial(self._pass, blocks))
             by_fold = {fold: first.by_fold[fold] + own for fold, own in second.by_fold.items()}
             yield second._replace(by_fold=by_fold)
 

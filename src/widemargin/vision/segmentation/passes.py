@@ -1,7 +1,7 @@
 """Perceptrons that label pixels in one or two passes over an image.
 
-The first sees the filters alone. The second also sees how much of each class the first has found
-nearby (Tu and Bai, "Auto-context and its application to high-level vision tasks", PAMI 2010).
+The first sees all the filters. The second sees the fine ones, and how much of each class the first
+has found nearby, which Tu and Bai call auto-context.
 """
 
 import math
@@ -16,12 +16,12 @@ from widemargin.runtime.memory import require_memory
 from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.vision.segmentation import filters
-from widemargin.vision.segmentation.filters import CONTEXT_LEVEL, Maps
+from widemargin.vision.segmentation.filters import CONTEXT_LEVEL, FINE_LEVELS, Maps
 
 _HIDDEN = (64, 32)
 _BATCH, _FEWEST_STEPS = 256, 300
 _SCHEDULE = ((2e-3, 4), (4e-4, 1), (1e-4, 1))  # a learning rate, and its epochs
-_PENALTY = 0.1
+_PENALTY = 0.3
 _TILE = 8192  # pixels
 
 
@@ -79,7 +79,7 @@ def log_likelihoods(
     with single_threaded_blas():
         maps = texture_of(small)
         if len(networks) > 1:
-            maps += context_of(maps, networks[0], shares, threads)
+            maps = maps[:FINE_LEVELS] + context_of(maps, networks[0], shares, threads)
         return _on_grid(maps, networks[-1], 0, threads)
 
 

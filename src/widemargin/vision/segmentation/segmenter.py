@@ -31,7 +31,6 @@ from widemargin.runtime.threads import parallel_map, spans
 from widemargin.vision.base import ImageEstimator, check_images
 from widemargin.vision.near_copies import find_near_copies
 from widemargin.vision.segmentation import drawing, filters, fitting, passes, sampling, scores
-from widemargin.vision.segmentation.masked_images import MaskedImages
 from widemargin.vision.segmentation.color_counts import check_table_size
 from widemargin.vision.segmentation.legend import (
     IGNORED,
@@ -41,6 +40,7 @@ from widemargin.vision.segmentation.legend import (
     match_legend,
 )
 from widemargin.vision.segmentation.mask_folders import read_mask_folder
+from widemargin.vision.segmentation.masked_images import MaskedImages
 from widemargin.vision.segmentation.pixel_classifier import PixelClassifier, is_image
 
 _Features = Literal["color", "texture", "context"]
