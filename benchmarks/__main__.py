@@ -30,6 +30,7 @@ SUITES = (
     "shards",
     "perceptron",
     "generative",
+    "segmentation",
     "search",
     "tuned_training",
     "scenes",

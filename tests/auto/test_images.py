@@ -17,7 +17,10 @@ from widemargin.preprocessing.images.features import ImageFeatures
 from widemargin.preprocessing.images.recipes import Collection
 from widemargin.readers.images.decoding import ImageFacts
 from widemargin.runtime.progress import Monitor
+from widemargin.train.examples import Examples
 from widemargin.train.plans import images as preparation
+from widemargin.train.plans.descriptors import choose_descriptors
+from widemargin.train.request import SplitOptions
 from widemargin.vision import HOG, ColorHistogram, Pixels
 
 CLASSES = ["across", "down", "slanted"]
@@ -304,3 +307,27 @@ def test_a_file_from_an_earlier_release_describes_images_as_it_did():
     folder = Path(__file__).parents[1] / "fixtures" / "images"
     model, expected = wm.load(folder / "v1.wm"), np.load(folder / "v1.npz")
     np.testing.assert_allclose(model[0].transform(expected["X"]), expected["rows"], atol=2e-3)
+
+
+@pytest.mark.parametrize("telling", ["hog", "color", "none"])
+def test_folds_change_the_usual_descriptors_only_for_a_clear_gain(telling):
+    random, labels = np.random.default_rng(0), np.arange(150) % 3
+    parts = [("hog", HOG(), 1.0), ("color", ColorHistogram(3), 1.0), ("pixels", Pixels(), 1.0)]
+    step = ImageFeatures(parts).fit(random.integers(0, 256, (2, 16, 16, 3), np.uint8))
+    X = random.normal(size=(150, step.n_features_out_)).astype(np.float32)
+    for (name, _, _), columns in zip(parts, step._columns(), strict=True):
+        X[np.arange(150), columns.start + labels] += 3 * (name == telling)
+    examples = Examples("X", X, labels, "classify")
+    chosen = choose_descriptors(step, X, examples, ["pixels"], SplitOptions(), 2)
+    assert chosen == ["pixels"] if telling == "none" else telling in chosen
+    assert len(chosen) < 3
+
+
+def test_dropped_parts_leave_the_rows_of_the_rest():
+    images = np.random.default_rng(0).integers(0, 256, (40, 16, 16, 3), np.uint8)
+    parts = [("hog", HOG(), 1.0), ("color", ColorHistogram(2), 0.3), ("pixels", Pixels(), 0.2)]
+    for kept in (parts[::2], parts[1:2]):
+        step = ImageFeatures(parts)
+        rows = step.keep([name for name, _, _ in kept], step.fit_transform(images))
+        np.testing.assert_allclose(rows, ImageFeatures(kept).fit_transform(images), rtol=1e-5)
+        np.testing.assert_allclose(rows, step.transform(images), rtol=1e-5)

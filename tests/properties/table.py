@@ -159,6 +159,7 @@ TABLE = {
 ELSEWHERE = {
     vision.Backbone: "needs PyTorch and a network's weights: tests/vision/descriptors",
     vision.Detector: "learns from scenes, and answers with boxes: tests/vision/detection",
+    vision.Segmenter: "learns from masks, and answers with them: tests/vision/segmentation",
 }
 
 

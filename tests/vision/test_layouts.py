@@ -46,7 +46,7 @@ def make(*patterns):
 )
 def test_masks_are_not_taken_for_a_class(layout):
     make(*layout.split())
-    with pytest.raises(wm.InputError, match="masks are not read"):
+    with pytest.raises(wm.InputError, match="To learn from masks"):
         wm.vision.load_image_folder("data")
 
 
@@ -67,14 +67,12 @@ def test_classes_that_only_resemble_masks_are_classes(layout):
     assert len(set(wm.vision.load_image_folder("data/")[1])) == 2
 
 
-@pytest.mark.parametrize(
-    "line", ["train", "train --task segment", "train --task detect", "compare"]
-)
-def test_every_task_refuses_masks(line, capsys):
+@pytest.mark.parametrize("line", ["train", "train --task detect", "compare"])
+def test_every_other_task_refuses_masks(line, capsys):
     make("images/{}.png", "!masks/{}.png")
     with pytest.raises(SystemExit, match="2"):
         main([*line.split(), "data"])
-    assert "masks are not read" in capsys.readouterr().err
+    assert "train --task segment" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

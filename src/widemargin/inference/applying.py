@@ -27,6 +27,7 @@ from widemargin.inference.anatomy import (
 )
 from widemargin.inference.intervals import intervals_of
 from widemargin.kernels.compute.layout import to_dense
+from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.protocol.abilities import Detects, classes_of, has_probabilities
 from widemargin.protocol.estimator import takes
@@ -151,6 +152,8 @@ class Predictor:
         for step in all_parts(model):
             if "n_jobs" in vars(step):
                 step.n_jobs = n_jobs
+            for column in (step.images or {}).values() if isinstance(step, TableEncoder) else ():
+                column.features_.n_jobs = n_jobs
         self.classes: list[str] = [] if classes_of(model) is None else class_texts(model)
         self.labels, self.actions = self.classes, np.empty(0)
         self.costs: np.ndarray | None = None

@@ -49,6 +49,10 @@ def describe(model: BaseEstimator) -> dict[str, Any]:
         "scale": encoder.scale if encoder else scale,
         "n_features": len(encoder.roles) if encoder else n_features,
         "features": _image_features(steps),
+        "image_columns": encoder
+        and {
+            name: _image_features([each.features_]) for name, each in (encoder.images or {}).items()
+        },
         "index_base": expected.index_base,
         "target": encoder and encoder.schema_.target,
         "columns": encoder and encoder.roles,

@@ -194,7 +194,8 @@ def _encoding_facts(facts: Description, scale: str) -> Facts:
     scaling = facts["scale"] + (" (chosen automatically)" if scale == "auto" else "")
     if facts["tamed"]:
         scaling += f"; long tails drawn in: {names_text(facts['tamed'])}"
-    return [("Scaling", scaling)]
+    images = [f"{own} of {name}" for name, own in (facts["image_columns"] or {}).items()]
+    return [("Features", "; ".join(images))] * bool(images) + [("Scaling", scaling)]
 
 
 def _tuning_facts(tuning: Tuning, assessment: Assessment | None, is_blend: bool) -> Facts:

@@ -75,6 +75,8 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
         objective_of(request, examples),
     )
     preparation = over_all_rows(prepare(examples, request), models, request.data, resources)
+    if isinstance(examples.X, Table) and examples.X.schema.images:
+        started = clock()  # as with a folder, describing the images is outside the limit
     examples, families = preparation.examples, families_tried(models, preparation.suited)
     candidates = [candidate_of(preparation, family) for family in families]
     finished = functools.partial(_finished, preparation, models, objective)

@@ -89,7 +89,8 @@ def _page(
     who = (
         "a copy of the model that did not learn" if held.models else "the model, which has learned"
     )
-    method = f"The scores are {segmentation.method_text(held)}. Each overlay is by {who} from that image."
+    method = f"The scores are {segmentation.method_text(held)}."
+    method += f" Each overlay is by {who} from that image."
     run = Run("Training report", name, method, facts, notes)
     tally = tally._replace(confusion=model.confusion_)
     return overlays.render(run, models, held.data, model._legend, tally, threads)

@@ -105,7 +105,8 @@ def _from_file(model: Any, source: learning.Source, request: Request) -> tuple["
     if is_image_source(source.path):
         raise InputError(
             f"{source.path} is one image. --task segment learns from a folder with images "
-            "and masks, from a folder of patches for each class, or from a table of R, G, B and label."
+            "and masks, from a folder of patches for each class, or from a table of R, G, B and "
+            "label."
         )
     examples, request, _ = learning.read_examples(source, request)
     model.costs = request.models.costs

@@ -48,8 +48,9 @@ class TableEncoder(TransformerMixin, Estimator):
     """Turns a table or a data frame into a float32 matrix, finding its columns by name.
 
     The matrix has the numbers and the parts of dates, then indicators of missing numbers, then
-    the levels of categories and the terms of free text, then the descriptors of images. It is sparse
-    if the levels and terms are many. With `codes`, the categories follow the numbers directly, and an unknown level is NaN.
+    the levels of categories and the terms of free text, then the descriptors of images. It is
+    sparse if the levels and terms are many. With `codes`, the categories follow the numbers
+    directly, and an unknown level is NaN.
     """
 
     roles: Annotated[Mapping[str, str], "For each column: number, date, category, text or image."]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from widemargin.readers.table import DATE, NUMBER, TEXT, Texts, kind_of
-from widemargin.readers.tables import dates, marks, numbers, units
+from widemargin.readers.tables import dates, image_paths, marks, numbers, units
 from widemargin.readers.tables.cells import Split
 from widemargin.readers.tables.layout import is_quantity
 
@@ -23,6 +23,8 @@ def likely_kind(column: Split) -> str:
     typed, texts = column.typed, column.texts
     if texts is None:
         return NUMBER if typed is None else kind_of(typed)
+    if image_paths.names_images(texts):  # 12.png is no number with a unit
+        return TEXT
     has_words, texts = words_among_marks(texts), marks.quantities(texts)
     if has_words and typed is None and not len(texts.values):
         return TEXT

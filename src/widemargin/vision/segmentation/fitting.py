@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from widemargin.runtime.errors import InputError
 from widemargin.runtime.muting import muted
 from widemargin.runtime.progress import Monitor
 from widemargin.runtime.threads import parallel_map, single_threaded_blas
@@ -43,6 +44,11 @@ class Examples(NamedTuple):
     scale: float
     priors: np.ndarray | None = None
 
+    @property
+    def allow_context(self) -> bool:
+        """The second pass learns how far to trust the first from images that are new to that."""
+        return self.folds is not None and len(self.counts) <= _MOST_CONTEXT_CLASSES
+
 
 class Candidate(NamedTuple):
     """`confusion` is that of the held-out pixels, with the shares to the `power` as priors.
@@ -67,9 +73,14 @@ def compare(
     examples: Examples, features: str, seed: int, threads: int, monitor: Monitor
 ) -> tuple[list[Candidate], bool]:
     """Up to the one that is named, and whether time allowed that. "auto" stops at a perfect one."""
-    tried, contest = list[Candidate](), _Contest(examples, seed, threads, monitor)
+    if features == CONTEXT and not examples.allow_context:
+        raise InputError(
+            "features=context needs several different images of most classes, and at most "
+            f"{_MOST_CONTEXT_CLASSES} classes. Use auto or texture."
+        )
+    tried, folds = list[Candidate](), _CrossValidation(examples, seed, threads, monitor)
     with muted(), single_threaded_blas():
-        for candidate in contest.candidates(features):
+        for candidate in folds.candidates(features):
             tried.append(candidate)
             is_perfect = features == "auto" and candidate.score > 1 - _WORTH_IT
             if is_perfect or candidate.features in (features, CONTEXT):
@@ -92,7 +103,7 @@ def refit(tried: Sequence[Candidate], chosen: Candidate, threads: int) -> Stages
         return parallel_map(lambda each: each.fit(), needed, threads)
 
 
-class _Contest:
+class _CrossValidation:
     def __init__(self, examples: Examples, seed: int, threads: int, monitor: Monitor) -> None:
         self._examples, self._seed, self._threads, self._monitor = examples, seed, threads, monitor
         self._all = Sample(*map(np.concatenate, zip(*examples.samples, strict=True)))
@@ -109,8 +120,7 @@ class _Contest:
             yield self._scored(COLOR, self._colors)
         X = self._described(0.1, lambda texture, _: texture)
         yield (first := self._scored(TEXTURE, functools.partial(self._pass, [X])))
-        # The second pass learns how far to trust the first from images that are new to that.
-        if (folds := self._examples.folds) is not None and self._count <= _MOST_CONTEXT_CLASSES:
+        if (folds := self._examples.folds) is not None and self._examples.allow_context:
 
             def context(texture: list[filters.Maps], image: int) -> list[filters.Maps]:
                 return passes.context_of(texture, first.by_fold[folds[image]][0], self._shares)

@@ -41,7 +41,7 @@ class Legend(NamedTuple):
         own = np.array([self.shown[self.codes == code][0] for code in range(len(self.classes))])
         if ((own >= COLOR) & (own != TRANSPARENT)).any():
             colors[: len(own)] = masks.colors_of(own)
-        elif own[0] == 0:
+        elif own[0] in (0, TRANSPARENT):
             colors = np.vstack([np.zeros((1, 3), np.uint8), colors[:-1]])
         return colors
 
@@ -58,7 +58,8 @@ def make_legend(found: Inventory, names: ClassNames, unlabelled: Sequence[object
     ):
         warnings.warn(f"The class names leave out the masks' {_some(missing)}.", stacklevel=4)
     labels = [name or text for name, text in zip(named, texts, strict=True)]
-    classes = list(dict.fromkeys(np.array(labels)[~is_ignored].tolist()))
+    order = np.argsort(found.stored != TRANSPARENT, kind="stable")  # which is then the background
+    classes = list(dict.fromkeys(labels[place] for place in order if not is_ignored[place]))
     _check_count(classes, texts)
     if found.numbers_objects and not names:
         warnings.warn(

@@ -88,7 +88,9 @@ def _pairs(top: FilePath, images: Sequence[str], masks: Sequence[str]) -> dict[s
     common = set[str]()
     for paths in (images, masks):  # such as leftImg8bit, or _L
         each = [set(layouts.words_of(Path(path).stem)) for path in paths]
-        common |= {w for w in set.intersection(*each or [set()]) if not w.isdigit()}
+        common |= {
+            w for w in set.intersection(*each or [set()]) if len(each) > 1 or not w.isdigit()
+        }
 
     def words(text: str) -> tuple[str, ...]:
         spare = common.union(*_SECOND_CHOICES)

@@ -19,9 +19,10 @@ from widemargin.vision.segmentation import filters
 from widemargin.vision.segmentation.filters import CONTEXT_LEVEL, FINE_LEVELS, Maps
 
 _HIDDEN = (64, 32)
-_BATCH, _FEWEST_STEPS = 256, 300
+_BATCH, _FEWEST_STEPS = 256, 200
 _SCHEDULE = ((2e-3, 4), (4e-4, 1), (1e-4, 1))  # a learning rate, and its epochs
 _PENALTY = 0.3
+_NEVER = 1e30  # in place of the size of an absent class, which then never wins
 _TILE = 8192  # pixels
 
 
@@ -31,16 +32,18 @@ def fit_pass(X: np.ndarray, codes: np.ndarray, count: int, seed: int) -> MLPClas
     spread = np.where(spread > 1e-3, spread, np.inf)  # as the colour of grey images
     X -= centre
     X /= spread
+    sizes = np.bincount(codes, minlength=count)
+    if len(absent := np.flatnonzero(sizes == 0)):  # a row keeps the place of each
+        X, codes = np.pad(X, ((0, len(absent)), (0, 0))), np.append(codes, absent)
     repeats = math.ceil(_FEWEST_STEPS / math.ceil(len(X) / _BATCH) / _SCHEDULE[0][1])
     network = MLPClassifier(_HIDDEN, alpha=_PENALTY, batch_size=_BATCH, random_state=seed, n_jobs=1)
+    network.set_params(warm_start=True, n_iter_no_change=math.inf)
     with muted():
         for rate, epochs in _SCHEDULE:
-            for _ in range(epochs * repeats):
-                network.set_params(learning_rate_init=rate)
-                network.partial_fit(X, codes, classes=np.arange(count))
+            network.set_params(learning_rate_init=rate, max_iter=epochs * repeats).fit(X, codes)
     network.coefs_[0] /= spread[:, None]
     network.intercepts_[0] -= centre @ network.coefs_[0]
-    shifts = np.log(np.bincount(codes, minlength=count).clip(1), dtype=np.float32)
+    shifts = np.log(np.where(sizes, sizes, _NEVER), dtype=np.float32)
     network.intercepts_[-1] -= shifts if count > 2 else shifts[1] - shifts[0]
     return network
 

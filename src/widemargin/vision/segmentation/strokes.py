@@ -13,7 +13,9 @@ from widemargin.vision.segmentation.color_counts import cells_of
 
 _LEVELS = 8  # of each colour channel
 _NEAR, _FAR = 3, 9  # sides of the squares between which a pixel is beside the paint
-_ALIKE = 0.3  # of the distance to the class that differs most
+# Of the distance to the class that differs most: how far one class at least, and every class, may
+# be from what is beside it. A stroke along a thin object has some background beside it.
+_SAME, _ALIKE = 0.25, 0.6
 _DISTINCT = 0.3  # the distance below which colours tell nothing
 
 
@@ -33,4 +35,5 @@ def are_strokes(pairs: Iterable[tuple[np.ndarray, np.ndarray]], count: int, blan
     inside, beside = (each[is_seen] / each[is_seen].sum(1)[:, None] for each in (inside, beside))
     farthest = np.array([np.abs(inside - own).sum(axis=1).max() for own in inside]) / 2
     changes = np.abs(inside - beside).sum(axis=1) / 2
-    return bool(farthest.min() > _DISTINCT and (changes < _ALIKE * farthest).all())
+    are_alike = (changes < _SAME * farthest).any() and (changes < _ALIKE * farthest).all()
+    return bool(are_alike and farthest.min() > _DISTINCT)
