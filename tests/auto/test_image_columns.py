@@ -131,7 +131,7 @@ def test_copies_of_a_picture_share_a_fold(run):
             Image.fromarray(picture.clip(0, 255).astype(np.uint8)).save(name, quality=95)
             rows.append({"photo": name, "size": random.normal(), "price": price})
     scores = [
-        wm.AutoRegressor("ridge", target="price", features="pixels", cv=3, group=group)
+        wm.AutoRegressor("ridge", target="price", features="pixels", group=group)
         .fit(rows)
         .cv_scores_.mean()
         for group in (None, "none")

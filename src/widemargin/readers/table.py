@@ -22,13 +22,13 @@ class Texts:
 
     codes: np.ndarray
     values: np.ndarray
-    memo: dict[object, Any] = field(default_factory=dict, repr=False)
+    memo: dict[object, Any] = field(default_factory=dict, repr=False, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Texts":
-        return Texts(self.codes[rows], self.values, self.memo)
+        return Texts(self.codes[rows], self.values, memo=self.memo)
 
     def tolist(self) -> list[str | None]:
         return np.append(self.values, np.array([None]))[self.codes].tolist()

@@ -39,15 +39,13 @@ def render(
     threads: int,
 ) -> str:
     """Each image is shown as its own one of the `models` labels it."""
-    answers = [str(label) for label in models[0].actions_.tolist()]
-    places = np.array([tally.labels.index(label) for label in answers])
-    colors = drawing.palette(len(tally.labels))
-    colors[places] = models[0].colors_
+    colors, own = drawing.palette(len(tally.labels)), models[0].colors_
+    colors[: len(own)] = own
 
     def example(entry: tuple[int, str]) -> Example:
         at, rank = entry
         pixels, truth = data.pixels(at), data.codes(at, legend)
-        pictures = _pictures(pixels, truth, places[models[at].segment(pixels)], colors)
+        pictures = _pictures(pixels, truth, models[at].segment(pixels), colors)
         return Example(rank, PurePath(str(data.images[at])).name, tally.by_image[at], pictures)
 
     confusion = tally.confusion

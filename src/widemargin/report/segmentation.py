@@ -85,7 +85,7 @@ def doubts(labels: Sequence[str], confusion: np.ndarray) -> list[str]:
 
 
 def figures(labels: Sequence[str], confusion: np.ndarray) -> dict[str, object]:
-    """As `--json` gives them. An answer that is no class, such as "review", has no IoU."""
+    """As `--json` gives them."""
     return {
         "mean_iou": scores.mean_iou(confusion),
         "iou": dict(zip(labels, scores.iou_of(confusion).tolist(), strict=True)),

@@ -126,7 +126,7 @@ def data_facts(preparation: Preparation, request: Request, reading: Reading) -> 
         facts.append(("Task", "regress" + (other if is_guess else "")))
     else:
         classes = list(examples.classes)
-        may_be_amounts = is_guess and isinstance(X, Table) and len(classes) > 2
+        may_be_amounts = is_guess and (isinstance(X, Table) or unit == "image") and len(classes) > 2
         may_be_amounts = may_be_amounts and all(c.replace(".", "").isdigit() for c in classes)
         other = " (if they are amounts, use `AutoRegressor`)" if may_be_amounts else ""
         facts.append(("Classes", classes_text(classes) + other))

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,8 +116,10 @@ def examples_of(data: Dataset, options: DataOptions, weights: np.ndarray | None 
             )
     task = labels.task_of(data.y) if options.task == "auto" else options.task
     spellings = {}
-    if task == REGRESS and data.y.dtype.kind == "U" and Path(data.name).is_dir():
-        y = np.array(numbers_of(data.name, data.y.tolist()))
+    if (
+        task == REGRESS and data.y.dtype.kind in "UO" and data.X.ndim != 2
+    ):  # images, by their folders
+        y = np.array(numbers_of(data.name, list(map(str, data.y))))
     elif task == REGRESS:
         y = labels.quantities(data.name, data.y)
     else:

@@ -130,7 +130,7 @@ def test_strokes_leave_the_rest_unpainted():
     with pytest.warns(UserWarning, match="0 is taken as not painted"):
         legend, found = read(strokes)
     assert legend.classes.tolist() == [1, 2, 3]
-    assert_array_equal(found, np.array(strokes) - 1)
+    assert_array_equal(found, np.array(strokes, int) - 1)
     assert read(strokes, unlabelled=[""])[0].classes.tolist() == [0, 1, 2, 3]
 
 

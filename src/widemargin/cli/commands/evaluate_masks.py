@@ -10,7 +10,7 @@ from widemargin.cli import options, printing, reporting
 from widemargin.cli.commands.segment import with_rule
 from widemargin.runtime.errors import InputError
 
-_FLAGS = {"model", "data", "map_label", "costs", "priors", "report", "jobs", "as_json"}
+_FLAGS = {"model", "data", "map_label", "priors", "report", "jobs", "as_json"}
 
 
 def takes_masks(model: object, data: str) -> bool:
@@ -33,7 +33,7 @@ def evaluate_masks(context: typer.Context, fitted: Any) -> None:
     from widemargin.vision.segmentation.masked_images import MaskedImages
 
     given = context.params
-    model = with_rule(fitted, given["costs"], given["priors"], given["jobs"])
+    model = with_rule(fitted, None, given["priors"], given["jobs"])
     threads = thread_count(given["jobs"])
     with (
         reporting.noted_warnings() as warned,

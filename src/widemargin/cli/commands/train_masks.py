@@ -56,7 +56,8 @@ def train_masks(context: typer.Context, request: Request, output: str, as_json: 
 
 
 def _case(option: str) -> str:
-    return "training on masks" + ". Give it to segment or evaluate" * (option == "costs")
+    hints = {"costs": ". Give it to segment", "features": ". Use --param features=NAME"}
+    return "training on masks" + hints.get(option, "")
 
 
 def _new_model(request: Request) -> "Segmenter":

@@ -123,5 +123,5 @@ def _listed(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     flat = values.reshape(-1)
     starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
     distinct, places = np.unique(flat[starts], return_inverse=True)
-    places = places.astype(np.int32).repeat(np.diff(starts, append=len(flat)))
-    return places.reshape(values.shape), distinct.astype(np.int64)
+    by_pixel = places.astype(np.int32).repeat(np.diff(starts, append=len(flat)))
+    return by_pixel.reshape(values.shape), distinct.astype(np.int64)

@@ -4,6 +4,7 @@ Each combination is scored by kernel ridge on folds of a sample. The kernel matr
 is a sum of those of its parts, so this costs little beside describing the images.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -44,7 +45,9 @@ def choose_descriptors(
     held = np.concatenate([fold.scored[0] for fold in folds])
 
     def losses(chosen: tuple[str, ...]) -> np.ndarray:
-        kernel = _kernel(sum(grams[name] for name in chosen), is_linear="fisher" in chosen)
+        kernel = _kernel(
+            functools.reduce(np.add, map(grams.__getitem__, chosen)), is_linear="fisher" in chosen
+        )
         found = np.concatenate([_predicted(kernel, targets, fold) for fold in folds])
         if is_classes:
             return (found.argmax(axis=1) != codes[held]).astype(float)

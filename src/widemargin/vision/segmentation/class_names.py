@@ -70,7 +70,7 @@ def _cells(line: str) -> list[str]:
 
 def _by_value(rows: Sequence[Sequence[object]]) -> dict[int, str]:
     """A row has a name, and a number or a colour or both. A colour may take three cells."""
-    names = {}
+    names: dict[int, str] = {}
     for row in ([str(cell) for cell in row] for row in rows):
         values: list[object] = [cell for cell in row if _VALUE.fullmatch(cell)]
         [name, *_] = [cell for cell in row if cell not in values]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,7 +16,9 @@ from widemargin.vision.segmentation.pixel_classifier import PixelClassifier
 from widemargin.vision.segmentation.sampling import Sample
 from widemargin.vision.segmentation.scores import confusion_of, mean_iou
 
-FEATURES = COLOR, TEXTURE, CONTEXT = ("color", "texture", "context")
+Features = Literal["color", "texture", "context"]
+FEATURES: tuple[Features, ...] = get_args(Features)
+COLOR, TEXTURE, CONTEXT = FEATURES
 
 _POWERS = np.linspace(1, 0.4, 7)  # of the classes' shares, as priors
 _WORTH_IT = 0.01  # of mean IoU, which a slower candidate must gain
@@ -58,7 +60,7 @@ class Candidate(NamedTuple):
         fit: Fits the last stage on all the pixels.
     """
 
-    features: str
+    features: Features
     power: float
     confusion: np.ndarray
     by_fold: dict[int, Stages]
@@ -164,7 +166,9 @@ class _CrossValidation:
         return network, network._logits(rows_of(unseen)) if len(unseen) else np.ones(0)
 
     def _scored(
-        self, name: str, fit: Callable[[np.ndarray, np.ndarray], tuple[BaseEstimator, np.ndarray]]
+        self,
+        name: Features,
+        fit: Callable[[np.ndarray, np.ndarray], tuple[BaseEstimator, np.ndarray]],
     ) -> Candidate:
         codes, folds = self._all.codes, np.unique(self._folds).tolist()
         logs = np.empty((len(codes), self._count))

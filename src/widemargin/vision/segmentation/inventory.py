@@ -113,8 +113,8 @@ def _count_objects(tallies: Sequence[_Tally]) -> bool:
 def _of_blurred(sources: Sequence[ImageSource], example: str, threads: int) -> Inventory:
     """The paints are the commonest colours of level areas, each with those near it."""
     total = Counter[int]()
-    for counts in parallel_map(lambda source: _level_values(read_mask(source)), sources, threads):
-        total.update(counts)
+    for own in parallel_map(lambda source: _level_values(read_mask(source)), sources, threads):
+        total.update(own)
     clear, paints = total.pop(TRANSPARENT, 0), dict[int, int]()
     values, counts = np.array(total.most_common(), np.int64).reshape(-1, 2).T
     colors = masks.colors_of(values)

@@ -49,10 +49,9 @@ class Legend(NamedTuple):
 def make_legend(found: Inventory, names: ClassNames, unlabelled: Sequence[object] | None) -> Legend:
     """The classes come in the order of their values. Values of one name are one class."""
     texts, named = _texts(found.stored), _names(found, names)
-    if unlabelled is None:
-        is_ignored = _usually_ignored(found, named)
-    else:
-        is_ignored = _among(found, named, [each for each in unlabelled if each != ""])
+    is_ignored = _among(found, named, [each for each in unlabelled or () if each != ""])
+    if unlabelled is None or (unlabelled and "" not in unlabelled):
+        is_ignored |= _usually_ignored(found, named)
     if names and (
         missing := [t for t, n, i in zip(texts, named, is_ignored, strict=True) if not (n or i)]
     ):

@@ -43,10 +43,10 @@ def read_mask_folder(folder: FilePath, held_out: bool = False) -> MaskFolder:
             f"{shown(folder)} has no masks. It needs a folder named images, and one named masks "
             "with a PNG file of the same name for each image."
         )
-    masks = {path for each in found for path in each.masks}
-    images = {path for each in found for path in each.images} - masks
-    part, is_taken = _part(folder, sorted(images), held_out)
-    images, masks = (sorted(filter(is_taken, each)) for each in (images, masks))
+    masks = sorted({path for each in found for path in each.masks})
+    images = sorted({path for each in found for path in each.images}.difference(masks))
+    part, is_taken = _part(folder, images, held_out)
+    images, masks = (list(filter(is_taken, each)) for each in (images, masks))
     pairs = _pairs(folder, images, masks)
     if not pairs:
         raise InputError(

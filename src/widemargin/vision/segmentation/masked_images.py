@@ -66,8 +66,9 @@ class MaskedImages:
         return len(self.images)
 
     def take(self, places: np.ndarray) -> "MaskedImages":
-        parts = ("images", "masks", "sizes")
-        return dataclasses.replace(self, **{n: [vars(self)[n][i] for i in places] for n in parts})
+        kept = [(self.images[at], self.masks[at], self.sizes[at]) for at in places]
+        images, masks, sizes = zip(*kept, strict=True)
+        return dataclasses.replace(self, images=images, masks=masks, sizes=sizes)
 
     def pixels(self, place: int) -> np.ndarray:
         return read_image(self.images[place], color=True, brightness=self.brightness)

@@ -41,7 +41,7 @@ def baseline_iou(confusion: np.ndarray) -> float:
 
 
 class Tally(NamedTuple):
-    """`confusion` has the legend's classes, and then any other answers of the model.
+    """The pixels of some images, by the classes of their masks.
 
     Attributes:
         by_image: Each image's mean IoU, or NaN if none of its pixels has a label.
@@ -59,15 +59,14 @@ def tally(
     threads: int,
     monitor: Monitor | None = None,
 ) -> Tally:
-    """Each image is labelled by its own one of the `models`, which all have the same labels."""
-    answers = [str(label) for label in models[0].actions_.tolist()]
-    labels = list(dict.fromkeys([*map(str, legend.classes.tolist()), *answers]))
-    places, size = np.array([labels.index(label) for label in answers], np.int16), len(labels)
+    """Each image is labelled by its own one of the `models`, whose classes open the legend."""
+    if len(models[0].actions_) > len(models[0].classes_):
+        raise InputError("IoU is for classes, but this model's costs add other answers.")
+    labels, size = [str(label) for label in legend.classes.tolist()], len(legend.classes)
 
     def count(at: int) -> np.ndarray:
         (monitor or Monitor()).tick(at / len(data))
-        found = places[models[at].segment(data.pixels(at))]
-        return confusion_of(data.codes(at, legend), found, size)
+        return confusion_of(data.codes(at, legend), models[at].segment(data.pixels(at)), size)
 
     total, by_image = np.zeros((size, size), np.int64), list[float]()
     for batch in spans(len(data), _IMAGES_AT_ONCE):

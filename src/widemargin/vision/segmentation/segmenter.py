@@ -32,6 +32,7 @@ from widemargin.vision.base import ImageEstimator, check_images
 from widemargin.vision.near_copies import find_near_copies
 from widemargin.vision.segmentation import drawing, filters, fitting, passes, sampling, scores
 from widemargin.vision.segmentation.color_counts import check_table_size
+from widemargin.vision.segmentation.fitting import Features
 from widemargin.vision.segmentation.legend import (
     IGNORED,
     ClassNames,
@@ -43,7 +44,6 @@ from widemargin.vision.segmentation.mask_folders import read_mask_folder
 from widemargin.vision.segmentation.masked_images import MaskedImages
 from widemargin.vision.segmentation.pixel_classifier import PixelClassifier, is_image
 
-_Features = Literal["color", "texture", "context"]
 _TILE = 1 << 15  # pixels
 
 
@@ -80,11 +80,11 @@ class Segmenter(ImageEstimator):
     [['sky', 'grass']]
     """
 
-    features: Annotated[Literal["auto"] | _Features, "What a pixel is judged by."] = "auto"
+    features: Annotated[Literal["auto"] | Features, "What a pixel is judged by."] = "auto"
     _: KW_ONLY
     class_names: Annotated[ClassNames, "By a mask's value, or in the order of the values."] = None
     unlabelled: Annotated[
-        Sequence[object] | None, "The values that are no class. None takes the usual ones."
+        Sequence[object] | None, "Values that are no class, besides the usual. [] turns those off."
     ] = None
     priors: Annotated[Priors, "None is those with the best mean IoU on held-out images."] = None
     costs: Annotated[Costs, "`costs[truth][prediction]`, as in `CostSensitiveClassifier`."] = None
@@ -101,7 +101,7 @@ class Segmenter(ImageEstimator):
         "classes", "The labels, in the order of the masks' values.", read=SavedState.classes
     )
     class_count_: np.ndarray = saved("counts", "The pixels of each.", read=SavedState.shares)
-    features_: _Features = saved("features", "Those that were chosen.")
+    features_: Features = saved("features", "Those that were chosen.")
     scores_: dict[str, float] = fitted("The held-out mean IoU of each kind of features tried.")
     confusion_: np.ndarray = saved(
         "confusion",
