@@ -52,9 +52,8 @@ def make_legend(found: Inventory, names: ClassNames, unlabelled: Sequence[object
     is_ignored = _among(found, named, [each for each in unlabelled or () if each != ""])
     if unlabelled is None or (unlabelled and "" not in unlabelled):
         is_ignored |= _usually_ignored(found, named)
-    if names and (
-        missing := [t for t, n, i in zip(texts, named, is_ignored, strict=True) if not (n or i)]
-    ):
+    missing = [texts[place] for place in np.flatnonzero(~is_ignored) if not named[place]]
+    if names and missing:
         warnings.warn(f"The class names leave out the masks' {_some(missing)}.", stacklevel=4)
     labels = [name or text for name, text in zip(named, texts, strict=True)]
     order = np.argsort(found.stored != TRANSPARENT, kind="stable")  # which is then the background
@@ -67,15 +66,10 @@ def make_legend(found: Inventory, names: ClassNames, unlabelled: Sequence[object
             "0,background and 1,person and 2,person.",
             stacklevel=4,
         )
-    codes = [
-        IGNORED if no else classes.index(own) for own, no in zip(labels, is_ignored, strict=True)
-    ]
-    are_numbers = (
-        not any(named) and (found.stored[~is_ignored] < COLOR).all() and "#" not in texts[0]
-    )
-    return Legend(
-        found.stored, found.shown, np.array(codes), np.array(classes, int if are_numbers else str)
-    )
+    codes = np.full(len(labels), IGNORED)
+    codes[~is_ignored] = [classes.index(labels[place]) for place in np.flatnonzero(~is_ignored)]
+    are_numbers = not any(named) and all(map(str.isdecimal, classes))
+    return Legend(found.stored, found.shown, codes, np.array(classes, int if are_numbers else str))
 
 
 def match_legend(
@@ -121,11 +115,9 @@ def _matches(
     """The code of each of the values that is known, by its place."""
     offsets = masks.colors_of(values)[:, None] - masks.colors_of(known)
     distances = np.where(values[:, None] == known, -1, np.linalg.norm(offsets, axis=2))
-    # Either side may have come from JPEG, but small numbers that are near each other differ.
-    are_paints = (np.minimum.outer(values, known) >= SMALL_NUMBERS) | is_blurred
-    are_near = are_paints & (distances <= SAME_PAINT / (1 if is_blurred else 8))
-    are_near &= np.maximum.outer(values, known) != TRANSPARENT
-    are_near &= is_blurred | (np.maximum.outer(values, known) >= COLOR)
+    # Either side may have come from JPEG, but exact numbers that are near each other differ.
+    larger, reach = np.maximum.outer(values, known), SAME_PAINT / (1 if is_blurred else 8)
+    are_near = (distances <= reach) & (larger != TRANSPARENT) & (is_blurred | (larger >= COLOR))
     distances[(distances >= 0) & ~are_near] = np.inf
     return {
         place: int(codes[own.argmin()])

@@ -80,6 +80,15 @@ class MaskedImages:
         sides = zip(codes.shape, self.sizes[place], strict=True)
         return codes[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in sides))]
 
+    def counts(self, legend: Legend, threads: int) -> np.ndarray:
+        """(images, classes)"""
+
+        def count(place: int) -> np.ndarray:
+            codes = self.codes(place, legend)
+            return np.bincount(codes[codes != IGNORED], minlength=len(legend.classes))
+
+        return np.array(parallel_map(count, range(len(self)), threads))
+
     def without_canvas(self, legend: Legend) -> Legend:
         """Black or white is no class if it is only what some strokes left blank."""
         place, counts = int(self.inventory.counts.argmax()), self.inventory.counts
@@ -112,7 +121,7 @@ def _check_sizes(unequal: Sequence[tuple[ImageSource, Size, Size]]) -> None:
             )
     if unequal:
         warnings.warn(
-            f"Stretched {len(unequal):,} mask(s) to the size of their images. "
-            f"{name_of(unequal[0][0])} is one.",
+            f"{name_of(unequal[0][0])} is smaller or larger than its image. Stretched "
+            f"{len(unequal):,} such mask(s) to fit.",
             stacklevel=5,
         )

@@ -15,7 +15,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.decision import rule
 from widemargin.decision.tables import cost_table
 from widemargin.models.perceptron import MLPClassifier
 from widemargin.protocol import shared
@@ -126,66 +125,65 @@ class Segmenter(ImageEstimator):
     def _fit(self, images: Any, masks: Any, names: ClassNames) -> HeldOut:
         """`names` are those of a folder's own file."""
         with self._checked_fit(), self._monitored() as monitor:
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
             self.brightness_ = self._measure(check_images(images))
-            data = MaskedImages.of(images, masks, self.brightness_, self._threads)
-            self._legend = self._legend_of(data, self.class_names or names)
-            self.classes_ = self._legend.classes
-            return self._learn(data, monitor)
+            given = MaskedImages.of(images, masks, self.brightness_, self._threads)
+            self._legend = self._legend_of(given, self.class_names or names)
+            self.classes_, counts = self._legend.classes, given.counts(self._legend, self._threads)
+            area = float(np.median(np.prod(given.sizes, axis=1)))
+            self.scale_ = min(1.0, math.sqrt(self.max_pixels / area))
+            taken = sampling.choose_images(counts, area * self.scale_**2, seed)
+            data, self.class_count_ = given.take(taken), np.maximum(counts[taken].sum(0), 1.0)
+            self._check_rule()
+            copies = find_near_copies(data.images, self.brightness_, self._threads)
+            groups = np.arange(len(data)) if copies is None else copies
+            folds = sampling.image_folds(counts[taken][:, self._order], groups, seed)
+            by_fold = self._learn(self._examples(data, folds, seed), seed, monitor)
+        models = [] if folds is None else [by_fold.get(fold, self) for fold in folds]
+        return HeldOut(data, len(given), len(data) - len(np.unique(groups)), models)
 
     def _legend_of(self, data: MaskedImages, names: ClassNames) -> Legend:
         given = self.unlabelled
         given = [given] if isinstance(given, str | int | np.integer) else given
         legend = make_legend(data.inventory, names, given)
-        return data.without_canvas(legend) if given is None else legend
+        return data.without_canvas(legend) if given is None and not names else legend
 
-    def _learn(self, given: MaskedImages, monitor: Monitor) -> HeldOut:
-        legend, threads, count = self._legend, self._threads, len(self.classes_)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        counts = np.array(
-            parallel_map(
-                lambda at: np.bincount(given.codes(at, legend).ravel() + 1, minlength=count + 1)[
-                    1:
-                ],
-                range(len(given)),
-                threads,
-            )
+    def _examples(
+        self, data: MaskedImages, folds: np.ndarray | None, seed: int
+    ) -> fitting.Examples:
+        order, counts = self._order, self.class_count_[self._order]
+        codes = np.append(np.argsort(order), IGNORED)[self._legend.codes]
+        legend, chances = (
+            self._legend._replace(codes=codes),
+            sampling.chances_of(counts, self.n_samples),
         )
-        area = float(np.median(np.prod(given.sizes, axis=1)))
-        self.scale_ = min(1.0, math.sqrt(self.max_pixels / area))
-        taken = sampling.choose_images(counts, area * self.scale_**2, seed)
-        self.class_count_ = np.maximum(counts[taken].sum(axis=0), 1.0)
-        self._check_rule()
-        data, order, ranks = given.take(taken), self._order, np.argsort(self._order)
-        ranked = legend._replace(codes=np.append(ranks, IGNORED)[legend.codes])
-        chances = sampling.chances_of(self.class_count_[order], self.n_samples)
-        samples = parallel_map(
-            lambda at: sampling.draw(data.pixels(at), data.codes(at, ranked), chances, [seed, at]),
-            range(len(data)),
-            threads,
-        )
-        copies = find_near_copies(data.images, self.brightness_, threads)
-        groups = np.arange(len(data)) if copies is None else copies
-        folds = sampling.image_folds(counts[taken][:, order], groups, seed)
+
+        def draw(at: int) -> sampling.Sample:
+            return sampling.draw(data.pixels(at), data.codes(at, legend), chances, [seed, at])
+
+        samples = parallel_map(draw, range(len(data)), self._threads)
         priors = None if self.priors is None else prior_values(self.priors, self.classes_)[order]
-        examples = fitting.Examples(
-            data.pixels, samples, self.class_count_[order], chances, folds, self.scale_, priors
-        )
-        tried, in_time = fitting.compare(examples, self.features, seed, threads, monitor)
+        return fitting.Examples(data.pixels, samples, counts, chances, folds, self.scale_, priors)
+
+    def _learn(self, examples: fitting.Examples, seed: int, monitor: Monitor) -> dict[int, Self]:
+        """Returns a model for each fold, which did not learn from it."""
+        tried, in_time = fitting.compare(examples, self.features, seed, self._threads, monitor)
         if not in_time:
-            message = (
-                f"Segmenter reached its time limit, and tried nothing after {tried[-1].features}."
+            warnings.warn(
+                f"Segmenter reached its time limit, and tried nothing after {tried[-1].features}. "
+                "Allow more time for a better model.",
+                ConvergenceWarning,
+                stacklevel=4,
             )
-            warnings.warn(f"{message} Allow more time for a better model.", ConvergenceWarning, 4)
-        chosen = fitting.choose(tried, self.features)
-        self._stages = fitting.refit(tried, chosen, threads)
+        chosen, ranks = fitting.choose(tried, self.features), np.argsort(self._order)
+        self._stages = fitting.refit(tried, chosen, self._threads)
         self.features_, self._power = chosen.features, chosen.power
         self.scores_ = {each.features: each.score for each in tried}
         self.confusion_ = chosen.confusion[np.ix_(ranks, ranks)]
         by_fold = {fold: copy.copy(self) for fold in chosen.by_fold}
         for fold, model in by_fold.items():
             model._stages = chosen.by_fold[fold]
-        models = [] if folds is None else [by_fold.get(fold, self) for fold in folds]
-        return HeldOut(data, len(given), len(data) - len(np.unique(groups)), models)
+        return by_fold
 
     def _check_rule(self) -> None:
         possible_priors(self.priors, self.classes_, self.class_count_)
@@ -201,11 +199,7 @@ class Segmenter(ImageEstimator):
             return places.take(self._by_color(costs).segment(pixels))
 
         def decide(logs: np.ndarray) -> np.ndarray:
-            risks = (
-                -logs
-                if costs is None
-                else rule.expected_costs(softmax(logs, axis=1), table._replace(values=costs))
-            )
+            risks = -logs if costs is None else softmax(logs, axis=1) @ costs
             return places[risks.argmin(axis=1)]
 
         return self._by_filters(pixels, decide)
@@ -236,9 +230,8 @@ class Segmenter(ImageEstimator):
         images, masks, names = _pairs(images, masks, held_out=True)
         data = MaskedImages.of(images, masks, self.brightness_, self._threads)
         legend = match_legend(self._legend, data.inventory, names, {})
-        return scores.mean_iou(
-            scores.tally([self] * len(data), data, legend, self._threads).confusion
-        )
+        tally = scores.tally([self] * len(data), data, legend, self._threads)
+        return scores.mean_iou(tally.confusion)
 
     @property
     def iou_(self) -> np.ndarray:
@@ -274,11 +267,8 @@ class Segmenter(ImageEstimator):
     def _by_color(self, costs: np.ndarray | None) -> PixelClassifier:
         [model] = self._stages
         model.priors, model.n_jobs = self.class_prior_[self._order], self.n_jobs
-        model.costs = (
-            None
-            if costs is None
-            else dict(enumerate(dict(enumerate(row)) for row in costs.tolist()))
-        )
+        rows = [] if costs is None else [dict(enumerate(row)) for row in costs.tolist()]
+        model.costs = dict(enumerate(rows)) or None
         return model
 
     def _by_filters(
