@@ -103,3 +103,8 @@ class ImageColumn(Estimator):
         super()._import_state(state)
         state.require(len(self.mean_) == self.features_.n_features_out_, "its mean does not fit")
         state.require(0 < self.factor_ < np.inf, "its factor is not valid")
+
+
+def is_fitted(thing: object) -> bool:
+    """Of what a model file has in the place of an `ImageColumn`."""
+    return isinstance(thing, ImageColumn) and "mean_" in vars(thing)

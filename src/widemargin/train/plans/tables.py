@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from widemargin.kernels.catalogue import as_kernel
+from widemargin.preprocessing.columns.contrasts import Contrast
 from widemargin.preprocessing.columns.encoder import TableEncoder
 from widemargin.preprocessing.columns.roles import survey
 from widemargin.preprocessing.columns.text import FEW_TERMS, character_count
@@ -42,6 +43,8 @@ def prepare_table(examples: Examples, request: Request) -> Preparation:
     warn_of_giveaways(examples, {name: roles[name] for name in roles if name != split.time})
     spread_out = np.linspace(0, len(table) - 1, min(len(table), _SAMPLE_ROWS)).astype(np.intp)
     probe = TableEncoder(roles, max_terms=FEW_TERMS).fit(table[spread_out])
+    is_ours = models.model == models.scale == "auto"
+    contrasts = probe.contrasts_in(table[spread_out]) if is_ours else ()
     few: dict[str, Any] = {}
     if IMAGE in roles.values():
         from widemargin.train.plans.image_columns import describe_columns  # loads Pillow
@@ -63,7 +66,7 @@ def prepare_table(examples: Examples, request: Request) -> Preparation:
             presets = {"gamma": "scale"}  # rows of text have length 1, so the usual width suits
         found = candidate_for(family, examples.task, models, presets)
         images = probe.images if FAMILIES[family].by_products else few or None
-        return _encoded(found, probe, images, examples, models)
+        return _encoded(found, probe, contrasts, images, examples, models)
 
     return Preparation(examples, candidate, _suited(examples, probe), split, roles=roles)
 
@@ -85,6 +88,7 @@ def _given_roles(table: Table, types: Mapping[str, str]) -> dict[str, str]:
 def _encoded(
     found: Candidate,
     probe: TableEncoder,
+    contrasts: tuple[Contrast, ...],
     images: Mapping[str, Any] | None,
     examples: Examples,
     models: ModelOptions,
@@ -107,10 +111,12 @@ def _encoded(
         scale = "none" if scale == "auto" else scale
         if found.family != "boost":  # whose rules, if printed, name each level
             return found.replace(preprocessing=encoder(scale=scale, compress=False, keep_gaps=True))
-        found.estimator.set_params(categorical_features=probe.code_columns or None)
+        codes = [place + len(contrasts) for place in probe.code_columns]
+        found.estimator.set_params(categorical_features=codes or None)
         n_texts = list(probe.roles.values()).count(TEXT)
         few = {"max_terms": _BOOSTED_TERMS // n_texts} if n_texts and models.model == "auto" else {}
-        return found.replace(preprocessing=encoder(scale=scale, compress=False, codes=True, **few))
+        numbers = {"contrasts": contrasts} if contrasts else {"scale": scale, "compress": False}
+        return found.replace(preprocessing=encoder(codes=True, **numbers, **few))
     first: dict[str, Any]
     others: list[dict[str, Any]]
     if scale != "auto":
