@@ -253,6 +253,7 @@ def test_parts_are_kept_apart(layout):
             "colour",
         ),
         ("label_colors.txt", "0 0 0\tsoil\n0 255 0\tcrop\n255 0 0\tweed", "colour"),
+        ("classes.csv", "b,g,r,name\n0.0,0.0,255.0,weed\n0,0,0,soil\n0,255,0,crop", "colour"),
         ("classes.json", '{"soil": 0, "crop": 1, "weed": 2}', "grey"),
     ],
 )
