@@ -39,6 +39,17 @@ def test_colour_is_kept_where_it_is_enough():
     assert np.mean(model.predict(image) == mask) > 0.995
 
 
+def test_what_lies_above_and_below_can_tell_classes_apart():
+    """All the ground is alike, but for the side of a bright bar that it is on."""
+    random, rows = np.random.default_rng(0), np.indices((64, 24))[0]
+    places = [rows - bar for bar in random.integers(20, 44, 7)]
+    images = [random.normal(80 + 120 * (abs(each) < 3), 5).astype(np.uint8) for each in places]
+    masks = [np.where(abs(each) < 16, each > 0, -1) for each in places]
+    assert (
+        Segmenter("texture", **QUICK).fit(images[2:], masks[2:]).score(images[:2], masks[:2]) > 0.9
+    )
+
+
 def test_the_masks_values_and_the_threads_change_nothing():
     painted = [PAINTS[[2, 0, 1]][mask] for mask in MASKS]
     other = Segmenter("context", n_jobs=3, **QUICK).fit(IMAGES, painted)

@@ -2,7 +2,8 @@
 
 Level k of the pyramid has every 2^k-th pixel, so wide filters cost next to nothing. At each level,
 each colour channel gives its value, its slope and its two curvatures. Their sizes, averaged over a
-wider area, describe texture. These definitions are part of the model format.
+wider area, describe texture. At the coarse levels, signed derivatives give the layout: what lies
+above, below and beside. These definitions are part of the model format.
 """
 
 from typing import NamedTuple
@@ -12,8 +13,9 @@ import scipy.sparse as sp
 
 BYTES_PER_PIXEL = 400  # at the peak of `texture_maps`
 CONTEXT_LEVEL = 2  # at which the first pass is read
-# The second pass sees only these. Given the wide filters too, it learns the first one's mistakes.
-FINE_LEVELS, FINE_WIDTH = 3, 51
+# How many of `texture_maps` a pass sees. The first has them without or with the layout. The second
+# has the fine ones: given the wide ones too, it learns the first one's mistakes.
+FIRST_WIDTHS, FINE_WIDTH = (135, 195), 51
 
 _LEVELS = 5
 _POOLED_LEVELS, _POOLINGS = 3, (2, 4)  # the finest levels, each averaged so many levels up
@@ -33,6 +35,7 @@ def texture_maps(pixels: np.ndarray) -> list[Maps]:
     """Of RGB bytes."""
     planes = np.tensordot(_OPPONENTS, pixels, (1, 2))
     found: dict[int, list[np.ndarray]] = {0: [planes]}
+    layout: dict[int, list[np.ndarray]] = {}
     for level in range(_LEVELS):
         planes = _blurred(planes) if level == 0 else _halved(planes)
         down, across, bends, twist = _derivatives(planes)
@@ -42,6 +45,7 @@ def texture_maps(pixels: np.ndarray) -> list[Maps]:
         shape = np.concatenate([slope, mean + radius, mean - radius])
         found.setdefault(level, []).extend([planes, _compressed(shape)])
         if level >= _POOLED_LEVELS:
+            layout.setdefault(level, []).extend([down, across, *bends])
             continue
         # The doubled angle makes the two sides of a line add up.
         turns = np.array([down[0] ** 2 - across[0] ** 2, 2 * down[0] * across[0]]) / (slope[0] + 1)
@@ -49,10 +53,19 @@ def texture_maps(pixels: np.ndarray) -> list[Maps]:
         for step in range(1, _POOLINGS[-1] + 1):
             pooled = _halved(pooled)
             if step in _POOLINGS:
-                sizes, turns = pooled[:-2], pooled[-2:] / (pooled[0] + 1)
+                sizes, turns = np.log(pooled[:-2] + 0.1), pooled[-2:] / (pooled[0] + 1)
                 coherence = np.linalg.norm(turns, axis=0, keepdims=True)
-                found.setdefault(level + step, []).extend([np.log(sizes + 0.1), turns, coherence])
-    return [_stacked(level, planes) for level, planes in sorted(found.items())]
+                found.setdefault(level + step, []).extend([sizes, turns, coherence])
+                if level < _POOLED_LEVELS - 1 and level + step >= _POOLED_LEVELS:
+                    down, across, bends, _ = _derivatives(np.concatenate([sizes[:1], turns]))
+                    layout.setdefault(level + step, []).extend([down, across, *bends])
+    return [_stacked(level, each[level]) for each in (found, layout) for level in sorted(each)]
+
+
+def leading(maps: list[Maps], width: int) -> list[Maps]:
+    """Those that have the first so many features."""
+    ends = np.cumsum([each.values.shape[2] for each in maps]).tolist()
+    return maps[: ends.index(width) + 1]
 
 
 def context_maps(probabilities: np.ndarray) -> list[Maps]:
@@ -66,10 +79,8 @@ def context_maps(probabilities: np.ndarray) -> list[Maps]:
     return found
 
 
-def widths(classes: int) -> tuple[int, int]:
-    """The number of features of the first pass, and of the second."""
-    first = 3 + 12 * (_LEVELS + _POOLED_LEVELS * len(_POOLINGS))
-    return first, FINE_WIDTH + classes * (_CONTEXT_LEVELS + 2 * (_CONTEXT_LEVELS // 2))
+def second_width(classes: int) -> int:
+    return FINE_WIDTH + classes * (_CONTEXT_LEVELS + 2 * (_CONTEXT_LEVELS // 2))
 
 
 def read_at(maps: list[Maps], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

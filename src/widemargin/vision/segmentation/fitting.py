@@ -17,8 +17,7 @@ from widemargin.vision.segmentation.sampling import Sample
 from widemargin.vision.segmentation.scores import confusion_of, mean_iou
 
 Features = Literal["color", "texture", "context"]
-FEATURES: tuple[Features, ...] = get_args(Features)
-COLOR, TEXTURE, CONTEXT = FEATURES
+COLOR, TEXTURE, CONTEXT = get_args(Features)
 
 _POWERS = np.linspace(1, 0.4, 7)  # of the classes' shares, as priors
 _WORTH_IT = 0.01  # of mean IoU, which a slower candidate must gain
@@ -121,7 +120,9 @@ class _CrossValidation:
         if features in ("auto", COLOR):
             yield self._scored(COLOR, self._colors)
         X = self._described(0.1, lambda texture, _: texture)
-        yield (first := self._scored(TEXTURE, functools.partial(self._pass, [X])))
+        # The layout helps with objects that stand upright, and is noise where there is no up.
+        fits = [functools.partial(self._pass, [X[:, :width]]) for width in filters.FIRST_WIDTHS]
+        yield (first := choose([self._scored(TEXTURE, fit) for fit in fits], "auto"))
         if (folds := self._examples.folds) is not None and self._examples.allow_context:
 
             def context(texture: list[filters.Maps], image: int) -> list[filters.Maps]:

@@ -16,7 +16,7 @@ from widemargin.runtime.memory import require_memory
 from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map, single_threaded_blas, spans
 from widemargin.vision.segmentation import filters
-from widemargin.vision.segmentation.filters import CONTEXT_LEVEL, FINE_LEVELS, Maps
+from widemargin.vision.segmentation.filters import CONTEXT_LEVEL, FINE_WIDTH, Maps
 
 _HIDDEN = (64, 32)
 _BATCH, _FEWEST_STEPS = 256, 200
@@ -82,12 +82,15 @@ def log_likelihoods(
     with single_threaded_blas():
         maps = texture_of(small)
         if len(networks) > 1:
-            maps = maps[:FINE_LEVELS] + context_of(maps, networks[0], shares, threads)
+            maps = filters.leading(maps, FINE_WIDTH) + context_of(
+                maps, networks[0], shares, threads
+            )
         return _on_grid(maps, networks[-1], 0, threads)
 
 
 def _on_grid(maps: list[Maps], network: MLPClassifier, level: int, threads: int) -> np.ndarray:
     height, width = (math.ceil(side / 2**level) for side in maps[0].values.shape[:2])
+    maps = filters.leading(maps, network.n_features_in_)
     out = np.empty((height * width, len(network.classes_)), np.float32)
 
     def fill(part: slice) -> None:

@@ -304,12 +304,14 @@ class Segmenter(ImageEstimator):
         are_scores = all(isinstance(score, float) for score in self.scores_.values())
         is_valid = 0 < self.scale_ <= 1 and 0 <= self._power <= 1 and self.class_count_.all()
         state.require(are_scores and is_valid, "its scores, scale or priors are not valid")
-        expected: list[tuple[type, int]] = [(PixelClassifier, 3)]
+        expected: list[list[tuple[type, int]]] = [[(PixelClassifier, 3)]]
         if self.features_ != fitting.COLOR:
-            widths = filters.widths(count)[: fitting.FEATURES.index(self.features_)]
-            expected = [(MLPClassifier, width) for width in widths]
+            rest = [filters.second_width(count)] * (self.features_ == fitting.CONTEXT)
+            expected = [
+                [(MLPClassifier, n) for n in (first, *rest)] for first in filters.FIRST_WIDTHS
+            ]
         found = [(type(each), vars(each).get("n_features_in_")) for each in self._stages]
-        state.require(found == expected, "its passes do not fit its features")
+        state.require(found in expected, "its passes do not fit its features")
         for stage in self._stages:
             state.require(np.array_equal(stage.classes_, range(count)), "a pass has other classes")
         self._check_rule()
