@@ -79,6 +79,8 @@ def check(path):
 def _queries(name):
     """A backbone gets none, since it would download its network."""
     folder, _, stem = name.removesuffix(".wm").partition("-")
+    if folder == "masks":
+        return [(method, np.zeros((9, 9, 3), np.uint8)) for method in _METHODS]
     saved = np.load(FIXTURES / folder / f"{stem if folder == 'models' else 'v1'}.npz")
     if folder == "hog":
         return [(method, [saved["scene"][:32, :40]]) for method in _METHODS]
