@@ -31,6 +31,7 @@ SUITES = (
     "shards",
     "perceptron",
     "generative",
+    "segmentation",
     "search",
     "tuned_training",
     "scenes",

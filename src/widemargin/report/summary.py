@@ -126,7 +126,7 @@ def data_facts(preparation: Preparation, request: Request, reading: Reading) -> 
         facts.append(("Task", "regress" + (other if is_guess else "")))
     else:
         classes = list(examples.classes)
-        may_be_amounts = is_guess and isinstance(X, Table) and len(classes) > 2
+        may_be_amounts = is_guess and (isinstance(X, Table) or unit == "image") and len(classes) > 2
         may_be_amounts = may_be_amounts and all(c.replace(".", "").isdigit() for c in classes)
         other = " (if they are amounts, use `AutoRegressor`)" if may_be_amounts else ""
         facts.append(("Classes", classes_text(classes) + other))
@@ -164,10 +164,11 @@ def _input_facts(preparation: Preparation, features: str) -> Facts:
 
 def _roles_text(roles: Mapping[str, str]) -> str:
     words = {"number": "numbers", "category": "categories", "date": "dates", "text": "of text"}
+    words["image"] = "of images"
     parts = []
     for role in ROLES:
         if names := [name for name in roles if roles[name] == role]:
-            word = role if len(names) == 1 and role != "text" else words[role]
+            word = role if len(names) == 1 and role not in ("text", "image") else words[role]
             few = f" ({names_text(names, _MOST_NAMED)})" if len(names) <= _MOST_NAMED else ""
             parts.append(f"{len(names):,} {word}{few}")
     return ", ".join(parts)
@@ -193,7 +194,8 @@ def _encoding_facts(facts: Description, scale: str) -> Facts:
     scaling = facts["scale"] + (" (chosen automatically)" if scale == "auto" else "")
     if facts["tamed"]:
         scaling += f"; long tails drawn in: {names_text(facts['tamed'])}"
-    return [("Scaling", scaling)]
+    images = [f"{own} of {name}" for name, own in (facts["image_columns"] or {}).items()]
+    return [("Features", "; ".join(images))] * bool(images) + [("Scaling", scaling)]
 
 
 def _tuning_facts(tuning: Tuning, assessment: Assessment | None, is_blend: bool) -> Facts:

@@ -1,138 +1,154 @@
-import pickle
+import functools
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from scipy import ndimage
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import jaccard_score
 
 import widemargin as wm
-from tests.vision.segmentation.pitch import FRAME, NAMES, PATCHES, TRUTH, write_patches
-from widemargin.vision import PixelClassifier
-from widemargin.vision.segmentation import masks
-from widemargin.vision.segmentation.color_counts import color_columns
+from tests.vision.segmentation.fields import NAMES, PAINTS, QUICK, field, fields
+from widemargin.vision import Segmenter
+from widemargin.vision.segmentation import filters, sampling
 
-ROWS = np.concatenate([patch.reshape(-1, 3) for patch in PATCHES])
-LABELS = NAMES.repeat([patch.size // 3 for patch in PATCHES])
-ANY_COLORS = np.random.default_rng(0).integers(0, 256, (3000, 3), np.uint8)
-
-
-def small(density="gaussian", **options):
-    return PixelClassifier(density, levels=32, **options)
+IMAGES, MASKS = fields(6)
+NEW_IMAGES, NEW_MASKS = fields(3, start=50)
+FIXTURES = Path(__file__).parents[2] / "fixtures" / "masks"
 
 
-@pytest.mark.parametrize("density", ["histogram", "gaussian", "kde", "mixture"])
-def test_the_table_is_the_bayes_rule_on_each_cells_centre(density):
-    model = small(density).fit(PATCHES, NAMES)
-    twin = wm.BayesClassifier(density).fit(ROWS // 8 * 8 + 4, LABELS)
-    assert_allclose(
-        model.predict_proba(ANY_COLORS), twin.predict_proba(ANY_COLORS // 8 * 8 + 4), atol=1e-9
-    )
-    assert_array_equal(model.predict(ANY_COLORS), twin.predict(ANY_COLORS // 8 * 8 + 4))
-    assert model.score(FRAME, NAMES[TRUTH]) > 0.99
+@functools.cache
+def fitted(features):
+    return Segmenter(features, class_names=NAMES, n_jobs=1, **QUICK).fit(IMAGES, MASKS)
 
 
-def test_every_form_of_the_data_gives_the_same_model(tmp_path):
-    expected = small().fit(PATCHES, NAMES).predict_proba(FRAME)
-    named = pd.DataFrame({"kind": LABELS, "Blue": ROWS[:, 2], "G": ROWS[:, 1], "red": ROWS[:, 0]})
-    for model in (
-        small().fit(write_patches(tmp_path)),
-        small().fit(ROWS, LABELS),
-        small().fit(ROWS / 255, LABELS),
-        small().fit(np.column_stack([ROWS, np.searchsorted(NAMES, LABELS)]).tolist()),
-        small().fit(named),
-        small(column_order="gbr").fit(ROWS[:, [1, 2, 0]], LABELS),
-    ):
-        assert_array_equal(model.predict_proba(FRAME), expected)
-    assert_array_equal(model.predict(named), model.predict(ROWS[:, [1, 2, 0]]))
+def test_texture_is_chosen_where_colour_cannot_tell():
+    model = fitted("auto")
+    assert model.scores_["color"] < 0.7 < 0.9 < model.scores_[model.features_]
+    found = np.ravel([model.segment(image) for image in NEW_IMAGES])
+    expected = jaccard_score(np.ravel(NEW_MASKS), found, average=None)
+    assert model.score(NEW_IMAGES, NEW_MASKS) == pytest.approx(expected.mean())
+    assert_allclose(model.iou_, expected, atol=0.06)
 
 
-def test_predictions_have_the_shape_of_the_input(tmp_path):
-    model = small().fit(PATCHES, NAMES)
-    Image.fromarray(FRAME).save(tmp_path / "frame.png")
-    assert_array_equal(model.segment(tmp_path / "frame.png"), TRUTH)
-    assert_array_equal(model.predict(FRAME[::-1, ::2]), NAMES[TRUTH[::-1, ::2]])
-    assert_array_equal(model.predict(np.array([FRAME, FRAME])), NAMES[[TRUTH, TRUTH]])
-    assert [labels.shape for labels in model.predict([FRAME, FRAME[:5, :9, 0]])] == [
-        (30, 48),
-        (5, 9),
-    ]
-    assert model.score(PATCHES, NAMES) == 1
+def test_colour_is_kept_where_it_is_enough():
+    model = Segmenter(**QUICK).fit(*fields(4, by_color=True))
+    assert list(model.scores_) == [model.features_] == ["color"]
+    image, mask = field(9, by_color=True)
+    assert np.mean(model.predict(image) == mask) > 0.995
 
 
-def test_priors_and_costs_change_with_no_refit():
-    model = small(priors="uniform").fit(PATCHES, NAMES)
-    assert_array_equal(model.segment(FRAME), TRUTH)
-    model.priors = {"floor": 0.6, "goal": 0.3, "ball": 0.1, "sun": 0}
-    assert_array_equal(model.segment(FRAME), TRUTH % 3)
-    model.priors = None
-    model.costs = {a: {b: float(a != b) for b in NAMES} | {"unsure": 0.01} for a in NAMES}
-    is_unsure = model.predict_proba(ANY_COLORS).max(axis=1) < 0.99
-    assert is_unsure.any()
-    assert_array_equal(model.predict(ANY_COLORS) == "unsure", is_unsure)
-    model.costs["ball"]["unsure"] = -1
-    assert_array_equal(model.segment(FRAME), np.where(TRUTH == 0, 4, TRUTH))
+def test_what_lies_above_and_below_can_tell_classes_apart():
+    """All the ground is alike, but for the side of a bright bar that it is on."""
+    random, rows = np.random.default_rng(0), np.indices((64, 24))[0]
+    places = [rows - bar for bar in random.integers(20, 44, 7)]
+    images = [random.normal(80 + 120 * (abs(each) < 3), 5).astype(np.uint8) for each in places]
+    masks = [np.where(abs(each) < 16, each > 0, -1) for each in places]
+    model = Segmenter("texture", **QUICK).fit(images[2:], masks[2:])
+    assert model.score(images[:2], masks[:2]) > 0.75  # guessing gives a third
 
 
-def test_transparent_pixels_and_broken_files_are_left_out(tmp_path):
-    folder = write_patches(tmp_path)
-    expected = small().fit(folder).class_count_
-    cutout = np.zeros((10, 10, 4), np.uint8)
-    cutout[:2] = (230, 120, 30, 255)
-    Image.fromarray(cutout).save(folder / "ball" / "cutout.png")
-    (folder / "goal" / "broken.png").write_bytes(b"no picture")
-    with pytest.warns(UserWarning, match="broken.png"):
-        assert_array_equal(small().fit(folder).class_count_ - expected, [20, 0, 0, 0])
-    with pytest.raises(wm.InputError, match="'b' has no pixels"):
-        small().fit([cutout, cutout[5:]], ["a", "b"])
+def test_the_masks_values_and_the_threads_change_nothing():
+    painted = [PAINTS[[2, 0, 1]][mask] for mask in MASKS]
+    other = Segmenter("context", n_jobs=3, **QUICK).fit(IMAGES, painted)
+    assert other.classes_.tolist() == ["#000000", "#00ff00", "#ff0000"]
+    expected = fitted("context").predict_proba(NEW_IMAGES[0])
+    assert_array_equal(other.predict_proba(NEW_IMAGES[0])[..., [2, 0, 1]], expected)
 
 
-def test_flat_patches_and_a_class_of_no_weight():
-    patches = [np.full((5, 5, 3), grey, np.uint8) for grey in (0, 100, 255)]
-    model = PixelClassifier(levels=16).fit(patches, [1, 2, 3], [1, 0, 1])
-    assert model.classes_.tolist() == [1, 2, 3]
-    assert model.predict([[0, 0, 0], [100, 100, 100], [200, 200, 200]]).tolist() == [1, 1, 3]
+@pytest.mark.parametrize("features", ["color", "context"])
+def test_priors_costs_and_saving(features, tmp_path):
+    wm.save(fitted(features), tmp_path / "model.wm")
+    model, image = wm.load(tmp_path / "model.wm"), NEW_IMAGES[0]
+    assert_array_equal(model.predict(image), fitted(features).predict(image))
+    before, priors = model.predict_proba(image), np.array([0.1, 0.2, 0.7])
+    expected = before * priors / model.class_prior_
+    expected /= expected.sum(axis=2, keepdims=True)
+    assert_allclose(model.set_params(priors=priors).predict_proba(image), expected, atol=1e-5)
+    costs = np.array([[0, 1, 4, 0.03], [2, 0, 1, 0.03], [9, 3, 0, 0.03]])
+    actions = [*NAMES, "ask"]
+    model.costs = {
+        a: dict(zip(actions, row, strict=True)) for a, row in zip(NAMES, costs, strict=True)
+    }
+    assert np.mean(model.segment(image) == (expected @ costs).argmin(axis=2)) > 0.999
+    assert "ask" in model.predict(image)
 
 
-def test_saves_loads_and_pickles(tmp_path):
-    model = small("histogram", costs=1 - np.eye(4), column_order="bgr").fit(PATCHES, NAMES)
-    wm.save(model, tmp_path / "model.wm")
-    for copy in (wm.load(tmp_path / "model.wm"), pickle.loads(pickle.dumps(model))):
-        assert_array_equal(copy.predict(ANY_COLORS), model.predict(ANY_COLORS))
+def test_copies_of_an_image_do_not_flatter_the_score():
+    """Each picture has colours of its own, and masks that mean nothing for any other."""
+    random, images, masks = np.random.default_rng(0), [], []
+    for _ in range(9):
+        mask = (ndimage.gaussian_filter(random.normal(size=(40, 40)), 3) > 0).astype(int)
+        colors = random.integers(20, 236, (2, 3))[mask]
+        images += [random.normal(colors, 4).astype(np.uint8)] * 3
+        masks += [mask] * 3
+    model = Segmenter("color", **QUICK).fit(images, masks)
+    assert model.scores_["color"] < 0.6 < 0.8 < model.score(images, masks)
 
 
-def test_pictures():
-    model = small().fit(PATCHES, NAMES)
-    overlay = np.asarray(model.overlay(FRAME), float)
-    tints = model.colors_[TRUTH].astype(float)
-    assert_allclose(np.diff(overlay), 0.55 * np.diff(tints), atol=1.5)  # the rest is grey
-    assert len(np.unique(masks.palette(256), axis=0)) == 256
+def test_one_partly_painted_image_is_enough():
+    image, mask = field(0, by_color=True)
+    strokes = np.where(np.indices(mask.shape)[0] % 5 == 0, mask, 255)
+    assert Segmenter(**QUICK).fit([image], [strokes]).score(*fields(2, 7, by_color=True)) > 0.95
+    with pytest.raises(wm.InputError, match="several different images"):
+        Segmenter("context").fit([image], [strokes])
+
+
+def test_large_images_are_filtered_smaller_and_labelled_whole():
+    def doubled(arrays):
+        return [each.repeat(2, 0).repeat(2, 1) for each in arrays]
+
+    model = Segmenter("texture", max_pixels=MASKS[0].size, **QUICK)
+    model.fit(doubled(IMAGES), doubled(MASKS))
+    assert model.scale_ == 0.5
+    assert model.score(doubled(NEW_IMAGES), doubled(NEW_MASKS)) > 0.88
+    assert model.segment(np.zeros((1, 3), np.uint8)).shape == (1, 3)
+
+
+def test_the_time_limit_leaves_a_model():
+    with pytest.warns(ConvergenceWarning, match="nothing after color"):
+        assert Segmenter(max_time=1e-9, **QUICK).fit(IMAGES, MASKS).features_ == "color"
+
+
+def test_a_sample_of_the_images_has_every_class():
+    counts = np.tile([9, 9, 0], (5000, 1))
+    counts[[17, 4000], 2] = 1
+    chosen = sampling.choose_images(counts, 1e6, seed=0)
+    assert {17, 4000} < set(chosen)
+    assert len(chosen) < 110
+
+
+def test_filters_agree_with_scipys():
+    image = IMAGES[0][:37, :51]
+    planes = ndimage.convolve(image.mean(axis=2), np.outer([1, 2, 1], [1, 2, 1]) / 16)
+    half = ndimage.convolve(planes, np.outer(*[[1, 4, 6, 4, 1]] * 2) / 256)[::2, ::2]
+    maps = filters.texture_maps(image)
+    assert_allclose(maps[1].values[..., 0], half, rtol=1e-5)
+    slopes = np.hypot(*np.gradient(half))[1:-1, 1:-1]
+    assert_allclose(maps[1].values[1:-1, 1:-1, 3] ** 2, slopes, atol=1e-3)
+    points = np.random.default_rng(0).uniform(-1, 52, (2, 99))
+    expected = ndimage.map_coordinates(half, points / 2, order=1, mode="nearest")
+    assert_allclose(filters.read_at(maps[1:2], *points)[:, 0], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("features", ["color", "context"])
+def test_files_from_earlier_releases(features):
+    model, stored = wm.load(FIXTURES / f"v2-{features}.wm"), np.load(FIXTURES / "v2.npz")
+    assert_allclose(model.predict_proba(stored["image"]), stored[features], atol=2e-3)
 
 
 @pytest.mark.parametrize(
-    ("names", "expected"),
+    ("images", "masks", "message"),
     [
-        (["id", "B", " g", "Red"], "bgr"),
-        (["mean_r", "mean_g", "mean_b"], "rgb"),
-        (["R", "G", "B", "r_squared"], "rgb"),
-        (["r1", "r2", "g", "b"], ""),
-        (["1", "2", "3"], ""),
+        (IMAGES, MASKS[1:], "6 images, but 5 masks"),
+        (IMAGES, None, "a list of their masks"),
+        (IMAGES[0], MASKS[0], "a list of their masks"),
+        (IMAGES, [mask * 0 for mask in MASKS], "one class"),
+        (IMAGES, [mask / 3 for mask in MASKS], "fractions"),
+        (IMAGES, IMAGES, "photograph"),
     ],
 )
-def test_color_columns(names, expected):
-    assert "".join(color_columns(names) or "") == expected
-
-
-@pytest.mark.parametrize(
-    ("X", "y", "message"),
-    [
-        ([[0, 0, 0], [0, 256, 0]], [0, 1], "row 1, column 1"),
-        ([[0, np.nan, 0], [0, 0, 0]], [0, 1], "row 0, column 1"),
-        (ROWS, None, "labels"),
-        (PATCHES, ["a"] * 4, "one class"),
-        (ROWS[:900], np.arange(900) % 300, "a mask can hold 256"),
-    ],
-)
-def test_bad_input_is_named(X, y, message):
+def test_mistakes_are_named(images, masks, message):
     with pytest.raises(wm.InputError, match=message):
-        small().fit(X, y)
+        Segmenter().fit(images, masks)
