@@ -74,7 +74,7 @@ def write_training(
     try:
         from widemargin.report.runs import training_page
 
-        _write(path, training_page(trained, request, facts, notes))
+        write(path, training_page(trained, request, facts, notes))
     except BaseException:
         printing.notify("note", f"the report was not written, but the model is saved in {model}.")
         raise
@@ -90,10 +90,10 @@ def write_evaluation(
 ) -> None:
     from widemargin.report.runs import evaluation_page
 
-    _write(path, evaluation_page(model, data, predictor, result, notes))
+    write(path, evaluation_page(model, data, predictor, result, notes))
 
 
-def _write(path: str, page: str) -> None:
+def write(path: str, page: str) -> None:
     with atomic_write(path) as file:
         file.write(page.encode())
     printing.notify("report", path)

@@ -17,7 +17,7 @@ class Curve:
 
     Attributes:
         place: The class's column among the scores.
-        share: The class's share of the rows.
+        share: The class's share of the rows, or NaN for boxes.
     """
 
     place: int

@@ -190,7 +190,7 @@ def draw_curves(
         handles.append(ax.add_collection(crowd))
         mean = np.mean([curve.area for curve in others])
         texts.append(f"{len(others):,} others  (mean {measure} {mean:.3f})")
-    if not precision or len(curves) == 1:
+    if not precision or (len(curves) == 1 and not np.isnan(curves[0].share)):
         chance = [curves[0].share] * 2 if precision else [0, 1]
         handles += ax.plot([0, 1], chance, color=style.GREY, linewidth=0.8, linestyle=":")
         texts.append("Chance")

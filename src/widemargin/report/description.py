@@ -87,8 +87,14 @@ def _has_log_target(model: BaseEstimator) -> bool:
 
 
 def _detector_facts(detector: BaseEstimator) -> dict[str, object]:
-    return {
-        "task": "detect",
+    windows = [
+        {"label": label, "height": each.size[0], "width": each.size[1], "cell_size": each.cell_size}
+        for label, each, _ in detector._windows()
+    ]
+    facts = {"task": "detect", "classes": detector.classes_.tolist(), "windows": windows}
+    if cascades := detector._cascades:
+        return facts | {"n_support": sum(int(x.rescorer.svm.n_support_.sum()) for x in cascades)}
+    return facts | {
         "label": detector.label_,
         "window": dict(zip(("height", "width"), detector.window_, strict=True)),
         "cell_size": detector.cell_size_,

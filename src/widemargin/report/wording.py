@@ -30,6 +30,9 @@ def score_text(metric: str, score: float, digits: int = 4) -> str:
 
 
 def detector_facts(description: Description) -> list[tuple[str, str]]:
+    if "window" not in description:  # it learned from annotations
+        sizes = [f"{x['label']} {x['width']} x {x['height']}" for x in description["windows"]]
+        return [("Finds", classes_text(description["classes"])), ("Windows", classes_text(sizes))]
     window, rounds = description["window"], counted(description["n_rounds"], "round")
     cells = f"in cells of {description['cell_size']}"
     return [

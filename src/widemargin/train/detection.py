@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin.readers.annotations.folder import BACKGROUND
+from widemargin.readers.annotations.folder import FORMATS as ANNOTATIONS
 from widemargin.readers.images.decoding import BrokenImageError, survey_images
 from widemargin.readers.images.folders import FORMATS, list_images, shown
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.limits import thread_count
-from widemargin.vision.detection.detector import BACKGROUND, Detector
+from widemargin.vision.detection.detector import Detector
 from widemargin.vision.layouts import refuse_boxes, refuse_masks
 
 _LAYOUT = (
-    f"--task detect needs a folder that holds a folder named {BACKGROUND}, of images without the "
-    "object, and one folder of crops of the object"
+    f"--task detect needs a folder of images with their boxes ({ANNOTATIONS}), or one that holds a "
+    f"folder named {BACKGROUND}, of images without the object, and one folder of crops of it"
 )
 _MOST_STRETCH = 1.5  # of a crop's shape against the median, before it is worth a warning
 
@@ -37,7 +39,7 @@ def new_detector(parameters: Mapping[str, Any]) -> Detector:
 
 def read_examples(folder: str, n_jobs: int | None) -> Examples:
     """The crops may also lie in the folder itself. Broken images are skipped, with a warning."""
-    if Path(folder).is_file() or folder == "-":
+    if Path(folder).is_file():
         raise InputError(f"{_LAYOUT}; {shown(folder)} is a file.")
     found = list_images(folder)
     groups: dict[str | None, list[str]] = {}

@@ -7,12 +7,14 @@ from widemargin.vision.descriptors.hog import HOG
 from widemargin.vision.descriptors.pixels import Pixels
 from widemargin.vision.descriptors.sift import DenseSIFT, Descriptors
 from widemargin.vision.descriptors.words import BagOfWords
+from widemargin.vision.detection.annotations import Annotation, load_annotations
 from widemargin.vision.detection.detector import Detector
 from widemargin.vision.folders import load_image_folder
 from widemargin.vision.segmentation.segmenter import PixelClassifier
 
 __all__ = [
     "HOG",
+    "Annotation",
     "Backbone",
     "BagOfWords",
     "ColorHistogram",
@@ -22,5 +24,6 @@ __all__ = [
     "FisherVector",
     "PixelClassifier",
     "Pixels",
+    "load_annotations",
     "load_image_folder",
 ]

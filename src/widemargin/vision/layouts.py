@@ -68,9 +68,8 @@ def refuse_boxes(folder: FilePath, crops: Sequence[str]) -> None:
             is_named = any(map(_is_annotation, names))
             if 2 * len(own) > len(stems) or (is_named and _names_one_of(path, crops)):
                 raise InputError(
-                    f"{shown(folder)} has annotations, such as {shown(path)}, and boxes are not "
-                    "read. Cut each object out into a folder of crops, and put images without "
-                    "it into a folder named background."
+                    f"{shown(folder)} has annotations, such as {shown(path)}, in a format that is "
+                    "not read. Export the boxes as Pascal VOC, COCO, YOLO or CSV."
                 )
 
 

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 
 import widemargin as wm
-from tests.train.plans.test_near_copies import photos
+from tests.vision.test_near_copies import photos
 from widemargin.readers.dataset import Dataset, read_dataset
 from widemargin.readers.frames import as_table
 from widemargin.train.examples import examples_of

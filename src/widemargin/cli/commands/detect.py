@@ -32,14 +32,14 @@ def detect(
         str | None, typer.Option(metavar="DIR", help="Write each image there, with its boxes.")
     ] = None,
     min_width: Annotated[
-        float | None, _number("PIXELS", "The narrowest object. Default: 0.7 of the model's window.")
+        float | None, _number("PIXELS", "The narrowest object. Default: from training.")
     ] = None,
     max_width: Annotated[
-        float | None, _number("PIXELS", "The widest object. Default: any.")
+        float | None, _number("PIXELS", "The widest object. Default: from training.")
     ] = None,
     jobs: options.Jobs = None,
 ) -> None:
-    """Find objects in images. Writes path,x,y,width,height,score, in pixels from the top left."""
+    """Find objects in images. Writes path,x,y,width,height,score,label, in pixels."""
     form = options.results_form(output)
     given = {"threshold": threshold, "min_width": min_width, "max_width": max_width, "n_jobs": jobs}
     detector = _load(model, {name: value for name, value in given.items() if value is not None})
@@ -99,24 +99,24 @@ def _batches(
                 else:
                     printing.notify("warning", result)
             if found:
-                counts += map(len, found.values())
+                counts += [len(boxes) for boxes, _ in found.values()]
                 yield _columns(found)
     if not counts:
         raise InputError("No image could be read.")
 
 
 def _search(detector: Any, path: str, target: Path | None) -> Any:
-    """The image's boxes, or why it cannot be read."""
+    """The image's boxes and labels, or why it cannot be read."""
     from widemargin.readers.images.decoding import BrokenImageError, read_image
 
     try:
         pixels = read_image(path, brightness=detector.brightness_)
     except BrokenImageError as error:
         return str(error)
-    boxes = detector.detect(pixels)
+    found = detector.detect(pixels, return_labels=True)
     if target is not None:
-        pictures.save(detector.draw(pixels, boxes), target)
-    return boxes
+        pictures.save(detector.draw(pixels, *found), target)
+    return found
 
 
 def _columns(found: dict[str, Any]) -> dict[str, Any]:
@@ -124,8 +124,9 @@ def _columns(found: dict[str, Any]) -> dict[str, Any]:
 
     from widemargin.readers.table import Texts
 
-    boxes = np.vstack(list(found.values()))
-    owners = np.repeat(np.arange(len(found)), [len(rows) for rows in found.values()])
+    boxes, labels = map(np.concatenate, zip(*found.values(), strict=True))
+    owners = np.repeat(np.arange(len(found)), [len(rows) for rows, _ in found.values()])
+    classes, codes = np.unique(labels, return_inverse=True)
     whole = dict(
         zip(("x", "y", "width", "height"), np.rint(boxes[:, :4]).astype(int).T, strict=True)
     )
@@ -133,4 +134,5 @@ def _columns(found: dict[str, Any]) -> dict[str, Any]:
         "path": Texts(owners, np.array(list(found), object)),
         **whole,
         "score": boxes[:, 4].round(4),
+        "label": Texts(codes, classes.astype(object)),
     }

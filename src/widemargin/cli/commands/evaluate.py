@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from widemargin.cli import options, outputs, printing, reporting
+from widemargin.cli.commands.evaluate_detector import evaluate_detector
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
 from widemargin.runtime.words import counted, names_text
@@ -72,13 +73,17 @@ def evaluate(
 
     from widemargin.diagnostics import evaluation
     from widemargin.inference.applying import Rule, predictors_of
+    from widemargin.protocol.abilities import Detects
     from widemargin.readers.batches import Reading, read_batches
     from widemargin.readers.streams import name_of
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
+    if isinstance(fitted := load(model), Detects):
+        evaluate_detector(context, fitted)
+        return
     rule = Rule(costs, priors, threshold, interval)
-    predictors = predictors_of(load(model), jobs, rule, may_only_price=True, table=table)
+    predictors = predictors_of(fitted, jobs, rule, may_only_price=True, table=table)
     if len(predictors) > 1 and (target is not None or data == "-"):
         if target not in predictors or target is None:
             names = names_text(list(map(str, predictors)))

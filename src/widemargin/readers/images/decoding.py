@@ -201,12 +201,12 @@ def survey_images(paths: Sequence[FilePath], threads: int) -> list[ImageFacts | 
             size, small = image_size(path), preview(path, longest=256)
         except BrokenImageError as error:
             return BrokenImageError(error.path, error.reason)  # without the frames and their pixels
-        return ImageFacts(*size, _has_color(small))
+        return ImageFacts(*size, has_color(small))
 
     return parallel_map(survey, paths, threads)
 
 
-def _has_color(pixels: np.ndarray) -> bool:
+def has_color(pixels: np.ndarray) -> bool:
     if pixels.ndim == 2:
         return False
     return bool(np.abs(pixels[..., 1:] - pixels[..., :1].astype(np.int16)).max() > _TINT)

@@ -71,6 +71,11 @@ def list_images(sources: FilePath | Iterable[FilePath]) -> ImageFiles:
     return found
 
 
+def list_files(folder: FilePath) -> list[str]:
+    """All the files of a folder that are not hidden, at any depth."""
+    return [path for path, _ in _walk(os.fspath(folder), None, frozenset())]
+
+
 def list_classes(folder: FilePath) -> tuple[list[str], list[str]]:
     """The images in a folder's class folders, and their labels. It warns of what is left out."""
     if Path(folder).is_file():

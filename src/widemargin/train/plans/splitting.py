@@ -82,7 +82,7 @@ def plan_images(
     examples: Examples, brightness: Brightness, options: SplitOptions, threads: int
 ) -> Planned:
     """`examples.X` holds the images."""
-    from widemargin.train.plans.near_copies import find_near_copies  # loads Pillow
+    from widemargin.vision.near_copies import find_near_copies  # loads Pillow
 
     copies = (
         None

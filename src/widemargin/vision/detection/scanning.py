@@ -25,18 +25,33 @@ from widemargin.vision.descriptors.hog_loops import (
 
 # Dalal and Triggs's descriptor. A saved detector's weights depend on these.
 ORIENTATIONS, BLOCK, CLIP = 9, 2, 0.2
+EDGES = BLOCK * BLOCK * ORIENTATIONS  # the values of a block
 
-_OUTSIDE = 0.2  # of a window's side, which may lie past the border
+_TINTS = 4  # a block's brightness, its two opponent colours, and their strength
+_OPPONENTS = np.array([[1, 4, 2], [1, -4, 2], [1, 0, -4]], np.float32) / np.float32(3 * 255)
+_OUTSIDE = 0.2  # of an object's side, which may lie past the border
+MOST_CELLS = 4096  # in a window
 _MOST_LEVEL_PIXELS = 4 * MAX_PIXELS
 
 
 @dataclass(frozen=True)
 class Window:
-    """A grid of cells of `cell_size` pixels, over an object whose crops have `crop_size`."""
+    """A grid of cells of `cell_size` pixels, over an object whose crops have `crop_size`.
+
+    Attributes:
+        context: The cells on each side that are not the object's, and so not in its box.
+        tinted: Whether each block has its mean colour too.
+    """
 
     grid: Size
     cell_size: int
     crop_size: Size
+    context: int = 0
+    tinted: bool = False
+
+    @property
+    def inner(self) -> Size:
+        return self.grid[0] - 2 * self.context, self.grid[1] - 2 * self.context
 
     @property
     def size(self) -> Size:
@@ -44,14 +59,17 @@ class Window:
 
     @property
     def margin(self) -> Size:
-        return round(self.grid[0] * _OUTSIDE), round(self.grid[1] * _OUTSIDE)
+        rows, columns = (round(side * _OUTSIDE) + self.context for side in self.inner)
+        return rows, columns
 
     @property
     def shape(self) -> tuple[int, int, int]:
         """Of a window's features: block rows, block columns, values."""
-        return self.grid[0] - BLOCK + 1, self.grid[1] - BLOCK + 1, BLOCK * BLOCK * ORIENTATIONS
+        return self.grid[0] - BLOCK + 1, self.grid[1] - BLOCK + 1, EDGES + _TINTS * self.tinted
 
     def box_size(self, width: float) -> tuple[float, float]:
+        """The window's (height, width) around an object of this width."""
+        width *= self.grid[1] / self.inner[1]
         return width * self.crop_size[0] / self.crop_size[1], width
 
     def widest(self, image: Size) -> float:
@@ -59,20 +77,41 @@ class Window:
         inside = [
             1 - 2 * margin / side for margin, side in zip(self.margin, self.grid, strict=True)
         ]
-        return min(image[0] / inside[0] / self.box_size(1)[0], image[1] / inside[1])
+        return min(
+            image[0] / inside[0] / self.box_size(1)[0], image[1] / inside[1] / self.box_size(1)[1]
+        )
 
     def crop_cells(self, crop: ImageSource) -> np.ndarray:
         return cell_histograms(
             read_image(crop, size=self.size), self.grid, ORIENTATIONS, False, True
         )
 
-    def blocks(self, cells: np.ndarray) -> np.ndarray:
-        return normalised_blocks(cells, (BLOCK, BLOCK), CLIP)
+    def blocks(self, cells: np.ndarray, tints: np.ndarray | None = None) -> np.ndarray:
+        edges = normalised_blocks(cells, (BLOCK, BLOCK), CLIP)
+        if tints is None:
+            return edges
+        blocks, rows = slack_zeros((*edges.shape[:2], EDGES + _TINTS)), tints[1:] + tints[:-1]
+        blocks[..., :EDGES], blocks[..., EDGES:] = edges, (rows[:, 1:] + rows[:, :-1]) / 4
+        return blocks
 
     def symmetric(self, features: np.ndarray) -> np.ndarray:
         """The mean of a window's features and its mirror image's, which are a permutation."""
-        cells = features.reshape(*self.shape[:2], BLOCK, BLOCK, ORIENTATIONS)
-        return ((cells + cells[:, ::-1, :, ::-1, ::-1]) / 2).reshape(features.shape)
+        order = np.arange(self.shape[2])
+        order[:EDGES] = order[:EDGES].reshape(BLOCK, BLOCK, ORIENTATIONS)[:, ::-1, ::-1].ravel()
+        blocks = features.reshape(self.shape)
+        return ((blocks + blocks[:, ::-1, order]) / 2).reshape(features.shape)
+
+
+def slack_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """An array that `with_slack` accepts."""
+    return np.zeros(math.prod(shape) + LANES, np.float32)[:-LANES].reshape(shape)
+
+
+def cell_tints(image: Image.Image, grid: Size) -> np.ndarray:
+    """Each cell's mean colour, which is all zeros for a middle grey."""
+    means = np.asarray(image.resize(grid[::-1], Image.Resampling.BOX).convert("RGB"), np.float32)
+    tints = (means - 128) @ _OPPONENTS
+    return np.dstack([tints, np.hypot(tints[..., 1], tints[..., 2])])
 
 
 class Level(NamedTuple):
@@ -95,12 +134,12 @@ class Level(NamedTuple):
         return self.blocks[row : row + height, column : column + width].flatten()
 
     def boxes(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The x, y, width and height of the windows at these places."""
+        """The x, y, width and height of the objects in the windows at these places."""
         (down, across), window = self.pitch, self.window
         boxes = np.empty((len(rows), 4))
-        boxes[:, 0] = (columns - window.margin[1]) * across
-        boxes[:, 1] = (rows - window.margin[0]) * down
-        boxes[:, 2:] = window.grid[1] * across, window.grid[0] * down
+        boxes[:, 0] = (columns - window.margin[1] + window.context) * across
+        boxes[:, 1] = (rows - window.margin[0] + window.context) * down
+        boxes[:, 2:] = window.inner[1] * across, window.inner[0] * down
         return boxes
 
 
@@ -116,15 +155,18 @@ def level_of(image: Image.Image, window: Window, width: float) -> Level:
             f"To find objects {width:.0f} pixels wide, this image would be enlarged to "
             f"{size[1]:,} x {size[0]:,} pixels. Look for wider objects, or use a smaller image."
         )
-    pixels = read_image(image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
-    cell = window.cell_size
+    resized = image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
+    pixels, cell = read_image(resized), window.cell_size
     rows, columns = (
         max(int(side / cell + 0.5), cells - 2 * margin)
         for side, cells, margin in zip(size, window.grid, window.margin, strict=True)
     )
     cells = cell_histograms(pixels, (rows, columns), ORIENTATIONS, False, True, window.margin, cell)
     pitch = cell * image.height / size[0], cell * image.width / size[1]
-    return Level(window, window.blocks(cells), pitch)
+    tints, around = None, [(margin, margin) for margin in (*window.margin, 0)]
+    if window.tinted:
+        tints = np.pad(cell_tints(resized, (rows, columns)), around)
+    return Level(window, window.blocks(cells, tints), pitch)
 
 
 def widths_between(least: float, most: float, step: float, anchor: float) -> list[float]:

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from widemargin.readers.images.brightness import Brightness
-from widemargin.train.plans.near_copies import find_near_copies
+from widemargin.vision.near_copies import find_near_copies
 
 
 def photos(count, grain, seed=0):

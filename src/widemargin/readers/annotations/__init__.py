@@ -1,0 +1,1 @@
+"""The boxes that labelling tools export: Pascal VOC, COCO, YOLO, and tables."""

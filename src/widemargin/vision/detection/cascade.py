@@ -1,0 +1,189 @@
+"""The detector of one class: windows propose, the boxes are corrected, and an SVM rescores them."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from widemargin.protocol.state import SavedState
+from widemargin.runtime.threads import checkpoint, spans
+from widemargin.vision.descriptors.backbone import Backbone
+from widemargin.vision.detection import boxes, patches
+from widemargin.vision.detection.correction import Correction
+from widemargin.vision.detection.proposals import (
+    Search,
+    Settings,
+    Template,
+    propose,
+    train_templates,
+)
+from widemargin.vision.detection.rescoring import Rescorer, Rows
+from widemargin.vision.detection.scenes import Scene, Scenes, is_clear
+
+_POSITIVE_IOU, _NEGATIVE_IOU = 0.6, 0.4
+_MOST_IMAGES, _POSITIVES, _NEGATIVES = 300, 3000, 7000
+_NETWORK_SHARE = 0.15  # of those rows; a network takes a hundred times as long over each
+_NETWORK_PROPOSALS = 20
+_FIRST_STAGE = 0.25  # its weight in the score
+_OVERLAPS = (0.6, 0.85)
+_MOST_IOU = 0.5
+_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Finder:
+    """All that comes before the SVM.
+
+    Attributes:
+        look: The cuts between the levels of colour histograms, or a network in their place.
+    """
+
+    templates: list[Template]
+    correction: Correction
+    look: np.ndarray | Backbone
+
+    def candidates(self, scene: Scene, search: Search) -> np.ndarray:
+        found = propose(self.templates, scene, search)
+        if isinstance(self.look, Backbone):
+            found = found[: max(_NETWORK_PROPOSALS, np.count_nonzero(found[:, 4] > 0))]
+        for span in spans(len(found), _BATCH):
+            found[span, :4] = self.correction.apply(scene, boxes.clipped(found[span], scene.size))
+        return boxes.suppress(found, 1, len(found), iou=0.8)
+
+    def features(self, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        checkpoint()
+        if isinstance(self.look, Backbone):
+            return patches.layouts(cut), self.look.transform(list(cut))
+        return patches.layouts(cut), patches.colors(cut, self.look)
+
+    def rows(self, scenes: Scenes, share: float, mirror: bool) -> Rows:
+        """True boxes, candidates on them, and the best candidates elsewhere: `share` of the most."""
+        share *= _NETWORK_SHARE if isinstance(self.look, Backbone) else 1
+        places = scenes.sample(round(share * _MOST_IMAGES))
+        each = share * _POSITIVES / max(1, sum(len(scenes.objects(place)) for place in places))
+        quota = round(share * _NEGATIVES / len(places))
+
+        def own_rows(place: int, scene: Scene) -> Rows | None:
+            random, objects = np.random.default_rng(place), scenes.objects(place)
+            found = self.candidates(scene, Search())[:, :4]
+            hits = found[(boxes.ious(found, objects) >= _POSITIVE_IOU).any(axis=1)]
+            positives = random.permutation(np.vstack([objects, hits]))
+            # With the mirror, there may be room for each in both directions.
+            positives = positives.repeat(1 + (mirror and each > 3), 0)[
+                : int(each * len(objects)) + 1
+            ]
+            # On its own training images the first stage is too good, so add some near misses.
+            near = boxes.moved(objects, random.normal(0, (0.4, 0.4, 0.4, 0.4), objects.shape))
+            others = np.vstack([found, boxes.clipped(near, scene.size)])
+            negatives = others[is_clear(others, scenes.truths[place], _NEGATIVE_IOU)][:quota]
+            if not len(chosen := np.vstack([positives, negatives])):
+                return None
+            cut = patches.cut(scene, chosen, self.correction.grid)
+            if mirror:
+                cut[1::2] = cut[1::2, :, ::-1]
+            is_object = np.arange(len(chosen)) < len(positives)
+            return Rows(*self.features(cut), is_object, np.full(len(chosen), place))
+
+        parts = [rows for rows in scenes.map(own_rows, sorted(places), "candidates") if rows]
+        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """Attributes:
+    overlap: The most that two boxes may share of the smaller one.
+    offset: Is taken from every score, which puts the best threshold at 0.
+    """
+
+    finder: Finder
+    rescorer: Rescorer
+    overlap: float
+    offset: float = 0.0
+
+    def find(self, scene: Scene, search: Search, overlap: float | None = None) -> np.ndarray:
+        """Boxes of any score, best first, in whole pixels as `widemargin detect` writes them."""
+        found, correction = self.finder.candidates(scene, search), self.finder.correction
+        for part in (found[span] for span in spans(len(found), _BATCH)):
+            layouts, looks = self.finder.features(patches.cut(scene, part, correction.grid))
+            scores = self.rescorer.scores(layouts, looks)
+            part[:, 4] = (1 - _FIRST_STAGE) * scores + _FIRST_STAGE * part[:, 4] - self.offset
+            part[:, :4] = correction.apply(scene, part, layouts)
+        limits = (self.overlap, _MOST_IOU) if overlap is None else (overlap, 1)
+        found = boxes.refined(boxes.suppress(found, limits[0], search.most_boxes, limits[1]), found)
+        found[:, 2:4] += found[:, :2]
+        found[:, :4] = np.rint(found[:, :4])
+        found[:, 2:4] = np.maximum(found[:, 2:4] - found[:, :2], 1)
+        return found
+
+    def export(self) -> dict[str, Any]:
+        return {
+            "templates": [template.export() for template in self.finder.templates],
+            "correction": dict(vars(self.finder.correction)),
+            "look": self.finder.look,
+            "rescorer": dict(vars(self.rescorer)),
+            "overlap": self.overlap,
+            "offset": self.offset,
+        }
+
+    @classmethod
+    def restore(cls, state: SavedState) -> Self:
+        templates = list(map(Template.restore, parts_of(state, "templates")))
+        correction = Correction.restore(SavedState(state.value("correction", dict)))
+        look: Any = state.value("look", (np.ndarray, Backbone))
+        if isinstance(look, Backbone):
+            width = vars(look).get("n_features_out_", 0)
+        else:
+            look, width = state.array("look", (3, patches.LEVELS - 1)), patches.COLORS
+        widths = correction.coef.shape[1], width
+        rescorer = Rescorer.restore(SavedState(state.value("rescorer", dict)), widths)
+        overlap, offset = (state.value(key, float) for key in ("overlap", "offset"))
+        state.require(0 <= overlap <= 1 and np.isfinite(offset), "a cascade is damaged")
+        return cls(Finder(templates, correction, look), rescorer, overlap, offset)
+
+
+def parts_of(state: SavedState, key: str) -> list[SavedState]:
+    parts = state.value(key, list)
+    state.require(parts and all(isinstance(part, dict) for part in parts), f"{key} is damaged")
+    return list(map(SavedState, parts))
+
+
+def train_cascade(
+    scenes: Scenes, held_out: np.ndarray, settings: Settings, network: Backbone | None
+) -> tuple[Cascade, list[np.ndarray]]:
+    """Also returns its boxes in the `held_out` images, from which the SVM learns only afterwards."""
+    templates = train_templates(scenes, settings)
+    correction = Correction.learned(scenes, settings.mirror)
+    finder = Finder(templates, correction, network or _color_cuts(scenes, correction))
+    rows = finder.rows(scenes, 1, settings.mirror)
+    cascade = Cascade(finder, Rescorer.learned(rows, scenes.owner.n_jobs), _overlap(scenes))
+    if not len(held_out):
+        return cascade, []
+    unseen = dataclasses.replace(scenes, places=held_out)
+    found = unseen.map(lambda _, scene: cascade.find(scene, Search()), held_out.tolist(), "scoring")
+    if len(unseen.all_objects()):
+        share = len(held_out) / len(scenes.places)
+        cascade.rescorer.refit(rows, finder.rows(unseen, share, settings.mirror))
+    return cascade, found
+
+
+def _color_cuts(scenes: Scenes, correction: Correction) -> np.ndarray:
+    """Levels that are equally common around the objects, whose colours may differ only a little."""
+
+    def pixels(place: int, scene: Scene) -> np.ndarray:
+        cut = patches.cut(scene, scenes.objects(place)[:10], correction.grid)
+        return patches.channels(cut).reshape(-1, 3)
+
+    places = [place for place in scenes.sample(50) if len(scenes.objects(place))]
+    shares = np.arange(1, patches.LEVELS) / patches.LEVELS
+    return np.quantile(np.vstack(scenes.map(pixels, places, "colours")), shares, axis=0).T.copy()
+
+
+def _overlap(scenes: Scenes) -> float:
+    """As much as nearly all the true boxes share with their neighbours."""
+    shares = []
+    for objects in map(scenes.objects, scenes.places):
+        areas = boxes.areas(objects)
+        shared = boxes.shared_areas(objects, objects) / np.minimum.outer(areas, areas)
+        shares += np.triu(shared, 1).max(axis=1, initial=0).tolist()
+    return float(np.clip(np.quantile(shares, 0.98), *_OVERLAPS))
