@@ -30,7 +30,7 @@ _MISSED, _FALSE = 2, 1  # among the colours of `draw_boxes`
 class Mistake(NamedTuple):
     label: str
     score: float
-    path: str
+    name: str
     picture: str
 
 
@@ -85,9 +85,9 @@ def _pictures(
         corner = np.clip(boxes.centres(box)[0] - sides / 2, 0, size - sides)
         scale = _PIXELS / sides.max()
         width, height = np.ceil(sides * scale).astype(int).tolist()
-        patch = Scene(pixels).patch([*corner, *sides], (height, width))
+        patch = Scene(pixels).cut(np.array([[*corner, *sides]]), (height, width))[0]
         file, inside = io.BytesIO(), (box[:, :4] - [*corner, 0, 0]) * scale
         draw_boxes(patch, inside, [""], [color], line=3).save(file, "jpeg", quality=85)
         picture = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-        mistakes.append(Mistake(label, box[0, 4], path, picture))
+        mistakes.append(Mistake(label, box[0, 4], PurePath(path).name, picture))
     return mistakes

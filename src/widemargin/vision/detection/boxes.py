@@ -4,6 +4,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 VOTING_RANGE = 0.5  # of scores, within which a window has a say in a better one's box
+_DEMOTION = 1.2
 
 
 def peaks(scores: np.ndarray, threshold: float) -> tuple[np.ndarray, ...]:
@@ -19,14 +20,27 @@ def suppress(boxes: np.ndarray, overlap: float, most: int, iou: float = 1.0) -> 
     The two may not share more than `iou` of their union either.
     """
     boxes = boxes[np.argsort(-boxes[:, 4], kind="stable")]
-    left, area, kept = np.arange(len(boxes)), areas(boxes), list[int]()
-    while len(left) and len(kept) < most:
-        best, left = left[0], left[1:]
-        kept.append(best)
-        shared = shared_areas(boxes[best, None], boxes[left])[0]
-        is_apart = shared / np.minimum(area[best], area[left]) <= overlap + 1e-9
-        left = left[is_apart & (shared <= (iou + 1e-9) * (area[best] + area[left] - shared))]
+    ends, area = boxes[:, :2] + boxes[:, 2:4], areas(boxes)
+    rest, kept = np.vstack([*boxes[:, :2].T, *ends.T, area, np.arange(len(boxes))]), list[int]()
+    while rest.size and len(kept) < most:
+        best, rest = rest[:, :1], rest[:, 1:]
+        kept.append(int(best[5, 0]))
+        sides = np.maximum(np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2]), 0)
+        limit = np.minimum(
+            overlap * np.minimum(best[4], rest[4]), iou / (1 + iou) * (best[4] + rest[4])
+        )
+        rest = rest.compress(sides[0] * sides[1] <= limit * (1 + 1e-9), axis=1)
     return boxes[kept]
+
+
+def demoted(boxes: np.ndarray) -> np.ndarray:
+    """Best first, after a box that lies mostly in a better one, or around it, has lost some score.
+
+    It may be a part of that object, but also a neighbour behind it, so it is not dropped.
+    """
+    shares = shared_areas(boxes, boxes) / np.minimum.outer(areas(boxes), areas(boxes))
+    scores = boxes[:, 4] - (np.triu(shares, 1).max(axis=0, initial=0.5) - 0.5) * _DEMOTION
+    return np.column_stack([boxes[:, :4], scores])[np.argsort(-scores, kind="stable")]
 
 
 def refined(kept: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -48,10 +62,9 @@ def areas(boxes: np.ndarray) -> np.ndarray:
 
 def shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A row for each of the first boxes, and a column for each of the second."""
-    a, b = first[:, None], second[None]
-    ends = np.minimum(a[..., :2] + a[..., 2:4], b[..., :2] + b[..., 2:4])
-    sides = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0)
-    return sides[..., 0] * sides[..., 1]
+    a, b = first.T[:, :, None], second.T[:, None]
+    sides = np.minimum(a[:2] + a[2:4], b[:2] + b[2:4]) - np.maximum(a[:2], b[:2])
+    return np.maximum(sides[0], 0) * np.maximum(sides[1], 0)
 
 
 def ious(first: np.ndarray, second: np.ndarray) -> np.ndarray:

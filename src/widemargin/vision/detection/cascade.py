@@ -25,8 +25,7 @@ _POSITIVE_IOU, _NEGATIVE_IOU = 0.6, 0.4
 _MOST_IMAGES, _POSITIVES, _NEGATIVES = 300, 3000, 7000
 _NETWORK_SHARE = 0.15  # of those rows; a network takes a hundred times as long over each
 _NETWORK_PROPOSALS = 20
-_FIRST_STAGE = 0.25  # its weight in the score
-_OVERLAPS = (0.6, 0.85)
+_FIRST_STAGE = 1 / 3  # its weight in the score
 _MOST_IOU = 0.5
 _BATCH = 256
 
@@ -91,14 +90,10 @@ class Finder:
 
 @dataclass(frozen=True)
 class Cascade:
-    """Attributes:
-    overlap: The most that two boxes may share of the smaller one.
-    offset: Is taken from every score, which puts the best threshold at 0.
-    """
+    """`offset` is taken from every score, which puts the best threshold at 0."""
 
     finder: Finder
     rescorer: Rescorer
-    overlap: float
     offset: float = 0.0
 
     def find(self, scene: Scene, search: Search, overlap: float | None = None) -> np.ndarray:
@@ -109,8 +104,11 @@ class Cascade:
             scores = self.rescorer.scores(layouts, looks)
             part[:, 4] = (1 - _FIRST_STAGE) * scores + _FIRST_STAGE * part[:, 4] - self.offset
             part[:, :4] = correction.apply(scene, part, layouts)
-        limits = (self.overlap, _MOST_IOU) if overlap is None else (overlap, 1)
-        found = boxes.refined(boxes.suppress(found, limits[0], search.most_boxes, limits[1]), found)
+        if overlap is None:
+            kept = boxes.suppress(found, 1, search.most_boxes, iou=_MOST_IOU)
+            found = boxes.demoted(boxes.refined(kept, found))
+        else:
+            found = boxes.refined(boxes.suppress(found, overlap, search.most_boxes), found)
         found[:, 2:4] += found[:, :2]
         found[:, :4] = np.rint(found[:, :4])
         found[:, 2:4] = np.maximum(found[:, 2:4] - found[:, :2], 1)
@@ -122,7 +120,6 @@ class Cascade:
             "correction": dict(vars(self.finder.correction)),
             "look": self.finder.look,
             "rescorer": dict(vars(self.rescorer)),
-            "overlap": self.overlap,
             "offset": self.offset,
         }
 
@@ -137,9 +134,10 @@ class Cascade:
             look, width = state.array("look", (3, patches.LEVELS - 1)), patches.COLORS
         widths = correction.coef.shape[1], width
         rescorer = Rescorer.restore(SavedState(state.value("rescorer", dict)), widths)
-        overlap, offset = (state.value(key, float) for key in ("overlap", "offset"))
-        state.require(0 <= overlap <= 1 and np.isfinite(offset), "a cascade is damaged")
-        return cls(Finder(templates, correction, look), rescorer, overlap, offset)
+        state.require(
+            np.isfinite(offset := state.value("offset", float)), "an offset is not finite"
+        )
+        return cls(Finder(templates, correction, look), rescorer, offset)
 
 
 def parts_of(state: SavedState, key: str) -> list[SavedState]:
@@ -156,7 +154,7 @@ def train_cascade(
     correction = Correction.learned(scenes, settings.mirror)
     finder = Finder(templates, correction, network or _color_cuts(scenes, correction))
     rows = finder.rows(scenes, 1, settings.mirror)
-    cascade = Cascade(finder, Rescorer.learned(rows, scenes.owner.n_jobs), _overlap(scenes))
+    cascade = Cascade(finder, Rescorer.learned(rows, scenes.owner.n_jobs))
     if not len(held_out):
         return cascade, []
     unseen = dataclasses.replace(scenes, places=held_out)
@@ -177,13 +175,3 @@ def _color_cuts(scenes: Scenes, correction: Correction) -> np.ndarray:
     places = [place for place in scenes.sample(50) if len(scenes.objects(place))]
     shares = np.arange(1, patches.LEVELS) / patches.LEVELS
     return np.quantile(np.vstack(scenes.map(pixels, places, "colours")), shares, axis=0).T.copy()
-
-
-def _overlap(scenes: Scenes) -> float:
-    """As much as nearly all the true boxes share with their neighbours."""
-    shares = []
-    for objects in map(scenes.objects, scenes.places):
-        areas = boxes.areas(objects)
-        shared = boxes.shared_areas(objects, objects) / np.minimum.outer(areas, areas)
-        shares += np.triu(shared, 1).max(axis=1, initial=0).tolist()
-    return float(np.clip(np.quantile(shares, 0.98), *_OVERLAPS))

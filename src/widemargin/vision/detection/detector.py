@@ -128,7 +128,8 @@ class Detector(ImageEstimator):
     overlap: Annotated[
         float | None,
         Bounds(at_least=0, at_most=1),
-        "The most that boxes share. None follows the true boxes, or is 0.5 after crops.",
+        "The most that boxes share. None is 0.5 after crops. After annotations, it is half of "
+        "their union, and a box that lies within a better one loses some score.",
     ] = None
     max_boxes: Annotated[int, Bounds(at_least=1), "The most boxes for one image."] = 1000
 

@@ -8,7 +8,7 @@ from PIL import Image
 from widemargin.readers.images.decoding import Size, read_image
 from widemargin.vision.descriptors.hog_loops import cell_histograms, normalised_blocks
 from widemargin.vision.detection import boxes
-from widemargin.vision.detection.scanning import CLIP, ORIENTATIONS, cell_tints, slack_zeros
+from widemargin.vision.detection.scanning import CLIP, ORIENTATIONS, slack_zeros, tints_of
 from widemargin.vision.detection.scenes import Scene
 
 LEVELS = 5  # of each colour channel, in a histogram
@@ -28,7 +28,7 @@ def cut(scene: Scene, found: np.ndarray, grid: Size) -> np.ndarray:
     """One array of images, from at least one box."""
     sides = found[:, 2:4] * np.divide(grid, np.subtract(grid, 2 * _CONTEXT))[::-1]
     size, wider = (grid[0] * _CELL, grid[1] * _CELL), boxes.around(boxes.centres(found), sides)
-    return np.array([np.asarray(scene.patch(box, size)) for box in wider.tolist()])
+    return scene.cut(wider, size)
 
 
 def layouts(patches: np.ndarray) -> np.ndarray:
@@ -38,12 +38,12 @@ def layouts(patches: np.ndarray) -> np.ndarray:
     signed = np.array([cell_histograms(read_image(x), grid, bins, True, True) for x in patches])
     fine = signed[..., :ORIENTATIONS] + signed[..., ORIENTATIONS:]
     coarse = signed[:, ::2] + signed[:, 1::2]
-    tints = cell_tints(_strip(patches), (count * rows, columns)).reshape(count, -1)
+    tints = tints_of(np.atleast_3d(_strip(patches).reduce(_CELL))).reshape(count, -1)
     return np.hstack([_blocks(fine), _blocks(coarse[:, :, ::2] + coarse[:, :, 1::2]), tints])
 
 
 def layout_width(grid: Size) -> int:
-    return layouts(np.zeros((1, grid[0] * _CELL, grid[1] * _CELL), np.uint8)).shape[1]
+    return layouts(np.zeros((1, grid[0] * _CELL, grid[1] * _CELL, 1), np.uint8)).shape[1]
 
 
 def channels(patches: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ def colors(patches: np.ndarray, cuts: np.ndarray) -> np.ndarray:
 
 
 def _strip(patches: np.ndarray) -> Image.Image:
-    return Image.fromarray(patches.reshape(-1, *patches.shape[2:]))
+    return Image.fromarray(read_image(patches.reshape(-1, *patches.shape[2:])))
 
 
 def _blocks(cells: np.ndarray) -> np.ndarray:

@@ -15,8 +15,8 @@ from widemargin.vision.detection.mining import STEP, Miner, Negatives, joined
 from widemargin.vision.detection.scanning import (
     MOST_CELLS,
     Window,
-    cell_tints,
     padded,
+    tints_of,
     widths_between,
 )
 from widemargin.vision.detection.scenes import Scene, Scenes, is_clear
@@ -26,7 +26,7 @@ _SHAPE_RATIO, _MOST_MISFITS = 1.6, 0.1  # at most this share of boxes is so far 
 _FEWEST_CELLS, _USUAL_CELLS = 25, 64  # over the object
 _SPARE = 1.2  # the sizes searched go this far past those of the boxes
 _MOST_OBJECTS, _MOST_IMAGES = 800, 300
-_FIRST_NEGATIVES, _IMAGES_PER_ROUND, _NEW_PER_ROUND = 1000, 40, 2000
+_FIRST_NEGATIVES, _IMAGES_PER_ROUND, _NEW_PER_ROUND = 1000, 30, 1500
 _NEGATIVE_IOU = 0.3
 # An image's best `_USUAL` boxes are proposed if they score above `_FLOOR`, and all above `_LIKELY`.
 _USUAL, _FLOOR, _LIKELY = 50, -1.2, -0.5
@@ -220,8 +220,9 @@ def _row(miner: Miner, scene: Scene, box: np.ndarray) -> np.ndarray:
     window = miner.window
     pitch = box[2] / window.inner[1]
     start = box[:2] - window.context * pitch
-    patch = scene.patch([*start, *np.multiply(window.grid[::-1], pitch)], window.size)
-    cells, tints = window.crop_cells(patch), cell_tints(patch, window.grid)
+    frame = np.array([[*start, *np.multiply(window.grid[::-1], pitch)]])
+    cells = window.crop_cells(scene.cut(frame, window.size)[0])
+    tints = tints_of(scene.cut(frame, window.grid)[0])
     x, y = (start[axis] + pitch * (np.arange(window.grid[1 - axis]) + 0.5) for axis in (0, 1))
     is_outside = ((y < 0) | (y > scene.size[1]))[:, None] | (x < 0) | (x > scene.size[0])
     cells[is_outside] = tints[is_outside] = 0

@@ -6,7 +6,6 @@ kernel is close to `exp_chi2`, and takes only matrix products. How much the look
 cross-validation, since colour tells one cell from another, but says little of people.
 """
 
-import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -19,10 +18,9 @@ from widemargin.protocol.state import SavedState
 
 _COMPONENTS = (128, 48)  # of the layout, and of the look
 _PCA_ROWS = 3000
-_LOOK_SHARES = (0.25, 0.05, 0.5, 0.8)  # of the squared distance; the first wins a tie
-_COSTS = (2.0,)
-_GAMMA = 1.0
-_FOLDS, _TUNING_ROWS = 3, 6000
+_LOOK_SHARES = (0.25, 0.05, 0.6)  # of the squared distance; the first wins a tie
+_C, _GAMMA = 1.5, 1.0  # each group has unit variance; the scores hardly depend on these
+_FOLDS, _TUNING_ROWS = 3, 5000
 
 
 class Rows(NamedTuple):
@@ -50,25 +48,22 @@ class Rescorer:
         axes, means = [], []
         for group, count in zip(rows[:2], _COMPONENTS, strict=True):
             sample = group[:: -(-len(group) // _PCA_ROWS)].astype(np.float32)
-            pca = PCA(min(count, *sample.shape), svd_solver="randomized", random_state=0)
+            pca = PCA(min(count, *sample.shape), random_state=0)
+            pca.set_params(svd_solver="randomized", iterated_power=2)
             with np.errstate(invalid="ignore"):  # the group may be constant
                 pca.fit(sample)
             axes.append(
                 pca.components_.T / np.float32(np.sqrt(pca.explained_variance_.sum() + 1e-6))
             )
             means.append(pca.mean_)
-        svm = SVC(gamma=_GAMMA, n_jobs=n_jobs)
+        svm = SVC(C=_C, gamma=_GAMMA, n_jobs=n_jobs)
         X, widths = cls(axes, means, svm)._projected(*rows[:2]), [each.shape[1] for each in axes]
 
         def scales(share: float) -> np.ndarray:
             return np.repeat(np.sqrt([1 - share, share], dtype=np.float32), widths)
 
-        share, C = max(
-            itertools.product(_LOOK_SHARES, _COSTS),
-            key=lambda each: _cross_validated(svm.set_params(C=each[1]), X * scales(each[0]), rows),
-        )
-        print(share, C, X.shape, rows.is_object.sum())
-        svm.set_params(C=C).fit(X * scales(share), rows.is_object)
+        share = max(_LOOK_SHARES, key=lambda each: _cross_validated(svm, X * scales(each), rows))
+        svm.fit(X * scales(share), rows.is_object)
         return cls([axes[0] * (1 - share) ** 0.5, axes[1] * share**0.5], means, svm)
 
     def refit(self, *parts: Rows) -> None:

@@ -107,11 +107,12 @@ def slack_zeros(shape: tuple[int, ...]) -> np.ndarray:
     return np.zeros(math.prod(shape) + LANES, np.float32)[:-LANES].reshape(shape)
 
 
-def cell_tints(image: Image.Image, grid: Size) -> np.ndarray:
-    """Each cell's mean colour, which is all zeros for a middle grey."""
-    means = np.asarray(image.resize(grid[::-1], Image.Resampling.BOX).convert("RGB"), np.float32)
-    tints = (means - 128) @ _OPPONENTS
-    return np.dstack([tints, np.hypot(tints[..., 1], tints[..., 2])])
+def tints_of(colors: np.ndarray) -> np.ndarray:
+    """From grey or RGB values along the last axis. A middle grey has all zeros."""
+    tints = np.empty((*colors.shape[:-1], _TINTS), np.float32)
+    tints[..., :3] = np.broadcast_to(colors - np.float32(128), tints[..., :3].shape) @ _OPPONENTS
+    tints[..., 3] = np.sqrt(tints[..., 1] ** 2 + tints[..., 2] ** 2)
+    return tints
 
 
 class Level(NamedTuple):
@@ -145,28 +146,30 @@ class Level(NamedTuple):
 
 def level_of(image: Image.Image, window: Window, width: float) -> Level:
     """The level at which objects of this width fill the window."""
-    height, width = window.box_size(width)
-    size = (
-        max(1, round(image.height * window.size[0] / height)),
-        max(1, round(image.width * window.size[1] / width)),
-    )
-    if math.prod(size) > _MOST_LEVEL_PIXELS:
+    size = level_size((image.height, image.width), window, width)
+    pixels = read_image(image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
+    pitch = window.cell_size * image.height / size[0], window.cell_size * image.width / size[1]
+    return Level(window, window.blocks(level_cells(pixels, window)), pitch)
+
+
+def level_size(image: Size, window: Window, width: float) -> Size:
+    box = window.box_size(width)
+    rows, columns = (max(1, round(image[k] * window.size[k] / box[k])) for k in (0, 1))
+    if rows * columns > _MOST_LEVEL_PIXELS:
         raise InputError(
             f"To find objects {width:.0f} pixels wide, this image would be enlarged to "
-            f"{size[1]:,} x {size[0]:,} pixels. Look for wider objects, or use a smaller image."
+            f"{columns:,} x {rows:,} pixels. Look for wider objects, or use a smaller image."
         )
-    resized = image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
-    pixels, cell = read_image(resized), window.cell_size
+    return rows, columns
+
+
+def level_cells(pixels: np.ndarray, window: Window) -> np.ndarray:
+    cell = window.cell_size
     rows, columns = (
         max(int(side / cell + 0.5), cells - 2 * margin)
-        for side, cells, margin in zip(size, window.grid, window.margin, strict=True)
+        for side, cells, margin in zip(pixels.shape, window.grid, window.margin, strict=False)
     )
-    cells = cell_histograms(pixels, (rows, columns), ORIENTATIONS, False, True, window.margin, cell)
-    pitch = cell * image.height / size[0], cell * image.width / size[1]
-    tints, around = None, [(margin, margin) for margin in (*window.margin, 0)]
-    if window.tinted:
-        tints = np.pad(cell_tints(resized, (rows, columns)), around)
-    return Level(window, window.blocks(cells, tints), pitch)
+    return cell_histograms(pixels, (rows, columns), ORIENTATIONS, False, True, window.margin, cell)
 
 
 def widths_between(least: float, most: float, step: float, anchor: float) -> list[float]:

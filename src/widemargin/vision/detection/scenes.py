@@ -9,43 +9,88 @@ import numpy as np
 from PIL import Image
 
 from widemargin.readers.images.decoding import Size, read_image
+from widemargin.runtime.jit import jit
 from widemargin.vision.base import ImageEstimator, Images
 from widemargin.vision.detection.annotations import Annotation
 from widemargin.vision.detection.boxes import areas, ious, shared_areas
-from widemargin.vision.detection.scanning import Level, Window, level_of
+from widemargin.vision.detection.scanning import Level, Window, level_cells, level_size, tints_of
 
 Result = TypeVar("Result")
 
+_EARLY = 1.15  # an octave is used from this much before its own scale, which limits aliasing
+
 
 class Scene:
-    """Keeps the image at half, a quarter and so on, so that shrinking costs little."""
+    """Keeps the image at half, a quarter and so on, so that shrinking needs no wide filter."""
 
     def __init__(self, pixels: np.ndarray) -> None:
-        self._octaves = [Image.fromarray(pixels)]
-        self.size = self._octaves[0].size  # (width, height)
-        while min(self._octaves[-1].size) >= 32:
-            self._octaves.append(self._octaves[-1].reduce(2))
+        image, self._octaves = Image.fromarray(pixels), [pixels]
+        self.size = image.size  # (width, height)
+        while min(image.size) >= 8:
+            self._octaves.append(read_image(image := image.reduce(2)))
 
     def level(self, window: Window, width: float) -> Level:
-        image, factor = self._octave(width / (window.inner[1] * window.cell_size))
-        level = level_of(image, window, width / factor)
-        return level._replace(pitch=(level.pitch[0] * factor, level.pitch[1] * factor))
+        size = level_size(self.size[::-1], window, width)
+        cells = level_cells(read_image(self.cut(np.array([[0, 0, *self.size]]), size)[0]), window)
+        down, across = (window.cell_size * self.size[1 - k] / size[k] for k in (0, 1))
+        (top, left), (rows, columns) = window.margin, cells.shape[:2]
+        grid, tints = (rows - 2 * top, columns - 2 * left), np.zeros((rows, columns, 4), "f4")
+        colors = self.cut(np.array([[0, 0, grid[1] * across, grid[0] * down]]), grid)[0]
+        tints[top:-top, left:-left] = tints_of(colors)
+        return Level(window, window.blocks(cells, tints), (down, across))
 
-    def patch(self, box: Sequence[float], size: Size) -> Image.Image:
-        """A box stretched to `size`. Past the border, the outermost pixels are repeated."""
-        image, factor = self._octave(min(box[2] / size[1], box[3] / size[0]))
-        x, y, width, height = (value / factor for value in box)
-        if min(x, y, image.width - x - width, image.height - y - height) < 0:
-            columns = np.arange(math.floor(x), x + width + 1, dtype=int).clip(0, image.width - 1)
-            rows = np.arange(math.floor(y), y + height + 1, dtype=int).clip(0, image.height - 1)
-            inside = np.asarray(image.crop((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)))
-            image = Image.fromarray(inside.take(rows - rows[0], 0).take(columns - columns[0], 1))
-            x, y = x % 1, y % 1
-        return image.resize(size[::-1], Image.Resampling.BILINEAR, (x, y, x + width, y + height))
+    def cut(self, boxes: np.ndarray, size: Size) -> np.ndarray:
+        """Boxes x height x width x channels. Past the border, the outermost pixels repeat."""
+        channels = self._octaves[0].size // math.prod(self.size)
+        patches = np.empty((len(boxes), size[0], size[1] * channels), np.uint8)
+        places, shares = (
+            np.empty((2, patches.shape[2]), np.uint32),
+            np.empty(patches.shape[2], "f4"),
+        )
+        line = np.empty(self.size[0] * channels, np.float32)
+        for patch, (x, y, width, height) in zip(patches, boxes[:, :4].tolist(), strict=True):
+            shrinking = math.sqrt(width * height / math.prod(size)) * _EARLY
+            number = min(int(math.log2(max(shrinking, 1))), len(self._octaves) - 1)
+            image, scale = self._octaves[number], 0.5**number
+            box = x * scale, y * scale, width * scale, height * scale
+            _resample(image.reshape(len(image), -1), channels, box, places, shares, line, patch)
+        return patches.reshape(len(boxes), *size, channels)
 
-    def _octave(self, shrinking: float) -> tuple[Image.Image, int]:
-        number = min(int(math.log2(max(shrinking, 1))), len(self._octaves) - 1)
-        return self._octaves[number], 2**number
+
+@jit(inline=True)
+def _between(position: float, count: int) -> tuple[int, int, float]:
+    """The pixels whose centres lie on either side, and the second one's share."""
+    position = min(position - 0.5, count - 1.0) if position > 0.5 else 0.0
+    return int(position), min(int(position) + 1, count - 1), position - int(position)
+
+
+@jit
+def _resample(
+    image: np.ndarray,
+    channels: int,
+    box: tuple[float, ...],
+    places: np.ndarray,
+    shares: np.ndarray,
+    line: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Bilinear, first between two rows and then along the result. Pillow takes five times as long."""
+    rows, length = out.shape
+    step = box[2] * channels / length
+    for k in range(length):
+        at = box[0] + (k // channels + 0.5) * step
+        left, right, shares[k] = _between(at, image.shape[1] // channels)
+        places[0, k], places[1, k] = left * channels + k % channels, right * channels + k % channels
+    for row in range(rows):
+        above, below, share = _between(box[1] + (row + 0.5) * box[3] / rows, len(image))
+        for x in range(np.uint64(places[0, 0]), np.uint64(places[1, length - 1] + 1)):
+            upper = np.float32(image[above, x])
+            line[x] = upper + np.float32(share) * (np.float32(image[below, x]) - upper)
+        for k in range(length):
+            first = line[places[0, k]]
+            out[row, k] = np.int32(
+                first + shares[k] * (line[places[1, k]] - first) + np.float32(0.5)
+            )
 
 
 @dataclass(frozen=True)
