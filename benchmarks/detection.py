@@ -1,11 +1,13 @@
-"""The UIUC cars: our detector beside OpenCV's HOG with scikit-learn's SVM and hand-made mining.
+"""Detection: blood cells from their annotations (BCCD), and the UIUC cars from crops.
 
+On the cars, the peer is OpenCV's HOG with scikit-learn's SVM and hand-made mining.
 A detection is right if it lies in the data set's ellipsoid around a car that is not yet found.
 Recall at equal error is the recall among as many top detections as there are cars.
 """
 
 import math
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from benchmarks import datasets
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race, timed
 from benchmarks.image_features import has_opencv_hog
 
-WORKLOADS = ("uiuc-cars",)
+WORKLOADS = ("bccd", "uiuc-cars")
 
 CROP_WIDTH, ASPECT, THRESHOLD = 100, 0.4, -0.5
 # Test images, their true boxes, and whether only the crops' own size is searched.
@@ -33,6 +35,41 @@ Detect = Callable[[np.ndarray, bool], np.ndarray]
 
 
 def run(names: list[str], settings: Settings) -> None:
+    if "bccd" in names and settings.takes_part(OURS, "widemargin"):
+        _run_cells(settings)
+    if "uiuc-cars" in names:
+        _run_cars(settings)
+
+
+def _run_cells(settings: Settings) -> None:
+    with datasets.image_set(settings.data, "bccd") as folder:
+        (runs,) = race([Contestant(OURS, "bccd", cells, (folder, settings.threads))], settings)
+    forms = dict.fromkeys(runs[0], ".3f") | {"Training, s": ".0f", "Images a second": ".1f"}
+    rows = [[name, f"{median(runs, name):{forms[name]}}"] for name in forms if name != "peak_mb"]
+    rows.append(["Peak memory, MB", f"{median(runs, 'peak_mb'):,.0f}"])
+    print_table("BCCD", ["Figure", OURS], rows)
+
+
+def cells(folder: Path, threads: int) -> Run:
+    from widemargin.vision import Detector, load_annotations
+
+    warnings.simplefilter("ignore")  # two boxes have no area
+    detector, test = Detector(n_jobs=threads), load_annotations(folder / "test")
+    detector.fit(test[0][:5], test[1][:5])  # load the compiled code, and then start afresh
+    fit, _ = timed(lambda: detector.fit(*load_annotations(folder / "train")))
+    seconds, _ = timed(lambda: detector.predict(test[0]))
+    scores = detector.evaluate(*test)
+    return {
+        "Mean AP at overlap 0.5": scores.ap50,
+        **{f"AP at overlap 0.5, {label}": each.ap50 for label, each in scores.classes.items()},
+        "Mean AP over overlaps 0.5 to 0.95": scores.ap,
+        "Mean AP at overlap 0.5, as training estimates it": detector.held_out_.ap50,
+        "Training, s": fit,
+        "Images a second": len(test[0]) / seconds,
+    }
+
+
+def _run_cars(settings: Settings) -> None:
     libraries = [OURS] * settings.takes_part(OURS, "widemargin")
     libraries += list(OPENCV) if has_opencv_hog(settings) else []
     with datasets.image_set(settings.data, "uiuc-cars") as folder:

@@ -88,7 +88,7 @@ def test_every_task_refuses_masks(line, capsys):
 )
 def test_scenes_with_boxes_are_not_taken_for_crops(layout):
     make(*layout.split())
-    with pytest.raises(wm.InputError, match="boxes are not read"):
+    with pytest.raises(wm.InputError, match="in a format that is not read"):
         detection.read_examples("data", 1)
 
 

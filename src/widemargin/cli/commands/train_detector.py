@@ -144,6 +144,6 @@ def _held_out_facts(detector: "Detector") -> list[tuple[str, str]]:
         *[("Verdict", verdict)] * (scores.ap50 < USELESS),
         (
             "Threshold",
-            f"{detector.threshold:g}; each class's scores are shifted so that 0 gives its best F1 there",
+            f"{detector.threshold:g}; scores are shifted so that 0 gives the best F1 on those",
         ),
     ]

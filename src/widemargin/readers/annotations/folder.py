@@ -5,7 +5,7 @@ import math
 import os
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -39,19 +39,19 @@ def read_export(path: FilePath, part: Part, threads: int) -> Export | None:
     """None if there are no annotations. What cannot be used is named in a warning."""
     root, files = _root_and_files(Path(path))
     skipped: list[str] = []
+    paths = _images_in(root)
+    images, strays = Images(root, paths), list[str]()
     for form, read in _READERS.items():
-        if entries := list(read(files, skipped)):
-            paths = list_images(root).paths
-            images = Images(root, paths)
-            # Any file of numbers looks like YOLO's.
-            if form != _YOLO or any(map(images.matches, entries)):
-                break
+        missing: list[str] = []
+        if by_image := _paired(read(files, skipped), images, missing):
+            break
+        strays += missing * (form != _YOLO or not paths)  # any file of numbers looks like YOLO's
     else:
         _warn(skipped)
+        if strays and not any(Path(each).parent.name.lower() == BACKGROUND for each in paths):
+            raise InputError(f"These annotations have no image in {shown(root)}. {strays[0]}.")
         return None
-    by_image = _paired(entries, images, skipped)
-    if not by_image:
-        raise InputError(f"No image of these annotations is in {shown(root)}. {skipped[-1]}.")
+    skipped += missing
     others = [path for path in paths if path not in by_image]
     by_image |= {path: [] for path in _without_objects(others, list(by_image), form)}
     is_table = form in ("COCO", "CSV")
@@ -79,14 +79,19 @@ def _root_and_files(path: Path) -> tuple[Path, list[Path]]:
     if "images" in root.parts[-2:] and path.is_dir():  # YOLO's images/train has labels/train
         beside = Path(*root.parts[:-2], *(p.replace("images", "labels") for p in root.parts[-2:]))
         files += map(Path, list_files(beside) if beside.is_dir() else ())
-    with contextlib.suppress(InputError):
-        list_images(root)
+    if not files or _images_in(root):
         return root, files
     above = Path(os.path.normpath(root / os.pardir))  # as from annotations/instances.json
     return above, [above / root.resolve().name / file.relative_to(root) for file in files]
 
 
-def _paired(entries: list[Entry], images: Images, skipped: list[str]) -> dict[str, list[Entry]]:
+def _images_in(folder: Path) -> list[str]:
+    with contextlib.suppress(InputError):
+        return list_images(folder).paths
+    return []
+
+
+def _paired(entries: Iterable[Entry], images: Images, skipped: list[str]) -> dict[str, list[Entry]]:
     by_image: dict[str, list[Entry]] = {}
     for entry in entries:
         found = images.matches(entry)
@@ -95,15 +100,17 @@ def _paired(entries: list[Entry], images: Images, skipped: list[str]) -> dict[st
         elif found:
             skipped.append(f"{entry.file}: its image could be {found[0]} or {found[1]}")
         else:
-            name = Path(entry.file).stem if entry.names[-1] == entry.file.name else entry.names[-1]
-            skipped.append(f"{entry.file}: the image {name or entry.file.stem} is missing")
+            name = entry.file.stem if entry.names[0] == entry.file.name else entry.names[0]
+            skipped.append(f"{entry.file}: the image {name} is missing")
     return by_image
 
 
 def _without_objects(others: list[str], annotated: list[str], form: str) -> list[str]:
     """YOLO writes no file for an image without objects. In other formats it was passed over."""
     homes = {Path(path).parent for path in annotated} if form == _YOLO else set()
-    return [p for p in others if (home := Path(p).parent) in homes or home.name == BACKGROUND]
+    return [
+        p for p in others if (home := Path(p).parent) in homes or home.name.lower() == BACKGROUND
+    ]
 
 
 def _part(parts: dict[str, str | None], wanted: Part) -> tuple[str | None, list[str]]:

@@ -1,5 +1,6 @@
 """Which image an annotation is about, and which part of a data set that image is in."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -8,6 +9,7 @@ from pathlib import Path, PurePath, PureWindowsPath
 from urllib.parse import unquote
 
 from widemargin.readers.annotations.entries import Entry, read_text
+from widemargin.readers.images.folders import is_image_source
 
 _PART = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation|val)?(?![a-z])")
 _LIST = re.compile(r"(train|val|test)(?:id)?\.txt")
@@ -45,7 +47,9 @@ class Images:
             if paths:
                 best = max(map(fit, paths))
                 return [path for path in paths if fit(path) == best]
-        return []
+        elsewhere = entry.file.parent / entry.names[-1]
+        exists = os.path.isfile(elsewhere)  # noqa: PTH113  (false, not an error, for any text)
+        return [str(elsewhere)] if exists and is_image_source(elsewhere) else []
 
     def parts(self, tables: dict[str, Path | None], files: Sequence[Path]) -> dict[str, str | None]:
         """Each image's part, by its folder, its table's name, or else a list such as val.txt."""

@@ -1,6 +1,7 @@
 """The detector of one class: windows propose, the boxes are corrected, and an SVM rescores them."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,11 +23,11 @@ from widemargin.vision.detection.rescoring import Rescorer, Rows
 from widemargin.vision.detection.scenes import Scene, Scenes, is_clear
 
 _POSITIVE_IOU, _NEGATIVE_IOU = 0.6, 0.4
-_MOST_IMAGES, _POSITIVES, _NEGATIVES = 300, 3000, 7000
+_MOST_IMAGES, _POSITIVES, _NEGATIVES = 200, 3000, 6000
 _NETWORK_SHARE = 0.15  # of those rows; a network takes a hundred times as long over each
 _NETWORK_PROPOSALS = 20
 _FIRST_STAGE = 1 / 3  # its weight in the score
-_MOST_IOU = 0.5
+_SAME_IOU, _MOST_IOU = 0.8, 0.5  # between candidates, and between results
 _BATCH = 256
 
 
@@ -48,7 +49,7 @@ class Finder:
             found = found[: max(_NETWORK_PROPOSALS, np.count_nonzero(found[:, 4] > 0))]
         for span in spans(len(found), _BATCH):
             found[span, :4] = self.correction.apply(scene, boxes.clipped(found[span], scene.size))
-        return boxes.suppress(found, 1, len(found), iou=0.8)
+        return boxes.suppress(found, 1, len(found), iou=_SAME_IOU)
 
     def features(self, cut: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         checkpoint()
@@ -57,11 +58,11 @@ class Finder:
         return patches.layouts(cut), patches.colors(cut, self.look)
 
     def rows(self, scenes: Scenes, share: float, mirror: bool) -> Rows:
-        """True boxes, candidates on them, and the best candidates elsewhere: `share` of the most."""
+        """True boxes, candidates on them, and the best others: `share` of the usual number."""
         share *= _NETWORK_SHARE if isinstance(self.look, Backbone) else 1
-        places = scenes.sample(round(share * _MOST_IMAGES))
+        places = scenes.sample(math.ceil(share * _MOST_IMAGES))
         each = share * _POSITIVES / max(1, sum(len(scenes.objects(place)) for place in places))
-        quota = round(share * _NEGATIVES / len(places))
+        quota = math.ceil(share * _NEGATIVES / len(places))
 
         def own_rows(place: int, scene: Scene) -> Rows | None:
             random, objects = np.random.default_rng(place), scenes.objects(place)
@@ -73,7 +74,7 @@ class Finder:
                 : int(each * len(objects)) + 1
             ]
             # On its own training images the first stage is too good, so add some near misses.
-            near = boxes.moved(objects, random.normal(0, (0.4, 0.4, 0.4, 0.4), objects.shape))
+            near = boxes.moved(objects, random.normal(0, 0.4, objects.shape))
             others = np.vstack([found, boxes.clipped(near, scene.size)])
             negatives = others[is_clear(others, scenes.truths[place], _NEGATIVE_IOU)][:quota]
             if not len(chosen := np.vstack([positives, negatives])):
@@ -149,7 +150,7 @@ def parts_of(state: SavedState, key: str) -> list[SavedState]:
 def train_cascade(
     scenes: Scenes, held_out: np.ndarray, settings: Settings, network: Backbone | None
 ) -> tuple[Cascade, list[np.ndarray]]:
-    """Also returns its boxes in the `held_out` images, from which the SVM learns only afterwards."""
+    """Also returns its boxes in the `held_out` images, which the SVM then learns from too."""
     templates = train_templates(scenes, settings)
     correction = Correction.learned(scenes, settings.mirror)
     finder = Finder(templates, correction, network or _color_cuts(scenes, correction))

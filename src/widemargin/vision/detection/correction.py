@@ -18,7 +18,7 @@ from widemargin.vision.detection import boxes, patches
 from widemargin.vision.detection.scanning import MOST_CELLS
 from widemargin.vision.detection.scenes import Scene, Scenes
 
-_ROWS, _MOST_PER_OBJECT, _MOST_IMAGES = 5000, 30, 300
+_ROWS, _MOST_PER_OBJECT, _MOST_IMAGES = 4000, 30, 300
 _SPREAD = (0.1, 0.1, 0.16, 0.16)  # of the offsets that it learns to undo
 _ALPHA = 50.0
 _MOST_OFFSET = 0.7

@@ -157,7 +157,7 @@ class Detector(ImageEstimator):
             images = check_images(X)
             self._forget(*self._fitted_fields)
             self.brightness_ = self._measure(images)
-            if isinstance(y, Sequence | np.ndarray) and any(isinstance(a, Annotation) for a in y):
+            if isinstance(y, Sequence | np.ndarray) and any(map(_is_no_label, y)):
                 self._fit_annotated(images, _checked_annotations(y, len(images)))
             else:
                 self._fit_crops(images, y)
@@ -384,6 +384,10 @@ def _object_rows(y: ArrayLike, n_rows: int) -> tuple[str | float, np.ndarray]:
             f"object's; got {str(names)[:200]}. For several kinds, give annotated images."
         )
     return objects[0], labels.codes == names.index(objects[0])
+
+
+def _is_no_label(target: Any) -> bool:
+    return isinstance(target, Annotation | dict) or np.ndim(target) > 1
 
 
 def _checked_annotations(y: Any, n_images: int) -> list[Annotation]:

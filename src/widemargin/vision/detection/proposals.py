@@ -24,12 +24,14 @@ from widemargin.vision.detection.scenes import Scene, Scenes, is_clear
 _MOST_SHAPES, _FEWEST_OF_SHAPE = 3, 15
 _SHAPE_RATIO, _MOST_MISFITS = 1.6, 0.1  # at most this share of boxes is so far from its window's
 _FEWEST_CELLS, _USUAL_CELLS = 25, 64  # over the object
+_MOST_ENLARGED = 2  # unless the training boxes were as small
 _SPARE = 1.2  # the sizes searched go this far past those of the boxes
 _MOST_OBJECTS, _MOST_IMAGES = 800, 300
 _FIRST_NEGATIVES, _IMAGES_PER_ROUND, _NEW_PER_ROUND = 1000, 30, 1500
 _NEGATIVE_IOU = 0.3
 # An image's best `_USUAL` boxes are proposed if they score above `_FLOOR`, and all above `_LIKELY`.
 _USUAL, _FLOOR, _LIKELY = 50, -1.2, -0.5
+_MOST_PROPOSALS, _PROPOSAL_IOU = 1000, 0.55
 _PEAKS = 10  # windows that are kept for each proposal, until suppression
 
 
@@ -83,7 +85,7 @@ def propose(templates: list[Template], scene: Scene, search: Search) -> np.ndarr
     found = np.vstack([template.scan(scene, search) for template in templates])
     best = np.argsort(-found[:, 4], kind="stable")
     found = found[best[: max(_PEAKS * _USUAL, np.count_nonzero(found[:, 4] > _LIKELY))]]
-    found = boxes.suppress(found, 1, search.most_boxes, iou=0.55)
+    found = boxes.suppress(found, 1, max(_MOST_PROPOSALS, search.most_boxes), iou=_PROPOSAL_IOU)
     return found[: max(_USUAL, np.count_nonzero(found[:, 4] > _LIKELY))]
 
 
@@ -232,7 +234,7 @@ def _row(miner: Miner, scene: Scene, box: np.ndarray) -> np.ndarray:
 def _widths(scene: Scene, window: Window, ranges: np.ndarray, search: Search) -> list[float]:
     """In an image of another size, objects may keep their pixels or their share, so try both."""
     widths, scaled = ranges[0], ranges[1] * math.sqrt(math.prod(scene.size))
-    least = search.least or max(min(widths[0], scaled[0]), window.inner[1] * window.cell_size / 3)
+    least = min(widths[0], max(scaled[0], window.inner[1] * window.cell_size / _MOST_ENLARGED))
+    least = search.least or min(least, search.most or least)
     most = min(search.most or max(widths[1], scaled[1], least), window.widest(scene.size[::-1]))
-    least = least if search.least else min(least, most)
     return widths_between(least, most, search.step, least)

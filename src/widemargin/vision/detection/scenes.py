@@ -74,7 +74,7 @@ def _resample(
     line: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Bilinear, first between two rows and then along the result. Pillow takes five times as long."""
+    """Bilinear: between two rows, and then along the result. Pillow is slow on small patches."""
     rows, length = out.shape
     step = box[2] * channels / length
     for k in range(length):

@@ -1,6 +1,6 @@
 """Average precision (AP) as COCO defines it.
 
-In each image, a class's best 100 boxes take turns, and each takes the free true box that it overlaps
+In each image, a class's best 100 boxes take turns. Each takes the free true box that it overlaps
 most, if by enough. AP is the mean, over 101 recalls, of the best precision at that recall or above.
 A box on a difficult object or inside a crowd counts neither way.
 """
