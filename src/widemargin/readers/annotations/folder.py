@@ -153,7 +153,7 @@ def _in_pixels(entry: Entry, size: Size, skipped: list[str]) -> Iterator[Box]:
     down, across = size[0] / stated[0], size[1] / stated[1]
     for box in entry.boxes:
         scaled = box.x * across, box.y * down, box.width * across, box.height * down
-        x, y, width, height = (round(value, 2) for value in scaled)
+        x, y, width, height = (round(value, 2) + 0.0 for value in scaled)  # no -0.0
         if not all(map(math.isfinite, scaled)):
             skipped.append(f"{box.place}: a coordinate is missing, or is not a number")
         elif min(width, height) <= 0:

@@ -219,7 +219,7 @@ class Detector(ImageEstimator):
         texts, colors = [f"{score:.2f}" for score in found[:, 4]], [0] * len(found)
         if labels is not None and len(self.classes_) > 1:
             texts = [f"{label} {text}" for label, text in zip(labels, texts, strict=True)]
-            colors = np.searchsorted(self.classes_, labels).tolist()
+            colors = np.searchsorted(self.classes_, np.asarray(labels, str)).tolist()
         return draw_boxes(pixels, found[:, :4], texts, colors)
 
     def glyphs(self, *, glyph_size: int = 21) -> Image.Image:

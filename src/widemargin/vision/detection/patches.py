@@ -38,7 +38,7 @@ def layouts(patches: np.ndarray) -> np.ndarray:
     signed = np.array([cell_histograms(read_image(x), grid, bins, True, True) for x in patches])
     fine = signed[..., :ORIENTATIONS] + signed[..., ORIENTATIONS:]
     coarse = signed[:, ::2] + signed[:, 1::2]
-    tints = tints_of(np.atleast_3d(_strip(patches).reduce(_CELL))).reshape(count, -1)
+    tints = tints_of(np.atleast_3d(np.asarray(_strip(patches).reduce(_CELL)))).reshape(count, -1)
     return np.hstack([_blocks(fine), _blocks(coarse[:, :, ::2] + coarse[:, :, 1::2]), tints])
 
 

@@ -21,7 +21,7 @@ from widemargin.vision.detection.scanning import (
 )
 from widemargin.vision.detection.scenes import Scene, Scenes, is_clear
 
-_MOST_SHAPES, _FEWEST_OF_SHAPE = 3, 15
+_MOST_SHAPES, _FEWEST_OF_SHAPE = 3, 8
 _SHAPE_RATIO, _MOST_MISFITS = 1.6, 0.1  # at most this share of boxes is so far from its window's
 _FEWEST_CELLS, _USUAL_CELLS = 25, 64  # over the object
 _MOST_ENLARGED = 2  # unless the training boxes were as small
@@ -144,7 +144,7 @@ def _shapes(sides: np.ndarray, given: Size | None) -> np.ndarray:
         misfits = abs(ratios - shapes[_nearest(sides, shapes)]) > math.log(_SHAPE_RATIO)
         if misfits.mean() <= _MOST_MISFITS:
             break
-        more = np.linspace(*np.quantile(ratios, [0.05, 0.95]), count)
+        more = np.linspace(np.quantile(ratios, 0.05), np.quantile(ratios, 0.95), count)
         for _ in range(10):  # k-medians
             nearest = _nearest(sides, more)
             more = np.array([np.median(ratios[nearest == k]) for k in np.unique(nearest)])
