@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from widemargin.readers import formats, streams
-from widemargin.readers.annotations.entries import UNNAMED, Box, Entry, number
+from widemargin.readers.annotations.entries import Box, Entry, number
 from widemargin.readers.tables.layout import Record
 
 # Each column's names, in lower case and without punctuation. An earlier one is preferred.
@@ -84,4 +84,4 @@ def _box(place: str, cells: dict[str, str]) -> Box:
     else:
         width, height = number(cells["width"]), number(cells["height"])
     difficult, crowd = (number(cells.get(role)) > 0 for role in ("difficult", "crowd"))
-    return Box(place, cells.get("label") or UNNAMED, x, y, width, height, difficult, crowd)
+    return Box(place, cells.get("label", ""), x, y, width, height, difficult, crowd)

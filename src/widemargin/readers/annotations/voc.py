@@ -4,14 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from widemargin.readers.annotations.entries import (
-    UNNAMED,
-    Box,
-    Entry,
-    number,
-    read_text,
-    stated_size,
-)
+from widemargin.readers.annotations.entries import Box, Entry, number, read_text, stated_size
 
 
 def read(files: Sequence[Path], skipped: list[str]) -> Iterator[Entry]:
@@ -38,6 +31,6 @@ def _box(place: str, element: ElementTree.Element) -> Box:
     # Fractions and zeros are the edges of pixels, as CVAT writes them.
     if left < right and top < bottom and all(corner.is_integer() for corner in corners):
         left, top = left - (left > 0), top - (top > 0)
-    label = (element.findtext("name") or "").strip() or UNNAMED
+    label = element.findtext("name") or ""
     is_difficult = number(element.findtext("difficult")) > 0
     return Box(place, label, left, top, right - left, bottom - top, is_difficult)

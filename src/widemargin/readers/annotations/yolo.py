@@ -5,6 +5,7 @@ image's sides. A polygon's corners may stand in place of the box. The names are 
 """
 
 import functools
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from widemargin.readers.annotations.entries import Box, Entry, number, read_text
 from widemargin.runtime.errors import InputError
 
 _OBJECT = re.compile(r"^\s*\d+(\.0*)?([ \t,]+[-+.,\deE]+){4}", re.MULTILINE)
-_LISTS = ("classes.txt", "labels.txt", "*.names", "*.labels")
+_LIST = re.compile(r"(classes|labels)\.txt|[^.].*\.(names|labels)")
 _LEVELS_UP = 3  # from labels/train/1.txt or train/labels/1.txt to data.yaml
 _MOST_OUTSIDE = 1.5  # a share; a larger value was meant as pixels
 
@@ -58,11 +59,12 @@ def _box(place: str, line: str, names: dict[int, str]) -> Box | str:
 
 def _names(folder: Path) -> dict[int, str]:
     """From the nearest file that lists them. Without one, a class is called by its number."""
-    for above in (folder, *folder.absolute().parents)[:_LEVELS_UP]:
-        for file in sorted([*above.glob("*.yaml"), *above.glob("*.yml")]):
+    for above in (folder, *folder.resolve().parents)[:_LEVELS_UP]:
+        files = sorted(above.iterdir()) if os.access(above, os.R_OK) else []
+        for file in (file for file in files if file.suffix.lower() in (".yaml", ".yml")):
             if re.search(r"^\s*names\s*:", text := read_text(file), re.MULTILINE):
                 return _yaml_names(file, text)
-        for file in (file for pattern in _LISTS for file in sorted(above.glob(pattern))):
+        for file in (file for file in files if _LIST.fullmatch(file.name.lower())):
             return dict(enumerate(filter(None, map(str.strip, read_text(file).split("\n")))))
     return {}
 
