@@ -70,6 +70,13 @@ def test_mining_pushes_the_backgrounds_down(detector):
     assert sum(map(len, detector.predict(X[18:]))) == 0
 
 
+def test_crops_with_nothing_in_common_are_called_useless(recwarn):
+    Detector(rounds=1).fit(X, Y)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="useless"):
+        Detector(rounds=1).fit([clutter(24, 36, k) for k in range(18)] + X[18:], Y)
+
+
 def test_threads_and_label_types_change_nothing(detector):
     other = Detector(n_jobs=3).fit(X, np.equal(Y, "sign"))
     assert_array_equal(other.coef_, detector.coef_)

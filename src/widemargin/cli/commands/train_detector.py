@@ -56,14 +56,8 @@ def train_detector(
     else:
         steps = [("Next", printing.command_line("detect", output, "IMAGES") + " --draw boxes")]
         if export:
-            steps.append(
-                (
-                    "",
-                    printing.command_line(
-                        "evaluate", output, folder if export.part else "TEST_DATA"
-                    ),
-                )
-            )
+            test = folder if export.part else "TEST_DATA"
+            steps.append(("", printing.command_line("evaluate", output, test)))
         printing.print_facts(facts + steps)
         if export and detector.held_out_.n_images:
             detection_scores.print_classes(detector.held_out_, detector.threshold)

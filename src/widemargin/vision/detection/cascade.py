@@ -24,7 +24,7 @@ from widemargin.vision.detection.scenes import Scene, Scenes, is_clear
 
 _POSITIVE_IOU, _NEGATIVE_IOU = 0.6, 0.4
 _MOST_IMAGES, _POSITIVES, _NEGATIVES = 200, 3000, 6000
-_NETWORK_SHARE = 0.15  # of those rows; a network takes a hundred times as long over each
+_NETWORK_SHARE = 0.15  # of those rows; a network takes far longer over each
 _NETWORK_PROPOSALS = 20
 _FIRST_STAGE = 1 / 3  # its weight in the score
 _SAME_IOU, _MOST_IOU = 0.8, 0.5  # between candidates, and between results
@@ -70,9 +70,8 @@ class Finder:
             hits = found[(boxes.ious(found, objects) >= _POSITIVE_IOU).any(axis=1)]
             positives = random.permutation(np.vstack([objects, hits]))
             # With the mirror, there may be room for each in both directions.
-            positives = positives.repeat(1 + (mirror and each > 3), 0)[
-                : int(each * len(objects)) + 1
-            ]
+            positives = positives.repeat(1 + (mirror and each > 3), axis=0)
+            positives = positives[: int(each * len(objects)) + 1]
             # On its own training images the first stage is too good, so add some near misses.
             near = boxes.moved(objects, random.normal(0, 0.4, objects.shape))
             others = np.vstack([found, boxes.clipped(near, scene.size)])

@@ -3,10 +3,15 @@
 Small parts of the crops are mined too, or a part could outscore its whole.
 """
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
 
 from widemargin.readers.images.decoding import ImageSource, read_image
 from widemargin.vision.base import ImageEstimator, Images
@@ -17,6 +22,9 @@ _LONGEST_BACKGROUND = 1024
 _LEAST_RANGE = 3  # of widths, so that a background no larger than the window is enlarged
 _PART_WIDTHS = (0.42, 0.5, 0.6)  # of a crop's
 _CROPS_FOR_PARTS, _PARTS_PER_CROP = 100, 10
+_FEWEST_TO_CHECK, _CHECKED, _USELESS_AUC = 16, 600, 0.7
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,31 @@ class CropTraining:
         wholes = self.owner._map(self._whole, _spread(backgrounds, NEW_PER_ROUND), "Backgrounds")
         self.miner.learn({(index, 0.0, 0, 0): row for index, row in enumerate(wholes)})
         parts = _spread(objects, _CROPS_FOR_PARTS)
-        for done in range(1, rounds + 1):
-            if self.miner.learn(self._mine(backgrounds, parts, f"Hard negatives, round {done}")):
-                return done
-        return rounds
+        done, is_settled = 0, False
+        while done < rounds and not is_settled:
+            done += 1
+            is_settled = self.miner.learn(
+                self._mine(backgrounds, parts, f"Hard negatives, round {done}")
+            )
+        if len(objects) >= _FEWEST_TO_CHECK:
+            self._warn_if_useless(views)
+        return done
+
+    def _warn_if_useless(self, views: list[list[np.ndarray]]) -> None:
+        """Crops have no scenes for an AP, but half of them must stand out to the other half's SVM."""
+        if len(negatives := list(self.miner.negatives.values())) < _FEWEST_TO_CHECK:
+            return
+        X = np.array([own[1] for own in _spread(views, _CHECKED)] + _spread(negatives, _CHECKED))
+        is_object = np.arange(len(X)) < len(_spread(views, _CHECKED))
+        svm = clone(self.miner.svm).set_params(class_weight="balanced").fit(X[::2], is_object[::2])
+        auc = roc_auc_score(is_object[1::2], svm.decision_function(X[1::2]))
+        if auc < _USELESS_AUC:
+            warnings.warn(
+                "This detector is useless: it cannot tell held-out crops from the background "
+                f"(ROC AUC {auc:.2f}). Check that the crops show one view, framed alike, and that "
+                "no background contains the object. Or train on annotated images.",
+                stacklevel=5,
+            )
 
     @property
     def _window(self) -> Window:
@@ -101,5 +130,5 @@ class CropTraining:
         return widths_between(least, most, STEP, self._window.crop_size[1])
 
 
-def _spread(images: Images, most: int) -> Images:
-    return images[:: -(-len(images) // most)]
+def _spread(items: Sequence[Item], most: int) -> list[Item]:
+    return list(items[:: -(-len(items) // most)])

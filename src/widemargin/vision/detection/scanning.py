@@ -6,6 +6,7 @@ Its cells are surrounded by empty ones, so that a window may cross the image's b
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -49,20 +50,20 @@ class Window:
     context: int = 0
     tinted: bool = False
 
-    @property
+    @cached_property
     def inner(self) -> Size:
         return self.grid[0] - 2 * self.context, self.grid[1] - 2 * self.context
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return self.grid[0] * self.cell_size, self.grid[1] * self.cell_size
 
-    @property
+    @cached_property
     def margin(self) -> Size:
         rows, columns = (round(side * _OUTSIDE) + self.context for side in self.inner)
         return rows, columns
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         """Of a window's features: block rows, block columns, values."""
         return self.grid[0] - BLOCK + 1, self.grid[1] - BLOCK + 1, EDGES + _TINTS * self.tinted
