@@ -7,6 +7,7 @@ from widemargin.vision.descriptors.hog import HOG
 from widemargin.vision.descriptors.pixels import Pixels
 from widemargin.vision.descriptors.sift import DenseSIFT, Descriptors
 from widemargin.vision.descriptors.words import BagOfWords
+from widemargin.vision.detection.annotations import Annotation, load_annotations
 from widemargin.vision.detection.detector import Detector
 from widemargin.vision.folders import load_image_folder
 from widemargin.vision.segmentation.pixel_classifier import PixelClassifier
@@ -14,6 +15,7 @@ from widemargin.vision.segmentation.segmenter import Segmenter
 
 __all__ = [
     "HOG",
+    "Annotation",
     "Backbone",
     "BagOfWords",
     "ColorHistogram",
@@ -24,5 +26,6 @@ __all__ = [
     "PixelClassifier",
     "Pixels",
     "Segmenter",
+    "load_annotations",
     "load_image_folder",
 ]

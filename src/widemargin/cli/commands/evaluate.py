@@ -7,6 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from widemargin.cli import options, outputs, printing, reporting
+from widemargin.cli.commands.evaluate_detector import evaluate_detector
 from widemargin.cli.commands.evaluate_masks import evaluate_masks, takes_masks
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.progress import monitored
@@ -73,12 +74,15 @@ def evaluate(
 
     from widemargin.diagnostics import evaluation
     from widemargin.inference.applying import Rule, predictors_of
+    from widemargin.protocol.abilities import Detects
     from widemargin.readers.batches import Reading, read_batches
     from widemargin.readers.streams import name_of
     from widemargin.readers.table import NUMBER, TEXT
     from widemargin.storage.model_file import load
 
-    fitted = load(model)
+    if isinstance(fitted := load(model), Detects):
+        evaluate_detector(context, fitted)
+        return
     if takes_masks(fitted, data):
         evaluate_masks(context, fitted)
         return

@@ -6,6 +6,7 @@ Its cells are surrounded by empty ones, so that a window may cross the image's b
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,33 +26,51 @@ from widemargin.vision.descriptors.hog_loops import (
 
 # Dalal and Triggs's descriptor. A saved detector's weights depend on these.
 ORIENTATIONS, BLOCK, CLIP = 9, 2, 0.2
+EDGES = BLOCK * BLOCK * ORIENTATIONS  # the values of a block
 
-_OUTSIDE = 0.2  # of a window's side, which may lie past the border
+_TINTS = 4  # a block's brightness, its two opponent colours, and their strength
+_OPPONENTS = np.array([[1, 4, 2], [1, -4, 2], [1, 0, -4]], np.float32) / np.float32(3 * 255)
+_OUTSIDE = 0.2  # of an object's side, which may lie past the border
+MOST_CELLS = 4096  # in a window
 _MOST_LEVEL_PIXELS = 4 * MAX_PIXELS
 
 
 @dataclass(frozen=True)
 class Window:
-    """A grid of cells of `cell_size` pixels, over an object whose crops have `crop_size`."""
+    """A grid of cells of `cell_size` pixels, over an object whose crops have `crop_size`.
+
+    Attributes:
+        context: The cells on each side that are not the object's, and so not in its box.
+        tinted: Whether each block has its mean colour too.
+    """
 
     grid: Size
     cell_size: int
     crop_size: Size
+    context: int = 0
+    tinted: bool = False
 
-    @property
+    @cached_property
+    def inner(self) -> Size:
+        return self.grid[0] - 2 * self.context, self.grid[1] - 2 * self.context
+
+    @cached_property
     def size(self) -> Size:
         return self.grid[0] * self.cell_size, self.grid[1] * self.cell_size
 
-    @property
+    @cached_property
     def margin(self) -> Size:
-        return round(self.grid[0] * _OUTSIDE), round(self.grid[1] * _OUTSIDE)
+        rows, columns = (round(side * _OUTSIDE) + self.context for side in self.inner)
+        return rows, columns
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         """Of a window's features: block rows, block columns, values."""
-        return self.grid[0] - BLOCK + 1, self.grid[1] - BLOCK + 1, BLOCK * BLOCK * ORIENTATIONS
+        return self.grid[0] - BLOCK + 1, self.grid[1] - BLOCK + 1, EDGES + _TINTS * self.tinted
 
     def box_size(self, width: float) -> tuple[float, float]:
+        """The window's (height, width) around an object of this width."""
+        width *= self.grid[1] / self.inner[1]
         return width * self.crop_size[0] / self.crop_size[1], width
 
     def widest(self, image: Size) -> float:
@@ -59,20 +78,42 @@ class Window:
         inside = [
             1 - 2 * margin / side for margin, side in zip(self.margin, self.grid, strict=True)
         ]
-        return min(image[0] / inside[0] / self.box_size(1)[0], image[1] / inside[1])
+        return min(
+            image[0] / inside[0] / self.box_size(1)[0], image[1] / inside[1] / self.box_size(1)[1]
+        )
 
     def crop_cells(self, crop: ImageSource) -> np.ndarray:
         return cell_histograms(
             read_image(crop, size=self.size), self.grid, ORIENTATIONS, False, True
         )
 
-    def blocks(self, cells: np.ndarray) -> np.ndarray:
-        return normalised_blocks(cells, (BLOCK, BLOCK), CLIP)
+    def blocks(self, cells: np.ndarray, tints: np.ndarray | None = None) -> np.ndarray:
+        edges = normalised_blocks(cells, (BLOCK, BLOCK), CLIP)
+        if tints is None:
+            return edges
+        blocks, rows = slack_zeros((*edges.shape[:2], EDGES + _TINTS)), tints[1:] + tints[:-1]
+        blocks[..., :EDGES], blocks[..., EDGES:] = edges, (rows[:, 1:] + rows[:, :-1]) / 4
+        return blocks
 
     def symmetric(self, features: np.ndarray) -> np.ndarray:
         """The mean of a window's features and its mirror image's, which are a permutation."""
-        cells = features.reshape(*self.shape[:2], BLOCK, BLOCK, ORIENTATIONS)
-        return ((cells + cells[:, ::-1, :, ::-1, ::-1]) / 2).reshape(features.shape)
+        order = np.arange(self.shape[2])
+        order[:EDGES] = order[:EDGES].reshape(BLOCK, BLOCK, ORIENTATIONS)[:, ::-1, ::-1].ravel()
+        blocks = features.reshape(self.shape)
+        return ((blocks + blocks[:, ::-1, order]) / 2).reshape(features.shape)
+
+
+def slack_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """An array that `with_slack` accepts."""
+    return np.zeros(math.prod(shape) + LANES, np.float32)[:-LANES].reshape(shape)
+
+
+def tints_of(colors: np.ndarray) -> np.ndarray:
+    """From grey or RGB values along the last axis. A middle grey has all zeros."""
+    tints = np.empty((*colors.shape[:-1], _TINTS), np.float32)
+    tints[..., :3] = np.broadcast_to(colors - np.float32(128), tints[..., :3].shape) @ _OPPONENTS
+    tints[..., 3] = np.sqrt(tints[..., 1] ** 2 + tints[..., 2] ** 2)
+    return tints
 
 
 class Level(NamedTuple):
@@ -95,36 +136,41 @@ class Level(NamedTuple):
         return self.blocks[row : row + height, column : column + width].flatten()
 
     def boxes(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The x, y, width and height of the windows at these places."""
+        """The x, y, width and height of the objects in the windows at these places."""
         (down, across), window = self.pitch, self.window
         boxes = np.empty((len(rows), 4))
-        boxes[:, 0] = (columns - window.margin[1]) * across
-        boxes[:, 1] = (rows - window.margin[0]) * down
-        boxes[:, 2:] = window.grid[1] * across, window.grid[0] * down
+        boxes[:, 0] = (columns - window.margin[1] + window.context) * across
+        boxes[:, 1] = (rows - window.margin[0] + window.context) * down
+        boxes[:, 2:] = window.inner[1] * across, window.inner[0] * down
         return boxes
 
 
 def level_of(image: Image.Image, window: Window, width: float) -> Level:
     """The level at which objects of this width fill the window."""
-    height, width = window.box_size(width)
-    size = (
-        max(1, round(image.height * window.size[0] / height)),
-        max(1, round(image.width * window.size[1] / width)),
-    )
-    if math.prod(size) > _MOST_LEVEL_PIXELS:
+    size = level_size((image.height, image.width), window, width)
+    pixels = read_image(image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
+    pitch = window.cell_size * image.height / size[0], window.cell_size * image.width / size[1]
+    return Level(window, window.blocks(level_cells(pixels, window)), pitch)
+
+
+def level_size(image: Size, window: Window, width: float) -> Size:
+    box = window.box_size(width)
+    rows, columns = (max(1, round(image[k] * window.size[k] / box[k])) for k in (0, 1))
+    if rows * columns > _MOST_LEVEL_PIXELS:
         raise InputError(
             f"To find objects {width:.0f} pixels wide, this image would be enlarged to "
-            f"{size[1]:,} x {size[0]:,} pixels. Look for wider objects, or use a smaller image."
+            f"{columns:,} x {rows:,} pixels. Look for wider objects, or use a smaller image."
         )
-    pixels = read_image(image.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=3))
+    return rows, columns
+
+
+def level_cells(pixels: np.ndarray, window: Window) -> np.ndarray:
     cell = window.cell_size
     rows, columns = (
         max(int(side / cell + 0.5), cells - 2 * margin)
-        for side, cells, margin in zip(size, window.grid, window.margin, strict=True)
+        for side, cells, margin in zip(pixels.shape, window.grid, window.margin, strict=False)
     )
-    cells = cell_histograms(pixels, (rows, columns), ORIENTATIONS, False, True, window.margin, cell)
-    pitch = cell * image.height / size[0], cell * image.width / size[1]
-    return Level(window, window.blocks(cells), pitch)
+    return cell_histograms(pixels, (rows, columns), ORIENTATIONS, False, True, window.margin, cell)
 
 
 def widths_between(least: float, most: float, step: float, anchor: float) -> list[float]:
