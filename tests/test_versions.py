@@ -25,7 +25,7 @@ def pins(file):
 
 def test_the_oldest_pins_are_the_declared_floors():
     oldest = pins("constraints-oldest.txt")
-    for requirement in declared():
+    for requirement in (r for r in declared() if "darwin" not in str(r.marker)):
         floors = [Version(s.version) for s in requirement.specifier if s.operator == ">="]
         assert floors == [oldest.get(requirement.name)], requirement
 

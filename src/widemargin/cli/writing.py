@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
-import polars as pl
-from polars.io.plugins import register_io_source
 
 from widemargin.cli import printing
 from widemargin.readers.table import Texts
+from widemargin.readers.tables.engine import pl, register_io_source
 from widemargin.runtime.files import atomic_write
 
 _ROW_GROUP = 1 << 16

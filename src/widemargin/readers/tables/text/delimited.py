@@ -11,12 +11,12 @@ from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 import numpy as np
-import polars as pl
 
 from widemargin.readers import streams
 from widemargin.readers.table import Schema
 from widemargin.readers.tables import layout, names
 from widemargin.readers.tables.cells import Origin
+from widemargin.readers.tables.engine import pl
 from widemargin.readers.tables.layout import Layout, Record
 from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOptions
 from widemargin.readers.tables.rows import RowBlock
