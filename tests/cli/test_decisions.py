@@ -26,7 +26,7 @@ def test_a_threshold_is_set_changed_and_reported(run):
     line = "train data --target churn --model logistic -C 1 --recall 0.8 --report r.html"
     summary = run(line, data=table(600)).out
     assert "of left is caught" in summary
-    assert "in use:" in Path("r.html").read_text()
+    assert "in use:" in Path("r.html").read_text("utf-8")
     scores = run("evaluate model.wm new --json", new=table(4000, 1)).json
     assert scores["recall"]["left"] == pytest.approx(0.8, abs=0.08)
     found = predictions(run, "new --threshold 0.7 --proba")
@@ -39,7 +39,7 @@ def test_a_threshold_is_set_changed_and_reported(run):
 
 def test_intervals_are_written_scored_and_drawn(run):
     run("train data --target spend --model ridge --report r.html", data=table(600))
-    assert "Coverage of the intervals" in Path("r.html").read_text()
+    assert "Coverage of the intervals" in Path("r.html").read_text("utf-8")
     new = table(2000, 1)
     found = predictions(run, "new --interval 0.8", new=new)
     assert list(found) == ["prediction", "lower", "upper"]
@@ -47,7 +47,7 @@ def test_intervals_are_written_scored_and_drawn(run):
     assert inside == pytest.approx(0.8, abs=0.05)
     scores = run("evaluate model.wm new --interval 0.8 --json --report e.html").json
     assert scores["coverage"] == pytest.approx(inside)
-    assert "Coverage of the intervals" in Path("e.html").read_text()
+    assert "Coverage of the intervals" in Path("e.html").read_text("utf-8")
 
 
 def test_several_targets_of_both_kinds_share_one_file(run):

@@ -134,6 +134,7 @@ def test_output_that_is_cut_short_is_a_failure(line, unbuffered):
     assert (done.returncode, done.stderr) == (1, "error: File too large.\n")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="there the system deletes a named file instead")
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_results_under_way_have_no_name_that_a_kill_could_leave(form, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

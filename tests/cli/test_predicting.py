@@ -248,6 +248,7 @@ def test_a_closed_pipe_ends_quietly(run, monkeypatch):
     os.close(reader)
     with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", pipe)
+        patch.setattr(sys, "__stdout__", pipe)
         assert run("predict model.wm clean") == (0, "", "")
 
 

@@ -1,11 +1,15 @@
+import errno
 import os
 import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
 from widemargin import InputError
 from widemargin.runtime.files import atomic_write, check_writable
+
+posix = pytest.mark.skipif(os.name == "nt", reason="needs modes, FIFOs or files without a name")
 
 
 def write(path, content, then=None):
@@ -23,6 +27,7 @@ def test_a_failure_leaves_the_older_file_and_nothing_else(tmp_path, failure):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+@posix
 def test_a_link_and_the_older_files_mode_are_kept(tmp_path):
     target, link = tmp_path / ("long" * 62), tmp_path / "link"
     target.write_text("old")
@@ -33,6 +38,7 @@ def test_a_link_and_the_older_files_mode_are_kept(tmp_path):
     assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", 0o600)
 
 
+@posix
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     pipe, received = tmp_path / "pipe", []
     os.mkfifo(pipe)
@@ -52,6 +58,7 @@ def test_an_unwritable_path_is_found_without_leaving_a_trace(tmp_path):
         check_writable(tmp_path)
 
 
+@posix
 @pytest.mark.parametrize("can_link", [True, False])
 def test_a_draft_has_no_name_that_a_kill_could_leave(tmp_path, monkeypatch, can_link):
     if not can_link:  # as a kernel without O_TMPFILE sees that flag
@@ -65,3 +72,37 @@ def test_a_draft_has_no_name_that_a_kill_could_leave(tmp_path, monkeypatch, can_
     assert sorted(path.name for path in tmp_path.iterdir()) == ["f", "usual"]
     assert (tmp_path / "f").read_bytes() == b"new" * 100_000
     assert (tmp_path / "f").stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+@pytest.fixture
+def held(tmp_path, monkeypatch):
+    """A file that is open, as in Excel. Only Windows minds, so elsewhere its refusal is added."""
+    path = tmp_path / "results.csv"
+    path.write_text("old")
+
+    def refusing(move):
+        def refuse(source, target):
+            if path in (source, target):
+                raise PermissionError(errno.EACCES, "Access is denied")
+            return move(source, target)
+
+        return refuse
+
+    if os.name != "nt":
+        monkeypatch.setattr(Path, "rename", refusing(Path.rename))
+        monkeypatch.setattr(Path, "replace", refusing(Path.replace))
+    with path.open():
+        yield path
+
+
+def test_a_file_that_is_held_open_is_refused_before_the_work(held):
+    with pytest.raises(InputError, match=r"results\.csv: it is open in another program"):
+        check_writable(held)
+
+
+def test_the_work_is_kept_if_the_file_was_opened_meanwhile(held):
+    with pytest.raises(InputError, match=r"results\.csv: it is open in another") as caught:
+        write(held, b"new")
+    (kept,) = set(held.parent.iterdir()) - {held}
+    assert (held.read_text(), kept.read_text(), kept.suffix) == ("old", "new", ".csv")
+    assert str(kept) in str(caught.value)

@@ -1,10 +1,12 @@
+import _thread
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from widemargin.runtime import limits
+from widemargin.runtime import limits, threads
 from widemargin.runtime.threads import checkpoint, parallel_map, single_threaded_blas
 
 
@@ -64,6 +66,45 @@ def test_a_failure_cancels_the_other_tasks_and_is_raised():
     assert not finished
 
 
+@pytest.mark.usefixtures("ctrl_c")
+def test_ctrl_c_is_noticed_where_it_does_not_end_a_wait():
+    started, finished = threading.Barrier(2), []
+
+    def task(_):
+        started.wait(10)
+        if threading.current_thread() is threading.main_thread():
+            return
+        time.sleep(0.05)
+        _thread.interrupt_main()  # as on Windows, this wakes no thread
+        for _ in range(3000):
+            checkpoint()
+            time.sleep(0.001)
+        finished.append(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        parallel_map(task, [0, 1], 2)
+    assert not finished
+
+
+def test_apples_blas_is_held_on_each_thread(monkeypatch):
+    modes = {}
+    accelerate = SimpleNamespace(
+        BLASGetThreading=lambda: modes.get(threading.get_ident(), 0),
+        BLASSetThreading=lambda mode: modes.update({threading.get_ident(): mode}),
+    )
+    monkeypatch.setattr(threads, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(threads, "ctypes", SimpleNamespace(CDLL=lambda _: accelerate))
+    blas, both = threads._blas.__wrapped__(), threading.Barrier(2)
+    monkeypatch.setattr(threads, "_blas", lambda: blas)
+
+    def mode(_):
+        both.wait(10)
+        return accelerate.BLASGetThreading()
+
+    assert parallel_map(mode, [0, 1], 2) == [1, 1]
+    assert list(modes.values()) == [0, 0]
+
+
 def test_blas_is_held_by_any_thread_and_restored_by_the_last():
     def counts():
         return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
@@ -78,14 +119,15 @@ def test_blas_is_held_by_any_thread_and_restored_by_the_last():
     with threadpool_limits(2):
         pass
     before, entered, may_leave = counts(), threading.Event(), threading.Event()
+    held = {1 for _ in before}  # none with Apple's
     other = threading.Thread(target=hold)
     other.start()
     entered.wait(10)
-    assert counts() == {1}
+    assert counts() == held
     with single_threaded_blas():
         may_leave.set()
         other.join()
-        assert counts() == {1}
+        assert counts() == held
     assert counts() == before
 
 

@@ -1,11 +1,13 @@
 """Text for people and JSON for programs. What comes from a user's file is only ever shown."""
 
 import contextlib
+import errno
 import io
 import json
 import math
 import os
 import shlex
+import stat
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -46,9 +48,13 @@ def until_pipe_closes() -> Iterator[None]:
 def checked_standard_output() -> Iterator[None]:
     """All that the block prints is written, or else it raises `OSError`."""
     stream: Any = sys.stdout
-    if sys.stdout is sys.__stdout__ and stream and isinstance(stream.buffer, io.RawIOBase):
-        # Unbuffered, as under PYTHONUNBUFFERED, Python ignores a write that took only a part.
-        stream = open(stream.fileno(), "w", 1, stream.encoding, closefd=False)  # noqa: SIM115
+    if sys.stdout is sys.__stdout__ and stream:
+        if sys.platform == "win32" and stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode):
+            pipe = _WindowsPipe(stream.fileno(), "w", closefd=False)
+            stream = io.TextIOWrapper(io.BufferedWriter(pipe), stream.encoding, line_buffering=True)
+        elif isinstance(stream.buffer, io.RawIOBase):
+            # Unbuffered, as under PYTHONUNBUFFERED, Python ignores a write that took only a part.
+            stream = open(stream.fileno(), "w", 1, stream.encoding, closefd=False)  # noqa: SIM115
     if isinstance(stream, io.TextIOWrapper):
         stream.reconfigure(errors="backslashreplace")
     with contextlib.redirect_stdout(stream):
@@ -61,6 +67,18 @@ def checked_standard_output() -> Iterator[None]:
             except OSError:
                 _drop_standard_output()
                 raise
+
+
+class _WindowsPipe(io.FileIO):
+    """Windows reports a closed pipe as EINVAL, which from any other file is a real failure."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
+            raise
 
 
 def _drop_standard_output() -> None:

@@ -4,7 +4,6 @@ import bz2
 import codecs
 import contextlib
 import gzip
-import io
 import lzma
 import os
 import shutil
@@ -61,13 +60,14 @@ class Source:
 
     def progress(self) -> float:
         """The share of the input that has been read, or 0 if that is unknown."""
-        with contextlib.suppress(OSError, ZeroDivisionError):
-            return min(1.0, self.packed.tell() / os.fstat(self.packed.fileno()).st_size)
+        if self.start is not None:
+            with contextlib.suppress(OSError, ZeroDivisionError):
+                return min(1.0, self.packed.tell() / os.fstat(self.packed.fileno()).st_size)
         return 0.0
 
     def seekable(self) -> IO[bytes]:
         """The whole input as a file that can seek. Anything but a plain file is copied to one."""
-        if isinstance(self.rest, io.BufferedReader) and self.rest.seekable():
+        if self.start == 0 and self.rest is self.packed:  # on Windows, a pipe claims to seek too
             return self.rest
         if self._whole is None:
             self._whole = self.resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

@@ -7,6 +7,7 @@ those that fall idle later. Tasks must be short, or call `checkpoint`, for Ctrl-
 
 import contextlib
 import contextvars
+import ctypes
 import functools
 import itertools
 import os
@@ -20,6 +21,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 1024
+_POLL_SECONDS = 0.1  # on Windows, Ctrl-C is noticed only when a wait ends
+_ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
 
 
 class _CancelledError(Exception):
@@ -105,8 +108,9 @@ def parallel_map(
             for helper in helpers:
                 if helper.cancel():
                     work()  # it never started, and there is nothing left but to count it out
-                else:
-                    helper.result()
+                while not helper.done():
+                    with contextlib.suppress(TimeoutError):
+                        helper.result(_POLL_SECONDS)
         except BaseException as error:
             team.failures.append(error)
             wait(helpers)
@@ -154,6 +158,18 @@ class _Blas(NamedTuple):
     empty: Any
 
 
+class _Accelerate:
+    """Apple's BLAS, which threadpoolctl does not see. Its count is 1, or 0 for any number."""
+
+    def __init__(self) -> None:
+        library = ctypes.CDLL(_ACCELERATE)
+        self._get, self.set_num_threads = library.BLASGetThreading, library.BLASSetThreading
+
+    @property
+    def num_threads(self) -> int:
+        return self._get()
+
+
 @functools.cache
 def _blas() -> _Blas:
     import scipy.linalg  # noqa: F401  (SciPy ships its own BLAS, which must be loaded to be seen)
@@ -165,6 +181,9 @@ def _blas() -> _Blas:
         kind = (library.internal_api, library.info().get("threading_layer"))
         is_per_thread = kind[0] == "mkl" or kind == ("openblas", "openmp")
         (blas.per_thread if is_per_thread else blas.shared).append(library)
+    if sys.platform == "darwin":
+        with contextlib.suppress(OSError, AttributeError):  # it has no switch before macOS 15
+            blas.per_thread.append(_Accelerate())
     return blas
 
 
