@@ -31,6 +31,19 @@ def test_without_a_gpu_the_error_says_what_was_tried(monkeypatch, model):
         model(device="cuda:2").fit(X, y)
 
 
+def test_a_library_that_cannot_compute_gives_way_to_the_next(monkeypatch):
+    def upload(values):
+        raise RuntimeError("libcublas.so.12 is missing\nand more")
+
+    broken, working = StrictDevice("device1"), StrictDevice("device1")
+    broken.upload = upload
+    monkeypatch.setattr(devices, "LIBRARIES", (lambda _: broken, lambda _: working))
+    assert devices.open_device("cuda") is working
+    install(monkeypatch, broken)
+    with pytest.raises(wm.InputError, match=r"cannot compute \(libcublas.so.12 is missing\)"):
+        devices.open_device("cuda")
+
+
 @pytest.mark.parametrize("name", ["gpu", "CUDA", "cuda:", "cuda:-1", "cpu:0", None, 0])
 def test_an_unknown_name_is_refused(name):
     with pytest.raises(wm.InputError, match="device must be 'cpu', 'cuda', or 'cuda:N'"):

@@ -173,10 +173,10 @@ def open_device(name: str) -> Device | None:
     for library in LIBRARIES:
         try:
             device = library(int(number) if number else None)
+            _check_products(device)
         except NoDeviceError as error:
             reasons.append(str(error))
         else:
-            _refuse_rounded_products(device)
             return device
     raise NoDeviceError(
         f"Device {name!r} is not available: {', and '.join(reasons)}. It takes an NVIDIA GPU, and "
@@ -204,13 +204,17 @@ def _check_number(library: str, number: int | None, count: int) -> None:
         raise NoDeviceError(f"{library} finds {found}")
 
 
-def _refuse_rounded_products(device: Device) -> None:
+def _check_products(device: Device) -> None:
     """TF32 keeps 10 of float32's 23 bits. It is off unless the process has switched it on."""
     value = np.float32(1 + 2.0**-16)
     with device.working():
-        identity = device.upload(np.eye(_PROBE_SIZE, dtype=np.float32))
-        product = device.cast((identity * float(value)) @ identity, np.float32)
-        is_exact = device.download(product[0, :1])[0] == value
+        try:
+            identity = device.upload(np.eye(_PROBE_SIZE, dtype=np.float32))
+            product = device.cast((identity * float(value)) @ identity, np.float32)
+            is_exact = device.download(product[0, :1])[0] == value
+        except Exception as error:  # CuPy misses CUDA's libraries only when it first needs them
+            cause = str(error).strip().partition("\n")[0]
+            raise NoDeviceError(f"the GPU ({device.title}) cannot compute ({cause})") from error
     if not is_exact:
         raise InputError(
             "The GPU's float32 products are set to a lower precision, such as TF32, which is too "

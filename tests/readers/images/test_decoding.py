@@ -1,7 +1,7 @@
-import os
 import pickle
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -117,6 +117,13 @@ def test_the_pixel_limit_is_checked_before_decoding(tmp_path, monkeypatch):
         read_image(tmp_path / "a.png")
 
 
+@pytest.mark.parametrize("ending", ["tif", "png", "jpg", "webp"])
+def test_an_image_within_our_limit_is_read_without_pillows_warning(tmp_path, monkeypatch, ending):
+    path = write(tmp_path / f"a.{ending}", RGB)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", GREY.size - 1)
+    assert read_image(path).shape == RGB.shape  # Pillow's is a RuntimeWarning, which fails a test
+
+
 def test_a_folder_of_class_folders(tmp_path):
     kept = ["b [1]/2.JPG", "b [1]/deep/1.png", "b [1]/no ending", "cafe\u0301/x y.Jpeg"]
     for name in [*kept, ".git/a.png", "b [1]/._2.JPG", "__MACOSX/b/a.png", "loose.png"]:
@@ -126,7 +133,7 @@ def test_a_folder_of_class_folders(tmp_path):
     (tmp_path / "b [1]/up").symlink_to(tmp_path)
     with pytest.warns(UserWarning, match="Left out 1") as caught:
         paths, labels = wm.vision.load_image_folder(tmp_path)
-    assert [os.path.relpath(path, tmp_path) for path in paths] == kept
+    assert [Path(path).relative_to(tmp_path).as_posix() for path in paths] == kept
     assert labels.tolist() == ["b [1]"] * 3 + ["caf\xe9"]
     assert len(caught) == 2
     assert list_images([tmp_path / "loose.png", tmp_path / "b [1]/deep"]).labels == [None, None]

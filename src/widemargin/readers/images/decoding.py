@@ -30,6 +30,7 @@ from widemargin.readers.images.brightness import WHITE, Brightness, Extent, opac
 from widemargin.readers.images.folders import FORMATS, format_of, shown
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.files import FilePath
+from widemargin.runtime.muting import muted
 from widemargin.runtime.threads import parallel_map
 
 MAX_PIXELS = 150_000_000
@@ -237,7 +238,10 @@ def _opened(path: FilePath) -> Iterator[ImageFile.ImageFile]:
             image = decoder(file)
             if problem := _size_problem(image.height, image.width):
                 raise BrokenImageError(name, problem)
-            yield image
+            # Pillow warns of a TIFF beyond its own limit, which is lower than ours.
+            is_large = image.height * image.width > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
+            with muted() if is_large else contextlib.nullcontext():
+                yield image
     except (BrokenImageError, MemoryError):
         raise
     except Exception as error:  # decoders raise errors of many kinds
