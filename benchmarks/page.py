@@ -10,7 +10,7 @@ from pathlib import Path
 @contextlib.contextmanager
 def section(page: Path | None, name: str) -> Iterator[None]:
     """What is printed inside also replaces this section of the page, if that has one."""
-    if page is None or _marks(name)[0] not in page.read_text():
+    if page is None or _marks(name)[0] not in page.read_text("utf-8"):
         yield
         return
     printed = io.StringIO()
@@ -21,7 +21,7 @@ def section(page: Path | None, name: str) -> Iterator[None]:
         sys.stdout.write(printed.getvalue())
     before, _, after = _split(page, name)
     begin, end = _marks(name)
-    page.write_text(f"{before}{begin}\n\n{printed.getvalue().strip()}\n\n{end}{after}")
+    page.write_text(f"{before}{begin}\n\n{printed.getvalue().strip()}\n\n{end}{after}", "utf-8")
 
 
 def rows(page: Path, name: str) -> list[dict[str, str]]:
@@ -40,6 +40,6 @@ def _marks(name: str) -> tuple[str, str]:
 
 def _split(page: Path, name: str) -> tuple[str, str, str]:
     begin, end = _marks(name)
-    before, rest = page.read_text().split(begin)
+    before, rest = page.read_text("utf-8").split(begin)
     inside, after = rest.split(end)
     return before, inside, after

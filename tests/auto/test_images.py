@@ -274,7 +274,7 @@ def test_16_bit_images_share_the_depth_that_they_use(tmp_path, features):
 
 def test_a_search_that_scored_nothing_is_not_called_tuning(run):
     out, _ = run("train train --time-limit 0 --cv 4 --json --report page.html")
-    assert "no candidate was scored" in Path("page.html").read_text()
+    assert "no candidate was scored" in Path("page.html").read_text("utf-8")
     facts = json.loads(out)
     assert facts["tuning"]["score"] is None
     assert facts["cross_validation"]["baseline"] == pytest.approx(1 / 3, abs=0.02)

@@ -1,6 +1,6 @@
 """Memory, threads, the clock and Ctrl-C."""
 
-import signal
+import _thread
 import threading
 import tracemalloc
 
@@ -79,7 +79,7 @@ def test_ctrl_c_stops_every_thread_within_a_few_rounds(classes, monkeypatch):
     def interrupting(*arguments):
         rounds.append(None)
         if len(rounds) == 2:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            _thread.interrupt_main()
         return optimise(*arguments)
 
     monkeypatch.setattr(smo, "optimise", interrupting)

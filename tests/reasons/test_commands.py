@@ -61,4 +61,4 @@ def test_the_report_gives_reasons_and_responses_of_used_columns_only(run, monkey
     assert (first_row[0], first_row[2][0], first_row[3:5]) == ("5", "+", ["note:", "superb"])
     assert {"=1+1", "plan"} <= set(page.sections["responses"])
     assert {"free", "plus", "gold"} <= set(page.drawn)
-    assert "hush" not in Path("r.html").read_text()
+    assert "hush" not in Path("r.html").read_text("utf-8")

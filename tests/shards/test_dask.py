@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import socket
 import zipfile
 
@@ -170,7 +169,7 @@ def test_a_killed_worker_changes_nothing(current, monkeypatch):
     def with_a_death(source, task):
         rounds.append(task)
         if len(rounds) == 4:
-            os.kill(pids[next(iter(source._held))], signal.SIGKILL)
+            psutil.Process(pids[next(iter(source._held))]).kill()
         return total(source, task)
 
     monkeypatch.setattr(OnCluster, "total", with_a_death)

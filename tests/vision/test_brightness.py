@@ -124,7 +124,7 @@ def test_a_folder_of_floats_from_training_to_the_report(run):
     assert run("predict model.wm frames/warm/0.tif").split()[-1].endswith(",warm")
     Path("frames/cool/0.tif").rename("frames/warm/wrong.tif")
     run("evaluate model.wm frames --report page.html")
-    found = re.findall(r'data:image/png;base64,([^"]+)', Path("page.html").read_text())
+    found = re.findall(r'data:image/png;base64,([^"]+)', Path("page.html").read_text("utf-8"))
     pictures = [Image.open(io.BytesIO(base64.b64decode(each))) for each in found]
     [shown] = [picture for picture in pictures if picture.size == (12, 12)]
     assert 30 < np.max(shown) < 50  # 6 of 36 degrees
