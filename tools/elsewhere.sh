@@ -16,6 +16,7 @@ home=$PWD/build/$platform
 python=${PYTHON:-python3}
 version=3.12 # of the Python that micromamba fetches
 export NUMBA_CACHE_DIR=$home/numba
+unset PYTHONDONTWRITEBYTECODE # or each run parses every dependency again, slowly
 
 need() {
     type -P "$1" >/dev/null || { echo "This needs $1, from $2." >&2 && exit 2; }
@@ -37,8 +38,8 @@ fetch() {
     need micromamba conda-forge
     micromamba create --quiet --yes --root-prefix "$home/mamba" --prefix "$home/python" \
         --platform "$1" --override-channels --channel conda-forge "python=$version"
-    "$python" -m pip install --quiet --no-compile --constraint constraints.txt --only-binary :all: \
-        --target "$home/site" --python-version $version "${@:2}" '.[plot]'
+    "$python" -m pip install --quiet --no-compile --no-warn-conflicts --constraint constraints.txt \
+        --only-binary :all: --target "$home/site" --python-version $version "${@:2}" '.[plot]'
     rm -r "$home"/site/widemargin* "$home/mamba"
 }
 
