@@ -17,6 +17,7 @@ python=${PYTHON:-python3}
 version=3.12 # of the Python that micromamba fetches
 export NUMBA_CACHE_DIR=$home/numba
 unset PYTHONDONTWRITEBYTECODE # or each run parses every dependency again, slowly
+unset OPENBLAS_CORETYPE NUMBA_CPU_NAME NUMBA_CPU_FEATURES # they would describe this processor
 
 need() {
     type -P "$1" >/dev/null || { echo "This needs $1, from $2." >&2 && exit 2; }
