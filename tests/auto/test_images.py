@@ -282,7 +282,7 @@ def test_a_search_that_scored_nothing_is_not_called_tuning(run):
 
 def test_only_class_folders_are_taken_for_classes(run):
     Path("train/unused").mkdir()
-    with pytest.warns(UserWarning, match="1 folder.s. without images, such as train/unused"):
+    with pytest.warns(UserWarning, match="1 folder.s. without images, such as train.unused"):
         assert set(wm.vision.load_image_folder("train")[1]) == set(CLASSES)
     Path("train/unused").rmdir()
     Path("train/across").rename("train/train")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -98,7 +99,8 @@ def test_redirected_streams_count_as_files(monkeypatch, capsys):
         assert run("predict model.wm rows") == 2
     with Path("costs.csv").open("a") as stream, contextlib.redirect_stdout(stream):
         assert run("svm-scale -s costs.csv rows") == 2
-    assert capsys.readouterr().err.count("would overwrite") == 3
+    # Windows says first that the file is open.
+    assert len(re.findall("would overwrite|it is open", capsys.readouterr().err)) == 3
     assert contents() == before
 
 

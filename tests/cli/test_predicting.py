@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import os
+import shlex
 import sys
 import tracemalloc
 import zipfile
@@ -159,7 +160,7 @@ def test_evaluate_offers_the_renames_and_skips_rows_without_a_label(run):
     rows = [[f"{row[0]}.", *row[1:]] for row in ROWS] + [[mark, *ROWS[0][1:]] for mark in ("", "?")]
     refused = run("evaluate model.wm data", data=text([HEADER, *rows]))
     assert refused.code == 2
-    mapped = run("evaluate model.wm data --json " + refused.err.partition("add: ")[2])
+    mapped = run("evaluate model.wm data --json", *shlex.split(refused.err.partition("add: ")[2]))
     assert mapped.json == clean | {"n_unlabelled": 2}
     renamed = text([["kind", *HEADER[1:]], *ROWS])
     assert run("evaluate model.wm data --json --target kind", data=renamed).json == clean
