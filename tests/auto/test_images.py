@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import tracemalloc
 from pathlib import Path
 
@@ -48,7 +49,7 @@ def run(tmp_path, monkeypatch, capsys):
             main(line.split())
         out, err = capsys.readouterr()
         assert exit.value.code == code, err
-        return out, err
+        return out.replace(os.sep, "/"), err.replace(os.sep, "/")
 
     return run
 
