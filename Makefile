@@ -7,7 +7,6 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PI
 DEMO := build/demo
 
 .PHONY: demo test test-oldest test-newest lint docs fuzz clean
-.PHONY: smoke-aarch64 smoke-windows smoke-no-avx2
 
 demo: $(VENV)/.installed
 	mkdir -p $(DEMO)
@@ -51,6 +50,7 @@ fuzz: $(VENV)/.installed-dev
 	for target in svmlight model libsvm; do $(BIN)/python -m tests.fuzz $$target || exit; done
 
 # tools/elsewhere.sh says which programs each of these needs.
+.PHONY: smoke-aarch64 smoke-windows smoke-no-avx2
 smoke-aarch64 smoke-windows smoke-no-avx2: smoke-%:
 	PYTHON="$(PYTHON)" tools/elsewhere.sh $*
 

@@ -52,7 +52,7 @@ emulated() {
 
 set_up_aarch64() {
     fetch linux-aarch64 --platform=manylinux{2014,_2_17,_2_27,_2_28}_aarch64
-    emulated "$home/python/bin/emulated" qemu-aarch64-static -cpu neoverse-n1 \
+    emulated "$home/python/bin/python-emulated" qemu-aarch64-static -cpu neoverse-n1 \
         -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$home/python/lib" \
         "$home/python/bin/python$version"
 }
@@ -72,7 +72,7 @@ set_up_windows() {
 set_up_no_avx2() {
     "$python" -m venv "$home"
     "$home/bin/pip" install --quiet --constraint constraints.txt --editable . 'polars[rtcompat]'
-    emulated "$home/bin/emulated" qemu-x86_64-static -cpu Nehalem "$home/bin/python"
+    emulated "$home/bin/python-emulated" qemu-x86_64-static -cpu Nehalem "$home/bin/python"
 }
 
 case $platform in
@@ -80,7 +80,7 @@ aarch64)
     need qemu-aarch64-static "Debian's qemu-user-static"
     [ -d /usr/aarch64-linux-gnu/lib ] || { echo "This needs libc6-arm64-cross." >&2 && exit 2; }
     once set_up_aarch64
-    PYTHONPATH=$PWD/src:$home/site "$home/python/bin/emulated" "${@:-tools/smoke.py}"
+    PYTHONPATH=$PWD/src:$home/site "$home/python/bin/python-emulated" "${@:-tools/smoke.py}"
     ;;
 windows)
     need wine "Debian's wine and wine64"
@@ -97,12 +97,12 @@ no-avx2)
     need qemu-x86_64-static "Debian's qemu-user-static"
     once set_up_no_avx2
     if [ $# = 0 ]; then # Polars's usual build is refused, with the remedy
-        refusal=$(POLARS_FORCE_PKG=32 "$home/bin/emulated" -m widemargin train \
+        refusal=$(POLARS_FORCE_PKG=32 "$home/bin/python-emulated" -m widemargin train \
             examples/penguins.csv -o "$home/model.wm" 2>&1) || true
         echo "As it should be with the usual Polars: $refusal"
         [[ $refusal == *'polars[rtcompat]'* ]]
     fi
-    "$home/bin/emulated" "${@:-tools/smoke.py}"
+    "$home/bin/python-emulated" "${@:-tools/smoke.py}"
     ;;
 *)
     echo "There is no platform $platform. Name aarch64, windows or no-avx2." >&2
