@@ -60,8 +60,9 @@ set_up_aarch64() {
 set_up_windows() {
     fetch win-64 --platform win_amd64 colorama tzdata # pip reads markers as on this system
     wine winecfg -v win10
-    # Wine 8 crashes in this optional module, and lacks a source of random bytes that Polars calls.
+    # Wine 8 crashes in two optional parts of Python, and lacks the random bytes that Polars calls.
     rm "$home/python/DLLs/_wmi.pyd"
+    echo 'import _winapi; del _winapi.CopyFile2' >"$home/site/sitecustomize.py"
     printf 'LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' \
         >"$home/random.def"
     x86_64-w64-mingw32-as -o "$home/empty.o" </dev/null
