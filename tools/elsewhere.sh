@@ -23,10 +23,10 @@ need() {
     type -P "$1" >/dev/null || { echo "This needs $1, from $2." >&2 && exit 2; }
 }
 
-# Runs a set-up in an empty folder, unless it has been done for these dependencies.
+# Runs a set-up in an empty folder, unless this script has done it for these dependencies.
 once() {
     local stamp
-    stamp=$(cat pyproject.toml constraints.txt | cksum)
+    stamp=$(cat pyproject.toml constraints.txt tools/elsewhere.sh | cksum)
     [ -f "$home/stamp" ] && [ "$(<"$home/stamp")" = "$stamp" ] && return
     rm -rf "$home"
     mkdir -p "$home"
