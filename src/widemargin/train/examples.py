@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widemargin.readers.dataset import Dataset
+from widemargin.readers.images.folders import numbers_of
 from widemargin.readers.table import DATE, NUMBER, Column, Table, Texts, kind_of
 from widemargin.readers.tables.names import resolve_column
 from widemargin.runtime.errors import InputError
@@ -115,7 +116,11 @@ def examples_of(data: Dataset, options: DataOptions, weights: np.ndarray | None 
             )
     task = labels.task_of(data.y) if options.task == "auto" else options.task
     spellings = {}
-    if task == REGRESS:
+    if (
+        task == REGRESS and data.y.dtype.kind in "UO" and data.X.ndim != 2
+    ):  # images, by their folders
+        y = np.array(numbers_of(data.name, list(map(str, data.y))))
+    elif task == REGRESS:
         y = labels.quantities(data.name, data.y)
     else:
         y = labels.whole_numbers(data.name, data.y) if data.y.dtype.kind == "f" else data.y

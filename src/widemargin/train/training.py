@@ -75,6 +75,8 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
         objective_of(request, examples),
     )
     preparation = over_all_rows(prepare(examples, request), models, request.data, resources)
+    if isinstance(examples.X, Table) and examples.X.schema.images:
+        started = clock()  # as with a folder, describing the images is outside the limit
     examples, families = preparation.examples, families_tried(models, preparation.suited)
     candidates = [candidate_of(preparation, family) for family in families]
     finished = functools.partial(_finished, preparation, models, objective)
@@ -245,10 +247,12 @@ def prepare(examples: Examples, request: Request) -> Preparation:
         from widemargin.train.plans.images import prepare_images  # loads Pillow
 
         return prepare_images(examples, models, request.split, request.resources, request.assess)
-    if models.features != "auto":
+    if models.features != "auto" and not (
+        isinstance(examples.X, Table) and examples.X.schema.images
+    ):
         raise InputError(f"`features` is for images, but {examples.name} holds none.")
     if isinstance(examples.X, Table):
-        return prepare_table(examples, request.data.types, models, request.split)
+        return prepare_table(examples, request)
     return prepare_matrix(examples, models, request.split)
 
 
