@@ -49,6 +49,11 @@ wheel: $(VENV)/.installed
 fuzz: $(VENV)/.installed-dev
 	for target in svmlight model libsvm; do $(BIN)/python -m tests.fuzz $$target || exit; done
 
+# tools/elsewhere.sh says which programs each of these needs.
+.PHONY: smoke-aarch64 smoke-windows smoke-no-avx2
+smoke-aarch64 smoke-windows smoke-no-avx2: smoke-%:
+	PYTHON="$(PYTHON)" tools/elsewhere.sh $*
+
 clean:
 	rm -rf .venv build dist
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import tracemalloc
 from pathlib import Path
 
@@ -51,7 +52,7 @@ def run(tmp_path, monkeypatch, capsys):
             main(line.split())
         out, err = capsys.readouterr()
         assert exit.value.code == code, err
-        return out, err
+        return out.replace(os.sep, "/"), err.replace(os.sep, "/")
 
     return run
 
@@ -277,7 +278,7 @@ def test_16_bit_images_share_the_depth_that_they_use(tmp_path, features):
 
 def test_a_search_that_scored_nothing_is_not_called_tuning(run):
     out, _ = run("train train --time-limit 0 --cv 4 --json --report page.html")
-    assert "no candidate was scored" in Path("page.html").read_text()
+    assert "no candidate was scored" in Path("page.html").read_text("utf-8")
     facts = json.loads(out)
     assert facts["tuning"]["score"] is None
     assert facts["cross_validation"]["baseline"] == pytest.approx(1 / 3, abs=0.02)
@@ -285,7 +286,7 @@ def test_a_search_that_scored_nothing_is_not_called_tuning(run):
 
 def test_only_class_folders_are_taken_for_classes(run):
     Path("train/unused").mkdir()
-    with pytest.warns(UserWarning, match="1 folder.s. without images, such as train/unused"):
+    with pytest.warns(UserWarning, match="1 folder.s. without images, such as train.unused"):
         assert set(wm.vision.load_image_folder("train")[1]) == set(CLASSES)
     Path("train/unused").rmdir()
     Path("train/across").rename("train/train")
