@@ -164,6 +164,17 @@ def _images() -> None:
         vision.FisherVector(4).fit_transform(descriptors)
 
 
+def _scenes() -> None:
+    images = list((90 * _uniform(6, 64, 96, 3)).astype(np.uint8))
+    for image in images:
+        image[20:44, 30:54] = 250
+    boxes = [wm.vision.Annotation([(30, 20, 24, 24)], "tile")] * len(images)
+    wm.vision.Detector().fit(images, boxes).detect(images[0])
+    masks = [image[..., 0] // 250 for image in images]
+    wm.vision.Segmenter(n_samples=1000).fit(images, masks).segment(images[0])
+    wm.vision.PixelClassifier().fit(images, np.arange(6) % 2).segment(images[0])
+
+
 def _together(*jobs: Callable[[], None]) -> Callable[[], None]:
     def run_all() -> None:
         for job in jobs:
@@ -199,6 +210,7 @@ COMMON: dict[str, Callable[[], None]] = {
 RARER: dict[str, Callable[[], None]] = {
     "other models": _other_models,
     "images": _images,
+    "detectors and segmenters": _scenes,
     "tables": _tables,
 }
 

@@ -62,10 +62,6 @@ class _Library(JITCodeLibrary):
             wrapper.attributes.add("optnone")
         super().add_ir_module(module)
 
-    def _optimize_functions(self, module: binding.ModuleRef) -> None:
-        """Skips an early round, which serves to remove the counting of references."""
-        module.data_layout = self._codegen._data_layout
-
     def _optimize_final_module(self) -> None:
         if not self._is_helper:
             super()._optimize_final_module()
