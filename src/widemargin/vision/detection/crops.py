@@ -55,7 +55,7 @@ class CropTraining:
         return done
 
     def _warn_if_useless(self, views: list[list[np.ndarray]]) -> None:
-        """Crops have no scenes for an AP, but half of them must stand out to the other half's SVM."""
+        """Crops give no AP, but half of them must stand out to the other half's SVM."""
         if len(negatives := list(self.miner.negatives.values())) < _FEWEST_TO_CHECK:
             return
         X = np.array([own[1] for own in _spread(views, _CHECKED)] + _spread(negatives, _CHECKED))
