@@ -12,6 +12,7 @@ from benchmarks.harness import Settings
 
 SUITES = (
     "kernel_svm",
+    "thunder",
     "gpu",
     "first_use",
     "kernel_costs",
@@ -48,6 +49,7 @@ PACKAGES = (
     "numba",
     "scikit-learn",
     "scikit-learn-intelex",
+    "thundersvm-cpu",
     "liblinear-multicore",
     "pandas",
     "polars",

@@ -26,7 +26,7 @@ class Headline(NamedTuple):
     column: str = "Fit s"
 
 
-SEVEN = tuple(kernel_svm.WORKLOADS)
+SEVEN = tuple(kernel_svm.SEVEN)
 HEADLINES = (
     Headline("SVC fit, seven data sets", "kernel_svm", SEVEN),
     Headline("SVC prediction, the same", "kernel_svm", SEVEN, "Predict s"),

@@ -60,6 +60,10 @@ def load(folder: Path, name: str) -> Split:
     """A data set in float32, which float64 runs widen: both then pose the same problem."""
     if name == "fashion":
         return Split(*_fashion_mnist(folder, "train"), *_fashion_mnist(folder, "t10k"))
+    if name == "fashion-tops":  # T-shirts and pullovers against coats and shirts
+        parts = (_fashion_mnist(folder, part) for part in ("train", "t10k"))
+        tops = [(X[rows := np.isin(y, (0, 2, 4, 6))], y[rows] // 4) for X, y in parts]
+        return Split(*tops[0], *tops[1])
     files = SVMLIGHT_SETS[name]
     X, y = _svmlight(folder, files.train, files.features)
     if isinstance(files.test, str):

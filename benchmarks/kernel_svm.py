@@ -1,4 +1,4 @@
-"""The Gaussian SVM on seven data sets, beside scikit-learn (LIBSVM) and scikit-learn-intelex."""
+"""The Gaussian SVM on eight problems, beside scikit-learn (LIBSVM) and scikit-learn-intelex."""
 
 import importlib
 from itertools import combinations
@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     cache_size: int = 2000
 
 
-WORKLOADS = {
+SEVEN = {
     "fashion": Problem("fashion", 10, "scale"),
     "a9a": Problem("a9a", 1, 0.05, forms=("dense", "sparse")),
     "w8a": Problem("w8a", 10, 0.05, forms=("dense", "sparse")),
@@ -33,6 +33,7 @@ WORKLOADS = {
     "letter": Problem("letter", 16, 4),
     "usps": Problem("usps", 10, 1 / 128),
 }
+WORKLOADS = SEVEN | {"fashion-tops": Problem("fashion-tops", 10, "scale")}
 
 
 class Outcome(NamedTuple):
@@ -160,7 +161,9 @@ def _print_ratios(outcomes: dict[str, dict[str, Outcome]]) -> None:
         name: [getattr(by[peer], step) / getattr(by[OURS], step) for peer, step in columns]
         for name, by in outcomes.items()
     }
-    ratios["geometric mean"] = [geometric_mean(c) for c in zip(*ratios.values(), strict=True)]
+    if ratios.keys() >= SEVEN.keys():
+        by_column = zip(*map(ratios.get, SEVEN), strict=True)
+        ratios["geometric mean of the first seven"] = list(map(geometric_mean, by_column))
     print_table(
         "The peer's time over ours",
         ["Workload", *(f"{step}, {peer}" for peer, step in columns)],

@@ -2,7 +2,7 @@
 
 Both sides have default parameters and the data as scikit-learn's loaders give it, unscaled. They
 take turns call by call, in one process, once compiled. A cell is within the bound if our median is
-at most 1 ms or 10% above theirs. Objectives are recomputed here from the weights. Two regressions
+at most 0.1 ms above theirs. Objectives are recomputed here from the weights. Two regressions
 predict the same where they differ by at most 1% of the standard deviation of the targets.
 """
 
@@ -25,6 +25,7 @@ from benchmarks import datasets
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race
 
 MODELS = ("SVC", "SVR", "LinearSVC", "LogisticRegression")
+MATCHED = "LogisticRegression, as close"  # the peer's `tol` is lowered until it is
 SMALL = {
     "small-iris": [(model, "iris", "dense") for model in MODELS],
     "small-heart": [(m, "heart_scale", form) for form in ("dense", "sparse") for m in MODELS],
@@ -32,7 +33,7 @@ SMALL = {
 }
 QUICK = {
     "quick-ridge": [("RidgeClassifier", name, "dense") for name in ("letter", "usps")],
-    "quick-w8a": [(model, "w8a", "sparse") for model in MODELS[2:]],
+    "quick-w8a": [(model, "w8a", "sparse") for model in (*MODELS[2:], MATCHED)],
 }
 JOBS = SMALL | QUICK
 WORKLOADS = tuple(JOBS)
@@ -85,8 +86,13 @@ def _load(name: str, form: str, settings: Settings) -> tuple[Any, np.ndarray]:
 
 
 def _time_model(name: str, X: Any, y: np.ndarray, settings: Settings) -> Run:
+    name, is_matched = name.partition(",")[0], name == MATCHED
     ours = getattr(importlib.import_module(OURS), name)(n_jobs=settings.threads)
     theirs = getattr(svm if hasattr(svm, name) else linear_model, name)()
+    if is_matched:
+        goal, theirs.max_iter = objective(ours.fit(X, y), X, y) * (1 + ours.tol), 10_000
+        while objective(theirs.fit(X, y), X, y) > goal:
+            theirs.tol *= 0.8
     figures: Run = {}
     for call, rows in zip(CALLS, (None, X[:1], X[:100]), strict=True):
         figures[f"our {call}"], figures[f"their {call}"] = _in_turn(
@@ -121,7 +127,7 @@ def _row(job: tuple[str, str, str], runs: list[Run]) -> list[str]:
     cells = [model, name if form == "dense" else f"{name}, sparse"]
     for call in CALLS:
         ours, theirs = median(runs, f"our {call}"), median(runs, f"their {call}")
-        within = ours <= max(theirs + 1, 1.1 * theirs)
+        within = ours <= theirs + 0.1
         cells.append(f"{ours:.2f} / {theirs:.2f}" + ("" if within else " *"))
     ratio = f"{median(runs, 'objective'):.6f}" if "objective" in runs[0] else ""
     return [*cells, ratio, f"{median(runs, 'same'):.2%}"]

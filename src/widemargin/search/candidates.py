@@ -16,6 +16,7 @@ from widemargin.kernels.standard import Linear
 from widemargin.models.svm.base import SupportVectorMachine
 from widemargin.protocol.estimator import takes
 from widemargin.protocol.kernel_estimator import wants_landmarks
+from widemargin.search import neighbor_paths, ridge_paths
 from widemargin.search.folds import Fold, Stage
 from widemargin.search.pair_models import Batch
 from widemargin.search.pairwise import PairwiseSearch, is_plain_svc
@@ -97,37 +98,53 @@ class Candidates:
         return _key(self.settings[number], lambda name: name.partition("__")[0] != self._last_name)
 
     def _paths(self, numbers: Iterable[int]) -> list[Path]:
-        name_of_c = f"{self._last_name}__C" if self._is_pipeline else "C"
+        prefix = f"{self._last_name}__" if self._is_pipeline else ""
         models = [self._last(model) for model in self.models]
 
-        def all_but_c(number: int) -> Hashable:
-            model = models[number]
-            if may_start_warm(model) and isinstance(model.C, Real) and 0 < float(model.C) < 1e300:
-                return _key(self.settings[number], lambda name: name != name_of_c)
-            return number
+        def all_else(number: int) -> Hashable:
+            names = tuple(prefix + name for name in _swept(models[number]))
+            rest = _key(self.settings[number], lambda name: name not in names)
+            return (names, rest) if names else number
 
-        groups = _grouped(numbers, all_but_c)
+        groups = _grouped(numbers, all_else)
         for group in groups:
             if len(group) > 1:
-                group.sort(key=lambda number: models[number].C)
+                name = _swept(models[group[0]])[0]
+                group.sort(key=lambda number, name=name: getattr(models[number], name))
         return [Path(group, [models[number] for number in group]) for group in groups]
 
     def _on_stage(self, paths: list[Path], stage: Stage, state: SearchState) -> None:
         sees_rows = state.scorers.sees_model or not stage.fit_params.keys() <= {"sample_weight"}
-        families = _grouped(paths, lambda path: None if sees_rows else _family(path.models[0]))
-        for family in families:
+        for family in _grouped(paths, lambda path: None if sees_rows else _family(path.models[0])):
             tasks = [(path, fold) for path in family for fold in stage.folds]
             shared = None
-            if not sees_rows and _family(family[0].models[0]) is not None:
-                try:
+            try:
+                if not sees_rows and _family(family[0].models[0]) is not None:
                     shared, tasks = _share_kernels(family, stage, state)
-                except ValueError:  # real fits will meet it again, and tell whose fault it is
-                    tasks = state.unfinished(tasks)
-            refit_all(tasks, stage, self._last_name, state, shared)
+                elif not sees_rows:
+                    neighbor_paths.follow(family, stage, state)
+                    ridge_paths.follow(family, stage, state)
+            except ValueError:  # real fits will meet it again, and tell whose fault it is
+                pass
+            tasks = [(own, fold) for path, fold in tasks for own in _for_real_fits(path)]
+            refit_all(state.unfinished(tasks), stage, self._last_name, state, shared)
 
 
 def configured(estimator: BaseEstimator, setting: dict[str, Any]) -> BaseEstimator:
     return clone(estimator).set_params(**clone(setting, safe=False))
+
+
+def _swept(model: BaseEstimator) -> tuple[str, ...]:
+    """The parameters in which the candidates of one path differ. The first gives their order."""
+    if may_start_warm(model) and isinstance(model.C, Real) and 0 < float(model.C) < 1e300:
+        return ("C",)
+    if ridge_paths.suits(model):
+        return ("alpha",)
+    return ("n_neighbors", "weights") if neighbor_paths.suits(model) else ()
+
+
+def _for_real_fits(path: Path) -> list[Path]:
+    return [path] if may_start_warm(path.models[0]) else path.singly()
 
 
 def _family(model: BaseEstimator) -> Hashable:

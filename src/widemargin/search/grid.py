@@ -48,9 +48,9 @@ class GridSearchCV(Estimator, _PlainSearch):
 
     The parameters, the attributes and `cv_results_` are scikit-learn's. The scores are those of
     separate fits, to the estimator's tolerance, but the fits share their work: distances between
-    values of gamma, kernel values between folds, and each solution with the next value of C. A
-    pipeline's earlier steps are fitted once for each fold. Any other estimator gets the plain
-    search.
+    values of gamma, kernel values between folds and values of alpha, each solution with the next
+    value of C, and neighbours between their counts. A pipeline's earlier steps are fitted once for
+    each fold. Any other estimator gets the plain search.
 
     Notes
     -----

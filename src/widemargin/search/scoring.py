@@ -6,11 +6,13 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, check_scoring, make_scorer
+from sklearn.utils.metaestimators import available_if
 
 from widemargin.protocol.types import ArrayLike, Samples
 from widemargin.runtime.errors import InputError
@@ -21,11 +23,14 @@ Scoring = Scorer | Collection[str] | Mapping[str, Scorer] | None
 _Standard = type(make_scorer(accuracy_score))
 
 
+@dataclass(eq=False)
 class Answers(ClassifierMixin, BaseEstimator):
     """Stands in for a fitted classifier, whose output on the rows to be scored is known."""
 
-    def __init__(self, classes: np.ndarray, labels: np.ndarray, scores: np.ndarray | None) -> None:
-        self.classes, self.labels, self.scores = classes, labels, scores
+    classes: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray | None = None
+    probabilities: np.ndarray | None = None
 
     @property
     def classes_(self) -> np.ndarray:
@@ -34,8 +39,23 @@ class Answers(ClassifierMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         return self.labels
 
+    @available_if(lambda self: self.scores is not None)
     def decision_function(self, X: ArrayLike) -> np.ndarray | None:
         return self.scores
+
+    @available_if(lambda self: self.probabilities is not None)
+    def predict_proba(self, X: ArrayLike) -> np.ndarray | None:
+        return self.probabilities
+
+
+@dataclass(eq=False)
+class Estimates(RegressorMixin, BaseEstimator):
+    """The same for a regressor."""
+
+    values: np.ndarray
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self.values
 
 
 class _AskedError(Exception):

@@ -1,6 +1,6 @@
 """A search on Dask's workers, in units that keep what its fits share.
 
-A unit is some whole paths of C on some folds, and a worker runs it as a search of its own. Units
+A unit is some whole paths on some folds, and a worker runs it as a search of its own. Units
 are pure, and the scheduler keeps the data, so those of a lost worker are simply run again.
 """
 

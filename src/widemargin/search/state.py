@@ -1,6 +1,7 @@
 """What a search has found so far, and the means that it may use."""
 
 import threading
+import time
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from sklearn.base import BaseEstimator
 
 from widemargin.runtime.progress import Monitor
-from widemargin.search.folds import Fold
+from widemargin.search.folds import Fold, Stage, take
 from widemargin.search.scoring import Scorers
 
 
@@ -27,10 +28,13 @@ class Outcome(NamedTuple):
 
 
 class Path(NamedTuple):
-    """Candidates for the last estimator that differ in C alone, in rising order of it."""
+    """Candidates for the last estimator that share a fit's work, as `swept` names, in order."""
 
     numbers: list[int]
     models: list[BaseEstimator]
+
+    def singly(self) -> list["Path"]:
+        return [Path([number], [model]) for number, model in zip(*self, strict=True)]
 
 
 @dataclass
@@ -53,6 +57,19 @@ class SearchState:
         done = min(self._done, self.expected)
         if not self.monitor.tick(done / self.expected, f"{done:.0f} of {self.expected} fits"):
             raise OutOfTimeError
+
+    def record(
+        self, number: int, stage: Stage, fold: Fold, known: list[BaseEstimator], fit_time: float
+    ) -> None:
+        """Score a candidate by its stand-ins, one for each of the fold's scored parts."""
+        started = time.perf_counter()
+        scores = [
+            self.scorers(own, rows, take(stage.y, rows), take(stage.score_weight, rows))
+            for own, rows in zip(known, fold.scored, strict=True)
+        ]
+        self.outcomes[number, fold.number] = Outcome(
+            scores, fit_time, time.perf_counter() - started
+        )
 
     def unfinished(self, tasks: list[tuple[Path, Fold]]) -> list[tuple[Path, Fold]]:
         return [(p, f) for p, f in tasks if (p.numbers[-1], f.number) not in self.outcomes]

@@ -21,6 +21,8 @@ from widemargin.runtime.errors import InputError
 from widemargin.runtime.memory import require_table
 from widemargin.runtime.types import Matrix
 
+Nearest = tuple[np.ndarray | None, np.ndarray]  # distances, if wanted, and positions
+
 _NO_DISTANCES = (
     "A precomputed kernel does not give k(x, x) for a query, so its neighbours can be ranked but "
     "their distances are unknown. Use {}, or pass the kernel as a function."
@@ -28,7 +30,7 @@ _NO_DISTANCES = (
 
 
 @declared
-class _Neighbors(GramModel):
+class KernelNeighbors(GramModel):
     n_neighbors: Annotated[int, Bounds(at_least=1), "How many rows vote."] = 5
     _: KW_ONLY
     kernel: common.Kernel = "rbf"
@@ -82,14 +84,23 @@ class _Neighbors(GramModel):
     def _keep_targets(self, y: ArrayLike, n_rows: int) -> None:
         raise NotImplementedError
 
-    def _votes(self, X: Samples) -> tuple[np.ndarray, np.ndarray]:
-        """The neighbours' targets and weights. Any at distance zero share all the weight."""
+    def _nearest(self, X: Samples) -> Nearest:
         if self.weights == "uniform":
-            found = self.kneighbors(X, return_distance=False)
-            return self._y[found], np.ones(found.shape)
-        distances, found = self.kneighbors(X)
+            return None, self.kneighbors(X, return_distance=False)
+        return self.kneighbors(X)
+
+    def _votes(self, nearest: Nearest) -> tuple[np.ndarray, np.ndarray]:
+        """The first neighbours' targets and weights. Any at distance zero share all the weight."""
+        found = nearest[1][:, : self.n_neighbors]
         weights = np.ones(found.shape)
-        return self._y[found], np.divide(distances[:, :1], distances, weights, where=distances > 0)
+        if nearest[0] is not None and self.weights == "distance":
+            distances = nearest[0][:, : self.n_neighbors]
+            np.divide(distances[:, :1], distances, weights, where=distances > 0)
+        return self._y[found], weights
+
+    def _average(self, nearest: Nearest) -> np.ndarray:
+        """Of the votes: the classes' shares, or the mean target."""
+        raise NotImplementedError
 
     def _export_state(self) -> dict[str, Any]:
         return super()._export_state() | {"diagonal": self._diagonal}
@@ -101,7 +112,7 @@ class _Neighbors(GramModel):
 
 
 @declared
-class KernelNeighborsClassifier(Classifier, _Neighbors):
+class KernelNeighborsClassifier(Classifier, KernelNeighbors):
     """A vote among the nearest rows, by the distance `sqrt(k(x, x) + k(z, z) - 2 k(x, z))`.
 
     Of equally distant rows the earlier is taken, and a tied vote goes to the first class. The
@@ -121,12 +132,7 @@ class KernelNeighborsClassifier(Classifier, _Neighbors):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Each class's share of the vote."""
-        codes, weights = self._votes(X)
-        shape = (len(codes), len(self.classes_))
-        require_table(*shape, 16)
-        cells = codes + shape[1] * np.arange(len(codes))[:, None]
-        votes = np.bincount(cells.ravel(), weights.ravel(), shape[0] * shape[1]).reshape(shape)
-        return votes / votes.sum(axis=1, keepdims=True)
+        return self._average(self._nearest(X))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the most votes."""
@@ -139,6 +145,14 @@ class KernelNeighborsClassifier(Classifier, _Neighbors):
         check_is_fitted(self)
         return np.bincount(self._y, minlength=len(self.classes_)) / len(self._y)
 
+    def _average(self, nearest: Nearest) -> np.ndarray:
+        codes, weights = self._votes(nearest)
+        shape = (len(codes), len(self.classes_))
+        require_table(*shape, 16)
+        cells = codes + shape[1] * np.arange(len(codes))[:, None]
+        votes = np.bincount(cells.ravel(), weights.ravel(), shape[0] * shape[1]).reshape(shape)
+        return votes / votes.sum(axis=1, keepdims=True)
+
     def _keep_targets(self, y: ArrayLike, n_rows: int) -> None:
         self.classes_, self._y, *_ = check_labels(y, n_rows, None, None)
 
@@ -149,7 +163,7 @@ class KernelNeighborsClassifier(Classifier, _Neighbors):
 
 
 @declared
-class KernelNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbors):
+class KernelNeighborsRegressor(MultiOutputMixin, RegressorMixin, KernelNeighbors):
     """The mean target of the nearest rows in a kernel's feature space, for one or more targets.
 
     Examples
@@ -165,7 +179,10 @@ class KernelNeighborsRegressor(MultiOutputMixin, RegressorMixin, _Neighbors):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The predicted targets, in the shape that y had."""
-        targets, weights = self._votes(X)
+        return self._average(self._nearest(X))
+
+    def _average(self, nearest: Nearest) -> np.ndarray:
+        targets, weights = self._votes(nearest)
         return np.einsum("qn,qn...->q...", weights / weights.sum(axis=1, keepdims=True), targets)
 
     def _keep_targets(self, y: ArrayLike, n_rows: int) -> None:

@@ -219,7 +219,9 @@ class RidgeClassification(Classifier, RidgeModel):
     @by_partition
     def predict(self, X: ArrayLike) -> np.ndarray:
         """The class with the highest score."""
-        scores = self._scores(X)
+        return self._winners(self._scores(X))
+
+    def _winners(self, scores: np.ndarray) -> np.ndarray:
         return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
 
     def __sklearn_tags__(self) -> Tags:

@@ -23,52 +23,27 @@ _COLUMNS = 4096  # of the low-rank factor, for one task
 GoOn = Callable[[], bool]
 
 
-class LowRank:
-    """(F'F + shift I)^-1, where F'F is a partial Cholesky factorisation of M that can grow."""
+class PartialCholesky:
+    """A factor F that can grow, with M = F'F + R. `left` is the diagonal of R."""
 
-    def __init__(self, gram: GramOperator, alpha: float, most: int, dtype: DTypeLike) -> None:
-        self._gram, self._alpha, self._dtype = gram, alpha, dtype
+    def __init__(self, gram: GramOperator, most: int, dtype: DTypeLike) -> None:
+        self._gram, self._dtype = gram, dtype
         self._factor = np.empty((most, gram.size), dtype)  # pages are claimed as it grows
-        self._left = np.maximum(gram.diagonal(), 0)  # the diagonal of M - F'F
-        self._noise = 64 * np.finfo(dtype).eps * self._left.max()
+        self.left = np.maximum(gram.diagonal(), 0)
+        self._noise = 64 * np.finfo(dtype).eps * self.left.max()
         self._random = np.random.default_rng(0)
-        self._inner = np.zeros((0, 0))  # F F', in its lower triangle
         self.rank = 0
 
-    def grow(self, rank: int, go_on: GoOn) -> bool:
-        """Up to this rank, or until M is used up. False if the result cannot be used."""
-        while self.rank < rank and self._left.sum() > self._alpha and go_on():
+    def extended(self, rank: int, alpha: float, go_on: GoOn) -> np.ndarray:
+        """F, of this rank, or of less if R is then small beside alpha."""
+        while self.rank < rank and self.left.sum() > alpha and go_on():
             if not self._add_pivots(min(PIVOTS, rank - self.rank)):
                 break
-        if not go_on():
-            return False
-        known, factor = len(self._inner), self._factor[: self.rank]
-        self._inner = np.pad(self._inner, (0, self.rank - known))
-
-        def fill(part: slice) -> None:
-            new = slice(known + part.start, known + part.stop)
-            self._inner[new, : new.stop] = factor[new] @ factor[: new.stop].T
-
-        parallel_map(fill, spans(self.rank - known, PIVOTS)[::-1], self._gram.threads)
-        # Any shift up to the norm of what is left conditions as well as alpha, and rounds better.
-        self._shift = self._alpha + self._left.mean()
-        self._core = self._inner.T.copy()
-        self._core.flat[:: self.rank + 1] += self._shift
-        return self.rank == 0 or lapack.factorise(self._core)
-
-    def __call__(self, residuals: np.ndarray) -> np.ndarray:
-        if self.rank == 0:
-            return residuals / self._shift
-        factor, narrow = self._factor[: self.rank], residuals.astype(self._dtype)
-        parts, threads = spans(self._gram.size, _COLUMNS), self._gram.threads
-        sums = parallel_map(lambda part: narrow[:, part] @ factor[:, part].T, parts, threads)
-        coef = lapack.solve(self._core, np.array(sums, np.float64).sum(axis=0)).astype(self._dtype)
-        spanned = np.hstack(parallel_map(lambda part: coef @ factor[:, part], parts, threads))
-        return (residuals - spanned) / self._shift
+        return self._factor[: self.rank]
 
     def _add_pivots(self, count: int) -> bool:
         gram, known = self._gram, self._factor[: self.rank]
-        pivots = np.unique(self._random.choice(gram.size, count, p=self._left / self._left.sum()))
+        pivots = np.unique(self._random.choice(gram.size, count, p=self.left / self.left.sum()))
         corner = gram.block(pivots, pivots, self._dtype) - known[:, pivots].T @ known[:, pivots]
         # A pivot that the others of its block nearly explain would only magnify rounding.
         least = max(self._noise, 1e-3 * corner.diagonal().max())
@@ -82,11 +57,48 @@ class LowRank:
         def fill(part: slice) -> None:
             new = inverse @ (gram.block(pivots, part, self._dtype) - explained @ known[:, part])
             self._factor[self.rank : self.rank + count, part] = new
-            self._left[part] = np.maximum(self._left[part] - np.einsum("ij,ij->j", new, new), 0)
+            self.left[part] = np.maximum(self.left[part] - np.einsum("ij,ij->j", new, new), 0)
 
         gram.run(fill, spans(gram.size, _COLUMNS // 4), self._dtype)
         self.rank += count
         return True
+
+
+class LowRank(PartialCholesky):
+    """(F'F + shift I)^-1."""
+
+    def __init__(self, gram: GramOperator, alpha: float, most: int, dtype: DTypeLike) -> None:
+        super().__init__(gram, most, dtype)
+        self._alpha = alpha
+        self._inner = np.zeros((0, 0))  # F F', in its lower triangle
+
+    def grow(self, rank: int, go_on: GoOn) -> bool:
+        """Up to this rank, or until M is used up. False if the result cannot be used."""
+        known, factor = len(self._inner), self.extended(rank, self._alpha, go_on)
+        if not go_on():
+            return False
+        self._inner = np.pad(self._inner, (0, self.rank - known))
+
+        def fill(part: slice) -> None:
+            new = slice(known + part.start, known + part.stop)
+            self._inner[new, : new.stop] = factor[new] @ factor[: new.stop].T
+
+        parallel_map(fill, spans(self.rank - known, PIVOTS)[::-1], self._gram.threads)
+        # Any shift up to the norm of what is left conditions as well as alpha, and rounds better.
+        self._shift = self._alpha + self.left.mean()
+        self._core = self._inner.T.copy()
+        self._core.flat[:: self.rank + 1] += self._shift
+        return self.rank == 0 or lapack.factorise(self._core)
+
+    def __call__(self, residuals: np.ndarray) -> np.ndarray:
+        if self.rank == 0:
+            return residuals / self._shift
+        factor, narrow = self._factor[: self.rank], residuals.astype(self._dtype)
+        parts, threads = spans(self._gram.size, _COLUMNS), self._gram.threads
+        sums = parallel_map(lambda part: narrow[:, part] @ factor[:, part].T, parts, threads)
+        coef = lapack.solve(self._core, np.array(sums, np.float64).sum(axis=0)).astype(self._dtype)
+        spanned = np.hstack(parallel_map(lambda part: coef @ factor[:, part], parts, threads))
+        return (residuals - spanned) / self._shift
 
 
 class Cholesky:
