@@ -109,8 +109,7 @@ class Candidates:
         groups = _grouped(numbers, all_else)
         for group in groups:
             if len(group) > 1:
-                name = _swept(models[group[0]])[0]
-                group.sort(key=lambda number, name=name: getattr(models[number], name))
+                group.sort(key=lambda number: getattr(models[number], _swept(models[number])[0]))
         return [Path(group, [models[number] for number in group]) for group in groups]
 
     def _on_stage(self, paths: list[Path], stage: Stage, state: SearchState) -> None:

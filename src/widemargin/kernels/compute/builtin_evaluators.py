@@ -18,9 +18,9 @@ from widemargin.kernels.compute.formulas import Formula
 from widemargin.kernels.compute.layout import FlatRows, Layout
 from widemargin.kernels.compute.loops import (
     LINK_BYTES,
-    PANEL_BYTES,
     PANEL_FEATURES,
     link_loop,
+    panel_bytes,
     panel_loop,
 )
 from widemargin.runtime.simd import aligned_empty
@@ -194,7 +194,7 @@ class _PanelEvaluator(_FormulaEvaluator):
     def _run(
         self, a: Points, b: Points, coef: np.ndarray, sums: np.ndarray, block: np.ndarray
     ) -> None:
-        lanes, width = PANEL_BYTES // self.dtype.itemsize, self._width
+        lanes, width = panel_bytes() // self.dtype.itemsize, self._width
         if self.layout.sparse:
             vectors, slots = min(width, len(b.store.values)), np.zeros(width, np.int64)
         else:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.kernels.compute.formulas import Constants, Link, Term
+from widemargin.kernels.compute.packed import vector_bytes
 from widemargin.runtime.jit import jit
 from widemargin.runtime.simd import (
     ALIGNMENT,
@@ -28,11 +29,15 @@ from widemargin.runtime.simd import (
 )
 from widemargin.runtime.types import Arrays
 
-PANEL_BYTES = 256  # eight AVX2 registers: enough independent sums to hide an addition's latency
-PANEL_FEATURES = 96  # dense features per pass, so that a panel takes 24 kB
+PANEL_FEATURES = 96  # dense features per pass, so that a panel stays near the first-level cache
 LINK_BYTES = 128
 _ROWS_AHEAD = 4
 _BRANCHLESS_UP_TO = 1024  # features; with few, adding zeros beats a mispredicted branch
+
+
+def panel_bytes() -> int:
+    """Eight registers: enough independent sums to hide an addition's latency."""
+    return 4 * vector_bytes()
 
 
 @functools.cache
@@ -44,7 +49,7 @@ def panel_loop(
     `expanded` turns the sum of similarities into a distance. With `by_fours`, the term takes a + b
     for four features at a time, on narrower vectors, as it needs more registers for each.
     """
-    size = PANEL_BYTES // 2 if by_fours else PANEL_BYTES
+    size = panel_bytes() // 2 if by_fours else panel_bytes()
 
     @jit
     def loop(

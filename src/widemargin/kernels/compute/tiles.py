@@ -21,7 +21,7 @@ from widemargin.runtime.threads import (
 
 _SHORTEST_TASK = 150e3  # nanoseconds; handing a task to a thread takes about a third of this
 _LONGEST_TASK = 30e6  # so that Ctrl-C is prompt
-_GRAIN = 64  # rows; a whole number of panels
+_GRAIN = 128  # rows; a whole number of panels
 
 
 def run_tiles(
@@ -44,7 +44,7 @@ def row_spans(evaluator: Evaluator, rows: int, nanoseconds_per_row: float) -> li
 def column_spans(evaluator: Evaluator, rows: int, columns: int) -> list[slice]:
     """Spans of columns such that a tile with this many rows is done before Ctrl-C seems slow."""
     most = _LONGEST_TASK / (evaluator.cost * max(1, rows))
-    return spans(columns, _GRAIN * max(4, int(most / _GRAIN)))
+    return spans(columns, _GRAIN * max(2, int(most / _GRAIN)))
 
 
 def fill_block(evaluator: Evaluator, a: Points, b: Points, out: np.ndarray, threads: int) -> None:
@@ -68,7 +68,7 @@ def fill_block(evaluator: Evaluator, a: Points, b: Points, out: np.ndarray, thre
 def fill_gram(evaluator: Evaluator, points: Points, out: np.ndarray, threads: int) -> None:
     """Write k(points, points) to `out` from one triangle, so that it is exactly symmetric."""
     # A side that is a power of two would make the transposition evict its own cache lines.
-    parts = spans(len(points), 3 * _GRAIN if len(points) < 4096 else 7 * _GRAIN)
+    parts = spans(len(points), 192 if len(points) < 4096 else 448)
 
     def fill(tile: tuple[slice, slice]) -> None:
         rows, columns = tile

@@ -18,7 +18,7 @@ from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.numerics import lapack
 
 PIVOTS = 128
-_COLUMNS = 4096  # of the low-rank factor, for one task
+_COLUMNS = 2048  # of the low-rank factor, for one task
 
 GoOn = Callable[[], bool]
 
@@ -59,7 +59,7 @@ class PartialCholesky:
             self._factor[self.rank : self.rank + count, part] = new
             self.left[part] = np.maximum(self.left[part] - np.einsum("ij,ij->j", new, new), 0)
 
-        gram.run(fill, spans(gram.size, _COLUMNS // 4), self._dtype)
+        gram.run(fill, spans(gram.size, _COLUMNS // 2), self._dtype)
         self.rank += count
         return True
 
@@ -93,12 +93,18 @@ class LowRank(PartialCholesky):
     def __call__(self, residuals: np.ndarray) -> np.ndarray:
         if self.rank == 0:
             return residuals / self._shift
-        factor, narrow = self._factor[: self.rank], residuals.astype(self._dtype)
-        parts, threads = spans(self._gram.size, _COLUMNS), self._gram.threads
-        sums = parallel_map(lambda part: narrow[:, part] @ factor[:, part].T, parts, threads)
-        coef = lapack.solve(self._core, np.array(sums, np.float64).sum(axis=0)).astype(self._dtype)
-        spanned = np.hstack(parallel_map(lambda part: coef @ factor[:, part], parts, threads))
-        return (residuals - spanned) / self._shift
+        factor, solve = self._factor[: self.rank], functools.partial(lapack.solve, self._core)
+        return (residuals - spanned(factor, residuals, solve, self._gram.threads)) / self._shift
+
+
+def spanned(
+    factor: np.ndarray, rows: np.ndarray, solve: Callable[[np.ndarray], np.ndarray], threads: int
+) -> np.ndarray:
+    """solve(rows F') F, with the products in F's type."""
+    narrow, parts = rows.astype(factor.dtype), spans(factor.shape[1], _COLUMNS)
+    sums = parallel_map(lambda part: narrow[:, part] @ factor[:, part].T, parts, threads)
+    coef = solve(np.array(sums, np.float64).sum(axis=0)).astype(factor.dtype)
+    return np.hstack(parallel_map(lambda part: coef @ factor[:, part], parts, threads))
 
 
 class Cholesky:

@@ -6,12 +6,13 @@ of K preconditions them all. Systems that would be solved sooner alone are left 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.gram.inverses import PIVOTS, PartialCholesky
+from widemargin.solvers.gram.inverses import PIVOTS, PartialCholesky, spanned
 from widemargin.solvers.gram.operator import GramOperator
 from widemargin.solvers.gram.ridge import Effort
 from widemargin.solvers.numerics import lapack
@@ -23,6 +24,9 @@ _VALUE, _CALL = 40, 2e7  # to fetch or compute a kernel value; Python's share of
 _STEPS_PER_FIT = 10  # a fit of its own makes as many calls as this many steps
 _FEWEST_STEPS = 10
 _ARRAYS = 12  # of the systems' size, at one time
+_MOST_CANCELLED = 4e6  # the trace over the shift, in float32
+_REFRESH = 3e-4  # the fall of a float32 residual, after which it is replaced
+_NEARLY_EXACT = 300  # what the factor leaves of the trace, over alpha
 _FINISHED = 1e-10  # the residual that stands for rounding error
 
 
@@ -50,21 +54,18 @@ def solve_paths(
 
     fits, room = len(folds) * len(alphas), effort.memory / 8 - _ARRAYS * count * size
     is_small = trained <= SMALL_PROBLEM
-    most = int(
-        min(size if is_small else size / 3, max(room, 0) / 4 / size, abs(room / 2 / fits) ** 0.5)
-    )
+    fitting = min(max(room, 0) / 4 / size, math.sqrt(max(room, 0) / 2 / fits))  # factor; cores
+    most = int(min(size if is_small else size / 3, fitting))
     if most < min(PIVOTS, size) or steps_for(fits * alone, count) < 2 * _FEWEST_STEPS:
         return {}
-    gram.keep(np.float64, 8 * room / 4)
-    systems = _Systems(
-        gram, folds, alphas, centred, min(effort.tol, _FINISHED) if is_small else effort.tol
-    )
+    tol = min(effort.tol, _FINISHED) if is_small else effort.tol
+    systems = _Systems(gram, folds, alphas, centred, tol)
     factor, rank = PartialCholesky(gram, most, np.float64), min(most, 8 * math.isqrt(size))
     while len(live := systems.unsolved()) and effort.monitor.seconds_left() > 0:
         rows = factor.extended(rank, systems.alphas[live].min(), lambda: True)
         left = len(np.unique(systems.fits[live]))
         steps, following = steps_for(left * alone, len(live)), min(2 * rank, most)
-        if not (is_last := len(rows) < rank or following < 1.5 * rank):
+        if not (is_last := len(rows) < rank or following < 1.4 * rank):
             growth = following**2 * ((1 + len(folds)) * size + left * following / 3)
             steps, rank = min(steps, steps_for(growth, len(live))), following
         systems.improve(live, rows, factor.left, max(steps, _FEWEST_STEPS), effort)
@@ -107,38 +108,47 @@ class _Systems:
         self, live: np.ndarray, factor: np.ndarray, left: np.ndarray, steps: int, effort: Effort
     ) -> None:
         """`factor` and `left` are those of a `PartialCholesky`."""
-        left = np.square(self._roots) @ left / np.count_nonzero(self._roots, axis=1)
-        shifts, cores = self.alphas + left[self._folds], {}
-
-        def factorise(fold: int) -> None:
-            inner = self._inner(fold, factor)
-            for system in live[self._folds[live] == fold].tolist():
-                if self.fits[system] not in cores:
-                    matrix = inner + shifts[system] * np.eye(len(inner))
-                    cores[self.fits[system]] = lapack.jittered_factor(matrix)[0]
+        gram, weights = self._gram, np.square(self._roots)
+        shifts = self.alphas + (weights @ left / np.count_nonzero(weights, axis=1))[self._folds]
+        # As in `ridge.Ladder`. Where the factor is all but exact, float32 would only add steps.
+        is_mild = (
+            left.sum() / _NEARLY_EXACT
+            > self.alphas[live].min()
+            > 4 * weights.max() * gram.error(np.float32)
+            and (weights @ gram.diagonal()).max() < _MOST_CANCELLED * shifts[live].min()
+            and self._tol > _FINISHED
+        )
+        factor = factor.astype(np.float32 if is_mild else np.float64, copy=False)
+        gram.keep(factor.dtype, effort.memory / 4)
+        if not len(factor) or (cores := self._cores(live, factor, shifts)) is None:
+            return
 
         def precondition(which: Live, residuals: np.ndarray) -> np.ndarray:
             own = live[which]
             roots, fits = self._roots[self._folds[own]], self.fits[own]
-            coef = (residuals * roots) @ factor.T
-            for fit in np.unique(fits):
-                coef[fits == fit] = lapack.solve(cores[fit], coef[fits == fit])
-            return self._projected(own, residuals - (coef @ factor) * roots) / shifts[own, None]
+
+            def solve(rows: np.ndarray) -> np.ndarray:
+                return np.vstack([lapack.solve(cores[k], rows[fits == k]) for k in np.unique(fits)])
+
+            explained = spanned(factor, residuals * roots, solve, gram.threads) * roots
+            return self._projected(own, residuals - explained) / shifts[own, None]
 
         def multiply(which: Live, search: np.ndarray) -> Product:
-            image = self._times(live[which], search)[0]
+            nonlocal steps
+            steps -= 1
+            image = self._times(live[which], search, factor.dtype)[0]
             return Product(image, np.vecdot(search, image))
 
-        parallel_map(factorise, np.unique(self._folds[live]).tolist(), self._gram.threads)
-        if not len(factor) or any(core is None for core in cores.values()):
-            return
-        self._u[live] += conjugate_gradients(
-            multiply, precondition, self._residuals[live], lambda _: 0.0, steps,
-            lambda: effort.monitor.seconds_left() > 0, np.vecdot,
-            np.full(len(live), self._tol**2 / 2),
-        ).x  # fmt: skip
-        image, self._sums[live] = self._times(live, self._u[live])
-        self._residuals[live] = self._sides[live] - image
+        while len(live) and steps > 0 and effort.monitor.seconds_left() > 0:
+            residuals = self._residuals[live]
+            enough = is_mild * _REFRESH**2 * np.vecdot(residuals, residuals) + self._tol**2 / 2
+            self._u[live] += conjugate_gradients(
+                multiply, precondition, residuals, lambda _: 0.0, steps,
+                lambda: effort.monitor.seconds_left() > 0, np.vecdot, enough,
+            ).x  # fmt: skip
+            image, self._sums[live] = self._times(live, self._u[live], np.float64)
+            self._residuals[live] = self._sides[live] - image
+            live = self.unsolved()
 
     def scores(self) -> dict[tuple[int, int], np.ndarray]:
         sums = self._sums * self._scales
@@ -146,10 +156,12 @@ class _Systems:
         solved = np.setdiff1d(self.fits, self.fits[self.unsolved()]).tolist()
         return {divmod(fit, len(self._path)): sums[self.fits == fit] for fit in solved}
 
-    def _times(self, systems: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _times(
+        self, systems: np.ndarray, u: np.ndarray, dtype: DTypeLike
+    ) -> tuple[np.ndarray, np.ndarray]:
         """(M + alpha I) u, and K S u."""
         roots = self._roots[self._folds[systems]]
-        sums = self._gram.product(u * roots, np.float64)
+        sums = self._gram.product(u * roots, dtype)
         return self._projected(systems, sums * roots) + self.alphas[systems, None] * u, sums
 
     def _projected(self, systems: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -158,12 +170,23 @@ class _Systems:
         units = self._units[self._folds[systems]]
         return vectors - np.vecdot(vectors, units)[:, None] * units
 
-    def _inner(self, fold: int, factor: np.ndarray) -> np.ndarray:
-        """F F' for the fold's M, in its upper triangle."""
-        rows = np.flatnonzero(self._roots[fold])
-        own = factor.T[rows] * self._roots[fold, rows, None]
-        if (unit := self._units[fold, rows]).any():
-            own -= np.outer(unit, unit @ own)
-        inner = np.zeros((len(factor), len(factor)))
-        lapack.add_gram(inner, np.ascontiguousarray(own))
-        return inner
+    def _cores(
+        self, live: np.ndarray, factor: np.ndarray, shifts: np.ndarray
+    ) -> dict[int, np.ndarray] | None:
+        """Each fit's Cholesky factor of F F' + shift I, with F scaled and centred as its M is."""
+        cores: dict[int, Any] = {}
+
+        def factorise(fold: int) -> None:
+            rows = np.flatnonzero(self._roots[fold])
+            own = by_row[rows] * self._roots[fold, rows, None].astype(factor.dtype)
+            if (unit := self._units[fold, rows].astype(factor.dtype)).any():
+                own -= np.outer(unit, unit @ own)
+            lapack.add_gram(inner := np.zeros((len(factor),) * 2, factor.dtype), own)
+            diagonal, systems = inner.diagonal().copy(), live[self._folds[live] == fold]
+            for fit, shift in dict(zip(self.fits[systems], shifts[systems], strict=True)).items():
+                np.fill_diagonal(inner, diagonal + shift)
+                cores[fit] = lapack.jittered_factor(inner)[0]
+
+        by_row = np.ascontiguousarray(factor.T)
+        parallel_map(factorise, np.unique(self._folds[live]).tolist(), self._gram.threads)
+        return None if any(core is None for core in cores.values()) else cores
