@@ -134,12 +134,28 @@ def test_strokes_leave_the_rest_unpainted():
     assert read(strokes, unlabelled=[""])[0].classes.tolist() == [0, 1, 2, 3]
 
 
-def test_values_that_number_objects_are_pointed_out():
-    masks = [np.indices(UNPAINTED.shape)[1] * count // 64 for count in range(2, 6)]
-    with pytest.warns(UserWarning, match="may number objects"):
-        read(masks)
-    names = {0: "street"} | dict.fromkeys(range(1, 5), "person")
-    assert_array_equal(read(masks, names)[1], np.array(masks) > 0)
+def numbered(count):
+    return np.indices(UNPAINTED.shape)[1] * (count + 1) // 64
+
+
+@pytest.mark.parametrize(
+    ("names", "classes"),
+    [(None, [0, 1]), (["person"], ["background", "person"]), (["a", "b"], ["a", "b"])],
+)
+def test_values_that_number_objects_are_one_class(names, classes):
+    masks = [np.where(UNPAINTED, 255, numbered(count)) for count in (1, 2, 3, 4, 9)]
+    images = [PAINTS[np.sign(mask)] for mask in masks]
+    model = wm.vision.Segmenter("color", class_names=names)
+    with pytest.warns(UserWarning, match="number the objects"):
+        assert model.fit(images[:4], masks[:4]).classes_.tolist() == classes
+    assert model.score(images[4:], masks[4:]) == 1
+
+
+def test_values_that_count_up_are_classes_if_they_are_named_or_differ_in_colour():
+    masks, model = [numbered(count) for count in (1, 2, 3, 3)], wm.vision.Segmenter("color")
+    assert len(model.fit([np.uint8(60 * mask) for mask in masks], masks).classes_) == 4
+    model.set_params(class_names=list("abcd"))
+    assert len(model.fit([PAINTS[np.sign(mask)] for mask in masks], masks).classes_) == 4
 
 
 def test_a_mask_of_another_size():

@@ -22,6 +22,7 @@ _MANY_THIN = 24
 _LEVEL = 24  # the range of a few neighbouring pixels that is taken for JPEG's noise
 _SPECK = 0.002  # of the level pixels outside the largest class
 _MOST_TALLIED = 512  # values of one mask
+_MOST_WITH_GAPS = 0.05  # of masks that count objects, since one may be hidden or deleted
 
 
 class Inventory(NamedTuple):
@@ -31,7 +32,7 @@ class Inventory(NamedTuple):
         counts: The pixels of each value.
         by_index: Whether a mask's indices tell its values apart, or else its colours.
         is_blurred: Whether there are shades between the values, as from JPEG or smooth edges.
-        numbers_objects: Whether the values seem to count the objects in each image.
+        counts_up: Whether each mask has the numbers from 1 to some n, as if they counted objects.
     """
 
     stored: np.ndarray
@@ -39,7 +40,7 @@ class Inventory(NamedTuple):
     counts: np.ndarray
     by_index: bool = False
     is_blurred: bool = False
-    numbers_objects: bool = False
+    counts_up: bool = False
 
     def places(self, source: ImageSource) -> np.ndarray:
         """For each pixel of one of the masks, the place of its value."""
@@ -76,7 +77,8 @@ def take_inventory(sources: Sequence[ImageSource], threads: int) -> Inventory:
     values, places = np.unique(stored if by_index else shown, return_inverse=True)
     shown = shown if by_index and len(values) == len(pairs) else values
     counts = np.bincount(places, counts).astype(np.int64)
-    return Inventory(values, shown, counts, by_index, numbers_objects=_count_objects(tallies))
+    counts_up = _count_up([tally.stored if by_index else tally.shown for tally in tallies])
+    return Inventory(values, shown, counts, by_index, counts_up=counts_up)
 
 
 def _colors(mask: Mask) -> np.ndarray:
@@ -103,11 +105,11 @@ def _is_blurred(mask: Mask) -> bool:
     return bool(thin > solid and (solid > 1 or thin > _MANY_THIN))
 
 
-def _count_objects(tallies: Sequence[_Tally]) -> bool:
-    """Each mask then has 0 to some n with none left out, which classes would by chance."""
-    sizes = Counter(len(tally.stored) for tally in tallies)
-    has_no_gaps = all(tally.stored == list(range(len(tally.stored))) for tally in tallies)
-    return has_no_gaps and len(sizes) > 3
+def _count_up(values: Sequence[list[int]]) -> bool:
+    """To several different n. Masks of classes would leave gaps. 255 may mark outlines."""
+    numbers = [own for each in values if (own := [value for value in each if 0 < value < 255])]
+    gaps = sum(max(own) > len(own) for own in numbers)
+    return len(set(map(len, numbers))) > 2 and gaps <= _MOST_WITH_GAPS * len(numbers)
 
 
 def _of_blurred(sources: Sequence[ImageSource], example: str, threads: int) -> Inventory:

@@ -46,12 +46,29 @@ class Legend(NamedTuple):
         return colors
 
 
-def make_legend(found: Inventory, names: ClassNames, unlabelled: Sequence[object] | None) -> Legend:
-    """The classes come in the order of their values. Values of one name are one class."""
-    texts, named = _texts(found.stored), _names(found, names)
+def make_legend(
+    found: Inventory,
+    names: ClassNames,
+    unlabelled: Sequence[object] | None,
+    of_objects: bool = False,
+) -> Legend:
+    """The classes come in the order of their values. Values of one name are one class.
+
+    With `of_objects`, the values above 1 number further objects of the class of 1.
+    """
+    texts, named = _texts(found.stored), _names(found, names, of_objects)
     is_ignored = _among(found, named, [each for each in unlabelled or () if each != ""])
     if unlabelled is None or (unlabelled and "" not in unlabelled):
         is_ignored |= _usually_ignored(found, named)
+    if of_objects:
+        warnings.warn(
+            "The values of the masks seem to number the objects in each image, so all above 0 are "
+            "taken as one class. If they are classes, name each in a file classes.txt.",
+            stacklevel=4,
+        )
+        first = int(np.searchsorted(found.stored, 1))
+        for each in (texts, named):
+            each[first:] = each[first : first + 1] * len(each[first:])
     missing = [texts[place] for place in np.flatnonzero(~is_ignored) if not named[place]]
     if names and missing:
         warnings.warn(f"The class names leave out the masks' {_some(missing)}.", stacklevel=4)
@@ -59,13 +76,6 @@ def make_legend(found: Inventory, names: ClassNames, unlabelled: Sequence[object
     order = np.argsort(found.stored != TRANSPARENT, kind="stable")  # which is then the background
     classes = list(dict.fromkeys(labels[place] for place in order if not is_ignored[place]))
     _check_count(classes, texts)
-    if found.numbers_objects and not names:
-        warnings.warn(
-            "Every mask counts up from 0 with no gap, so its values may number objects, not "
-            "classes. If so, give them all one name in a file classes.csv, with lines such as "
-            "0,background and 1,person and 2,person.",
-            stacklevel=4,
-        )
     codes = np.full(len(labels), IGNORED)
     codes[~is_ignored] = [classes.index(labels[place]) for place in np.flatnonzero(~is_ignored)]
     are_numbers = not any(named) and all(map(str.isdecimal, classes))
@@ -79,17 +89,23 @@ def match_legend(
 
     `renames` has the model's class for some of their values or names.
     """
-    known, texts, named = list(map(str, model.classes)), _texts(found.stored), _names(found, names)
+    known, texts = list(map(str, model.classes)), _texts(found.stored)
+    objects = model.codes[np.isin(model.stored, (1, 2, 3))].tolist()
+    of_objects = len(known) == 2 and objects == [1, 1, 1]
+    named = _names(found, names, of_objects)
     views = [(model.shown, found.shown), (model.stored, found.stored)]
     matches = max((_matches(*view, model.codes, found.is_blurred) for view in views), key=len)
     matches |= {place: known.index(name) for place, name in enumerate(named) if name in known}
     for old, label in renames.items():
         matches |= dict.fromkeys(np.flatnonzero(_among(found, named, [old])), known.index(label))
+    is_ignored = _usually_ignored(found, named)
+    if of_objects:  # these masks may have more of them
+        is_object = (found.stored > 0) & (found.stored < COLOR) & ~is_ignored
+        matches = dict.fromkeys(np.flatnonzero(is_object).tolist(), 1) | matches
     strange = [place for place in range(len(texts)) if place not in matches]
     unseen = [code for code in range(len(known)) if code not in matches.values()]
     if len(known) == len(texts) == 2 and len(strange) == len(unseen) == 1:  # as 255 for 1
         matches[strange.pop()] = unseen.pop()
-    is_ignored = _usually_ignored(found, named)
     matches |= {place: IGNORED for place in strange if is_ignored[place]}
     new = {place: named[place] or texts[place] for place in strange if not is_ignored[place]}
     if new and unseen:
@@ -126,7 +142,7 @@ def _matches(
     }
 
 
-def _names(found: Inventory, names: ClassNames) -> list[str | None]:
+def _names(found: Inventory, names: ClassNames, of_objects: bool) -> list[str | None]:
     stored, shown = found.stored.tolist(), found.shown.tolist()
     if isinstance(names, str):
         raise InputError("class_names must be a list, or a dict from a mask's value to its name.")
@@ -134,7 +150,8 @@ def _names(found: Inventory, names: ClassNames) -> list[str | None]:
         given = {masks.value_of(value): str(name) for value, name in (names or {}).items()}
         return [given.get(a, given.get(b)) for a, b in zip(stored, shown, strict=True)]
     listed, numbers = list(map(str, names)), [value for value in stored if 0 <= value < 255]
-    if max(numbers, default=0) == len(listed) and stored[-1] < COLOR:  # it names the objects alone
+    last = 1 if of_objects else max(numbers, default=0)
+    if last == len(listed) and stored[-1] < COLOR:  # it names the objects alone
         listed.insert(0, "background")
     is_spread = len(stored) == len(listed) and len(stored) < stored[-1] < COLOR  # as 0 and 255
     is_spread = is_spread and (len(stored) == 2 or not _has_spare_255(found.stored))

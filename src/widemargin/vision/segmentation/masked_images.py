@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,8 @@ from widemargin.vision.segmentation.legend import IGNORED, Legend
 from widemargin.vision.segmentation.strokes import are_strokes
 
 _BLANKS = (0, 255)  # black and white
-_IMAGES_LOOKED_AT = 12
+_IMAGES_LOOKED_AT, _IMAGES_COMPARED = 12, 50
+_COLOR_NOISE = 25  # a variance
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,24 @@ class MaskedImages:
             return np.bincount(codes[codes != IGNORED], minlength=len(legend.classes))
 
         return np.array(parallel_map(count, range(len(self)), threads))
+
+    def number_objects(self) -> bool:
+        """Whether the values count up in each mask, and say little of their pixels' colour."""
+        if not self.inventory.counts_up:
+            return False
+        stored, by_value = self.inventory.stored, defaultdict(list)
+        apart = Legend(stored, stored, np.arange(len(stored)), stored)
+        for place in range(0, len(self), max(1, len(self) // _IMAGES_COMPARED)):
+            values, pixels = stored[self.codes(place, apart)], self.pixels(place)
+            for value in np.unique(values[(values > 0) & (values < 255)]):
+                by_value[value].append(pixels[values == value].mean(axis=0))
+        groups = [np.array(own) for own in by_value.values() if len(own) > 1]
+        if not groups:
+            return False
+        within = np.average(
+            [own.var(0, ddof=1).sum() for own in groups], weights=list(map(len, groups))
+        )
+        return bool(np.vstack(groups).var(0).sum() < 2 * within + _COLOR_NOISE)
 
     def without_canvas(self, legend: Legend) -> Legend:
         """Black or white is no class if it is only what some strokes left blank."""

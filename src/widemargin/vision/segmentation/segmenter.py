@@ -145,7 +145,8 @@ class Segmenter(ImageEstimator):
     def _legend_of(self, data: MaskedImages, names: ClassNames) -> Legend:
         given = self.unlabelled
         given = [given] if isinstance(given, str | int | np.integer) else given
-        legend = make_legend(data.inventory, names, given)
+        of_objects = len(names or ()) <= 2 and data.number_objects()
+        legend = make_legend(data.inventory, names, given, of_objects)
         return data.without_canvas(legend) if given is None and not names else legend
 
     def _examples(
