@@ -154,6 +154,26 @@ def test_fractions_in_voc_are_edges_and_not_pixels():
     assert loaded()["b é"] == [("no", 7.5, 3.5, 10.5, 12.5)]
 
 
+@pytest.mark.parametrize(
+    "row",
+    ['a.jpg,2,2,"1,300",9', 'a.jpg,2.0,2,"1,300",9', "a.jpg;2,0;2;1.300;9", "a.jpg;2,000;2;1300;9"],
+)
+def test_a_table_may_group_thousands(row):
+    images("d", (1400, 20))
+    write("d/1.csv", (";" if ";" in row else ",").join(["path", *"xywh"]) + "\n" + row)
+    assert loaded("d/1.csv") == {"a": [("object", 2, 2, 1300, 9)]}
+
+
+def test_names_match_whatever_their_spaces():
+    images("d"), write("d/1.csv", "b\xa0é.jpg,1,1,5,5,big  cat\nb é.jpg,2,2,6,6,big\xa0cat")
+    assert [box[0] for box in loaded("d/1.csv")["b é"]] == ["big cat"] * 2
+
+
+def test_coco_boxes_may_have_captions():
+    images("d"), coco("d/1.json", caption="A cat.")
+    assert loaded() == BOXES
+
+
 def test_a_file_or_an_inner_folder_may_be_named():
     LAYOUTS["CVAT COCO"]()
     assert loaded("d/annotations/instances_default.json") == BOXES

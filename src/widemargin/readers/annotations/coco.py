@@ -12,7 +12,7 @@ from widemargin.runtime.errors import InputError
 def read(files: Sequence[Path], skipped: list[str]) -> Iterator[Entry]:
     for file in (file for file in files if file.suffix.lower() == ".json"):
         text = read_text(file)
-        if '"file_name"' not in text or '"caption"' in text:
+        if '"file_name"' not in text or ('"caption"' in text and '"bbox"' not in text):
             continue
         try:
             document = json.loads(text)

@@ -1,6 +1,7 @@
 """What a file says about one image, in the same terms for every format."""
 
 import math
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -47,9 +48,15 @@ def read_text(path: Path) -> str:
         return b"".join(Decoder(source, 1 << 20)).decode()
 
 
-def number(value: object) -> float:
-    """NaN for what is not one. No coordinate has thousands, so a comma is a decimal mark."""
-    return numbers.parse(str(value).strip().replace(",", "."), ".")[0]
+def tidy(name: str) -> str:
+    """The same however its accents and spaces were typed."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def number(value: object, decimal: str | None = None) -> float:
+    """NaN for what is not one. Unless the decimal mark is given, either is taken for it."""
+    text = str(value).strip()
+    return numbers.parse(text if decimal else text.replace(",", "."), decimal or ".")[0]
 
 
 def stated_size(height: object, width: object) -> Size | None:

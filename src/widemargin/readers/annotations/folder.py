@@ -3,14 +3,13 @@
 import contextlib
 import math
 import os
-import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from widemargin.readers.annotations import coco, table, voc, yolo
-from widemargin.readers.annotations.entries import UNNAMED, Box, Entry
+from widemargin.readers.annotations.entries import UNNAMED, Box, Entry, tidy
 from widemargin.readers.annotations.pairing import Images
 from widemargin.readers.images.decoding import BrokenImageError, Size, survey_images
 from widemargin.readers.images.folders import list_files, list_images, shown, warn_of_left_out
@@ -161,7 +160,7 @@ def _in_pixels(entry: Entry, size: Size, skipped: list[str]) -> Iterator[Box]:
         elif min(x + width, y + height, size[1] - x, size[0] - y) <= 0:
             skipped.append(f"{box.place}: the box lies outside the image")
         else:
-            label = unicodedata.normalize("NFC", box.label.strip()) or UNNAMED
+            label = tidy(box.label) or UNNAMED
             yield box._replace(label=label, x=x, y=y, width=width, height=height)
 
 

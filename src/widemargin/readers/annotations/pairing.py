@@ -2,13 +2,12 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PurePath, PureWindowsPath
 from urllib.parse import unquote
 
-from widemargin.readers.annotations.entries import Entry, read_text
+from widemargin.readers.annotations.entries import Entry, read_text, tidy
 from widemargin.readers.images.folders import is_image_source
 
 _PART = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation|val)?(?![a-z])")
@@ -57,7 +56,7 @@ class Images:
             name: found[1]
             for file in files
             if (found := _LIST.fullmatch(file.name.lower()))
-            for line in map(str.strip, _folded(read_text(file)).split("\n"))
+            for line in map(_folded, read_text(file).split("\n"))
             for name in (line, PureWindowsPath(line).stem)
         }
         return {
@@ -78,4 +77,4 @@ def _part_in(names: Sequence[str]) -> str | None:
 
 def _folded(name: str) -> str:
     """The same on every file system."""
-    return unicodedata.normalize("NFC", name).lower()
+    return tidy(name).lower()

@@ -8,6 +8,7 @@ from pathlib import Path
 from widemargin.readers import formats, streams
 from widemargin.readers.annotations.entries import Box, Entry, number
 from widemargin.readers.tables.layout import Record
+from widemargin.readers.tables.numbers import proven_mark
 
 # Each column's names, in lower case and without punctuation. An earlier one is preferred.
 _NAMES = {
@@ -34,18 +35,21 @@ def read(files: Sequence[Path], skipped: list[str]) -> Iterator[Entry]:
 
     for file in (file for file in files if file.suffix.lower() in _ENDINGS):
         with streams.open_source(file) as source:
-            records = small_table(source, formats.DELIMITED, None)[1] if source.head else []
+            if not source.head:
+                continue
+            separator, records = small_table(source, formats.DELIMITED, None)
         columns, rows = _layout(records)
         if "score" in columns and len(files) > 1:
             continue
         entries: dict[str, Entry] = {}
+        decimal = _decimal_mark(rows, separator)
         for row in rows:
             cells = {role: "".join(row.cells[at : at + 1]).strip() for role, at in columns.items()}
             place = f"{file}, line {row.line}"
             if name := cells["image"]:
                 entry = entries.setdefault(name, Entry(file, [name]))
                 if cells["left"] or cells["top"]:
-                    entry.boxes.append(_box(f"{place} ({name})", cells))
+                    entry.boxes.append(_box(f"{place} ({name})", cells, decimal))
             elif cells["left"]:
                 skipped.append(f"{place}: it names no image")
         boxes = [box for entry in entries.values() for box in entry.boxes]
@@ -77,11 +81,19 @@ def _layout(records: list[Record]) -> tuple[dict[str, int], list[Record]]:
     return (_UNTITLED, records) if any(fits) and (fits[0] or not records[0].cells[-1]) else ({}, [])
 
 
-def _box(place: str, cells: dict[str, str]) -> Box:
-    x, y = number(cells["left"]), number(cells["top"])
+def _decimal_mark(rows: list[Record], separator: str | None) -> str | None:
+    """The other mark then groups thousands. None if the table does not settle it."""
+    marks = {proven_mark(cell) for cell in {cell.strip() for row in rows for cell in row.cells}}
+    marks = marks - {None} or {"." if separator == "," else None}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _box(place: str, cells: dict[str, str], decimal: str | None) -> Box:
+    values = {role: number(cell, decimal) for role, cell in cells.items()}
+    x, y = values["left"], values["top"]
     if "right" in cells and "bottom" in cells:  # width and height are then the image's
-        width, height = number(cells["right"]) - x, number(cells["bottom"]) - y
+        width, height = values["right"] - x, values["bottom"] - y
     else:
-        width, height = number(cells["width"]), number(cells["height"])
-    difficult, crowd = (number(cells.get(role)) > 0 for role in ("difficult", "crowd"))
+        width, height = values["width"], values["height"]
+    difficult, crowd = (values.get(role, 0) > 0 for role in ("difficult", "crowd"))
     return Box(place, cells.get("label", ""), x, y, width, height, difficult, crowd)
