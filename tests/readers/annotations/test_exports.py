@@ -164,6 +164,12 @@ def test_a_table_may_group_thousands(row):
     assert loaded("d/1.csv") == {"a": [("object", 2, 2, 1300, 9)]}
 
 
+def test_a_table_with_other_columns_is_told_which_it_needs():
+    images("d"), write("d/1.csv", "image,cx,cy,w,h\na.jpg,9,9,5,5")
+    with pytest.warns(UserWarning, match="xmin,ymin"), pytest.raises(wm.InputError):
+        loaded()
+
+
 def test_names_match_whatever_their_spaces():
     images("d"), write("d/1.csv", "b\xa0é.jpg,1,1,5,5,big  cat\nb é.jpg,2,2,6,6,big\xa0cat")
     assert [box[0] for box in loaded("d/1.csv")["b é"]] == ["big cat"] * 2

@@ -25,6 +25,7 @@ _NAMES = {
     "score": "score",
 }
 _UNTITLED = {"image": 0, "left": 1, "top": 2, "right": 3, "bottom": 4, "label": 5}  # RetinaNet's
+_WANTED = "boxes need the columns path, and either x,y,width,height or xmin,ymin,xmax,ymax"
 _ENDINGS = (".csv", ".tsv")
 _HEADER_WITHIN = 20  # rows
 
@@ -39,6 +40,8 @@ def read(files: Sequence[Path], skipped: list[str]) -> Iterator[Entry]:
                 continue
             separator, records = small_table(source, formats.DELIMITED, None)
         columns, rows = _layout(records)
+        if not columns:
+            skipped.append(f"{file}: {_WANTED}")
         if "score" in columns and len(files) > 1:
             continue
         entries: dict[str, Entry] = {}
