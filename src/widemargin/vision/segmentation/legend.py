@@ -67,8 +67,8 @@ def make_legend(
             stacklevel=4,
         )
         first = int(np.searchsorted(found.stored, 1))
-        for each in (texts, named):
-            each[first:] = each[first : first + 1] * len(each[first:])
+        alike = [min(place, first) for place in range(len(texts))]
+        texts, named = [texts[k] for k in alike], [named[k] for k in alike]
     missing = [texts[place] for place in np.flatnonzero(~is_ignored) if not named[place]]
     if names and missing:
         warnings.warn(f"The class names leave out the masks' {_some(missing)}.", stacklevel=4)
