@@ -22,7 +22,7 @@ _LONGEST_BACKGROUND = 1024
 _LEAST_RANGE = 3  # of widths, so that a background no larger than the window is enlarged
 _PART_WIDTHS = (0.42, 0.5, 0.6)  # of a crop's
 _CROPS_FOR_PARTS, _PARTS_PER_CROP = 100, 10
-_FEWEST_TO_CHECK, _CHECKED, _USELESS_AUC = 16, 600, 0.7
+_FEWEST_TO_CHECK, _CHECKED, _USELESS_AUC = 16, 200, 0.7
 
 Item = TypeVar("Item")
 
@@ -51,17 +51,37 @@ class CropTraining:
                 self._mine(backgrounds, parts, f"Hard negatives, round {done}")
             )
         if len(objects) >= _FEWEST_TO_CHECK:
-            self._warn_if_useless(views)
+            self._warn_if_useless(views, backgrounds)
         return done
 
-    def _warn_if_useless(self, views: list[list[np.ndarray]]) -> None:
-        """Crops give no AP, but half of them must stand out to the other half's SVM."""
-        if len(negatives := list(self.miner.negatives.values())) < _FEWEST_TO_CHECK:
+    def _warn_if_useless(self, views: list[list[np.ndarray]], backgrounds: Images) -> None:
+        """Crops give no AP, but half of them must stand out to the other half's SVM.
+
+        Mined negatives will not do, since their scale and their blur tell them from any crop.
+        """
+        chosen = _spread(backgrounds, _CHECKED)
+
+        def cut_like_crops(index: int) -> list[np.ndarray]:
+            pixels, random = self._background(chosen[index]), np.random.default_rng(index)
+            sides = np.minimum(self._window.crop_size, pixels.shape[:2])
+            corners = random.integers(
+                pixels.shape[:2] - sides + 1, size=(_CHECKED // len(chosen), 2)
+            )
+            cuts = (
+                pixels[y : y + sides[0], x : x + sides[1]] for y, x in np.unique(corners, axis=0)
+            )
+            return [self._whole(self._jittered(self._crop(cut), random)) for cut in cuts]
+
+        found = self.owner._map(cut_like_crops, range(len(chosen)), "Checking")
+        groups = [own[1] for own in _spread(views, _CHECKED)], [row for own in found for row in own]
+        if len(groups[1]) < _FEWEST_TO_CHECK:
             return
-        X = np.array([own[1] for own in _spread(views, _CHECKED)] + _spread(negatives, _CHECKED))
-        is_object = np.arange(len(X)) < len(_spread(views, _CHECKED))
-        svm = clone(self.miner.svm).set_params(class_weight="balanced").fit(X[::2], is_object[::2])
-        auc = roc_auc_score(is_object[1::2], svm.decision_function(X[1::2]))
+        X, is_object = np.vstack(groups), np.repeat([True, False], list(map(len, groups)))
+        seen = np.concatenate([np.arange(len(rows)) < len(rows) / 2 for rows in groups])
+        svm = (
+            clone(self.miner.svm).set_params(class_weight="balanced").fit(X[seen], is_object[seen])
+        )
+        auc = roc_auc_score(is_object[~seen], svm.decision_function(X[~seen]))
         if auc < _USELESS_AUC:
             warnings.warn(
                 "This detector is useless: it cannot tell held-out crops from the background "
@@ -76,6 +96,9 @@ class CropTraining:
 
     def _crop(self, image: ImageSource) -> np.ndarray:
         return read_image(image, size=self._window.size, brightness=self.owner.brightness_)
+
+    def _background(self, image: ImageSource) -> np.ndarray:
+        return read_image(image, longest=_LONGEST_BACKGROUND, brightness=self.owner.brightness_)
 
     def _whole(self, image: ImageSource) -> np.ndarray:
         return self.miner.row(self._window.blocks(self._window.crop_cells(self._crop(image))))
@@ -112,12 +135,7 @@ class CropTraining:
                 image = Image.fromarray(self._crop(parts[index]))
                 widths, quota = [share * image.width for share in _PART_WIDTHS], _PARTS_PER_CROP
             else:
-                pixels = read_image(
-                    backgrounds[index],
-                    longest=_LONGEST_BACKGROUND,
-                    brightness=self.owner.brightness_,
-                )
-                image = Image.fromarray(pixels)
+                image = Image.fromarray(self._background(backgrounds[index]))
                 widths, quota = self._widths(image), max(1, NEW_PER_ROUND // len(backgrounds))
             levels = ((width, level_of(image, self._window, width)) for width in widths)
             return self.miner.hardest(index, levels, quota)
