@@ -120,13 +120,16 @@ def _race_libraries(name: str, settings: Settings) -> dict[str, Outcome]:
     data = datasets.load(settings.data, problem.dataset).converted("dense", "float32")
     outcomes = {}
     for library, forms in forms_of.items():
-        best = min(forms, key=lambda runs: median(runs, "fit"))
+        objectives = [dual_objective(problem, data, runs[0]) for runs in forms]
+        solved = [k for k, value in enumerate(objectives) if value > (1 - TOL) * max(objectives)]
+        place = min(solved, key=lambda k, forms=forms: median(forms[k], "fit"))
+        best = forms[place]
         outcomes[library] = Outcome(
             fit=median(best, "fit"),
-            predict=min(median(runs, "predict") for runs in forms),
+            predict=min(median(forms[k], "predict") for k in solved),
             peak_mb=median(best, "peak_mb"),
             accuracy=float(np.mean(best[0]["predictions"] == data.y_test)),
-            objective=dual_objective(problem, data, best[0]),
+            objective=objectives[place],
             predictions=best[0]["predictions"],
             needs=floors.needs(data, best[0]["support"], best[0]["coef"]),
         )

@@ -108,9 +108,8 @@ class Expansion:
         if self._shape == (1, 1):
             tiles.add_product(evaluator, queries, self._points, self._coef[:, 0], sums.reshape(-1))
             return sums
-        for part in spans(len(self._points), _TILE_COLUMNS):
+        for part, block in evaluator.blocks(queries, self._points, _TILE_COLUMNS):
             checkpoint()
-            block = evaluator.new_block(queries, self._points[part])
             add_group_sums(sums, block, part, self._coef, self._ends)
         return sums
 

@@ -1,6 +1,7 @@
 """Evaluators for a `Formula`: BLAS for wide dense inner products, the panel loop for the rest."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -24,9 +25,12 @@ from widemargin.kernels.compute.loops import (
     panel_loop,
 )
 from widemargin.runtime.simd import aligned_empty
+from widemargin.runtime.threads import spans
 from widemargin.runtime.types import Matrix
 
 _BLAS_ABOVE = 64  # features; below, a separate pass for the link costs more than BLAS saves
+_FEWEST_TO_PACK = 32  # rows on each side
+_STREAMED_BYTES = 400_000  # of rows that pass each panel, and so stay in the second-level cache
 _WIDEN_WHOLE_UP_TO = 1 << 18  # values
 _MOST_CANCELLATION = {4: 2e-5, 8: 1e-11}  # error of an expanded distance's value, by item size
 _NO_FLOATS = np.empty(0)
@@ -104,13 +108,6 @@ class _BlasEvaluator(_FormulaEvaluator):
     def columns(self, points: Points) -> Columns:
         return _PackedColumns(self, points)
 
-    def _gathered(self, points: Points) -> Points:
-        rows = points.store._replace(
-            values=self._matrix(points).reshape(-1), own=points.store.own[points.index]
-        )
-        rows.values.flags.writeable = rows.own.flags.writeable = False
-        return Points(rows, np.arange(len(points)))
-
     def block(self, a: Points, b: Points, out: np.ndarray) -> None:
         a_own, b_own = a.store.own[a.index], b.store.own[b.index]
         if self.would_cancel(min(a_own.max(initial=0), b_own.max(initial=0))):
@@ -121,8 +118,17 @@ class _BlasEvaluator(_FormulaEvaluator):
         if self.formula.link is not formulas.scaled or self.expanded or self.formula.scale != 1:
             self._link(out, a_own, b_own, self.expanded)
 
-    def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
-        super().add_product(self._gathered(a), b, coef, out)
+    def blocks(self, a: Points, b: Points, most: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """BLAS would pack `a` again for each part."""
+        if min(len(a), len(b)) < _FEWEST_TO_PACK:
+            yield from super().blocks(a, b, most)
+            return
+        most = min(most, max(96, _STREAMED_BYTES // self.column_bytes))
+        columns, table = self.columns(a), np.empty((most, len(a)), self.dtype)
+        for part in spans(len(b), most):
+            starts = len(a) * np.arange(part.stop - part.start)
+            columns.write(b[part], slice(0, len(a)), table.reshape(-1), starts)
+            yield part, table[: len(starts)].T
 
     def would_cancel(self, own: np.ndarray | float) -> np.ndarray:
         """Whether rows this far out, and near each other, need their distance taken directly."""

@@ -1,6 +1,7 @@
 """A kernel at work: bound to a data set and a precision, it computes one tile on one thread."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,11 +108,16 @@ class Evaluator(ABC):
         self.block(a, b, out)
         return out
 
+    def blocks(self, a: Points, b: Points, most: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """k(a, b[part]) for parts of at most so many points. Each lasts until the next."""
+        for part in spans(len(b), most):
+            yield part, self.new_block(a, b[part])
+
     def add_product(self, a: Points, b: Points, coef: np.ndarray, out: np.ndarray) -> None:
         """Add k(a, b) @ coef, for a vector or a matrix of coefficients, to the float64 `out`."""
         coef = coef.astype(self.dtype, copy=False)
-        for part in spans(len(b), max(512, _TILE_VALUES // max(1, len(a)))):
-            out += self.new_block(a, b[part]) @ coef[part]
+        for part, block in self.blocks(a, b, max(512, _TILE_VALUES // max(1, len(a)))):
+            out += block @ coef[part]
 
     def diagonal(self, points: Points) -> np.ndarray:
         """k(x, x) for each point."""

@@ -67,7 +67,14 @@ class CachedRows(RecomputedRows):
         if places.min() < 0:
             return super().block(working)
         square, evaluator = self._square(size), self.evaluator
-        gather(self._table, len(self._columns), slots, places, self._buffer)
+        stride, buffer = len(self._columns), self._buffer
+        parallel_map(
+            lambda part: gather(
+                self._table, stride, slots[part], places, buffer[part.start * size :]
+            ),
+            spans(size, max(1, 2 * _READ_VALUES // stride)),
+            self.threads,
+        )
         missing = np.flatnonzero(slots < 0)
         if len(missing):
             points = self.points[working[missing]]
