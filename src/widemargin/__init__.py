@@ -6,7 +6,7 @@ Importing this package loads nothing heavy: each name is imported on first use.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Public name -> its module. The model file accepts the estimators that are listed here.
 _HOMES = {

@@ -41,11 +41,10 @@ def objectives(
     problem: LinearProblem, coef: np.ndarray, intercept: np.ndarray, scores: np.ndarray
 ) -> np.ndarray:
     """The primal value of a model, given its (n, K) scores."""
-    if problem.intercept is Intercept.PENALIZED:
-        coef = np.column_stack([coef, intercept / problem.intercept_scaling])
-    penalty = problem.l2 / 2 * np.einsum("kd,kd->k", coef, coef)
+    last = intercept / problem.intercept_scaling if problem.intercept is Intercept.PENALIZED else 0
+    penalty = problem.l2 / 2 * (np.einsum("kd,kd->k", coef, coef) + last * last)
     if problem.l1:
-        penalty += problem.l1 * np.abs(coef).sum(axis=1)
+        penalty += problem.l1 * (np.abs(coef).sum(axis=1) + np.abs(last))
     risk = _summed(lambda y, c, f: c * values(problem.loss, y, f, problem.epsilon), problem, scores)
     return risk + (penalty.sum() if problem.loss in JOINT else penalty)
 

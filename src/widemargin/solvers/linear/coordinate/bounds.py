@@ -124,6 +124,7 @@ def solve_outputs(
     groups = [slice(None)] if problem.loss in losses.JOINT else spans(problem.targets.shape[1], 1)
     monitors = effort.monitor.split(len(groups))
     duals = np.zeros(problem.targets.shape[::-1])
+    coef = np.empty((len(duals), design.shape[1] - 1))
     state = effort.start and effort.start.state
     if isinstance(state, DualState) and state.duals.shape == duals.shape:
         duals[:] = state.duals
@@ -136,8 +137,10 @@ def solve_outputs(
             bounds.first_duals = duals[group]
             stop = method(bounds)
         duals[group] = bounds.duals
-        return bounds.solution(stop)
+        solution = bounds.solution(stop)
+        coef[group] = solution.coef  # at once, so that wide weights are never all held twice
+        return replace(solution, coef=coef[:0])
 
     with single_threaded_blas():
         parts = parallel_map(solve_group, range(len(groups)), effort.threads)
-    return replace(joined(parts), state=DualState(duals))
+    return replace(joined(parts), coef=coef, state=DualState(duals))
