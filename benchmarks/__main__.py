@@ -105,13 +105,15 @@ def main() -> None:
             with page.section(args.write if len(names) == len(suite.WORKLOADS) else None, title):
                 # Each section names its own processor, since one can be renewed without the rest.
                 command = _command(title if everything else " ".join(names), settings)
-                print(f"\n`{command}`, on {settings.threads} threads of {_processor()}")
+                threads = f"{settings.threads} thread" + "s" * (settings.threads > 1)
+                print(f"\n`{command}`, on {threads} of {_processor()}")
                 suite.run(names, settings)
 
 
 def _command(names: str, settings: Settings) -> str:
     """That which repeats one part of this run."""
     words = ["python -m benchmarks DATA", names, f"--repeats {settings.repeats}"]
+    words += [f"--threads {settings.threads}"] * (settings.threads != os.cpu_count())
     words += [f"--dtype {settings.dtype}"] * (settings.dtype != "float32")
     words += [f"--once {library}" for library in sorted(settings.once)]
     return " ".join([*words, *(f"--skip {library}" for library in sorted(settings.skip))])
