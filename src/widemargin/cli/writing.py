@@ -12,8 +12,8 @@ from typing import IO
 import numpy as np
 
 from widemargin.cli import printing
+from widemargin.readers.engine import pl, register_io_source
 from widemargin.readers.table import Texts
-from widemargin.readers.tables.engine import pl, register_io_source
 from widemargin.runtime.files import atomic_write
 
 _ROW_GROUP = 1 << 16

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin.readers import streams
+from widemargin.readers.engine import pl
 from widemargin.readers.table import TEXT, Schema
 from widemargin.readers.tables import marks, names
 from widemargin.readers.tables.cells import Origin
-from widemargin.readers.tables.engine import pl
 from widemargin.readers.tables.options import TableOptions
 from widemargin.readers.tables.rows import RowBlock
 from widemargin.runtime.errors import InputError

@@ -8,11 +8,11 @@ from typing import Any, cast
 import narwhals as nw
 import numpy as np
 
+from widemargin.readers.engine import pl
 from widemargin.readers.frames import StoredCells
 from widemargin.readers.table import Texts
 from widemargin.readers.tables import marks, names, numbers
 from widemargin.readers.tables.cells import Split
-from widemargin.readers.tables.engine import pl
 from widemargin.readers.tables.layout import Record
 from widemargin.runtime.errors import InputError
 

@@ -15,10 +15,10 @@ import fastexcel
 import numpy as np
 
 from widemargin.readers import npz, streams
+from widemargin.readers.engine import pl
 from widemargin.readers.table import Schema
 from widemargin.readers.tables import layout, marks, names
 from widemargin.readers.tables.cells import Origin
-from widemargin.readers.tables.engine import pl
 from widemargin.readers.tables.options import TableOptions
 from widemargin.readers.tables.rows import RowBlock
 from widemargin.runtime.errors import InputError

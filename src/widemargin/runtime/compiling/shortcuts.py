@@ -62,6 +62,12 @@ class _Library(JITCodeLibrary):
             wrapper.attributes.add("optnone")
         super().add_ir_module(module)
 
+    def _optimize_functions(self, module: binding.ModuleRef) -> None:
+        """An early round. A helper is the better for it when inlined, but the rest get another."""
+        module.data_layout = self._codegen._data_layout
+        if self._is_helper:
+            super()._optimize_functions(module)
+
     def _optimize_final_module(self) -> None:
         if not self._is_helper:
             super()._optimize_final_module()

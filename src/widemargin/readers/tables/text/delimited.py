@@ -13,10 +13,10 @@ from types import ModuleType
 import numpy as np
 
 from widemargin.readers import streams
+from widemargin.readers.engine import pl
 from widemargin.readers.table import Schema
 from widemargin.readers.tables import layout, names
 from widemargin.readers.tables.cells import Origin
-from widemargin.readers.tables.engine import pl
 from widemargin.readers.tables.layout import Layout, Record
 from widemargin.readers.tables.options import DETECTED, SEPARATOR_NAMES, TableOptions
 from widemargin.readers.tables.rows import RowBlock

@@ -14,9 +14,9 @@ from typing import IO, Any
 
 import numpy as np
 
+from widemargin.readers.engine import pl
 from widemargin.readers.tables import names, numbers
 from widemargin.readers.tables.cells import Origin
-from widemargin.readers.tables.engine import pl
 from widemargin.readers.tables.layout import Layout
 from widemargin.readers.tables.rows import RowBlock, own_levels
 
