@@ -69,7 +69,7 @@ def summary_of(trained: Trained, request: Request, reading: Reading = _AS_GIVEN)
         *_encoding_facts(facts, models.scale),
         ("Model", f"{facts['model']}, {parameters_text(notable)}{untuned}".removesuffix(", ")),
         *members,
-        *(_tuning_facts(tuning, assessment, bool(members)) if tuning else ()),
+        *(_tuning_facts(tuning, assessment, facts) if tuning else ()),
         *(_switch_facts(trained.switch, request.resources.time_limit) if trained.switch else ()),
         *(_score_facts(trained, assessment) if assessment else ()),
         *(_reach_facts(trained.reach) if trained.reach else ()),
@@ -198,9 +198,9 @@ def _encoding_facts(facts: Description, scale: str) -> Facts:
     return [("Features", "; ".join(images))] * bool(images) + [("Scaling", scaling)]
 
 
-def _tuning_facts(tuning: Tuning, assessment: Assessment | None, is_blend: bool) -> Facts:
+def _tuning_facts(tuning: Tuning, assessment: Assessment | None, model: Description) -> Facts:
     scored_by = assessment.metric if assessment else tuning.metric
-    names = "the weights" if is_blend else ", ".join(tuning.chosen) or "the family"
+    names = "the weights" if model["members"] else ", ".join(tuning.chosen) or "the family"
     if tuning.score is None:
         return [("Tuned", f"no candidate was scored, so it has a first guess of {names}")]
     tried = f"{counted(tuning.candidates, 'candidate')} in {tuning.seconds:.1f} s"
@@ -210,8 +210,9 @@ def _tuning_facts(tuning: Tuning, assessment: Assessment | None, is_blend: bool)
     beaten = dict.fromkeys(t.family for t in tuning.trials if t.family != tuning.winner.family)
     if tuning.best_single:
         name, score = tuning.best_single
-        alone = f"{scored_by} {score_text(scored_by, score)}"
-        facts.append(("Best single", f"{name} would score {alone}; for that, add `single=True`"))
+        if model["threshold"] in (None, 0.5):  # the score was taken before any other was set
+            name += f" would score {scored_by} {score_text(scored_by, score)}"
+        facts.append(("Best single", f"{name}; for that, add `single=True`"))
     elif beaten:
         facts.append(("Also tried", ", ".join(beaten)))
     return facts
@@ -248,8 +249,8 @@ def _score_facts(trained: Trained, assessment: Assessment) -> Facts:
 
 def _mean_text(assessment: Assessment) -> str:
     metric = assessment.metric
-    spread = score_text(metric, assessment.spread, digits=2)
-    return f"{metric} {score_text(metric, assessment.mean)} +/- {spread}"
+    spread = f" +/- {score_text(metric, assessment.spread, digits=2)}"
+    return f"{metric} {score_text(metric, assessment.mean)}" + spread * (len(assessment.scores) > 1)
 
 
 def _class_facts(trained: Trained, scores: ClassScores) -> Facts:
@@ -274,6 +275,8 @@ def method_text(assessment: Assessment, preparation: Preparation) -> str:
     rows = f"all {total:,}" if assessment.rows == total else f"{assessment.rows:,} of the {total:,}"
     nested = "nested " if assessment.is_nested else ""
     folds = f"{nested}{len(assessment.scores)}-fold cross-validation"
+    if len(assessment.scores) == 1:
+        folds = "one fold of a cross-validation"
     return f"{folds} on {rows} {preparation.unit}s, {split_text(preparation.split)}"
 
 
