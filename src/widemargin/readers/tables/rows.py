@@ -108,9 +108,10 @@ class RowBlock:
     def split(self, decimals: Mapping[int, str | None], may_be_codes: bool) -> list[Split]:
         columns = self.frame.get_columns()
         floats = [position for position in decimals if columns[position].dtype == pl.Float64]
+        by_column = self.frame[:, floats].to_numpy().T if floats else ()  # Polars 1.34 needs one
         found = {
             position: Split(values, mark="." if position in self.pointed else None)
-            for position, values in zip(floats, self.frame[:, floats].to_numpy().T, strict=True)
+            for position, values in zip(floats, by_column, strict=True)
         }
         for position in decimals.keys() - found.keys():
             if not isinstance(columns[position].dtype, _TEXT):
