@@ -135,7 +135,7 @@ class _Forest(Averaging):
         return find_leaves(self._trees, X, self._threads)
 
     def decision_path(self, X: ArrayLike) -> tuple[sp.csr_matrix, np.ndarray]:
-        """The trees' `decision_path`s side by side, and the columns at which they start and end."""
+        """The trees' decision paths side by side, and the columns at which they start and end."""
         leaves, trees = self.apply(X), self._trees
         require_table(len(leaves), int(np.log2(trees.sizes).sum()), 24)  # if they are balanced
         lefts = np.split(trees.nodes["left"], trees.roots[1:-1])

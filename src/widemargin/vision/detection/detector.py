@@ -70,7 +70,7 @@ def _of_crops(key: str, help: str, **more: Any) -> Any:
 class Detector(ImageEstimator):
     """Finds objects in images: HOG features under a linear SVM, at every place and size.
 
-    From images and their `Annotation`s, it learns any number of classes. Each has windows that
+    From images and their annotations, it learns any number of classes. Each has windows that
     propose boxes, a ridge regression that corrects them, and a kernel SVM that rescores them. A
     fifth of the images are held out to score it, and to put the best threshold at 0.
 
