@@ -15,7 +15,6 @@ from scipy import ndimage
 
 import widemargin as wm
 from tests.auto.test_images import CLASSES, stripes
-from widemargin.cli.main import main
 from widemargin.readers.dataset import read_dataset
 from widemargin.vision import HOG
 
@@ -38,17 +37,10 @@ def shop(folder, count, seed=0):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
 
-    def run(line, code=0):
-        with pytest.raises(SystemExit) as exit:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert exit.value.code == code, printed.err
-        return printed
-
-    return run
+    return command
 
 
 def test_pictures_and_columns_are_learned_together(run, monkeypatch):

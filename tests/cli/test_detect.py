@@ -9,13 +9,12 @@ from PIL import Image
 
 from tests.vision.detection.signs import SCENE, SIGNS, crops_and_backgrounds
 from tests.vision.detection.toys import toy_scene
-from widemargin.cli.main import main
 
 HEADER = "path,x,y,width,height,score,label\n"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     """Runs a command beside `signs`, `scene.png` and `model.wm`, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
     for index, (image, label) in enumerate(zip(*crops_and_backgrounds(), strict=True)):
@@ -24,14 +23,7 @@ def run(tmp_path, monkeypatch, capsys):
     Image.fromarray(SCENE).save("scene.png")
     shutil.copy(Path(__file__).parents[1] / "fixtures/hog/v1-detector.wm", "model.wm")
 
-    def run(line, code=0):
-        with pytest.raises(SystemExit) as exit:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert exit.value.code == code, printed.err
-        return printed
-
-    return run
+    return command
 
 
 def test_from_crops_to_drawn_boxes(run):

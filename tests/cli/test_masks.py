@@ -7,13 +7,12 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from tests.vision.segmentation.fields import NAMES, PAINTS, fields, write
-from widemargin.cli.main import main
 
 TRAIN = "--task segment --param n_samples=3000 --param features=color"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     """Runs a command beside `data/train` and `data/test`, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
     for start, part in ((0, "train"), (50, "test")):
@@ -21,14 +20,7 @@ def run(tmp_path, monkeypatch, capsys):
         write(f"data/{part}", images, [PAINTS[mask] for mask in masks])
     Path("data/classes.csv").write_text("#000000,soil\n#00ff00,crop\n#ff0000,weed\n")
 
-    def run(line, code=0):
-        with pytest.raises(SystemExit) as exit:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert exit.value.code == code, printed.err
-        return printed
-
-    return run
+    return command
 
 
 def test_the_scores_are_those_of_the_masks_that_it_writes(run):

@@ -7,26 +7,18 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from tests.vision.segmentation.pitch import FRAME, NAMES, TRUTH, write_patches
-from widemargin.cli.main import main
 
 TRAIN = "--task segment --param density=gaussian --param levels=16"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     """Runs a command beside `patches` and `frame.png`, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
     write_patches(Path("patches"))
     Image.fromarray(FRAME).save("frame.png")
 
-    def run(line, code=0):
-        with pytest.raises(SystemExit) as exit:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert exit.value.code == code, printed.err
-        return printed
-
-    return run
+    return command
 
 
 def mask(path="out/frame-mask.png"):

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from widemargin.cli.main import main
 from widemargin.diagnostics.evidence import Evidence
 from widemargin.diagnostics.findings import find
 from widemargin.report import page, runs
@@ -53,7 +52,7 @@ def write(name, header, rows):
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(tmp_path, monkeypatch, command):
     """In data.csv one column tells the class, one is noise, and line 9 is mislabelled."""
     monkeypatch.chdir(tmp_path)
     for module in ("importance", "reasons", "responses"):  # however busy the machine
@@ -63,14 +62,7 @@ def run(tmp_path, monkeypatch, capsys):
     rows[7] = [21.125, 0.5, LABELS[0]]
     write("data.csv", [*COLUMNS, "y"], rows)
 
-    def run(line, code=0):
-        with pytest.raises(SystemExit) as exit:
-            main(line.split())
-        printed = capsys.readouterr()
-        assert exit.value.code == code, printed.err
-        return printed
-
-    return run
+    return command
 
 
 def test_the_page_is_inert_and_shows_the_planted_facts_as_text(run):

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 class Path(NamedTuple):
-    """Candidates for the last estimator that share a fit's work, as `swept` names, in order."""
+    """Candidates for the last estimator that share a fit's work, such as by rising C."""
 
     numbers: list[int]
     models: list[BaseEstimator]
