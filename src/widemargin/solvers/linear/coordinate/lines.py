@@ -65,16 +65,28 @@ def dot(lines: Lines, line: int, vector: np.ndarray) -> float:
 def _dot(
     values: np.ndarray, indices: np.ndarray | None, start: Entry, stop: Entry, vector: np.ndarray
 ) -> float:
-    first = second = third = fourth = 0.0
-    if indices is not None:  # gathers do not vectorise, so the sum is split by hand
-        while start + _FOUR <= stop:
-            first += values[start] * vector[indices[start]]
-            second += values[start + _ONE] * vector[indices[start + _ONE]]
-            third += values[start + _TWO] * vector[indices[start + _TWO]]
-            fourth += values[start + _THREE] * vector[indices[start + _THREE]]
-            start += _FOUR
+    if indices is not None:
+        return _sparse_dot(values, indices, start, stop, vector)
+    total = 0.0
     for entry in range(start, stop):
-        first += values[entry] * vector[position(indices, start, entry)]
+        total += values[entry] * vector[entry - start]
+    return total
+
+
+@jit(inline=True, fastmath=("contract",))
+def _sparse_dot(
+    values: np.ndarray, indices: np.ndarray, start: Entry, stop: Entry, vector: np.ndarray
+) -> float:
+    """Split by hand. Free to reorder, LLVM would use gathers, which take up to thrice as long."""
+    first = second = third = fourth = 0.0
+    while start + _FOUR <= stop:
+        first += values[start] * vector[indices[start]]
+        second += values[start + _ONE] * vector[indices[start + _ONE]]
+        third += values[start + _TWO] * vector[indices[start + _TWO]]
+        fourth += values[start + _THREE] * vector[indices[start + _THREE]]
+        start += _FOUR
+    for entry in range(start, stop):
+        first += values[entry] * vector[indices[entry]]
     return (first + second) + (third + fourth)
 
 

@@ -15,7 +15,7 @@ from widemargin.runtime.threads import spans
 from widemargin.solvers.linear.coordinate.bounds import Bounds
 from widemargin.solvers.linear.coordinate.envelopes import Curvature
 from widemargin.solvers.linear.coordinate.line_design import LineDesign
-from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, position, shuffle
+from widemargin.solvers.linear.coordinate.lines import SUMS, Lines, dot, position, shuffle
 from widemargin.solvers.numerics import lapack
 from widemargin.solvers.numerics.conjugate_gradients import Live, Product, conjugate_gradients
 
@@ -225,10 +225,10 @@ def _descend_columns(
             j = order[slot]
             k, start, old = model.outputs[j], lines.starts[j], weights[j]
             slope = model.gradient[j] + model.ridge[j] * (old - model.weights[j])
-            for entry in range(start, lines.stops[j]):
-                row = position(lines.indices, start, entry)
-                slope += lines.values[entry] * change[k, row]
-                if coupling is not None:
+            slope += dot(lines, j, change[k])
+            if coupling is not None:
+                for entry in range(start, lines.stops[j]):
+                    row = position(lines.indices, start, entry)
                     slope -= lines.values[entry] * coupling[k, row] * shared[row]
             weights[j] = _shrunk(old, slope, diagonal[j], model.l1[j]) if diagonal[j] > 0 else 0.0
             if old == 0 and weights[j] == 0:
