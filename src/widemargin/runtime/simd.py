@@ -6,6 +6,7 @@ with each other and with numbers. These functions exist only inside compiled cod
 arrays by flat index, and check bounds only under NUMBA_BOUNDSCHECK.
 """
 
+import ctypes
 import functools
 import math
 import operator
@@ -34,7 +35,7 @@ Intrinsic = tuple[Signature, Emit] | None  # None if the types do not suit
 def aligned_empty(count: int, dtype: DTypeLike) -> np.ndarray:
     """A flat array that starts on a cache line, so that no vector load straddles two."""
     padded = np.empty(count + ALIGNMENT, dtype)
-    start = -padded.ctypes.data % ALIGNMENT // padded.itemsize
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(padded)) % ALIGNMENT // padded.itemsize
     return padded[start : start + count]
 
 
@@ -181,7 +182,10 @@ def _lanewise(emit: Emit, name: Any = None) -> Any:
 
 def _llvm(builder: IRBuilder, name: str, *operands: Value) -> Value:
     kind = operands[0].type
-    name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    if isinstance(kind, ir.VectorType):
+        name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    else:
+        name = f"llvm.{name}.{kind.intrinsic_name}"
     signature = ir.FunctionType(kind, [kind] * len(operands))
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
 
@@ -238,9 +242,10 @@ def exp2(builder: IRBuilder, x: Value) -> Value:
     With n the nearest integer, 2^(x - n) is a Taylor polynomial and n is added to its exponent.
     Results that would soon be subnormal, which are slow, are 0.
     """
-    single = isinstance(x.type.element, ir.FloatType)
+    is_vector = isinstance(x.type, ir.VectorType)
+    single = is_vector and isinstance(x.type.element, ir.FloatType)
     bits, mantissa, degree, least = (32, 23, 7, -100.0) if single else (64, 52, 13, -990.0)
-    integers = ir.VectorType(ir.IntType(bits), x.type.count)
+    integers = ir.VectorType(ir.IntType(bits), x.type.count) if is_vector else ir.IntType(bits)
     rounder = x.type(1.5 * 2.0**mantissa)  # adding it leaves n in the low bits
     shifted = builder.fadd(x, rounder)
     rest = builder.fsub(x, builder.fsub(shifted, rounder))
@@ -251,6 +256,12 @@ def exp2(builder: IRBuilder, x: Value) -> Value:
     exponent = builder.shl(builder.bitcast(shifted, integers), integers(mantissa))
     result = builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
     return if_less(builder, x, x.type(least), x.type(0.0), result)
+
+
+@intrinsic
+def scalar_exp2(typing: Context, x: types.Float) -> Intrinsic:
+    """`exp2` of one float64. Unlike a call of the C library's, it lets a plain loop vectorise."""
+    return types.float64(types.float64), lambda _, builder, __, args: exp2(builder, args[0])
 
 
 # Across the lanes

@@ -73,6 +73,7 @@ def check(monkeypatch):
             if not polished:
                 monkeypatch.setattr(choose, "_SMALL", 0)
                 monkeypatch.setattr(choose, "_NARROW", 0)
+                monkeypatch.setattr(choose, "_has_cheap_hessians", lambda problem: False)
             fitted = clone(model).set_params(tol=tol).fit(form(X), y, sample_weight=weights)
             value, certificate = objective_of(fitted, parts), fitted.certificate_
             assert certificate.converged

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 from tests.solvers.linear.cases import signs_of
 from widemargin.solvers.linear import duality, losses
 from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.primal import risks
 
 SMOOTH = [loss for loss in Loss if loss not in (*losses.PIECEWISE_LINEAR, Loss.CRAMMER_SINGER)]
 rng = np.random.default_rng(0)
@@ -51,3 +53,13 @@ def test_balancing_only_scales_down(loss):
 def test_a_confident_row_keeps_its_digits(loss):
     y, f = np.array([[1.0, -1.0]]), np.array([[100.0, 0.0]])
     assert_allclose(losses.values(loss, y, f)[0, 0], np.exp(-100))
+
+
+def test_the_compiled_log_loss_is_exact_to_rounding_at_any_margin():
+    margins = np.concatenate([sign * np.geomspace(1e-12, 600, 400) for sign in (1, -1)])
+    ones, duals, curvature = np.ones(1), np.zeros(1), np.zeros(1)
+    linearise = risks._linearise_curve(losses.CURVES[Loss.LOGISTIC])
+    for margin in margins:
+        value = linearise(ones, ones, np.array([margin]), duals, curvature)
+        expected = np.logaddexp(0, -margin), expit(-margin), expit(margin) * expit(-margin)
+        assert_allclose([value, duals[0], curvature[0]], expected, rtol=4e-16 * (3 + abs(margin)))

@@ -9,7 +9,7 @@ import numpy as np
 from widemargin.runtime.threads import parallel_map
 from widemargin.runtime.types import issparse
 from widemargin.solvers.linear.coordinate import crammer_singer, hard_margin, l1, sparse_l2
-from widemargin.solvers.linear.losses import Loss
+from widemargin.solvers.linear.losses import KINKED, Loss
 from widemargin.solvers.linear.parts import joined, start_of
 from widemargin.solvers.linear.primal import newton, nonnegative, normal_equations, wide
 from widemargin.solvers.linear.problem import ROUNDING_GAP, Effort, LinearProblem
@@ -32,7 +32,7 @@ def solver_for(problem: LinearProblem) -> Solver:
     if problem.loss is Loss.CRAMMER_SINGER:
         return crammer_singer.solve
     if issparse(problem.X):
-        direct = problem.loss is Loss.SQUARED or features <= _NARROW
+        direct = problem.loss is Loss.SQUARED or _has_cheap_hessians(problem)
         return newton.solve if direct else sparse_l2.solve
     if rows <= wide.MOST_ROWS and features > max(1.5 * rows, _NARROW):
         return wide.solve
@@ -65,6 +65,13 @@ def solve_pairs(problem: LinearProblem, effort: Effort) -> Solution:
         return dataclasses.replace(_solve_towards(goal, pair, share), state=None)
 
     return joined(parallel_map(one, range(len(pairs)), side_by_side))
+
+
+def _has_cheap_hessians(problem: LinearProblem) -> bool:
+    """Of sparse rows. A kink needs many more of them than a smooth loss does."""
+    features, outputs = problem.X.shape[1], problem.targets.shape[1]
+    are_smaller_than_data = outputs * features**2 <= problem.X.size
+    return features <= _NARROW or (are_smaller_than_data and problem.loss not in KINKED)
 
 
 def _small(problem: LinearProblem) -> bool:

@@ -56,14 +56,17 @@ def lower_bounds(problem: LinearProblem, a: np.ndarray, v: np.ndarray) -> np.nda
     the dual ball. There must be some penalty.
     """
     joint = problem.loss in JOINT
+    parts = [v]  # not joined, since a wide v is dear to copy
     if problem.intercept is Intercept.PENALIZED:
-        v = np.column_stack([v, problem.intercept_scaling * a.sum(axis=0)])
+        parts.append(problem.intercept_scaling * a.sum(axis=0)[:, None])
+    conjugate = np.zeros(len(v))
     if problem.l2:
-        excess = np.maximum(np.abs(v) - problem.l1, 0) if problem.l1 else v
-        conjugate = np.einsum("kd,kd->k", excess, excess) / (2 * problem.l2)
+        for part in parts:
+            excess = np.maximum(np.abs(part) - problem.l1, 0) if problem.l1 else part
+            conjugate += np.vecdot(excess, excess) / (2 * problem.l2)
     else:
-        a = a * (problem.l1 / np.maximum(np.abs(v).max(axis=None if joint else 1), problem.l1))
-        conjugate = np.zeros(len(v))
+        largest = np.max([np.abs(part).max(axis=1) for part in parts], axis=0)
+        a = a * (problem.l1 / np.maximum(largest.max() if joint else largest, problem.l1))
     terms = _summed(lambda y, c, a: dual_terms(problem.loss, y, c, a, problem.epsilon), problem, a)
     return terms - (conjugate.sum() if joint else conjugate)
 

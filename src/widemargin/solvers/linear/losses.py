@@ -14,6 +14,9 @@ import numpy as np
 from scipy.special import entr, expit, softmax
 
 from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import scalar_exp2
+
+_LOG2_E = math.log2(math.e)
 
 
 class Loss(enum.Enum):
@@ -29,13 +32,22 @@ class Loss(enum.Enum):
     CRAMMER_SINGER = enum.auto()  # joint: max_k (f_k + [k != y]) - f_y
 
 
+@jit(inline=True, fastmath=("contract",))
+def _log1p(x: float) -> float:
+    """For x from 0 to 1, as 2 artanh(x / (2 + x)), whose series vectorises."""
+    z, series = x / (2 + x), 0.0
+    for power in range(33, 0, -2):
+        series = series * (z * z) + 2 / power
+    return z * series
+
+
 @jit(inline=True)
 def _logistic(y: float, f: float) -> tuple[float, float, float]:
     margin = y * f
-    small = math.exp(-abs(margin))
+    small = scalar_exp2(-abs(margin) * _LOG2_E)
     large = 1 / (1 + small)
     wrong = small * large if margin > 0 else large
-    return math.log1p(small) + max(-margin, 0.0), -y * wrong, small * large * large
+    return _log1p(small) + max(-margin, 0.0), -y * wrong, small * large * large
 
 
 # For compiled loops: one row's loss and its first two derivatives.

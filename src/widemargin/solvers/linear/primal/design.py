@@ -16,6 +16,8 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from widemargin.runtime.errors import InputError
+from widemargin.runtime.jit import jit
+from widemargin.runtime.simd import item
 from widemargin.runtime.threads import Result, checkpoint, parallel_map, spans
 from widemargin.runtime.types import Matrix, Sparse, issparse
 from widemargin.solvers.linear.problem import Intercept, LinearProblem
@@ -23,6 +25,8 @@ from widemargin.solvers.numerics import lapack
 
 TILE = 1 << 19  # values
 _MOST_TASKS = 64
+_SCATTER = 30  # operations of a matrix product in the time of adding to one scattered entry
+_SPARSE_CALL = 3e8  # operations
 _add_in_float64 = functools.partial(np.add, dtype=np.float64)
 
 
@@ -46,6 +50,7 @@ class Design:
             self.penalty[-1] = 0.0
 
         self._lay_out(problem.X, problem.targets.shape[1])
+        self.row_cost = _row_cost(problem.X, self.width)
         self._centre: np.ndarray | None = None  # of the weights' coordinates
         self._shift: np.ndarray | None = None  # what a tile of _X still has to lose
         totals, squares = self._sum(self._moments)
@@ -114,7 +119,7 @@ class Design:
                 used = np.flatnonzero(block.any(axis=0))
                 if len(used) < block.shape[1] // 2:
                     return block[:, used] @ self._convert(self._X[tile][used])
-            return block @ self._tile(tile)
+            return _times(block, self._tile(tile))
 
         result = np.empty((len(factors), self.width))
         result[:, : self.features] = self._sum(part)
@@ -131,7 +136,8 @@ class Design:
         self, total: np.ndarray, rows: np.ndarray, factors: np.ndarray, tasks: int = 1
     ) -> None:
         """Add the sum of `factors` x x' over some rows to the upper triangle of `total`."""
-        tasks = min(tasks, len(rows) // (2 * self.width), 4 * len(rows) * self.width // TILE)
+        count = int(len(rows) * self.row_cost / _dense_row_cost(self.width))  # as dense rows
+        tasks = min(tasks, count // (2 * self.width), 4 * count * self.width // TILE)
         if tasks > 1:
 
             def part(span: slice) -> np.ndarray:
@@ -142,6 +148,14 @@ class Design:
             parts = spans(len(rows), -(-len(rows) // (tasks - tasks % 2)))
             for subtotal in parallel_map(part, parts, self.threads):
                 total += subtotal
+            return
+        if self.row_cost < _dense_row_cost(self.width):
+            for span in spans(len(rows), int(_SPARSE_CALL / self.row_cost) + 1):
+                checkpoint()
+                block = self._convert(self._X[rows[span]])
+                entries = block.data, block.indices.astype(np.uint32), block.indptr.astype(np.int64)
+                last = float(self._constant * (self.width > self.features))
+                _add_sparse_gram(total, *entries, factors[span], last)
             return
         for sign in (1.0, -1.0):
             chosen = np.flatnonzero(sign * factors > 0)
@@ -213,6 +227,38 @@ def design_of(problem: LinearProblem, threads: int) -> Design:
     return (problem.X.design if isinstance(problem.X, Recomputed) else Design)(problem, threads)
 
 
+def _row_cost(X: Matrix, width: int) -> float:
+    """Of adding a row to a Hessian, in operations at a matrix product's speed."""
+    if not issparse(X):
+        return _dense_row_cost(width)
+    lengths = np.diff(X.indptr) + 10.0
+    return min(_SCATTER * float(lengths @ lengths) / (2 * len(lengths)), _dense_row_cost(width))
+
+
+def _dense_row_cost(width: int) -> float:
+    return (width + 60.0) ** 2
+
+
+@jit
+def _add_sparse_gram(
+    total: np.ndarray,
+    values: np.ndarray,
+    indices: np.ndarray,
+    starts: np.ndarray,
+    factors: np.ndarray,
+    last: float,
+) -> None:
+    """Each row has increasing indices, and the value `last` in the last column."""
+    for row in range(len(factors)):
+        stop = item(starts, row + 1)
+        for entry in range(item(starts, row), stop):
+            line, scale = total[item(indices, entry)], item(factors, row) * item(values, entry)
+            for other in range(entry, stop):
+                line[item(indices, other)] += scale * item(values, other)
+            line[-1] += scale * last
+        total[-1, -1] += item(factors, row) * last * last
+
+
 def _sparse_rows(X: Sparse, tile: slice) -> Sparse:
     """`X[tile]` on X's own indices, which SciPy would copy. That leaves room to widen float32."""
     block = sp.csr_array((tile.stop - tile.start, X.shape[1]))
@@ -222,6 +268,15 @@ def _sparse_rows(X: Sparse, tile: slice) -> Sparse:
     if X.dtype.itemsize >= 4:
         block.data = block.data.astype(np.float64, copy=False)
     return block
+
+
+def _times(factors: np.ndarray, block: Matrix) -> np.ndarray:
+    """`factors @ block`. SciPy would copy sparse rows in transposing them, as they are a view."""
+    if not issparse(block):
+        return factors @ block
+    turned = sp.csc_array(block.shape[::-1])
+    turned.data, turned.indices, turned.indptr = block.data, block.indices, block.indptr
+    return (turned @ factors.T).T
 
 
 def shared_out(tiles: list[slice], tasks: int) -> list[list[slice]]:

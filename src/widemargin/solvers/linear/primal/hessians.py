@@ -30,11 +30,6 @@ _TASKS = 8
 _EXACT_ERROR, _USABLE_ERROR = 0.003, 0.05  # rounding error, relative to a pivot
 
 
-def _row_cost(width: int) -> float:
-    """Of gathering a row and adding it to a Hessian."""
-    return (width + 60.0) ** 2
-
-
 class _Factor:
     """One Hessian. Until it is first built, its diagonal stands in for it."""
 
@@ -214,11 +209,12 @@ class Hessians:
         return per_value * design.stored + 300 * design.rows + _CALL
 
     def _renewal_cost(self, rows: float) -> float:
-        width = self._design.width
-        return rows * _row_cost(width) + width**3 / 2
+        return rows * self._design.row_cost + self._design.width**3 / 2
 
     def _budget(self, outputs: int) -> float:
-        width = self._design.width
+        design = self._design
         lasting = self._risk.loss not in losses.CURVED and not self._shared
         passes = _LASTING_PASSES if lasting else _SAMPLE_PASSES
-        return max(_FEWEST_ROWS, 4 * width, passes * self._pass_cost(outputs) / _row_cost(width))
+        return max(
+            _FEWEST_ROWS, 4 * design.width, passes * self._pass_cost(outputs) / design.row_cost
+        )

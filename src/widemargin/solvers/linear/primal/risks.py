@@ -223,7 +223,7 @@ def _probe_pieces(
 
 @functools.cache
 def _linearise_curve(curve: Curve) -> Callable[..., float]:
-    @jit
+    @jit(fastmath=SUMS)
     def loop(
         y: np.ndarray, costs: np.ndarray, f: np.ndarray, duals: np.ndarray, curvature: np.ndarray
     ) -> float:
@@ -239,7 +239,7 @@ def _linearise_curve(curve: Curve) -> Callable[..., float]:
 
 @functools.cache
 def _probe_curve(curve: Curve) -> Callable[..., tuple[float, float, float]]:
-    @jit
+    @jit(fastmath=SUMS)
     def loop(
         y: np.ndarray, costs: np.ndarray, f: np.ndarray, moves: np.ndarray, step: float
     ) -> tuple[float, float, float]:
