@@ -32,7 +32,7 @@ class _Regressor(RegressorMixin, SupportVectorMachine, HasCost, ABC):
         """Fit the model. A row of weight 2 counts as two rows."""
         with self._fitting(X, y, sample_weight) as (kernel, rows, monitor):
             y, weights = rows.targets()
-            targets = column_or_1d(y, warn=True)
+            targets = y if y.ndim == 1 else column_or_1d(y, warn=True)
             if np.abs(targets).max() > 1e100:
                 raise InputError("y holds a value beyond 1e100. Rescale the target.")
             solve = self._fit_on_landmarks if wants_landmarks(self) else self._fit_exactly

@@ -122,7 +122,8 @@ class Run:
         support = program.rows[program.by_row(beta) != 0]
         if not is_semidefinite_on(program.matrix, support, centred=not program.has_slack):
             dual = math.nan
-        certificate = Certificate.of(primal, dual, self.dtype.name, stop is Stop.CONVERGED)
+        precision = f"float{8 * self.dtype.itemsize}"
+        certificate = Certificate.of(primal, dual, precision, stop is Stop.CONVERGED)
         return Solution(beta, intercept, certificate, self.steps, stop, Start(beta, gradient))
 
     def _is_zero(self, objective: float) -> bool:

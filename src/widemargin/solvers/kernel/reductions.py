@@ -60,8 +60,10 @@ def classifier(
         costs = np.full(len(rows), hard_margin.stand_in_bound(radius))
     elif squared:
         ridge, costs = 0.5 / costs, np.full(len(rows), np.inf)
-    program = dataclasses.replace(Program.classifier(matrix, rows, signs, costs), hard=hard)
-    if ridge is not None:
+    program = Program.classifier(matrix, rows, signs, costs)
+    if hard:
+        program = dataclasses.replace(program, hard=True)
+    elif ridge is not None:
         program = dataclasses.replace(program, row_of=np.arange(len(rows)), ridge=ridge)
     if intercept_penalty == 0:
         start = None if guess is None else Start.near(program, *guess)
@@ -193,9 +195,8 @@ def _as_model(program: Program, solution: Solution, intercept: float) -> Solutio
     if program.ridge is not None:
         scores -= program.ridge * beta
     weights = Weights(float(beta @ scores), scores[: len(program.rows)])
-    return dataclasses.replace(
-        solution, coef=program.by_row(beta), intercept=float(intercept), state=weights
-    )
+    outcome = solution.certificate, solution.iterations, solution.stop
+    return Solution(program.by_row(beta), float(intercept), *outcome, weights)
 
 
 def _scaled(model: Solution, factor: float) -> Solution:
