@@ -1,17 +1,20 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from sklearn.datasets import make_friedman1, make_moons
 
 from widemargin.preprocessing.steps import ColumnScaler
 from widemargin.readers.dataset import Dataset
 from widemargin.readers.frames import as_table
 from widemargin.report.summary import summary_of
+from widemargin.runtime import progress
 from widemargin.search.state import OutOfTimeError, SearchState
+from widemargin.train.examples import examples_of
 from widemargin.train.families import FAMILIES, Family
 from widemargin.train.labels import task_of
 from widemargin.train.plans.candidates import candidate_for
 from widemargin.train.request import Request, joined_parameters
-from widemargin.train.training import train
+from widemargin.train.training import prepare, train
 from widemargin.train.tuning import contest
 
 
@@ -113,3 +116,27 @@ def test_a_count_may_be_typed_as_a_power_of_ten():
     assert repr(given) == "{'n_estimators': 10, 'max_features': 1.0}"
     boosted = candidate_for("boost", "classify", Request.of(parameters=given).models).estimator
     assert boosted.n_iter_no_change is None
+
+
+def test_a_search_leaves_time_for_the_score_and_the_last_fit(monkeypatch):
+    spent, advance = [0.0], SearchState.advance
+
+    def counted(state, fits):  # a clock that a search's fits alone move
+        spent[0] += fits / 100
+        advance(state, fits)
+
+    monkeypatch.setattr(SearchState, "advance", counted)
+    monkeypatch.setattr(type(progress.clock), "__call__", lambda _: spent[0])
+    monkeypatch.setattr(contest, "_COARSE_ROWS", 200)
+    found = train(checkerboard(800), Request.of(time_limit=1, n_jobs=1)).tuning
+    assert found.limit_reached
+    assert found.score is not None
+    assert spent[0] < 0.8  # the same five fits on four times the rows would take 0.2 or more
+
+
+@pytest.mark.parametrize(("limit", "family"), [(3, "linear"), (60, "svm")])
+def test_a_matrix_of_very_many_classes_gets_an_svm_only_if_there_is_time(limit, family):
+    X = sp.random(900, 10, 0.5, "csr", random_state=0)
+    request = Request.of(time_limit=limit, task="classify")
+    examples = examples_of(Dataset("many", X, np.arange(900) % 300), request.data)
+    assert prepare(examples, request).suited == [family]

@@ -156,8 +156,9 @@ class CostSensitiveClassifier(ClassifierMixin, MetaEstimatorMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        if has_tags(self.estimator):
-            tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+        model = vars(self).get("estimator_", self.estimator)  # a fitted blend answers sooner
+        if has_tags(model):
+            tags.input_tags = copy.copy(get_tags(model).input_tags)
         return tags
 
     def _import_state(self, state: SavedState) -> None:

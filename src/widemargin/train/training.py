@@ -75,23 +75,24 @@ def train(data: Dataset | Examples, request: Request) -> Trained:
         objective_of(request, examples),
     )
     preparation = over_all_rows(prepare(examples, request), models, request.data, resources)
-    if isinstance(examples.X, Table) and examples.X.schema.images:
-        started = clock()  # as with a folder, describing the images is outside the limit
+    if examples.has_images or (isinstance(examples.X, Table) and examples.X.schema.images):
+        started = clock()  # describing images is outside the limit
     examples, families = preparation.examples, families_tried(models, preparation.suited)
     candidates = [candidate_of(preparation, family) for family in families]
     finished = functools.partial(_finished, preparation, models, objective)
     is_left_to_us = rare_classes.is_left_to_us(examples, models)
+    hurried = _since(started, objective)
     if _takes_portfolio(candidates, examples, models):
-        choice = choose_blend(candidates, preparation, models, _since(started, objective))
+        choice = choose_blend(candidates, preparation, models, hurried)
         if is_left_to_us and choice.assessment and _neglects_classes(choice.assessment, examples):
             return finished(for_rare_classes(choice, examples, objective), shows_classes=True)
         return finished(choice)
     if models.aim and models.metric in (None, "f1"):
-        return finished(choose_by_ranking(candidates, examples, objective, models.parameters))
+        return finished(choose_by_ranking(candidates, examples, hurried, models.parameters))
     if is_left_to_us and is_open(candidates) and rare_classes.is_lopsided(examples):
-        choice = choose_by_ranking(candidates, examples, objective, models.parameters)
+        choice = choose_by_ranking(candidates, examples, hurried, models.parameters)
         return finished(for_rare_classes(choice, examples, objective))
-    trained = finished(choose(candidates, examples, objective, request.assess or bool(models.aim)))
+    trained = finished(choose(candidates, examples, hurried, request.assess or bool(models.aim)))
     model = trained.pipeline[len(preparation.fitted) :]
     if is_left_to_us and rare_classes.is_one_sided(model, trained.assessment, examples):
         hurried = _since(started, objective)
@@ -253,7 +254,7 @@ def prepare(examples: Examples, request: Request) -> Preparation:
         raise InputError(f"`features` is for images, but {examples.name} holds none.")
     if isinstance(examples.X, Table):
         return prepare_table(examples, request)
-    return prepare_matrix(examples, models, request.split)
+    return prepare_matrix(examples, models, request.split, request.resources.time_limit)
 
 
 def objective_of(request: Request, examples: Examples) -> Objective:

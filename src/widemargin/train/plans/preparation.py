@@ -19,7 +19,7 @@ from widemargin.protocol.types import KernelLike
 from widemargin.runtime.errors import InputError
 from widemargin.runtime.types import Matrix, issparse
 from widemargin.train.examples import Examples
-from widemargin.train.families import FAMILIES
+from widemargin.train.families import CLASSIFY, FAMILIES
 from widemargin.train.plans.candidates import Candidate, Steps, candidate_for
 from widemargin.train.plans.giveaways import warn_of_giveaways
 from widemargin.train.plans.splitting import SplitPlan, plan_matrix
@@ -32,6 +32,8 @@ MOST_KERNEL_ROWS = 200_000  # beyond this, an exact kernel machine takes many mi
 _DENSE_ENOUGH = 0.25  # the share of non-zero values from which a dense copy costs little more
 _NARROW = 100  # up to this many columns, a dense copy is small however many values are zero
 _WIDE = 5000  # from this many sparse columns, as in text, a linear model may be the best
+_FEW_PAIRS = 5000  # of classes; up to here an SVM is fitted, however short the limit
+_PAIR_SECONDS = 1e-3  # the least in which an SVM fits a pair of classes, and scores it in folds
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Preparation:
 
 
 def prepare_matrix(
-    examples: Examples, models: ModelOptions, splitting: SplitOptions
+    examples: Examples, models: ModelOptions, splitting: SplitOptions, seconds: float
 ) -> Preparation:
     X, y = examples.matrix, examples.y
     conventions = FileInput(examples.index_base, examples.spellings or None).fit(X)
@@ -88,7 +90,10 @@ def prepare_matrix(
         )
 
     suited = ["svm"]
-    if X.shape[0] > MOST_KERNEL_ROWS:  # the SVM may end on landmarks, which wide rows defeat
+    pairs = math.comb(len(examples.classes), 2) if examples.task == CLASSIFY else 0
+    if pairs > max(_FEW_PAIRS, seconds / _PAIR_SECONDS):
+        suited = ["linear"]
+    elif X.shape[0] > MOST_KERNEL_ROWS:  # the SVM may end on landmarks, which wide rows defeat
         suited = ["linear"] if X.shape[1] >= _WIDE else ["linear", "svm"]
     elif sp.issparse(X) and X.shape[1] >= _WIDE:
         suited = ["linear", "svm"]

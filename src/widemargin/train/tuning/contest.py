@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from widemargin.runtime.muting import muted
+from widemargin.runtime.progress import clock
 from widemargin.search.state import OutOfTimeError
 from widemargin.train.examples import Examples
 from widemargin.train.families import FAMILIES, METRICS, REGRESS
@@ -20,6 +21,7 @@ _COARSE_ROWS_PER_CLASS = 40
 _HOPELESS = 1.35  # times the leader's shortfall: more rows will not close such a gap
 _RARE_ROWS = 200  # that a sample takes, if there are so many, for all the rare classes together
 _LUCKY_LEAD = 1.5  # standard errors
+_MOST_LEFT = 0.6  # of the time, for what follows the search
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,13 @@ class _Contest:
 
     def run(self, candidates: Sequence[Candidate]) -> None:
         first, searches = self.first, self.searches
-        for candidate in candidates:  # one candidate each, so that a short limit still compares
+        needed = 0.0
+        for candidate in candidates:  # one setting each, so that a short limit still gives a score
             searches.append(Search(candidate, first, self._objective.threads, self._trials))
-            if len(candidates) > 1:
-                searches[-1].enter(first)
+            started = clock()
+            searches[-1].enter(first)
+            needed = max(needed, (clock() - started) * self._growth(candidate.family))
+        self._leave_time(needed)
         for place in sorted(range(len(searches)), key=lambda place: -searches[place].mean(first)):
             self._explore(place)
         hopeful = [search for search in self._ranked() if not self._is_hopeless(search)]
@@ -114,6 +119,23 @@ class _Contest:
             winner.climb(
                 self._cross_validation(most_rows(winner.candidate.family, self._examples.task))
             )
+
+    def _growth(self, family: str) -> float:
+        """The time of the assessment and the last fit, over that of one setting in the first folds.
+
+        Those have much overhead, so a kernel's time grows by less than the square of the rows.
+        """
+        first, rows = self.first, len(self._examples.y)
+        power = 1.5 if FAMILIES[family].sees == "distances" else 1.0
+        assessed = min(rows, most_rows(family, self._examples.task))
+        last_fit = (rows / first.n_rows) ** power / (first.n_folds - 1)
+        return float((assessed / first.n_rows) ** power + last_fit)
+
+    def _leave_time(self, seconds: float) -> None:
+        monitor = self._objective.monitor
+        seconds = min(seconds, _MOST_LEFT * max(0.0, monitor.seconds_left()))
+        monitor = replace(monitor, deadline=monitor.deadline - seconds)
+        self._objective = self.first.objective = replace(self._objective, monitor=monitor)
 
     def _explore(self, place: int) -> None:
         searches, first = self.searches, self.first

@@ -80,7 +80,7 @@ class CrossValidation:
     """Candidates that have the same preprocessing share its output."""
 
     def __init__(self, examples: Examples, split: Split, objective: Objective) -> None:
-        self._split, self._objective = split, objective
+        self._split, self.objective = split, objective
         self._examples = examples.take(split.rows)
         self._encoded: dict[tuple[int, str], Matrix] = {}
         self._room = _MEMORY_SHARE * available_memory()
@@ -101,8 +101,8 @@ class CrossValidation:
         What is finished is there even if this raises, at the deadline or on Ctrl-C.
         """
         objective, metric, model = (
-            self._objective,
-            METRICS[self._objective.metric],
+            self.objective,
+            METRICS[self.objective.metric],
             candidate.estimator,
         )
         if metric.needs_probabilities:  # otherwise they would only slow the search
