@@ -17,7 +17,8 @@ from statistics import median
 from benchmarks.harness import THREAD_VARIABLES, Settings, print_table, timed
 
 ROOT = Path(__file__).parents[1]
-RELEASE = "db130daf0ed2eb777856908771176514bf8d7b45"
+GIT = f"git+{ROOT.as_uri()}"
+RELEASE = f"{GIT}@db130daf0ed2eb777856908771176514bf8d7b45"  # 0.1.0
 PENGUINS = ROOT / "examples" / "penguins.csv"
 COMMAND = ("-m", "widemargin")
 FIRST_FIT = """
@@ -59,6 +60,11 @@ class Installation:
 
     def seconds(self, *arguments: object) -> float:
         return timed(lambda: self.output(*COMMAND, *arguments))[0]
+
+
+def install(source: str, target: Path) -> None:
+    options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--target", target]
+    subprocess.check_call([sys.executable, "-m", "pip", "install", *options, source])
 
 
 @contextlib.contextmanager
@@ -111,13 +117,11 @@ def _wheel_speed(installed: dict[str, Path], settings: Settings) -> None:
 def run(names: list[str], settings: Settings) -> None:
     if not (wheels := list(ROOT.glob("dist/widemargin-*.whl"))):
         sys.exit("The suite first_use needs a wheel. Run `make wheel`.")
-    url = f"git+{ROOT.as_uri()}"
-    sources = {"0.1.0": f"{url}@{RELEASE}", "git": url, "wheel": str(wheels[0])}
+    sources = {"0.1.0": RELEASE, "git": GIT, "wheel": str(wheels[0])}
     with tempfile.TemporaryDirectory() as folder:
         installed = {name: Path(folder, name) for name in sources if name not in settings.skip}
         for name, target in installed.items():
-            options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--target", target]
-            subprocess.check_call([sys.executable, "-m", "pip", "install", *options, sources[name]])
+            install(sources[name], target)
         for name, measure in zip(WORKLOADS, (_first_runs, _wheel_speed), strict=True):
             if name in names:
                 measure(installed, settings)

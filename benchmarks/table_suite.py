@@ -1,6 +1,7 @@
-"""The auto models on 24 public tables, beside CatBoost and LightGBM: error and CPU time."""
+"""The auto models on 24 public tables, beside CatBoost, LightGBM and 0.1.0: error and time."""
 
 import csv
+import sys
 import tempfile
 import time
 import warnings
@@ -9,10 +10,13 @@ from statistics import geometric_mean
 
 import numpy as np
 
+from benchmarks import first_use
 from benchmarks.harness import OURS, Contestant, Run, Settings, median, print_table, race, timed
 
 BOOSTING = f"{OURS} boost"
-LIBRARIES = {OURS: OURS, BOOSTING: OURS, "catboost": "catboost", "lightgbm": "lightgbm"}
+RELEASED, RELEASE_FOLDER = f"{OURS} 0.1.0", first_use.ROOT / "build" / "release"
+LIBRARIES = dict.fromkeys((OURS, BOOSTING, RELEASED), OURS)
+LIBRARIES |= {"catboost": "catboost", "lightgbm": "lightgbm"}
 TABLES = """
     anneal contraception credit_approval diabetes sick spambase vehicle segment eucalyptus splice
     card_default online_shoppers students telco_churn abalone cpu_activity kin8nm pol socmob
@@ -24,6 +28,9 @@ LEAST_PROBABILITY = 1e-7
 
 def run(names: list[str], settings: Settings) -> None:
     libraries = [name for name, module in LIBRARIES.items() if settings.takes_part(name, module)]
+    if RELEASED in libraries and not RELEASE_FOLDER.exists():
+        first_use.install(first_use.RELEASE, RELEASE_FOLDER)
+        first_use.Installation(RELEASE_FOLDER, settings).seconds("warmup")
     found = {library: [] for library in libraries}
     for name in names:
         arguments = (settings.data / "suite", WORKLOADS[name], settings.threads)
@@ -68,6 +75,8 @@ def _line(name: str, ours: Run, base: Run) -> list[str]:
 def contest(library: str, folder: Path, name: str, threads: int) -> Run:
     import pandas as pd
 
+    if library == RELEASED:
+        sys.path.insert(0, str(RELEASE_FOLDER))
     with (folder / "index.csv").open() as file:
         entry = next(row for row in csv.DictReader(file) if row["name"] == name)
     X = pd.read_csv(folder / f"{name}.csv.xz")

@@ -148,6 +148,7 @@ def _other_models() -> None:
             models += [wm.DecisionTreeClassifier(split="linear")]
         for model in models:
             model.fit(X, y).predict(X)
+    wm.LogisticRegression().fit(_sparse(3000, 200, 0.02), np.arange(3000) % 2)  # a sparse Hessian
     X = _uniform(1500, 100)
     wm.GridSearchCV(wm.SVC(probability=True), {"C": [1, 2]}, cv=2).fit(X, np.arange(1500) // 500)
     X = _uniform(2000, 8)
