@@ -134,9 +134,8 @@ def test_a_search_leaves_time_for_the_score_and_the_last_fit(monkeypatch):
     assert spent[0] < 0.8  # the same five fits on four times the rows would take 0.2 or more
 
 
-@pytest.mark.parametrize(("limit", "family"), [(3, "linear"), (60, "svm")])
-def test_a_matrix_of_very_many_classes_gets_an_svm_only_if_there_is_time(limit, family):
-    X = sp.random(900, 10, 0.5, "csr", random_state=0)
-    request = Request.of(time_limit=limit, task="classify")
-    examples = examples_of(Dataset("many", X, np.arange(900) % 300), request.data)
-    assert prepare(examples, request).suited == [family]
+@pytest.mark.parametrize(("classes", "families"), [(30, ["svm"]), (300, ["linear", "svm"])])
+def test_a_matrix_of_very_many_classes_tries_a_cheap_model_first(classes, families):
+    X, request = sp.random(900, 10, 0.5, "csr", random_state=0), Request.of(task="classify")
+    examples = examples_of(Dataset("many", X, np.arange(900) % classes), request.data)
+    assert prepare(examples, request).suited == families

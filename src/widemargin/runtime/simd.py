@@ -6,7 +6,6 @@ with each other and with numbers. These functions exist only inside compiled cod
 arrays by flat index, and check bounds only under NUMBA_BOUNDSCHECK.
 """
 
-import ctypes
 import functools
 import math
 import operator
@@ -35,7 +34,7 @@ Intrinsic = tuple[Signature, Emit] | None  # None if the types do not suit
 def aligned_empty(count: int, dtype: DTypeLike) -> np.ndarray:
     """A flat array that starts on a cache line, so that no vector load straddles two."""
     padded = np.empty(count + ALIGNMENT, dtype)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(padded)) % ALIGNMENT // padded.itemsize
+    start = -padded.ctypes.data % ALIGNMENT // padded.itemsize
     return padded[start : start + count]
 
 

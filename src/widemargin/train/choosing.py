@@ -118,7 +118,7 @@ def _choose(
         objective = dataclasses.replace(objective, monitor=monitor)
         if is_open(candidates):
             check_folds(examples, objective.split)
-            tuning = tune(candidates, examples, objective)
+            tuning = tune(candidates, examples, objective, leaves_time=True)
         try:
             if is_assessed or (tuning and tuning.score is not None):
                 assessment = _assessment(tuning, candidates, examples, objective, scored_by)

@@ -254,7 +254,7 @@ def prepare(examples: Examples, request: Request) -> Preparation:
         raise InputError(f"`features` is for images, but {examples.name} holds none.")
     if isinstance(examples.X, Table):
         return prepare_table(examples, request)
-    return prepare_matrix(examples, models, request.split, request.resources.time_limit)
+    return prepare_matrix(examples, models, request.split)
 
 
 def objective_of(request: Request, examples: Examples) -> Objective:

@@ -32,8 +32,7 @@ MOST_KERNEL_ROWS = 200_000  # beyond this, an exact kernel machine takes many mi
 _DENSE_ENOUGH = 0.25  # the share of non-zero values from which a dense copy costs little more
 _NARROW = 100  # up to this many columns, a dense copy is small however many values are zero
 _WIDE = 5000  # from this many sparse columns, as in text, a linear model may be the best
-_FEW_PAIRS = 5000  # of classes; up to here an SVM is fitted, however short the limit
-_PAIR_SECONDS = 1e-3  # the least in which an SVM fits a pair of classes, and scores it in folds
+_MANY_CLASSES = 100  # beyond this, an SVM of every pair of them may not finish in time
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Preparation:
 
 
 def prepare_matrix(
-    examples: Examples, models: ModelOptions, splitting: SplitOptions, seconds: float
+    examples: Examples, models: ModelOptions, splitting: SplitOptions
 ) -> Preparation:
     X, y = examples.matrix, examples.y
     conventions = FileInput(examples.index_base, examples.spellings or None).fit(X)
@@ -90,12 +89,10 @@ def prepare_matrix(
         )
 
     suited = ["svm"]
-    pairs = math.comb(len(examples.classes), 2) if examples.task == CLASSIFY else 0
-    if pairs > max(_FEW_PAIRS, seconds / _PAIR_SECONDS):
-        suited = ["linear"]
-    elif X.shape[0] > MOST_KERNEL_ROWS:  # the SVM may end on landmarks, which wide rows defeat
+    has_many_classes = examples.task == CLASSIFY and len(examples.classes) > _MANY_CLASSES
+    if X.shape[0] > MOST_KERNEL_ROWS:  # the SVM may end on landmarks, which wide rows defeat
         suited = ["linear"] if X.shape[1] >= _WIDE else ["linear", "svm"]
-    elif sp.issparse(X) and X.shape[1] >= _WIDE:
+    elif has_many_classes or (sp.issparse(X) and X.shape[1] >= _WIDE):
         suited = ["linear", "svm"]
     checked = dataclasses.replace(examples, X=conventions.transform(X))
     checked, split = plan_matrix(checked, splitting)

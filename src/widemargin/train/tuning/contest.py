@@ -63,10 +63,13 @@ class TuningInterrupted(KeyboardInterrupt):
 
 
 def tune(
-    candidates: Sequence[Candidate], examples: Examples, objective: Objective
+    candidates: Sequence[Candidate],
+    examples: Examples,
+    objective: Objective,
+    leaves_time: bool = False,
 ) -> Tuning | None:
-    """None if too few rows can be held out."""
-    contest = _Contest(examples, objective)
+    """None if too few rows can be held out. It `leaves_time` for an assessment and a last fit."""
+    contest = _Contest(examples, objective, leaves_time)
     if contest.first.n_folds < 2:
         return None
     try:
@@ -86,8 +89,12 @@ def most_rows(family: str, task: str) -> int:
 
 
 class _Contest:
-    def __init__(self, examples: Examples, objective: Objective) -> None:
+    def __init__(self, examples: Examples, objective: Objective, leaves_time: bool) -> None:
         self._examples, self._objective, self._started = examples, objective, time.perf_counter()
+        self._deadline = objective.monitor.deadline
+        self._most_left = (
+            _MOST_LEFT * max(0.0, objective.monitor.seconds_left()) if leaves_time else 0
+        )
         fewest = (
             _RARE_ROWS // max(1, len(examples.classes) - 1) if objective.seeks_rare_classes else 0
         )
@@ -102,13 +109,11 @@ class _Contest:
 
     def run(self, candidates: Sequence[Candidate]) -> None:
         first, searches = self.first, self.searches
-        needed = 0.0
         for candidate in candidates:  # one setting each, so that a short limit still gives a score
             searches.append(Search(candidate, first, self._objective.threads, self._trials))
             started = clock()
             searches[-1].enter(first)
-            needed = max(needed, (clock() - started) * self._growth(candidate.family))
-        self._leave_time(needed)
+            self._leave_time((clock() - started) * self._growth(candidate.family))
         for place in sorted(range(len(searches)), key=lambda place: -searches[place].mean(first)):
             self._explore(place)
         hopeful = [search for search in self._ranked() if not self._is_hopeless(search)]
@@ -133,8 +138,8 @@ class _Contest:
 
     def _leave_time(self, seconds: float) -> None:
         monitor = self._objective.monitor
-        seconds = min(seconds, _MOST_LEFT * max(0.0, monitor.seconds_left()))
-        monitor = replace(monitor, deadline=monitor.deadline - seconds)
+        deadline = min(monitor.deadline, self._deadline - min(seconds, self._most_left))
+        monitor = replace(monitor, deadline=deadline)
         self._objective = self.first.objective = replace(self._objective, monitor=monitor)
 
     def _explore(self, place: int) -> None:

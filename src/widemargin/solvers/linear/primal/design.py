@@ -152,8 +152,8 @@ class Design:
         if self.row_cost < _dense_row_cost(self.width):
             for span in spans(len(rows), int(_SPARSE_CALL / self.row_cost) + 1):
                 checkpoint()
-                block = self._convert(self._X[rows[span]])
-                entries = block.data, block.indices.astype(np.uint32), block.indptr.astype(np.int64)
+                some: Sparse = self._convert(self._X[rows[span]])
+                entries = some.data, some.indices.astype(np.uint32), some.indptr.astype(np.int64)
                 last = float(self._constant * (self.width > self.features))
                 _add_sparse_gram(total, *entries, factors[span], last)
             return
