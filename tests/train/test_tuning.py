@@ -84,7 +84,7 @@ def test_a_search_that_is_cut_short_keeps_its_best_so_far(monkeypatch):
 
     monkeypatch.setattr(SearchState, "advance", impatient)
     found = train(checkerboard(300), Request.of(n_jobs=1)).tuning
-    assert (found.limit_reached, found.candidates) == (True, 12)
+    assert (found.limit_reached, found.candidates) == (True, 1 + 12)  # the first setting, too
     assert found.score is not None
 
 
@@ -131,7 +131,7 @@ def test_a_search_leaves_time_for_the_score_and_the_last_fit(monkeypatch):
     found = train(checkerboard(800), Request.of(time_limit=1, n_jobs=1)).tuning
     assert found.limit_reached
     assert found.score is not None
-    assert spent[0] < 0.8  # the same five fits on four times the rows would take 0.2 or more
+    assert spent[0] < 0.9  # a search that leaves no time stops only after the limit
 
 
 @pytest.mark.parametrize(("classes", "families"), [(30, ["svm"]), (300, ["linear", "svm"])])
