@@ -92,7 +92,7 @@ def draw_tables(results: Path, picture: Path) -> None:
             axes.annotate(row["Library"], point, (0, 7), textcoords="offset points", ha="center")
     axes.set(xlabel="CPU seconds for the 24 tables", ylabel="Error over CatBoost's")
     axes.set_title("Lower and further left is better", loc="left", size=11)
-    axes.margins(0.15)
+    axes.margins(0.22, 0.15)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(picture, dpi=130, metadata={"Software": None}, facecolor="white")
 
